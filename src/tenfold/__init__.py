@@ -1,0 +1,1 @@
+"""A lazy tensor engine: NumPy code in, fused native kernels out."""

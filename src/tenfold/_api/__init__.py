@@ -1,0 +1,1 @@
+"""Tensor and the functions that users call."""

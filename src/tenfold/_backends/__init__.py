@@ -1,0 +1,1 @@
+"""Ways to compute a graph, behind one protocol."""

@@ -1,0 +1,1 @@
+"""Vectorised, threaded machine code through LLVM."""

@@ -1,0 +1,188 @@
+"""One LLVM function, built as text.
+
+Text is several times quicker to make than llvmlite's IR objects, and no optimiser runs over it afterwards.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tenfold._base import dtypes
+from tenfold._base.dtypes import BOOL, INT64, DType
+
+_ELEMENT_TYPES = {
+    BOOL: "i1",
+    dtypes.FLOAT32: "float",
+    dtypes.FLOAT64: "double",
+    **{dtype: f"i{8 * dtype.itemsize}" for dtype in (*dtypes.SIGNED, *dtypes.UNSIGNED)},
+}
+
+
+def type_of(dtype: DType, lanes: int = 1) -> str:
+    element = _ELEMENT_TYPES[dtype]
+    return element if lanes == 1 else f"<{lanes} x {element}>"
+
+
+def suffix_of(dtype: DType, lanes: int) -> str:
+    """The type as it is spelt in an intrinsic's name."""
+    element = f"f{8 * dtype.itemsize}" if dtype.kind == "f" else _ELEMENT_TYPES[dtype]
+    return element if lanes == 1 else f"v{lanes}{element}"
+
+
+class Register(NamedTuple):
+    """An LLVM value. One lane means a scalar, which stands for the same number in every lane."""
+
+    name: str
+    dtype: DType
+    lanes: int = 1
+
+    @property
+    def type(self) -> str:
+        return type_of(self.dtype, self.lanes)
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+
+def literal(number: float, dtype: DType = INT64) -> Register:
+    if dtype is BOOL:
+        return Register("true" if number else "false", dtype)
+    if dtype.kind == "f":
+        # LLVM spells a float as the bits of the equal double.
+        rounded = number if dtype.itemsize == 8 else float(np.float32(number))
+        return Register("0x" + struct.pack(">d", rounded).hex(), dtype)
+    half = 1 << (8 * dtype.itemsize - 1)
+    return Register(str((int(number) + half) % (2 * half) - half), dtype)
+
+
+class Function:
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.declarations: set[str] = set()
+        self.stack_slots: list[str] = []
+        self.block = "entry"
+        self._count = 0
+
+    def fresh(self, prefix: str = "%v") -> str:
+        self._count += 1
+        return f"{prefix}{self._count}"
+
+    def do(self, instruction: str) -> None:
+        self.lines.append(instruction)
+
+    def name(self, instruction: str) -> str:
+        result = self.fresh()
+        self.lines.append(f"{result} = {instruction}")
+        return result
+
+    def let(self, instruction: str, dtype: DType, lanes: int = 1) -> Register:
+        return Register(self.name(instruction), dtype, lanes)
+
+    def start(self, block: str) -> None:
+        self.lines.append(f"{block}:")
+        self.block = block
+
+    def stack_slot(self, type: str) -> str:
+        slot = self.fresh()
+        self.stack_slots.append(f"{slot} = alloca {type}, align 16")
+        return slot
+
+    def call(self, name: str, dtype: DType, lanes: int, *arguments: Register) -> Register:
+        result = type_of(dtype, lanes)
+        self.declarations.add(f"declare {result} @{name}({', '.join(argument.type for argument in arguments)})")
+        return self.let(f"call {result} @{name}({', '.join(map(str, arguments))})", dtype, lanes)
+
+    def integer(self, op: str, left: Register, right: Register | int) -> Register:
+        """Scalar index arithmetic: an LLVM instruction, a signed comparison, or smin or smax."""
+        other = right if isinstance(right, Register) else literal(right, left.dtype)
+        if op in ("smin", "smax"):
+            return self.call(f"llvm.{op}.{left.type}", left.dtype, 1, left, other)
+        if op in ("eq", "ne", "slt", "sle", "sgt", "sge"):
+            return self.let(f"icmp {op} {left}, {other.name}", BOOL)
+        return self.let(f"{op} {left}, {other.name}", left.dtype)
+
+    def widen(self, register: Register, lanes: int) -> Register:
+        """The register with a scalar repeated in every lane."""
+        if register.lanes == lanes:
+            return register
+        assert register.lanes == 1
+        if register.name[0] != "%":
+            return Register(f"splat ({register})", register.dtype, lanes)
+        vector = type_of(register.dtype, lanes)
+        first = self.name(f"insertelement {vector} poison, {register}, i32 0")
+        return self.let(
+            f"shufflevector {vector} {first}, {vector} poison, <{lanes} x i32> zeroinitializer", register.dtype, lanes
+        )
+
+    def shuffle(self, first: Register, second: Register | None, picks: Sequence[int]) -> Register:
+        if len(picks) == 1:
+            return self.let(f"extractelement {first}, i32 {picks[0]}", first.dtype)
+        other = second.name if second else "poison"
+        mask = ", ".join([f"i32 {pick}" for pick in picks])
+        return self.let(
+            f"shufflevector {first}, {first.type} {other}, <{len(picks)} x i32> <{mask}>", first.dtype, len(picks)
+        )
+
+    def loop(
+        self,
+        start: Register,
+        stop: Register,
+        step: int | None,
+        carried: Sequence[Register],
+        body: Callable[[Register, list[Register]], Sequence[Register]],
+    ) -> list[Register]:
+        """Run `body(index, carried)` while `index < stop`, and return what it last carried.
+
+        With no `step`, the body returns the next index before the carried values.
+        """
+        before, head, after = self.block, self.fresh("loop"), self.fresh("after")
+        self.do(f"br {self.integer('slt', start, stop)}, label %{head}, label %{after}")
+        self.start(head)
+        entering = [start, *carried]
+        current = [register._replace(name=self.fresh()) for register in entering]
+        position = len(self.lines)
+        self.lines.extend([""] * len(current))
+        following = list(body(current[0], current[1:]))
+        if step is not None:
+            following.insert(0, self.integer("add nsw", current[0], step))
+        self.do(f"br {self.integer('slt', following[0], stop)}, label %{head}, label %{after}")
+        last = self.block
+        merges = [
+            f"phi {first.type} [{first.name}, %{before}], [{later.name}, %{last}]"
+            for first, later in zip(entering, following, strict=True)
+        ]
+        for offset, (register, merge) in enumerate(zip(current, merges, strict=True)):
+            self.lines[position + offset] = f"{register.name} = {merge}"
+        self.start(after)
+        return [register._replace(name=self.name(merge)) for register, merge in zip(carried, merges[1:], strict=True)]
+
+    def branch(
+        self,
+        condition: Register,
+        when_true: Callable[[], Sequence[Register]],
+        when_false: Callable[[], Sequence[Register]],
+        unlikely: bool = False,
+    ) -> list[Register]:
+        yes, no, after = self.fresh("yes"), self.fresh("no"), self.fresh("after")
+        weights = ', !prof !{!"branch_weights", i32 1, i32 2000}' if unlikely else ""
+        self.do(f"br {condition}, label %{yes}, label %{no}{weights}")
+        sides = []
+        for block, side in ((yes, when_true), (no, when_false)):
+            self.start(block)
+            sides.append((side(), self.block))
+            self.do(f"br label %{after}")
+        self.start(after)
+        (firsts, first_block), (seconds, second_block) = sides
+        return [
+            self.let(f"phi {a.type} [{a.name}, %{first_block}], [{b.name}, %{second_block}]", a.dtype, a.lanes)
+            for a, b in zip(firsts, seconds, strict=True)
+        ]
+
+    def text(self, signature: str) -> str:
+        body = "\n".join([*self.stack_slots, *self.lines])
+        declarations = "\n".join(sorted(self.declarations))
+        return f"define void {signature} nounwind {{\nentry:\n{body}\nret void\n}}\n{declarations}\n"

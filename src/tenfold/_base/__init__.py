@@ -1,0 +1,1 @@
+"""Errors, options, dtypes and facts about the machine."""

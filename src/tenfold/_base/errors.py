@@ -1,0 +1,58 @@
+"""Every error is also an instance of the class that NumPy would raise, so existing handlers keep working."""
+
+from __future__ import annotations
+
+import builtins
+
+import numpy as np
+
+
+class TenfoldError(Exception):
+    """The base of every error that tenfold raises."""
+
+
+class ShapeError(TenfoldError, ValueError):
+    """Shapes that do not suit the operation."""
+
+
+class AxisError(TenfoldError, np.exceptions.AxisError):
+    """An axis that the tensor does not have."""
+
+
+class IndexingError(TenfoldError, IndexError):
+    """An index that is out of range or malformed."""
+
+
+class DTypeError(TenfoldError, TypeError):
+    """A dtype that does not suit the operation."""
+
+
+class ArgumentError(TenfoldError, ValueError):
+    """An argument whose value is not allowed."""
+
+
+class ScalarOverflowError(TenfoldError, builtins.OverflowError):
+    """A Python number that the tensor's dtype cannot hold."""
+
+
+class DeviceError(TenfoldError, ValueError):
+    """A device that is unknown or unavailable."""
+
+
+class UnsupportedError(TenfoldError, NotImplementedError):
+    """Something that NumPy can do and tenfold cannot."""
+
+
+class OutOfMemory(TenfoldError, MemoryError):
+    """A computation that needs more memory than is available."""
+
+    def __init__(self, wanted: int, available: int) -> None:
+        super().__init__(wanted, available)
+        self.wanted = wanted
+        self.available = available
+
+    def __str__(self) -> str:
+        return (
+            f"this computation wants {self.wanted:,} bytes and {self.available:,} are available. "
+            "Reduce or slice the result before reading it, or use a smaller dtype."
+        )

@@ -1,0 +1,32 @@
+"""Where in the user's program something was written."""
+
+from __future__ import annotations
+
+import os
+import sys
+from types import CodeType, FrameType
+from typing import TypeAlias
+
+# The line is looked up from the bytecode offset only when it is shown, since that is the slow part.
+Source: TypeAlias = tuple[CodeType, int]
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+def caller(skip: int = 2) -> Source | None:
+    """The nearest frame outside tenfold. `skip` frames, counting this one, are known to be inside."""
+    frame: FrameType | None = sys._getframe(skip)
+    while frame is not None:
+        code = frame.f_code
+        if not code.co_filename.startswith(_PACKAGE):
+            return code, frame.f_lasti
+        frame = frame.f_back
+    return None
+
+
+def describe(source: Source | None) -> str:
+    if source is None:
+        return "unknown line"
+    code, offset = source
+    line = next((line for start, stop, line in code.co_lines() if start <= offset < stop), None)
+    return f"{code.co_filename}:{line or code.co_firstlineno}"

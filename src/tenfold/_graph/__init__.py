@@ -1,0 +1,1 @@
+"""Nodes, the operation tables and layouts."""

@@ -1,0 +1,68 @@
+"""Nodes: the values of the graph.
+
+A node's value never changes. Its only change of state is `settle`, when it trades its inputs for its data, so that
+history is freed as soon as it has been computed. Inputs are older than their readers: there are no cycles, and sorting
+by `serial` is both a topological order and the order in which the program was written.
+"""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+from tenfold._base.dtypes import Array, DType, Shape
+from tenfold._base.source import Source
+
+# The kinds of node, with what `detail` holds for each.
+INPUT = "input"  # nothing: it was made with its data
+LITERAL = "literal"  # nothing: a Python number, shared by all who write that number
+IOTA = "iota"  # nothing: 0, 1, 2, ... in int64
+MAP = "map"  # an Operation; the inputs broadcast
+VIEW = "view"  # a Layout over the input's row-major positions
+CONCAT = "concat"  # the axis
+UPDATE = "update"  # a Layout: the first input, with that region replaced by the second, which broadcasts
+REDUCE = "reduce"  # (name, axes); the shape keeps or drops those axes
+LIBRARY = "library"  # a LibraryCall
+
+_serials = itertools.count().__next__
+
+
+class Node:
+    __slots__ = ("data", "detail", "dtype", "inputs", "keep", "kind", "serial", "shape", "size", "source")
+
+    def __init__(
+        self,
+        kind: str,
+        detail: Any,
+        inputs: tuple[Node, ...],
+        shape: Shape,
+        size: int,
+        dtype: DType,
+        source: Source | None,
+        data: Array | None = None,
+    ) -> None:
+        self.kind = kind
+        self.detail = detail
+        self.inputs = inputs
+        self.shape = shape
+        self.size = size
+        self.dtype = dtype
+        self.source = source
+        self.data = data
+        self.keep = FRESH
+        self.serial = _serials()
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    def settle(self, data: Array) -> None:
+        self.data = data
+        self.inputs = ()
+        self.detail = None
+
+
+# How much reason there is to keep a pending node's value when a plan passes through it.
+FRESH = 0
+COMPUTED_BEFORE = 1
+CACHED = 2

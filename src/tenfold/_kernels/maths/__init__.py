@@ -1,0 +1,1 @@
+"""Element-wise operations, written in the IR's primitives."""

@@ -1,0 +1,1 @@
+"""When to evaluate, and reports on what was done."""
