@@ -56,6 +56,13 @@ class Node:
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
 
+    @property
+    def name(self) -> str:
+        """What a pending node does, in the user's words."""
+        if self.kind is MAP or self.kind is LIBRARY:
+            return str(self.detail.name)
+        return str(self.detail[0]) if self.kind is REDUCE else self.kind
+
     def settle(self, data: Array) -> None:
         self.data = data
         self.inputs = ()

@@ -1,0 +1,129 @@
+"""The reference back end: NumPy, node by node. It runs small graphs, and is the oracle for the others."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tenfold._base import buffers, counters, dtypes
+from tenfold._base.dtypes import INT64, Array
+from tenfold._base.quiet import quiet_context
+from tenfold._graph.elementwise import CAST
+from tenfold._graph.layout import view_of
+from tenfold._graph.node import CONCAT, INPUT, IOTA, LIBRARY, MAP, REDUCE, UPDATE, VIEW, Node
+
+_UFUNCS = {"sum": np.add, "mean": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
+_WIDER = {dtypes.FLOAT32: dtypes.FLOAT64, dtypes.COMPLEX64: dtypes.COMPLEX128}
+
+
+class ReferenceBackend:
+    def run(self, nodes: list[Node], outputs: Sequence[Node]) -> None:
+        if counters.active.get():
+            _count(nodes)
+        quiet_context().run(_settle_all, nodes)
+
+
+def _count(nodes: list[Node]) -> None:
+    for node in nodes:
+        if node.kind is not VIEW:
+            counters.count_numpy_step(node.name, node.source, node.nbytes)
+
+
+def _settle_all(nodes: list[Node]) -> None:
+    # Emptying the list as it goes frees each value after its last reader.
+    nodes.reverse()
+    while nodes:
+        node = nodes.pop()
+        if node.size > 1 << 24 and node.kind is not VIEW:
+            buffers.require(node.nbytes)
+        if node.kind is not MAP:
+            _RULES[node.kind](node)
+            continue
+        inputs, operation = node.inputs, node.detail
+        if len(inputs) == 2:
+            result = operation.reference(inputs[0].data, inputs[1].data)
+        elif operation is CAST:
+            result = _cast(inputs[0].data, node)
+        else:
+            result = operation.reference(*[operand.data for operand in inputs])
+        node.settle(result if len(node.shape) == 1 else np.asarray(result, order="C"))
+        inputs = ()
+
+
+def _cast(array: Any, node: Node) -> Any:
+    # NumPy warns when it drops an imaginary part, and that belongs on the line that asked.
+    drops = array.dtype.kind == "c" and node.dtype.kind not in "cb"
+    return (array.real if drops else array).astype(node.dtype, order="C")
+
+
+def _arrays(node: Node) -> list[Any]:
+    return [operand.data for operand in node.inputs]
+
+
+def _view(node: Node) -> None:
+    (base,) = _arrays(node)
+    result = view_of(base, node.detail)
+    # One element is cheaper to copy than to keep a whole array alive for.
+    node.settle(result.copy() if node.size == 1 else result)
+
+
+def _references_to_base(node: Node) -> int:
+    return sys.getrefcount(node.inputs[0])
+
+
+def _leaf(*inputs: Node) -> Node:
+    return Node(INPUT, None, inputs, (), 1, INT64, None)
+
+
+_ONLY_READER = _references_to_base(_leaf(_leaf()))
+
+
+def _update(node: Node) -> None:
+    in_place = _references_to_base(node) == _ONLY_READER and buffers.is_sole_owner(node.inputs[0])
+    base, value = _arrays(node)
+    if not in_place:
+        base = buffers.copy_of(base, node.dtype)
+    # Safe to interrupt: the value shares no memory with the base, so writing it again gives the same result.
+    view_of(base, node.detail)[...] = value
+    node.settle(base)
+
+
+def _reduce(node: Node) -> None:
+    name, axes = node.detail
+    (array,) = _arrays(node)
+    count = array.size // max(node.size, 1)
+    if name in _UFUNCS:
+        # NumPy adds pairwise only along a contiguous axis, and a running float32 total soon loses digits.
+        wide = _WIDER.get(node.dtype) if name in ("sum", "mean") and count > 128 else None
+        result = _UFUNCS[name].reduce(array, axes, wide or node.dtype)
+        if name == "mean":
+            result = result / count
+    elif node.size:
+        kept = [axis for axis in range(array.ndim) if axis not in axes]
+        result = getattr(array.transpose(*kept, *axes).reshape(node.size, count), name)(axis=1)
+    else:
+        result = np.empty(0)
+    result = np.asarray(result, node.dtype, order="C")
+    node.settle(result if result.shape == node.shape else result.reshape(node.shape).copy())
+
+
+def call_library(node: Node, arrays: Sequence[Array]) -> Array:
+    """Run a NumPy step. The result is row-major, writable and shares no memory with the operands."""
+    result = np.asarray(node.detail.function(*arrays))
+    assert (result.shape, result.dtype) == (node.shape, node.dtype), f"{node.detail.name} broke its promised type"
+    if result.flags.carray and not any(np.may_share_memory(result, array) for array in arrays):
+        return result
+    return result.copy()
+
+
+_RULES: dict[str, Callable[[Node], None]] = {
+    IOTA: lambda node: node.settle(np.arange(node.size, dtype=INT64)),
+    VIEW: _view,
+    CONCAT: lambda node: node.settle(np.ascontiguousarray(np.concatenate(_arrays(node), node.detail))),
+    UPDATE: _update,
+    REDUCE: _reduce,
+    LIBRARY: lambda node: node.settle(call_library(node, _arrays(node))),
+}

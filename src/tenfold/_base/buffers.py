@@ -1,0 +1,118 @@
+"""Host memory: aligned, and pooled because fresh pages cost more than most kernels that fill them.
+
+A block goes back to the pool when the last array over it dies, so memory that anyone can still see is never reused.
+"""
+
+from __future__ import annotations
+
+import math
+import sys
+from typing import Any
+
+import numpy as np
+
+from tenfold._base import counters, machine
+from tenfold._base.dtypes import UINT8, Array, DType, Shape
+from tenfold._base.errors import OutOfMemory
+
+ALIGNMENT = 64
+SMALLEST_POOLED = 1 << 15  # malloc recycles smaller blocks well enough
+MOST_IDLE_BYTES = 1 << 29
+MOST_IDLE_BLOCKS = 64
+SMALLEST_CHECKED = 1 << 28  # asking the system how much is free takes 0.2 ms
+
+# Blocks by address, oldest first. Finalisers run at any moment, so this takes no lock and relies on atomic pops.
+_idle: dict[int, Array] = {}
+
+
+class _Lease:
+    __slots__ = ("__array_interface__", "address", "block")
+
+    def __init__(self, address: int, block: Array, shape: Shape, dtype: DType) -> None:
+        self.address = address
+        self.block = block
+        self.__array_interface__ = {
+            "data": (address, False),
+            "shape": shape,
+            "typestr": dtype.str,
+            "version": 3,
+        }
+
+    def __del__(self, idle: dict[int, Array] = _idle, most_bytes: int = MOST_IDLE_BYTES) -> None:
+        if self.block.size > most_bytes:
+            return
+        idle[self.address] = self.block
+        blocks = list(idle.items())
+        total = sum([block.size for _, block in blocks])
+        for address, block in blocks:
+            if total <= most_bytes and len(idle) <= MOST_IDLE_BLOCKS:
+                break
+            idle.pop(address, None)
+            total -= block.size
+
+
+def require(nbytes: int) -> None:
+    """Refuse now what the system would grant and then kill the process for using."""
+    if nbytes >= SMALLEST_CHECKED and nbytes > machine.available_memory():
+        _idle.clear()
+        available = machine.available_memory()
+        if nbytes > available:
+            raise OutOfMemory(nbytes, available)
+
+
+def _take(nbytes: int) -> tuple[int, Array]:
+    # The tightest fit, and among equals the most recent, which is likeliest to be in cache.
+    fits = [(block.size, -age, address) for age, (address, block) in enumerate(list(_idle.items()))]
+    for size, _, address in sorted(fits):
+        if nbytes + ALIGNMENT <= size <= 3 * nbytes and (block := _idle.pop(address, None)) is not None:
+            return address, block
+    require(nbytes)
+    try:
+        # The spare eighth lets an array that grows a little at each step keep its block.
+        block = np.empty(nbytes + min(nbytes // 8, 1 << 22) + ALIGNMENT, UINT8)
+    except MemoryError:
+        raise OutOfMemory(nbytes, machine.available_memory()) from None
+    return -(-block.ctypes.data // ALIGNMENT) * ALIGNMENT, block
+
+
+def empty(shape: Shape, dtype: DType) -> Array:
+    nbytes = math.prod(shape) * dtype.itemsize
+    if nbytes < SMALLEST_POOLED:
+        array = np.empty(shape, dtype)
+    else:
+        array = np.asarray(_Lease(*_take(nbytes), shape, dtype))
+        array.dtype = dtype  # type: ignore[misc]  # the array interface cannot spell bfloat16
+    counters.count("bytes_allocated", nbytes)
+    return array
+
+
+def copy_of(array: Array, dtype: DType) -> Array:
+    copy = empty(array.shape, dtype)
+    np.copyto(copy, array, casting="unsafe")
+    return copy
+
+
+def address_of(array: Array) -> int:
+    base: Any = array.base
+    return base.address if type(base) is _Lease else array.ctypes.data
+
+
+def owns_memory(array: Array) -> bool:
+    """Whether every other array over this memory holds a reference to this one. Views and borrowed arrays do not."""
+    return (array.base is None or type(array.base) is _Lease) and array.flags.carray
+
+
+def _references(holder: Any) -> int:
+    return sys.getrefcount(holder.data)
+
+
+class _Probe:
+    data = object()
+
+
+_ONE_REFERENCE = _references(_Probe)  # measured, since interpreters count their own temporaries differently
+
+
+def is_sole_owner(holder: Any) -> bool:
+    """Whether nothing but `holder.data` can see that memory, so that it may be overwritten."""
+    return _references(holder) == _ONE_REFERENCE and owns_memory(holder.data)

@@ -1,0 +1,57 @@
+"""Settings: process-wide defaults, and overrides scoped to a thread or task."""
+
+from __future__ import annotations
+
+import contextlib
+import numbers
+from collections.abc import Iterator, Mapping
+from contextvars import ContextVar
+from types import MappingProxyType
+from typing import Any
+
+from tenfold._base import machine
+from tenfold._base.errors import ArgumentError, DeviceError
+
+MAX_THREADS = 1024
+
+_defaults: dict[str, Any] = {"threads": None, "compile": "auto", "device": "cpu"}
+_overrides: ContextVar[Mapping[str, Any]] = ContextVar("tenfold options", default=MappingProxyType({}))
+
+
+def setting(name: str) -> Any:
+    overrides = _overrides.get()
+    return overrides[name] if name in overrides else _defaults[name]
+
+
+def _checked(settings: dict[str, Any]) -> dict[str, Any]:
+    for name, value in settings.items():
+        if name not in _defaults:
+            raise TypeError(f"unknown option {name!r}. The options are {', '.join(_defaults)}.")
+        if name == "compile" and value not in ("auto", "always", "never"):
+            raise ArgumentError(f'compile must be "auto", "always" or "never", not {value!r}')
+        if name == "device" and str(value) not in ("cpu", "auto"):
+            raise DeviceError(f'device {value!r} is not available. Use "cpu".')
+        counts = isinstance(value, numbers.Integral) and not isinstance(value, bool) and 1 <= int(value) <= MAX_THREADS
+        if name == "threads" and value is not None and not counts:
+            raise ArgumentError(f"threads must be None or a whole number from 1 to {MAX_THREADS}, not {value!r}")
+    return settings
+
+
+@contextlib.contextmanager
+def options(**settings: Any) -> Iterator[None]:
+    """Override `threads`, `compile` or `device` in this thread or task, for whatever is evaluated in the block."""
+    token = _overrides.set({**_overrides.get(), **_checked(settings)})
+    try:
+        yield
+    finally:
+        _overrides.reset(token)
+
+
+def configure(**settings: Any) -> None:
+    """Set the defaults of the settings that `options` takes."""
+    _defaults.update(_checked(settings))
+
+
+def thread_count() -> int:
+    """The most threads that a kernel would use here."""
+    return int(setting("threads") or machine.usable_cores())

@@ -1,0 +1,140 @@
+"""Making the nodes that hold, move or hand over data. Each function checks its arguments, and computes nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tenfold._base import buffers, dtypes
+from tenfold._base.dtypes import INT64, Array, DType, Shape
+from tenfold._base.errors import ScalarOverflowError, ShapeError
+from tenfold._base.quiet import quiet_context
+from tenfold._base.source import caller
+from tenfold._graph import layout as layouts
+from tenfold._graph.layout import Layout, checked_size, row_major
+from tenfold._graph.node import CONCAT, INPUT, IOTA, LIBRARY, LITERAL, UPDATE, VIEW, Node
+
+MOST_FUSED_PIECES = 8  # a kernel has a branch for each piece of a concat
+
+
+class LibraryCall(NamedTuple):
+    name: str
+    function: Callable[..., Any]
+
+
+def adopt(array: Array) -> Node:
+    """A node over an array that nobody else will write, with a supported dtype in native byte order."""
+    return Node(INPUT, None, (), array.shape, array.size, dtypes.supported(array.dtype), None, array)
+
+
+def capture(array: Array, dtype: DType | None = None) -> Node:
+    """A node over a copy of the array, so that later writes to it change nothing."""
+    dtype = dtypes.supported(array.dtype if dtype is None else dtype)
+    if array.size > 1 and 0 in array.strides:
+        distinct = capture(array[tuple([slice(None if stride else 1) for stride in array.strides])].copy(), dtype)
+        return broadcast_to(distinct, array.shape)
+    if array.dtype == dtype:
+        return adopt(buffers.copy_of(array, dtype))
+    with np.errstate(all="ignore"):
+        return adopt(buffers.copy_of(array, dtype))
+
+
+def is_borrowable(array: Array) -> bool:
+    """Whether kernels can read the array where it is."""
+    return array.dtype.isnative and array.flags.aligned and not any(step % array.itemsize for step in array.strides)
+
+
+def borrow(array: Array) -> Node:
+    """A node that reads the caller's memory if it can. tenfold never writes there."""
+    dtypes.supported(array.dtype)
+    return adopt(array.view(np.ndarray)) if is_borrowable(array) else capture(array)
+
+
+_literals: dict[tuple[Any, DType], Node] = {}
+
+
+def literal(number: complex, dtype: DType) -> Node:
+    """A Python number as a 0-d node. Its value reaches kernels at run time, so a new one compiles nothing."""
+    # Python equates the two zeros, also as parts of a complex number.
+    key = (number if number and type(number) is not complex else repr(number), dtype)
+    node = _literals.get(key)
+    if node is None:
+        try:
+            data = quiet_context().run(np.array, number, dtype)
+        except OverflowError:
+            raise ScalarOverflowError(f"Python integer {number} out of bounds for {dtype}") from None
+        if len(_literals) >= 1024:
+            _literals.clear()
+        node = _literals[key] = Node(LITERAL, None, (), (), 1, dtype, None, data)
+    return node
+
+
+def iota(length: int) -> Node:
+    return Node(IOTA, None, (), (length,), checked_size((length,), INT64), INT64, caller())
+
+
+def view(node: Node, layout: Layout) -> Node:
+    """The layout must stay inside the node, as all that come from `row_major(node.shape)` do."""
+    if layout.shape == node.shape and layout == row_major(node.shape):
+        return node
+    return Node(VIEW, layout, (node,), layout.shape, checked_size(layout.shape, node.dtype), node.dtype, caller())
+
+
+def reshape(node: Node, shape: Shape) -> Node:
+    """The shape must have the node's size."""
+    return view(node, row_major(shape))
+
+
+def broadcast_to(node: Node, shape: Shape) -> Node:
+    return node if shape == node.shape else view(node, layouts.broadcast(row_major(node.shape), shape))
+
+
+def full(shape: Shape, number: complex, dtype: DType) -> Node:
+    return broadcast_to(literal(number, dtype), shape)
+
+
+def update(node: Node, region: Layout, value: Node) -> Node:
+    """`node` with a region replaced. The value has the node's dtype, and the region names no element twice."""
+    extra = len(value.shape) - len(region.shape)
+    if extra > 0 and value.shape[:extra] == (1,) * extra:
+        value = reshape(value, value.shape[extra:])
+    if value.shape and value.shape != region.shape:
+        layouts.broadcast(row_major(value.shape), region.shape)
+    if 0 in region.shape:
+        return node
+    if region.shape == node.shape and region == row_major(node.shape):
+        return broadcast_to(value, node.shape)
+    return Node(UPDATE, region, (node, value), node.shape, node.size, node.dtype, caller())
+
+
+def concat(pieces: Sequence[Node], axis: int) -> Node:
+    """Join one or more nodes of one dtype along a non-negative axis of the first."""
+    first = pieces[0]
+    before, after = first.shape[:axis], first.shape[axis + 1 :]
+    for index, piece in enumerate(pieces):
+        if len(piece.shape) != len(first.shape) or piece.shape[:axis] != before or piece.shape[axis + 1 :] != after:
+            raise ShapeError(
+                f"concat: shapes must match except along axis {axis}, "
+                f"but tensor 0 has shape {first.shape} and tensor {index} has shape {piece.shape}"
+            )
+    shape = (*before, sum([piece.shape[axis] for piece in pieces]), *after)
+    size = checked_size(shape, first.dtype)
+    filled = tuple([piece for piece in pieces if piece.size])
+    if len(filled) == 1:
+        return filled[0]
+    if 1 < len(filled) <= MOST_FUSED_PIECES:
+        return Node(CONCAT, axis, filled, shape, size, first.dtype, caller())
+    # Each piece is written into its own place, by launches that share their code.
+    result, start, strides = full(shape, 0, first.dtype), 0, row_major(shape).strides
+    for piece in filled:
+        result = update(result, Layout(piece.shape, strides, start * strides[axis]), piece)
+        start += piece.shape[axis]
+    return result
+
+
+def library(name: str, function: Callable[..., Any], inputs: Sequence[Node], shape: Shape, dtype: DType) -> Node:
+    """A step that NumPy runs inside the plan: `function(*arrays)` must be pure, and give this shape and dtype."""
+    dtype = dtypes.supported(dtype)
+    return Node(LIBRARY, LibraryCall(name, function), tuple(inputs), shape, checked_size(shape, dtype), dtype, caller())

@@ -1,0 +1,124 @@
+"""Making element-wise nodes, with NumPy's promotion. Every conversion becomes a node, so later stages see none."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tenfold._base import dtypes
+from tenfold._base.dtypes import BOOL, DType
+from tenfold._base.errors import ArgumentError, DTypeError, ScalarOverflowError
+from tenfold._base.source import Source, caller
+from tenfold._graph.build import full, literal
+from tenfold._graph.layout import broadcast_shapes, checked_size
+from tenfold._graph.node import MAP, Node
+from tenfold._graph.operations import OPERATIONS, Operation
+
+# A node, or a Python bool, int, float or complex (not a subclass), which takes its precision from the other operands.
+Operand: TypeAlias = Node | complex
+
+CAST, WHERE, POWER = OPERATIONS["cast"], OPERATIONS["where"], OPERATIONS["pow"]
+_COMPARISONS = {OPERATIONS[n] for n in ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")}
+NEGATIVE_POWER = "Integers to negative integer powers are not allowed."
+
+
+def cast(node: Node, dtype: DType) -> Node:
+    if node.dtype is dtype:
+        return node
+    return Node(MAP, CAST, (node,), node.shape, checked_size(node.shape, dtype), dtype, caller())
+
+
+def loop_dtypes(operation: Operation, types: tuple[Any, ...]) -> tuple[DType, ...]:
+    """The dtypes that the operands are converted to, then the result's. Python numbers are given by their type."""
+    found: tuple[DType, ...] | None = operation.signatures.get(types)
+    if found is not None:
+        return found
+    given = [BOOL if each is bool else each for each in types]
+    try:
+        if operation is WHERE:
+            common = np.result_type(*[each() if isinstance(each, type) else each for each in given[1:]])
+            resolved: Sequence[DType] = (BOOL, common, common, common)
+        else:
+            if all(isinstance(each, type) for each in given):
+                given = [np.dtype(each) for each in given]
+            ufunc: Any = operation.typed_like or operation.reference
+            resolved = ufunc.resolve_dtypes((*given, None))
+        found = operation.signatures[types] = tuple(map(dtypes.supported, resolved))
+    except TypeError as error:
+        names = ", ".join(each.__name__ if isinstance(each, type) else str(each) for each in types)
+        raise DTypeError(f"{operation.name} is not defined for ({names}): {error}") from None
+    return found
+
+
+def apply(operation: Operation, operands: Sequence[Operand], source: Source | None = None) -> Node:
+    """Any operation but `cast`. For an integer `pow` by a node, the caller checks that no exponent is negative."""
+    loop = loop_dtypes(operation, tuple([x.dtype if type(x) is Node else type(x) for x in operands]))
+    if operation is POWER and (expanded := _small_power(operands[0], operands[1], loop[-1])) is not None:
+        return expanded
+    try:
+        inputs = tuple([converted(x, dtype) for x, dtype in zip(operands, loop, strict=False)])
+    except ScalarOverflowError:
+        if operation not in _COMPARISONS or loop[0].kind not in "iu":
+            raise
+        # The integer is beyond every element, so any element stands for them all.
+        shape = next((x.shape for x in operands if type(x) is Node), ())
+        stand_ins = [np.array(0 if type(x) is Node else x, object) for x in operands]
+        return full(shape, bool(operation.reference(*stand_ins)), BOOL)
+    shape = broadcast_shapes(*[x.shape for x in inputs])
+    return Node(MAP, operation, inputs, shape, checked_size(shape, loop[-1]), loop[-1], source or caller())
+
+
+def unary(operation: Operation, x: Node, source: Source | None) -> Node:
+    """`apply`, by a shorter way when nothing needs converting."""
+    loop = operation.signatures.get((x.dtype,))
+    if loop is not None and loop[0] is x.dtype:
+        return Node(MAP, operation, (x,), x.shape, x.size, loop[1], source)
+    return apply(operation, (x,), source)
+
+
+def binary(operation: Operation, left: Any, right: Any, source: Source | None) -> Node:
+    """`apply` for at least one node, by a shorter way when no node needs converting or broadcasting."""
+    if operation is not POWER:
+        try:
+            if type(right) is not Node:
+                first, second, dtype = operation.signatures[left.dtype, type(right)]
+                if first is left.dtype:
+                    return Node(MAP, operation, (left, literal(right, second)), left.shape, left.size, dtype, source)
+            elif type(left) is not Node:
+                first, second, dtype = operation.signatures[type(left), right.dtype]
+                if second is right.dtype:
+                    return Node(MAP, operation, (literal(left, first), right), right.shape, right.size, dtype, source)
+            else:
+                first, second, dtype = operation.signatures[left.dtype, right.dtype]
+                if first is left.dtype and second is right.dtype and (left.shape == right.shape or not right.shape):
+                    return Node(MAP, operation, (left, right), left.shape, left.size, dtype, source)
+        except (KeyError, ScalarOverflowError):
+            pass
+    return apply(operation, (left, right), source)
+
+
+def converted(operand: Operand, dtype: DType) -> Node:
+    return cast(operand, dtype) if isinstance(operand, Node) else literal(operand, dtype)
+
+
+def _small_power(base: Operand, exponent: Operand, dtype: DType) -> Node | None:
+    """NumPy computes the powers 2, 0.5 and -1 exactly so. Repeated products stay within 4 ULP up to the fourth."""
+    number: Any = exponent
+    if isinstance(exponent, Node):
+        if exponent.shape or exponent.data is None:
+            return None
+        number = exponent.data.item()
+    whole = dtype.kind in "iu"
+    if dtype.kind == "i" and number < 0 and (not isinstance(base, Node) or base.size):
+        raise ArgumentError(f"{NEGATIVE_POWER} The exponent is {number}.")
+    # A half type would round after each product, and complex products of infinities differ from NumPy's power.
+    products = (3, 4) if whole or (dtype.kind == "f" and dtype.itemsize > 2) else ()
+    if not isinstance(base, Node) or number not in (2, *products, *(() if whole else (0.5, -1))):
+        return None
+    x = cast(base, dtype)
+    if number in (0.5, -1):
+        return apply(OPERATIONS["sqrt" if number == 0.5 else "reciprocal"], (x,))
+    square = apply(OPERATIONS["square"], (x,))
+    return square if number == 2 else apply(OPERATIONS["multiply"], (square, x if number == 3 else square))

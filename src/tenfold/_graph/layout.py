@@ -1,0 +1,178 @@
+"""Layouts: strided maps from a view's indices to the row-major positions of its base."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tenfold._base.dtypes import Array, DType, Shape
+from tenfold._base.errors import IndexingError, ShapeError
+
+MAX_RANK = 64  # NumPy's limit
+
+
+class Layout(NamedTuple):
+    """Element `index` is at `offset + sum(index * strides)` in the buffer. All three count elements."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int
+
+
+def checked_size(shape: Shape, dtype: DType) -> int:
+    """The number of elements, for a shape that an array can have."""
+    if len(shape) > MAX_RANK:
+        raise ShapeError(f"a tensor has at most {MAX_RANK} axes, not {len(shape)}")
+    size = math.prod(shape)
+    if shape and min(shape) < 0:
+        raise ShapeError(f"negative dimensions are not allowed: {shape}")
+    if (size or math.prod(filter(None, shape))) * dtype.itemsize >= 1 << 63:
+        raise ShapeError(f"shape {shape} is too big: its size in bytes as {dtype} overflows 64 bits")
+    return size
+
+
+@functools.lru_cache(1024)
+def row_major(shape: Shape) -> Layout:
+    strides = [1] * len(shape)
+    for axis in range(len(shape) - 1, 0, -1):
+        strides[axis - 1] = strides[axis] * max(shape[axis], 1)
+    return Layout(shape, tuple(strides), 0)
+
+
+@functools.lru_cache(1024)
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    rank = max(map(len, shapes), default=0)
+    result = [1] * rank
+    for shape in shapes:
+        for axis, extent in enumerate(shape, rank - len(shape)):
+            if result[axis] == 1:
+                result[axis] = extent
+            elif extent not in (1, result[axis]):
+                listed = " ".join(map(str, shapes))
+                raise ShapeError(f"operands could not be broadcast together with shapes {listed}")
+    return tuple(result)
+
+
+def broadcast(layout: Layout, shape: Shape) -> Layout:
+    added = len(shape) - len(layout.shape)
+    if added < 0 or any(old not in (1, new) for old, new in zip(layout.shape, shape[added:], strict=True)):
+        raise ShapeError(f"could not broadcast from shape {layout.shape} into shape {shape}")
+    kept = (0 if extent == 1 else stride for extent, stride in zip(layout.shape, layout.strides, strict=True))
+    return Layout(shape, (*[0] * added, *kept), layout.offset)
+
+
+def permute(layout: Layout, axes: Sequence[int]) -> Layout:
+    return Layout(tuple([layout.shape[a] for a in axes]), tuple([layout.strides[a] for a in axes]), layout.offset)
+
+
+def subscript(layout: Layout, key: tuple[Any, ...]) -> Layout:
+    """Basic indexing, by integers, slices, None and one ellipsis."""
+    old_shape, old_strides, offset = layout
+    used = len([item for item in key if item is not None and item is not Ellipsis])
+    if used > len(old_shape):
+        raise IndexingError(f"too many indices: the tensor is {len(old_shape)}-dimensional, but {used} were indexed")
+    shape: list[int] = []
+    strides: list[int] = []
+    axis, ellipses = 0, 0
+    for item in key:
+        if type(item) is slice:
+            start, stop, step = item.indices(old_shape[axis])
+            extent = len(range(start, stop, step))
+            shape.append(extent)
+            strides.append(old_strides[axis] * (step if extent > 1 else 1))
+            offset += start * old_strides[axis] if extent else 0
+            axis += 1
+        elif item is None:
+            shape.append(1)
+            strides.append(0)
+        elif item is Ellipsis:
+            if ellipses:
+                raise IndexingError("an index can only have a single ellipsis ('...')")
+            ellipses, stop = 1, axis + len(old_shape) - used
+            shape += old_shape[axis:stop]
+            strides += old_strides[axis:stop]
+            axis = stop
+        else:
+            index, extent = operator.index(item), old_shape[axis]
+            if not -extent <= index < extent:
+                raise IndexingError(f"index {index} is out of bounds for axis {axis} with size {extent}")
+            offset += index % extent * old_strides[axis]
+            axis += 1
+    if len(shape) + len(old_shape) - axis > MAX_RANK:
+        raise IndexingError(f"a tensor has at most {MAX_RANK} axes")
+    return Layout((*shape, *old_shape[axis:]), (*strides, *old_strides[axis:]), offset)
+
+
+def reshape(layout: Layout, shape: Shape) -> Layout | None:
+    """The same elements in the same order under a new shape of equal size, or None if strides cannot say that."""
+    if 0 in shape:
+        return row_major(shape)
+    runs: list[list[int]] = []  # [extent, stride] of each evenly spaced stretch of axes, the innermost last
+    for extent, stride in zip(layout.shape, layout.strides, strict=True):
+        if extent == 1:
+            continue
+        if runs and runs[-1][1] == extent * stride:
+            runs[-1] = [runs[-1][0] * extent, stride]
+        else:
+            runs.append([extent, stride])
+    strides = []
+    left, stride = 1, 1
+    for extent in reversed(shape):
+        if left == 1 and extent > 1:
+            left, stride = runs.pop()
+        if left % extent:
+            return None
+        strides.append(stride)
+        left, stride = left // extent, stride * extent
+    return Layout(shape, tuple(reversed(strides)), layout.offset)
+
+
+class AxisMap(NamedTuple):
+    """A layout restated axis by axis: the base's index is `starts`, plus `step * i` on `target` for each view axis."""
+
+    targets: tuple[int | None, ...]  # None where the view axis moves nothing
+    steps: tuple[int, ...]
+    starts: tuple[int, ...]
+
+
+@functools.lru_cache(4096)
+def by_axis(layout: Layout, base: Shape) -> AxisMap | None:
+    """None if some view axis runs across several of the base's, as after a reshape that merges them."""
+    base_strides = row_major(base).strides
+    starts = [layout.offset // stride % extent for extent, stride in zip(base, base_strides, strict=True)]
+    lowest, highest = starts.copy(), starts.copy()
+    targets: list[int | None] = []
+    steps = []
+    for extent, stride in zip(layout.shape, layout.strides, strict=True):
+        if extent == 1 or stride == 0:
+            targets.append(None)
+            steps.append(0)
+            continue
+        target = next(axis for axis, unit in enumerate(base_strides) if base[axis] > 1 and unit <= abs(stride))
+        step, rest = divmod(stride, base_strides[target])
+        (highest if step > 0 else lowest)[target] += step * (extent - 1)
+        if rest or lowest[target] < 0 or highest[target] >= base[target]:
+            return None
+        targets.append(target)
+        steps.append(step)
+    return AxisMap(tuple(targets), tuple(steps), tuple(starts))
+
+
+def view_of(array: Array, layout: Layout) -> Array:
+    """The layout applied to an array. It is a copy only if the array has gaps and the layout runs across them."""
+    if 0 in layout.shape:
+        return np.empty(layout.shape, array.dtype)
+    if not array.flags.c_contiguous:
+        if (axes := by_axis(layout, array.shape)) is not None:
+            corner = array[(*[slice(start, None) for start in axes.starts], ...)]
+            steps = zip(axes.targets, axes.steps, strict=True)
+            byte_strides = [0 if target is None else step * array.strides[target] for target, step in steps]
+            return np.lib.stride_tricks.as_strided(corner, layout.shape, byte_strides)
+        array = np.ascontiguousarray(array)
+    size = array.itemsize
+    return np.ndarray(layout.shape, array.dtype, array, layout.offset * size, [step * size for step in layout.strides])

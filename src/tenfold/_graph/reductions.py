@@ -1,0 +1,38 @@
+"""Making reduction nodes. All of NumPy's reductions come down to the few named here."""
+
+from __future__ import annotations
+
+import math
+
+from tenfold._base import dtypes
+from tenfold._base.dtypes import BOOL, FLOAT32, INT64
+from tenfold._base.errors import ShapeError
+from tenfold._base.source import caller
+from tenfold._graph.build import full
+from tenfold._graph.elementwise import cast
+from tenfold._graph.node import REDUCE, Node
+
+_OF_NOTHING = {"sum": 0, "prod": 1, "mean": math.nan}
+_ON_BOOL = {"sum": "max", "prod": "min"}
+
+
+def reduce(name: str, node: Node, axes: tuple[int, ...], keepdims: bool = False) -> Node:
+    """`sum`, `prod`, `mean`, `max`, `min`, `argmax` or `argmin`, over sorted, distinct, non-negative axes.
+
+    Cast the node first: a value has its dtype (floating or complex for `mean`). On bool, `sum` is `any` and `prod` is
+    `all`. A position counts row-major through the reduced axes.
+    """
+    if keepdims:
+        shape = tuple([1 if axis in axes else extent for axis, extent in enumerate(node.shape)])
+    else:
+        shape = tuple([extent for axis, extent in enumerate(node.shape) if axis not in axes])
+    if not node.size and any(node.shape[axis] == 0 for axis in axes):
+        if name not in _OF_NOTHING:
+            raise ShapeError(f"{name} of an empty sequence has no identity: the shape is {node.shape}, the axes {axes}")
+        return full(shape, _OF_NOTHING[name], node.dtype)
+    if name in _OF_NOTHING and node.dtype in dtypes.HALF:
+        return cast(reduce(name, cast(node, FLOAT32), axes, keepdims), node.dtype)
+    if node.dtype is BOOL:
+        name = _ON_BOOL.get(name, name)
+    dtype = INT64 if name.startswith("arg") else node.dtype
+    return Node(REDUCE, (name, axes), (node,), shape, math.prod(shape), dtype, caller())
