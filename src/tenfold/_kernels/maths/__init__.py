@@ -1,1 +1,5 @@
-"""Element-wise operations, written in the IR's primitives."""
+"""Every element-wise operation, written once in the IR's primitives so that all back ends share it.
+
+No expansion may trap or be undefined for any input, because spare vector lanes hold arbitrary values and both sides
+of a `select` are computed.
+"""

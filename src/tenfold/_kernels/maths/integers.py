@@ -1,0 +1,109 @@
+"""Integer operations that need more than one primitive. All of them wrap, and none traps."""
+
+from __future__ import annotations
+
+from tenfold._base.dtypes import FLOAT32, FLOAT64, INT32, UINT64
+from tenfold._kernels.maths.floats import at_least, at_most, bits, format_of, signed_bits
+from tenfold._kernels.values import Value, floor, rarely, select, trunc
+
+_DIRECT_EXPONENT_BITS = 6
+
+
+def _width(x: Value) -> int:
+    return 8 * x.dtype.itemsize
+
+
+def sign(x: Value) -> Value:
+    return at_most(at_least(x, -1) if x.dtype.kind == "i" else x, 1)
+
+
+def reciprocal(x: Value) -> Value:
+    if x.dtype.kind == "u":
+        return select(x.equals(1), x, 0)
+    result = select(bits(x + 1) <= 2, x, 0)
+    # NumPy converts 1.0 / 0 to an integer, which on x86 is the least int32 or int64.
+    return select(x.equals(0), 1 << (_width(x) - 1), result) if _width(x) >= 32 else result
+
+
+def shift_left(x: Value, count: Value) -> Value:
+    return select(bits(count) < _width(x), x << (count & (_width(x) - 1)), 0)
+
+
+def shift_right(x: Value, count: Value) -> Value:
+    if x.dtype.kind == "i":
+        return x >> at_most(bits(count), _width(x) - 1).bits_as(x.dtype)
+    return select(count < _width(x), x >> (count & (_width(x) - 1)), 0)
+
+
+def floor_divide(x: Value, y: Value) -> Value:
+    return select(y.equals(0), 0, _quotient(x, y, downwards=True))
+
+
+def remainder(x: Value, y: Value) -> Value:
+    return select(y.equals(0), 0, x - _quotient(x, y, downwards=True) * y)
+
+
+def fmod(x: Value, y: Value) -> Value:
+    return select(y.equals(0), 0, x - _quotient(x, y, downwards=False) * y)
+
+
+def _quotient(x: Value, y: Value, downwards: bool) -> Value:
+    """`x / y`, rounded down or towards zero. A zero divisor gives any number.
+
+    CPUs divide vectors of floats but not of integers, and a float quotient of integers that its fraction can hold
+    never rounds up to the next whole number.
+    """
+    to_whole = floor if downwards else trunc
+    if _width(x) <= 16:
+        return to_whole(x.to(FLOAT32) / y.to(FLOAT32)).to(INT32).to(x.dtype)
+    quotient = to_whole(_to_float64(x) / _to_float64(y))
+    rounder = quotient.like(format_of(quotient).rounder)
+    fast = (signed_bits(quotient + rounder) - signed_bits(rounder)).to(x.dtype)
+    if _width(x) == 32:
+        return fast
+    if x.dtype is UINT64:
+        return rarely(((x | y) >> 51).differs(0), x / at_least(y, 1), fast)
+    large = (bits((x + (1 << 51)) | (y + (1 << 51))) >> 52).differs(0)
+    return rarely(large, _signed_machine_quotient(x, y, downwards), fast)
+
+
+def _to_float64(x: Value) -> Value:
+    """A 64-bit integer must be below 2**51 in magnitude. AVX2 has no instruction that converts one."""
+    if _width(x) < 64:
+        return x.to(FLOAT64)
+    rounder = x.bits_as(FLOAT64).like(format_of(x).rounder)
+    return (bits(x) + bits(rounder)).bits_as(FLOAT64) - rounder
+
+
+def _signed_machine_quotient(x: Value, y: Value, downwards: bool) -> Value:
+    divisor = select(bits(y + 1) <= 1, 1, y)  # 0 and -1 can trap
+    quotient = x / divisor
+    if downwards:
+        quotient = select((quotient * divisor).differs(x) & ((x ^ y) < 0), quotient - 1, quotient)
+    return select(y.equals(-1), -x, quotient)
+
+
+def power(base: Value, exponent: Value) -> Value:
+    """For an exponent that is not negative."""
+    square, count = bits(base), bits(exponent)
+    result = select((count & 1).equals(0), 1, square)
+    for bit in range(1, _DIRECT_EXPONENT_BITS):
+        square = square * square
+        result = result * select((count & 1 << bit).equals(0), 1, square)
+    rest = count >> _DIRECT_EXPONENT_BITS
+    # An even base to the 64th power has wrapped to zero.
+    whole = select((bits(base) & 1).equals(0), 0, result * _power_near_one(square * square - 1, rest))
+    return rarely(rest.differs(0), whole, result).bits_as(base.dtype)
+
+
+def _power_near_one(excess: Value, exponent: Value) -> Value:
+    """`(1 + excess) ** exponent`, where 256 divides the excess, as it does for the 64th power of any odd number.
+
+    The binomial series then wraps to zero after one term for each byte, which spares a step for each exponent bit.
+    """
+    total = excess.like(1)
+    for term in range(excess.dtype.itemsize - 1, 0, -1):
+        twos = (term & -term).bit_length() - 1
+        excess_over_term = (excess >> twos) * pow(term >> twos, -1, 1 << _width(excess))
+        total = total * excess_over_term * (exponent - (term - 1)) + 1
+    return total

@@ -1,0 +1,105 @@
+"""Real powers and roots.
+
+`power` carries its logarithm in extra precision and rounds once at the end, so it is exact whenever the true result is
+a float: `10.0 ** 15` and `9.0 ** 0.5` come out whole.
+"""
+
+from __future__ import annotations
+
+import math
+
+from tenfold._base.dtypes import FLOAT32, FLOAT64, INT32
+from tenfold._kernels.maths import coefficients, extended
+from tenfold._kernels.maths.exponentials import LOG2_E, nearest_integer
+from tenfold._kernels.maths.extended import Pair
+from tenfold._kernels.maths.floats import (
+    at_least,
+    at_most,
+    bits,
+    flip_sign,
+    format_of,
+    is_finite,
+    is_not_positive_normal,
+    polynomial,
+    power_of_two,
+)
+from tenfold._kernels.maths.logarithms import exponent_and_fraction
+from tenfold._kernels.values import Value, call, copysign, fma, rarely, select, sqrt, trunc
+
+
+def power(x: Value, y: Value) -> Value:
+    magnitude = abs(x)
+    fast, out_of_range = (_power_float32 if x.dtype is FLOAT32 else _power_float64)(magnitude, y)
+    vanishes = x.equals(0.0) & (y > 0.0)
+    whole, half = trunc(y).equals(y), y * 0.5
+    odd = whole & trunc(half).differs(half)
+    fast = flip_sign(select(vanishes, 0.0, fast), select(odd, x, 0.0))
+    fast = select((x < 0.0) & ~whole, math.nan, fast)
+    return rarely((is_not_positive_normal(magnitude) | out_of_range) & ~vanishes, call("pow", x, y), fast)
+
+
+def _power_float32(x: Value, y: Value) -> tuple[Value, Value]:
+    """The power of a positive normal number, and whether it is not to be trusted."""
+    exponent, f = (part.to(FLOAT64) for part in exponent_and_fraction(x))
+    s = f / (f + 2.0)
+    octaves = y.to(FLOAT64) * fma(s, polynomial(s * s, coefficients.LOG2_RATIO_SHORT[FLOAT64]), exponent)
+    octaves = at_most(at_least(octaves, -256.0), 256.0)
+    n, held = nearest_integer(octaves, 1, format_of(octaves).bias)
+    result = polynomial(octaves - n, (1.0, *coefficients.EXP2_SHORT[FLOAT64])) * power_of_two(held, FLOAT64)
+    return result.to(FLOAT32), ~is_finite(y)
+
+
+def _power_float64(x: Value, y: Value) -> tuple[Value, Value]:
+    """As `_power_float32`."""
+    growth = extended.scale(extended_log(*exponent_and_fraction(x)), y)
+    n, held = nearest_integer(growth.high, LOG2_E, format_of(x).bias)
+    high, low = coefficients.LN2[FLOAT64]
+    r, r_low = fma(n, -high, growth.high), fma(n, -low, growth.low)
+    leading = extended.ordered_sum(x.like(1.0), r)
+    rest = fma(r * r, polynomial(r, coefficients.EXPM1[FLOAT64]), leading.low)
+    result = leading.high + fma(r_low, leading.high + rest, rest)
+    return result * power_of_two(held, FLOAT64), ~(abs(growth.high) < 708.0)
+
+
+def extended_log(exponent: Value, f: Value) -> Pair:
+    """`log(2**exponent * (1 + f))` in float64, to about 64 bits."""
+    inverse = 1.0 / (f + 2.0)
+    s = f * inverse
+    s_low = fma(-s, f, fma(s, -2.0, f)) * inverse
+    square = extended.exact_product(s, s)
+    z = square.high
+    series = polynomial(z, coefficients.LOG_RATIO_LONG[FLOAT64])
+    factor = extended.plus_series(coefficients.TWO_THIRDS[FLOAT64], z, series)
+    cubic = extended.multiply(extended.scale(square, s), factor)
+    octaves = extended.scale(Pair(*map(f.like, coefficients.LN2[FLOAT64])), exponent)
+    partial = extended.ordered_sum(octaves.high, s + s)
+    total = extended.ordered_sum(partial.high, cubic.high)
+    # The slope of the series, 2 / (1 - z), carries what the division dropped.
+    dropped = fma(s_low * 2.0, fma(z, z, z) + 1.0, cubic.low)
+    return Pair(total.high, (octaves.low + partial.low) + (total.low + dropped))
+
+
+def hypot(x: Value, y: Value) -> Value:
+    layout = format_of(x)
+    total = fma(x, x, y * y)
+    underflows = (total < layout.smallest_normal * 4) & (x.differs(0.0) | y.differs(0.0))
+    return rarely(underflows | ~(total < math.inf), call("hypot", x, y), sqrt(total))
+
+
+def cbrt(x: Value) -> Value:
+    """Refine the inverse root, which needs no division, and then the root itself."""
+    layout, magnitude = format_of(x), abs(x)
+    # A float's bits are its logarithm, offset by the bias less about 0.05. Minus a third of them is within 4%.
+    spare = layout.width - 32
+    top = (bits(magnitude) >> spare).to(INT32).to(FLOAT32)
+    seed = fma(top, -1 / 3, 4 / 3 * (layout.bias - 0.05) * 2.0 ** (layout.fraction_bits - spare))
+    inverse = (bits(seed.to(INT32)).to(bits(x).dtype) << spare).bits_as(x.dtype)
+    binomial = (1 / 3, 2 / 9, 14 / 81)  # of (1 - shortfall) ** (-1/3), after its leading 1
+    for terms in (3,) if x.dtype is FLOAT32 else (3, 2):
+        shortfall = fma(-(magnitude * inverse), inverse * inverse, 1.0)
+        inverse = fma(inverse * shortfall, polynomial(shortfall, binomial[:terms]), inverse)
+    square = inverse * inverse
+    root = magnitude * square
+    root = fma(fma(-(root * root), root, magnitude), square * (1 / 3), root)
+    unusual = is_not_positive_normal(magnitude)
+    return rarely(unusual & x.differs(0.0), call("cbrt", x), select(unusual, x, copysign(root, x)))
