@@ -43,6 +43,7 @@ class Operation:
     reference: Callable[..., Any]
     cost: int
     # Keyed by the kinds of operand that each serves: "b" bool, "i" signed, "u" unsigned, "f" float, "c" complex.
+    # "V" takes the place of "f" for bfloat16, where ml_dtypes departs from NumPy.
     expansions: dict[str, Expansion]
     exact: bool = False  # on half types the result is a half number already, and needs no rounding
     needs_dtypes: bool = False  # the expansion also takes the last operand's dtype and the result's
@@ -54,7 +55,7 @@ class Operation:
     def expand(self, operands: Sequence[Number], operand_dtypes: Sequence[DType], dtype: DType) -> Number:
         """The operation in the IR's primitives, on operands that already have the dtypes of a NumPy loop."""
         source = operand_dtypes[-1]
-        kind = dtypes.kind(source)
+        kind = source.kind if source.kind in self.expansions else dtypes.kind(source)
         (expansion,) = [expansion for kinds, expansion in self.expansions.items() if kind in kinds]
         result = expansion(*operands, source, dtype) if self.needs_dtypes else expansion(*operands)
         if dtype in HALF and not self.exact:
@@ -103,7 +104,15 @@ _ROWS = (
     _numpy("negative", CHEAP, exact=True, iuf=operator.neg, c=complex_arithmetic.negative),
     _numpy("abs", CHEAP, exact=True, bu=_same, fi=abs, c=complex_arithmetic.absolute),
     _numpy("fabs", CHEAP, exact=True, f=abs),
-    _numpy("sign", CHEAP, exact=True, iu=integers.sign, f=arithmetic.sign, c=complex_arithmetic.sign),
+    _numpy(
+        "sign",
+        CHEAP,
+        exact=True,
+        iu=integers.sign,
+        f=arithmetic.sign,
+        V=arithmetic.bfloat16_sign,
+        c=complex_arithmetic.sign,
+    ),
     _numpy("signbit", CHEAP, f=floats.sign_bit),
     _numpy("copysign", CHEAP, exact=True, f=values.copysign),
     _numpy("conj", CHEAP, exact=True, iuf=_same, c=complex_arithmetic.conjugate),

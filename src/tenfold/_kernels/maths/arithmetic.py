@@ -14,6 +14,11 @@ def sign(x: Value) -> Value:
     return select(abs(x) > 0.0, copysign(1.0, x), abs(x))
 
 
+def bfloat16_sign(x: Value) -> Value:
+    """ml_dtypes keeps the sign of a zero, which NumPy drops."""
+    return copysign(sign(x), x)
+
+
 def deg2rad(x: Value) -> Value:
     return x * float(x.dtype.type(math.pi) / 180)
 

@@ -79,7 +79,7 @@ def _hyperbolic_factors(x: Value) -> tuple[Value, Value, Value]:
 def sinh(z: Complex) -> Complex:
     x, y = z
     (sinh, cosh, rest), (cosine, sine) = _hyperbolic_factors(x), _direction(y)
-    real = select((x.equals(0.0) | is_infinite(x)) & ~is_finite(y), x, sinh * cosine * rest)
+    real = select((x.equals(0.0) | is_infinite(x)) & ~is_finite(y), abs(x), sinh * cosine * rest)
     return Complex(real, select(y.equals(0.0), y, cosh * sine * rest))
 
 
@@ -111,7 +111,8 @@ def over_i(z: Complex) -> Complex:
 
 
 def sin(z: Complex) -> Complex:
-    return over_i(sinh(times_i(z)))
+    imaginary, real = sinh(Complex(z.imaginary, z.real))
+    return Complex(real, imaginary)
 
 
 def cos(z: Complex) -> Complex:

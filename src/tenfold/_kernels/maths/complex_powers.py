@@ -13,11 +13,20 @@ from tenfold._kernels.maths import coefficients, complex_arithmetic, complex_exp
 from tenfold._kernels.maths.complex_arithmetic import multiply
 from tenfold._kernels.maths.complex_inverses import balance, is_zero
 from tenfold._kernels.maths.extended import Pair, select_pair
-from tenfold._kernels.maths.floats import at_least, at_most, flip_sign, is_finite, is_infinite, polynomial, sign_bit
+from tenfold._kernels.maths.floats import (
+    at_least,
+    at_most,
+    flip_sign,
+    is_finite,
+    is_infinite,
+    is_nan,
+    polynomial,
+    sign_bit,
+)
 from tenfold._kernels.maths.logarithms import exponent_and_fraction
 from tenfold._kernels.maths.ordering import has_nan, select_complex
 from tenfold._kernels.maths.powers import extended_log
-from tenfold._kernels.values import Complex, Value, fma, rarely, rint, select, trunc
+from tenfold._kernels.values import Complex, Value, copysign, fma, rarely, rint, select, trunc
 
 # NumPy multiplies out whole exponents below this, which keeps `1j ** 6` and `(1 + 2j) ** 5` exact.
 _MULTIPLIED_OUT = 100
@@ -27,7 +36,7 @@ def power(z: Complex, w: Complex) -> Complex:
     dtype = z.real.dtype
     z, w = (Complex(number.real.to(FLOAT64), number.imaginary.to(FLOAT64)) for number in (z, w))
     if dtype is FLOAT32:
-        general = complex_exponentials.exp(multiply(w, complex_inverses.log(z)))
+        general = complex_exponentials.exp(_annex_g_product(w, complex_inverses.log(z)))
     else:
         general = _extended_power(z, w)
     whole = w.imaginary.equals(0.0) & trunc(w.real).equals(w.real) & (abs(w.real) < _MULTIPLIED_OUT)
@@ -44,12 +53,13 @@ def _one(model: Complex) -> Complex:
 
 
 def _whole_power(z: Complex, exponent: Value) -> Complex:
-    count, square, product = abs(exponent), z, z
-    # Starting from the lowest factor, not from 1, keeps an infinite part from meeting a zero.
-    for bit in range(1, _MULTIPLIED_OUT.bit_length()):
-        square = multiply(square, square)
-        longer = select_complex((count & (1 << bit) - 1).equals(0), square, multiply(product, square))
-        product = select_complex((count & 1 << bit).equals(0), product, longer)
+    count, product, squares = abs(exponent), _one(z), [z]
+    for bit in range(_MULTIPLIED_OUT.bit_length()):
+        product = select_complex((count & 1 << bit).equals(0), product, multiply(product, squares[bit]))
+        squares.append(multiply(squares[bit], squares[bit]))
+    # NumPy spares the first three powers the factor of 1, whose imaginary zero turns an infinity into NaN.
+    for small, direct in enumerate((z, squares[1], multiply(z, squares[1])), start=1):
+        product = select_complex(exponent.equals(small), direct, product)
     return select_complex(exponent < 0, complex_arithmetic.divide(_one(z), product), product)
 
 
@@ -57,7 +67,25 @@ def _extended_power(z: Complex, w: Complex) -> Complex:
     size, angle = _extended_log_modulus(z), _extended_angle(z)
     real = extended.add(extended.scale(size, w.real), extended.scale(angle, -w.imaginary))
     imaginary = extended.add(extended.scale(angle, w.real), extended.scale(size, w.imaginary))
+    highs = _annex_g_product(w, Complex(size.high, angle.high))
+    real, imaginary = Pair(highs.real, real.low), Pair(highs.imaginary, imaginary.low)
     return complex_exponentials.extended_exp(_normalise(real), _normalise(imaginary))
+
+
+def _annex_g_product(x: Complex, y: Complex) -> Complex:
+    """C's product, in which an infinite factor gives an infinite result even where both parts would be NaN."""
+    plain = multiply(x, y)
+    infinite = complex_arithmetic.is_infinite(x) | complex_arithmetic.is_infinite(y)
+    recovered = complex_arithmetic.scale(multiply(_made_finite(x), _made_finite(y)), math.inf)
+    return select_complex(infinite & is_nan(plain.real) & is_nan(plain.imaginary), recovered, plain)
+
+
+def _made_finite(z: Complex) -> Complex:
+    """A finite number in the same direction, taking NaN for zero."""
+    infinite = complex_arithmetic.is_infinite(z)
+    return Complex(
+        *[select(infinite | is_nan(part), copysign(is_infinite(part).to(FLOAT64), part), part) for part in z]
+    )
 
 
 def _normalise(x: Pair) -> Pair:
@@ -76,8 +104,7 @@ def _extended_log_modulus(z: Complex) -> Pair:
 
 
 def _extended_angle(z: Complex) -> Pair:
-    infinite = complex_arithmetic.is_infinite(z)
-    run, rise = (select(infinite, is_infinite(part).to(FLOAT64), abs(part)) for part in balance(z)[0])
+    run, rise = map(abs, _made_finite(balance(z)[0]))
     angle = _extended_atan(at_most(rise, run), at_least(rise, run))
     high, low, _ = coefficients.HALF_PI[FLOAT64]
     for reflected, quarter_turns in ((rise > run, 1), (sign_bit(z.real), 2)):

@@ -55,9 +55,11 @@ def _power_float64(x: Value, y: Value) -> tuple[Value, Value]:
     n, held = nearest_integer(growth.high, LOG2_E, format_of(x).bias)
     high, low = coefficients.LN2[FLOAT64]
     r, r_low = fma(n, -high, growth.high), fma(n, -low, growth.low)
-    leading = extended.ordered_sum(x.like(1.0), r)
-    rest = fma(r * r, polynomial(r, coefficients.EXPM1[FLOAT64]), leading.low)
-    result = leading.high + fma(r_low, leading.high + rest, rest)
+    linear, half = extended.ordered_sum(x.like(1.0), r), r * 0.5
+    quadratic = fma(r, half, linear.high)
+    dropped = fma(r, half, linear.high - quadratic) + linear.low
+    rest = fma(r * r * r, polynomial(r, coefficients.EXP_LONG[FLOAT64]), dropped)
+    result = quadratic + fma(r_low, quadratic + rest, rest)
     return result * power_of_two(held, FLOAT64), ~(abs(growth.high) < 708.0)
 
 
@@ -88,7 +90,9 @@ def hypot(x: Value, y: Value) -> Value:
 
 def cbrt(x: Value) -> Value:
     """Refine the inverse root, which needs no division, and then the root itself."""
-    layout, magnitude = format_of(x), abs(x)
+    layout = format_of(x)
+    tiny = abs(x) < 2.0 ** (layout.width - layout.bias)
+    magnitude = select(tiny, abs(x) * 2.0**54, abs(x))
     # A float's bits are its logarithm, offset by the bias less about 0.05. Minus a third of them is within 4%.
     spare = layout.width - 32
     top = (bits(magnitude) >> spare).to(INT32).to(FLOAT32)
@@ -101,5 +105,4 @@ def cbrt(x: Value) -> Value:
     square = inverse * inverse
     root = magnitude * square
     root = fma(fma(-(root * root), root, magnitude), square * (1 / 3), root)
-    unusual = is_not_positive_normal(magnitude)
-    return rarely(unusual & x.differs(0.0), call("cbrt", x), select(unusual, x, copysign(root, x)))
+    return select(is_not_positive_normal(magnitude), x, copysign(select(tiny, root * 2.0**-18, root), x))
