@@ -99,7 +99,8 @@ def address_of(array: Array) -> int:
 
 def owns_memory(array: Array) -> bool:
     """Whether every other array over this memory holds a reference to this one. Views and borrowed arrays do not."""
-    return (array.base is None or type(array.base) is _Lease) and array.flags.carray
+    base: Any = array.base
+    return (base is None or type(base) is _Lease) and array.flags.carray
 
 
 def _references(holder: Any) -> int:

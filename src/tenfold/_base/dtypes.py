@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 
 from tenfold._base.errors import DTypeError
@@ -23,7 +23,6 @@ UINT16: DType = np.dtype("uint16")
 UINT32: DType = np.dtype("uint32")
 UINT64: DType = np.dtype("uint64")
 FLOAT16: DType = np.dtype("float16")
-BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
 FLOAT32: DType = np.dtype("float32")
 FLOAT64: DType = np.dtype("float64")
 COMPLEX64: DType = np.dtype("complex64")
@@ -31,28 +30,49 @@ COMPLEX128: DType = np.dtype("complex128")
 
 SIGNED = (INT8, INT16, INT32, INT64)
 UNSIGNED = (UINT8, UINT16, UINT32, UINT64)
-HALF = (FLOAT16, BFLOAT16)
-ALL = (BOOL, *SIGNED, *UNSIGNED, *HALF, FLOAT32, FLOAT64, COMPLEX64, COMPLEX128)
+STANDARD = (BOOL, *SIGNED, *UNSIGNED, FLOAT32, FLOAT64, COMPLEX64, COMPLEX128)  # the Array API's
 
-_CANONICAL = {dtype: dtype for dtype in ALL}
+_CANONICAL = {dtype: dtype for dtype in (*STANDARD, FLOAT16)}
+
+
+@functools.cache
+def bfloat16() -> DType:
+    import ml_dtypes  # this takes several times as long as importing NumPy, so it waits until it is needed
+
+    dtype: DType = np.dtype(ml_dtypes.bfloat16)
+    return dtype
+
+
+def _canonical(dtype: DType) -> DType | None:
+    found = _CANONICAL.get(dtype if dtype.isnative else dtype.newbyteorder("="))
+    return bfloat16() if found is None and dtype.type.__name__ == "bfloat16" else found
 
 
 def supported(dtype: Any) -> DType:
     """The one native-order object for a dtype-like, so that dtypes can be compared with `is`."""
-    given = np.dtype(dtype)
-    found = _CANONICAL.get(given if given.isnative else given.newbyteorder("="))
+    given = bfloat16() if type(dtype) is str and dtype == "bfloat16" else np.dtype(dtype)
+    found = _canonical(given)
     if found is None:
-        raise DTypeError(f"dtype {given} is not supported. Tensors hold {', '.join(map(str, ALL))}.")
+        raise DTypeError(f"dtype {given} is not supported. Tensors hold {', '.join(map(str, _CANONICAL))}, bfloat16.")
     return found
 
 
 def is_supported(dtype: DType) -> bool:
-    return (dtype if dtype.isnative else dtype.newbyteorder("=")) in _CANONICAL
+    return _canonical(dtype) is not None
+
+
+def is_bfloat16(dtype: DType) -> bool:
+    """For a supported dtype."""
+    return dtype.kind == "V"
+
+
+def is_half(dtype: DType) -> bool:
+    return dtype is FLOAT16 or is_bfloat16(dtype)
 
 
 def kind(dtype: DType) -> str:
     """NumPy's kind letter, but "f" for bfloat16 too."""
-    return "f" if dtype is BFLOAT16 else dtype.kind
+    return "f" if is_bfloat16(dtype) else dtype.kind
 
 
 def real_dtype(dtype: DType) -> DType:

@@ -23,6 +23,10 @@ class Layout(NamedTuple):
     strides: tuple[int, ...]
     offset: int
 
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
 
 def checked_size(shape: Shape, dtype: DType) -> int:
     """The number of elements, for a shape that an array can have."""
@@ -169,7 +173,8 @@ def view_of(array: Array, layout: Layout) -> Array:
         return np.empty(layout.shape, array.dtype)
     if not array.flags.c_contiguous:
         if (axes := by_axis(layout, array.shape)) is not None:
-            corner = array[(*[slice(start, None) for start in axes.starts], ...)]
+            key: Any = (*[slice(start, None) for start in axes.starts], ...)
+            corner = array[key]
             steps = zip(axes.targets, axes.steps, strict=True)
             byte_strides = [0 if target is None else step * array.strides[target] for target, step in steps]
             return np.lib.stride_tricks.as_strided(corner, layout.shape, byte_strides)

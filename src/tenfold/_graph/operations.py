@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tenfold._base import dtypes
-from tenfold._base.dtypes import BOOL, HALF, Array, DType
+from tenfold._base.dtypes import BOOL, Array, DType, is_half
 from tenfold._kernels import values
 from tenfold._kernels.maths import (
     arithmetic,
@@ -33,6 +33,8 @@ from tenfold._kernels.values import Number, Value
 
 # Rough costs in machine instructions. They steer what is recomputed and how work is split, never a result.
 CHEAP, MODERATE, HEAVY = 1, 5, 25
+
+CLIP_UFUNC: np.ufunc = np._core.umath.clip  # type: ignore[attr-defined]
 
 Expansion: TypeAlias = Callable[..., Number]
 
@@ -58,7 +60,7 @@ class Operation:
         kind = source.kind if source.kind in self.expansions else dtypes.kind(source)
         (expansion,) = [expansion for kinds, expansion in self.expansions.items() if kind in kinds]
         result = expansion(*operands, source, dtype) if self.needs_dtypes else expansion(*operands)
-        if dtype in HALF and not self.exact:
+        if is_half(dtype) and not self.exact:
             assert isinstance(result, Value)
             return halves.round_to_half(result, dtype)
         return result
@@ -140,7 +142,7 @@ _ROWS = (
     _numpy("minimum", CHEAP, exact=True, b=operator.and_, iuf=ordering.minimum, c=ordering.complex_minimum),
     _numpy("fmax", CHEAP, exact=True, b=operator.or_, iu=ordering.maximum, f=ordering.fmax, c=ordering.complex_fmax),
     _numpy("fmin", CHEAP, exact=True, b=operator.and_, iu=ordering.minimum, f=ordering.fmin, c=ordering.complex_fmin),
-    Operation("clip", np._core.umath.clip, CHEAP, {"biuf": ordering.clip, "c": ordering.complex_clip}, exact=True),
+    Operation("clip", CLIP_UFUNC, CHEAP, {"biuf": ordering.clip, "c": ordering.complex_clip}, exact=True),
     # Logic and bits
     _numpy("logical_and", CHEAP, biufc=_logical(operator.and_)),
     _numpy("logical_or", CHEAP, biufc=_logical(operator.or_)),

@@ -30,7 +30,7 @@ def reduce(name: str, node: Node, axes: tuple[int, ...], keepdims: bool = False)
         if name not in _OF_NOTHING:
             raise ShapeError(f"{name} of an empty sequence has no identity: the shape is {node.shape}, the axes {axes}")
         return full(shape, _OF_NOTHING[name], node.dtype)
-    if name in _OF_NOTHING and node.dtype in dtypes.HALF:
+    if name in _OF_NOTHING and dtypes.is_half(node.dtype):
         return cast(reduce(name, cast(node, FLOAT32), axes, keepdims), node.dtype)
     if node.dtype is BOOL:
         name = _ON_BOOL.get(name, name)

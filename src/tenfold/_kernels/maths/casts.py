@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tenfold._base import dtypes
-from tenfold._base.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, HALF, INT32, DType
+from tenfold._base.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, DType, is_bfloat16, is_half
 from tenfold._kernels.maths.floats import at_least
 from tenfold._kernels.maths.halves import round_to_half
 from tenfold._kernels.values import Complex, Number, Value, constant, select
@@ -28,11 +28,11 @@ def cast(x: Number, source: DType, target: DType) -> Number:
         return Complex(x.to(part), constant(0.0, part))
     if isinstance(x, Complex):
         x = x.real
-    if target in HALF:
+    if is_half(target):
         return _to_half(x, target)
     if x.dtype.kind == "f" and target.kind != "f":
         # ml_dtypes sends negative numbers to zero, where NumPy wraps them.
-        return _to_integer(at_least(x, 0.0) if source is BFLOAT16 and target.kind == "u" else x, target)
+        return _to_integer(at_least(x, 0.0) if is_bfloat16(source) and target.kind == "u" else x, target)
     return x.to(target)
 
 

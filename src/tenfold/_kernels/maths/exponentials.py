@@ -7,8 +7,9 @@ bits. Arguments are clamped to where the result has saturated, so there is no br
 from __future__ import annotations
 
 import math
+from typing import Any
 
-from tenfold._base.dtypes import FLOAT32, FLOAT64
+from tenfold._base.dtypes import FLOAT32, FLOAT64, DType
 from tenfold._kernels.maths import coefficients
 from tenfold._kernels.maths.floats import at_least, at_most, bits, format_of, polynomial, power_of_two
 from tenfold._kernels.values import Value, copysign, fma, select
@@ -17,7 +18,10 @@ LN2 = math.log(2)
 LOG2_E = 1 / LN2
 
 # The polynomial of erf, and the end of its interval, where erf rounds to 1.
-_ERF = {FLOAT32: (coefficients.ERF_FLOAT32, 4.0), FLOAT64: (coefficients.ERF_FLOAT64, 6.0)}
+_ERF: dict[DType, tuple[Any, float]] = {
+    FLOAT32: (coefficients.ERF_FLOAT32, 4.0),
+    FLOAT64: (coefficients.ERF_FLOAT64, 6.0),
+}
 
 
 def nearest_integer(x: Value, factor: float, offset: int) -> tuple[Value, Value]:

@@ -5,7 +5,7 @@ Only integer and float primitives are used: LLVM's own half types call a compile
 
 from __future__ import annotations
 
-from tenfold._base.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT32, UINT16, UINT32, DType
+from tenfold._base.dtypes import FLOAT16, FLOAT32, INT32, UINT16, UINT32, DType, is_bfloat16
 from tenfold._kernels.maths.floats import Format, at_least, at_most, bits, flip_sign, format_of, is_nan, signed_bits
 from tenfold._kernels.values import Value, fma, select
 
@@ -21,7 +21,7 @@ _FLOAT16_NAN = 0x7E00
 
 def round_to_half(x: Value, dtype: DType) -> Value:
     """The nearest number of a half type to a float32 or a float64, ties to even, as a float32."""
-    if dtype is BFLOAT16 and x.dtype is FLOAT32:
+    if is_bfloat16(dtype) and x.dtype is FLOAT32:
         carried = bits(x) + 0x7FFF + ((bits(x) >> 16) & 1)
         return select(is_nan(x), float("nan"), (carried & 0xFFFF0000).bits_as(FLOAT32))
     source, half = format_of(x), _FLOAT16 if dtype is FLOAT16 else _BFLOAT16
@@ -31,7 +31,7 @@ def round_to_half(x: Value, dtype: DType) -> Value:
     lift = 2.0 ** (source.fraction_bits - half.fraction_bits)
     magnitude = fma(binade, -lift, fma(binade, lift, abs(x)))
     rounded = flip_sign(magnitude, x).to(FLOAT32)
-    if dtype is BFLOAT16:
+    if is_bfloat16(dtype):
         return rounded
     return rounded * 2.0**_EXTRA_BIAS * 2.0**-_EXTRA_BIAS  # overflows just where float16 does
 
@@ -39,7 +39,7 @@ def round_to_half(x: Value, dtype: DType) -> Value:
 def decode(stored: Value, dtype: DType) -> Value:
     """The float32 that equals a half number, given as its uint16 bits."""
     wide = stored.to(UINT32)
-    if dtype is BFLOAT16:
+    if is_bfloat16(dtype):
         return (wide << 16).bits_as(FLOAT32)
     magnitude = (wide & 0x7FFF).bits_as(INT32)
     rebias = select(magnitude < _FLOAT16_INFINITY, magnitude.like(_EXTRA_BIAS << 23), 2 * _EXTRA_BIAS << 23)
@@ -49,7 +49,7 @@ def decode(stored: Value, dtype: DType) -> Value:
 
 def encode(x: Value, dtype: DType) -> Value:
     """The uint16 bits of the nearest half number to a float32."""
-    if dtype is BFLOAT16:
+    if is_bfloat16(dtype):
         return (bits(round_to_half(x, dtype)) >> 16).to(UINT16)
     magnitude = abs(x)
     # The sum's last bit is worth as much as a float16's, so its low bits are the fraction, implicit one included.
