@@ -176,7 +176,7 @@ def eager_operands(value: Value) -> tuple[Value, ...]:
     """The operands that are computed whenever the value is."""
     if value.op == "rarely":
         return value.operands[:2]
-    return () if value.op == "choose" else value.operands
+    return value.operands[:1] if value.op == "choose" else value.operands
 
 
 def all_operands(value: Value) -> tuple[Value, ...]:

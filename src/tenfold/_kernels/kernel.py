@@ -1,0 +1,93 @@
+"""Kernels: what the planner hands to a device.
+
+A kernel is a set of stores, each of a pure scalar value, over numbered axes. It holds no extent, stride, offset or
+number: a `Launch` supplies those, so one kernel serves every size. Its values are of these kinds:
+
+    load, scalar   an element of an access (`detail`); a scalar's access has no axes and is always readable
+    position       the int64 place that an access names, with no memory behind it
+    apply          an element-wise operation (`detail`) on the operands
+    choose         the second operand where the first, a position, is negative, else the third; only that one is read
+    reduce         the first operand combined over some axes (`detail`, a `Reduction`); an arg reduction has a position
+                   as its second
+
+Reductions over the inner axes are the kernel's passes, and their results are per-row values that later passes may
+use. A reduction over any other axes is nested in whatever uses it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from tenfold._base.dtypes import DType
+from tenfold._kernels.values import Value, in_order
+
+SHORT = 16  # an axis up to this long may be unrolled, so its extent may select a plan or a kernel
+
+
+class Access(NamedTuple):
+    """An affine function of some axes."""
+
+    dtype: DType | None  # of the elements there; None for a bare position
+    axes: int
+
+
+class Reduction(NamedTuple):
+    name: str
+    axes: int
+
+
+class Store(NamedTuple):
+    access: int
+    value: Value
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """Equal kernels compute the same thing, wherever they were planned."""
+
+    rank: int
+    outer: int  # the axes whose points are independent, as a bit set
+    inner: int
+    accesses: tuple[Access, ...]
+    stores: tuple[Store, ...]
+
+    @cached_property
+    def values(self) -> list[Value]:
+        return in_order([store.value for store in self.stores])
+
+    @cached_property
+    def _signature(self) -> tuple[int, Hashable]:
+        number = {value: index for index, value in enumerate(self.values)}
+        body = tuple([(v.op, v.dtype, v.detail, *[number[operand] for operand in v.operands]) for v in self.values])
+        stores = tuple([(store.access, number[store.value]) for store in self.stores])
+        signature = (self.rank, self.outer, self.inner, self.accesses, body, stores)
+        return hash(signature), signature
+
+    def __hash__(self) -> int:
+        return self._signature[0]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Kernel) and self._signature == other._signature
+
+
+class Placement(NamedTuple):
+    """An access at one size. A run supplies a frame of words, among them its buffer's address and its offset."""
+
+    address_word: int
+    offset_word: int
+    strides: tuple[int, ...]  # in elements, for each of the kernel's axes
+    fixed_offset: int | None  # the offset, unless it can change from run to run
+
+
+class Launch(NamedTuple):
+    kernel: Kernel
+    extents: tuple[int, ...]
+    placements: tuple[Placement, ...]
+
+
+def members(axes: int) -> Iterator[int]:
+    """The axes in a bit set, in ascending order."""
+    return (axis for axis in range(axes.bit_length()) if axes >> axis & 1)

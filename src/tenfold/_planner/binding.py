@@ -1,0 +1,166 @@
+"""Fitting a template to one set of sizes: the launches, and the memory that they work in.
+
+Nothing is decided here that could change a kernel. Slice offsets and scalars stay open until the run, whose frame
+holds a word for the address of each buffer and then one for each offset.
+"""
+
+from __future__ import annotations
+
+import bisect
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from tenfold._base.dtypes import DType, Shape
+from tenfold._graph.layout import row_major
+from tenfold._graph.node import INPUT, LIBRARY
+from tenfold._kernels.kernel import Launch, Placement
+from tenfold._planner.indices import AXIS, EXTENT, START, Symbol
+from tenfold._planner.program import SCALAR, Geometry
+from tenfold._planner.template import LibraryStep, Template
+from tenfold._planner.translation import KernelStep, Reference
+
+
+@dataclass(slots=True)
+class Buffer:
+    """Memory that a plan allocates. A temporary one may serve several values in turn, each from its start."""
+
+    word: int
+    shape: Shape
+    dtype: DType
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+@dataclass(slots=True)
+class Stretch:
+    """Launches that run with no Python between them, or else one NumPy step."""
+
+    library: LibraryStep | None = None
+    launches: list[Launch] = field(default_factory=list)
+    allocates: list[Buffer] = field(default_factory=list)  # a NumPy step makes its own
+    frees: list[Buffer] = field(default_factory=list)
+
+
+class Binding:
+    def __init__(self, template: Template, geometry: Geometry) -> None:
+        self.template = template
+        self.geometry = geometry
+        self.words: dict[int, int] = {}  # by slot
+        self.stretches: list[Stretch] = []
+        self._fixed_offsets: list[int] = []
+        self._moving_offsets: list[tuple[int, int, int, int]] = []  # (which offset, view slot, axis, factor)
+        entries = template.entries
+        self.inputs = [slot for slot, entry in enumerate(entries) if entry.kind is INPUT]
+        self.scalars = [slot for slot, entry in enumerate(entries) if entry.kind is SCALAR]
+        self.words.update({slot: word for word, slot in enumerate((*self.inputs, *self.scalars))})
+        self.address_count = len(self.words)
+        self.overwrites_inputs = any(home in self.words for home in template.homes.values())
+        stretch_of = self._lay_out()
+        for step, stretch in zip(template.steps, stretch_of, strict=True):
+            if isinstance(step, KernelStep):
+                stretch.launches.append(self._launch(step))
+
+    def offsets(self, starts: Mapping[int, tuple[int, ...]]) -> list[int]:
+        offsets = self._fixed_offsets.copy()
+        for which, slot, axis, factor in self._moving_offsets:
+            offsets[which] += starts[slot][axis] * factor
+        return offsets
+
+    @property
+    def frame_size(self) -> int:
+        return self.address_count + len(self._fixed_offsets)
+
+    def shape_of(self, slot: int) -> Shape:
+        return self.geometry[self.template.spares.get(slot, slot)][0]
+
+    def dtype_of(self, slot: int) -> DType:
+        return self.template.entries[self.template.spares.get(slot, slot)].dtype
+
+    def peak_bytes(self, scratch: Iterable[int]) -> int:
+        """The most that a run holds at once beyond its inputs, given the scratch memory of each stretch."""
+        peak = live = 0
+        for stretch, extra in zip(self.stretches, scratch, strict=True):
+            live += sum([buffer.nbytes for buffer in stretch.allocates])
+            peak = max(peak, live + extra)
+            live -= sum([buffer.nbytes for buffer in stretch.frees])
+        return peak
+
+    def _lay_out(self) -> list[Stretch]:
+        """Give each stored value a buffer, reusing those of dead values within a stretch."""
+        template = self.template
+        last_use = {template.home(s): i for i, step in enumerate(template.steps) for s in (*step.reads, *step.writes)}
+        kept = {template.home(slot) for slot in template.kept}
+        # NumPy steps and results need an array of their own shape.
+        shaped = kept | {template.home(s) for step in template.steps if type(step) is LibraryStep for s in step.reads}
+        in_use: dict[int, Buffer] = {}
+        idle: list[tuple[int, int, Buffer]] = []
+        stretch_of = []
+        for order, step in enumerate(template.steps):
+            if isinstance(step, LibraryStep) or not self.stretches or self.stretches[-1].library:
+                if self.stretches:
+                    self.stretches[-1].frees += [buffer for _, _, buffer in idle]
+                    idle.clear()
+                self.stretches.append(Stretch(step if isinstance(step, LibraryStep) else None))
+            stretch_of.append(self.stretches[-1])
+            for slot in step.writes:
+                home = template.home(slot)
+                if home not in self.words:
+                    in_use[home] = self._find_buffer(home, idle, exact=home in shaped)
+                    self.words[home] = in_use[home].word
+                self.words[slot] = self.words[home]
+            for home in map(template.home, (*step.reads, *step.writes)):
+                if last_use[home] == order and home in in_use and home not in kept:
+                    buffer = in_use.pop(home)
+                    bisect.insort(idle, (buffer.nbytes, buffer.word, buffer))
+        self.stretches[-1].frees += [buffer for _, _, buffer in idle]
+        return stretch_of
+
+    def _find_buffer(self, slot: int, idle: list[tuple[int, int, Buffer]], exact: bool) -> Buffer:
+        wanted = Buffer(self.address_count, self.shape_of(slot), self.dtype_of(slot))
+        made_by_numpy = slot not in self.template.spares and self.template.entries[slot].kind is LIBRARY
+        place = bisect.bisect_left(idle, (wanted.nbytes,))
+        if place < len(idle) and not made_by_numpy:
+            buffer = idle[place][2]
+            if (buffer.shape, buffer.dtype) == (wanted.shape, wanted.dtype) or not exact:
+                return idle.pop(place)[2]
+        self.address_count += 1
+        self.stretches[-1].allocates.append(wanted)
+        return wanted
+
+    def _launch(self, step: KernelStep) -> Launch:
+        extents = tuple([self.geometry[slot][0][axis] for slot, axis in step.extents])
+        return Launch(step.kernel, extents, tuple([self._place(each, len(extents)) for each in step.references]))
+
+    def _units(self, reference: Reference) -> Iterable[int]:
+        """How many elements apart the values of each coordinate are in memory."""
+        slot = reference.slot
+        if slot is None or reference.flat:
+            return (1,)
+        if slot not in self.template.spares and self.template.entries[slot].kind is INPUT:
+            return [stride // self.dtype_of(slot).itemsize for stride in self.geometry[slot][1]]
+        return row_major(self.shape_of(slot)).strides
+
+    def _place(self, reference: Reference, rank: int) -> Placement:
+        strides, offset, fixed = [0] * rank, 0, True
+        which = len(self._fixed_offsets)
+        for coordinate, unit in zip(reference.coordinates, self._units(reference), strict=True):
+            for symbols, factor in coordinate:
+                kind, first, second = symbols[0] if symbols else (EXTENT, 0, 0)
+                amount = unit * factor * math.prod(map(self._value, symbols[1:] if kind <= START else symbols))
+                if kind == AXIS:
+                    strides[first] += amount
+                elif kind == START:
+                    self._moving_offsets.append((which, first, second, amount))
+                    fixed = False
+                else:
+                    offset += amount
+        self._fixed_offsets.append(offset)
+        word = 0 if reference.slot is None else self.words[reference.slot]
+        return Placement(word, self.address_count + which, tuple(strides), offset if fixed else None)
+
+    def _value(self, symbol: Symbol) -> int:
+        kind, slot, axis = symbol
+        return self.geometry[slot][0 if kind == EXTENT else 1][axis]

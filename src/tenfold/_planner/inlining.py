@@ -1,0 +1,214 @@
+"""The backward sweep: decide which values are computed where they are needed, and which start a group of their own.
+
+Readers come later than what they read, so each value is reached with all its uses known. A value that starts a group
+is not always stored, since the forward sweep may put that group in one kernel with its readers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tenfold._base.dtypes import Shape
+from tenfold._graph.node import CONCAT, INPUT, IOTA, LIBRARY, MAP, REDUCE, UPDATE, VIEW
+from tenfold._planner import indices
+from tenfold._planner.indices import Index, axes_in, identity, moving_axes
+from tenfold._planner.program import LONG, SCALAR, Entry
+
+# In the units of Operation.cost, with a load costing 1.
+RECOMPUTED_COST = 4  # about what storing a value and loading it again would cost
+MOST_COPIES = 9  # a 3 x 3 stencil
+KERNEL_COST = 400  # bounds compile time, which grows faster than the code does
+
+
+@dataclass(eq=False, slots=True)
+class Group:
+    """A value with everything that is inlined into it. Its axes are those of `domain` that are longer than 1."""
+
+    root: int
+    reason: str
+    domain: Shape
+    inner: int = 0
+    reduces: bool = False  # the root is a pass over `inner`, rather than a value at each point of the domain
+    cost: int = 0
+    rank: int = 0
+    next_axis: int = 0
+    reads: list[tuple[int, Index]] = field(default_factory=list)  # of other groups' roots
+    spans: set[int] = field(default_factory=set)  # values that it needs exactly once at each point of its domain
+
+
+class _Context(NamedTuple):
+    loops: tuple[int, ...]  # the axes that are bound at each depth around a use
+    in_reduction: bool
+
+
+_Uses = dict[tuple[Group, Index], _Context]
+
+
+class _Facts(NamedTuple):
+    cost: int  # of recomputing the value from memory
+    dense: bool  # it can be computed from a row-major position alone
+    expands: bool  # it is larger than anything that it reads
+
+
+def _facts(entries: Sequence[Entry]) -> list[_Facts]:
+    facts: list[_Facts] = []
+    for kind, detail, inputs, shape, _ in entries:
+        operands = [(entries[operand].shape, facts[operand]) for operand in inputs]
+        if kind is MAP:
+            cost = min(detail.cost + sum([fact.cost for fact in {i: facts[i] for i in inputs}.values()]), KERNEL_COST)
+            dense = all((other == shape and fact.dense) or not moving_axes(other) for other, fact in operands)
+            long = shape.count(LONG)
+            expands = long > 1 and all(fact.expands or other.count(LONG) < long for other, fact in operands)
+            facts.append(_Facts(cost, dense, expands))
+        elif kind is VIEW:
+            ((base, fact),) = operands
+            repeats = any(step == 0 and length == LONG for step, length in zip(detail.steps, shape, strict=True))
+            dense = not moving_axes(base) or (detail.reshapes and fact.dense)
+            facts.append(_Facts(fact.cost, dense, repeats or (fact.expands and all(detail.whole))))
+        elif kind is CONCAT:
+            facts.append(_Facts(len(operands) + max([fact.cost for _, fact in operands]), False, False))
+        else:
+            facts.append(_Facts(int(kind is not SCALAR), kind is not INPUT or detail.contiguous, False))
+    return facts
+
+
+def passed_as_view(entries: Sequence[Entry], slot: int) -> bool:
+    """Whether a NumPy step is given this operand as a view of its base, rather than as a copy."""
+    entry = entries[slot]
+    if entry.kind is not VIEW:
+        return False
+    in_memory = entries[entry.inputs[0]].kind in (INPUT, LIBRARY, UPDATE)
+    return bool(in_memory or entry.detail.reshapes or all(entry.detail.whole))
+
+
+class _Sweep:
+    def __init__(self, entries: Sequence[Entry], outputs: Sequence[int]) -> None:
+        self.entries = entries
+        self.facts = _facts(entries)
+        self.required = dict.fromkeys(outputs, "it is a result")
+        self.uses: dict[int, _Uses] = {}
+        self.groups: dict[int, Group] = {}
+
+    def run(self) -> None:
+        for slot in range(len(self.entries) - 1, -1, -1):
+            uses = self.uses.pop(slot, {})
+            kind = self.entries[slot].kind
+            if kind is INPUT or kind is SCALAR or not (uses or slot in self.required):
+                continue
+            reason = self.required.get(slot) or self.reason_to_start(slot, uses)
+            if reason:
+                self.start_group(slot, reason, uses)
+            for (group, index), context in uses.items():
+                if reason:
+                    group.reads.append((slot, index))
+                else:
+                    self.inline(slot, group, index, context)
+
+    def use(self, slot: int, group: Group, index: Index, context: _Context) -> None:
+        uses, entry = self.uses.setdefault(slot, {}), self.entries[slot]
+        if (group, index) not in uses:
+            uses[group, index] = context
+            group.cost += 3 if entry.kind is INPUT else 1
+            if len(moving_axes(entry.shape)) == group.rank and index == identity(entry.shape):
+                group.spans.add(slot)
+
+    def inline(self, slot: int, group: Group, index: Index, context: _Context) -> None:
+        entry = self.entries[slot]
+        if entry.kind is REDUCE:
+            first, group.next_axis = group.next_axis, group.next_axis + len(indices.reduced_axes(self.entries, slot))
+            loops = (*context.loops, axes_in(*index.coordinates) | (1 << group.next_axis) - (1 << first))
+            inside = indices.into_reduction(self.entries, slot, index, range(first, group.next_axis))
+            group.cost += 20
+            self.use(entry.inputs[0], group, inside, _Context(loops, True))
+            return
+        if entry.kind is MAP:
+            group.cost += entry.detail.cost - 1
+        for operand, operand_index in indices.operand_indices(self.entries, slot, index):
+            self.use(operand, group, operand_index, context)
+
+    def start_group(self, slot: int, reason: str, uses: _Uses) -> None:
+        entries, entry = self.entries, self.entries[slot]
+        if entry.kind is LIBRARY:
+            group = self.groups[slot] = Group(slot, reason, ())
+            for operand in entry.inputs:
+                stored = entries[operand].inputs[0] if passed_as_view(entries, operand) else operand
+                self.required.setdefault(stored, "a NumPy step reads it")
+                group.reads.append((stored, Index(())))
+            return
+        feeds = bool(uses) and all(self.covers(i, c) and c.in_reduction for (_, i), c in uses.items())
+        # A reduction whose readers all reduce it further is nested, so that they can share a kernel with it.
+        reduces = entry.kind is REDUCE and not (feeds and slot not in self.required and self.nests(slot))
+        domain = entries[entry.inputs[-1]].shape if reduces or entry.kind is UPDATE else entry.shape
+        moving = moving_axes(domain)
+        group = self.groups[slot] = Group(slot, reason, domain, rank=len(moving), next_axis=len(moving))
+        everything = (1 << group.rank) - 1
+        if reduces:
+            group.reduces, group.cost = True, 20
+            group.inner = sum([1 << moving.index(axis) for axis in indices.reduced_axes(entries, slot)])
+            self.use(entry.inputs[0], group, identity(domain), _Context((everything ^ group.inner, everything), True))
+        elif entry.kind is UPDATE:
+            base, value, _ = entry.inputs
+            self.required.setdefault(base, "part of it is assigned to")
+            group.reads.append((base, Index(())))
+            index = indices.broadcast(identity(domain), entries[value].shape)
+            self.use(value, group, index, _Context((everything,), False))
+        else:
+            self.inline(slot, group, identity(domain), _Context((everything,), feeds))
+
+    @staticmethod
+    def covers(index: Index, context: _Context) -> bool:
+        return axes_in(*index.coordinates) == context.loops[-1] and not (index.flat or index.guards)
+
+    def is_short(self, slot: int) -> bool:
+        shape = self.entries[self.entries[slot].inputs[0]].shape
+        return all(shape[axis] != LONG for axis in self.entries[slot].detail.axes)
+
+    def nests(self, slot: int) -> bool:
+        return self.is_short(slot) or runs_along_rows(self.entries, slot)
+
+    def reason_to_start(self, slot: int, uses: _Uses) -> str | None:
+        entry, facts = self.entries[slot], self.facts[slot]
+        if entry.kind is LIBRARY or entry.kind is UPDATE:
+            return "it is made in memory"
+        if entry.kind is REDUCE:
+            (group, index), context = next(iter(uses.items()))
+            once = len(uses) == 1 and not (index.flat or index.guards) and axes_in(*index.coordinates) in context.loops
+            fits = group.cost < KERNEL_COST and (self.is_short(slot) or (context.in_reduction and self.nests(slot)))
+            return None if once and fits else "it is a reduction"
+        if not facts.dense and any(index.flat for _, index in uses):
+            return "a reshape reads across its axes"
+        if entry.kind is IOTA or (entry.kind is VIEW and len(uses) <= KERNEL_COST):
+            return None
+        if entry.kind is CONCAT and any(axes_in(i.coordinates[entry.detail]).bit_count() > 1 for _, i in uses):
+            return "a reshape splits the joined axis"
+        if facts.cost <= RECOMPUTED_COST and len(uses) <= MOST_COPIES:
+            return None
+        if any(group.cost >= KERNEL_COST * (1 + facts.expands) for group, _ in uses):
+            return "the kernel that reads it is full"
+        if facts.expands and len(uses) <= 2 * MOST_COPIES:
+            return None
+        # The two sides of a seam share the work between them.
+        if len(uses) > (2 if all(index.guards for _, index in uses) else 1):
+            return "it is needed more than once"
+        for (_, index), context in uses.items():
+            axes = axes_in(*index.coordinates)
+            hoisted = axes in context.loops or (axes & (axes + 1) == 0 and axes & ~context.loops[0] == 0)
+            if not hoisted and not index.guards:
+                return "it is costly and read through a broadcast"
+        return None
+
+
+def runs_along_rows(entries: Sequence[Entry], slot: int) -> bool:
+    """Whether a reduction runs over trailing axes, with enough rows for each thread to take whole ones."""
+    moving = moving_axes(entries[entries[slot].inputs[0]].shape)
+    reduced = indices.reduced_axes(entries, slot)
+    return not entries[slot].detail.shared_rows and moving[len(moving) - len(reduced) :] == reduced
+
+
+def find_groups(entries: Sequence[Entry], outputs: Sequence[int]) -> tuple[dict[int, Group], set[int]]:
+    """The groups by root, in program order, and the roots that must be in memory. Dead values are in no group."""
+    sweep = _Sweep(entries, outputs)
+    sweep.run()
+    return dict(reversed(sweep.groups.items())), set(sweep.required)

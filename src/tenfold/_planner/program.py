@@ -1,0 +1,176 @@
+"""Programs: pending graphs with the sizes taken out.
+
+The planner reads a program and nothing else, and the program is the plan cache's key. So every fact behind a decision
+is guarded by construction. What is left out (long extents, strides, slice offsets, scalars) is bound at each run.
+Equal entries share a slot, which removes common subexpressions; scalars are never equal by value.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Collection, Hashable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from tenfold._base import buffers
+from tenfold._base.dtypes import DType, Shape
+from tenfold._graph.layout import Layout, by_axis, row_major
+from tenfold._graph.node import CONCAT, INPUT, LIBRARY, LITERAL, MAP, REDUCE, UPDATE, VIEW, Node
+from tenfold._kernels.kernel import SHORT
+
+LONG = -1  # stands for any extent above SHORT
+SCALAR = "scalar"  # a 0-d input
+
+# With fewer rows than this and more elements in each, threads must share a row, so its readers need a later kernel.
+_FEW_ROWS, _LONG_ROW = 32, 1 << 16
+
+
+class Entry(NamedTuple):
+    kind: str
+    detail: Any
+    inputs: tuple[int, ...]  # an update's are the base, the value and a view of the region
+    shape: Shape
+    dtype: DType
+
+
+class InputForm(NamedTuple):
+    slot: int
+    contiguous: bool
+    disposable: bool  # nothing outside this program can see its memory
+
+
+class ViewForm(NamedTuple):
+    slot: int
+    targets: tuple[int | None, ...] | None  # as in AxisMap, or None if the view runs across its base's axes
+    steps: tuple[int | None, ...]  # None unless short
+    whole: tuple[bool, ...]  # for each base axis, whether the view takes all of it, in order
+    reshapes: bool  # it has all the base's elements, in their order
+
+
+class ReduceForm(NamedTuple):
+    name: str
+    axes: tuple[int, ...]
+    shared_rows: bool
+
+
+class Program(NamedTuple):
+    entries: tuple[tuple[Any, ...], ...]  # the fields of an Entry; plain tuples are quicker to make
+    outputs: tuple[int, ...]
+    held: tuple[int, ...]  # pending values that something else refers to
+
+
+Geometry: TypeAlias = tuple[tuple[Shape, tuple[int, ...]], ...]
+
+
+class Instance(NamedTuple):
+    """What a program leaves out, by slot."""
+
+    nodes: list[Node]
+    geometry: Geometry  # the shape, with an input's byte strides or a view's steps
+    starts: dict[int, tuple[int, ...]]
+    slots: dict[Node, int]
+
+
+@functools.lru_cache(4096)
+def _classes(shape: Shape) -> Shape:
+    return tuple([extent if extent <= SHORT else LONG for extent in shape])
+
+
+@functools.lru_cache(4096)
+def _view_form(layout: Layout, base: Shape) -> tuple[tuple[Any, ...], tuple[int, ...], tuple[int, ...]]:
+    """A ViewForm's fields after the slot, then the steps and the starts."""
+    dense = row_major(layout.shape)
+    moving = [axis for axis, extent in enumerate(layout.shape) if extent > 1]
+    in_order = all(layout.strides[axis] == dense.strides[axis] for axis in moving)
+    reshapes = in_order and _size(layout.shape) == _size(base)
+    axes = by_axis(layout, base)
+    if axes is None:
+        targets, steps, starts, whole = None, layout.strides, (layout.offset,), [False] * len(base)
+    else:
+        targets, steps, starts = axes  # type: ignore[assignment]
+        taken = set(zip(axes.targets, steps, layout.shape, strict=True))
+        whole = [extent == 1 or (axis, 1, extent) in taken for axis, extent in enumerate(base)]
+    known_steps = tuple([0 if axis not in moving else s if abs(s) <= SHORT else None for axis, s in enumerate(steps)])
+    return (targets, known_steps, tuple(whole), reshapes), steps, starts
+
+
+def _size(shape: Shape) -> int:
+    return row_major(shape).strides[0] * shape[0] if shape else 1
+
+
+class _Describer:
+    def __init__(self, held: Collection[Node]) -> None:
+        self.held = held
+        self.entries: list[tuple[Any, ...]] = []
+        self.geometry: list[tuple[Shape, tuple[int, ...]]] = []
+        self.nodes: list[Node] = []
+        self.starts: dict[int, tuple[int, ...]] = {}
+        self.slots: dict[Node, int] = {}
+        self.equal: dict[Hashable, int] = {}
+
+    def append(self, entry: tuple[Any, ...], node: Node, shape: Shape, steps: tuple[int, ...] = ()) -> int:
+        self.entries.append(entry)
+        self.nodes.append(node)
+        self.geometry.append((shape, steps))
+        return len(self.entries) - 1
+
+    def input(self, node: Node) -> int:
+        slot, shape = len(self.entries), node.shape
+        if node.kind is not LITERAL:
+            self.slots[node] = slot
+        if not shape:
+            return self.append((SCALAR, slot, (), (), node.dtype), node, ())
+        disposable = node not in self.held and buffers.is_sole_owner(node)
+        assert node.data is not None
+        form = InputForm(slot, node.data.flags.c_contiguous, disposable)
+        return self.append((INPUT, form, (), _classes(shape), node.dtype), node, shape, node.data.strides)
+
+    def view(self, node: Node, base: int, layout: Layout) -> int:
+        slot = self.equal.get((base, layout))
+        if slot is None:
+            base_shape = self.geometry[base][0]
+            form, steps, starts = _view_form(layout, base_shape)
+            key, (kind, base_form) = (base, layout), self.entries[base][:2]
+            if form[0] is None and kind is INPUT and not base_form.contiguous:
+                # Positions mean nothing in memory with gaps, so read through a view that the planner can store.
+                base = self.view(node, base, row_major(base_shape))
+            entry = (VIEW, ViewForm(len(self.entries), *form), (base,), _classes(layout.shape), node.dtype)
+            slot = self.equal[key] = self.append(entry, node, layout.shape, steps)
+            self.starts[slot] = starts
+        return slot
+
+    def add(self, node: Node) -> None:
+        slots, kind, detail = self.slots, node.kind, node.detail
+        inputs = tuple([slots[operand] if operand in slots else self.input(operand) for operand in node.inputs])
+        if kind is MAP or kind is CONCAT:
+            pass
+        elif kind is VIEW:
+            slots[node] = self.view(node, inputs[0], detail)
+            return
+        elif kind is REDUCE:
+            row = node.inputs[0].size // node.size
+            whole = len(detail[1]) == len(node.inputs[0].shape)
+            detail = ReduceForm(detail[0], detail[1], whole or (node.size < _FEW_ROWS and row > _LONG_ROW))
+        elif kind is UPDATE:
+            inputs, detail = (*inputs, self.view(node, inputs[0], detail)), None
+        else:
+            detail = len(self.entries) if kind is LIBRARY else None
+        entry = (kind, detail, inputs, _classes(node.shape), node.dtype)
+        key = entry if inputs else (entry, node.shape)
+        slot = self.equal.get(key)
+        if slot is None:
+            slot = self.equal[key] = self.append(entry, node, node.shape)
+        slots[node] = slot
+
+
+def describe(nodes: Sequence[Node], outputs: Sequence[Node], held: Collection[Node]) -> tuple[Program, Instance]:
+    """Take apart these pending nodes, which are in recorded order and not empty."""
+    describer = _Describer(held)
+    for node in nodes:
+        describer.add(node)
+    slots = describer.slots
+    program = Program(
+        tuple(describer.entries),
+        tuple(sorted({slots[node] for node in outputs})),
+        tuple(sorted({slots[node] for node in held if node.data is None})),
+    )
+    return program, Instance(describer.nodes, tuple(describer.geometry), describer.starts, slots)

@@ -1,0 +1,145 @@
+"""Templates: a program's steps, and which values share memory. Aliasing is decided here and nowhere else.
+
+A step may overwrite a buffer only if no later step reads it, nothing that outlives the plan needs it, and the step
+reads each of its elements only where it writes that element.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
+
+from tenfold._graph.node import INPUT, LIBRARY, UPDATE
+from tenfold._planner import translation
+from tenfold._planner.grouping import find_clusters
+from tenfold._planner.indices import identity
+from tenfold._planner.inlining import find_groups, passed_as_view
+from tenfold._planner.program import SCALAR, Entry, Program
+from tenfold._planner.translation import KernelStep, Reference
+
+
+class LibraryStep(NamedTuple):
+    slot: int
+    operands: tuple[tuple[int, int | None], ...]  # a stored slot, and the view to take of it, if any
+    reads: list[int]
+    writes: list[int]
+
+
+Step: TypeAlias = KernelStep | LibraryStep
+
+
+@dataclass(slots=True)
+class Template:
+    entries: list[Entry]
+    reasons: dict[int, str]
+    kept: set[int]  # slots whose buffers outlive the plan
+    steps: list[Step] = field(default_factory=list)
+    homes: dict[int, int] = field(default_factory=dict)  # a slot, to the earlier one whose buffer it takes over
+    spares: dict[int, int] = field(default_factory=dict)  # a buffer that is no slot, to a slot with its shape
+
+    def home(self, slot: int) -> int:
+        return self.homes.get(slot, slot)
+
+
+def make_template(program: Program, overwrite_inputs: bool) -> Template:
+    entries = [Entry(*entry) for entry in program.entries]
+    groups, stored = find_groups(entries, program.outputs)
+    clusters = find_clusters(entries, groups)
+    for cluster in clusters:
+        own = {group.root for group in cluster.groups}
+        stored.update([slot for group in cluster.groups for slot, _ in group.reads if slot not in own])
+    steps: list[Step] = []
+    for cluster in clusters:
+        slot = cluster.groups[0].root
+        if entries[slot].kind is LIBRARY:
+            steps.append(_library_step(entries, slot))
+        elif entries[slot].kind is UPDATE:
+            steps.append(translation.translate_update(entries, slot, groups, None))
+        else:
+            steps.append(translation.translate(entries, cluster, groups, stored))
+    kept = {*program.outputs, *stored.intersection(program.held)}
+    template = Template(entries, {slot: group.reason for slot, group in groups.items()}, kept)
+    # A NumPy step may raise, and the inputs are then needed to try again.
+    overwrite_inputs &= not any(isinstance(step, LibraryStep) for step in steps)
+    _share_buffers(template, steps, _disposable_inputs(entries, program.held, kept) if overwrite_inputs else set())
+    return template
+
+
+def _library_step(entries: Sequence[Entry], slot: int) -> LibraryStep:
+    operands = tuple(
+        [(entries[i].inputs[0], i) if passed_as_view(entries, i) else (i, None) for i in entries[slot].inputs]
+    )
+    return LibraryStep(slot, operands, [stored for stored, _ in operands], [slot])
+
+
+def _disposable_inputs(entries: Sequence[Entry], held: Sequence[int], kept: set[int]) -> set[int]:
+    """Inputs that no tensor will need, not even one that stays pending."""
+    needed = set(held)
+    for slot in range(len(entries) - 1, -1, -1):
+        if slot in needed and slot not in kept:
+            needed.update(entries[slot].inputs)
+    return {slot for slot, entry in enumerate(entries) if entry.kind is INPUT and entry.detail.disposable} - needed
+
+
+def _share_buffers(template: Template, steps: list[Step], disposable: set[int]) -> None:
+    entries = template.entries
+    reads = [
+        [*step.reads, *[entries[slot].inputs[0] for slot in step.writes if entries[slot].kind is UPDATE]]
+        for step in steps
+    ]
+    last_read = {slot: order for order, slots in enumerate(reads) for slot in slots}
+    for order, step in enumerate(steps):
+        dying = [
+            slot
+            for slot in dict.fromkeys(reads[order])
+            if last_read[slot] == order
+            and slot not in template.kept
+            and (slot in disposable or entries[slot].kind not in (INPUT, SCALAR))
+        ]
+        if isinstance(step, LibraryStep):
+            template.steps.append(step)
+        elif entries[step.writes[0]].kind is UPDATE:
+            _place_update(template, step, entries[step.writes[0]].inputs[0] in dying)
+        else:
+            _place_map(template, step, dying)
+
+
+def _reads_only_where_written(step: KernelStep, source: int, target: int) -> bool:
+    written = next(reference for reference in step.references if reference.slot == target)
+    same = Reference(source, written.coordinates, written.flat)
+    return all(reference == same for reference in step.references if reference.slot == source)
+
+
+def _place_map(template: Template, step: KernelStep, dying: list[int]) -> None:
+    template.steps.append(step)
+    if any(value.op == "reduce" for value in step.kernel.values):
+        return
+    for target in step.writes:
+        for source in dying:
+            # A concat's first piece is read where it is written, but is shorter: its guard tells.
+            alike = template.entries[source][3:] == template.entries[target][3:] and source not in step.guarded_reads
+            if alike and _reads_only_where_written(step, source, target):
+                template.homes[target] = template.home(source)
+                dying.remove(source)
+                break
+
+
+def _place_update(template: Template, step: KernelStep, base_dies: bool) -> None:
+    entries, (slot,) = template.entries, step.writes
+    base, _, region = entries[slot].inputs
+    if not base_dies:
+        template.steps += [translation.translate_copy(entries, slot, base, slot, identity(entries[slot].shape)), step]
+        return
+    template.homes[slot] = template.home(base)
+    if _reads_only_where_written(step, base, slot):
+        template.steps.append(step)
+        return
+    # The right side is read whole before anything is written. That moves the region twice, but never the whole base.
+    spare = len(entries) + len(template.spares)
+    template.spares[spare] = region
+    template.reasons[spare] = "the assignment overlaps what it reads"
+    template.steps += [
+        translation.translate_update(entries, slot, template.reasons, spare),
+        translation.translate_copy(entries, region, spare, slot, translation.region_of(entries, slot)),
+    ]

@@ -1,0 +1,188 @@
+"""Writing a cluster of groups as a kernel, along with the recipe for its extents and accesses."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tenfold._base import dtypes
+from tenfold._base.dtypes import INT64, DType
+from tenfold._graph.elementwise import CAST
+from tenfold._graph.node import CONCAT, INPUT, IOTA, MAP, REDUCE, UPDATE, VIEW
+from tenfold._graph.operations import OPERATIONS
+from tenfold._kernels.kernel import Access, Kernel, Reduction, Store, members
+from tenfold._kernels.values import Value
+from tenfold._planner import indices
+from tenfold._planner.grouping import Cluster
+from tenfold._planner.indices import Index, Polynomial, axes_in, identity, moving_axes
+from tenfold._planner.program import SCALAR, Entry
+
+
+class Reference(NamedTuple):
+    """What an access means: an element of a slot's buffer, or with no slot, the one coordinate itself."""
+
+    slot: int | None
+    coordinates: tuple[Polynomial, ...]
+    flat: bool
+
+
+@dataclass(slots=True)
+class KernelStep:
+    kernel: Kernel
+    extents: list[tuple[int, int]]  # for each axis, a (slot, axis) that has its extent
+    references: list[Reference]
+    reads: list[int]
+    guarded_reads: set[int]  # those read inside a piece of a concat
+    writes: list[int]
+    computes: list[int]  # the slots fused into it, for explanations
+
+
+class _Writer:
+    def __init__(self, entries: Sequence[Entry], in_memory: Container[int], domain: int) -> None:
+        self.entries = entries
+        self.in_memory = in_memory
+        self.extents = [(domain, axis) for axis in moving_axes(entries[domain].shape)]
+        self.rank = len(self.extents)
+        self.accesses: dict[Reference, int] = {}
+        self.forms: list[Access] = []
+        self.values: dict[tuple[int, Index], Value] = {}
+        self.reductions: dict[tuple[Reduction, Value], Value] = {}
+        self.stores: list[Store] = []
+        self.reads: dict[int, None] = {}
+        self.guarded_reads: set[int] = set()
+        self.writes: list[int] = []
+        self.computes: set[int] = set()
+
+    def access(self, slot: int | None, index: Index, dtype: DType | None) -> int:
+        reference = Reference(slot, index.coordinates, index.flat)
+        if reference not in self.accesses:
+            self.accesses[reference] = len(self.forms)
+            self.forms.append(Access(dtype, axes_in(*index.coordinates)))
+        return self.accesses[reference]
+
+    def position(self, place: Polynomial) -> Value:
+        return Value("position", INT64, (), self.access(None, Index((place,)), None), axes_in(place))
+
+    def load(self, slot: int, index: Index, dtype: DType, op: str = "load") -> Value:
+        self.reads[slot] = None
+        if index.guards:
+            self.guarded_reads.add(slot)
+        return Value(op, dtype, (), self.access(slot, index, dtype), axes_in(*index.coordinates))
+
+    def store(self, slot: int, index: Index, value: Value) -> None:
+        self.writes.append(slot)
+        self.stores.append(Store(self.access(slot, index, value.dtype), value))
+
+    def value(self, slot: int, index: Index, root: bool = False, loops: Sequence[int] | None = None) -> Value:
+        """A slot's element. A root is computed although it is in memory, over these loops if it is a pass."""
+        stack: list[tuple[int, Index, list[tuple[int, Index]] | None, Sequence[int]]] = [(slot, index, None, ())]
+        while stack:
+            current, at, operands, own_loops = stack.pop()
+            entry = self.entries[current]
+            if operands is not None:
+                self.computes.add(current)
+                self.values[current, at] = self.combine(current, at, [self.values[o] for o in operands], own_loops)
+            elif (current, at) in self.values:
+                continue
+            elif entry.kind is SCALAR:
+                self.values[current, at] = self.load(current, at, entry.dtype, "scalar")
+            elif entry.kind is INPUT or (current in self.in_memory and not (root and current == slot)):
+                self.values[current, at] = self.load(current, at, entry.dtype)
+            else:
+                if entry.kind is REDUCE:
+                    own_loops = loops if current == slot and loops is not None else self.new_loops(current)
+                    operands = [(entry.inputs[0], indices.into_reduction(self.entries, current, at, own_loops))]
+                else:
+                    operands = indices.operand_indices(self.entries, current, at)
+                stack.append((current, at, operands, own_loops))
+                stack += [(*operand, None, ()) for operand in reversed(operands)]
+        return self.values[slot, index]
+
+    def new_loops(self, slot: int) -> range:
+        first, operand = len(self.extents), self.entries[slot].inputs[0]
+        self.extents += [(operand, axis) for axis in indices.reduced_axes(self.entries, slot)]
+        return range(first, len(self.extents))
+
+    def combine(self, slot: int, index: Index, operands: list[Value], loops: Sequence[int]) -> Value:
+        entry = self.entries[slot]
+        if entry.kind is MAP:
+            return Value("apply", entry.dtype, tuple(operands), entry.detail)
+        if entry.kind is VIEW:
+            return operands[0]
+        if entry.kind is IOTA:
+            return self.position(index.coordinates[0])
+        if entry.kind is CONCAT:
+            places = indices.places_in_pieces(self.entries, slot, index)
+            result = operands[-1]
+            for piece, following in zip(operands[-2::-1], places[:0:-1], strict=True):
+                result = Value("choose", entry.dtype, (self.position(following), piece, result))
+            return result
+        return self.reduction(entry, operands[0], loops)
+
+    def reduction(self, entry: Entry, operand: Value, loops: Sequence[int]) -> Value:
+        count, place = indices.number(1), indices.ZERO
+        for loop in reversed(loops):
+            place = indices.total([place, indices.product(indices.symbol(indices.AXIS, loop), count)])
+            count = indices.product(count, indices.extent(self.entries, *self.extents[loop]))
+        name = entry.detail.name
+        reduction = Reduction("sum" if name == "mean" else name, sum([1 << loop for loop in loops]))
+        if (reduction, operand) not in self.reductions:
+            operands = (operand, self.position(place)) if name.startswith("arg") else (operand,)
+            free = operand.axes & ~reduction.axes
+            self.reductions[reduction, operand] = Value("reduce", entry.dtype, operands, reduction, free)
+        result = self.reductions[reduction, operand]
+        if name != "mean":
+            return result
+        divisor = Value("apply", dtypes.real_dtype(entry.dtype), (self.position(count),), CAST)
+        if divisor.dtype is not entry.dtype:
+            divisor = Value("apply", entry.dtype, (divisor,), CAST)
+        return Value("apply", entry.dtype, (result, divisor), OPERATIONS["divide"])
+
+    def finish(self, inner: int = 0) -> KernelStep:
+        outer = (1 << self.rank) - 1 & ~inner
+        kernel = Kernel(len(self.extents), outer, inner, tuple(self.forms), tuple(self.stores))
+        return KernelStep(
+            kernel,
+            self.extents,
+            [*self.accesses],
+            [*self.reads],
+            self.guarded_reads,
+            self.writes,
+            sorted(self.computes),
+        )
+
+
+def translate(entries: Sequence[Entry], cluster: Cluster, roots: Container[int], stored: Container[int]) -> KernelStep:
+    """A cluster that is neither a NumPy step nor an update."""
+    spanning = next(group for group in cluster.groups if group.reduces or group.root not in cluster.row_roots)
+    writer = _Writer(entries, roots, entries[spanning.root].inputs[0] if spanning.reduces else spanning.root)
+    for group in cluster.groups:
+        index = identity(entries[group.root].shape, cluster.outer_axes if group.root in cluster.row_roots else None)
+        value = writer.value(group.root, index, True, list(members(group.inner)) if group.reduces else None)
+        if group.root in stored:
+            writer.store(group.root, index, value)
+    return writer.finish(cluster.inner or 0)
+
+
+def region_of(entries: Sequence[Entry], update: int) -> Index:
+    region = entries[entries[update].inputs[2]]
+    return indices.through_view(region.detail, identity(region.shape), entries[update].shape)
+
+
+def translate_update(entries: Sequence[Entry], slot: int, roots: Container[int], through: int | None) -> KernelStep:
+    """Write an update's value into its region, or else into the spare buffer `through`, of the region's shape."""
+    assert entries[slot].kind is UPDATE
+    _, value, region = entries[slot].inputs
+    writer, index = _Writer(entries, roots, region), identity(entries[region].shape)
+    result = writer.value(value, indices.broadcast(index, entries[value].shape))
+    writer.store(*((slot, region_of(entries, slot)) if through is None else (through, index)), result)
+    writer.computes.add(slot)
+    return writer.finish()
+
+
+def translate_copy(entries: Sequence[Entry], domain: int, source: int, target: int, at: Index) -> KernelStep:
+    """Copy a buffer with the shape of `domain` to some place in another."""
+    writer = _Writer(entries, (), domain)
+    writer.store(target, at, writer.load(source, identity(entries[domain].shape), entries[domain].dtype))
+    return writer.finish()
