@@ -23,7 +23,16 @@ class ReferenceBackend:
     def run(self, nodes: list[Node], outputs: Sequence[Node]) -> None:
         if counters.active.get():
             _count(nodes)
+        views = [node for node in outputs if node.kind is VIEW and node.data is None]
         quiet_context().run(_settle_all, nodes)
+        for node in views:
+            _densify(node)
+
+
+def _densify(node: Node) -> None:
+    assert node.data is not None
+    if not node.data.flags.c_contiguous:
+        node.data = buffers.copy_of(node.data, node.dtype)
 
 
 def _count(nodes: list[Node]) -> None:
@@ -66,8 +75,9 @@ def _arrays(node: Node) -> list[Any]:
 def _view(node: Node) -> None:
     (base,) = _arrays(node)
     result = view_of(base, node.detail)
-    # One element is cheaper to copy than to keep a whole array alive for.
-    node.settle(result.copy() if node.size == 1 else result)
+    # A small part is cheaper to copy than to keep the whole alive for, and `zeros` has memory as in NumPy.
+    is_copied = 8 * node.size <= base.size or not base.shape
+    node.settle(buffers.copy_of(result, node.dtype) if is_copied else result)
 
 
 def _references_to_base(node: Node) -> int:

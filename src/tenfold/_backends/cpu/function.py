@@ -63,7 +63,6 @@ class Function:
     def __init__(self) -> None:
         self.lines: list[str] = []
         self.declarations: set[str] = set()
-        self.stack_slots: list[str] = []
         self.block = "entry"
         self._count = 0
 
@@ -85,11 +84,6 @@ class Function:
     def start(self, block: str) -> None:
         self.lines.append(f"{block}:")
         self.block = block
-
-    def stack_slot(self, type: str) -> str:
-        slot = self.fresh()
-        self.stack_slots.append(f"{slot} = alloca {type}, align 16")
-        return slot
 
     def call(self, name: str, dtype: DType, lanes: int, *arguments: Register) -> Register:
         result = type_of(dtype, lanes)
@@ -183,6 +177,4 @@ class Function:
         ]
 
     def text(self, signature: str) -> str:
-        body = "\n".join([*self.stack_slots, *self.lines])
-        declarations = "\n".join(sorted(self.declarations))
-        return f"define void {signature} nounwind {{\nentry:\n{body}\nret void\n}}\n{declarations}\n"
+        return "\n".join([f"define void {signature} nounwind {{", "entry:", *self.lines, "ret void", "}"])

@@ -1,0 +1,266 @@
+"""Emitting lowered values, each in the outermost loop that binds its axes. No optimiser will move them afterwards.
+
+A vectorised loop has a main part, several registers wide, and a tail that is masked where it can be and else scalar.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from tenfold._backends.cpu import memory
+from tenfold._backends.cpu.function import Function, Register, literal
+from tenfold._backends.cpu.instructions import any_lane, primitive
+from tenfold._backends.cpu.lowering import Memory, Phase, parameter
+from tenfold._backends.cpu.memory import Lanes
+from tenfold._backends.cpu.target import Target
+from tenfold._base.dtypes import BOOL, INT32, INT64, DType
+from tenfold._kernels.values import Value, eager_operands, in_order, select
+
+Carried: TypeAlias = list[Register]
+
+
+class Span(NamedTuple):
+    """Iterations `start, start + lanes, ...` below `stop`. If masked, the last may reach past `stop`."""
+
+    start: Register
+    stop: Register
+    lanes: int = 1
+    masked: bool = False
+
+
+class Widths(NamedTuple):
+    main: int
+    register: int
+    tail: int
+
+
+class Emitter:
+    def __init__(self, phase: Phase, target: Target, run_passes: Callable[[Emitter, list[list[Value]]], None]) -> None:
+        self.phase = phase
+        self.target = target
+        self.run_passes = run_passes
+        self.function = Function()
+        self.parameters: dict[tuple[Any, ...], int] = {}
+        self.supplied: dict[str, Register] = {}
+        self.bounds: dict[int, tuple[Register, Register]] = {}
+        self.states: dict[Value, list[Register]] = {}
+        self.reloads: dict[Value, Value] = {}  # costly values that an earlier pass left in scratch memory
+        self.row_bytes = 0  # scratch memory for each element of a row
+        # These are restored when a loop or branch ends.
+        self.known: dict[Value, Register] = {}
+        self.counters: dict[int, Register] = {}
+        self.lanes: Lanes | None = None
+
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[None]:
+        saved = self.known, self.counters, self.lanes
+        self.known, self.counters = dict(self.known), dict(self.counters)
+        yield
+        self.known, self.counters, self.lanes = saved
+
+    def given(self, register: Register) -> Value:
+        """A register as a value, so that IR can be written on top of it."""
+        value = Value("given", register.dtype)
+        self.known[value] = register
+        return value
+
+    def compute(self, values: Sequence[Value]) -> list[Register]:
+        self.advance(values)
+        return [self.known[value] for value in values]
+
+    def argument(self, *name: Hashable) -> Register:
+        return self.compute([parameter(*name)])[0]
+
+    def advance(self, roots: Sequence[Value]) -> None:
+        """Emit whatever the roots need that varies along no axis but those of the open loops."""
+        unbound = ~sum([1 << axis for axis in self.counters])
+        needed = in_order(roots, eager_operands, self.known)
+        # Work inside a branch may be done early too, unless it could fault or is slow.
+        lazy = [operand for value in needed if value.op in ("choose", "rarely") for operand in value.operands]
+        ready = {value for value in needed if not value.axes & unbound}
+        if lazy and any(value.axes & unbound for value in roots):
+            needed = in_order(roots, known=self.known)
+            for value in needed:
+                harmless = value.op not in _CONDITIONAL or (value.op == "load" and value.detail.readable)
+                if harmless and not value.axes & unbound and all(x in ready or x in self.known for x in value.operands):
+                    ready.add(value)
+        # Passes that do not depend on one another share a loop.
+        depths: dict[Value, int] = {}
+        stages: dict[int, list[Value]] = {}
+        passes: dict[int, dict[int, list[Value]]] = {}
+        for value in needed:
+            depth = max([depths.get(operand, 0) for operand in value.operands], default=0)
+            if value in ready and value.op == "reduce":
+                depth += 1
+                passes.setdefault(depth, {}).setdefault(value.detail.axes, []).append(value)
+            elif value in ready and value.op != "store":
+                stages.setdefault(depth, []).append(value)
+            depths[value] = depth
+        for depth in range(max(depths.values(), default=0) + 1):
+            for axes, group in passes.get(depth, {}).items():
+                later = [each[axes] for level, each in passes.items() if level > depth and axes in each]
+                self.run_passes(self, [group, *later])
+            for value in stages.get(depth, ()):
+                if value not in self.known:
+                    self.known[value] = self.emit(value)
+        # Stores come last, since an output may be in the memory of an input.
+        for value in needed:
+            if value in ready and value.op == "store":
+                address, step, *parts = [self.known[operand] for operand in value.operands]
+                memory.store(self.function, address, step, value.detail, parts, self.lanes)
+                self.known[value] = address
+
+    def emit(self, value: Value) -> Register:
+        function, op = self.function, value.op
+        if op in ("choose", "rarely"):
+            return self.branch(value)
+        operands = [self.known[operand] for operand in value.operands]
+        if op == "load":
+            return memory.load(function, operands[0], operands[1], value.detail, value.dtype, self.lanes)
+        if op == "parameter":
+            return self.word("%arguments", literal(self.parameters.setdefault(value.detail, len(self.parameters))))
+        if op == "frame":
+            return self.word("%frame", operands[0])
+        if op == "index":
+            return (
+                self.lane_indices() if self.lanes and self.lanes.axis == value.detail else self.counters[value.detail]
+            )
+        if op == "field":
+            return self.states[value.operands[0]][int(value.detail)]
+        return self.supplied[op] if op in self.supplied else primitive(function, value, operands)
+
+    def word(self, array: str, index: Register) -> Register:
+        pointer = self.function.name(f"getelementptr i64, ptr {array}, {index}")
+        return self.function.let(f"load i64, ptr {pointer}", INT64)
+
+    def lane_indices(self) -> Register:
+        assert self.lanes is not None
+        return self.plus_lane_numbers(self.lanes.first, self.lanes.width)
+
+    def plus_lane_numbers(self, first: Register, count: int) -> Register:
+        if count == 1:
+            return first
+        return self.function.let(
+            f"add {self.function.widen(first, count)}, {lane_numbers(INT64, count).name}", INT64, count
+        )
+
+    def branch(self, value: Value) -> Register:
+        function, condition = self.function, self.known[value.operands[0]]
+        count = self.lanes.width if self.lanes and value.axes >> self.lanes.axis & 1 else 1
+
+        def side(result: Value) -> Callable[[], Carried]:
+            def emit() -> Carried:
+                with self.scope():
+                    return [function.widen(self.compute([result])[0], count)]
+
+            return emit
+
+        if value.op == "choose":
+            return function.branch(condition, side(value.operands[1]), side(value.operands[2]))[0]
+        _, fast, slow = value.operands
+        patched = Value("select", value.dtype, (value.operands[0], slow, fast))
+        return function.branch(any_lane(function, condition), side(patched), side(fast), unlikely=True)[0]
+
+    def range_of(self, axis: int) -> tuple[Register, Register]:
+        return self.bounds.get(axis) or (literal(0), self.argument("extent", axis))
+
+    def widths(self, axis: int, roots: Sequence[Value]) -> Widths:
+        """Lanes for a vectorised axis, from what most of the work along it is done in."""
+        varying = [value for value in in_order(roots, known=self.known) if value.axes >> axis & 1]
+        sizes = Counter([v.dtype.itemsize for v in varying if v.dtype is not BOOL and v.op not in ("field", "store")])
+        sizes = sizes or Counter([value.dtype.itemsize for value in varying] or [8])
+        # A type that much of the work uses sets the width, since wider lanes would spill it.
+        size = max([each for each, times in sizes.items() if 4 * times >= sizes.total()])
+        register = self.target.vector_bytes // size
+        accesses = [value for value in varying if isinstance(value.detail, Memory) and value.detail.axis == axis]
+        narrowest = self.target.narrowest_masked or 16
+        masks = all(value.detail.step == 1 and value.dtype.itemsize >= narrowest for value in accesses)
+        chains = sum([value.op == "reduce" for value in {*roots, *varying}])
+        gathers = any(value.detail.step not in (1, -1) for value in accesses)
+        # More registers hide the latency of a chain of dependent steps, but compile more slowly.
+        copies = 1 if gathers or len(varying) > 250 or (not masks and size < 4) else 2
+        copies *= 2 if copies == 2 and masks and chains and len(varying) + 4 * chains <= 20 else 1
+        return Widths(register * copies, register, register if masks and narrowest < 16 else 1)
+
+    def spans(
+        self, axis: int, roots: Sequence[Value], carried: Carried, run: Callable[[Span, Carried], Carried]
+    ) -> Carried:
+        """Cover an axis with spans, in order, and pass `carried` through `run` for each."""
+        function, (start, stop) = self.function, self.range_of(axis)
+        if not self.phase.vectorised >> axis & 1:
+            return run(Span(start, stop), carried)
+        widths = self.widths(axis, roots)
+
+        def cover(start: Register, stop: Register, carried: Carried) -> Carried:
+            middle = function.integer(
+                "add", start, function.integer("and", function.integer("sub", stop, start), -widths.main)
+            )
+            carried = run(Span(start, middle, widths.main), carried)
+            return run(Span(middle, stop, widths.tail, widths.tail > 1), carried)
+
+        seams = [value for value in in_order(roots, known=self.known) if value.op == "seam" and value.detail == axis]
+        if not seams:
+            return cover(start, stop, carried)
+
+        def segment(first: Register, carried: Carried) -> Carried:
+            with self.scope():
+                end = stop
+                for seam in seams:
+                    end = function.integer("smin", end, self.cross(seam, first, stop))
+                return [end, *cover(first, end, carried)]
+
+        return function.loop(start, stop, None, carried, segment)
+
+    def cross(self, seam: Value, first: Register, stop: Register) -> Register:
+        """Settle a seam's side from `first` on, and return the index at which that changes."""
+        start, step = seam.operands
+        place = start + step * self.given(first)
+        below = place < 0
+        approaches = below.equals(step > 0) & step.differs(0)
+        steps = select(below, -1 - place, place) / select(step.equals(0), 1, abs(step)) + 1
+        self.known[seam], end = self.compute([below, select(approaches, self.given(first) + steps, self.given(stop))])
+        return end
+
+    def iterate(self, axis: int, span: Span, carried: Carried, body: Callable[[Carried], Carried]) -> Carried:
+        function = self.function
+
+        def iteration(counter: Register, carried: Carried) -> Carried:
+            with self.scope():
+                self.counters[axis] = counter
+                if self.phase.vectorised >> axis & 1:
+                    mask = None
+                    if span.masked:
+                        left = function.let(f"trunc {function.integer('sub', span.stop, counter)} to i32", INT32)
+                        numbers, limit = lane_numbers(INT32, span.lanes), function.widen(left, span.lanes)
+                        mask = function.let(f"icmp slt {numbers}, {limit.name}", BOOL, span.lanes)
+                    self.lanes = Lanes(axis, counter, span.lanes, mask)
+                return body(carried)
+
+        return function.loop(span.start, span.stop, span.lanes, carried, iteration)
+
+    def nest(
+        self, axes: Sequence[int], roots: Sequence[Value], carried: Carried, body: Callable[[Carried], Carried]
+    ) -> Carried:
+        """Loop over the axes around `body`, hoisting what the roots need to each level."""
+        self.advance(roots)
+        if not axes:
+            return body(carried)
+
+        def run(span: Span, carried: Carried) -> Carried:
+            return self.iterate(axes[0], span, carried, lambda inside: self.nest(axes[1:], roots, inside, body))
+
+        return self.spans(axes[0], roots, carried, run)
+
+    def loops_of(self, axes: int) -> list[int]:
+        return [axis for axis in self.phase.loops if axes >> axis & 1]
+
+
+_CONDITIONAL = frozenset({"load", "store", "reduce", "call", "choose", "rarely", "seam"})
+
+
+def lane_numbers(dtype: DType, count: int) -> Register:
+    element = f"i{8 * dtype.itemsize}"
+    return Register(f"<{', '.join([f'{element} {lane}' for lane in range(count)])}>", dtype, count)

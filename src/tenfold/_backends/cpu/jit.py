@@ -1,0 +1,58 @@
+"""LLVM text to machine code, in one JIT for the whole process."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from tenfold._backends.cpu.target import Target, host
+
+_library_numbers = itertools.count()
+
+
+class Code(NamedTuple):
+    addresses: list[int]
+    owner: Any  # the code is unloaded when this is freed
+
+
+@functools.cache
+def _machine(target: Target, triple: str | None) -> Any:
+    from llvmlite import binding
+
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    # Code generation without optimisation ends the process on a masked load.
+    return binding.Target.from_triple(triple or binding.get_process_triple()).create_target_machine(
+        cpu=target.name, features=target.flags, opt=2, reloc="pic", codemodel="small", jit=True
+    )
+
+
+@functools.cache
+def _jit() -> Any:
+    from llvmlite import binding
+
+    return binding.create_lljit_compiler(_machine(host(), None), use_jit_link=True)
+
+
+def object_code(text: str, target: Target, triple: str | None = None) -> bytes:
+    from llvmlite import binding
+
+    machine = _machine(target, triple)
+    # A context of its own takes the module's types and constants with it when it is freed.
+    with binding.create_context() as context, binding.parse_assembly(text, context) as module:
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        module.verify()  # a fault found later would end the process
+        code: bytes = machine.emit_object(module)
+    return code
+
+
+def load(text: str, names: Sequence[str]) -> Code:
+    from llvmlite import binding
+
+    builder = binding.JITLibraryBuilder().add_object_img(object_code(text, host())).add_current_process()
+    for name in names:
+        builder.export_symbol(name)
+    library = builder.link(_jit(), f"tenfold{next(_library_numbers)}")
+    return Code([library[name] for name in names], library)

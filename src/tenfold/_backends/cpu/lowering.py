@@ -1,0 +1,246 @@
+"""Rewriting a scheduled kernel in primitives: short axes unrolled, complex numbers in parts and addresses explicit.
+
+Besides the primitives, the result has these values:
+
+    parameter   a word of the launch's arguments, named by `detail`
+    frame       the word of the run's frame that its operand numbers
+    index       the loop counter of an axis, lane by lane if that is vectorised
+    load        (address, step) with `Memory` detail
+    store       (address, step, *values) likewise
+    seam        (start, step): whether `start + step * index` is negative; a loop is cut so that all lanes agree
+    choose      (condition, when true, when false), computing only one side
+    reduce      a loop with `Pass` detail, and `field` for each part of its state
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import NamedTuple, TypeAlias
+
+from tenfold._backends.cpu.schedule import Schedule
+from tenfold._base.dtypes import BOOL, INT64, DType
+from tenfold._kernels.kernel import Kernel, Store, members
+from tenfold._kernels.maths.storage import from_storage, storage_dtype, to_storage
+from tenfold._kernels.monoids import Monoid, State
+from tenfold._kernels.values import Complex, Number, Value, constant, in_order
+
+
+class Memory(NamedTuple):
+    """Where elements are, from an address that leaves out the vectorised axis. It counts real parts."""
+
+    shifts: tuple[int, ...]
+    axis: int | None
+    step: int | None  # along that axis; if None, the value's second operand has it in bytes
+    readable: bool = False  # even where no `choose` has selected it
+
+
+class Pass(NamedTuple):
+    """With no monoid, the operands are stores. An arg reduction ends with its position's start and step."""
+
+    monoid: Monoid | None
+    axes: int
+    of_states: bool = False  # the operands are whole states, as from an earlier phase
+
+
+class Phase(NamedTuple):
+    """One native function."""
+
+    roots: list[Value]
+    loops: tuple[int, ...]
+    outer: int
+    vectorised: int
+    chunked: int = 0  # inner axes of which a task takes only a part
+    in_steps: bool = False  # the task walks that part a few rows at a time, outside its outer loops
+
+
+_Point: TypeAlias = tuple[tuple[int, int], ...]  # an index on each of some unrolled axes
+
+
+def parameter(*name: Hashable) -> Value:
+    return Value("parameter", INT64, (), name)
+
+
+def index(axis: int) -> Value:
+    return Value("index", INT64, (), axis, 1 << axis)
+
+
+def reduce(detail: Pass, operands: Sequence[Value]) -> Value:
+    value = Value("reduce", BOOL, tuple(operands), detail)
+    value.axes &= ~detail.axes
+    return value
+
+
+def fields(value: Value) -> State:
+    return tuple([Value("field", part.dtype, (value,), i) for i, part in enumerate(value.detail.monoid.identity())])
+
+
+def _parts(number: Number) -> State:
+    return tuple(number) if isinstance(number, Complex) else (number,)
+
+
+def _number(parts: Sequence[Value]) -> Number:
+    return Complex(*parts) if len(parts) == 2 else parts[0]
+
+
+class _Lowering:
+    def __init__(self, kernel: Kernel, schedule: Schedule) -> None:
+        self.kernel = kernel
+        self.schedule = schedule
+        self.unrolled = dict(schedule.unrolled)
+        self.looped = sum([1 << axis for axis in schedule.loops])
+        self.numbers: dict[tuple[Value, _Point], Number] = {}
+        self.addresses: dict[tuple[int, _Point], Value] = {}
+
+    def points(self, axes: int) -> Iterator[_Point]:
+        chosen = [axis for axis in members(axes) if axis in self.unrolled]
+        return itertools.product(*[[(axis, i) for i in range(self.unrolled[axis])] for axis in chosen])
+
+    def at(self, value: Value, point: _Point) -> Number:
+        return self.numbers[value, tuple(sorted([pair for pair in point if value.axes >> pair[0] & 1]))]
+
+    def run(self) -> list[Value]:
+        for value in self.kernel.values:
+            for point in self.points(value.axes):
+                self.numbers[value, point] = getattr(self, value.op)(value, point)
+        stores = [lowered for store in self.kernel.stores for lowered in self.store(store)]
+        inner = self.kernel.inner & self.looped
+        along_rows = [reduce(Pass(None, inner), [store]) for store in stores if store.axes & inner]
+        return [*along_rows, *[store for store in stores if not store.axes & inner]]
+
+    def stride(self, access: int, axis: int) -> Value:
+        known = self.schedule.strides[access][axis]
+        return parameter("stride", access, axis) if known is None else constant(known, INT64)
+
+    def vector_axis(self, access: int) -> int | None:
+        return next(
+            (axis for axis in members(self.schedule.vectorised) if self.schedule.strides[access][axis] != 0), None
+        )
+
+    def shift(self, access: int, point: _Point) -> int:
+        return sum([(self.schedule.strides[access][axis] or 0) * i for axis, i in point])
+
+    def start(self, access: int, point: _Point, base: Value, size: int, without: int | None) -> Value:
+        """`base` plus every term that is neither in `shift` nor on one axis, outermost first so that sums hoist."""
+        strides = self.schedule.strides[access]
+        for axis, i in point:
+            if strides[axis] is None and i:
+                base = base + self.stride(access, axis) * (size * i)
+        depth = {
+            axis: (not self.kernel.outer >> axis & 1, not self.kernel.inner >> axis & 1) for axis in self.schedule.loops
+        }
+        for axis in sorted(depth, key=depth.__getitem__):
+            if axis != without and strides[axis] != 0:
+                base = base + index(axis) * (self.stride(access, axis) * size)
+        return base
+
+    def position_start(self, access: int, point: _Point, without: int | None) -> Value:
+        known, shift = self.schedule.offsets[access], self.shift(access, point)
+        base = _frame("offset", access) + shift if known is None else constant(known + shift, INT64)
+        return self.start(access, point, base, 1, without)
+
+    def memory(self, op: str, access: int, point: _Point, detail: Memory, dtype: DType, *values: Value) -> Value:
+        element = self.kernel.accesses[access].dtype
+        assert element is not None
+        key = (access, tuple([pair for pair in point if self.schedule.strides[access][pair[0]] is None]))
+        if key not in self.addresses:
+            base = _frame("address", access) + _frame("offset", access) * element.itemsize
+            self.addresses[key] = self.start(access, point, base, element.itemsize, detail.axis)
+        moves = detail.axis is not None and detail.step is None
+        step = self.stride(access, detail.axis or 0) * element.itemsize if moves else constant(0, INT64)
+        value = Value(op, dtype, (self.addresses[key], step, *values), detail)
+        value.axes |= 0 if detail.axis is None else 1 << detail.axis
+        return value
+
+    def layout(self, access: int, parts: int, shifts: Sequence[int], readable: bool = False) -> Memory:
+        axis = self.vector_axis(access)
+        step = None if axis is None else self.schedule.strides[access][axis]
+        return Memory(tuple(shifts), axis, None if step is None else step * parts, readable)
+
+    def load(self, value: Value, point: _Point) -> Number:
+        access, count = value.detail, 1 + (value.dtype.kind == "c")
+        first = self.shift(access, point) * count
+        layouts = [self.layout(access, count, [first + part], value.op == "scalar") for part in range(count)]
+        stored = [self.memory("load", access, point, layout, storage_dtype(value.dtype)) for layout in layouts]
+        return _number([from_storage(part, value.dtype) for part in stored])
+
+    scalar = load
+
+    def store(self, store: Store) -> Iterator[Value]:
+        """One store for all the elements at fixed distances from an address, so that they can be interleaved."""
+        access, dtype = store.access, store.value.dtype
+        count = 1 + (dtype.kind == "c")
+        together: dict[_Point, dict[int, Value]] = {}
+        for point in self.points(self.kernel.accesses[access].axes):
+            apart = tuple([pair for pair in point if self.schedule.strides[access][pair[0]] is None])
+            for shift, part in enumerate(_parts(self.at(store.value, point)), self.shift(access, point) * count):
+                together.setdefault(apart, {})[shift] = to_storage(part, dtype)
+        for point, parts in together.items():
+            layout = self.layout(access, count, sorted(parts))
+            yield self.memory("store", access, point, layout, storage_dtype(dtype), *[parts[s] for s in layout.shifts])
+
+    def position(self, value: Value, point: _Point) -> Number:
+        axis = self.vector_axis(value.detail)
+        start = self.position_start(value.detail, point, axis)
+        return start if axis is None else start + index(axis) * self.stride(value.detail, axis)
+
+    def apply(self, value: Value, point: _Point) -> Number:
+        operands = [self.at(operand, point) for operand in value.operands]
+        result: Number = value.detail.expand(operands, [operand.dtype for operand in value.operands], value.dtype)
+        return result
+
+    def choose(self, value: Value, point: _Point) -> Number:
+        position, below, above = value.operands
+        axis = self.vector_axis(position.detail)
+        start = self.position_start(position.detail, point, axis)
+        if axis is not None:
+            condition = Value("seam", BOOL, (start, self.stride(position.detail, axis)), axis, start.axes | 1 << axis)
+        elif start.op == "constant":
+            return self.at(below if start.detail < 0 else above, point)
+        else:
+            condition = start < 0
+        sides = zip(_parts(self.at(below, point)), _parts(self.at(above, point)), strict=True)
+        return _number([Value("choose", a.dtype, (condition, a, b)) for a, b in sides])
+
+    def reduce(self, value: Value, point: _Point) -> Number:
+        name, axes = value.detail
+        points = [(*point, *within) for within in self.points(axes)]
+        states = [_parts(self.at(value.operands[0], each)) for each in points]
+        monoid = Monoid(name, states[0][0].dtype, len(states[0]))
+        if not axes & self.looped:
+            if not monoid.finds_position:
+                return _number(monoid.fold(states))
+            # Merged axes keep their order, so counting the points gives the position.
+            return monoid.fold([(*s, constant(i, monoid.step_dtype)) for i, s in enumerate(states)])[-1].to(INT64)
+        if monoid.finds_position:
+            access, last = value.operands[1].detail, [axis for axis in self.schedule.loops if axes >> axis & 1][-1]
+            starts = [self.position_start(access, each, last) for each in points]
+            states = [(*state, start, self.stride(access, last)) for state, start in zip(states, starts, strict=True)]
+        result = functools.reduce(monoid.merge, [fields(reduce(Pass(monoid, axes & self.looped), s)) for s in states])
+        return result[-1] if monoid.finds_position else _number(result)
+
+
+def _frame(name: str, access: int) -> Value:
+    return Value("frame", INT64, (parameter(name, access),))
+
+
+def rewrite(roots: Sequence[Value], change: Callable[[Value], Value] = lambda value: value) -> list[Value]:
+    """Rebuild the values from the bottom up through `change`, with equal ones shared."""
+    shared: dict[Hashable, Value] = {}
+    results: dict[Value, Value] = {}
+    for value in in_order(roots):
+        operands = tuple([results[operand] for operand in value.operands])
+        # Python equates the two zeros.
+        key = (value.op, value.dtype, operands, repr(value.detail) if value.op == "constant" else value.detail)
+        if key not in shared:
+            rebuilt = Value(value.op, value.dtype, operands, value.detail)
+            rebuilt.axes = (rebuilt.axes | value.axes) & ~(value.detail.axes if value.op == "reduce" else 0)
+            shared[key] = change(rebuilt)
+        results[value] = shared[key]
+    return [results[root] for root in roots]
+
+
+def lower(kernel: Kernel, schedule: Schedule) -> Phase:
+    looped = sum([1 << axis for axis in schedule.loops])
+    return Phase(rewrite(_Lowering(kernel, schedule).run()), schedule.loops, kernel.outer & looped, schedule.vectorised)

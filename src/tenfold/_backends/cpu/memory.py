@@ -1,0 +1,120 @@
+"""Vector loads and stores. None touches a byte outside the span from its first element to its last."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tenfold._backends.cpu.function import Function, Register, suffix_of, type_of
+from tenfold._backends.cpu.lowering import Memory
+from tenfold._base.dtypes import DType
+
+MOST_SHUFFLED_STEP = 4  # beyond this, shuffles compile far more slowly than single loads and run no faster
+
+
+class Lanes(NamedTuple):
+    """The stretch of the vectorised axis that the current iteration covers."""
+
+    axis: int
+    first: Register
+    width: int
+    mask: Register | None = None  # only steps of 1 are ever masked
+
+
+def _pointer(
+    function: Function, address: Register, step: Register, place: Memory, dtype: DType, lanes: Lanes | None
+) -> str:
+    pointer = function.name(f"inttoptr {address} to ptr")
+    if place.axis is None:
+        return pointer
+    assert lanes is not None
+    if place.step is None:
+        return _advance(function, pointer, function.integer("mul", lanes.first, step))
+    return _advance(function, pointer, function.integer("mul", lanes.first, place.step * dtype.itemsize))
+
+
+def _advance(function: Function, pointer: str, distance: Register | int) -> str:
+    if isinstance(distance, Register):
+        return function.name(f"getelementptr i8, ptr {pointer}, {distance}")
+    return function.name(f"getelementptr i8, ptr {pointer}, i64 {distance}") if distance else pointer
+
+
+def _lane_pointers(
+    function: Function, pointer: str, step: Register, place: Memory, dtype: DType, count: int
+) -> list[str]:
+    pointers = [pointer]
+    for _ in range(count - 1):
+        pointers.append(_advance(function, pointers[-1], step if place.step is None else place.step * dtype.itemsize))
+    return pointers
+
+
+def load(
+    function: Function, address: Register, step: Register, place: Memory, dtype: DType, lanes: Lanes | None
+) -> Register:
+    size = dtype.itemsize
+    pointer = _advance(function, _pointer(function, address, step, place, dtype, lanes), place.shifts[0] * size)
+    count = 1 if lanes is None or place.axis is None else lanes.width
+
+    def run(start: int, length: int, base: str = pointer) -> Register:
+        at = _advance(function, base, start * size)
+        return function.let(f"load {type_of(dtype, length)}, ptr {at}, align {size}", dtype, length)
+
+    if count > 1 and lanes is not None and lanes.mask:
+        vector, name = type_of(dtype, count), f"llvm.masked.load.{suffix_of(dtype, count)}.p0"
+        function.declarations.add(f"declare {vector} @{name}(ptr, i32, {lanes.mask.type}, {vector})")
+        arguments = f"ptr {pointer}, i32 {size}, {lanes.mask}, {vector} zeroinitializer"
+        return function.let(f"call {vector} @{name}({arguments})", dtype, count)
+    if count == 1 or place.step == 1:
+        return run(0, count)
+    if place.step == -1:
+        return function.shuffle(run(1 - count, count), None, range(count - 1, -1, -1))
+    if place.step is not None and 1 < place.step <= MOST_SHUFFLED_STEP:
+        # The second half is moved back to end on the last element.
+        half, back = count // 2 * place.step, place.step - 1
+        picks = [lane * place.step + (back if 2 * lane >= count else 0) for lane in range(count)]
+        return function.shuffle(run(0, half), run(half - back, half), picks)
+    result = Register("poison", dtype, count)
+    for lane, at in enumerate(_lane_pointers(function, pointer, step, place, dtype, count)):
+        result = function.let(f"insertelement {result}, {run(0, 1, at)}, i32 {lane}", dtype, count)
+    return result
+
+
+def store(
+    function: Function, address: Register, step: Register, place: Memory, parts: Sequence[Register], lanes: Lanes | None
+) -> None:
+    dtype = parts[0].dtype
+    size = dtype.itemsize
+    pointer = _pointer(function, address, step, place, dtype, lanes)
+    count = 1 if lanes is None or place.axis is None else lanes.width
+
+    def put(register: Register, shift: int, base: str = pointer) -> None:
+        function.do(f"store {register}, ptr {_advance(function, base, shift * size)}, align {size}")
+
+    parts = [function.widen(part, count) for part in parts]
+    first = place.shifts[0]
+    fills = place.step == len(parts) and place.shifts[-1] - first == len(parts) - 1
+    if count > 1 and fills and 1 < len(parts) <= 2 * MOST_SHUFFLED_STEP:
+        put(_interleave(function, parts), first)
+        return
+    for part, shift in zip(parts, place.shifts, strict=True):
+        if count > 1 and lanes is not None and lanes.mask:
+            name = f"llvm.masked.store.{suffix_of(dtype, count)}.p0"
+            function.declarations.add(f"declare void @{name}({part.type}, ptr, i32, {lanes.mask.type})")
+            function.do(
+                f"call void @{name}({part}, ptr {_advance(function, pointer, shift * size)}, i32 {size}, {lanes.mask})"
+            )
+        elif count == 1 or place.step == 1:
+            put(part, shift)
+        elif place.step == -1:
+            put(function.shuffle(part, None, range(count - 1, -1, -1)), shift + 1 - count)
+        else:
+            for lane, at in enumerate(_lane_pointers(function, pointer, step, place, dtype, count)):
+                put(function.shuffle(part, None, [lane]), shift, at)
+
+
+def _interleave(function: Function, parts: Sequence[Register]) -> Register:
+    count, level = parts[0].lanes, list(parts)
+    level += [Register("poison", parts[0].dtype, count)] * ((1 << (len(parts) - 1).bit_length()) - len(parts))
+    while len(level) > 2:
+        level = [function.shuffle(a, b, range(2 * a.lanes)) for a, b in zip(level[::2], level[1::2], strict=True)]
+    return function.shuffle(*level, [part * count + lane for lane in range(count) for part in range(len(parts))])  # type: ignore[call-arg,arg-type]

@@ -1,0 +1,215 @@
+"""Choosing a kernel's loops from the strides of a launch: their order, which is vectorised and which are unrolled.
+
+A schedule selects compiled code, so it holds only coarse facts. It treats every long axis as equally long.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tenfold._backends.cpu.target import Target
+from tenfold._kernels.kernel import SHORT, Kernel, Launch, members
+from tenfold._kernels.values import Value
+
+# How the passes are shared between tasks.
+WHOLE = "whole"  # a task runs all of them for its own rows
+PARTS = "parts"  # rows are cut into chunks, and a second phase merges the chunks' states
+COLUMNS = "columns"  # likewise, but vectors run across the rows, a few steps at a time, so memory is read in order
+
+_NOMINAL_EXTENT, _NOMINAL_LANES = 1000, 8
+_MOST_UNROLLED_COST = 600  # about 25 ms to compile
+_FEW_ROWS, _LONG_ROW = 32, 1 << 16
+
+
+class Schedule(NamedTuple):
+    loops: tuple[int, ...]  # outermost first within each of the outer axes, the inner axes and a nested reduction's
+    unrolled: tuple[tuple[int, int], ...]  # (axis, extent)
+    vectorised: int  # never two axes of which one is inside the other
+    strides: tuple[tuple[int | None, ...], ...]  # by access and axis; None if it is an argument
+    offsets: tuple[int | None, ...]
+    sharing: str
+
+
+class Scheduled(NamedTuple):
+    schedule: Schedule
+    extents: list[int]  # after merging, which leaves some axes with extent 1
+    work: int  # in the units of Operation.cost
+    transposed: int | None  # an outer axis along which some operand is contiguous when the vectorised one is not
+
+
+class _Item(NamedTuple):
+    """Something that the kernel does at each point of some axes."""
+
+    axes: int
+    cost: int
+    access: int | None = None
+
+
+class _Scheduler:
+    def __init__(self, launch: Launch, target: Target) -> None:
+        self.kernel = kernel = launch.kernel
+        self.launch = launch
+        self.extents = list(launch.extents)
+        self.strides = [list(placement.strides) for placement in launch.placements]
+        self.memory = [index for index, access in enumerate(kernel.accesses) if access.dtype is not None]
+        reductions = [value for value in kernel.values if value.op == "reduce" and value.detail.axes]
+        # Scopes are sets of axes, each inside its parent. The outer axes are the root.
+        self.parents = {kernel.inner: kernel.outer} if kernel.inner else {}
+        for value in reversed(reductions):
+            self.parents.setdefault(value.detail.axes, self.home(value.axes))
+        for scope in (kernel.outer, *self.parents):
+            self.merge_axes(scope)
+        live = [axis for axis, extent in enumerate(self.extents) if extent > 1]
+        self.live = sum([1 << axis for axis in live])
+        # With no long axis there is nothing to gain, and the code for long axes serves.
+        any_long = any(self.extents[axis] > SHORT for axis in live)
+        self.short = sum([1 << axis for axis in live if any_long and self.extents[axis] <= SHORT])
+        self.nominal = [
+            e if self.short >> axis & 1 or e == 1 else _NOMINAL_EXTENT for axis, e in enumerate(self.extents)
+        ]
+        self.items = [item for value in kernel.values if (item := _item(value))]
+        self.items += [_Item(kernel.accesses[store.access].axes, 1, store.access) for store in kernel.stores]
+        dtypes = [access.dtype for access in kernel.accesses if access.dtype is not None and access.axes]
+        self.maskable = all(d.kind != "c" and d.itemsize >= (target.narrowest_masked or math.inf) for d in dtypes)
+
+    def home(self, axes: int) -> int:
+        """The deepest scope that binds any of the axes."""
+        return next((scope for scope in reversed(self.parents) if scope & axes), self.kernel.outer)
+
+    def enclosing(self, scope: int) -> int:
+        axes = 0
+        while scope in self.parents:
+            scope = self.parents[scope]
+            axes |= scope
+        return axes
+
+    def merge_axes(self, scope: int) -> None:
+        for outside, inside in itertools.permutations(members(scope), 2):
+            length = self.extents[inside]
+            if min(length, self.extents[outside]) > 1 and all(s[outside] == s[inside] * length for s in self.strides):
+                self.extents[inside] *= self.extents[outside]
+                self.extents[outside] = 1
+
+    def runs_over(self, item: _Item) -> int:
+        """The axes whose loops repeat an item. Short reductions will be unrolled, so they trap nothing inside."""
+        return (item.axes | self.enclosing(self.home(item.axes & self.live & ~self.short))) & self.live
+
+    def cost(self, items: Sequence[_Item], vector: int | None) -> float:
+        """Estimated instructions, with vectors along this axis."""
+        total = 0.0
+        for item in items:
+            axes, each = self.runs_over(item), float(item.cost)
+            if vector is not None and axes >> vector & 1:
+                each *= -(-self.nominal[vector] // _NOMINAL_LANES) / self.nominal[vector]
+                stride = 1 if item.access is None else abs(self.strides[item.access][vector])
+                each = max(each, 0 if stride <= 1 else 0.4 if stride <= 4 else 1 if stride <= SHORT else 2)
+            total += each * math.prod([self.nominal[axis] for axis in members(axes)])
+        return total
+
+    def vectorise(self, scope: int) -> tuple[float, int]:
+        """The cheapest way to run a scope and all inside it: its cost, and the vectorised axes."""
+        children = [self.vectorise(child) for child, parent in self.parents.items() if parent == scope]
+        homes = [self.home(item.axes) for item in self.items]
+        own = [item for item, home in zip(self.items, homes, strict=True) if home == scope]
+        within = [item for item, home in zip(self.items, homes, strict=True) if (home | self.enclosing(home)) & scope]
+        options = [(self.cost(own, None) + sum([cost for cost, _ in children]), sum([axes for _, axes in children]))]
+        for axis in reversed(list(members(scope & self.live))):
+            if not self.short >> axis & 1 or (self.maskable and self.extents[axis] >= 4):
+                starts = math.prod([self.nominal[a] for a in members((scope | self.enclosing(scope)) ^ 1 << axis)])
+                options.append((self.cost(within, axis) + starts * (25 if scope in self.parents else 12), 1 << axis))
+        return min(options, key=lambda option: option[0])
+
+    def unroll(self, vectorised: int) -> int:
+        unrolled = 0
+        for axis in members(self.short & ~vectorised):
+            scope = self.home(1 << axis)
+            brief = scope in self.parents and not scope & self.live & (~self.short | vectorised)
+            interleaves = any(0 < abs(s[axis]) < abs(s[v]) <= SHORT for s in self.strides for v in members(vectorised))
+            unrolled |= (brief or interleaves) << axis
+        while unrolled:
+            copies = [math.prod([self.extents[a] for a in members(item.axes & unrolled)]) for item in self.items]
+            cost = sum([item.cost * count for item, count in zip(self.items, copies, strict=True)])
+            if cost <= _MOST_UNROLLED_COST and math.prod([self.extents[axis] for axis in members(unrolled)]) <= 256:
+                break
+            unrolled &= unrolled - 1
+        return unrolled
+
+    def sharing(self, looped: int, vectorised: int) -> str:
+        kernel = self.kernel
+        outer, inner = kernel.outer & looped, kernel.inner & looped
+        beside = [scope for scope, parent in self.parents.items() if parent == kernel.outer and scope != kernel.inner]
+        if not inner or _revisits_rows(kernel) or any(scope & looped for scope in beside):
+            return WHOLE
+        if outer & vectorised:
+            (vector,) = members(outer & vectorised)
+            strides = [self.strides[access] for access in self.memory]
+            descends = any(0 < abs(s[vector]) < abs(s[axis]) for s in strides for axis in members(inner))
+            if descends and inner & ~self.short:
+                return COLUMNS
+        rows, length = (math.prod([self.extents[axis] for axis in members(axes)]) for axes in (outer, inner))
+        return PARTS if not outer or (rows < _FEW_ROWS * 4 and length > _LONG_ROW) else WHOLE
+
+    def run(self) -> Scheduled:
+        vectorised = self.vectorise(self.kernel.outer)[1]
+        unrolled = self.unroll(vectorised)
+        looped = self.live & ~unrolled
+        strides = [self.strides[access] for access in self.memory]
+        crossed = [
+            axis
+            for vector in members(vectorised & self.kernel.outer)
+            for axis in members(looped & self.kernel.outer)
+            if any(abs(s[axis]) == 1 and abs(s[vector]) > SHORT for s in strides)
+        ][:1]
+        loops = sorted(
+            members(looped), key=lambda a: (vectorised >> a & 1, a in crossed, -sum([abs(s[a]) for s in strides]))
+        )
+        known = tuple(
+            tuple(
+                0 if not stride or self.extents[axis] == 1
+                else stride if (vectorised | unrolled) >> axis & 1 and abs(stride) <= SHORT
+                else None
+                for axis, stride in enumerate(each)
+            )
+            for each in self.strides
+        )  # fmt: skip
+        # Seams on an unrolled axis are settled when compiling.
+        offsets = tuple(
+            placement.fixed_offset if access.dtype is None and access.axes and not access.axes & ~unrolled else None
+            for access, placement in zip(self.kernel.accesses, self.launch.placements, strict=True)
+        )
+        lengths = tuple([(axis, self.extents[axis]) for axis in members(unrolled)])
+        schedule = Schedule(tuple(loops), lengths, vectorised, known, offsets, self.sharing(looped, vectorised))
+        work = sum([i.cost * math.prod([self.extents[a] for a in members(self.runs_over(i))]) for i in self.items])
+        return Scheduled(schedule, self.extents, work, crossed[0] if crossed else None)
+
+
+def _item(value: Value) -> _Item | None:
+    if value.op == "load":
+        return _Item(value.axes, 1, value.detail)
+    if value.op == "reduce":
+        return _Item(value.axes | value.detail.axes, 4 if len(value.operands) > 1 else 1)
+    if value.op == "scalar":
+        return None
+    return _Item(value.axes, (value.detail.cost if value.op == "apply" else 1) * (3 if value.dtype.kind == "c" else 1))
+
+
+def _revisits_rows(kernel: Kernel) -> bool:
+    """Whether any pass, or any store along the inner axes, needs the result of a pass."""
+    after_pass: set[Value] = set()
+    for value in kernel.values:
+        follows = not after_pass.isdisjoint(value.operands)
+        is_pass = value.op == "reduce" and value.detail.axes == kernel.inner
+        if follows and is_pass:
+            return True
+        if follows or is_pass:
+            after_pass.add(value)
+    return any(
+        store.value in after_pass and kernel.accesses[store.access].axes & kernel.inner for store in kernel.stores
+    )
+
+
+def schedule(launch: Launch, target: Target) -> Scheduled:
+    return _Scheduler(launch, target).run()

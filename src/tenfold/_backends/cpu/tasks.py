@@ -1,0 +1,70 @@
+"""Cutting a launch into tasks. The cuts depend on sizes alone, never on the number of threads."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tenfold._backends.cpu.schedule import COLUMNS, WHOLE, Scheduled
+from tenfold._kernels.kernel import Kernel
+
+TASK_WORK = 50_000  # about 5 us: claiming and starting a task then costs 1 or 2%
+_VECTOR_MULTIPLE = 128  # whole iterations of the widest main loop
+_MOST_CHUNKS = 2048
+_MOST_STATES = 1 << 18  # bounds the scratch memory of a reduction down columns
+_COLUMN_BLOCK, _COLUMN_ROWS = 2048, 256  # the states stay in the first cache, and are merged seldom
+_TILE_ROWS, _TILE_COLUMNS = 64, 128  # for a transposed operand
+
+
+class Cuts(NamedTuple):
+    """One phase's tasks: boxes with these edges."""
+
+    blocks: dict[int, int]
+    counts: dict[int, int]
+    work: int
+
+    @property
+    def tasks(self) -> int:
+        return math.prod(self.counts.values())
+
+
+def _fill(scheduled: Scheduled, axes: Sequence[int], points: int) -> dict[int, int]:
+    """A box of about this many points, with the innermost axes whole first."""
+    blocks = {}
+    for axis in reversed(axes):
+        extent = scheduled.extents[axis]
+        # Equal blocks, rather than a last one that is nearly empty.
+        block = -(-extent // -(-extent // max(points, 1)))
+        multiple = _VECTOR_MULTIPLE if scheduled.schedule.vectorised >> axis & 1 else 1
+        blocks[axis] = min(-(-block // multiple) * multiple, extent)
+        points //= extent
+    return blocks
+
+
+def _cuts(scheduled: Scheduled, blocks: dict[int, int], work: int) -> Cuts:
+    return Cuts(blocks, {axis: -(-scheduled.extents[axis] // block) for axis, block in blocks.items()}, work)
+
+
+def cut(kernel: Kernel, scheduled: Scheduled) -> tuple[list[Cuts], int]:
+    """The cuts for each phase, and the number of chunks in a row."""
+    schedule, extents, work, transposed = scheduled
+    outer, inner = ([axis for axis in schedule.loops if axes >> axis & 1] for axes in (kernel.outer, kernel.inner))
+    rows, length = (math.prod([extents[axis] for axis in axes]) for axes in (outer, inner))
+    if schedule.sharing is WHOLE:
+        points = TASK_WORK * rows // work
+        if transposed is None:
+            return [_cuts(scheduled, _fill(scheduled, outer, points), work)], 1
+        tile = _fill(scheduled, outer[-1:], _TILE_COLUMNS) | _fill(scheduled, [transposed], _TILE_ROWS)
+        return [_cuts(scheduled, _fill(scheduled, outer[:-2], points // math.prod(tile.values())) | tile, work)], 1
+    points = TASK_WORK * rows * length // work
+    if schedule.sharing is COLUMNS:
+        blocks = _fill(scheduled, outer, max(_COLUMN_BLOCK, points // length))
+        least = max(_COLUMN_ROWS, length * rows // _MOST_STATES, length // _MOST_CHUNKS)
+        chunk = _fill(scheduled, inner, max(least, points // math.prod(blocks.values())))
+    else:
+        chunk = _fill(scheduled, inner, max(points, length // _MOST_CHUNKS))
+        blocks = _fill(scheduled, outer, points // length)
+    first = _cuts(scheduled, blocks | chunk, work)
+    chunks = math.prod([first.counts[axis] for axis in inner])
+    return [first, _cuts(scheduled, _fill(scheduled, outer, TASK_WORK // (4 * chunks)), 4 * chunks * rows)], chunks

@@ -1,0 +1,34 @@
+"""What the runtime asks of a back end, and what a back end that runs kernels asks of its device."""
+
+from __future__ import annotations
+
+from array import array
+from collections.abc import Sequence
+from typing import Protocol
+
+from tenfold._graph.node import Node
+from tenfold._kernels.kernel import Launch
+
+
+class Backend(Protocol):
+    def run(self, nodes: list[Node], outputs: Sequence[Node]) -> None:
+        """Settle the outputs, and any other nodes that it cares to.
+
+        `nodes` is every pending node that the outputs need, in recorded order. The back end may empty the list.
+        After any exception, every node that is still pending must still be computable.
+        """
+
+
+class Executable(Protocol):
+    """Launches that are ready to run in order, any number of times."""
+
+    is_brief: bool  # short enough to run to its end even after Ctrl-C
+
+    def scratch_bytes(self) -> int: ...
+
+    def run(self, frame: array[int], progress: array[int]) -> None:
+        """`progress` is two words, zero at first, from which an interrupted run can be resumed."""
+
+
+class KernelDevice(Protocol):
+    def prepare(self, launches: Sequence[Launch]) -> Executable: ...
