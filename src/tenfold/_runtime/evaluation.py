@@ -1,18 +1,106 @@
-"""Computing pending nodes."""
+"""Computing pending nodes: choosing the back end, and what else to compute with them.
+
+The choice of back end depends on the graph alone, never on what is cached, so that results repeat.
+"""
 
 from __future__ import annotations
 
+import functools
+import os
 import threading
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from tenfold._backends.reference import ReferenceBackend
-from tenfold._graph.node import Node
+from tenfold._base.options import setting
+from tenfold._graph.layout import row_major
+from tenfold._graph.node import LIBRARY, MAP, REDUCE, UPDATE, VIEW, Node
 from tenfold._graph.walk import pending_nodes
+from tenfold._runtime import holders, keeping
+
+if TYPE_CHECKING:
+    from tenfold._backends.planned import PlannedBackend
+
+# In elements that a ufunc would take: what finding and launching a known plan costs, in all and for each node.
+_PLAN_EFFORT, _NODE_EFFORT = 200_000, 3000
 
 lock = threading.RLock()
+_reference = ReferenceBackend()
+
+if hasattr(os, "register_at_fork"):
+    # A child must not inherit a half-finished evaluation or compilation.
+    os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+
+
+@functools.cache
+def planned_backend() -> PlannedBackend:
+    # Programs that stay small never pay for these imports.
+    from tenfold._backends.cpu.device import CpuDevice
+    from tenfold._backends.planned import PlannedBackend
+
+    return PlannedBackend(CpuDevice())
 
 
 def evaluate(outputs: Sequence[Node]) -> None:
     """Give each of these nodes its data, in one plan."""
     with lock:
-        ReferenceBackend().run(pending_nodes(outputs), outputs)
+        nodes = pending_nodes(outputs)
+        effort = _effort(nodes, outputs)
+        if effort > _NODE_EFFORT and keeping.search_is_due(8 * effort) and (readers := keeping.pinning_readers(nodes)):
+            nodes.clear()
+            evaluate_unasked([*outputs, *readers])
+            nodes = pending_nodes(outputs)
+            effort = _effort(nodes, outputs)
+        _run(nodes, outputs, effort)
+
+
+def evaluate_unasked(outputs: Sequence[Node]) -> None:
+    """Evaluate to save memory. An error belongs to whoever reads the tensor, and will be raised again then."""
+    with lock:
+        try:
+            nodes = pending_nodes(outputs)
+            _run(nodes, outputs, _effort(nodes, outputs))
+        except Exception:
+            holders.pending_roots(forget=set(outputs))
+
+
+def _run(nodes: list[Node], outputs: Sequence[Node], effort: int) -> None:
+    choice = setting("compile")
+    if choice == "never" or (choice == "auto" and effort <= _PLAN_EFFORT + _NODE_EFFORT * len(nodes)):
+        _reference.run(nodes, outputs)
+    elif results := results_to_plan(nodes, outputs):
+        planned_backend().run(nodes, results)
+
+
+def results_to_plan(nodes: list[Node], outputs: Sequence[Node]) -> list[Node]:
+    """What a plan for the outputs should store. Empty nodes, which need no kernel, are settled and leave the list."""
+    if not all([node.size for node in nodes]):
+        for node in nodes:
+            if not node.size:
+                node.settle(np.empty(node.shape, node.dtype))
+        del node
+        nodes[:] = pending_nodes(outputs)
+    return [*[node for node in outputs if node.data is None], *keeping.worth_keeping(nodes)]
+
+
+def _effort(nodes: list[Node], outputs: Sequence[Node]) -> int:
+    """The elements that NumPy would go through and a kernel could."""
+    effort = 0
+    for node in nodes:
+        kind = node.kind
+        if kind is MAP:
+            effort += node.size * node.detail.reference_effort
+        elif kind is REDUCE:
+            effort += node.inputs[0].size
+        elif kind is UPDATE:
+            effort += node.detail.size
+        elif kind is VIEW:
+            effort += 0 if node.inputs[0].shape else node.size
+        elif kind is not LIBRARY:
+            effort += node.size
+    for node in outputs:
+        if node.kind is VIEW and node.data is None and node.detail != row_major(node.shape):
+            effort += node.size
+    return effort

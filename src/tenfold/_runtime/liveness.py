@@ -1,26 +1,66 @@
-"""Live pending tensors, tracked weakly so that unread results pin neither long histories nor old arrays."""
+"""Evaluating what nobody has read yet, so that a loop that never reads keeps neither a long history nor old arrays."""
 
 from __future__ import annotations
 
-from typing import Protocol
+from weakref import ref
 
+from tenfold._base.source import Source
 from tenfold._graph.node import Node
+from tenfold._graph.walk import pending_nodes
+from tenfold._runtime import keeping
+from tenfold._runtime.evaluation import evaluate_unasked, lock
+from tenfold._runtime.holders import Holder, pending_roots, references
 
+_REVIEW_INTERVAL = 512  # tensors recorded
+_DEEPEST = 128  # operations in a row
 
-class Holder(Protocol):
-    """A tensor or cell."""
-
-    _node: Node | None
+_limit = _REVIEW_INTERVAL
+_cut_line: Source | None = None
 
 
 def track(holder: Holder) -> None:
-    """Note that the holder has just been given a pending node. This may evaluate whatever has grown too large."""
+    """Note that the holder has just been given a node. This may evaluate whatever has grown too deep."""
+    references.append(ref(holder))
+    if len(references) > _limit:
+        _review(None if holder._node is None else holder._node.source)
 
 
 def note_capture(nbytes: int) -> None:
     """Note that an array was copied into the graph. This may evaluate whatever pins too many such copies."""
+    if keeping.search_is_due(nbytes):
+        with lock:
+            if readers := keeping.pinning_readers(()):
+                evaluate_unasked(readers)
 
 
-def pending_holders() -> list[Holder]:
-    """Every live tensor or cell whose node is pending."""
-    return []
+def _review(line: Source | None) -> None:
+    global _cut_line, _limit
+    # Cutting a loop at the same line each time makes its pieces equal, so that they share one plan.
+    if _cut_line is not None and line != _cut_line and len(references) < _limit + _REVIEW_INTERVAL:
+        return
+    with lock:
+        roots = _deep_roots()
+        _cut_line = line if roots else None
+        if roots:
+            evaluate_unasked(roots)
+        # The interval grows with what stays pending, which keeps reviews linear in the operations recorded.
+        left = len(pending_nodes(pending_roots()))
+        _limit = len(references) + max(_REVIEW_INTERVAL, left)
+
+
+def _deep_roots() -> list[Node]:
+    """If some live tensor is too deep, it and the others that share its history."""
+    roots = pending_roots()
+    nodes = pending_nodes(roots)
+    depths: dict[Node, int] = {}
+    for node in nodes:
+        depths[node] = 1 + max([depths.get(x, 0) for x in node.inputs], default=0)
+    deep = [root for root in roots if depths[root] >= _DEEPEST]
+    if not deep:
+        return []
+    history = set(pending_nodes(deep))
+    for node in nodes:
+        if not history.isdisjoint(node.inputs):
+            history.add(node)
+    history -= keeping.too_large_to_store(nodes)
+    return [root for root in roots if root in history and depths[root] > 1]

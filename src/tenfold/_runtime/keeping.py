@@ -1,0 +1,89 @@
+"""What to compute besides what was asked for, so that a loop neither repeats its history nor keeps it in memory."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tenfold._graph.node import CACHED, FRESH, MAP, VIEW, Node
+from tenfold._graph.walk import held_elsewhere, pending_nodes
+from tenfold._runtime.holders import pending_roots
+
+_ALWAYS_AFFORDABLE = 1 << 18  # bytes
+_LARGEST_GENERATED = 1 << 28  # bytes, for a value that is larger than any array that the graph reads
+_LONGEST_EXPANSION = 64  # operations; a longer run of broadcast values is a loop's state, not an intermediate
+
+# NumPy's own temporaries come to this much, so less is not worth changing a plan for.
+_FEWEST_PINNED, _LEAST_PINNED_BYTES = 3, 1 << 23
+_MUCH_SMALLER = 4
+# A search costs about as much for each node as moving this many bytes, and waits until that many have been moved.
+_BYTES_PER_NODE, _BYTES_PER_SEARCH = 1 << 15, 1 << 22
+
+
+def too_large_to_store(nodes: Sequence[Node]) -> set[Node]:
+    """Those of these pending nodes that are stored only on request: broadcast intermediates, and huge formulas."""
+    largest = max([_LARGEST_GENERATED, *[2 * x.nbytes for node in nodes for x in node.inputs if x.data is not None]])
+    runs: dict[Node, int] = {}
+    for node in nodes:
+        if node.nbytes <= _ALWAYS_AFFORDABLE or not (node.kind is MAP or node.kind is VIEW):
+            continue
+        if all(x.size < node.size or x in runs for x in node.inputs) and any(x.shape for x in node.inputs):
+            runs[node] = 1 + max([runs.get(x, 0) for x in node.inputs])
+    return {
+        node
+        for node in nodes
+        if 0 < runs.get(node, 0) < _LONGEST_EXPANSION or (node.nbytes > largest and node.kind in (MAP, VIEW))
+    }
+
+
+def worth_keeping(nodes: list[Node]) -> list[Node]:
+    """The held nodes that were cached, or whose work is being done for the second time."""
+    if not any([node.keep for node in nodes]):
+        return []
+    held = held_elsewhere(nodes)
+    repeated: set[Node] = set()
+    for node in nodes:
+        # A view of memory or of a number is no work.
+        is_work = node.kind is not VIEW or node.inputs[0].data is None
+        if (node.keep != FRESH and node.keep != CACHED and is_work) or not repeated.isdisjoint(node.inputs):
+            repeated.add(node)
+    repeated -= too_large_to_store(nodes)
+    return [node for node in nodes if node in held and (node.keep == CACHED or node in repeated)]
+
+
+class _Searches:
+    credit = 0
+    price = _BYTES_PER_SEARCH
+
+
+def search_is_due(moved_bytes: int) -> bool:
+    _Searches.credit += moved_bytes
+    return _Searches.credit >= _Searches.price
+
+
+def pinning_readers(planned: Sequence[Node]) -> list[Node]:
+    """Unread tensors that alone keep much larger arrays alive: arrays that exist, or that a plan is about to make."""
+    roots = pending_roots()
+    nodes = pending_nodes(roots)
+    _Searches.credit, _Searches.price = 0, _BYTES_PER_SEARCH + _BYTES_PER_NODE * len(nodes)
+    held, named, inside = held_elsewhere(nodes), set(roots), set(planned)
+    pins: dict[Node, set[Node]] = {}  # each reader outside the plan, to a few of the arrays that it keeps alive
+    for node in nodes:
+        if node in inside:
+            continue
+        found = set()
+        for x in node.inputs:
+            if x in inside or x.data is not None:
+                found |= set() if x in (named if x.data is None else held) or not x.shape else {x}
+            elif x not in named:
+                found |= pins.get(x, set())
+        if found:
+            pins[node] = set(sorted(found, key=_bulk)[-4 * _MUCH_SMALLER :])
+    readers = [root for root in roots if _MUCH_SMALLER * root.nbytes < sum([x.nbytes for x in pins.get(root, ())])]
+    pinned = set().union(*[pins[reader] for reader in readers])
+    if len(pinned) < _FEWEST_PINNED or sum([x.nbytes for x in pinned]) < _LEAST_PINNED_BYTES:
+        return []
+    return readers
+
+
+def _bulk(node: Node) -> tuple[int, int]:
+    return node.nbytes, node.serial
