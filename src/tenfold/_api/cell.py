@@ -1,31 +1,67 @@
-"""Cells: the mutable place that a tensor shares with its views. A write replaces the node; nodes never change."""
+"""Cells: the mutable place that a tensor shares with its views. A write replaces the node; nodes never change.
+
+The exception is a cell whose memory the user can write, through an export made in a fused call. While that export
+lives the cell's node stays out of the graph: a read takes a copy, and a write goes straight to the memory.
+"""
 
 from __future__ import annotations
 
-from tenfold._base.dtypes import Array
+import sys
+import weakref
+
+import numpy as np
+
+from tenfold._base import buffers
+from tenfold._base.dtypes import BOOL, Array
 from tenfold._graph import build
-from tenfold._graph.layout import Layout, view_of
+from tenfold._graph.layout import Layout, row_major, view_of
 from tenfold._graph.node import FRESH, Node
 from tenfold._runtime.evaluation import evaluate
-from tenfold._runtime.liveness import track
+from tenfold._runtime.liveness import note_capture, track
 
 # A first read of less than this share of a pending tensor computes only that part.
 _SMALL_PART = 8
 
 
+def data_of(node: Node) -> Array:
+    if node.data is None:
+        evaluate((node,))
+    assert node.data is not None
+    return node.data
+
+
+def data_to_write(region: Layout, value: Node) -> Array:
+    """The value's elements, once it is known to fit the region."""
+    if value.shape != region.shape:
+        build.update(build.full(region.shape, 0, value.dtype), row_major(region.shape), value)
+    return data_of(value)
+
+
+def captured(array: Array) -> Node:
+    node = build.capture(array)
+    note_capture(node.nbytes)
+    return node
+
+
 class Cell:
-    __slots__ = ("__weakref__", "_node")
+    __slots__ = ("__weakref__", "_export", "_node")
 
     def __init__(self, node: Node) -> None:
         self._node = node
+        self._export: weakref.ref[Array] | None = None
         if node.data is None:
             track(self)
 
     def read(self, layout: Layout) -> Node:
         """The value that a view has now."""
+        if self._export is not None and (memory := self._export()) is not None:
+            return captured(view_of(memory, layout))
         return build.view(self._node, layout)
 
     def write(self, region: Layout, value: Node) -> None:
+        if self._export is not None and (memory := self._export()) is not None:
+            view_of(memory, region)[...] = data_to_write(region, value)
+            return
         self._node = build.update(self._node, region, value)
         track(self)
 
@@ -42,7 +78,35 @@ class Cell:
     def array(self, layout: Layout) -> Array:
         """A view's elements, for tenfold's own reading."""
         node = self.node_to_evaluate(layout)
-        if node.data is None:
-            evaluate((node,))
-        assert node.data is not None
-        return view_of(node.data, layout) if node is self._node else node.data
+        data = data_of(node)
+        return view_of(data, layout) if node is self._node else data
+
+    @property
+    def owns_value(self) -> bool:
+        """False while the cell stands for an argument of a fused call."""
+        return True
+
+    def exported_memory(self) -> Array | None:
+        """The whole cell as the user's writable exports see it, if any of them lives."""
+        return None if self._export is None else self._export()
+
+    def memory_to_export(self) -> Array:
+        """The cell's value in dense memory that it goes on reading, and that no other node reads."""
+        data_of(self._node)
+        if _references(self) != _ONE_REFERENCE or not buffers.is_sole_owner(self._node):
+            self._node = build.adopt(buffers.copy_of(data_of(self._node), self._node.dtype))
+        return data_of(self._node)
+
+    def end_export(self) -> None:
+        """Leave the memory to the exports that outlive the fused call."""
+        if (memory := self.exported_memory()) is not None:
+            self._node = build.capture(memory)
+        self._export = None
+
+
+def _references(cell: Cell) -> int:
+    return sys.getrefcount(cell._node)
+
+
+# Measured, since interpreters count their own temporaries differently.
+_ONE_REFERENCE = _references(Cell(build.adopt(np.zeros((), BOOL))))

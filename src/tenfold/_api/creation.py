@@ -1,0 +1,312 @@
+"""Making tensors. Only converting an existing array touches memory; everything else is a formula in the graph."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tenfold._api import arithmetic, views
+from tenfold._api.arguments import Integers, checked_dtype, checked_order, checked_shape, integer, translated
+from tenfold._api.devices import check_device
+from tenfold._api.registry import implements
+from tenfold._api.tensor import (
+    PYTHON_NUMBERS,
+    Tensor,
+    as_node,
+    as_tensor,
+    capture,
+    starts_with_tensor,
+    to_ndarray,
+    wrap,
+    wrap_array,
+)
+from tenfold._base import dtypes
+from tenfold._base.dtypes import BOOL, FLOAT32, INT64, Array, DType
+from tenfold._base.errors import ArgumentError, ShapeError
+from tenfold._graph import build
+from tenfold._graph.elementwise import cast
+from tenfold._graph.layout import checked_size
+from tenfold._graph.node import Node
+
+
+def converted(value: Any, dtype: DType | None) -> Node:
+    """Anything array-like as it is now, converted as assignment to an array of this dtype would convert it."""
+    if dtype is None:
+        return as_node(value)
+    if type(value) in PYTHON_NUMBERS:
+        try:
+            return build.literal(value, dtype)
+        except (TypeError, ValueError):
+            with translated(f"converting {value} to {dtype}"):
+                raise
+    if type(value) is Tensor or starts_with_tensor(value):
+        return arithmetic.convert(as_node(value), dtype)
+    array = to_ndarray(value, dtype)
+    dtypes.supported(array.dtype)
+    return capture(array, dtype)
+
+
+def _is_read_only_map(value: Any) -> bool:
+    return isinstance(value, np.memmap) and value.mode == "r"
+
+
+def asarray(obj: Any, /, dtype: Any = None, *, device: Any = None, copy: bool | None = None) -> Tensor:
+    """A tensor of anything array-like. A tensor is returned itself, and an ndarray is copied as it is now.
+
+    With `copy=False`, or for a read-only memory map, the tensor reads the array's own memory. It never writes there.
+    """
+    check_device(device)
+    target = None if dtype is None else checked_dtype(dtype)
+    if type(obj) is Tensor:
+        if target is None or target is obj.dtype:
+            return wrap_array(obj._read()) if copy else obj
+        if copy is False:
+            raise ArgumentError(f"converting {obj.dtype} to {target} needs a copy")
+    elif copy is False or (copy is None and _is_read_only_map(obj)):
+        array = to_ndarray(obj)
+        found = dtypes.supported(array.dtype)
+        if (
+            build.is_borrowable(array)
+            and (target is None or target is found)
+            and (array is obj or not array.flags.owndata)
+        ):
+            return wrap_array(build.borrow(array))
+        if copy is False and not (isinstance(obj, np.ndarray) and (target is None or target is found)):
+            raise ArgumentError(f"making a {target or found} tensor from this {type(obj).__name__} needs a copy")
+    return wrap_array(converted(obj, target))
+
+
+def array(obj: Any, /, dtype: Any = None, *, copy: bool | None = True, ndmin: int = 0, device: Any = None) -> Tensor:
+    """An independent tensor of anything array-like, with at least `ndmin` axes."""
+    tensor = asarray(obj, dtype, device=device, copy=copy)
+    return tensor if tensor.ndim >= ndmin else tensor[(None,) * (ndmin - tensor.ndim)]
+
+
+def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Tensor:
+    """A tensor of another library's array, which is copied or borrowed as by `asarray`."""
+    return asarray(x if type(x) is Tensor else np.from_dlpack(x), device=device, copy=copy)
+
+
+@implements(np.copy)
+def copy(x: Any, /, order: str | None = "K") -> Tensor:
+    """An independent tensor. Copying a tensor costs nothing until one side is written."""
+    checked_order(order)
+    return wrap_array(as_node(x))
+
+
+@implements(np.full)
+def full(shape: Integers, fill_value: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> Tensor:
+    """A tensor filled with one value, or with an array that broadcasts to the shape."""
+    check_device(device)
+    checked_order(order)
+    value = converted(fill_value, None if dtype is None else checked_dtype(dtype))
+    return wrap_array(build.broadcast_to(value, checked_shape(shape)))
+
+
+@implements(np.zeros, np.empty)
+def zeros(shape: Integers, dtype: Any = None, order: str = "C", *, device: Any = None) -> Tensor:
+    """A tensor of zeros, by default float64."""
+    return full(shape, 0, checked_dtype(dtype), order, device=device)
+
+
+@implements(np.ones)
+def ones(shape: Integers, dtype: Any = None, order: str = "C", *, device: Any = None) -> Tensor:
+    """A tensor of ones, by default float64."""
+    return full(shape, 1, checked_dtype(dtype), order, device=device)
+
+
+def empty(shape: Integers, dtype: Any = None, order: str = "C", *, device: Any = None) -> Tensor:
+    """A tensor whose elements are unspecified until they are written."""
+    return zeros(shape, dtype, order, device=device)
+
+
+@implements(np.full_like)
+def full_like(
+    x: Any,
+    /,
+    fill_value: Any,
+    dtype: Any = None,
+    order: str = "K",
+    *,
+    shape: Integers | None = None,
+    device: Any = None,
+) -> Tensor:
+    """`full`, with the shape and dtype of `x` unless others are given."""
+    model = x if type(x) is Tensor else to_ndarray(x)
+    shape, dtype = model.shape if shape is None else shape, model.dtype if dtype is None else dtype
+    return full(shape, fill_value, dtype, order, device=device)
+
+
+@implements(np.zeros_like, np.empty_like)
+def zeros_like(
+    x: Any, /, dtype: Any = None, order: str = "K", *, shape: Integers | None = None, device: Any = None
+) -> Tensor:
+    """`zeros`, with the shape and dtype of `x` unless others are given."""
+    return full_like(x, 0, dtype, order, shape=shape, device=device)
+
+
+@implements(np.ones_like)
+def ones_like(
+    x: Any, /, dtype: Any = None, order: str = "K", *, shape: Integers | None = None, device: Any = None
+) -> Tensor:
+    """`ones`, with the shape and dtype of `x` unless others are given."""
+    return full_like(x, 1, dtype, order, shape=shape, device=device)
+
+
+def empty_like(
+    x: Any, /, dtype: Any = None, order: str = "K", *, shape: Integers | None = None, device: Any = None
+) -> Tensor:
+    """`empty`, with the shape and dtype of `x` unless others are given."""
+    return zeros_like(x, dtype, order, shape=shape, device=device)
+
+
+def _on_host(value: Any) -> Any:
+    return value._array()[()] if type(value) is Tensor else value
+
+
+def _ramp(length: int, dtype: DType) -> Tensor:
+    return wrap(cast(build.iota(length), dtype))
+
+
+def _range_length(start: Any, stop: Any, step: Any) -> int:
+    if step == 0:
+        raise ZeroDivisionError(f"arange from {start} to {stop}: the step is zero")
+    with np.errstate(all="ignore"):
+        span = stop - start
+        ratio = span / step
+    steps = min(ratio.real, ratio.imag) if np.iscomplexobj(ratio) else float(ratio)
+    if not math.isfinite(steps):
+        raise ShapeError(f"arange cannot compute the length from {start} to {stop} in steps of {step}")
+    if ratio == 0 and span != 0:  # the quotient underflowed
+        return int(math.copysign(1, steps) > 0)
+    return max(math.ceil(steps), 0)
+
+
+@implements(np.arange)
+def arange(start: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: Any = None) -> Tensor:
+    """Evenly spaced values from `start` up to but not including `stop`, or from 0 if only one end is given."""
+    check_device(device)
+    start, stop = (0, start) if stop is None else (start, stop)
+    start, stop, step = _on_host(start), _on_host(stop), 1 if step is None else _on_host(step)
+    with translated("arange"):
+        found = [dtypes.supported(np.asarray(number).dtype) for number in (start, stop, step)] if dtype is None else []
+        target = checked_dtype(np.result_type(INT64, *found) if dtype is None else dtype)
+        length = _range_length(start, stop, step)
+        checked_size((length,), target)
+        head = np.array([start, start + step][:length], target)
+    if target is BOOL:
+        with translated("arange"):
+            return asarray(np.arange(start, stop, step, dtype=BOOL))
+    if length < 2:
+        return wrap(build.broadcast_to(capture(head), (length,)))
+    # NumPy stores the first two values, and then steps from the first by their difference.
+    working = head.astype(FLOAT32) if dtypes.is_half(target) else head
+    with np.errstate(all="ignore"):
+        first, difference = working[0], np.diff(working)[0]
+        repeated: Array = (np.arange(2, dtype=working.dtype) * difference + first).astype(target)
+    result = _ramp(length, working.dtype)
+    if first != 0 or difference != 1:
+        result = result * difference + first
+    result = arithmetic.astype(result, target, copy=False)
+    if repeated.tobytes() != head.tobytes():
+        result[:2] = head
+    return result
+
+
+@implements(np.linspace)
+def linspace(
+    start: Any,
+    stop: Any,
+    /,
+    num: int = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: Any = None,
+    axis: int = 0,
+    *,
+    device: Any = None,
+) -> Any:
+    """`num` evenly spaced values from `start` to `stop`, and with `retstep` the spacing too."""
+    check_device(device)
+    count = integer(num, "num")
+    if count < 0:
+        raise ArgumentError(f"the number of samples must not be negative, but it is {count}")
+    ends = [end if type(end) in PYTHON_NUMBERS else to_ndarray(_on_host(end)) for end in (start, stop)]
+    with translated("linspace"), np.errstate(all="ignore"):
+        working = dtypes.supported(np.result_type(*ends, 1.0))
+        first, last = np.asarray(ends[0], working), np.asarray(ends[1], working)
+        span, intervals = last - first, count - 1 if endpoint else count
+        step = span / intervals if intervals > 0 else math.nan
+    ramp = views.reshape(_ramp(count, working), (count, *[1] * span.ndim))
+    if intervals <= 0:
+        result = ramp * span + first
+    else:
+        result = (ramp / intervals * span if np.any(step == 0) else ramp * step) + first
+    if endpoint and count > 1:
+        result = arithmetic.where(views.reshape(_ramp(count, INT64), ramp.shape) == count - 1, last, result)
+    target = checked_dtype(dtype, working)
+    result = arithmetic.astype(arithmetic.floor(result) if target.kind in "iu" else result, target, copy=False)
+    result = views.moveaxis(result, 0, axis) if axis else result
+    return (result, wrap(as_node(step))) if retstep else result
+
+
+def _diagonal_numbers(rows: int, columns: int) -> Tensor:
+    """Which diagonal each element is on: 0 for the main one, and positive above it."""
+    return _ramp(columns, INT64) - _ramp(rows, INT64)[:, None]
+
+
+def eye(
+    n_rows: int,
+    n_cols: int | None = None,
+    /,
+    k: int = 0,
+    dtype: Any = None,
+    *,
+    M: int | None = None,
+    device: Any = None,
+) -> Tensor:
+    """A matrix with ones on diagonal `k` and zeros elsewhere. `M` is NumPy's name for the number of columns."""
+    check_device(device)
+    shape = checked_shape((n_rows, next(extent for extent in (n_cols, M, n_rows) if extent is not None)))
+    return arithmetic.astype(_diagonal_numbers(*shape) == integer(k, "k"), checked_dtype(dtype))
+
+
+def identity(n: int, dtype: Any = None) -> Tensor:
+    """The identity matrix."""
+    return eye(n, dtype=dtype)
+
+
+def _triangle(x: Any, k: int, keeps: arithmetic.BinaryFunction) -> Tensor:
+    tensor = as_tensor(x)
+    if not tensor.ndim:
+        raise ShapeError("a 0-d tensor has no triangle")
+    rows, columns = tensor.shape[-2:] if tensor.ndim > 1 else tensor.shape * 2
+    return arithmetic.where(keeps(_diagonal_numbers(rows, columns), integer(k, "k")), tensor, False)
+
+
+@implements(np.tril)
+def tril(x: Any, /, k: int = 0) -> Tensor:
+    """The matrices with zeros above diagonal `k`."""
+    return _triangle(x, k, arithmetic.less_equal)
+
+
+@implements(np.triu)
+def triu(x: Any, /, k: int = 0) -> Tensor:
+    """The matrices with zeros below diagonal `k`."""
+    return _triangle(x, k, arithmetic.greater_equal)
+
+
+@implements(np.meshgrid)
+def meshgrid(*arrays: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> tuple[Tensor, ...]:
+    """Coordinate grids from coordinate vectors."""
+    if indexing not in ("xy", "ij"):
+        raise ArgumentError(f'indexing must be "xy" or "ij", not {indexing!r}')
+    axes = list(range(len(arrays)))
+    if indexing == "xy":
+        axes[:2] = reversed(axes[:2])
+    shapes = [[-1 if axis == own else 1 for axis in range(len(axes))] for own in axes]
+    grids = tuple(map(views.reshape, arrays, shapes))
+    grids = grids if sparse else views.broadcast_arrays(*grids)
+    return tuple([grid.copy() for grid in grids]) if copy else grids

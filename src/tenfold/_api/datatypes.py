@@ -1,0 +1,118 @@
+"""Dtypes, and the questions about a tensor that need none of its data."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tenfold._api.arguments import checked_dtype, translated
+from tenfold._api.devices import CPU, Device, check_device, devices
+from tenfold._api.registry import implements
+from tenfold._api.tensor import Tensor
+from tenfold._base import dtypes
+from tenfold._base.dtypes import DType
+from tenfold._base.errors import ArgumentError
+from tenfold._graph.layout import MAX_RANK
+
+_KINDS = {
+    "bool": "b",
+    "signed integer": "i",
+    "unsigned integer": "u",
+    "integral": "iu",
+    "real floating": "f",
+    "complex floating": "c",
+    "numeric": "iufc",
+}
+
+
+def _dtype_of(value: Any) -> Any:
+    return value.dtype if isinstance(value, (Tensor, np.ndarray)) else value
+
+
+@implements(np.result_type)
+def result_type(*arrays_and_dtypes: Any) -> DType:
+    """The dtype that NumPy's promotion gives to these tensors, dtypes and Python numbers."""
+    with translated("result_type"):
+        return np.result_type(*map(_dtype_of, arrays_and_dtypes))
+
+
+@implements(np.can_cast)
+def can_cast(from_: Any, to: Any, /, casting: Any = "safe") -> bool:
+    """Whether the casting rule allows the conversion. The default allows those that keep every value."""
+    with translated("can_cast"):
+        return np.can_cast(_dtype_of(from_), to, casting)
+
+
+def finfo(type: Any, /) -> Any:
+    """The limits of a floating dtype, or of a tensor's."""
+    with translated("finfo"):
+        if not dtypes.is_bfloat16(dtype := dtypes.supported(_dtype_of(type))):
+            return np.finfo(dtype)
+    import ml_dtypes
+
+    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+
+
+def iinfo(type: Any, /) -> Any:
+    """The limits of an integer dtype, or of a tensor's."""
+    with translated("iinfo"):
+        return np.iinfo(_dtype_of(type))
+
+
+def isdtype(dtype: Any, kind: Any) -> bool:
+    """Whether the dtype is a given one, is of a kind that the Array API standard names, or is any of a tuple."""
+    if isinstance(kind, tuple):
+        return any(isdtype(dtype, each) for each in kind)
+    if not isinstance(kind, str):
+        return checked_dtype(dtype) is checked_dtype(kind)
+    if kind not in _KINDS:
+        raise ArgumentError(f"{kind!r} is not a kind of dtype. The kinds are {', '.join(map(repr, _KINDS))}.")
+    return dtypes.kind(checked_dtype(dtype)) in _KINDS[kind]
+
+
+@implements(np.shape)
+def _shape(x: Tensor, /) -> tuple[int, ...]:
+    return x.shape
+
+
+@implements(np.ndim)
+def _ndim(x: Tensor, /) -> int:
+    return x.ndim
+
+
+def _answer_from_stand_ins(function: Callable[..., Any]) -> None:
+    @implements(function)
+    def answer(*arguments: Any, **keywords: Any) -> Any:
+        return function(*map(_stand_in, arguments), **{name: _stand_in(value) for name, value in keywords.items()})
+
+
+def _stand_in(value: Any) -> Any:
+    return np.broadcast_to(np.zeros((), value.dtype), value.shape) if type(value) is Tensor else value
+
+
+for _function in (np.size, np.iscomplexobj, np.isrealobj, np.common_type):
+    _answer_from_stand_ins(_function)
+
+
+class NamespaceInfo:
+    """The Array API standard's inspection functions."""
+
+    def capabilities(self) -> dict[str, Any]:
+        return {"boolean indexing": True, "data-dependent shapes": True, "max dimensions": MAX_RANK}
+
+    def default_device(self) -> Device:
+        return CPU
+
+    def devices(self) -> tuple[Device, ...]:
+        return tuple(devices())
+
+    def default_dtypes(self, *, device: Any = None) -> dict[str, DType]:
+        check_device(device)
+        floating = {"real floating": dtypes.FLOAT64, "complex floating": dtypes.COMPLEX128}
+        return {**floating, "integral": dtypes.INT64, "indexing": dtypes.INT64}
+
+    def dtypes(self, *, device: Any = None, kind: Any = None) -> dict[str, DType]:
+        check_device(device)
+        return {dtype.name: dtype for dtype in dtypes.STANDARD if kind is None or isdtype(dtype, kind)}

@@ -1,0 +1,207 @@
+"""NumPy's functions and ufuncs, when they meet a tensor: fused if possible, else a lazy step, else run at once."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tenfold._api import arithmetic, creation, fallback, products, steps
+from tenfold._api.arguments import check_cast, checked_axis, checked_dtype, translated
+from tenfold._api.registry import IMPLEMENTATIONS, Implementation, implements
+from tenfold._api.tensor import PYTHON_NUMBERS, Tensor, as_tensor, fitted, refuse_masked, wrap
+from tenfold._base import dtypes
+from tenfold._base.dtypes import BOOL
+from tenfold._base.errors import DTypeError
+from tenfold._graph import build
+from tenfold._graph.layout import broadcast_shapes
+
+_REDUCTIONS: dict[Any, Any] = {
+    np.add: np.sum,
+    np.multiply: np.prod,
+    np.maximum: np.max,
+    np.minimum: np.min,
+    np.logical_or: np.any,
+    np.logical_and: np.all,
+}
+_PRODUCTS: dict[Any, Callable[..., Tensor]] = {np.matmul: products.matmul, np.vecdot: products.vecdot}
+_WRITE_FIRST_ARGUMENT = {np.copyto, np.put, np.putmask, np.place, np.put_along_axis, np.fill_diagonal}
+_NO_VALUE = np._NoValue
+
+
+@functools.lru_cache(1024)
+def _signature(function: Any) -> inspect.Signature | None:
+    try:
+        return inspect.signature(function)
+    except (TypeError, ValueError):
+        return None
+
+
+def _bound(function: Any, arguments: Any, keywords: Any) -> inspect.BoundArguments | None:
+    signature = _signature(function)
+    try:
+        return None if signature is None else signature.bind(*arguments, **keywords)
+    except TypeError:
+        return None  # NumPy will say what is wrong
+
+
+def _respelt(bound: inspect.BoundArguments, implementation: Implementation) -> tuple[list[Any], dict[str, Any]]:
+    """The call with all but its leading arguments named, and without those that only repeat a default."""
+    arguments: list[Any] = []
+    keywords: dict[str, Any] = {}
+    for name, value in bound.arguments.items():
+        parameter = bound.signature.parameters[name]
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            arguments += value
+        elif parameter.kind is parameter.VAR_KEYWORD:
+            keywords |= value
+        elif len(arguments) < implementation.positional_only:
+            arguments.append(value)
+        elif value is not _NO_VALUE and (name in implementation.keywords or value is not parameter.default):
+            keywords[name] = value
+    return arguments, keywords
+
+
+def _deliver(name: str, result: Tensor, out: Any, casting: str) -> Any:
+    if type(out) is Tensor:
+        out._write(fitted(result._read(), out, name, casting))
+    elif isinstance(out, np.ndarray):
+        refuse_masked(out)
+        np.copyto(out, wrap(fitted(result._read(), out, name, casting))._array())
+    else:
+        raise DTypeError(f"{name}: out must be a tensor or an ndarray, not a {type(out).__name__}")
+    return out
+
+
+def call_function(function: Any, arguments: Any, keywords: Any) -> Any:
+    implementation = IMPLEMENTATIONS.get(function)
+    direct = implementation is not None and implementation.accepts(arguments, keywords)
+    if implementation is not None and direct:
+        result = implementation.function(*arguments, **keywords)
+        if result is not NotImplemented:
+            return result
+    name, bound = function.__name__, _bound(function, arguments, keywords)
+    if implementation is not None and bound is not None and not direct:
+        leading, named = _respelt(bound, implementation)
+        out = named.pop("out", None)
+        if implementation.accepts(leading, named):
+            result = implementation.function(*leading, **named)
+            if result is not NotImplemented and out is None:
+                return result
+            # With another dtype or shape of output, each function has its own rules for accumulating and casting.
+            if type(result) is Tensor and (result.dtype, result.shape) == (getattr(out, "dtype", 0), np.shape(out)):
+                return _deliver(name, result, out, "no")
+    given = keywords if bound is None else bound.arguments
+    out = given.get("out", keywords.get("out"))
+    written = list(out) if isinstance(out, tuple) else [out]
+    overwrites = given.get("overwrite_input") or (function is np.nan_to_num and not given.get("copy", True))
+    if function in _WRITE_FIRST_ARGUMENT or overwrites:
+        written += arguments[:1] or list(given.values())[:1]
+    # The undecorated function cannot dispatch back here, even if a tensor hides in some unknown container.
+    return fallback.run_on_numpy(name, getattr(function, "_implementation", function), arguments, keywords, written)
+
+
+@implements(np.copyto)
+def _copyto(destination: Any, source: Any, /, casting: str = "same_kind", where: Any = True) -> Any:
+    if type(destination) is not Tensor or np.result_type(as_tensor(where).dtype) != BOOL:
+        return NotImplemented
+    dtype = destination.dtype
+    if type(source) in PYTHON_NUMBERS:
+        check_cast(np.result_type(source, dtype), dtype, casting, repr(source))
+    else:
+        source = as_tensor(source)
+        check_cast(source.dtype, dtype, casting, "the source")
+    if where is not True:
+        source = arithmetic.where(where, wrap(creation.converted(source, dtype)), destination)
+    destination[...] = source
+    return None
+
+
+def call_ufunc(ufunc: Any, method: str, inputs: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    outputs = keywords.get("out", ())
+    for value in (*inputs, *outputs):
+        if type(value) is not Tensor and hasattr(value, "__array_ufunc__") and not isinstance(value, np.ndarray):
+            return NotImplemented
+    if method == "__call__" and not keywords and (function := arithmetic.UFUNCS.get(ufunc)) is not None:
+        return function(*inputs)
+    result: Any = NotImplemented
+    if all(map(_is_numeric, (*inputs, *outputs))) and ufunc.nout == 1:
+        if method == "__call__":
+            result = _call(ufunc, inputs, **keywords)
+        elif method == "outer" and ufunc.signature is None:
+            left, right = map(as_tensor, inputs)
+            result = _call(ufunc, (left[(..., *[None] * right.ndim)], right), **keywords)
+        elif method == "reduce" and ufunc in _REDUCTIONS:
+            named = {"axis": 0, **keywords, "out": outputs[0] if outputs else None}
+            if named.get("dtype") is None or ufunc in (np.add, np.multiply):
+                named = {name: value for name, value in named.items() if value is not None or name == "axis"}
+                result = call_function(_REDUCTIONS[ufunc], inputs, named)
+        elif method == "accumulate" and keywords.keys() <= {"axis", "dtype"} and np.ndim(inputs[0]):
+            shape, axis = np.shape(inputs[0]), keywords.get("axis", 0)
+            if isinstance(axis, int):
+                accumulate = functools.partial(ufunc.accumulate, **{**keywords, "axis": checked_axis(axis, len(shape))})
+                result = steps.record(f"{ufunc.__name__}.accumulate", accumulate, inputs, shape)
+    if result is not NotImplemented:
+        return result
+    name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
+    written = inputs[:1] if method == "at" else outputs
+    return fallback.run_on_numpy(name, getattr(ufunc, method), inputs, keywords, written)
+
+
+def _is_numeric(value: Any) -> bool:
+    return not isinstance(value, (np.ndarray, np.generic)) or dtypes.is_supported(value.dtype)
+
+
+def _call(
+    ufunc: Any,
+    inputs: tuple[Any, ...],
+    out: tuple[Any, ...] = (None,),
+    where: Any = True,
+    dtype: Any = None,
+    casting: str = "same_kind",
+    **others: Any,
+) -> Any:
+    """A ufunc of one output, or NotImplemented if it must run at once."""
+    name, (target,) = ufunc.__name__, out
+    if ufunc.signature is not None:
+        if ufunc not in _PRODUCTS or dtype is not None or others.keys() - ({"axis"} if ufunc is np.vecdot else set()):
+            return NotImplemented
+        result = _PRODUCTS[ufunc](*inputs, **others)
+        return result if target is None else _deliver(name, result, target, casting)
+    # Elements that `where` leaves out must not be able to raise, as a negative integer exponent would.
+    if others or (where is not True and (ufunc is np.power or ufunc not in arithmetic.UFUNCS)):
+        return NotImplemented
+    if type(target) is np.ndarray:  # the result is computed before returning, so operands need no copy
+        inputs = tuple([wrap(build.borrow(x)) if type(x) is np.ndarray else x for x in inputs])
+    recorded = arithmetic.UFUNCS.get(ufunc)
+    if recorded is None or dtype is not None or casting not in ("same_kind", "unsafe"):
+        inputs = tuple([x if type(x) in PYTHON_NUMBERS else steps.arraylike(x) for x in inputs])
+        given = [BOOL if type(x) is bool else type(x) if type(x) in PYTHON_NUMBERS else x.dtype for x in inputs]
+        signature = {} if dtype is None else {"signature": (*[None] * len(inputs), checked_dtype(dtype))}
+        with translated(name):
+            loop = ufunc.resolve_dtypes((*given, None), casting=casting, **signature)
+        if not all(map(dtypes.is_supported, loop)):
+            return NotImplemented
+        inputs = tuple([_as_input(x, dtypes.supported(each)) for x, each in zip(inputs, loop, strict=False)])
+    if recorded is None:
+        shape = broadcast_shapes(*[x.shape for x in inputs])
+        result = steps.record(name, functools.partial(ufunc, signature=loop), inputs, shape, loop[-1])
+    else:
+        result = recorded(*inputs)
+        if dtype is not None and result.dtype is not checked_dtype(dtype):
+            return NotImplemented
+    if where is not True:
+        mask = as_tensor(where)
+        if mask.dtype is not BOOL:
+            return NotImplemented
+        if target is None:
+            return arithmetic.where(mask, result, False)
+        result = arithmetic.where(mask, wrap(fitted(result._read(), target, name, casting)), target)
+    return result if target is None else _deliver(name, result, target, casting)
+
+
+def _as_input(value: Any, dtype: dtypes.DType) -> Any:
+    return value if getattr(value, "dtype", None) is dtype else wrap(creation.converted(value, dtype))

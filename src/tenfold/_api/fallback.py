@@ -1,0 +1,103 @@
+"""Running a call on NumPy at once: evaluate the operands, call, and wrap the results.
+
+No write can be lost. Operands that the call is known to write are copied and written back, and the rest are
+read-only, so that NumPy raises. A result that is a view of an operand is a view of that tensor, or read-only.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tenfold._api.inspection import arrays_of
+from tenfold._api.tensor import Tensor, capture, read_only, refuse_masked, wrap, wrap_array
+from tenfold._base import buffers, counters, dtypes
+from tenfold._base.dtypes import Array
+from tenfold._base.source import caller
+from tenfold._graph import build
+from tenfold._graph.layout import Layout
+
+
+def _mapped(function: Callable[[Any], Any], value: Any) -> Any:
+    """The same nest of containers, with the function applied to everything else."""
+    if type(value) in (list, tuple):
+        return type(value)([_mapped(function, item) for item in value])
+    if type(value) is dict:
+        return {key: _mapped(function, item) for key, item in value.items()}
+    if isinstance(value, tuple) and hasattr(value, "_make"):
+        return value._make([_mapped(function, item) for item in value])
+    if isinstance(value, Sequence) and len(value) and type(next(iter(value))) is Tensor:
+        return [_mapped(function, item) for item in value]
+    return function(value)
+
+
+def run_on_numpy(
+    name: str,
+    function: Callable[..., Any],
+    arguments: Sequence[Any],
+    keywords: Mapping[str, Any],
+    written: Sequence[Any] = (),
+) -> Any:
+    """Call the function with ndarrays in place of tensors. `written` lists the arguments that it changes."""
+    call = (tuple(arguments), dict(keywords))
+    leaves: list[Any] = []
+    _mapped(leaves.append, call)
+    tensors = {id(leaf): leaf for leaf in leaves if type(leaf) is Tensor}
+    given = [leaf for leaf in leaves if isinstance(leaf, np.ndarray)]
+    targets = {id(target): target for target in written if type(target) is Tensor}
+    for array in given:
+        refuse_masked(array)
+    for target in targets.values():
+        target._check_writable()
+    arrays = {
+        key: buffers.copy_of(array, array.dtype) if key in targets else read_only(array)
+        for key, array in zip(tensors, arrays_of(tensors.values()), strict=True)
+    }
+    arguments, keywords = _mapped(lambda leaf: arrays[id(leaf)] if type(leaf) is Tensor else leaf, call)
+    counters.count_numpy_step(name, caller())
+    with np.errstate(all="ignore"):
+        result = function(*arguments, **keywords)
+    for key, target in targets.items():
+        target._write(build.adopt(arrays[key]))
+    operands = [(arrays[key], tensor) for key, tensor in tensors.items()]
+    return _mapped(lambda value: _wrapped(value, operands, given), result)
+
+
+def _wrapped(value: Any, operands: list[tuple[Array, Tensor]], given: list[Array]) -> Any:
+    if not (type(value) is np.ndarray or isinstance(value, np.generic)) or not dtypes.is_supported(value.dtype):
+        return value
+    if isinstance(value, np.generic):
+        return wrap(build.adopt(np.asarray(value)))
+    for array, tensor in operands:
+        if value is array:
+            return tensor
+    if any(value is array or np.may_share_memory(value, array) for array in given):
+        return value  # the caller's own array, or a view that must keep writing to it
+    for array, tensor in operands:
+        if np.may_share_memory(value, array):
+            return _as_view(value, array, tensor)
+    return wrap_array(build.adopt(value) if build.is_borrowable(value) and value.flags.writeable else capture(value))
+
+
+def _as_view(value: Array, array: Array, tensor: Tensor) -> Tensor:
+    """`value` is a view of `array`, which holds the tensor's elements."""
+    layout, size = tensor._logical_layout, array.itemsize
+    steps = zip(layout.shape, layout.strides, array.strides, strict=True)
+    same_places = all(extent == 1 or logical * size == actual for extent, logical, actual in steps)
+    if value.dtype == array.dtype and same_places and build.is_borrowable(value):
+        offset = layout.offset + (value.ctypes.data - array.ctypes.data) // size
+        found = Layout(value.shape, tuple([stride // size for stride in value.strides]), offset)
+        return tensor._view(found, writable=not _may_repeat_elements(found))
+    copy = wrap_array(capture(value))
+    return copy._view(copy._logical_layout, writable=False)
+
+
+def _may_repeat_elements(layout: Layout) -> bool:
+    reach = 0
+    for stride, extent in sorted(zip(map(abs, layout.strides), layout.shape, strict=True)):
+        if extent > 1 and stride <= reach:
+            return True
+        reach += stride * (extent - 1)
+    return False

@@ -1,0 +1,158 @@
+"""One fused call: lend the arguments, run the body, compute everything in one plan, and give the memory back.
+
+Reference counts tell what outlives the call, so the order in which references are dropped matters here.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import weakref
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+import numpy as np
+
+from tenfold._api import exports
+from tenfold._api.fuse.arguments import ArgumentCell, EagerCell, LazyCell, Ledger, Write, cell_for, deliver, has_layout
+from tenfold._api.fuse.containers import Swaps, leaves
+from tenfold._api.fuse.names import named_arrays, package_of
+from tenfold._api.fuse.overlap import overlapping_groups
+from tenfold._api.fuse.results import Results
+from tenfold._api.tensor import Tensor, view
+from tenfold._base import counters, dtypes
+from tenfold._base.dtypes import BOOL
+from tenfold._base.source import caller
+from tenfold._graph.node import INPUT, Node
+from tenfold._runtime.evaluation import evaluate
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+
+_LENT_TYPES = (np.ndarray, np.memmap)
+
+
+def fuse(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    """Run a NumPy function on lazy tensors, so that its operations fuse into native kernels.
+
+    The body runs on every call and gives the answers that it gave before. ndarrays go in without being copied and
+    fresh ndarrays come out; given any Tensor, it returns Tensors. Writes to an argument reach the caller's array.
+    """
+    if isinstance(function, staticmethod | classmethod):
+        return type(function)(fuse(function.__func__))
+    if not callable(function):
+        raise TypeError(f"fuse takes a function, not {type(function).__name__}. Write @ten.fuse above a def.")
+    kinds = (inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction)
+    if any(is_kind(function) for is_kind in kinds):
+        return function  # its body runs after the call has returned, when the arguments are no longer ours to borrow
+    package = package_of(function)
+
+    @functools.wraps(function)
+    def fused(*arguments: Parameters.args, **keywords: Parameters.kwargs) -> Result:
+        is_outermost = exports.scope.cells is None
+        if is_outermost:
+            exports.scope.cells = {}
+        try:
+            call = _Call(function, package, (*arguments, *keywords.values()), is_outermost)
+            return call.run(function, arguments, keywords)  # type: ignore[no-any-return]
+        finally:
+            if is_outermost:
+                exports.end_scope()
+
+    return fused
+
+
+def _obstacle(value: Any, is_argument: bool) -> str | None:
+    """Why tensors could not stand in for ndarrays beside this value."""
+    if type(value) not in _LENT_TYPES:
+        is_foreign = hasattr(type(value), "__array__") and not isinstance(value, Tensor | np.generic)
+        return f"a {type(value).__name__}" if is_foreign else None
+    if is_argument and not dtypes.is_supported(value.dtype):
+        return f"dtype {value.dtype}"
+    return "a field of packed records" if is_argument and not has_layout(value) else None
+
+
+class _Call:
+    __slots__ = ("arrays", "cells", "first_serial", "gives_tensors", "result", "swaps")
+
+    def __init__(self, function: Any, package: str, values: tuple[Any, ...], is_outermost: bool) -> None:
+        self.first_serial = Node(INPUT, None, (), (), 1, BOOL, None).serial
+        self.swaps = Swaps()
+        self.cells: list[ArgumentCell] = []
+        self.result: Any = None
+        found = leaves(values)
+        self.arrays = {id(value): value for value in found if type(value) in _LENT_TYPES}
+        others = [value for value in found if type(value) not in _LENT_TYPES]
+        self.gives_tensors = any([isinstance(value, Tensor) for value in others])
+        if self.arrays or any([isinstance(value, np.ndarray) for value in others]):
+            obstacle = self._lend(others, named_arrays(function, package, others), is_outermost)
+            if obstacle is not None:
+                counters.count_numpy_step(f"the whole fused call, because of {obstacle},", caller())
+
+    def _lend(self, others: list[Any], named: list[Any], is_outermost: bool) -> str | None:
+        """Make a tensor for each array, or say why the call must run on plain NumPy."""
+        for value in (*self.arrays.values(), *others, *named):
+            if obstacle := _obstacle(value, id(value) in self.arrays):
+                return obstacle
+        sees_tensors = any([isinstance(value, Tensor) for value in named])  # tensor arguments are among them
+        if sees_tensors and not is_outermost and any(exports.anchor_of(a) is not None for a in self.arrays.values()):
+            return "an argument that may be a tensor's export"
+        outside = {id(value): value for value in named if isinstance(value, np.ndarray)}
+        groups = overlapping_groups({**self.arrays, **outside}.values())
+        mixed = [group for group in groups if any(id(array) in outside for array in group)]
+        if outside and not self.arrays.keys().isdisjoint([*outside, *[id(a) for group in mixed for a in group]]):
+            return "an argument that overlaps an array which the function names"
+        shared = {}
+        for group in groups:
+            shared.update(dict.fromkeys(map(id, group), Ledger()))
+        for key, array in self.arrays.items():
+            cell, layout = cell_for(np.asarray(array), shared.get(key))
+            self.cells.append(cell)
+            assert cell.memory is not None
+            self.swaps.add(array, view(cell, layout, cell.memory.flags.writeable))
+        return None
+
+    def run(self, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        give = self.swaps.give
+        try:
+            self.result = function(*map(give, arguments), **{name: give(value) for name, value in keywords.items()})
+        finally:
+            del give
+            self._finish()
+        return self.result
+
+    def _finish(self) -> None:
+        writes = [write for cell in self.cells if type(cell) is LazyCell for write in cell.owed()]
+        loans: list[Node] = []
+        try:
+            self._convert(writes, loans)
+        finally:
+            del self.swaps
+            self._end_cells(loans)
+            deliver(writes, loans)
+
+    def _convert(self, writes: list[Write], loans: list[Node]) -> None:
+        memories = {id(cell): cell.memory for cell in self.cells if cell.memory is not None}
+        results = Results(self.arrays.values(), memories, self.first_serial, loans)
+        changed = self.swaps.changed()
+        if not self.gives_tensors:
+            results.want([value for value in leaves((self.result, *changed), True) if isinstance(value, Tensor)])
+        if results.nodes or writes:
+            evaluate([*results.nodes.values(), *[write.value for write in writes]])
+        if changed:
+            self.swaps.restore_arguments(changed, results.convert)
+        self.result = self.swaps.restore(self.result, results.convert)
+
+    def _end_cells(self, loans: list[Node]) -> None:
+        eager = []
+        while self.cells:
+            cell = self.cells.pop()
+            if isinstance(cell, LazyCell):
+                loans.append(cell.end())
+            elif isinstance(cell, EagerCell):
+                loans += cell.ledger.take_loans()
+                eager.append(weakref.ref(cell))
+            del cell
+        for reference in eager:
+            if (survivor := reference()) is not None:
+                survivor.end()

@@ -1,0 +1,67 @@
+"""Subscripts. Integers, slices, None and an ellipsis make a view; arrays select elements."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from tenfold._api import creation, selection
+from tenfold._api.arguments import translated
+from tenfold._api.tensor import Tensor, wrap
+from tenfold._graph import build
+from tenfold._graph.layout import Layout, subscript
+
+_BASIC = frozenset((int, slice, type(None), type(Ellipsis)))
+
+
+def _simplified(item: Any) -> Any:
+    """An item of a key as a basic index if it is one, and otherwise as a tensor or an ndarray."""
+    if type(item) in _BASIC:
+        return item
+    if type(item) is Tensor:
+        is_scalar = item._is_scalar and item.dtype.kind in "iu"
+    else:
+        is_scalar = not isinstance(item, (np.ndarray, bool, np.bool_)) and hasattr(item, "__index__")
+    return operator.index(item) if is_scalar else selection.index_array(item)
+
+
+def _located(x: Tensor, key: Any) -> tuple[tuple[Any, ...], Layout | None]:
+    """The key as a tuple, and the region that it names if it is basic."""
+    items = key if isinstance(key, tuple) else (key,)
+    if not _BASIC.issuperset(map(type, items)):
+        items = tuple(map(_simplified, items))
+        if not _BASIC.issuperset(map(type, items)):
+            return items, None
+    try:
+        return items, subscript(x._logical_layout, items)
+    except (TypeError, ValueError):
+        with translated(f"indexing with {key}"):
+            raise
+
+
+def get(x: Tensor, key: Any) -> Tensor:
+    items, region = _located(x, key)
+    if region is None:
+        return selection.select(x, items)
+    if region.shape or Ellipsis in items:
+        return x._view(region)
+    # One element is a value of its own. Copying it out keeps it from pinning the base, and blocking writes in place.
+    if x.is_materialized:
+        return wrap(build.adopt(x._view(region)._array().copy()))
+    return wrap(x._cell.read(region) if x._node is None else build.view(x._node, region))
+
+
+def assign(x: Tensor, key: Any, value: Any) -> None:
+    x._check_writable()
+    items, region = _located(x, key)
+    if region is None:
+        selection.assign(x, items, value)
+    elif x._is_scalar:  # it takes the value but stays a scalar
+        x._write(build.update(x._read(), region, creation.converted(value, x.dtype)))
+    else:
+        cell = x._share()
+        # `x[key] += y` has written through its view already, and then assigns that view to its own place.
+        if not (type(value) is Tensor and value._node is None and value._cell is cell and value._layout == region):
+            cell.write(region, creation.converted(value, x.dtype))

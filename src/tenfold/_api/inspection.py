@@ -1,0 +1,64 @@
+"""Computing tensors on request, and seeing how they would be computed and stored."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from tenfold._api.tensor import Tensor
+from tenfold._base.errors import DTypeError
+from tenfold._graph.layout import Layout
+from tenfold._graph.node import Node
+from tenfold._runtime import explain as explanations
+from tenfold._runtime.evaluation import evaluate
+
+
+def _check_tensors(name: str, values: tuple[Any, ...]) -> None:
+    for value in values:
+        if type(value) is not Tensor:
+            raise DTypeError(f"{name} takes tensors as separate arguments, not a {type(value).__name__}")
+
+
+def materialize(*tensors: Tensor) -> tuple[Tensor, ...]:
+    """Compute the tensors in one plan, so that they share work, and return them. A view computes its base."""
+    _check_tensors("materialize", tensors)
+    pending = [tensor._base_node for tensor in tensors if not tensor.is_materialized]
+    if pending:
+        evaluate(pending)
+    return tensors
+
+
+def _nodes_to_evaluate(tensors: Iterable[Tensor]) -> list[Node]:
+    return [tensor._node or tensor._cell.node_to_evaluate(tensor._layout) for tensor in tensors]
+
+
+def arrays_of(tensors: Iterable[Tensor]) -> list[Any]:
+    """The elements of several tensors, computed in one plan, for tenfold's own reading."""
+    tensors = list(tensors)
+    if len(tensors) > 1:
+        nodes = _nodes_to_evaluate(tensors)
+        if any(node.data is None for node in nodes):
+            evaluate(nodes)
+        # A small part of a pending base is computed alone, and exists only in its node.
+        return [
+            tensor._array() if tensor.is_materialized else node.data
+            for tensor, node in zip(tensors, nodes, strict=True)
+        ]
+    return [tensor._array() for tensor in tensors]
+
+
+def explain(*tensors: Tensor) -> explanations.Plan:
+    """The plan that would compute the tensors together. Nothing runs."""
+    _check_tensors("explain", tensors)
+    return explanations.explain(_nodes_to_evaluate(tensors))
+
+
+def buffer_layout(tensor: Tensor) -> Layout:
+    buffer = tensor._base_node.data
+    if buffer is None or (buffer.flags.c_contiguous and buffer.dtype == tensor.dtype):
+        return tensor._logical_layout
+    array = tensor._array()
+    offset = array.ctypes.data - np.lib.array_utils.byte_bounds(buffer)[0] if np.may_share_memory(array, buffer) else 0
+    return Layout(array.shape, tuple([step // array.itemsize for step in array.strides]), offset // array.itemsize)

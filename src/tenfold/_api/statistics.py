@@ -1,0 +1,178 @@
+"""Reductions, with NumPy's rules for the dtype that each accumulates in."""
+
+from __future__ import annotations
+
+import builtins
+import math
+from typing import Any
+
+import numpy as np
+
+from tenfold._api import arithmetic
+from tenfold._api.arguments import Integers, checked_axes, checked_dtype, integer
+from tenfold._api.registry import implements
+from tenfold._api.tensor import Tensor, as_node, wrap
+from tenfold._base import dtypes
+from tenfold._base.dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT64, DType
+from tenfold._base.errors import ArgumentError
+from tenfold._graph.elementwise import cast
+from tenfold._graph.node import Node
+from tenfold._graph.reductions import reduce
+
+_ACCUMULATORS = {"b": INT64, "i": INT64, "u": UINT64}
+
+
+def _axes(node: Node, axis: Integers | None) -> tuple[int, ...]:
+    if not node.shape and axis in (0, -1):  # NumPy lets a scalar pass for a vector here
+        return ()
+    return tuple(sorted(checked_axes(axis, len(node.shape))))
+
+
+def _reduced(name: str, node: Node, axis: Integers | None, keepdims: bool) -> Node:
+    return reduce(name, node, _axes(node, axis), bool(keepdims))
+
+
+def _accumulated(x: Any, dtype: Any) -> Node:
+    node = as_node(x)
+    return arithmetic.convert(node, checked_dtype(dtype, _ACCUMULATORS.get(node.dtype.kind, node.dtype)))
+
+
+def _inexact(node: Node, dtype: Any) -> DType:
+    return checked_dtype(dtype, FLOAT64 if node.dtype.kind in "biu" else node.dtype)
+
+
+def _count(node: Node, axis: Integers | None) -> int:
+    return math.prod([node.shape[each] for each in _axes(node, axis)])
+
+
+@implements(np.sum)
+def sum(x: Any, /, axis: Integers | None = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
+    """The sum over axes. Bool and small integers are added in 64 bits."""
+    return wrap(_reduced("sum", _accumulated(x, dtype), axis, keepdims))
+
+
+@implements(np.prod)
+def prod(x: Any, /, axis: Integers | None = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
+    """The product over axes. Bool and small integers are multiplied in 64 bits."""
+    return wrap(_reduced("prod", _accumulated(x, dtype), axis, keepdims))
+
+
+def _mean(node: Node, axis: Integers | None, dtype: DType, keepdims: bool) -> Node:
+    if dtype.kind in "biu":
+        return cast(
+            (wrap(_reduced("sum", arithmetic.convert(node, dtype), axis, keepdims)) / _count(node, axis))._read(), dtype
+        )
+    return _reduced("mean", arithmetic.convert(node, dtype), axis, keepdims)
+
+
+@implements(np.mean)
+def mean(x: Any, /, axis: Integers | None = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
+    """The mean over axes, in float64 for integers."""
+    x = as_node(x)
+    x = _mean(x, axis, _inexact(x, dtype), keepdims)
+    return wrap(x)
+
+
+def _spread(
+    x: Any, axis: Integers | None, dtype: Any, ddof: float, correction: float | None, keepdims: bool, root: bool
+) -> Tensor:
+    """Two passes, since the mean of squares less the square of the mean cancels badly."""
+    if correction is not None and ddof != 0:
+        raise ArgumentError(f"give ddof or correction, not both: they are {ddof} and {correction}")
+    values = wrap(as_node(x))
+    target = _inexact(values._read(), dtype)
+    working = FLOAT32 if dtypes.is_half(target) else target
+    values = values - wrap(_mean(values._read(), axis, working, True))
+    values = values.real * values.real + values.imag * values.imag if values.dtype.kind == "c" else values * values
+    if dtype is None:
+        working, target = dtypes.real_dtype(working), dtypes.real_dtype(target)
+    freedom = builtins.max(_count(values._read(), axis) - float(ddof if correction is None else correction), 0.0)
+    values = sum(values, axis, working, keepdims=keepdims) / freedom
+    return arithmetic.astype(arithmetic.sqrt(values) if root else values, target, copy=False)
+
+
+@implements(np.var)
+def var(
+    x: Any,
+    /,
+    axis: Integers | None = None,
+    dtype: Any = None,
+    *,
+    ddof: float = 0,
+    keepdims: bool = False,
+    correction: float | None = None,
+) -> Tensor:
+    """The variance over axes. The divisor is the count less `correction`, which NumPy also calls `ddof`."""
+    return _spread(x, axis, dtype, ddof, correction, keepdims, root=False)
+
+
+@implements(np.std)
+def std(
+    x: Any,
+    /,
+    axis: Integers | None = None,
+    dtype: Any = None,
+    *,
+    ddof: float = 0,
+    keepdims: bool = False,
+    correction: float | None = None,
+) -> Tensor:
+    """The square root of `var`."""
+    return _spread(x, axis, dtype, ddof, correction, keepdims, root=True)
+
+
+@implements(np.max, np.amax)
+def max(x: Any, /, axis: Integers | None = None, *, keepdims: bool = False) -> Tensor:
+    """The largest element over axes, or NaN if there is one."""
+    return wrap(_reduced("max", as_node(x), axis, keepdims))
+
+
+@implements(np.min, np.amin)
+def min(x: Any, /, axis: Integers | None = None, *, keepdims: bool = False) -> Tensor:
+    """The smallest element over axes, or NaN if there is one."""
+    return wrap(_reduced("min", as_node(x), axis, keepdims))
+
+
+amax, amin = max, min
+
+
+def max_abs(x: Any, /, axis: Integers | None = None, keepdims: bool = False) -> Tensor:
+    """The largest magnitude over axes: `max(abs(x))`."""
+    return max(arithmetic.abs(x), axis, keepdims=keepdims)
+
+
+@implements(np.ptp)
+def ptp(x: Any, /, axis: Integers | None = None, *, keepdims: bool = False) -> Tensor:
+    """The largest element less the smallest, over axes."""
+    values = wrap(as_node(x))
+    return max(values, axis, keepdims=keepdims) - min(values, axis, keepdims=keepdims)
+
+
+@implements(np.argmax)
+def argmax(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+    """The position of the first largest element or first NaN, along an axis or in row-major order."""
+    return wrap(_reduced("argmax", as_node(x), None if axis is None else integer(axis, "axis"), keepdims))
+
+
+@implements(np.argmin)
+def argmin(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+    """The position of the first smallest element or first NaN, along an axis or in row-major order."""
+    return wrap(_reduced("argmin", as_node(x), None if axis is None else integer(axis, "axis"), keepdims))
+
+
+@implements(np.any)
+def any(x: Any, /, axis: Integers | None = None, *, keepdims: bool = False) -> Tensor:
+    """Whether some element is nonzero, over axes."""
+    return wrap(_reduced("sum", cast(as_node(x), BOOL), axis, keepdims))
+
+
+@implements(np.all)
+def all(x: Any, /, axis: Integers | None = None, *, keepdims: bool = False) -> Tensor:
+    """Whether every element is nonzero, over axes."""
+    return wrap(_reduced("prod", cast(as_node(x), BOOL), axis, keepdims))
+
+
+@implements(np.count_nonzero)
+def count_nonzero(x: Any, /, axis: Integers | None = None, *, keepdims: bool = False) -> Tensor:
+    """The number of nonzero elements, over axes."""
+    return wrap(_reduced("sum", cast(cast(as_node(x), BOOL), INT64), axis, keepdims))
