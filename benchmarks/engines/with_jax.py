@@ -1,0 +1,23 @@
+"""`jax.jit`, on arrays that are already JAX's."""
+
+import jax
+import jax.numpy as jnp
+import jax.scipy.special
+
+from benchmarks.engines import Engine, Namespace
+
+jax.config.update("jax_enable_x64", True)
+jax.config.update("jax_platforms", "cpu")
+_namespace = Namespace(jnp, erf=jax.scipy.special.erf)
+
+
+def _compile(formula):
+    compiled = jax.jit(_namespace.bind(formula))
+    return lambda *inputs: jax.block_until_ready(compiled(*inputs))
+
+
+def _place(array):
+    return jax.device_put(array).block_until_ready()
+
+
+ENGINE = Engine(_compile, _place, array=_place)

@@ -1,0 +1,10 @@
+"""The NumPy code under `ten.fuse`, on ndarrays."""
+
+import numpy as np
+
+import tenfold as ten
+from benchmarks.engines import Engine, Namespace
+
+_namespace = Namespace(np, erf=ten.erf)
+
+ENGINE = Engine(lambda formula: ten.fuse(_namespace.bind(formula)), array=ten.asarray, profile=ten.profile)

@@ -1,0 +1,24 @@
+"""`torch.compile`, on tensors that are already torch's."""
+
+import types
+
+import torch
+
+from benchmarks.engines import Engine
+
+# torch.compile traces through a module's attributes, and torch accepts NumPy's `axis` and `keepdims`.
+_namespace = types.ModuleType("torch_with_numpy_names")
+vars(_namespace).update(
+    {name: value for name, value in vars(torch).items() if not name.startswith("_")},
+    max=torch.amax,
+    min=torch.amin,
+    var=lambda x, axis: torch.var(x, axis, correction=0),
+)
+
+
+def _compile(formula):
+    compiled = torch.compile(formula)
+    return lambda *inputs: compiled(_namespace, *inputs)
+
+
+ENGINE = Engine(_compile, torch.tensor, array=torch.tensor)

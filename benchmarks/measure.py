@@ -1,0 +1,108 @@
+"""Timing one engine, in a process of its own so that thread pools do not compete. All times are in seconds.
+
+`python -m benchmarks.measure OUTPUT ENGINE REPEATS WORKLOAD...` writes the figures to OUTPUT as JSON.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import json
+import sys
+import timeit
+from collections.abc import Callable
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from benchmarks import engines
+from benchmarks.checks import WrongResult, check
+from benchmarks.engines import Engine
+from benchmarks.inputs import SIZES, Inputs
+from benchmarks.workloads import WORKLOADS, Function, Workload
+
+CHAIN_LENGTH = 20
+TINY_CALLS = 500
+
+
+def least_time(call: Callable[[], Any], repeats: int, number: int = 1) -> float:
+    """Each result is dropped inside the timing, so freeing it counts."""
+    return min(timeit.repeat(call, repeat=repeats, number=number)) / number
+
+
+def measure_size(engine: Engine, function: Function, workload: Workload, size: str, repeats: int) -> dict[str, Any]:
+    arrays = workload.inputs(Inputs(size))
+    call = functools.partial(function, *map(engine.place, arrays))
+    with engine.profile() as counts:
+        start = perf_counter()
+        result = call()
+        first = perf_counter() - start
+    check(result, engines.load("numpy").compile(workload.formula)(*arrays), workload.tolerance)
+    start = perf_counter()
+    del result
+    figures = {"first": first + perf_counter() - start, "warm": least_time(call, repeats)}
+    return figures if counts is None else {**figures, "plans": counts.plans, "compilations": counts.compilations}
+
+
+def start_up(xp, x):
+    return x * x - x
+
+
+def five_operations(xp, a, b):
+    return (a * b + a - b) * a + b
+
+
+def measure_start_up(engine: Engine, repeats: int) -> float:
+    """What the first compiled call in a process costs: loading the compiler, starting threads and one small kernel."""
+    workload = Workload("start_up", start_up, lambda make: [make.normal((1_000_000,))], 1e-6)
+    figures = measure_size(engine, engine.compile(start_up), workload, "usual", repeats)
+    return figures["first"] - figures["warm"]
+
+
+def measure_tiny(engine: Engine, repeats: int) -> dict[str, float]:
+    def single(a, b):
+        return np.asarray(a + b)
+
+    def chain(a, b):
+        for _ in range(CHAIN_LENGTH // 2):
+            a = a * b + b
+        return np.asarray(a)
+
+    def time(function, convert, reference):
+        call = functools.partial(function, *map(convert, arrays))
+        check(call(), reference(*arrays), 1e-12)
+        return least_time(call, repeats, TINY_CALLS)
+
+    arrays = [np.linspace(1.0, 2.0, 8), np.linspace(0.1, 0.9, 8)]
+    if engine.array is None:
+        return {}
+    return {
+        "single": time(single, engine.array, single),
+        "chain": time(chain, engine.array, chain) / CHAIN_LENGTH,
+        "call": time(engine.compile(five_operations), engine.place, functools.partial(five_operations, np)),
+    }
+
+
+def measure(name: str, workloads: list[str], repeats: int) -> dict[str, Any]:
+    start = perf_counter()
+    version = importlib.import_module(name).__version__
+    figures = {"version": version, "import": perf_counter() - start, "workloads": {}, "wrong": {}}
+    engine = engines.load(name)
+    figures["start_up"] = measure_start_up(engine, repeats)
+    for workload in map(WORKLOADS.get, workloads):
+        if (function := engine.compile(workload.formula)) is None:
+            continue
+        try:
+            by_size = {size: measure_size(engine, function, workload, size, repeats) for size in SIZES}
+        except WrongResult as error:
+            figures["wrong"][workload.name] = str(error)
+        else:
+            figures["workloads"][workload.name] = by_size
+    return {**figures, "tiny": measure_tiny(engine, repeats)}
+
+
+if __name__ == "__main__":
+    output, name, repeats, *workloads = sys.argv[1:]
+    Path(output).write_text(json.dumps(measure(name, workloads, int(repeats))))
