@@ -51,7 +51,7 @@ def _emit(phase: Phase, target: Target) -> Emitter:
             emitter.bounds[axes[0]] = row, function.integer("smin", function.integer("add", row, rows), stop)
             return walk(axes[1:], function.integer("and", first, function.integer("eq", row, start)))
 
-        return function.loop(start, stop, rows, [], step)
+        return function.loop(start, stop, rows, [], step, may_be_empty=False)
 
     walk(chunked if phase.in_steps else [], literal(True, BOOL))
     return emitter

@@ -1,6 +1,7 @@
 """Emitting lowered values, each in the outermost loop that binds its axes. No optimiser will move them afterwards.
 
 A vectorised loop has a main part, several registers wide, and a tail that is masked where it can be and else scalar.
+No axis is ever empty.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from tenfold._backends.cpu import memory
 from tenfold._backends.cpu.function import Function, Register, literal
-from tenfold._backends.cpu.instructions import any_lane, primitive
+from tenfold._backends.cpu.instructions import any_lane, convert, primitive
 from tenfold._backends.cpu.lowering import Memory, Phase, parameter
 from tenfold._backends.cpu.memory import Lanes
 from tenfold._backends.cpu.target import Target
@@ -20,6 +21,9 @@ from tenfold._base.dtypes import BOOL, INT32, INT64, DType
 from tenfold._kernels.values import Value, eager_operands, in_order, select
 
 Carried: TypeAlias = list[Register]
+
+# With this many primitives a mask on every iteration costs nothing measurable, and saves compiling a tail.
+_LEAST_ALWAYS_MASKED = 24
 
 
 class Span(NamedTuple):
@@ -29,12 +33,13 @@ class Span(NamedTuple):
     stop: Register
     lanes: int = 1
     masked: bool = False
+    may_be_empty: bool = False
 
 
 class Widths(NamedTuple):
     main: int
     register: int
-    tail: int
+    tail: int  # 0 if the main part is masked instead
 
 
 class Emitter:
@@ -183,6 +188,8 @@ class Emitter:
         # More registers hide the latency of a chain of dependent steps, but compile more slowly.
         copies = 1 if gathers or len(varying) > 250 or (not masks and size < 4) else 2
         copies *= 2 if copies == 2 and masks and chains and len(varying) + 4 * chains <= 20 else 1
+        if masks and narrowest == 1 and register * copies <= 64 and len(varying) >= _LEAST_ALWAYS_MASKED:
+            return Widths(register * copies, register, 0)
         return Widths(register * copies, register, register if masks and narrowest < 16 else 1)
 
     def spans(
@@ -195,11 +202,13 @@ class Emitter:
         widths = self.widths(axis, roots)
 
         def cover(start: Register, stop: Register, carried: Carried) -> Carried:
+            if not widths.tail:
+                return run(Span(start, stop, widths.main, masked=True), carried)
             middle = function.integer(
                 "add", start, function.integer("and", function.integer("sub", stop, start), -widths.main)
             )
-            carried = run(Span(start, middle, widths.main), carried)
-            return run(Span(middle, stop, widths.tail, widths.tail > 1), carried)
+            carried = run(Span(start, middle, widths.main, may_be_empty=True), carried)
+            return run(Span(middle, stop, widths.tail, widths.tail > 1, may_be_empty=True), carried)
 
         seams = [value for value in in_order(roots, known=self.known) if value.op == "seam" and value.detail == axis]
         if not seams:
@@ -212,7 +221,7 @@ class Emitter:
                     end = function.integer("smin", end, self.cross(seam, first, stop))
                 return [end, *cover(first, end, carried)]
 
-        return function.loop(start, stop, None, carried, segment)
+        return function.loop(start, stop, None, carried, segment, may_be_empty=False)
 
     def cross(self, seam: Value, first: Register, stop: Register) -> Register:
         """Settle a seam's side from `first` on, and return the index at which that changes."""
@@ -231,15 +240,22 @@ class Emitter:
             with self.scope():
                 self.counters[axis] = counter
                 if self.phase.vectorised >> axis & 1:
-                    mask = None
-                    if span.masked:
-                        left = function.let(f"trunc {function.integer('sub', span.stop, counter)} to i32", INT32)
-                        numbers, limit = lane_numbers(INT32, span.lanes), function.widen(left, span.lanes)
-                        mask = function.let(f"icmp slt {numbers}, {limit.name}", BOOL, span.lanes)
+                    mask = self.mask(counter, span) if span.masked else None
                     self.lanes = Lanes(axis, counter, span.lanes, mask)
                 return body(carried)
 
-        return function.loop(span.start, span.stop, span.lanes, carried, iteration)
+        return function.loop(span.start, span.stop, span.lanes, carried, iteration, span.may_be_empty)
+
+    def mask(self, first: Register, span: Span) -> Register:
+        """Which lanes are below the end of the span."""
+        function, count = self.function, span.lanes
+        left = function.integer("smin", function.integer("sub", span.stop, first), count)
+        if self.target.narrowest_masked != 1:
+            limit = function.widen(convert(function, left, INT32), count)
+            return function.let(f"icmp slt {lane_numbers(INT32, count)}, {limit.name}", BOOL, count)
+        bits = function.integer("lshr", literal(-1), function.integer("sub", literal(64), left)).name
+        bits = bits if count == 64 else function.name(f"trunc i64 {bits} to i{count}")
+        return function.let(f"bitcast i{count} {bits} to <{count} x i1>", BOOL, count)
 
     def nest(
         self, axes: Sequence[int], roots: Sequence[Value], carried: Carried, body: Callable[[Carried], Carried]

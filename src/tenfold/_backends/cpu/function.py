@@ -128,21 +128,26 @@ class Function:
         step: int | None,
         carried: Sequence[Register],
         body: Callable[[Register, list[Register]], Sequence[Register]],
+        may_be_empty: bool = True,
     ) -> list[Register]:
         """Run `body(index, carried)` while `index < stop`, and return what it last carried.
 
         With no `step`, the body returns the next index before the carried values.
         """
         before, head, after = self.block, self.fresh("loop"), self.fresh("after")
-        self.do(f"br {self.integer('slt', start, stop)}, label %{head}, label %{after}")
+        if may_be_empty:
+            self.do(f"br {self.integer('slt', start, stop)}, label %{head}, label %{after}")
+        else:
+            self.do(f"br label %{head}")
         self.start(head)
         entering = [start, *carried]
-        current = [register._replace(name=self.fresh()) for register in entering]
+        current = [Register(self.fresh(), register.dtype, register.lanes) for register in entering]
         position = len(self.lines)
         self.lines.extend([""] * len(current))
         following = list(body(current[0], current[1:]))
         if step is not None:
-            following.insert(0, self.integer("add nsw", current[0], step))
+            # The freeze hides the counter from LLVM's strength reduction, which takes a quarter of the compile time.
+            following.insert(0, self.let(f"freeze {self.integer('add', current[0], step)}", INT64))
         self.do(f"br {self.integer('slt', following[0], stop)}, label %{head}, label %{after}")
         last = self.block
         merges = [
@@ -152,6 +157,8 @@ class Function:
         for offset, (register, merge) in enumerate(zip(current, merges, strict=True)):
             self.lines[position + offset] = f"{register.name} = {merge}"
         self.start(after)
+        if not may_be_empty:
+            return following[1:]
         return [register._replace(name=self.name(merge)) for register, merge in zip(carried, merges[1:], strict=True)]
 
     def branch(

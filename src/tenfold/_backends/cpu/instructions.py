@@ -95,4 +95,4 @@ def _call_by_lane(function: Function, name: str, operands: Sequence[Register]) -
         result = call([function.let(f"extractelement {operand}, {index}", dtype) for operand in operands])
         return [function.let(f"insertelement {carried[0]}, {result}, {index}", dtype, lanes)]
 
-    return function.loop(literal(0), literal(lanes), 1, operands[:1], lane)[0]
+    return function.loop(literal(0), literal(lanes), 1, operands[:1], lane, may_be_empty=False)[0]

@@ -122,18 +122,18 @@ class _Pass:
     def span(self, span: Span, totals: Carried) -> Carried:
         function = self.emitter.function
         steps = min([each.longest_block for each in self.accumulators if each.longest_block], default=None)
-        if self.vectorised and (span.masked or span.lanes == 1):
+        if span.may_be_empty and (span.masked or span.lanes == 1):
             # Most rows have no tail, and then its merges would be wasted.
             some = function.integer("slt", span.start, span.stop)
-            return function.branch(some, lambda: self.block(span, totals), lambda: totals)
+            return function.branch(some, lambda: self.block(span._replace(may_be_empty=False), totals), lambda: totals)
         if steps is None:
             return self.block(span, totals)
 
         def block(start: Register, totals: Carried) -> Carried:
             stop = function.integer("smin", function.integer("add", start, steps * span.lanes), span.stop)
-            return self.block(span._replace(start=start, stop=stop), totals)
+            return self.block(span._replace(start=start, stop=stop, may_be_empty=False), totals)
 
-        return function.loop(span.start, span.stop, steps * span.lanes, totals, block)
+        return function.loop(span.start, span.stop, steps * span.lanes, totals, block, span.may_be_empty)
 
     def block(self, span: Span, totals: Carried) -> Carried:
         emitter, function = self.emitter, self.emitter.function
@@ -156,7 +156,8 @@ class _Pass:
         with emitter.scope():
             blocks = self.registers([each.new_block() for each in self.accumulators], lanes)
             blocks = emitter.iterate(self.axis, span, blocks, step)
-            first = emitter.given(emitter.plus_lane_numbers(span.start, span.lanes))
+            counted = any(each.counts_steps for each in self.accumulators)
+            first = emitter.given(emitter.plus_lane_numbers(span.start, span.lanes if counted else 1))
             results = []
             for (each, state), (_, total) in zip(
                 self.states(blocks, _Accumulator.new_block), self.states(totals, _Accumulator.new_total), strict=True
