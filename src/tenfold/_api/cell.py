@@ -16,18 +16,11 @@ from tenfold._base.dtypes import BOOL, Array
 from tenfold._graph import build
 from tenfold._graph.layout import Layout, row_major, view_of
 from tenfold._graph.node import FRESH, Node
-from tenfold._runtime.evaluation import evaluate
+from tenfold._runtime.evaluation import data_of
 from tenfold._runtime.liveness import note_capture, track
 
 # A first read of less than this share of a pending tensor computes only that part.
 _SMALL_PART = 8
-
-
-def data_of(node: Node) -> Array:
-    if node.data is None:
-        evaluate((node,))
-    assert node.data is not None
-    return node.data
 
 
 def data_to_write(region: Layout, value: Node) -> Array:

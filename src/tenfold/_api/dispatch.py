@@ -29,6 +29,7 @@ _REDUCTIONS: dict[Any, Any] = {
 }
 _PRODUCTS: dict[Any, Callable[..., Tensor]] = {np.matmul: products.matmul, np.vecdot: products.vecdot}
 _WRITE_FIRST_ARGUMENT = {np.copyto, np.put, np.putmask, np.place, np.put_along_axis, np.fill_diagonal}
+_PLAIN = frozenset((Tensor, *PYTHON_NUMBERS))
 _NO_VALUE = np._NoValue
 
 
@@ -121,6 +122,8 @@ def _copyto(destination: Any, source: Any, /, casting: str = "same_kind", where:
 
 
 def call_ufunc(ufunc: Any, method: str, inputs: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    if not keywords and method == "__call__" and _PLAIN.issuperset(map(type, inputs)) and ufunc in arithmetic.UFUNCS:
+        return arithmetic.UFUNCS[ufunc](*inputs)
     outputs = keywords.get("out", ())
     for value in (*inputs, *outputs):
         if type(value) is not Tensor and hasattr(value, "__array_ufunc__") and not isinstance(value, np.ndarray):

@@ -11,7 +11,8 @@ import numpy as np
 from tenfold._api.cell import Cell
 from tenfold._base.dtypes import Array
 from tenfold._graph.layout import view_of
-from tenfold._runtime.evaluation import lock
+from tenfold._graph.node import VIEW
+from tenfold._runtime.evaluation import data_of, lock
 
 if TYPE_CHECKING:
     from tenfold._api.tensor import Tensor
@@ -69,15 +70,15 @@ def export(tensor: Tensor) -> Array:
         if tensor._is_scalar:  # nothing aliases a NumPy scalar
             return tensor._array().copy()
         tensor._share()
-    if tensor._node is None:
+    if (node := tensor._node) is None:
         cell = whole_cell(tensor)
         # A thread that the body started has no scope, but must not see an argument frozen.
         if scope.cells is not None or not cell.owns_value or cell.exported_memory() is not None:
             array = alias(_writable_memory(cell), tensor)
             _writable_exports[id(array)] = array
             return array
-    array = tensor._array().view()
-    array.setflags(write=False)
+    array = (tensor._array() if node is None or node.kind is VIEW else data_of(node)).view()
+    array.setflags(False)  # type: ignore[call-arg]  # a keyword would double its cost
     return array
 
 

@@ -23,6 +23,8 @@ _ACCUMULATORS = {"b": INT64, "i": INT64, "u": UINT64}
 
 
 def _axes(node: Node, axis: Integers | None) -> tuple[int, ...]:
+    if axis is None:
+        return tuple(range(len(node.shape)))
     if not node.shape and axis in (0, -1):  # NumPy lets a scalar pass for a vector here
         return ()
     return tuple(sorted(checked_axes(axis, len(node.shape))))
@@ -34,6 +36,8 @@ def _reduced(name: str, node: Node, axis: Integers | None, keepdims: bool) -> No
 
 def _accumulated(x: Any, dtype: Any) -> Node:
     node = as_node(x)
+    if dtype is None and node.dtype.kind not in _ACCUMULATORS:
+        return node
     return arithmetic.convert(node, checked_dtype(dtype, _ACCUMULATORS.get(node.dtype.kind, node.dtype)))
 
 

@@ -29,7 +29,7 @@ from tenfold._graph.elementwise import Operand, binary, unary
 from tenfold._graph.layout import Layout, broadcast_shapes, row_major
 from tenfold._graph.node import CACHED, FRESH, VIEW, Node
 from tenfold._graph.operations import OPERATIONS
-from tenfold._runtime.evaluation import evaluate
+from tenfold._runtime.evaluation import data_of, evaluate
 from tenfold._runtime.liveness import note_capture, track
 
 PYTHON_NUMBERS = frozenset((bool, int, float, complex))
@@ -182,10 +182,9 @@ class Tensor:
         node = self._node
         if node is None:
             return self._cell.array(self._layout)
-        if node.data is None:
-            evaluate((node,) if node.kind is not VIEW else _with_base_if_read_before(node))
-        assert node.data is not None
-        return node.data
+        if node.kind is VIEW and node.data is None:
+            evaluate(_with_base_if_read_before(node))
+        return data_of(node)
 
     @property
     def _logical_layout(self) -> Layout:
@@ -263,7 +262,8 @@ class Tensor:
 
     def materialize(self) -> Tensor:
         """Compute this tensor now, or its base if it is a view, and return it."""
-        return inspection.materialize(self)[0]
+        data_of(self._node or self._base_node)
+        return self
 
     def cache(self) -> Tensor:
         """Have this tensor computed at most once and then kept, and return it. Nothing is computed yet."""
@@ -292,9 +292,7 @@ class Tensor:
 
     # Reading values. Each of these evaluates.
 
-    def numpy(self) -> Array:
-        """A read-only ndarray over the same memory."""
-        return exports.export(self)
+    numpy = exports.export
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if dtype is not None and np.dtype(dtype) != self.dtype:

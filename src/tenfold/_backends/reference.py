@@ -15,6 +15,8 @@ from tenfold._graph.elementwise import CAST
 from tenfold._graph.layout import view_of
 from tenfold._graph.node import CONCAT, INPUT, IOTA, LIBRARY, MAP, REDUCE, UPDATE, VIEW, Node
 
+TINY = 2048  # elements
+
 _UFUNCS = {"sum": np.add, "mean": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
 _WIDER = {dtypes.FLOAT32: dtypes.FLOAT64, dtypes.COMPLEX64: dtypes.COMPLEX128}
 
@@ -48,18 +50,48 @@ def _settle_all(nodes: list[Node]) -> None:
         node = nodes.pop()
         if node.size > 1 << 24 and node.kind is not VIEW:
             buffers.require(node.nbytes)
-        if node.kind is not MAP:
+        _RULES[node.kind](node)
+
+
+def settle_tiny(node: Node) -> None:
+    """Settle a node and its history without listing them first, as far as they are tiny."""
+    readers = []
+    while True:
+        inputs = node.inputs
+        # The commonest case is written out, since each call here adds a twentieth to an operation's cost.
+        if node.kind is MAP and len(inputs) == 2 and node.size:
+            left, right = inputs
+            if left.data is None or right.data is None:
+                readers.append(node)
+                node = left if left.data is None else right
+                continue
+            data = node.detail.reference(left.data, right.data)
+            node.data, node.inputs = data if len(node.shape) == 1 else np.asarray(data, None, "C"), ()
+        elif node.data is None:
+            for operand in inputs:
+                if operand.size > TINY:
+                    return
+                if operand.data is None:
+                    readers.append(node)
+                    node = operand
+                    break
+            if node.inputs is not inputs:
+                continue
             _RULES[node.kind](node)
-            continue
-        inputs, operation = node.inputs, node.detail
-        if len(inputs) == 2:
-            result = operation.reference(inputs[0].data, inputs[1].data)
-        elif operation is CAST:
-            result = _cast(inputs[0].data, node)
-        else:
-            result = operation.reference(*[operand.data for operand in inputs])
-        node.settle(result if len(node.shape) == 1 else np.asarray(result, order="C"))
-        inputs = ()
+        if not readers:
+            return
+        node = readers.pop()
+
+
+def _map(node: Node) -> None:
+    inputs, operation = node.inputs, node.detail
+    if len(inputs) == 2:
+        result = operation.reference(inputs[0].data, inputs[1].data)
+    elif operation is not CAST:
+        result = operation.reference(inputs[0].data) if len(inputs) == 1 else operation.reference(*_arrays(node))
+    else:
+        result = _cast(inputs[0].data, node)
+    node.settle(result if len(node.shape) == 1 else np.asarray(result, None, "C"))
 
 
 def _cast(array: Any, node: Node) -> Any:
@@ -103,8 +135,8 @@ def _update(node: Node) -> None:
 
 def _reduce(node: Node) -> None:
     name, axes = node.detail
-    (array,) = _arrays(node)
-    count = array.size // max(node.size, 1)
+    array: Any = node.inputs[0].data
+    count = array.size // (node.size or 1)
     if name in _UFUNCS:
         # NumPy adds pairwise only along a contiguous axis, and a running float32 total soon loses digits.
         wide = _WIDER.get(node.dtype) if name in ("sum", "mean") and count > 128 else None
@@ -116,7 +148,7 @@ def _reduce(node: Node) -> None:
         result = getattr(array.transpose(*kept, *axes).reshape(node.size, count), name)(axis=1)
     else:
         result = np.empty(0)
-    result = np.asarray(result, node.dtype, order="C")
+    result = np.asarray(result, node.dtype, "C")
     node.settle(result if result.shape == node.shape else result.reshape(node.shape).copy())
 
 
@@ -130,6 +162,7 @@ def call_library(node: Node, arrays: Sequence[Array]) -> Array:
 
 
 _RULES: dict[str, Callable[[Node], None]] = {
+    MAP: _map,
     IOTA: lambda node: node.settle(np.arange(node.size, dtype=INT64)),
     VIEW: _view,
     CONCAT: lambda node: node.settle(np.ascontiguousarray(np.concatenate(_arrays(node), node.detail))),

@@ -6,7 +6,6 @@ import contextlib
 import numbers
 from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
-from types import MappingProxyType
 from typing import Any
 
 from tenfold._base import machine
@@ -15,11 +14,12 @@ from tenfold._base.errors import ArgumentError, DeviceError
 MAX_THREADS = 1024
 
 _defaults: dict[str, Any] = {"threads": None, "compile": "auto", "device": "cpu"}
-_overrides: ContextVar[Mapping[str, Any]] = ContextVar("tenfold options", default=MappingProxyType({}))
+_overrides: ContextVar[Mapping[str, Any]] = ContextVar("tenfold options", default={})  # noqa: B039
+_current_overrides = _overrides.get
 
 
 def setting(name: str) -> Any:
-    overrides = _overrides.get()
+    overrides = _current_overrides()
     return overrides[name] if name in overrides else _defaults[name]
 
 

@@ -11,14 +11,19 @@ from typing import TypeAlias
 Source: TypeAlias = tuple[CodeType, int]
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_last_file = ""  # outside the package, and far quicker to recognise than by its name
 
 
 def caller(skip: int = 2) -> Source | None:
     """The nearest frame outside tenfold. `skip` frames, counting this one, are known to be inside."""
+    global _last_file
     frame: FrameType | None = sys._getframe(skip)
     while frame is not None:
         code = frame.f_code
+        if code.co_filename is _last_file:
+            return code, frame.f_lasti
         if not code.co_filename.startswith(_PACKAGE):
+            _last_file = code.co_filename
             return code, frame.f_lasti
         frame = frame.f_back
     return None

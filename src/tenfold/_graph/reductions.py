@@ -24,6 +24,8 @@ def reduce(name: str, node: Node, axes: tuple[int, ...], keepdims: bool = False)
     """
     if keepdims:
         shape = tuple([1 if axis in axes else extent for axis, extent in enumerate(node.shape)])
+    elif len(axes) == len(node.shape):
+        shape = ()
     else:
         shape = tuple([extent for axis, extent in enumerate(node.shape) if axis not in axes])
     if not node.size and any(node.shape[axis] == 0 for axis in axes):

@@ -13,8 +13,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tenfold._backends.reference import ReferenceBackend
+from tenfold._backends.reference import TINY, ReferenceBackend, settle_tiny
+from tenfold._base import counters
+from tenfold._base.dtypes import Array
 from tenfold._base.options import setting
+from tenfold._base.quiet import quiet_context
 from tenfold._graph.layout import row_major
 from tenfold._graph.node import LIBRARY, MAP, REDUCE, UPDATE, VIEW, Node
 from tenfold._graph.walk import pending_nodes
@@ -26,6 +29,7 @@ if TYPE_CHECKING:
 # In elements that a ufunc would take: what finding and launching a known plan costs, in all and for each node.
 _PLAN_EFFORT, _NODE_EFFORT = 200_000, 3000
 
+_profiles = counters.active.get
 lock = threading.RLock()
 _reference = ReferenceBackend()
 
@@ -41,6 +45,17 @@ def planned_backend() -> PlannedBackend:
     from tenfold._backends.planned import PlannedBackend
 
     return PlannedBackend(CpuDevice())
+
+
+def data_of(node: Node) -> Array:
+    """`evaluate` for one node, by a shorter way if it and its history are tiny."""
+    if node.data is None:
+        if node.size <= TINY and node.kind is not VIEW and setting("compile") != "always" and not _profiles():
+            with lock:
+                quiet_context().run(settle_tiny, node)
+        if node.data is None:
+            evaluate((node,))
+    return node.data  # type: ignore[return-value]
 
 
 def evaluate(outputs: Sequence[Node]) -> None:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from tenfold._api.cell import Cell, captured, data_of, data_to_write
+from tenfold._api.cell import Cell, captured, data_to_write
 from tenfold._api.exports import anchor_of, anchored
 from tenfold._api.fuse.loans import lend, recall
 from tenfold._base import buffers
@@ -20,7 +20,7 @@ from tenfold._base.dtypes import Array
 from tenfold._graph import build
 from tenfold._graph.layout import Layout, row_major, view_of
 from tenfold._graph.node import UPDATE, Node
-from tenfold._runtime.evaluation import evaluate, lock
+from tenfold._runtime.evaluation import data_of, evaluate, lock
 
 # Beyond this many pending writes it is better to compute the updated array than to store each value.
 _MOST_REPLAYED = 4

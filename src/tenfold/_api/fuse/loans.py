@@ -7,14 +7,13 @@ import weakref
 
 import numpy as np
 
-from tenfold._api.cell import data_of
 from tenfold._api.exports import anchor_of, anchored
 from tenfold._base import buffers
 from tenfold._base.dtypes import Array
 from tenfold._graph import build
 from tenfold._graph.node import Node
 from tenfold._graph.walk import held_elsewhere, pending_nodes
-from tenfold._runtime.evaluation import evaluate, lock
+from tenfold._runtime.evaluation import data_of, evaluate, lock
 from tenfold._runtime.holders import pending_roots
 
 # Copying less than this is quicker than finding out who reads it.

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from tenfold._api.cell import Cell, data_of
+from tenfold._api.cell import Cell
 from tenfold._api.exports import alias, is_writable_export, whole_cell
 from tenfold._api.tensor import Tensor
 from tenfold._base import buffers
 from tenfold._base.dtypes import Array
 from tenfold._graph.layout import row_major
 from tenfold._graph.node import Node
+from tenfold._runtime.evaluation import data_of
 
 
 class Results:
