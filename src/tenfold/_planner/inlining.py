@@ -68,7 +68,7 @@ def _facts(entries: Sequence[Entry]) -> list[_Facts]:
             dense = not moving_axes(base) or (detail.reshapes and fact.dense)
             facts.append(_Facts(fact.cost, dense, repeats or (fact.expands and all(detail.whole))))
         elif kind is CONCAT:
-            facts.append(_Facts(len(operands) + max([fact.cost for _, fact in operands]), False, False))
+            facts.append(_Facts(1 + max([fact.cost for _, fact in operands]), False, False))
         else:
             facts.append(_Facts(int(kind is not SCALAR), kind is not INPUT or detail.contiguous, False))
     return facts

@@ -21,7 +21,8 @@ COLUMNS = "columns"  # likewise, but vectors run across the rows, a few steps at
 
 _NOMINAL_EXTENT, _NOMINAL_LANES = 1000, 8
 _MOST_UNROLLED_COST = 600  # about 25 ms to compile
-_FEW_ROWS, _LONG_ROW = 32, 1 << 16
+_FEW_ROWS, _LONG_ROW = 128, 1 << 16
+_LONGEST_ROW = 1 << 26  # a task that took a longer one would keep Ctrl-C waiting
 
 
 class Schedule(NamedTuple):
@@ -150,7 +151,7 @@ class _Scheduler:
             if descends and inner & ~self.short:
                 return COLUMNS
         rows, length = (math.prod([self.extents[axis] for axis in members(axes)]) for axes in (outer, inner))
-        return PARTS if not outer or (rows < _FEW_ROWS * 4 and length > _LONG_ROW) else WHOLE
+        return PARTS if not outer or length > (_LONG_ROW if rows < _FEW_ROWS else _LONGEST_ROW) else WHOLE
 
     def run(self) -> Scheduled:
         vectorised = self.vectorise(self.kernel.outer)[1]

@@ -12,6 +12,7 @@ from tenfold._kernels.kernel import Kernel
 TASK_WORK = 50_000  # about 5 us: claiming and starting a task then costs 1 or 2%
 _VECTOR_MULTIPLE = 128  # whole iterations of the widest main loop
 _MOST_CHUNKS = 2048
+_LONGEST_TASK = 10_000  # times the usual, since Ctrl-C is noticed only between tasks
 _MOST_STATES = 1 << 18  # bounds the scratch memory of a reduction down columns
 _COLUMN_BLOCK, _COLUMN_ROWS = 2048, 256  # the states stay in the first cache, and are merged seldom
 _TILE_ROWS, _TILE_COLUMNS = 64, 128  # for a transposed operand
@@ -61,9 +62,10 @@ def cut(kernel: Kernel, scheduled: Scheduled) -> tuple[list[Cuts], int]:
     if schedule.sharing is COLUMNS:
         blocks = _fill(scheduled, outer, max(_COLUMN_BLOCK, points // length))
         least = max(_COLUMN_ROWS, length * rows // _MOST_STATES, length // _MOST_CHUNKS)
-        chunk = _fill(scheduled, inner, max(least, points // math.prod(blocks.values())))
+        usual = points // math.prod(blocks.values()) + 1
+        chunk = _fill(scheduled, inner, min(max(least, usual), usual * _LONGEST_TASK))
     else:
-        chunk = _fill(scheduled, inner, max(points, length // _MOST_CHUNKS))
+        chunk = _fill(scheduled, inner, max(points, min(length // _MOST_CHUNKS, points * _LONGEST_TASK)))
         blocks = _fill(scheduled, outer, points // length)
     first = _cuts(scheduled, blocks | chunk, work)
     chunks = math.prod([first.counts[axis] for axis in inner])
