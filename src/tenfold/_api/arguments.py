@@ -23,6 +23,16 @@ from tenfold._base.errors import (
 
 Integers: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 
+_CASTING_RULES = ("same_kind", "unsafe", "safe", "equiv", "no")
+
+
+class LinAlgError(TenfoldError, np.linalg.LinAlgError):
+    """A matrix that does not suit a function of `numpy.linalg`."""
+
+
+class ZeroStepError(TenfoldError, ZeroDivisionError):
+    """A range whose step is zero."""
+
 
 def integer(value: Any, what: str) -> int:
     try:
@@ -82,6 +92,8 @@ def checked_order(order: Any, allowed: str = "CFAK") -> str:
 
 
 def check_cast(source: DType, target: DType, casting: Any, what: str) -> None:
+    if casting not in _CASTING_RULES:
+        raise ArgumentError(f"casting must be one of {', '.join(map(repr, _CASTING_RULES))}, not {casting!r}")
     if source is not target and not np.can_cast(source, target, casting):
         raise DTypeError(f"cannot cast {what} from {source} to {target} with casting rule {casting!r}")
 
@@ -94,7 +106,13 @@ def translated(what: str) -> Iterator[None]:
     except TenfoldError:
         raise
     except np.exceptions.AxisError as error:
-        raise AxisError(f"{what}: {error}") from None
+        if error.axis is None or error.ndim is None:
+            raise AxisError(f"{what}: {error}") from None
+        raise AxisError(error.axis, error.ndim, what) from None
+    except np.linalg.LinAlgError as error:
+        raise LinAlgError(f"{what}: {error}") from None
     except (IndexError, TypeError, ValueError, OverflowError) as error:
+        if type(error).__module__.partition(".")[0] not in ("builtins", "numpy"):
+            raise  # someone else's class, which their handlers expect
         kinds = (IndexingError, DTypeError, ArgumentError, ScalarOverflowError)
         raise next(kind for kind in kinds if isinstance(error, kind.__bases__[1]))(f"{what}: {error}") from None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import functools
 import os
 import sys
 import warnings
@@ -11,14 +12,14 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from tenfold._api.arguments import checked_dtype, integer
+from tenfold._api.arguments import checked_dtype, integer, translated
 from tenfold._api.devices import check_device
 from tenfold._api.registry import implements
 from tenfold._api.tensor import PYTHON_NUMBERS, Tensor, as_node, as_tensor, operand, wrap, wrap_array
 from tenfold._base.dtypes import DType
-from tenfold._base.errors import ArgumentError
+from tenfold._base.errors import ArgumentError, DTypeError, ScalarOverflowError
 from tenfold._base.source import Source, caller
-from tenfold._graph import elementwise
+from tenfold._graph import build, elementwise
 from tenfold._graph.elementwise import Operand, apply, binary, cast, unary
 from tenfold._graph.node import Node
 from tenfold._graph.operations import CLIP_UFUNC, OPERATIONS, Operation
@@ -49,9 +50,11 @@ def _published(name: str, function: Any) -> Any:
 def _with_keywords(name: str, inputs: tuple[Any, ...], keywords: dict[str, Any]) -> Tensor:
     if not hasattr(np, name):
         raise TypeError(f"{name} takes no keywords, but was given {', '.join(keywords)}")
-    operands = [x if type(x) in PYTHON_NUMBERS and index else as_tensor(x) for index, x in enumerate(inputs)]
-    result: Tensor = getattr(np, name)(*operands, **keywords)
-    return result
+    with translated(name):
+        result: Tensor = getattr(np, name)(
+            *[x if type(x) in PYTHON_NUMBERS else as_tensor(x) for x in inputs], **keywords
+        )
+    return as_tensor(result) if keywords.get("out") is None else result
 
 
 def _unary(name: str) -> UnaryFunction:
@@ -199,16 +202,33 @@ UFUNCS[np.divmod] = divmod
 
 def where(condition: Any, x1: Any, x2: Any, /) -> Tensor:
     """Elements of `x1` where the condition holds, and of `x2` elsewhere."""
-    return wrap_array(apply(elementwise.WHERE, (as_node(condition), operand(x1), operand(x2))))
+    mask, choices = as_node(condition), [operand(x1), operand(x2)]
+    try:
+        return wrap_array(apply(elementwise.WHERE, (mask, *choices)))
+    except ScalarOverflowError:  # unlike its ufuncs, NumPy's `where` wraps a Python integer that does not fit
+        samples = [np.zeros((), x.dtype) if isinstance(x, Node) else x for x in choices]
+        with translated("where"):
+            numbers = np.where([True, False], *samples)
+        choices = [x if isinstance(x, Node) else as_node(number) for x, number in zip(choices, numbers, strict=True)]
+        return wrap_array(apply(elementwise.WHERE, (mask, *choices)))
 
 
 @implements(np.where)
 def _where(*arguments: Any) -> Any:
-    return where(*arguments) if len(arguments) == 3 else NotImplemented
+    try:
+        return where(*arguments) if len(arguments) == 3 else NotImplemented
+    except DTypeError:  # a mask often chooses between strings or objects, which only an ndarray can hold
+        return NotImplemented
 
 
-def clip(x: Any, /, min: Any = None, max: Any = None) -> Tensor:
-    """The elements limited to a range. A bound of None does not limit, and NaN anywhere gives NaN."""
+def clip(x: Any, /, min: Any = None, max: Any = None, *, a_min: Any = None, a_max: Any = None) -> Tensor:
+    """The elements limited to a range. A bound of None does not limit, and NaN anywhere gives NaN.
+
+    `a_min` and `a_max` are NumPy's older names for the bounds.
+    """
+    if (min is not None and a_min is not None) or (max is not None and a_max is not None):
+        raise ArgumentError("clip was given a bound twice: use min and max, or a_min and a_max")
+    min, max = a_min if min is None else min, a_max if max is None else max
     node = as_node(x)
     if node.dtype.kind in "iu":
         limits = np.iinfo(node.dtype)
@@ -259,7 +279,9 @@ def round(x: Any, /, decimals: int = 0) -> Tensor:
     if not decimals:
         return rint(tensor)
     if tensor.dtype.kind == "c":
-        return round(tensor.real, decimals) + round(tensor.imag, decimals) * 1j
+        # Arithmetic cannot put two parts together without disturbing infinities and signed zeros.
+        function = functools.partial(np.round, decimals=decimals)
+        return wrap(build.library("round", function, (tensor._read(),), tensor.shape, tensor.dtype))
     scale = 1.0
     for _ in range(builtins.min(builtins.abs(decimals), 309)):  # NumPy's repeated product, which rounds beyond 1e22
         scale *= 10.0

@@ -7,8 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from tenfold._api import arithmetic, views
-from tenfold._api.arguments import Integers, checked_dtype, checked_order, checked_shape, integer, translated
+from tenfold._api import arithmetic, joining, views
+from tenfold._api.arguments import (
+    Integers,
+    ZeroStepError,
+    checked_dtype,
+    checked_order,
+    checked_shape,
+    integer,
+    translated,
+)
 from tenfold._api.devices import check_device
 from tenfold._api.registry import implements
 from tenfold._api.tensor import (
@@ -24,7 +32,7 @@ from tenfold._api.tensor import (
 )
 from tenfold._base import dtypes
 from tenfold._base.dtypes import BOOL, FLOAT32, INT64, Array, DType
-from tenfold._base.errors import ArgumentError, ShapeError
+from tenfold._base.errors import ArgumentError, DTypeError, ShapeError
 from tenfold._graph import build
 from tenfold._graph.elementwise import cast
 from tenfold._graph.layout import checked_size
@@ -41,8 +49,10 @@ def converted(value: Any, dtype: DType | None) -> Node:
         except (TypeError, ValueError):
             with translated(f"converting {value} to {dtype}"):
                 raise
-    if type(value) is Tensor or starts_with_tensor(value):
-        return arithmetic.convert(as_node(value), dtype)
+    if type(value) is Tensor:
+        return arithmetic.convert(value._read(), dtype)
+    if starts_with_tensor(value):  # promoting the items first could round them
+        return joining.stack([wrap(converted(item, dtype)) for item in value])._read()
     array = to_ndarray(value, dtype)
     dtypes.supported(array.dtype)
     return capture(array, dtype)
@@ -52,12 +62,16 @@ def _is_read_only_map(value: Any) -> bool:
     return isinstance(value, np.memmap) and value.mode == "r"
 
 
-def asarray(obj: Any, /, dtype: Any = None, *, device: Any = None, copy: bool | None = None) -> Tensor:
+def asarray(
+    obj: Any, /, dtype: Any = None, order: str | None = None, *, device: Any = None, copy: bool | None = None
+) -> Tensor:
     """A tensor of anything array-like. A tensor is returned itself, and an ndarray is copied as it is now.
 
     With `copy=False`, or for a read-only memory map, the tensor reads the array's own memory. It never writes there.
     """
     check_device(device)
+    if order is not None:
+        checked_order(order)
     target = None if dtype is None else checked_dtype(dtype)
     if type(obj) is Tensor:
         if target is None or target is obj.dtype:
@@ -78,9 +92,18 @@ def asarray(obj: Any, /, dtype: Any = None, *, device: Any = None, copy: bool | 
     return wrap_array(converted(obj, target))
 
 
-def array(obj: Any, /, dtype: Any = None, *, copy: bool | None = True, ndmin: int = 0, device: Any = None) -> Tensor:
+def array(
+    obj: Any,
+    /,
+    dtype: Any = None,
+    *,
+    copy: bool | None = True,
+    order: str | None = None,
+    ndmin: int = 0,
+    device: Any = None,
+) -> Tensor:
     """An independent tensor of anything array-like, with at least `ndmin` axes."""
-    tensor = asarray(obj, dtype, device=device, copy=copy)
+    tensor = asarray(obj, dtype, order, device=device, copy=copy)
     return tensor if tensor.ndim >= ndmin else tensor[(None,) * (ndmin - tensor.ndim)]
 
 
@@ -172,7 +195,7 @@ def _ramp(length: int, dtype: DType) -> Tensor:
 
 def _range_length(start: Any, stop: Any, step: Any) -> int:
     if step == 0:
-        raise ZeroDivisionError(f"arange from {start} to {stop}: the step is zero")
+        raise ZeroStepError(f"arange from {start} to {stop}: the step is zero")
     with np.errstate(all="ignore"):
         span = stop - start
         ratio = span / step
@@ -185,10 +208,12 @@ def _range_length(start: Any, stop: Any, step: Any) -> int:
 
 
 @implements(np.arange)
-def arange(start: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: Any = None) -> Tensor:
+def arange(start: Any = None, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: Any = None) -> Tensor:
     """Evenly spaced values from `start` up to but not including `stop`, or from 0 if only one end is given."""
     check_device(device)
-    start, stop = (0, start) if stop is None else (start, stop)
+    if start is None and stop is None:
+        raise DTypeError("arange needs a stop")
+    start, stop = (0, start) if stop is None else (0 if start is None else start, stop)
     start, stop, step = _on_host(start), _on_host(stop), 1 if step is None else _on_host(step)
     with translated("arange"):
         found = [dtypes.supported(np.asarray(number).dtype) for number in (start, stop, step)] if dtype is None else []
@@ -219,7 +244,6 @@ def arange(start: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None, *,
 def linspace(
     start: Any,
     stop: Any,
-    /,
     num: int = 50,
     endpoint: bool = True,
     retstep: bool = False,
@@ -263,12 +287,14 @@ def eye(
     /,
     k: int = 0,
     dtype: Any = None,
+    order: str = "C",
     *,
     M: int | None = None,
     device: Any = None,
 ) -> Tensor:
     """A matrix with ones on diagonal `k` and zeros elsewhere. `M` is NumPy's name for the number of columns."""
     check_device(device)
+    checked_order(order)
     shape = checked_shape((n_rows, next(extent for extent in (n_cols, M, n_rows) if extent is not None)))
     return arithmetic.astype(_diagonal_numbers(*shape) == integer(k, "k"), checked_dtype(dtype))
 

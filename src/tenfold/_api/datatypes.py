@@ -85,7 +85,8 @@ def _ndim(x: Tensor, /) -> int:
 def _answer_from_stand_ins(function: Callable[..., Any]) -> None:
     @implements(function)
     def answer(*arguments: Any, **keywords: Any) -> Any:
-        return function(*map(_stand_in, arguments), **{name: _stand_in(value) for name, value in keywords.items()})
+        with translated(function.__name__):
+            return function(*map(_stand_in, arguments), **{name: _stand_in(value) for name, value in keywords.items()})
 
 
 def _stand_in(value: Any) -> Any:

@@ -15,7 +15,7 @@ from tenfold._api.registry import IMPLEMENTATIONS, Implementation, implements
 from tenfold._api.tensor import PYTHON_NUMBERS, Tensor, as_tensor, fitted, refuse_masked, wrap
 from tenfold._base import dtypes
 from tenfold._base.dtypes import BOOL
-from tenfold._base.errors import DTypeError
+from tenfold._base.errors import ArgumentError, DTypeError, ScalarOverflowError
 from tenfold._graph import build
 from tenfold._graph.layout import broadcast_shapes
 
@@ -71,6 +71,8 @@ def _deliver(name: str, result: Tensor, out: Any, casting: str) -> Any:
         out._write(fitted(result._read(), out, name, casting))
     elif isinstance(out, np.ndarray):
         refuse_masked(out)
+        if not out.flags.writeable:
+            raise ArgumentError(f"{name}: the output array of shape {out.shape} is read-only")
         np.copyto(out, wrap(fitted(result._read(), out, name, casting))._array())
     else:
         raise DTypeError(f"{name}: out must be a tensor or an ndarray, not a {type(out).__name__}")
@@ -188,7 +190,10 @@ def _call(
             loop = ufunc.resolve_dtypes((*given, None), casting=casting, **signature)
         if not all(map(dtypes.is_supported, loop)):
             return NotImplemented
-        inputs = tuple([_as_input(x, dtypes.supported(each)) for x, each in zip(inputs, loop, strict=False)])
+        try:
+            inputs = tuple([_as_input(x, dtypes.supported(each)) for x, each in zip(inputs, loop, strict=False)])
+        except ScalarOverflowError:  # a comparison accepts any Python integer
+            return NotImplemented
     if recorded is None:
         shape = broadcast_shapes(*[x.shape for x in inputs])
         result = steps.record(name, functools.partial(ufunc, signature=loop), inputs, shape, loop[-1])

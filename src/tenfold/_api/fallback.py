@@ -6,11 +6,13 @@ read-only, so that NumPy raises. A result that is a view of an operand is a view
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from tenfold._api.arguments import translated
 from tenfold._api.inspection import arrays_of
 from tenfold._api.tensor import Tensor, capture, read_only, refuse_masked, wrap, wrap_array
 from tenfold._base import buffers, counters, dtypes
@@ -57,7 +59,8 @@ def run_on_numpy(
     }
     arguments, keywords = _mapped(lambda leaf: arrays[id(leaf)] if type(leaf) is Tensor else leaf, call)
     counters.count_numpy_step(name, caller())
-    with np.errstate(all="ignore"):
+    calls_back = any(callable(leaf) and not isinstance(leaf, type) for leaf in leaves)  # its errors are the user's own
+    with np.errstate(all="ignore"), contextlib.nullcontext() if calls_back else translated(name):
         result = function(*arguments, **keywords)
     for key, target in targets.items():
         target._write(build.adopt(arrays[key]))

@@ -19,7 +19,7 @@ from tenfold._api.arguments import (
     translated,
 )
 from tenfold._api.registry import implements
-from tenfold._api.tensor import Tensor, as_node, as_tensor, wrap, wrap_array
+from tenfold._api.tensor import PYTHON_NUMBERS, Tensor, as_node, as_tensor, wrap, wrap_array
 from tenfold._base.dtypes import BOOL, Shape
 from tenfold._base.errors import ArgumentError, DTypeError, ShapeError
 from tenfold._graph import build
@@ -75,6 +75,11 @@ def concat(arrays: Sequence[Any], /, axis: int | None = 0, *, dtype: Any = None,
     """The tensors joined along an axis that they have, or flattened and joined if it is None."""
     pieces = _pieces("concat", arrays)
     if axis is None:
+        if dtype is None and not PYTHON_NUMBERS.isdisjoint(map(type, arrays)):  # they promote weakly
+            dtype = np.result_type(
+                *[x if type(x) in PYTHON_NUMBERS else piece.dtype for x, piece in zip(arrays, pieces, strict=True)]
+            )
+            casting = "unsafe"
         return _joined([flattened(piece) for piece in pieces], 0, dtype, casting)
     return _joined(pieces, axis, dtype, casting)
 
@@ -127,7 +132,15 @@ def column_stack(arrays: Sequence[Any], /) -> Tensor:
 @implements(np.append)
 def append(x: Any, /, values: Any, axis: int | None = None) -> Tensor:
     """`concat` of two tensors, flattened unless an axis is given."""
-    return concat((x, values), axis)
+    return concat((as_tensor(x), as_tensor(values)), axis)
+
+
+def _whole(shift: Any) -> Any:
+    """NumPy truncates a floating shift, such as `len(x) / 2`."""
+    if isinstance(shift, (tuple, list)):
+        return [_whole(each) for each in shift]
+    floating = isinstance(shift, float) or getattr(getattr(shift, "dtype", None), "kind", "") == "f"
+    return np.asarray(shift).astype(int) if floating else shift
 
 
 @implements(np.roll)
@@ -136,7 +149,7 @@ def roll(x: Any, /, shift: Integers, axis: Integers | None = None) -> Tensor:
     node = as_node(x)
     if axis is None:
         return wrap_array(build.reshape(roll(wrap(flattened(node)), shift, 0)._read(), node.shape))
-    shifts, axes = integers(shift, "a shift"), integers(axis, "an axis")
+    shifts, axes = integers(_whole(shift), "a shift"), integers(axis, "an axis")
     if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
         raise ShapeError(f"roll: shifts {shifts} do not match axes {axes}")
     totals = [0] * len(node.shape)

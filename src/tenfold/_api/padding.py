@@ -30,7 +30,9 @@ def _pairs(name: str, values: Array, rank: int) -> Array:
 
 def _widths(pad_width: Any, rank: int) -> list[list[int]]:
     if isinstance(pad_width, dict):
-        by_axis = {checked_axis(axis, rank): np.broadcast_to(width, 2) for axis, width in pad_width.items()}
+        by_axis = {
+            checked_axis(axis, rank): _pairs("pad_width", to_ndarray(width), 1)[0] for axis, width in pad_width.items()
+        }
         pad_width = [by_axis.get(axis, (0, 0)) for axis in range(rank)]
     widths = to_ndarray(pad_width)
     if widths.dtype.kind not in "iu":

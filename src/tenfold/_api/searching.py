@@ -31,19 +31,29 @@ def _argsort(x: Any, /, axis: int | None = -1, kind: str | None = None, *, stabl
     return _ordered(np.argsort, views.atleast_1d(x), axis, kind=kind, stable=stable)
 
 
-def sort(x: Any, /, axis: int | None = -1, *, descending: bool = False, stable: bool = True) -> Tensor:
+def _method(kind: str | None, stable: bool) -> str | None:
+    return "stable" if kind is None and stable else kind
+
+
+def sort(
+    x: Any, /, axis: int | None = -1, kind: str | None = None, *, descending: bool = False, stable: bool = True
+) -> Tensor:
     """The elements in order along an axis. NaN counts as largest."""
+    method = _method(kind, stable)
     if not descending:
-        return _sort(x, axis, stable=stable)
+        return _sort(x, axis, method)
     # Reversing before as well as after keeps equal elements in their order.
-    return views.flip(_sort(views.flip(x, axis), axis, stable=stable), axis)
+    return views.flip(_sort(views.flip(x, axis), axis, method), axis)
 
 
-def argsort(x: Any, /, axis: int | None = -1, *, descending: bool = False, stable: bool = True) -> Tensor:
+def argsort(
+    x: Any, /, axis: int | None = -1, kind: str | None = None, *, descending: bool = False, stable: bool = True
+) -> Tensor:
     """The positions that would sort along an axis. NaN counts as largest."""
+    method = _method(kind, stable)
     if not descending:
-        return _argsort(x, axis, stable=stable)
-    positions = views.flip(_argsort(views.flip(x, axis), axis, stable=stable), axis)
+        return _argsort(x, axis, method)
+    positions = views.flip(_argsort(views.flip(x, axis), axis, method), axis)
     return positions.shape[axis or 0] - 1 - positions
 
 

@@ -314,7 +314,11 @@ class Tensor:
     def item(self, *index: Any) -> Any:
         if not index and self.size != 1:
             raise ShapeError(f"only a tensor of one element converts to a Python number, not one of shape {self.shape}")
-        return self._array().item(*index)
+        array = self._array()
+        if not index:
+            return array.item()
+        with translated("item"):
+            return array.item(*index)
 
     def _number(self) -> Any:
         if self.shape:
@@ -340,6 +344,13 @@ class Tensor:
             raise DTypeError(f"only an integer tensor can be used as an index, not a {self.dtype} one")
         return int(self._number())
 
+    def __trunc__(self) -> int:
+        return int(self._number())
+
+    def is_integer(self) -> bool:
+        """Whether a 0-d tensor is a whole number, as NumPy's scalars tell."""
+        return float(self._number()).is_integer()
+
     def __round__(self, ndigits: int | None = None) -> Any:
         return round(self._number()) if ndigits is None else arithmetic.round(self, ndigits)
 
@@ -364,6 +375,9 @@ class Tensor:
 
     def __setitem__(self, key: Any, value: Any) -> None:
         indexing.assign(self, key, value)
+
+    def __delitem__(self, key: Any) -> None:
+        raise ArgumentError("cannot delete a tensor's elements. numpy.delete makes a tensor without them.")
 
     def __iter__(self) -> Iterator[Tensor]:
         if not self.shape:
@@ -425,6 +439,8 @@ class Tensor:
 
     def astype(self, dtype: Any, order: str = "K", casting: str = "unsafe", *, copy: bool = True) -> Tensor:
         checked_order(order)
+        if casting == "same_value":  # only the data can tell
+            return as_tensor(fallback.run_on_numpy("astype", lambda x: x.astype(dtype, casting=casting), (self,), {}))
         check_cast(self.dtype, checked_dtype(dtype), casting, "the tensor")
         return arithmetic.astype(self, dtype, copy=copy)
 
@@ -439,6 +455,9 @@ class Tensor:
         return arithmetic.conj(self) if self.dtype.kind == "c" else self
 
     conjugate = conj
+
+    def choose(self, *choices: Any, out: Any = None, mode: str = "raise") -> Any:
+        return dispatch.call_function(np.choose, (self, choices[0] if len(choices) == 1 else choices, out, mode), {})
 
     def compress(self, condition: Any, axis: int | None = None, out: Any = None) -> Any:
         return dispatch.call_function(np.compress, (condition, self, axis, out), {})
@@ -466,7 +485,6 @@ class Tensor:
     argmin = _method(np.argmin)
     argpartition = _method(np.argpartition)
     argsort = _method(np.argsort)
-    choose = _method(np.choose)
     clip = _method(np.clip)
     cumprod = _method(np.cumprod)
     cumsum = _method(np.cumsum)
@@ -538,6 +556,12 @@ class Tensor:
         if api_version is not None and api_version not in API_VERSIONS:
             raise ArgumentError(f"version {api_version!r} of the Array API standard is not one of {API_VERSIONS}")
         return sys.modules["tenfold"]
+
+    def __dlpack__(self, /, **keywords: Any) -> Any:
+        return exports.export(self).__dlpack__(**keywords)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return 1, 0  # DLPack's number for the CPU, and the first of them
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **keywords: Any) -> Any:
         return dispatch.call_ufunc(ufunc, method, inputs, keywords)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+import operator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -59,6 +60,10 @@ def blocks(x: Any, size: int, /, axis: int = 0) -> Iterator[Tensor]:
     return (views.along(tensor, axis, slice(start, start + size)) for start in range(0, tensor.shape[axis], size))
 
 
+def _comparison(compare: Callable[[Any, Any], Any]) -> Any:
+    return lambda flat, other: compare(flat.copy(), other)
+
+
 class Flat:
     """A tensor's elements in row-major order, as `ndarray.flat` gives them."""
 
@@ -83,6 +88,13 @@ class Flat:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return self._tensor.flatten().__array__(dtype, copy)
+
+    def copy(self) -> Tensor:
+        return self._tensor.flatten()
+
+    __eq__, __ne__ = _comparison(operator.eq), _comparison(operator.ne)
+    __lt__, __le__ = _comparison(operator.lt), _comparison(operator.le)
+    __gt__, __ge__ = _comparison(operator.gt), _comparison(operator.ge)
 
     def _unravel(self, index: Any) -> tuple[Any, ...]:
         if not -len(self) <= index < len(self):
