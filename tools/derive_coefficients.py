@@ -136,6 +136,21 @@ def even_fit(name: str, meaning: str, function: Curve, limit: Real, terms: dict[
     )
 
 
+def erfc_fit(dtype: str, centre: int, limit: Real, terms: int) -> Fit:
+    def scaled(u: Real) -> Real:
+        x = centre * (1 + u) / (1 - u)
+        return (1 + 2 * x) * mpmath.exp(x**2) * mpmath.erfc(x)
+
+    return Fit(
+        f"ERFC_{dtype}",
+        f"(1 + 2 x) exp(x**2) erfc(x) = 1 + P((x - {centre}) / (x + {centre}))",
+        lambda u: scaled(u) - 1,
+        lambda u: 1 / scaled(u),
+        (mpf(-1), (limit - centre) / (limit + centre)),
+        {dtype: terms},
+    )
+
+
 def fits() -> list[Fit]:
     exp, expm1, log1p, atanh, erf, erfc = mpmath.exp, mpmath.expm1, mpmath.log1p, mpmath.atanh, mpmath.erf, mpmath.erfc
     ln2, root2, half = mpmath.log(2), mpmath.sqrt(2), mpf(0.5)
@@ -229,6 +244,7 @@ def fits() -> list[Fit]:
             )
             for dtype, limit, terms in (("FLOAT32", mpf(4), 8), ("FLOAT64", mpf(6), 23))
         ],
+        *[erfc_fit(*each) for each in (("FLOAT32", 2, mpf(10.1), 10), ("FLOAT64", 4, mpf(27.3), 23))],
         odd_fit("SIN", mpmath.sin, octant, both(3, 6)),
         even_fit("COS", "cos(x)", mpmath.cos, octant, both(4, 7)),
         even_fit("COT", "x cot(x)", lambda x: x * mpmath.cot(x), octant, both(4, 9)),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from array import array
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tenfold._backends.protocol import Executable, KernelDevice
@@ -12,6 +12,7 @@ from tenfold._backends.reference import call_library
 from tenfold._base import buffers, counters
 from tenfold._base.dtypes import Array
 from tenfold._base.quiet import quiet_context
+from tenfold._graph.indexed import index_error
 from tenfold._graph.layout import view_of
 from tenfold._graph.node import COMPUTED_BEFORE, Node
 from tenfold._graph.walk import held_elsewhere
@@ -55,6 +56,7 @@ def _fit(device: KernelDevice, template: Any, geometry: Geometry) -> Fitted:
 
 class PlannedBackend:
     def __init__(self, device: KernelDevice) -> None:
+        self._device = device
         self._plan = functools.lru_cache(MOST_PLANS)(functools.partial(_CachedPlan, device))
 
     def fit(self, nodes: list[Node], outputs: Sequence[Node]) -> tuple[Fitted, Instance, list[Node]]:
@@ -67,16 +69,30 @@ class PlannedBackend:
     def run(self, nodes: list[Node], outputs: Sequence[Node]) -> None:
         fitted, instance, held = self.fit(nodes, outputs)
         buffers.require(fitted.buffer_bytes)
-        _Run(fitted, instance, held).execute()
+        Run(fitted, instance, held).execute()
+
+    def compile(self, nodes: list[Node], result: Node, destination: Node) -> tuple[Fitted, Instance]:
+        """A plan of its own, ready to run, that may work in the memory of one input."""
+        counters.count("plans")
+        program, instance = describe(nodes, [result], (), destination)
+        fitted = Fitted(make_template(program, overwrite_inputs=True), instance.geometry, self._device)
+        for executable in filter(None, fitted.executables):
+            executable.compile()
+        return fitted, instance
 
 
-class _Run:
-    def __init__(self, fitted: Fitted, instance: Instance, held: list[Node]) -> None:
+class Run:
+    def __init__(
+        self, fitted: Fitted, instance: Instance, held: list[Node], substitutes: Mapping[Node, Array] = {}
+    ) -> None:
         self.fitted = fitted
         self.instance = instance
         self.held = held
+        self.memory: Mapping[int, Array] = {}  # the caller's, in place of the buffers that have these words
         binding, nodes = fitted.binding, instance.nodes
-        self.arrays: list[Any] = [nodes[slot].data for slot in (*binding.inputs, *binding.scalars)]
+        self.arrays: list[Any] = [
+            substitutes.get(nodes[slot], nodes[slot].data) for slot in (*binding.inputs, *binding.scalars)
+        ]
         given, inputs = len(self.arrays), len(binding.inputs)
         self.scalars = array("q", b"".join([x.tobytes().ljust(_SCALAR_BYTES, b"\0") for x in self.arrays[inputs:]]))
         start = self.scalars.buffer_info()[0]
@@ -89,11 +105,13 @@ class _Run:
         binding, arrays = self.fitted.binding, self.arrays
         for stretch, executable in zip(binding.stretches, self.fitted.executables, strict=True):
             for buffer in stretch.allocates:
-                made = self.call(stretch.library) if stretch.library else buffers.empty(buffer.shape, buffer.dtype)
+                if (made := self.memory.get(buffer.word)) is None:
+                    made = self.call(stretch.library) if stretch.library else buffers.empty(buffer.shape, buffer.dtype)
                 arrays[buffer.word], self.frame[buffer.word] = made, buffers.address_of(made)
                 del made
             if executable:
                 self.launch(executable)
+                self.raise_bad_index()
             for buffer in stretch.frees:
                 arrays[buffer.word] = None
         self.settle()
@@ -101,10 +119,10 @@ class _Run:
 
     def launch(self, executable: Executable) -> None:
         progress = array("q", (0, 0))
-        if not self.fitted.binding.overwrites_inputs:
+        if not (self.fitted.binding.overwrites_inputs or self.memory):
             executable.run(self.frame, progress)
             return
-        # Such a plan is one brief stretch. Once begun it must end with its results kept, since its inputs are gone.
+        # Such a plan is one stretch. Once begun it must end with its results kept, since what it replaces is gone.
         try:
             executable.run(self.frame, progress)
             self.settle()
@@ -113,6 +131,16 @@ class _Run:
                 executable.run(self.frame, progress)
                 self.settle()
             raise
+
+    def raise_bad_index(self) -> None:
+        """A kernel reports one in the word after the length. The earliest may have caused any others."""
+        binding = self.fitted.binding
+        for slot in binding.checks:
+            word = (binding.words[binding.template.entries[slot].inputs[1]] - len(binding.inputs)) * _SCALAR_BYTES // 8
+            length, index = self.scalars[word : word + 2]
+            if index:
+                node = self.instance.nodes[slot]
+                raise index_error(index, node.detail, length, node.source)
 
     def call(self, step: LibraryStep) -> Array:
         nodes, words = self.instance.nodes, self.fitted.binding.words

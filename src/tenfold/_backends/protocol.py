@@ -24,7 +24,12 @@ class Executable(Protocol):
 
     is_brief: bool  # short enough to run to its end even after Ctrl-C
 
+    schedules: list[str]  # how each launch is shared out, in the user's words
+
     def scratch_bytes(self) -> int: ...
+
+    def compile(self) -> None:
+        """Do now what the first run would have to."""
 
     def run(self, frame: array[int], progress: array[int]) -> None:
         """`progress` is two words, zero at first, from which an interrupted run can be resumed."""

@@ -8,12 +8,28 @@ from typing import Any
 
 import numpy as np
 
+from tenfold._backends import reference_indexing
 from tenfold._base import buffers, counters, dtypes
 from tenfold._base.dtypes import INT64, Array
 from tenfold._base.quiet import quiet_context
 from tenfold._graph.elementwise import CAST
 from tenfold._graph.layout import view_of
-from tenfold._graph.node import CONCAT, INPUT, IOTA, LIBRARY, MAP, REDUCE, UPDATE, VIEW, Node
+from tenfold._graph.node import (
+    CHECK,
+    CONCAT,
+    GATHER,
+    INPUT,
+    IOTA,
+    LIBRARY,
+    MAP,
+    REDUCE,
+    SCAN,
+    SCATTER,
+    TOP,
+    UPDATE,
+    VIEW,
+    Node,
+)
 
 TINY = 2048  # elements
 
@@ -123,18 +139,44 @@ def _leaf(*inputs: Node) -> Node:
 _ONLY_READER = _references_to_base(_leaf(_leaf()))
 
 
-def _update(node: Node) -> None:
+def _memory_to_change(node: Node) -> Array:
+    """The first input's own memory if nothing else can see it, and otherwise a copy."""
     in_place = _references_to_base(node) == _ONLY_READER and buffers.is_sole_owner(node.inputs[0])
-    base, value = _arrays(node)
-    if not in_place:
-        base = buffers.copy_of(base, node.dtype)
+    base = _arrays(node)[0]
+    return base if in_place else buffers.copy_of(base, node.dtype)
+
+
+def _update(node: Node) -> None:
+    base = _memory_to_change(node)
     # Safe to interrupt: the value shares no memory with the base, so writing it again gives the same result.
-    view_of(base, node.detail)[...] = value
+    view_of(base, node.detail)[...] = node.inputs[1].data
     node.settle(base)
 
 
+def _scatter(node: Node) -> None:
+    target = _memory_to_change(node)
+    change, arguments = reference_indexing.scatter(node, target, *_arrays(node)[1:])
+    try:
+        change(*arguments)
+        node.settle(target)
+    except KeyboardInterrupt:  # it is noticed only once the change is made, which must not be made again
+        node.settle(target)
+        raise
+
+
+def _scan(node: Node) -> None:
+    name, axis = node.detail
+    node.settle(np.asarray(_UFUNCS[name].accumulate(_arrays(node)[0], axis, node.dtype), order="C"))
+
+
+def _top(node: Node) -> None:
+    axis, (keys, *payload) = node.detail, _arrays(node)
+    places = np.argsort(~keys, axis, stable=True).take(np.arange(node.shape[axis]), axis)
+    node.settle(np.asarray(np.take_along_axis(payload[0], places, axis) if payload else places, node.dtype, "C"))
+
+
 def _reduce(node: Node) -> None:
-    name, axes = node.detail
+    name, axes, _ = node.detail
     array: Any = node.inputs[0].data
     count = array.size // (node.size or 1)
     if name in _UFUNCS:
@@ -168,5 +210,10 @@ _RULES: dict[str, Callable[[Node], None]] = {
     CONCAT: lambda node: node.settle(np.ascontiguousarray(np.concatenate(_arrays(node), node.detail))),
     UPDATE: _update,
     REDUCE: _reduce,
+    SCAN: _scan,
+    TOP: _top,
+    CHECK: lambda node: node.settle(reference_indexing.check(node, *_arrays(node))),
+    GATHER: lambda node: node.settle(reference_indexing.gather(node, *_arrays(node))),
+    SCATTER: _scatter,
     LIBRARY: lambda node: node.settle(call_library(node, _arrays(node))),
 }

@@ -43,6 +43,18 @@ class UnsupportedError(TenfoldError, NotImplementedError):
     """Something that NumPy can do and tenfold cannot."""
 
 
+class MissingAtomicAdd(UnsupportedError):
+    """A reduction that `OneShot` cannot do on this device."""
+
+
+class LinAlgError(TenfoldError, np.linalg.LinAlgError):
+    """A matrix that does not suit a function of `numpy.linalg`."""
+
+
+class ZeroStepError(TenfoldError, ZeroDivisionError):
+    """A range whose step is zero."""
+
+
 class OutOfMemory(TenfoldError, MemoryError):
     """A computation that needs more memory than is available."""
 

@@ -13,9 +13,13 @@ from tenfold._base.errors import ArgumentError, DeviceError
 
 MAX_THREADS = 1024
 
-_defaults: dict[str, Any] = {"threads": None, "compile": "auto", "device": "cpu"}
+_defaults: dict[str, Any] = {"threads": None, "compile": "auto", "device": "cpu", "reduction": None}
 _overrides: ContextVar[Mapping[str, Any]] = ContextVar("tenfold options", default={})  # noqa: B039
 _current_overrides = _overrides.get
+
+
+class ReductionStrategy:
+    """The base of the strategies in `tenfold.prims`."""
 
 
 def setting(name: str) -> Any:
@@ -31,6 +35,8 @@ def _checked(settings: dict[str, Any]) -> dict[str, Any]:
             raise ArgumentError(f'compile must be "auto", "always" or "never", not {value!r}')
         if name == "device" and str(value) not in ("cpu", "auto"):
             raise DeviceError(f'device {value!r} is not available. Use "cpu".')
+        if name == "reduction" and value is not None and not isinstance(value, ReductionStrategy):
+            raise ArgumentError(f"reduction must be None or a strategy from tenfold.prims, not {value!r}")
         counts = isinstance(value, numbers.Integral) and not isinstance(value, bool) and 1 <= int(value) <= MAX_THREADS
         if name == "threads" and value is not None and not counts:
             raise ArgumentError(f"threads must be None or a whole number from 1 to {MAX_THREADS}, not {value!r}")
@@ -39,7 +45,10 @@ def _checked(settings: dict[str, Any]) -> dict[str, Any]:
 
 @contextlib.contextmanager
 def options(**settings: Any) -> Iterator[None]:
-    """Override `threads`, `compile` or `device` in this thread or task, for whatever is evaluated in the block."""
+    """Override settings in this thread or task.
+
+    `threads` and `compile` apply to what is evaluated in the block, and `device` and `reduction` to what is recorded.
+    """
     token = _overrides.set({**_overrides.get(), **_checked(settings)})
     try:
         yield

@@ -40,6 +40,10 @@ def checked_size(shape: Shape, dtype: DType) -> int:
     return size
 
 
+def resized(shape: Shape, axis: int, extent: int) -> Shape:
+    return (*shape[:axis], extent, *shape[axis + 1 :])
+
+
 @functools.lru_cache(1024)
 def row_major(shape: Shape) -> Layout:
     strides = [1] * len(shape)

@@ -21,7 +21,12 @@ MAP = "map"  # an Operation; the inputs broadcast
 VIEW = "view"  # a Layout over the input's row-major positions
 CONCAT = "concat"  # the axis
 UPDATE = "update"  # a Layout: the first input, with that region replaced by the second, which broadcasts
-REDUCE = "reduce"  # (name, axes); the shape keeps or drops those axes
+REDUCE = "reduce"  # (name, axes, a Strategy or None); the shape keeps or drops those axes
+SCAN = "scan"  # (name, axis)
+TOP = "top k"  # the axis: the places of the first input's greatest keys, or the second input's elements there
+CHECK = "check index"  # the indexed axis, for the message; the inputs are an index and a length
+GATHER = "gather"  # Axes; the inputs are the source and the indices
+SCATTER = "scatter"  # (an Operation or None, Axes); the inputs are the target, the values and the indices
 LIBRARY = "library"  # a LibraryCall
 
 _serials = itertools.count().__next__
@@ -61,7 +66,7 @@ class Node:
         """What a pending node does, in the user's words."""
         if self.kind is MAP or self.kind is LIBRARY:
             return str(self.detail.name)
-        return str(self.detail[0]) if self.kind is REDUCE else self.kind
+        return str(self.detail[0]) if self.kind is REDUCE or self.kind is SCAN else self.kind
 
     def settle(self, data: Array) -> None:
         self.data = data

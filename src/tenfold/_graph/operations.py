@@ -83,8 +83,14 @@ def _logical(combine: Callable[..., Value]) -> Expansion:
     return lambda *operands: combine(*map(casts.truth, operands))
 
 
-def _erf(x: Array) -> Array:
-    return np.fromiter(map(math.erf, x.ravel().tolist()), dtypes.FLOAT64, x.size).reshape(x.shape).astype(x.dtype)
+def _from_math(name: str, expansion: Expansion) -> Operation:
+    """A row for a function that only Python's `math` has."""
+    function = getattr(math, name)
+
+    def reference(x: Array) -> Array:
+        return np.fromiter(map(function, x.ravel().tolist()), dtypes.FLOAT64, x.size).reshape(x.shape).astype(x.dtype)
+
+    return Operation(name, reference, HEAVY, {"f": expansion}, typed_like=np.cbrt, reference_effort=50)
 
 
 _ROWS = (
@@ -168,7 +174,8 @@ _ROWS = (
     _numpy("log10", HEAVY, f=logarithms.log10, c=complex_inverses.log10),
     _numpy("log1p", HEAVY, f=logarithms.log1p, c=complex_inverses.log1p),
     _numpy("logaddexp", HEAVY, f=logarithms.logaddexp),
-    Operation("erf", _erf, HEAVY, {"f": exponentials.erf}, typed_like=np.cbrt, reference_effort=50),
+    _from_math("erf", exponentials.erf),
+    _from_math("erfc", exponentials.erfc),
     # Circular functions
     _numpy("sin", HEAVY, f=trigonometry.sin, c=complex_exponentials.sin),
     _numpy("cos", HEAVY, f=trigonometry.cos, c=complex_exponentials.cos),

@@ -1,4 +1,4 @@
-"""Making reduction nodes. All of NumPy's reductions come down to the few named here."""
+"""Making reduction and scan nodes. All of NumPy's reductions come down to the few named here."""
 
 from __future__ import annotations
 
@@ -10,13 +10,16 @@ from tenfold._base.errors import ShapeError
 from tenfold._base.source import caller
 from tenfold._graph.build import full
 from tenfold._graph.elementwise import cast
-from tenfold._graph.node import REDUCE, Node
+from tenfold._graph.node import REDUCE, SCAN, Node
+from tenfold._kernels.kernel import Strategy
 
 _OF_NOTHING = {"sum": 0, "prod": 1, "mean": math.nan}
 _ON_BOOL = {"sum": "max", "prod": "min"}
 
 
-def reduce(name: str, node: Node, axes: tuple[int, ...], keepdims: bool = False) -> Node:
+def reduce(
+    name: str, node: Node, axes: tuple[int, ...], keepdims: bool = False, strategy: Strategy | None = None
+) -> Node:
     """`sum`, `prod`, `mean`, `max`, `min`, `argmax` or `argmin`, over sorted, distinct, non-negative axes.
 
     Cast the node first: a value has its dtype (floating or complex for `mean`). On bool, `sum` is `any` and `prod` is
@@ -33,8 +36,18 @@ def reduce(name: str, node: Node, axes: tuple[int, ...], keepdims: bool = False)
             raise ShapeError(f"{name} of an empty sequence has no identity: the shape is {node.shape}, the axes {axes}")
         return full(shape, _OF_NOTHING[name], node.dtype)
     if name in _OF_NOTHING and dtypes.is_half(node.dtype):
-        return cast(reduce(name, cast(node, FLOAT32), axes, keepdims), node.dtype)
+        return cast(reduce(name, cast(node, FLOAT32), axes, keepdims, strategy), node.dtype)
     if node.dtype is BOOL:
         name = _ON_BOOL.get(name, name)
     dtype = INT64 if name.startswith("arg") else node.dtype
-    return Node(REDUCE, (name, axes), (node,), shape, math.prod(shape), dtype, caller())
+    return Node(REDUCE, (name, axes, strategy), (node,), shape, math.prod(shape), dtype, caller())
+
+
+def scan(name: str, node: Node, axis: int) -> Node:
+    """The inclusive running `sum`, `prod`, `max` or `min`, in the node's dtype."""
+    if node.shape[axis] < 2 or not node.size:
+        return node
+    if name in _OF_NOTHING and dtypes.is_half(node.dtype):
+        return cast(scan(name, cast(node, FLOAT32), axis), node.dtype)
+    name = _ON_BOOL.get(name, name) if node.dtype is BOOL else name
+    return Node(SCAN, (name, axis), (node,), node.shape, node.size, node.dtype, caller())

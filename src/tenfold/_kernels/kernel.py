@@ -9,6 +9,13 @@ number: a `Launch` supplies those, so one kernel serves every size. Its values a
     choose         the second operand where the first, a position, is negative, else the third; only that one is read
     reduce         the first operand combined over some axes (`detail`, a `Reduction`); an arg reduction has a position
                    as its second
+    scan           the operand combined along the inner axis (`detail`, a `Reduction`), up to each point
+    top            the places along the inner axis of the operand's greatest values, best first, on the last axis
+    check          the first operand as an index below the second, a scalar; if it is out of range the result is 0, and
+                   the index is reported in the word after that scalar, whose access is `detail`
+    gather         a load whose access also takes the operands as coordinates
+    scatter        only as a store's value: (value, length of the first indexed axis, *coordinates), combined with
+                   what is there by an operation (`detail`), if any
 
 Reductions over the inner axes are the kernel's passes, and their results are per-row values that later passes may
 use. A reduction over any other axes is nested in whatever uses it.
@@ -34,6 +41,17 @@ class Access(NamedTuple):
     axes: int
 
 
+class Strategy(NamedTuple):
+    """How the user wants a reduction shared out."""
+
+    schedule: str  # one of SCHEDULES, or ONE_SHOT
+    groups: int = 0
+
+
+SCHEDULES = ROWS, CHUNKS, COLUMNS = ("rows", "chunks", "columns")
+ONE_SHOT = "one shot"
+
+
 class Reduction(NamedTuple):
     name: str
     axes: int
@@ -53,6 +71,8 @@ class Kernel:
     inner: int
     accesses: tuple[Access, ...]
     stores: tuple[Store, ...]
+    ordered: int = 0  # outer axes of a scatter whose points may meet, and so must take effect in row-major order
+    strategy: Strategy | None = None
 
     @cached_property
     def values(self) -> list[Value]:
@@ -63,7 +83,7 @@ class Kernel:
         number = {value: index for index, value in enumerate(self.values)}
         body = tuple([(v.op, v.dtype, v.detail, *[number[operand] for operand in v.operands]) for v in self.values])
         stores = tuple([(store.access, number[store.value]) for store in self.stores])
-        signature = (self.rank, self.outer, self.inner, self.accesses, body, stores)
+        signature = (self.rank, self.outer, self.inner, self.accesses, body, stores, self.ordered, self.strategy)
         return hash(signature), signature
 
     def __hash__(self) -> int:
@@ -78,7 +98,7 @@ class Placement(NamedTuple):
 
     address_word: int
     offset_word: int
-    strides: tuple[int, ...]  # in elements, for each of the kernel's axes
+    strides: tuple[int, ...]  # in elements, for each of the kernel's axes and then each indexed coordinate
     fixed_offset: int | None  # the offset, unless it can change from run to run
 
 

@@ -50,6 +50,10 @@ class Monoid(NamedTuple):
         parts = (constant(limits[self.name.endswith("min")], self.dtype),) * self.parts
         return (*parts, constant(2**63 - 1, INT64)) if self.finds_position else parts
 
+    def scan_identity(self) -> State:
+        """A running sum of negative zeros stays negative."""
+        return (constant(-0.0, self.dtype),) * self.parts if self.rounds else self.identity()
+
     def merge(self, left: State, right: State) -> State:
         if self.name == "sum":
             return tuple([a + b for a, b in zip(left, right, strict=True)])
@@ -67,11 +71,11 @@ class Monoid(NamedTuple):
             # In this form the first selection is one instruction, and it keeps a NaN that is on the left.
             best = select(self._exceeds(right[0], left[0]), right[0], left[0])
             return (select(right[0].differs(right[0]), right[0], best) if self.dtype.kind == "f" else best,)
-        return _pick(takes, right, left)
+        return pick(takes, right, left)
 
     def append(self, left: State, right: State) -> State:
         """`merge`, for a right state that comes later than the left, so that ties need no look at positions."""
-        return _pick(self._beats(right, left), right, left) if self.finds_position else self.merge(left, right)
+        return pick(self._beats(right, left), right, left) if self.finds_position else self.merge(left, right)
 
     def fold(self, states: Sequence[State]) -> State:
         """A few states, in order. A sum takes NumPy's own order, and so gives its bits."""
@@ -96,7 +100,7 @@ class Monoid(NamedTuple):
         return ~b_nan & (a_nan | self._exceeds(a[0], b[0]) | (a[0].equals(b[0]) & self._exceeds(a[1], b[1])))
 
 
-def _pick(condition: Value, when_true: State, when_false: State) -> State:
+def pick(condition: Value, when_true: State, when_false: State) -> State:
     return tuple([select(condition, a, b) for a, b in zip(when_true, when_false, strict=True)])
 
 

@@ -13,9 +13,9 @@ from dataclasses import dataclass, field
 
 from tenfold._base.dtypes import DType, Shape
 from tenfold._graph.layout import row_major
-from tenfold._graph.node import INPUT, LIBRARY
+from tenfold._graph.node import CHECK, INPUT, LIBRARY
 from tenfold._kernels.kernel import Launch, Placement
-from tenfold._planner.indices import AXIS, EXTENT, START, Symbol
+from tenfold._planner.indices import AXIS, EXTENT, INDEXED, START, Symbol
 from tenfold._planner.program import SCALAR, Geometry
 from tenfold._planner.template import LibraryStep, Template
 from tenfold._planner.translation import KernelStep, Reference
@@ -55,6 +55,7 @@ class Binding:
         entries = template.entries
         self.inputs = [slot for slot, entry in enumerate(entries) if entry.kind is INPUT]
         self.scalars = [slot for slot, entry in enumerate(entries) if entry.kind is SCALAR]
+        self.checks = [slot for slot, entry in enumerate(entries) if entry.kind is CHECK]
         self.words.update({slot: word for word, slot in enumerate((*self.inputs, *self.scalars))})
         self.address_count = len(self.words)
         self.overwrites_inputs = any(home in self.words for home in template.homes.values())
@@ -144,7 +145,7 @@ class Binding:
         return row_major(self.shape_of(slot)).strides
 
     def _place(self, reference: Reference, rank: int) -> Placement:
-        strides, offset, fixed = [0] * rank, 0, True
+        strides, offset, fixed = [0] * (rank + reference.indices), 0, True
         which = len(self._fixed_offsets)
         for coordinate, unit in zip(reference.coordinates, self._units(reference), strict=True):
             for symbols, factor in coordinate:
@@ -152,6 +153,8 @@ class Binding:
                 amount = unit * factor * math.prod(map(self._value, symbols[1:] if kind <= START else symbols))
                 if kind == AXIS:
                     strides[first] += amount
+                elif kind == INDEXED:
+                    strides[rank + first] += amount
                 elif kind == START:
                     self._moving_offsets.append((which, first, second, amount))
                     fixed = False

@@ -7,13 +7,13 @@ sweep is enough. Two groups merge only if they span a common value, which proves
 from __future__ import annotations
 
 import heapq
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
-from tenfold._graph.node import LIBRARY, UPDATE
+from tenfold._graph.node import SCAN
 from tenfold._kernels.kernel import members
 from tenfold._planner.indices import identity, moving_axes
-from tenfold._planner.inlining import KERNEL_COST, Group, runs_along_rows
+from tenfold._planner.inlining import KERNEL_COST, SEALED, Group, runs_along_rows
 from tenfold._planner.program import LONG, Entry
 
 
@@ -30,6 +30,7 @@ class Cluster:
     cost: int
     spans: set[int]
     row_roots: set[int]
+    method: Hashable = None  # clusters with passes merge only if this agrees: their strategy, or their one scan
 
     @property
     def outer_axes(self) -> tuple[int, ...]:
@@ -64,26 +65,32 @@ class _Sweep:
             self.spanning[own.stage, value] = group.root
 
     def alone(self, group: Group) -> Cluster:
-        sealed = self.entries[group.root].kind in (LIBRARY, UPDATE)
+        entry = self.entries[group.root]
         if not group.reduces:
-            return Cluster([group], 0, group.rank, None, False, sealed, group.cost, {group.root, *group.spans}, set())
+            inner, method = (group.inner, group.root) if entry.kind is SCAN else (None, None)
+            spans = {group.root, *group.spans}
+            return Cluster([group], 0, group.rank, inner, False, entry.kind in SEALED, group.cost, spans, set(), method)
         moving = moving_axes(group.domain)
         short = all(group.domain[moving[axis]] != LONG for axis in members(group.inner))
         revisits = runs_along_rows(self.entries, group.root) or (short and group.inner.bit_count() < group.rank)
-        return Cluster([group], 0, group.rank, group.inner, revisits, False, group.cost, {*group.spans}, {group.root})
+        strategy = entry.detail.strategy
+        revisits &= strategy is None
+        return Cluster(
+            [group], 0, group.rank, group.inner, revisits, False, group.cost, {*group.spans}, {group.root}, strategy
+        )
 
     @staticmethod
     def can_merge(clusters: list[Cluster]) -> bool:
         return (
             not any(cluster.sealed for cluster in clusters)
-            and len({cluster.inner for cluster in clusters} - {None}) <= 1
+            and len({(cluster.inner, cluster.method) for cluster in clusters} - {(None, None)}) <= 1
             and sum([cluster.cost for cluster in clusters]) <= KERNEL_COST
         )
 
     def follows_rows(self, group: Group, own: Cluster, cluster: Cluster) -> bool:
         """Whether the group only turns the cluster's per-row values into another."""
         return (
-            not group.reduces
+            own.inner is None
             and group.rank == len(cluster.outer_axes)
             and self.can_merge([own, cluster])
             and all(
@@ -112,7 +119,7 @@ class _Sweep:
         cluster.spans |= other.spans
         cluster.row_roots |= other.row_roots
         if cluster.inner is None:
-            cluster.inner, cluster.revisits_rows = other.inner, other.revisits_rows
+            cluster.inner, cluster.revisits_rows, cluster.method = other.inner, other.revisits_rows, other.method
         for group in other.groups:
             self.cluster_of[group.root] = cluster
         return cluster

@@ -7,15 +7,17 @@ axes and in the starts. Equal polynomials name the same element at every size.
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from tenfold._base.dtypes import Shape
-from tenfold._graph.node import CONCAT, MAP, VIEW
+from tenfold._graph.node import CHECK, CONCAT, GATHER, MAP, VIEW
 from tenfold._planner.program import LONG, Entry, ViewForm
 
-# A symbol is (AXIS, axis, 0), or (START, STEP or EXTENT, slot, axis). They sort with the linear kinds first.
-AXIS, START, STEP, EXTENT = range(4)
+# A symbol is (AXIS, axis, 0), (INDEXED, which of an access's indices, 0), or (START, STEP or EXTENT, slot, axis).
+# They sort with the linear kinds first.
+AXIS, INDEXED, START, STEP, EXTENT = range(5)
 Symbol: TypeAlias = tuple[int, int, int]
 Polynomial: TypeAlias = tuple[tuple[tuple[Symbol, ...], int], ...]
 
@@ -112,10 +114,11 @@ def places_in_pieces(entries: Sequence[Entry], slot: int, index: Index) -> list[
 
 
 def operand_indices(entries: Sequence[Entry], slot: int, index: Index) -> list[tuple[int, Index]]:
-    """What a map, view or concat reads for one of its elements."""
+    """What a map, check, view or concat reads for one of its elements, or the indices that a gather does."""
     entry = entries[slot]
-    if entry.kind is MAP:
-        return [(operand, broadcast(index, entries[operand].shape)) for operand in entry.inputs]
+    if entry.kind is MAP or entry.kind is CHECK or entry.kind is GATHER:
+        operands = entry.inputs[entry.kind is GATHER :]
+        return [(operand, broadcast(index, entries[operand].shape)) for operand in operands]
     if entry.kind is VIEW:
         return [(entry.inputs[0], through_view(entry.detail, index, entries[entry.inputs[0]].shape))]
     if entry.kind is not CONCAT:
@@ -126,6 +129,13 @@ def operand_indices(entries: Sequence[Entry], slot: int, index: Index) -> list[t
         inside = Index(coordinates, False, (*index.guards, (slot, order)))
         reads.append((piece, broadcast(inside, entries[piece].shape)))
     return reads
+
+
+def indexed(axes: Sequence[int | None], index: Index, shape: Shape) -> Index:
+    """The element that a gather reads or a scatter writes, at a point of its domain."""
+    count = itertools.count()
+    places = [symbol(INDEXED, next(count)) if axis is None else index.coordinates[axis] for axis in axes]
+    return broadcast(Index(tuple(places), False, index.guards), shape)
 
 
 def reduced_axes(entries: Sequence[Entry], slot: int) -> list[int]:

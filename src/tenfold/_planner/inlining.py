@@ -6,12 +6,26 @@ is not always stored, since the forward sweep may put that group in one kernel w
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tenfold._base.dtypes import Shape
-from tenfold._graph.node import CONCAT, INPUT, IOTA, LIBRARY, MAP, REDUCE, UPDATE, VIEW
+from tenfold._graph.node import (
+    CHECK,
+    CONCAT,
+    GATHER,
+    INPUT,
+    IOTA,
+    LIBRARY,
+    MAP,
+    REDUCE,
+    SCAN,
+    SCATTER,
+    TOP,
+    UPDATE,
+    VIEW,
+)
 from tenfold._planner import indices
 from tenfold._planner.indices import Index, axes_in, identity, moving_axes
 from tenfold._planner.program import LONG, SCALAR, Entry
@@ -20,6 +34,9 @@ from tenfold._planner.program import LONG, SCALAR, Entry
 RECOMPUTED_COST = 4  # about what storing a value and loading it again would cost
 MOST_COPIES = 9  # a 3 x 3 stencil
 KERNEL_COST = 400  # bounds compile time, which grows faster than the code does
+
+IN_PLACE = (UPDATE, SCATTER)  # each changes its first input's buffer, or a copy of it
+SEALED = (LIBRARY, TOP, *IN_PLACE)  # each is a step of its own
 
 
 @dataclass(eq=False, slots=True)
@@ -56,8 +73,9 @@ def _facts(entries: Sequence[Entry]) -> list[_Facts]:
     facts: list[_Facts] = []
     for kind, detail, inputs, shape, _ in entries:
         operands = [(entries[operand].shape, facts[operand]) for operand in inputs]
-        if kind is MAP:
-            cost = min(detail.cost + sum([fact.cost for fact in {i: facts[i] for i in inputs}.values()]), KERNEL_COST)
+        if kind is MAP or kind is CHECK:
+            own = detail.cost if kind is MAP else 1
+            cost = min(own + sum([fact.cost for fact in {i: facts[i] for i in inputs}.values()]), KERNEL_COST)
             dense = all((other == shape and fact.dense) or not moving_axes(other) for other, fact in operands)
             long = shape.count(LONG)
             expands = long > 1 and all(fact.expands or other.count(LONG) < long for other, fact in operands)
@@ -67,6 +85,8 @@ def _facts(entries: Sequence[Entry]) -> list[_Facts]:
             repeats = any(step == 0 and length == LONG for step, length in zip(detail.steps, shape, strict=True))
             dense = not moving_axes(base) or (detail.reshapes and fact.dense)
             facts.append(_Facts(fact.cost, dense, repeats or (fact.expands and all(detail.whole))))
+        elif kind is GATHER:
+            facts.append(_Facts(min(2 + sum([fact.cost for _, fact in operands[1:]]), KERNEL_COST), False, False))
         elif kind is CONCAT:
             facts.append(_Facts(1 + max([fact.cost for _, fact in operands]), False, False))
         else:
@@ -75,19 +95,20 @@ def _facts(entries: Sequence[Entry]) -> list[_Facts]:
 
 
 def passed_as_view(entries: Sequence[Entry], slot: int) -> bool:
-    """Whether a NumPy step is given this operand as a view of its base, rather than as a copy."""
+    """Whether a NumPy step or a gather reads this operand as a view of its base, rather than as a copy."""
     entry = entries[slot]
     if entry.kind is not VIEW:
         return False
-    in_memory = entries[entry.inputs[0]].kind in (INPUT, LIBRARY, UPDATE)
+    in_memory = entries[entry.inputs[0]].kind in (INPUT, SCALAR, *SEALED)
     return bool(in_memory or entry.detail.reshapes or all(entry.detail.whole))
 
 
 class _Sweep:
-    def __init__(self, entries: Sequence[Entry], outputs: Sequence[int]) -> None:
+    def __init__(self, entries: Sequence[Entry], required: Mapping[int, str]) -> None:
         self.entries = entries
         self.facts = _facts(entries)
-        self.required = dict.fromkeys(outputs, "it is a result")
+        self.required = dict(required)
+        self.whole: set[int] = set()  # values of which every element is certain to be computed
         self.uses: dict[int, _Uses] = {}
         self.groups: dict[int, Group] = {}
 
@@ -98,6 +119,11 @@ class _Sweep:
             if kind is INPUT or kind is SCALAR or not (uses or slot in self.required):
                 continue
             reason = self.required.get(slot) or self.reason_to_start(slot, uses)
+            entry = self.entries[slot]
+            if (reason or slot in self.whole) and (
+                kind is not VIEW or entry.detail.reshapes or all(entry.detail.whole)
+            ):
+                self.whole.update(entry.inputs)
             if reason:
                 self.start_group(slot, reason, uses)
             for (group, index), context in uses.items():
@@ -125,22 +151,29 @@ class _Sweep:
             return
         if entry.kind is MAP:
             group.cost += entry.detail.cost - 1
+        elif entry.kind is GATHER:
+            group.cost += 10
+            self.read_from_memory(entry.inputs[0], group, "it is read at indices")
         for operand, operand_index in indices.operand_indices(self.entries, slot, index):
             self.use(operand, group, operand_index, context)
+
+    def read_from_memory(self, operand: int, group: Group, reason: str) -> None:
+        stored = self.entries[operand].inputs[0] if passed_as_view(self.entries, operand) else operand
+        self.required.setdefault(stored, reason)
+        group.reads.append((stored, Index(())))
 
     def start_group(self, slot: int, reason: str, uses: _Uses) -> None:
         entries, entry = self.entries, self.entries[slot]
         if entry.kind is LIBRARY:
             group = self.groups[slot] = Group(slot, reason, ())
             for operand in entry.inputs:
-                stored = entries[operand].inputs[0] if passed_as_view(entries, operand) else operand
-                self.required.setdefault(stored, "a NumPy step reads it")
-                group.reads.append((stored, Index(())))
+                self.read_from_memory(operand, group, "a NumPy step reads it")
             return
         feeds = bool(uses) and all(self.covers(i, c) and c.in_reduction for (_, i), c in uses.items())
         # A reduction whose readers all reduce it further is nested, so that they can share a kernel with it.
         reduces = entry.kind is REDUCE and not (feeds and slot not in self.required and self.nests(slot))
-        domain = entries[entry.inputs[-1]].shape if reduces or entry.kind is UPDATE else entry.shape
+        spanned = 0 if reduces else {TOP: 0, SCATTER: 1, UPDATE: 2}.get(entry.kind)
+        domain = entry.shape if spanned is None else entries[entry.inputs[spanned]].shape
         moving = moving_axes(domain)
         group = self.groups[slot] = Group(slot, reason, domain, rank=len(moving), next_axis=len(moving))
         everything = (1 << group.rank) - 1
@@ -148,12 +181,17 @@ class _Sweep:
             group.reduces, group.cost = True, 20
             group.inner = sum([1 << moving.index(axis) for axis in indices.reduced_axes(entries, slot)])
             self.use(entry.inputs[0], group, identity(domain), _Context((everything ^ group.inner, everything), True))
-        elif entry.kind is UPDATE:
-            base, value, _ = entry.inputs
-            self.required.setdefault(base, "part of it is assigned to")
-            group.reads.append((base, Index(())))
-            index = indices.broadcast(identity(domain), entries[value].shape)
-            self.use(value, group, index, _Context((everything,), False))
+        elif entry.kind in IN_PLACE:
+            self.required.setdefault(entry.inputs[0], "part of it is assigned to")
+            group.reads.append((entry.inputs[0], Index(())))
+            for value in entry.inputs[1 : 2 if entry.kind is UPDATE else None]:
+                index = indices.broadcast(identity(domain), entries[value].shape)
+                self.use(value, group, index, _Context((everything,), False))
+        elif entry.kind is SCAN or entry.kind is TOP:
+            group.inner, group.cost = 1 << moving.index(entry.detail[1] if entry.kind is SCAN else entry.detail), 30
+            self.use(entry.inputs[0], group, identity(domain), _Context((everything ^ group.inner, everything), False))
+            for payload in entry.inputs[1:]:
+                self.read_from_memory(payload, group, "it is read at indices")
         else:
             self.inline(slot, group, identity(domain), _Context((everything,), feeds))
 
@@ -166,17 +204,22 @@ class _Sweep:
         return all(shape[axis] != LONG for axis in self.entries[slot].detail.axes)
 
     def nests(self, slot: int) -> bool:
-        return self.is_short(slot) or runs_along_rows(self.entries, slot)
+        free = self.entries[slot].detail.strategy is None
+        return free and (self.is_short(slot) or runs_along_rows(self.entries, slot))
 
     def reason_to_start(self, slot: int, uses: _Uses) -> str | None:
         entry, facts = self.entries[slot], self.facts[slot]
-        if entry.kind is LIBRARY or entry.kind is UPDATE:
+        if entry.kind in SEALED:
             return "it is made in memory"
+        if entry.kind is SCAN:
+            return "it is a scan"
+        if entry.kind is CHECK and slot not in self.whole:
+            return "every index must be checked, though only some are used"
         if entry.kind is REDUCE:
             (group, index), context = next(iter(uses.items()))
             once = len(uses) == 1 and not (index.flat or index.guards) and axes_in(*index.coordinates) in context.loops
             fits = group.cost < KERNEL_COST and (self.is_short(slot) or (context.in_reduction and self.nests(slot)))
-            return None if once and fits else "it is a reduction"
+            return None if once and fits and entry.detail.strategy is None else "it is a reduction"
         if not facts.dense and any(index.flat for _, index in uses):
             return "a reshape reads across its axes"
         if entry.kind is IOTA or (entry.kind is VIEW and len(uses) <= KERNEL_COST):
@@ -207,8 +250,8 @@ def runs_along_rows(entries: Sequence[Entry], slot: int) -> bool:
     return not entries[slot].detail.shared_rows and moving[len(moving) - len(reduced) :] == reduced
 
 
-def find_groups(entries: Sequence[Entry], outputs: Sequence[int]) -> tuple[dict[int, Group], set[int]]:
+def find_groups(entries: Sequence[Entry], required: Mapping[int, str]) -> tuple[dict[int, Group], set[int]]:
     """The groups by root, in program order, and the roots that must be in memory. Dead values are in no group."""
-    sweep = _Sweep(entries, outputs)
+    sweep = _Sweep(entries, required)
     sweep.run()
     return dict(reversed(sweep.groups.items())), set(sweep.required)

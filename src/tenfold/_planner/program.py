@@ -14,8 +14,8 @@ from typing import Any, NamedTuple, TypeAlias
 from tenfold._base import buffers
 from tenfold._base.dtypes import DType, Shape
 from tenfold._graph.layout import Layout, by_axis, row_major
-from tenfold._graph.node import CONCAT, INPUT, LIBRARY, LITERAL, MAP, REDUCE, UPDATE, VIEW, Node
-from tenfold._kernels.kernel import SHORT
+from tenfold._graph.node import INPUT, LIBRARY, LITERAL, MAP, REDUCE, UPDATE, VIEW, Node
+from tenfold._kernels.kernel import SHORT, Strategy
 
 LONG = -1  # stands for any extent above SHORT
 SCALAR = "scalar"  # a 0-d input
@@ -50,6 +50,7 @@ class ReduceForm(NamedTuple):
     name: str
     axes: tuple[int, ...]
     shared_rows: bool
+    strategy: Strategy | None
 
 
 class Program(NamedTuple):
@@ -98,8 +99,9 @@ def _size(shape: Shape) -> int:
 
 
 class _Describer:
-    def __init__(self, held: Collection[Node]) -> None:
+    def __init__(self, held: Collection[Node], given_up: Node | None) -> None:
         self.held = held
+        self.given_up = given_up
         self.entries: list[tuple[Any, ...]] = []
         self.geometry: list[tuple[Shape, tuple[int, ...]]] = []
         self.nodes: list[Node] = []
@@ -119,7 +121,7 @@ class _Describer:
             self.slots[node] = slot
         if not shape:
             return self.append((SCALAR, slot, (), (), node.dtype), node, ())
-        disposable = node not in self.held and buffers.is_sole_owner(node)
+        disposable = node is self.given_up or (node not in self.held and buffers.is_sole_owner(node))
         assert node.data is not None
         form = InputForm(slot, node.data.flags.c_contiguous, disposable)
         return self.append((INPUT, form, (), _classes(shape), node.dtype), node, shape, node.data.strides)
@@ -141,7 +143,7 @@ class _Describer:
     def add(self, node: Node) -> None:
         slots, kind, detail = self.slots, node.kind, node.detail
         inputs = tuple([slots[operand] if operand in slots else self.input(operand) for operand in node.inputs])
-        if kind is MAP or kind is CONCAT:
+        if kind is MAP:
             pass
         elif kind is VIEW:
             slots[node] = self.view(node, inputs[0], detail)
@@ -149,22 +151,25 @@ class _Describer:
         elif kind is REDUCE:
             row = node.inputs[0].size // node.size
             whole = len(detail[1]) == len(node.inputs[0].shape)
-            detail = ReduceForm(detail[0], detail[1], whole or (node.size < _FEW_ROWS and row > _LONG_ROW))
+            shared = whole or detail[2] is not None or (node.size < _FEW_ROWS and row > _LONG_ROW)
+            detail = ReduceForm(detail[0], detail[1], shared, detail[2])
         elif kind is UPDATE:
             inputs, detail = (*inputs, self.view(node, inputs[0], detail)), None
-        else:
-            detail = len(self.entries) if kind is LIBRARY else None
+        elif kind is LIBRARY:
+            detail = len(self.entries)
         entry = (kind, detail, inputs, _classes(node.shape), node.dtype)
-        key = entry if inputs else (entry, node.shape)
+        key = entry if kind is MAP else (entry, node.shape)
         slot = self.equal.get(key)
         if slot is None:
             slot = self.equal[key] = self.append(entry, node, node.shape)
         slots[node] = slot
 
 
-def describe(nodes: Sequence[Node], outputs: Sequence[Node], held: Collection[Node]) -> tuple[Program, Instance]:
-    """Take apart these pending nodes, which are in recorded order and not empty."""
-    describer = _Describer(held)
+def describe(
+    nodes: Sequence[Node], outputs: Sequence[Node], held: Collection[Node], given_up: Node | None = None
+) -> tuple[Program, Instance]:
+    """Take apart these pending nodes, which are in recorded order and not empty. `given_up` may be overwritten."""
+    describer = _Describer(held, given_up)
     for node in nodes:
         describer.add(node)
     slots = describer.slots

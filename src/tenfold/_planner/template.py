@@ -10,11 +10,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
-from tenfold._graph.node import INPUT, LIBRARY, UPDATE
+from tenfold._graph.node import CHECK, INPUT, LIBRARY, SCATTER, TOP, UPDATE
 from tenfold._planner import translation
 from tenfold._planner.grouping import find_clusters
 from tenfold._planner.indices import identity
-from tenfold._planner.inlining import find_groups, passed_as_view
+from tenfold._planner.inlining import IN_PLACE, Group, find_groups, passed_as_view
 from tenfold._planner.program import SCALAR, Entry, Program
 from tenfold._planner.translation import KernelStep, Reference
 
@@ -44,7 +44,26 @@ class Template:
 
 def make_template(program: Program, overwrite_inputs: bool) -> Template:
     entries = [Entry(*entry) for entry in program.entries]
-    groups, stored = find_groups(entries, program.outputs)
+    required = dict.fromkeys(program.outputs, "it is a result")
+    steps, groups, stored = _find_steps(entries, required)
+    # A scatter cannot work in place while it reads its target, and its operands are usually far smaller than that.
+    for step in steps:
+        if (entry := entries[step.writes[0]]).kind is SCATTER and entry.inputs[0] in step.reads:
+            required.update(
+                {each: "the scatter reads what it writes" for each in entry.inputs[1:] if each not in required}
+            )
+    if len(required) > len(program.outputs):
+        steps, groups, stored = _find_steps(entries, required)
+    kept = {*program.outputs, *stored.intersection(program.held)}
+    template = Template(entries, {slot: group.reason for slot, group in groups.items()}, kept)
+    # A NumPy step or an index check may raise, and the inputs are then needed to try again.
+    overwrite_inputs &= not any(entry.kind is LIBRARY or entry.kind is CHECK for entry in entries)
+    _share_buffers(template, steps, _disposable_inputs(entries, program.held, kept) if overwrite_inputs else set())
+    return template
+
+
+def _find_steps(entries: list[Entry], required: dict[int, str]) -> tuple[list[Step], dict[int, Group], set[int]]:
+    groups, stored = find_groups(entries, required)
     clusters = find_clusters(entries, groups)
     for cluster in clusters:
         own = {group.root for group in cluster.groups}
@@ -56,14 +75,13 @@ def make_template(program: Program, overwrite_inputs: bool) -> Template:
             steps.append(_library_step(entries, slot))
         elif entries[slot].kind is UPDATE:
             steps.append(translation.translate_update(entries, slot, groups, None))
+        elif entries[slot].kind is SCATTER:
+            steps.append(translation.translate_scatter(entries, slot, groups))
+        elif entries[slot].kind is TOP:
+            steps.append(translation.translate_top(entries, slot, groups))
         else:
             steps.append(translation.translate(entries, cluster, groups, stored))
-    kept = {*program.outputs, *stored.intersection(program.held)}
-    template = Template(entries, {slot: group.reason for slot, group in groups.items()}, kept)
-    # A NumPy step may raise, and the inputs are then needed to try again.
-    overwrite_inputs &= not any(isinstance(step, LibraryStep) for step in steps)
-    _share_buffers(template, steps, _disposable_inputs(entries, program.held, kept) if overwrite_inputs else set())
-    return template
+    return steps, groups, stored
 
 
 def _library_step(entries: Sequence[Entry], slot: int) -> LibraryStep:
@@ -85,7 +103,7 @@ def _disposable_inputs(entries: Sequence[Entry], held: Sequence[int], kept: set[
 def _share_buffers(template: Template, steps: list[Step], disposable: set[int]) -> None:
     entries = template.entries
     reads = [
-        [*step.reads, *[entries[slot].inputs[0] for slot in step.writes if entries[slot].kind is UPDATE]]
+        [*step.reads, *[entries[slot].inputs[0] for slot in step.writes if entries[slot].kind in IN_PLACE]]
         for step in steps
     ]
     last_read = {slot: order for order, slots in enumerate(reads) for slot in slots}
@@ -99,7 +117,7 @@ def _share_buffers(template: Template, steps: list[Step], disposable: set[int]) 
         ]
         if isinstance(step, LibraryStep):
             template.steps.append(step)
-        elif entries[step.writes[0]].kind is UPDATE:
+        elif entries[step.writes[0]].kind in IN_PLACE:
             _place_update(template, step, entries[step.writes[0]].inputs[0] in dying)
         else:
             _place_map(template, step, dying)
@@ -113,9 +131,11 @@ def _reads_only_where_written(step: KernelStep, source: int, target: int) -> boo
 
 def _place_map(template: Template, step: KernelStep, dying: list[int]) -> None:
     template.steps.append(step)
-    if any(value.op == "reduce" for value in step.kernel.values):
-        return
-    for target in step.writes:
+    has_passes = any(value.op in ("reduce", "scan", "top") for value in step.kernel.values)
+    for target, store in zip(step.writes, step.kernel.stores, strict=True):
+        # A row may be read again after some of it is stored, but a value for the whole row is stored last.
+        if has_passes and (len(step.writes) > 1 or step.kernel.accesses[store.access].axes != step.kernel.outer):
+            continue
         for source in dying:
             # A concat's first piece is read where it is written, but is shorter: its guard tells.
             alike = template.entries[source][3:] == template.entries[target][3:] and source not in step.guarded_reads
@@ -127,8 +147,8 @@ def _place_map(template: Template, step: KernelStep, dying: list[int]) -> None:
 
 def _place_update(template: Template, step: KernelStep, base_dies: bool) -> None:
     entries, (slot,) = template.entries, step.writes
-    base, _, region = entries[slot].inputs
-    if not base_dies:
+    base, _, region, *_ = entries[slot].inputs
+    if not base_dies or (entries[slot].kind is SCATTER and base in step.reads):
         template.steps += [translation.translate_copy(entries, slot, base, slot, identity(entries[slot].shape)), step]
         return
     template.homes[slot] = template.home(base)

@@ -9,13 +9,15 @@ from typing import NamedTuple
 from tenfold._base import dtypes
 from tenfold._base.dtypes import INT64, DType
 from tenfold._graph.elementwise import CAST
-from tenfold._graph.node import CONCAT, INPUT, IOTA, MAP, REDUCE, UPDATE, VIEW
+from tenfold._graph.indexed import along_axis
+from tenfold._graph.node import CHECK, CONCAT, GATHER, INPUT, IOTA, MAP, REDUCE, SCAN, UPDATE, VIEW
 from tenfold._graph.operations import OPERATIONS
-from tenfold._kernels.kernel import Access, Kernel, Reduction, Store, members
+from tenfold._kernels.kernel import Access, Kernel, Reduction, Store, Strategy, members
 from tenfold._kernels.values import Value
 from tenfold._planner import indices
 from tenfold._planner.grouping import Cluster
 from tenfold._planner.indices import Index, Polynomial, axes_in, identity, moving_axes
+from tenfold._planner.inlining import passed_as_view
 from tenfold._planner.program import SCALAR, Entry
 
 
@@ -25,6 +27,7 @@ class Reference(NamedTuple):
     slot: int | None
     coordinates: tuple[Polynomial, ...]
     flat: bool
+    indices: int = 0  # how many coordinates the kernel computes
 
 
 @dataclass(slots=True)
@@ -33,7 +36,7 @@ class KernelStep:
     extents: list[tuple[int, int]]  # for each axis, a (slot, axis) that has its extent
     references: list[Reference]
     reads: list[int]
-    guarded_reads: set[int]  # those read inside a piece of a concat
+    guarded_reads: set[int]  # those read inside a piece of a concat, or at indices
     writes: list[int]
     computes: list[int]  # the slots fused into it, for explanations
 
@@ -54,8 +57,8 @@ class _Writer:
         self.writes: list[int] = []
         self.computes: set[int] = set()
 
-    def access(self, slot: int | None, index: Index, dtype: DType | None) -> int:
-        reference = Reference(slot, index.coordinates, index.flat)
+    def access(self, slot: int | None, index: Index, dtype: DType | None, count: int = 0) -> int:
+        reference = Reference(slot, index.coordinates, index.flat, count)
         if reference not in self.accesses:
             self.accesses[reference] = len(self.forms)
             self.forms.append(Access(dtype, axes_in(*index.coordinates)))
@@ -70,9 +73,21 @@ class _Writer:
             self.guarded_reads.add(slot)
         return Value(op, dtype, (), self.access(slot, index, dtype), axes_in(*index.coordinates))
 
-    def store(self, slot: int, index: Index, value: Value) -> None:
+    def gather(self, slot: int, axes: Sequence[int | None], index: Index, places: Sequence[Value]) -> Value:
+        entry = self.entries[slot]
+        index = indices.indexed(axes, index, entry.shape)
+        if passed_as_view(self.entries, slot):
+            slot = entry.inputs[0]
+            index = indices.through_view(entry.detail, index, self.entries[slot].shape)
+        self.reads[slot] = None
+        self.guarded_reads.add(slot)
+        value = Value("gather", entry.dtype, tuple(places), self.access(slot, index, entry.dtype, len(places)))
+        value.axes |= axes_in(*index.coordinates)
+        return value
+
+    def store(self, slot: int, index: Index, value: Value, count: int = 0) -> None:
         self.writes.append(slot)
-        self.stores.append(Store(self.access(slot, index, value.dtype), value))
+        self.stores.append(Store(self.access(slot, index, value.dtype, count), value))
 
     def value(self, slot: int, index: Index, root: bool = False, loops: Sequence[int] | None = None) -> Value:
         """A slot's element. A root is computed although it is in memory, over these loops if it is a pass."""
@@ -93,6 +108,8 @@ class _Writer:
                 if entry.kind is REDUCE:
                     own_loops = loops if current == slot and loops is not None else self.new_loops(current)
                     operands = [(entry.inputs[0], indices.into_reduction(self.entries, current, at, own_loops))]
+                elif entry.kind is SCAN:
+                    operands = [(entry.inputs[0], at)]
                 else:
                     operands = indices.operand_indices(self.entries, current, at)
                 stack.append((current, at, operands, own_loops))
@@ -110,6 +127,15 @@ class _Writer:
             return Value("apply", entry.dtype, tuple(operands), entry.detail)
         if entry.kind is VIEW:
             return operands[0]
+        if entry.kind is CHECK:
+            return Value("check", INT64, tuple(operands), operands[1].detail)
+        if entry.kind is GATHER:
+            return self.gather(entry.inputs[0], entry.detail, index, operands)
+        if entry.kind is SCAN:
+            along = axes_in(index.coordinates[entry.detail[1]])
+            return Value(
+                "scan", entry.dtype, (operands[0],), Reduction(entry.detail[0], along), operands[0].axes | along
+            )
         if entry.kind is IOTA:
             return self.position(index.coordinates[0])
         if entry.kind is CONCAT:
@@ -139,9 +165,9 @@ class _Writer:
             divisor = Value("apply", entry.dtype, (divisor,), CAST)
         return Value("apply", entry.dtype, (result, divisor), OPERATIONS["divide"])
 
-    def finish(self, inner: int = 0) -> KernelStep:
+    def finish(self, inner: int = 0, ordered: int = 0, strategy: Strategy | None = None) -> KernelStep:
         outer = (1 << self.rank) - 1 & ~inner
-        kernel = Kernel(len(self.extents), outer, inner, tuple(self.forms), tuple(self.stores))
+        kernel = Kernel(len(self.extents), outer, inner, tuple(self.forms), tuple(self.stores), ordered, strategy)
         return KernelStep(
             kernel,
             self.extents,
@@ -154,7 +180,7 @@ class _Writer:
 
 
 def translate(entries: Sequence[Entry], cluster: Cluster, roots: Container[int], stored: Container[int]) -> KernelStep:
-    """A cluster that is neither a NumPy step nor an update."""
+    """A cluster that is not sealed."""
     spanning = next(group for group in cluster.groups if group.reduces or group.root not in cluster.row_roots)
     writer = _Writer(entries, roots, entries[spanning.root].inputs[0] if spanning.reduces else spanning.root)
     for group in cluster.groups:
@@ -162,7 +188,7 @@ def translate(entries: Sequence[Entry], cluster: Cluster, roots: Container[int],
         value = writer.value(group.root, index, True, list(members(group.inner)) if group.reduces else None)
         if group.root in stored:
             writer.store(group.root, index, value)
-    return writer.finish(cluster.inner or 0)
+    return writer.finish(cluster.inner or 0, strategy=cluster.method if isinstance(cluster.method, Strategy) else None)
 
 
 def region_of(entries: Sequence[Entry], update: int) -> Index:
@@ -179,6 +205,31 @@ def translate_update(entries: Sequence[Entry], slot: int, roots: Container[int],
     writer.store(*((slot, region_of(entries, slot)) if through is None else (through, index)), result)
     writer.computes.add(slot)
     return writer.finish()
+
+
+def translate_scatter(entries: Sequence[Entry], slot: int, roots: Container[int]) -> KernelStep:
+    (operation, axes), (_, *operands), shape, dtype = entries[slot][1:]
+    writer, index = _Writer(entries, roots, operands[0]), identity(entries[operands[0]].shape)
+    value, *places = [writer.value(each, indices.broadcast(index, entries[each].shape)) for each in operands]
+    target, everything = indices.indexed(axes, index, shape), (1 << writer.rank) - 1
+    length = writer.position(indices.extent(entries, slot, axes.index(None)))
+    writer.store(slot, target, Value("scatter", dtype, (value, length, *places), operation, everything), len(places))
+    writer.computes.add(slot)
+    return writer.finish(ordered=everything & ~axes_in(*target.coordinates))
+
+
+def translate_top(entries: Sequence[Entry], slot: int, roots: Container[int]) -> KernelStep:
+    axis, (keys, *payload), shape, dtype = entries[slot][1:]
+    writer, index = _Writer(entries, roots, keys), identity(entries[keys].shape)
+    key, inner, ranks = writer.value(keys, index), axes_in(index.coordinates[axis]), len(writer.extents)
+    writer.extents.append((slot, axis))
+    index = Index((*index.coordinates[:axis], indices.symbol(indices.AXIS, ranks), *index.coordinates[axis + 1 :]))
+    result = Value("top", INT64, (key,), Reduction("top", inner), key.axes & ~inner | 1 << ranks)
+    if payload:
+        result = writer.gather(payload[0], along_axis(len(shape), axis), index, [result])
+    writer.store(slot, index, result if result.dtype is dtype else Value("apply", dtype, (result,), CAST))
+    writer.computes.add(slot)
+    return writer.finish(inner)
 
 
 def translate_copy(entries: Sequence[Entry], domain: int, source: int, target: int, at: Index) -> KernelStep:

@@ -19,7 +19,7 @@ from tenfold._base.dtypes import Array
 from tenfold._base.options import setting
 from tenfold._base.quiet import quiet_context
 from tenfold._graph.layout import row_major
-from tenfold._graph.node import LIBRARY, MAP, REDUCE, UPDATE, VIEW, Node
+from tenfold._graph.node import GATHER, LIBRARY, MAP, REDUCE, SCAN, SCATTER, TOP, UPDATE, VIEW, Node
 from tenfold._graph.walk import pending_nodes
 from tenfold._runtime import holders, keeping
 
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 # In elements that a ufunc would take: what finding and launching a known plan costs, in all and for each node.
 _PLAN_EFFORT, _NODE_EFFORT = 200_000, 3000
+_IRREGULAR_EFFORT, _SORTING_EFFORT = 4, 50  # for each element
 
 _profiles = counters.active.get
 lock = threading.RLock()
@@ -109,6 +110,12 @@ def _effort(nodes: list[Node], outputs: Sequence[Node]) -> int:
             effort += node.size * node.detail.reference_effort
         elif kind is REDUCE:
             effort += node.inputs[0].size
+        elif kind is SCATTER:
+            effort += _IRREGULAR_EFFORT * node.inputs[1].size
+        elif kind is TOP:
+            effort += _SORTING_EFFORT * node.inputs[0].size
+        elif kind is GATHER or kind is SCAN:
+            effort += _IRREGULAR_EFFORT * node.size
         elif kind is UPDATE:
             effort += node.detail.size
         elif kind is VIEW:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -15,7 +15,9 @@ from tenfold._graph.walk import pending_nodes
 from tenfold._runtime.evaluation import lock, planned_backend, results_to_plan
 
 if TYPE_CHECKING:
+    from tenfold._backends.planned import Fitted
     from tenfold._planner.binding import Binding
+    from tenfold._planner.program import Instance
 
 _MOST_SHOWN = 12  # names or lines in one list
 
@@ -46,10 +48,11 @@ class Step:
     operations: tuple[str, ...]
     stores: tuple[StoredValue, ...]
     sources: tuple[str, ...]  # "file:line" for each line that wrote one of the operations
+    schedule: str | None  # how threads share a kernel
 
     def __str__(self) -> str:
         names = [name if times == 1 else f"{name} x {times}" for name, times in Counter(self.operations).items()]
-        lines = [f"{'kernel' if self.is_kernel else 'NumPy'}: {_listed(names) or 'copy'}"]
+        lines = [f"{f'kernel ({self.schedule})' if self.is_kernel else 'NumPy'}: {_listed(names) or 'copy'}"]
         lines += [f"stores {value}" for value in self.stores]
         return "\n     ".join([*lines, f"from {_listed(self.sources)}"])
 
@@ -89,11 +92,15 @@ def explain(outputs: Sequence[Node]) -> Plan:
         nodes = pending_nodes(outputs)
         if not (results := results_to_plan(nodes, outputs)):
             return Plan((), 0)
-        fitted, instance, _ = planned_backend().fit(nodes, results)
-        return Plan(tuple(_steps(fitted.binding, instance.nodes)), fitted.peak_bytes)
+        return report(*planned_backend().fit(nodes, results)[:2])
 
 
-def _steps(binding: Binding, nodes: Sequence[Node]) -> Iterable[Step]:
+def report(fitted: Fitted, instance: Instance) -> Plan:
+    schedules = iter([name for each in fitted.executables if each for name in each.schedules])
+    return Plan(tuple(_steps(fitted.binding, instance.nodes, schedules)), fitted.peak_bytes)
+
+
+def _steps(binding: Binding, nodes: Sequence[Node], schedules: Iterator[str]) -> Iterable[Step]:
     from tenfold._planner.translation import KernelStep
 
     template = binding.template
@@ -106,4 +113,5 @@ def _steps(binding: Binding, nodes: Sequence[Node]) -> Iterable[Step]:
             stores.append(StoredValue(node.name, shape, node.dtype, reason, describe(node.source)))
         sources = [*[describe(node.source) for node in fused], *[value.source for value in stores]]
         names = tuple([node.name for node in fused if node.kind is not VIEW])
-        yield Step(isinstance(step, KernelStep), names, tuple(stores), tuple(dict.fromkeys(sources)))
+        schedule = next(schedules) if isinstance(step, KernelStep) else None
+        yield Step(schedule is not None, names, tuple(stores), tuple(dict.fromkeys(sources)), schedule)

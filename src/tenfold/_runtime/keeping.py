@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tenfold._graph.node import CACHED, FRESH, MAP, VIEW, Node
+from tenfold._graph.node import CACHED, FRESH, GATHER, MAP, VIEW, Node
 from tenfold._graph.walk import held_elsewhere, pending_nodes
 from tenfold._runtime.holders import pending_roots
 
@@ -24,7 +24,7 @@ def too_large_to_store(nodes: Sequence[Node]) -> set[Node]:
     largest = max([_LARGEST_GENERATED, *[2 * x.nbytes for node in nodes for x in node.inputs if x.data is not None]])
     runs: dict[Node, int] = {}
     for node in nodes:
-        if node.nbytes <= _ALWAYS_AFFORDABLE or not (node.kind is MAP or node.kind is VIEW):
+        if node.nbytes <= _ALWAYS_AFFORDABLE or node.kind not in (MAP, VIEW, GATHER):
             continue
         if all(x.size < node.size or x in runs for x in node.inputs) and any(x.shape for x in node.inputs):
             runs[node] = 1 + max([runs.get(x, 0) for x in node.inputs])

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from tenfold._backends.cpu import memory
@@ -24,6 +24,7 @@ Carried: TypeAlias = list[Register]
 
 # With this many primitives a mask on every iteration costs nothing measurable, and saves compiling a tail.
 _LEAST_ALWAYS_MASKED = 24
+_MOST_LANES = 64  # a mask fits a word
 
 
 class Span(NamedTuple):
@@ -43,10 +44,17 @@ class Widths(NamedTuple):
 
 
 class Emitter:
-    def __init__(self, phase: Phase, target: Target, run_passes: Callable[[Emitter, list[list[Value]]], None]) -> None:
+    def __init__(
+        self,
+        phase: Phase,
+        target: Target,
+        run_passes: Callable[[Emitter, list[list[Value]]], None],
+        effects: Mapping[str, Callable[[Emitter, Value], Register]],
+    ) -> None:
         self.phase = phase
         self.target = target
         self.run_passes = run_passes
+        self.effects = effects
         self.function = Function()
         self.parameters: dict[tuple[Any, ...], int] = {}
         self.supplied: dict[str, Register] = {}
@@ -101,7 +109,7 @@ class Emitter:
             if value in ready and value.op == "reduce":
                 depth += 1
                 passes.setdefault(depth, {}).setdefault(value.detail.axes, []).append(value)
-            elif value in ready and value.op != "store":
+            elif value in ready and value.op not in _WRITES:
                 stages.setdefault(depth, []).append(value)
             depths[value] = depth
         for depth in range(max(depths.values(), default=0) + 1):
@@ -114,15 +122,19 @@ class Emitter:
         # Stores come last, since an output may be in the memory of an input.
         for value in needed:
             if value in ready and value.op == "store":
-                address, step, *parts = [self.known[operand] for operand in value.operands]
-                memory.store(self.function, address, step, value.detail, parts, self.lanes)
-                self.known[value] = address
+                self.known[value] = self.store(value)
+            elif value in ready and value.op in _WRITES:
+                self.known[value] = self.emit(value)
 
     def emit(self, value: Value) -> Register:
         function, op = self.function, value.op
         if op in ("choose", "rarely"):
             return self.branch(value)
+        if op in self.effects:
+            return self.effects[op](self, value)
         operands = [self.known[operand] for operand in value.operands]
+        if op == "bound":
+            return self.bounds[value.detail[0]][int(value.detail[1])]
         if op == "load":
             return memory.load(function, operands[0], operands[1], value.detail, value.dtype, self.lanes)
         if op == "parameter":
@@ -136,6 +148,16 @@ class Emitter:
         if op == "field":
             return self.states[value.operands[0]][int(value.detail)]
         return self.supplied[op] if op in self.supplied else primitive(function, value, operands)
+
+    def store(self, value: Value) -> Register:
+        place, lanes = value.detail, self.lanes
+        address, step, *parts = [self.known[operand] for operand in value.operands]
+        whole_lines = lanes and not lanes.mask and lanes.width * value.dtype.itemsize >= 64
+        if place.bypasses and lanes and whole_lines and (place.step, place.shifts) == (1, (0,)):
+            memory.store_or_bypass(self.function, address, place, parts[0], lanes, self.argument("fits cache"))
+        else:
+            memory.store(self.function, address, step, place, parts, lanes)
+        return address
 
     def word(self, array: str, index: Register) -> Register:
         pointer = self.function.name(f"getelementptr i64, ptr {array}, {index}")
@@ -182,13 +204,20 @@ class Emitter:
         register = self.target.vector_bytes // size
         accesses = [value for value in varying if isinstance(value.detail, Memory) and value.detail.axis == axis]
         narrowest = self.target.narrowest_masked or 16
-        masks = all(value.detail.step == 1 and value.dtype.itemsize >= narrowest for value in accesses)
+        masks = all(
+            value.dtype.itemsize >= max(narrowest, 4)
+            if value.detail.indexed
+            else value.detail.step == 1 and value.dtype.itemsize >= narrowest
+            for value in accesses
+        )
         chains = sum([value.op == "reduce" for value in {*roots, *varying}])
         gathers = any(value.detail.step not in (1, -1) for value in accesses)
         # More registers hide the latency of a chain of dependent steps, but compile more slowly.
         copies = 1 if gathers or len(varying) > 250 or (not masks and size < 4) else 2
         copies *= 2 if copies == 2 and masks and chains and len(varying) + 4 * chains <= 20 else 1
-        if masks and narrowest == 1 and register * copies <= 64 and len(varying) >= _LEAST_ALWAYS_MASKED:
+        copies = min(copies, _MOST_LANES // register)
+        scatters = any(value.op == "scatter" and value.detail.indexed for value in accesses)
+        if masks and narrowest == 1 and not scatters and len(varying) >= _LEAST_ALWAYS_MASKED:
             return Widths(register * copies, register, 0)
         return Widths(register * copies, register, register if masks and narrowest < 16 else 1)
 
@@ -274,7 +303,8 @@ class Emitter:
         return [axis for axis in self.phase.loops if axes >> axis & 1]
 
 
-_CONDITIONAL = frozenset({"load", "store", "reduce", "call", "choose", "rarely", "seam"})
+_WRITES = frozenset({"store", "scatter", "atomic add"})
+_CONDITIONAL = frozenset({*_WRITES, "load", "reduce", "scan", "report", "call", "choose", "rarely", "seam"})
 
 
 def lane_numbers(dtype: DType, count: int) -> Register:

@@ -63,6 +63,7 @@ class Function:
     def __init__(self) -> None:
         self.lines: list[str] = []
         self.declarations: set[str] = set()
+        self.stack_slots: list[str] = []
         self.block = "entry"
         self._count = 0
 
@@ -84,6 +85,26 @@ class Function:
     def start(self, block: str) -> None:
         self.lines.append(f"{block}:")
         self.block = block
+
+    def stack(self, nbytes: int) -> Register:
+        """The address of memory that lasts until the function returns."""
+        slot = self.fresh()
+        self.stack_slots.append(f"{slot} = alloca i8, i64 {nbytes}, align 16")
+        return self.let(f"ptrtoint ptr {slot} to i64", INT64)
+
+    def pointer(self, address: Register) -> str:
+        return f"ptr {self.name(f'inttoptr {address} to ptr')}"
+
+    def load(self, address: Register, dtype: DType = INT64, lanes: int = 1) -> Register:
+        return self.let(f"load {type_of(dtype, lanes)}, {self.pointer(address)}, align {dtype.itemsize}", dtype, lanes)
+
+    def store(self, value: Register, address: Register) -> None:
+        self.do(f"store {value}, {self.pointer(address)}, align {value.dtype.itemsize}")
+
+    def lane_bits(self, condition: Register) -> Register:
+        """A bit for each of at most 64 lanes."""
+        bits = self.name(f"bitcast {condition} to i{condition.lanes}")
+        return self.let(f"{'bitcast' if condition.lanes == 64 else 'zext'} i{condition.lanes} {bits} to i64", INT64)
 
     def call(self, name: str, dtype: DType, lanes: int, *arguments: Register) -> Register:
         result = type_of(dtype, lanes)
@@ -183,5 +204,6 @@ class Function:
             for a, b in zip(firsts, seconds, strict=True)
         ]
 
-    def text(self, signature: str) -> str:
-        return "\n".join([f"define void {signature} nounwind {{", "entry:", *self.lines, "ret void", "}"])
+    def text(self, signature: str, internal: bool = False) -> str:
+        head = f"define {'internal ' if internal else ''}void {signature} nounwind {{"
+        return "\n".join([head, "entry:", *self.stack_slots, *self.lines, "ret void", "}"])

@@ -10,21 +10,28 @@ Besides the primitives, the result has these values:
     seam        (start, step): whether `start + step * index` is negative; a loop is cut so that all lanes agree
     choose      (condition, when true, when false), computing only one side
     reduce      a loop with `Pass` detail, and `field` for each part of its state
+    scan        a running state of its operands, likewise, inside a scanning pass
+    bound       the start or stop of the task's box on an axis
+    report      (whether it is bad, an index, that index counted from the front, an address): the last but one, or 0
+    scatter     (address, step, whether this task owns it, *values) with `Memory` detail
 """
 
 from __future__ import annotations
 
 import functools
 import itertools
+import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from tenfold._backends.cpu.schedule import Schedule
-from tenfold._base.dtypes import BOOL, INT64, DType
+from tenfold._backends.cpu.sharing import COLUMNS, RANGES, WHOLE
+from tenfold._base.dtypes import BOOL, INT64, UINT64, DType
+from tenfold._graph.operations import Operation
 from tenfold._kernels.kernel import Kernel, Store, members
 from tenfold._kernels.maths.storage import from_storage, storage_dtype, to_storage
 from tenfold._kernels.monoids import Monoid, State
-from tenfold._kernels.values import Complex, Number, Value, constant, in_order
+from tenfold._kernels.values import Complex, Number, Value, constant, in_order, select
 
 
 class Memory(NamedTuple):
@@ -34,14 +41,25 @@ class Memory(NamedTuple):
     axis: int | None
     step: int | None  # along that axis; if None, the value's second operand has it in bytes
     readable: bool = False  # even where no `choose` has selected it
+    indexed: bool = False  # the address has a lane for each element instead
+    combination: tuple[Operation | None, DType] | None = None  # of a scatter
+    ahead: int = 0  # bytes further on that are worth prefetching
+    bypasses: bool = False  # a store may go past the caches, if the launch asks for that
+
+
+PLAIN, SCANNING, RANKING = "plain", "scanning", "ranking"
+_PREFETCH_BYTES = 4096  # the processor's own prefetcher stops at each page
+PAIR_BYTES = 16  # a ranking pass leaves a key and a place for each winner
+CHUNK = Value("chunk", INT64)  # which chunk of its rows a task has, or which range of a scatter's target
 
 
 class Pass(NamedTuple):
-    """With no monoid, the operands are stores. An arg reduction ends with its position's start and step."""
+    """With no monoid the operands are stores, or a key and k. An arg reduction's end with a start and a step."""
 
     monoid: Monoid | None
     axes: int
     of_states: bool = False  # the operands are whole states, as from an earlier phase
+    kind: str = PLAIN
 
 
 class Phase(NamedTuple):
@@ -52,7 +70,14 @@ class Phase(NamedTuple):
     outer: int
     vectorised: int
     chunked: int = 0  # inner axes of which a task takes only a part
-    in_steps: bool = False  # the task walks that part a few rows at a time, outside its outer loops
+    sharing: str = WHOLE
+    in_turn: Sequence[Value] = ()  # roots that only one task runs at a time
+    closing: Sequence[Value] = ()
+
+    @property
+    def in_steps(self) -> bool:
+        """Whether the task walks its chunk a few rows at a time, outside its outer loops."""
+        return self.sharing is COLUMNS
 
 
 _Point: TypeAlias = tuple[tuple[int, int], ...]  # an index on each of some unrolled axes
@@ -66,6 +91,10 @@ def index(axis: int) -> Value:
     return Value("index", INT64, (), axis, 1 << axis)
 
 
+def bound(axis: int, end: int) -> Value:
+    return Value("bound", INT64, (), (axis, end))
+
+
 def reduce(detail: Pass, operands: Sequence[Value]) -> Value:
     value = Value("reduce", BOOL, tuple(operands), detail)
     value.axes &= ~detail.axes
@@ -76,11 +105,11 @@ def fields(value: Value) -> State:
     return tuple([Value("field", part.dtype, (value,), i) for i, part in enumerate(value.detail.monoid.identity())])
 
 
-def _parts(number: Number) -> State:
+def parts_of(number: Number) -> State:
     return tuple(number) if isinstance(number, Complex) else (number,)
 
 
-def _number(parts: Sequence[Value]) -> Number:
+def number_of(parts: Sequence[Value]) -> Number:
     return Complex(*parts) if len(parts) == 2 else parts[0]
 
 
@@ -91,7 +120,7 @@ class _Lowering:
         self.unrolled = dict(schedule.unrolled)
         self.looped = sum([1 << axis for axis in schedule.loops])
         self.numbers: dict[tuple[Value, _Point], Number] = {}
-        self.addresses: dict[tuple[int, _Point], Value] = {}
+        self.addresses: dict[tuple[int, int | None, _Point], Value] = {}
 
     def points(self, axes: int) -> Iterator[_Point]:
         chosen = [axis for axis in members(axes) if axis in self.unrolled]
@@ -104,9 +133,15 @@ class _Lowering:
         for value in self.kernel.values:
             for point in self.points(value.axes):
                 self.numbers[value, point] = getattr(self, value.op)(value, point)
-        stores = [lowered for store in self.kernel.stores for lowered in self.store(store)]
-        inner = self.kernel.inner & self.looped
-        along_rows = [reduce(Pass(None, inner), [store]) for store in stores if store.axes & inner]
+        stores = [
+            lowered
+            for store in self.kernel.stores
+            for lowered in (self.scatters if store.value.op == "scatter" else self.store)(store)
+        ]
+        ops = {value.op for value in self.kernel.values}
+        inner = 1 << self.kernel.rank - 1 if "top" in ops else self.kernel.inner & self.looped
+        loop = Pass(None, inner, kind=SCANNING if "scan" in ops else PLAIN)
+        along_rows = [reduce(loop, [store]) for store in stores if store.axes & inner]
         return [*along_rows, *[store for store in stores if not store.axes & inner]]
 
     def stride(self, access: int, axis: int) -> Value:
@@ -140,32 +175,97 @@ class _Lowering:
         base = _frame("offset", access) + shift if known is None else constant(known + shift, INT64)
         return self.start(access, point, base, 1, without)
 
-    def memory(self, op: str, access: int, point: _Point, detail: Memory, dtype: DType, *values: Value) -> Value:
+    def memory(
+        self, op: str, access: int, point: _Point, detail: Memory, dtype: DType, *values: Value, places: State = ()
+    ) -> Value:
         element = self.kernel.accesses[access].dtype
         assert element is not None
-        key = (access, tuple([pair for pair in point if self.schedule.strides[access][pair[0]] is None]))
+        without = None if detail.indexed else detail.axis
+        key = (access, without, tuple([pair for pair in point if self.schedule.strides[access][pair[0]] is None]))
         if key not in self.addresses:
             base = _frame("address", access) + _frame("offset", access) * element.itemsize
-            self.addresses[key] = self.start(access, point, base, element.itemsize, detail.axis)
+            self.addresses[key] = self.start(access, point, base, element.itemsize, without)
+        address = self.addresses[key]
+        for axis, place in enumerate(places, self.kernel.rank):
+            address = address + place * (self.stride(access, axis) * element.itemsize)
         moves = detail.axis is not None and detail.step is None
         step = self.stride(access, detail.axis or 0) * element.itemsize if moves else constant(0, INT64)
-        value = Value(op, dtype, (self.addresses[key], step, *values), detail)
+        value = Value(op, dtype, (address, step, *values), detail)
         value.axes |= 0 if detail.axis is None else 1 << detail.axis
         return value
 
-    def layout(self, access: int, parts: int, shifts: Sequence[int], readable: bool = False) -> Memory:
+    def layout(
+        self, access: int, parts: int, shifts: Sequence[int], readable: bool = False, indexed: int = 0
+    ) -> Memory:
+        """`indexed` has the axes along which neighbouring elements may be anywhere."""
+        if indexed & self.schedule.vectorised:
+            return Memory(tuple(shifts), next(members(indexed & self.schedule.vectorised)), 0, indexed=True)
         axis = self.vector_axis(access)
         step = None if axis is None else self.schedule.strides[access][axis]
-        return Memory(tuple(shifts), axis, None if step is None else step * parts, readable)
+        ahead = _PREFETCH_BYTES if self.schedule.prefetched >> access & 1 and shifts[0] == 0 else 0
+        return Memory(tuple(shifts), axis, None if step is None else step * parts, readable, ahead=ahead)
 
     def load(self, value: Value, point: _Point) -> Number:
         access, count = value.detail, 1 + (value.dtype.kind == "c")
         first = self.shift(access, point) * count
-        layouts = [self.layout(access, count, [first + part], value.op == "scalar") for part in range(count)]
-        stored = [self.memory("load", access, point, layout, storage_dtype(value.dtype)) for layout in layouts]
-        return _number([from_storage(part, value.dtype) for part in stored])
+        places = self.reals(value.operands, point)
+        layouts = [
+            self.layout(access, count, [first + part], value.op == "scalar", _axes(places)) for part in range(count)
+        ]
+        stored = [
+            self.memory("load", access, point, layout, storage_dtype(value.dtype), places=places) for layout in layouts
+        ]
+        return number_of([from_storage(part, value.dtype) for part in stored])
 
-    scalar = load
+    scalar = gather = load
+
+    def reals(self, values: Sequence[Value], point: _Point) -> State:
+        return tuple([part for value in values for part in parts_of(self.at(value, point))])
+
+    def check(self, value: Value, point: _Point) -> Number:
+        place, length = self.reals(value.operands, point)
+        wrapped = select(place < 0, place + length, place)
+        bad = wrapped.bits_as(UINT64) >= length.bits_as(UINT64)
+        return Value("report", INT64, (bad, place, wrapped, _frame("address", value.detail) + 8))
+
+    def scatter(self, value: Value, point: _Point) -> Number:
+        return self.at(value.operands[0], point)
+
+    def scatters(self, store: Store) -> Iterator[Value]:
+        access, value = store
+        for point in self.points(value.axes):
+            parts, (length, *rest) = parts_of(self.at(value, point)), self.reals(value.operands[1:], point)
+            places, owned, first = tuple(rest), constant(True, BOOL), self.shift(access, point) * len(parts)
+            if self.schedule.sharing is RANGES:
+                span = (length - 1) / parameter("ranges") + 1
+                owned = (places[0] - CHUNK * span).bits_as(UINT64) < span.bits_as(UINT64)
+            shifts, indexed = range(first, first + len(parts)), _axes(places) | self.kernel.ordered
+            layout = self.layout(access, len(parts), shifts, indexed=indexed)._replace(
+                combination=(value.detail, value.dtype)
+            )
+            result = self.memory(
+                "scatter", access, point, layout, storage_dtype(value.dtype), owned, *parts, places=places
+            )
+            result.axes |= self.kernel.outer & self.looped
+            yield result
+
+    def scan(self, value: Value, point: _Point) -> Number:
+        name, along = value.detail
+        element = parts_of(self.at(value.operands[0], point))
+        monoid = Monoid(name, element[0].dtype, len(element))
+        if along & self.looped:
+            axes = _axes(element) | (self.kernel.outer | along) & self.looped
+            return number_of(fields(Value("scan", BOOL, element, Pass(monoid, along), axes)))
+        before = tuple([(axis, i - (along >> axis & 1)) for axis, i in point])
+        return number_of(
+            element if min(i for _, i in before) < 0 else monoid.merge(parts_of(self.at(value, before)), element)
+        )
+
+    def top(self, value: Value, point: _Point) -> Number:
+        ranks = self.kernel.rank - 1
+        operands = (*self.reals(value.operands, point), parameter("extent", ranks))
+        pairs = Value("field", INT64, (reduce(Pass(None, value.detail.axes, kind=RANKING), operands),), 0)
+        return Value("load", INT64, (pairs + index(ranks) * PAIR_BYTES, constant(0, INT64)), Memory((1,), None, None))
 
     def store(self, store: Store) -> Iterator[Value]:
         """One store for all the elements at fixed distances from an address, so that they can be interleaved."""
@@ -174,7 +274,7 @@ class _Lowering:
         together: dict[_Point, dict[int, Value]] = {}
         for point in self.points(self.kernel.accesses[access].axes):
             apart = tuple([pair for pair in point if self.schedule.strides[access][pair[0]] is None])
-            for shift, part in enumerate(_parts(self.at(store.value, point)), self.shift(access, point) * count):
+            for shift, part in enumerate(parts_of(self.at(store.value, point)), self.shift(access, point) * count):
                 together.setdefault(apart, {})[shift] = to_storage(part, dtype)
         for point, parts in together.items():
             layout = self.layout(access, count, sorted(parts))
@@ -200,17 +300,17 @@ class _Lowering:
             return self.at(below if start.detail < 0 else above, point)
         else:
             condition = start < 0
-        sides = zip(_parts(self.at(below, point)), _parts(self.at(above, point)), strict=True)
-        return _number([Value("choose", a.dtype, (condition, a, b)) for a, b in sides])
+        sides = zip(parts_of(self.at(below, point)), parts_of(self.at(above, point)), strict=True)
+        return number_of([Value("choose", a.dtype, (condition, a, b)) for a, b in sides])
 
     def reduce(self, value: Value, point: _Point) -> Number:
         name, axes = value.detail
         points = [(*point, *within) for within in self.points(axes)]
-        states = [_parts(self.at(value.operands[0], each)) for each in points]
+        states = [parts_of(self.at(value.operands[0], each)) for each in points]
         monoid = Monoid(name, states[0][0].dtype, len(states[0]))
         if not axes & self.looped:
             if not monoid.finds_position:
-                return _number(monoid.fold(states))
+                return number_of(monoid.fold(states))
             # Merged axes keep their order, so counting the points gives the position.
             return monoid.fold([(*s, constant(i, monoid.step_dtype)) for i, s in enumerate(states)])[-1].to(INT64)
         if monoid.finds_position:
@@ -218,7 +318,11 @@ class _Lowering:
             starts = [self.position_start(access, each, last) for each in points]
             states = [(*state, start, self.stride(access, last)) for state, start in zip(states, starts, strict=True)]
         result = functools.reduce(monoid.merge, [fields(reduce(Pass(monoid, axes & self.looped), s)) for s in states])
-        return result[-1] if monoid.finds_position else _number(result)
+        return result[-1] if monoid.finds_position else number_of(result)
+
+
+def _axes(values: State) -> int:
+    return functools.reduce(operator.or_, [value.axes for value in values], 0)
 
 
 def _frame(name: str, access: int) -> Value:
@@ -243,4 +347,5 @@ def rewrite(roots: Sequence[Value], change: Callable[[Value], Value] = lambda va
 
 def lower(kernel: Kernel, schedule: Schedule) -> Phase:
     looped = sum([1 << axis for axis in schedule.loops])
-    return Phase(rewrite(_Lowering(kernel, schedule).run()), schedule.loops, kernel.outer & looped, schedule.vectorised)
+    roots = rewrite(_Lowering(kernel, schedule).run())
+    return Phase(roots, schedule.loops, kernel.outer & looped, schedule.vectorised, sharing=schedule.sharing)

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tenfold._backends.cpu.function import Function, Register, suffix_of, type_of
+from tenfold._backends.cpu.function import Function, Register, literal, suffix_of, type_of
 from tenfold._backends.cpu.lowering import Memory
-from tenfold._base.dtypes import DType
+from tenfold._base.dtypes import BOOL, DType
 
+_LINE_BYTES = 64
 MOST_SHUFFLED_STEP = 4  # beyond this, shuffles compile far more slowly than single loads and run no faster
 
 
@@ -18,7 +19,7 @@ class Lanes(NamedTuple):
     axis: int
     first: Register
     width: int
-    mask: Register | None = None  # only steps of 1 are ever masked
+    mask: Register | None = None  # only steps of 1 and indexed accesses are ever masked
 
 
 def _pointer(
@@ -39,6 +40,15 @@ def _advance(function: Function, pointer: str, distance: Register | int) -> str:
     return function.name(f"getelementptr i8, ptr {pointer}, i64 {distance}") if distance else pointer
 
 
+def _prefetch(function: Function, pointer: str, place: Memory, dtype: DType, count: int) -> None:
+    """This never faults, so it may reach past the buffer."""
+    if place.ahead and place.step and count > 1:
+        function.declarations.add("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
+        for line in range(0, count * place.step * dtype.itemsize, _LINE_BYTES):
+            at = _advance(function, pointer, place.ahead + line)
+            function.do(f"call void @llvm.prefetch.p0(ptr {at}, i32 0, i32 3, i32 1)")
+
+
 def _lane_pointers(
     function: Function, pointer: str, step: Register, place: Memory, dtype: DType, count: int
 ) -> list[str]:
@@ -52,8 +62,11 @@ def load(
     function: Function, address: Register, step: Register, place: Memory, dtype: DType, lanes: Lanes | None
 ) -> Register:
     size = dtype.itemsize
+    if place.indexed:
+        return _gather(function, address, place.shifts[0] * size, dtype, lanes)
     pointer = _advance(function, _pointer(function, address, step, place, dtype, lanes), place.shifts[0] * size)
     count = 1 if lanes is None or place.axis is None else lanes.width
+    _prefetch(function, pointer, place, dtype, count)
 
     def run(start: int, length: int, base: str = pointer) -> Register:
         at = _advance(function, base, start * size)
@@ -79,6 +92,19 @@ def load(
     return result
 
 
+def _gather(function: Function, addresses: Register, shift: int, dtype: DType, lanes: Lanes | None) -> Register:
+    count = addresses.lanes
+    addresses = function.let(f"add {addresses}, {function.widen(literal(shift), count).name}", addresses.dtype, count)
+    if count == 1:
+        return function.load(addresses, dtype)
+    vector, name = type_of(dtype, count), f"llvm.masked.gather.{suffix_of(dtype, count)}.v{count}p0"
+    mask = (lanes and lanes.mask) or function.widen(literal(True, BOOL), count)
+    function.declarations.add(f"declare {vector} @{name}(<{count} x ptr>, i32, {mask.type}, {vector})")
+    pointers = function.name(f"inttoptr {addresses} to <{count} x ptr>")
+    arguments = f"<{count} x ptr> {pointers}, i32 {dtype.itemsize}, {mask}, {vector} zeroinitializer"
+    return function.let(f"call {vector} @{name}({arguments})", dtype, count)
+
+
 def store(
     function: Function, address: Register, step: Register, place: Memory, parts: Sequence[Register], lanes: Lanes | None
 ) -> None:
@@ -91,6 +117,7 @@ def store(
         function.do(f"store {register}, ptr {_advance(function, base, shift * size)}, align {size}")
 
     parts = [function.widen(part, count) for part in parts]
+    _prefetch(function, pointer, place, dtype, count)
     first = place.shifts[0]
     fills = place.step == len(parts) and place.shifts[-1] - first == len(parts) - 1
     if count > 1 and fills and 1 < len(parts) <= 2 * MOST_SHUFFLED_STEP:
@@ -110,6 +137,25 @@ def store(
         else:
             for lane, at in enumerate(_lane_pointers(function, pointer, step, place, dtype, count)):
                 put(function.shuffle(part, None, [lane]), shift, at)
+
+
+def store_or_bypass(
+    function: Function, address: Register, place: Memory, part: Register, lanes: Lanes, refusal: Register
+) -> None:
+    """A contiguous store that skips the caches if it is of whole lines, unless `refusal` is 1."""
+    at = function.integer("add", address, function.integer("mul", lanes.first, part.dtype.itemsize))
+    part = function.widen(part, lanes.width)
+
+    def bypass() -> list[Register]:
+        function.do(f"store {part}, {function.pointer(at)}, align {_LINE_BYTES}, !nontemporal !{{i32 1}}")
+        return []
+
+    def keep() -> list[Register]:
+        store(function, address, refusal, place, [part], lanes)
+        return []
+
+    misfit = function.integer("and", function.integer("or", at, refusal), _LINE_BYTES - 1)
+    function.branch(function.integer("eq", misfit, 0), bypass, keep)
 
 
 def _interleave(function: Function, parts: Sequence[Register]) -> Register:

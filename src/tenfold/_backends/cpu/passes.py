@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 
 from tenfold._backends.cpu.emitter import Carried, Emitter, Span, lane_numbers
-from tenfold._backends.cpu.function import Register, literal
+from tenfold._backends.cpu.function import Register
 from tenfold._backends.cpu.instructions import convert
 from tenfold._backends.cpu.lowering import Memory, parameter
 from tenfold._backends.cpu.splitting import SCRATCH
@@ -202,4 +202,3 @@ def run_passes(emitter: Emitter, groups: list[list[Value]]) -> None:
             reloads[value] = Value("load", value.dtype, (address, no_step), place, value.axes)
     _Pass(emitter, group, saves).emit()
     emitter.reloads = {**emitter.reloads, **reloads} if later else {}
-    emitter.known.update(dict.fromkeys(group, literal(True, BOOL)))

@@ -33,11 +33,14 @@ class Step(NamedTuple):
     tasks: int
     task_work: int
     scratch_stride: int  # bytes between the scratch memory of one thread and the next
+    shared_bytes: int  # of scratch memory, before any thread's own
+    largest_batch: int  # tasks claimed at once
 
 
 # The shared words, by byte offset. Those that different threads write often are a cache line apart.
 #   0 ticket: the job's number times 65536, plus the workers that may join it; 0 when there is no job
 #   8 step, 16 frame, 24 scratch, 32 end task, 40 tasks per claim, 48 jobs so far; 128 next task; 256 workers inside
+#   384 whose turn it is, 392 tasks finished
 _SOURCE = """
 define internal void @claim(ptr %shared, i64 %thread) nounwind {
 entry:
@@ -58,7 +61,11 @@ entry:
   %stride.at = getelementptr i64, ptr %step, i64 4
   %stride = load i64, ptr %stride.at
   %skip = mul i64 %stride, %thread
-  %own = add i64 %scratch, %skip
+  %common.at = getelementptr i64, ptr %step, i64 5
+  %common = load i64, ptr %common.at
+  %private = add i64 %scratch, %common
+  %own = add i64 %private, %skip
+  %turn = getelementptr i8, ptr %shared, i64 384
   br label %take
 take:
   %first = atomicrmw add ptr %next.at, i64 %batch monotonic
@@ -68,7 +75,7 @@ take:
   br i1 %some, label %work, label %done
 work:
   %task = phi i64 [%first, %take], [%following, %work]
-  call void %function(ptr %arguments, ptr %frame, i64 %task, i64 %own)
+  call void %function(ptr %arguments, ptr %frame, i64 %task, i64 %own, i64 %scratch, ptr %turn)
   %following = add i64 %task, 1
   %more = icmp slt i64 %following, %last
   br i1 %more, label %work, label %take
@@ -120,6 +127,8 @@ entry:
   %jobs.at = getelementptr i8, ptr %shared, i64 48
   %next.at = getelementptr i8, ptr %shared, i64 128
   %inside.at = getelementptr i8, ptr %shared, i64 256
+  %turn.at = getelementptr i8, ptr %shared, i64 384
+  %finished.at = getelementptr i8, ptr %shared, i64 392
   %task.at = getelementptr i64, ptr %cursor, i64 1
   store ptr %frame, ptr %frame.at
   store i64 %scratch, ptr %scratch.at
@@ -129,7 +138,7 @@ begin:
   %budget = phi i64 [SLICE_WORK, %entry], [%left, %advance]
   %row = load i64, ptr %cursor
   %first = load i64, ptr %task.at
-  %step = getelementptr [5 x i64], ptr %table, i64 %row
+  %step = getelementptr [7 x i64], ptr %table, i64 %row
   %tasks.at = getelementptr i64, ptr %step, i64 2
   %tasks = load i64, ptr %tasks.at
   %each.at = getelementptr i64, ptr %step, i64 3
@@ -142,7 +151,12 @@ begin:
   %work = mul i64 %count, %each
   %claims = mul i64 %threads, 32
   %share = sdiv i64 %count, %claims
-  %batch = add i64 %share, 1
+  %fair = add i64 %share, 1
+  %largest.at = getelementptr i64, ptr %step, i64 6
+  %largest = load i64, ptr %largest.at
+  %batch = call i64 @llvm.smin.i64(i64 %fair, i64 %largest)
+  store i64 %first, ptr %turn.at
+  store i64 %first, ptr %finished.at
   store ptr %step, ptr %step.at
   store i64 %end, ptr %end.at
   store i64 %batch, ptr %batch.at
@@ -198,7 +212,7 @@ def source(x86: bool) -> str:
 
 
 @functools.cache
-def _native() -> tuple[Callable[..., None], Callable[..., None], jit.Code]:
+def load() -> tuple[Callable[..., None], Callable[..., None], jit.Code]:
     code = jit.load(source(host().x86), ["run", "serve"])
     run = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 7)(code.addresses[0])
     return run, ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(code.addresses[1]), code
@@ -210,7 +224,7 @@ def address(words: array[int]) -> int:
 
 class _Pool:
     def __init__(self) -> None:
-        self.shared = array("q", [0] * 48)
+        self.shared = array("q", [0] * 64)
         self.alarms: list[threading.Lock] = []  # a worker sleeps on its own, and is woken by a release
 
     def wake(self, workers: int) -> None:
@@ -224,7 +238,7 @@ class _Pool:
                 alarm.release()
 
     def serve(self, number: int, alarm: threading.Lock) -> None:
-        native = _native()  # this reference keeps the code loaded while the interpreter exits
+        native = load()  # this reference keeps the code loaded while the interpreter exits
         while alarm.acquire():
             native[1](address(self.shared), number)
 
@@ -237,7 +251,7 @@ if hasattr(os, "register_at_fork"):
 
 def run(table: array[int], cursor: array[int], frame: array[int], scratch: int, threads: int, work: int) -> None:
     """Run the table from the cursor to its end."""
-    native, steps = _native()[0], len(table) // len(Step._fields)
+    native, steps = load()[0], len(table) // len(Step._fields)
     while cursor[0] < steps:
         if work >= WAKING_WORK:
             _pool.wake(threads - 1)

@@ -5,24 +5,21 @@ A schedule selects compiled code, so it holds only coarse facts. It treats every
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
+import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from tenfold._backends.cpu import sharing
 from tenfold._backends.cpu.target import Target
-from tenfold._kernels.kernel import SHORT, Kernel, Launch, members
+from tenfold._kernels.kernel import SHORT, Kernel, Launch, Store, members
 from tenfold._kernels.values import Value
-
-# How the passes are shared between tasks.
-WHOLE = "whole"  # a task runs all of them for its own rows
-PARTS = "parts"  # rows are cut into chunks, and a second phase merges the chunks' states
-COLUMNS = "columns"  # likewise, but vectors run across the rows, a few steps at a time, so memory is read in order
 
 _NOMINAL_EXTENT, _NOMINAL_LANES = 1000, 8
 _MOST_UNROLLED_COST = 600  # about 25 ms to compile
-_FEW_ROWS, _LONG_ROW = 128, 1 << 16
-_LONGEST_ROW = 1 << 26  # a task that took a longer one would keep Ctrl-C waiting
+_MOST_PREFETCHED = 4  # with more streams than this, the processor's own prefetcher keeps memory busy
 
 
 class Schedule(NamedTuple):
@@ -32,6 +29,7 @@ class Schedule(NamedTuple):
     strides: tuple[tuple[int | None, ...], ...]  # by access and axis; None if it is an argument
     offsets: tuple[int | None, ...]
     sharing: str
+    prefetched: int  # accesses, as a bit set
 
 
 class Scheduled(NamedTuple):
@@ -47,6 +45,7 @@ class _Item(NamedTuple):
     axes: int
     cost: int
     access: int | None = None
+    by_lane: int = 0  # vectors along these axes do it one lane at a time
 
 
 class _Scheduler:
@@ -54,11 +53,13 @@ class _Scheduler:
         self.kernel = kernel = launch.kernel
         self.launch = launch
         self.extents = list(launch.extents)
-        self.strides = [list(placement.strides) for placement in launch.placements]
+        self.strides = [list(placement.strides[: kernel.rank]) for placement in launch.placements]
         self.memory = [index for index, access in enumerate(kernel.accesses) if access.dtype is not None]
         reductions = [value for value in kernel.values if value.op == "reduce" and value.detail.axes]
         # Scopes are sets of axes, each inside its parent. The outer axes are the root.
         self.parents = {kernel.inner: kernel.outer} if kernel.inner else {}
+        self.ranks = 1 << kernel.rank - 1 if any(value.op == "top" for value in kernel.values) else 0
+        self.parents |= {self.ranks: kernel.outer} if self.ranks else {}
         for value in reversed(reductions):
             self.parents.setdefault(value.detail.axes, self.home(value.axes))
         for scope in (kernel.outer, *self.parents):
@@ -72,7 +73,7 @@ class _Scheduler:
             e if self.short >> axis & 1 or e == 1 else _NOMINAL_EXTENT for axis, e in enumerate(self.extents)
         ]
         self.items = [item for value in kernel.values if (item := _item(value))]
-        self.items += [_Item(kernel.accesses[store.access].axes, 1, store.access) for store in kernel.stores]
+        self.items += [_store_item(kernel, store) for store in kernel.stores]
         dtypes = [access.dtype for access in kernel.accesses if access.dtype is not None and access.axes]
         self.maskable = all(d.kind != "c" and d.itemsize >= (target.narrowest_masked or math.inf) for d in dtypes)
 
@@ -90,9 +91,15 @@ class _Scheduler:
     def merge_axes(self, scope: int) -> None:
         for outside, inside in itertools.permutations(members(scope), 2):
             length = self.extents[inside]
+            if self.kernel.ordered >> inside & 1 and not self.adjoin(outside, inside):
+                continue
             if min(length, self.extents[outside]) > 1 and all(s[outside] == s[inside] * length for s in self.strides):
                 self.extents[inside] *= self.extents[outside]
                 self.extents[outside] = 1
+
+    def adjoin(self, outside: int, inside: int) -> bool:
+        between = [axis for axis in members(self.kernel.ordered) if outside < axis < inside and self.extents[axis] > 1]
+        return outside < inside and not between
 
     def runs_over(self, item: _Item) -> int:
         """The axes whose loops repeat an item. Short reductions will be unrolled, so they trap nothing inside."""
@@ -106,6 +113,7 @@ class _Scheduler:
             if vector is not None and axes >> vector & 1:
                 each *= -(-self.nominal[vector] // _NOMINAL_LANES) / self.nominal[vector]
                 stride = 1 if item.access is None else abs(self.strides[item.access][vector])
+                stride = _NOMINAL_EXTENT if item.by_lane >> vector & 1 else stride
                 each = max(each, 0 if stride <= 1 else 0.4 if stride <= 4 else 1 if stride <= SHORT else 2)
             total += each * math.prod([self.nominal[axis] for axis in members(axes)])
         return total
@@ -117,15 +125,20 @@ class _Scheduler:
         own = [item for item, home in zip(self.items, homes, strict=True) if home == scope]
         within = [item for item, home in zip(self.items, homes, strict=True) if (home | self.enclosing(home)) & scope]
         options = [(self.cost(own, None) + sum([cost for cost, _ in children]), sum([axes for _, axes in children]))]
-        for axis in reversed(list(members(scope & self.live))):
+        ordered = self.kernel.ordered & self.live
+        too_early = ordered & ~(1 << ordered.bit_length() >> 1)
+        for axis in reversed(list(members(scope & self.live & ~too_early))):
             if not self.short >> axis & 1 or (self.maskable and self.extents[axis] >= 4):
                 starts = math.prod([self.nominal[a] for a in members((scope | self.enclosing(scope)) ^ 1 << axis)])
                 options.append((self.cost(within, axis) + starts * (25 if scope in self.parents else 12), 1 << axis))
         return min(options, key=lambda option: option[0])
 
     def unroll(self, vectorised: int) -> int:
-        unrolled = 0
-        for axis in members(self.short & ~vectorised):
+        kernel, unrolled = self.kernel, 0
+        rolled = (
+            kernel.ordered | (kernel.inner if kernel.strategy else 0) | (kernel.outer | self.ranks if self.ranks else 0)
+        )
+        for axis in members(self.short & ~vectorised & ~rolled):
             scope = self.home(1 << axis)
             brief = scope in self.parents and not scope & self.live & (~self.short | vectorised)
             interleaves = any(0 < abs(s[axis]) < abs(s[v]) <= SHORT for s in self.strides for v in members(vectorised))
@@ -140,21 +153,40 @@ class _Scheduler:
 
     def sharing(self, looped: int, vectorised: int) -> str:
         kernel = self.kernel
-        outer, inner = kernel.outer & looped, kernel.inner & looped
+        if self.ranks:
+            return sharing.choose_for_top(self.launch)
         beside = [scope for scope, parent in self.parents.items() if parent == kernel.outer and scope != kernel.inner]
-        if not inner or _revisits_rows(kernel) or any(scope & looped for scope in beside):
-            return WHOLE
-        if outer & vectorised:
-            (vector,) = members(outer & vectorised)
-            strides = [self.strides[access] for access in self.memory]
-            descends = any(0 < abs(s[vector]) < abs(s[axis]) for s in strides for axis in members(inner))
-            if descends and inner & ~self.short:
-                return COLUMNS
-        rows, length = (math.prod([self.extents[axis] for axis in members(axes)]) for axes in (outer, inner))
-        return PARTS if not outer or length > (_LONG_ROW if rows < _FEW_ROWS else _LONGEST_ROW) else WHOLE
+        if kernel.inner and any(scope & looped for scope in beside):
+            return sharing.WHOLE
+        descends = bool(kernel.inner & looped & ~self.short) and any(
+            0 < abs(self.strides[access][vector]) < abs(self.strides[access][axis])
+            for access in self.memory
+            for vector in members(kernel.outer & vectorised)
+            for axis in members(kernel.inner & looped)
+        )
+        return sharing.choose(self.launch, self.extents, looped, vectorised, descends)
+
+    def streams(self, vectorised: int) -> int:
+        """One access for each buffer that vectors go through in order, unless there are many."""
+        by_buffer = {
+            placement.address_word: access
+            for access, placement in enumerate(self.launch.placements)
+            if access in self.memory
+            and len(placement.strides) == self.kernel.rank
+            and any(0 < placement.strides[axis] <= 4 for axis in members(vectorised))
+        }
+        return sum([1 << access for access in by_buffer.values()]) if len(by_buffer) <= _MOST_PREFETCHED else 0
+
+    def vector_axes(self) -> int:
+        kernel = self.kernel
+        if self.ranks:
+            return kernel.inner
+        if kernel.strategy and kernel.strategy.schedule == sharing.COLUMNS and kernel.outer & self.live:
+            return 1 << min(members(kernel.outer & self.live), key=lambda axis: self.cost(self.items, axis))
+        return self.vectorise(kernel.outer)[1]
 
     def run(self) -> Scheduled:
-        vectorised = self.vectorise(self.kernel.outer)[1]
+        vectorised = self.vector_axes()
         unrolled = self.unroll(vectorised)
         looped = self.live & ~unrolled
         strides = [self.strides[access] for access in self.memory]
@@ -162,11 +194,13 @@ class _Scheduler:
             axis
             for vector in members(vectorised & self.kernel.outer)
             for axis in members(looped & self.kernel.outer)
-            if any(abs(s[axis]) == 1 and abs(s[vector]) > SHORT for s in strides)
+            if not self.kernel.ordered and any(abs(s[axis]) == 1 and abs(s[vector]) > SHORT for s in strides)
         ][:1]
         loops = sorted(
             members(looped), key=lambda a: (vectorised >> a & 1, a in crossed, -sum([abs(s[a]) for s in strides]))
         )
+        in_order = members(self.kernel.ordered & looped)
+        loops = [next(in_order) if self.kernel.ordered >> axis & 1 else axis for axis in loops]
         known = tuple(
             tuple(
                 0 if not stride or self.extents[axis] == 1
@@ -174,7 +208,8 @@ class _Scheduler:
                 else None
                 for axis, stride in enumerate(each)
             )
-            for each in self.strides
+            + tuple(stride if abs(stride) <= SHORT else None for stride in placement.strides[self.kernel.rank :])
+            for each, placement in zip(self.strides, self.launch.placements, strict=True)
         )  # fmt: skip
         # Seams on an unrolled axis are settled when compiling.
         offsets = tuple(
@@ -182,34 +217,41 @@ class _Scheduler:
             for access, placement in zip(self.kernel.accesses, self.launch.placements, strict=True)
         )
         lengths = tuple([(axis, self.extents[axis]) for axis in members(unrolled)])
-        schedule = Schedule(tuple(loops), lengths, vectorised, known, offsets, self.sharing(looped, vectorised))
+        schedule = Schedule(
+            tuple(loops),
+            lengths,
+            vectorised,
+            known,
+            offsets,
+            self.sharing(looped, vectorised),
+            0 if crossed else self.streams(vectorised),
+        )
         work = sum([i.cost * math.prod([self.extents[a] for a in members(self.runs_over(i))]) for i in self.items])
         return Scheduled(schedule, self.extents, work, crossed[0] if crossed else None)
+
+
+def _varying(values: Sequence[Value]) -> int:
+    return functools.reduce(operator.or_, [value.axes for value in values])
+
+
+def _store_item(kernel: Kernel, store: Store) -> _Item:
+    if store.value.op == "scatter":
+        return _Item(kernel.outer, 8, store.access, kernel.ordered | _varying(store.value.operands[2:]))
+    return _Item(kernel.accesses[store.access].axes, 1, store.access)
 
 
 def _item(value: Value) -> _Item | None:
     if value.op == "load":
         return _Item(value.axes, 1, value.detail)
+    if value.op == "gather":
+        return _Item(value.axes, 3, value.detail, _varying(value.operands))
+    if value.op in ("scan", "top"):
+        return _Item(value.operands[0].axes | value.detail.axes, 4)
     if value.op == "reduce":
         return _Item(value.axes | value.detail.axes, 4 if len(value.operands) > 1 else 1)
     if value.op == "scalar":
         return None
     return _Item(value.axes, (value.detail.cost if value.op == "apply" else 1) * (3 if value.dtype.kind == "c" else 1))
-
-
-def _revisits_rows(kernel: Kernel) -> bool:
-    """Whether any pass, or any store along the inner axes, needs the result of a pass."""
-    after_pass: set[Value] = set()
-    for value in kernel.values:
-        follows = not after_pass.isdisjoint(value.operands)
-        is_pass = value.op == "reduce" and value.detail.axes == kernel.inner
-        if follows and is_pass:
-            return True
-        if follows or is_pass:
-            after_pass.add(value)
-    return any(
-        store.value in after_pass and kernel.accesses[store.access].axes & kernel.inner for store in kernel.stores
-    )
 
 
 def schedule(launch: Launch, target: Target) -> Scheduled:

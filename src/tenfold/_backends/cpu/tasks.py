@@ -6,7 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tenfold._backends.cpu.schedule import COLUMNS, WHOLE, Scheduled
+from tenfold._backends.cpu.schedule import Scheduled
+from tenfold._backends.cpu.sharing import ATOMIC, CHAINED, COLUMNS, INSERTION, RADIX, RANGES, WHOLE
 from tenfold._kernels.kernel import Kernel
 
 TASK_WORK = 50_000  # about 5 us: claiming and starting a task then costs 1 or 2%
@@ -15,6 +16,8 @@ _MOST_CHUNKS = 2048
 _LONGEST_TASK = 10_000  # times the usual, since Ctrl-C is noticed only between tasks
 _MOST_STATES = 1 << 18  # bounds the scratch memory of a reduction down columns
 _COLUMN_BLOCK, _COLUMN_ROWS = 2048, 256  # the states stay in the first cache, and are merged seldom
+_SCANNED_POINTS, _FEWEST_SCANNED_ROWS = 1 << 15, 16  # a chunk stays in the second cache
+_FEWEST_SORTED = 511
 _TILE_ROWS, _TILE_COLUMNS = 64, 128  # for a transposed operand
 
 
@@ -47,18 +50,33 @@ def _cuts(scheduled: Scheduled, blocks: dict[int, int], work: int) -> Cuts:
     return Cuts(blocks, {axis: -(-scheduled.extents[axis] // block) for axis, block in blocks.items()}, work)
 
 
-def cut(kernel: Kernel, scheduled: Scheduled) -> tuple[list[Cuts], int]:
-    """The cuts for each phase, and the number of chunks in a row."""
-    schedule, extents, work, transposed = scheduled
+class Division(NamedTuple):
+    phases: list[Cuts]
+    chunks: int  # states for each row
+    row: int  # elements of each thread's scratch memory
+
+
+def cut(kernel: Kernel, scheduled: Scheduled) -> Division:
+    schedule, extents, work, _ = scheduled
     outer, inner = ([axis for axis in schedule.loops if axes >> axis & 1] for axes in (kernel.outer, kernel.inner))
     rows, length = (math.prod([extents[axis] for axis in axes]) for axes in (outer, inner))
-    if schedule.sharing is WHOLE:
-        points = TASK_WORK * rows // work
-        if transposed is None:
-            return [_cuts(scheduled, _fill(scheduled, outer, points), work)], 1
-        tile = _fill(scheduled, outer[-1:], _TILE_COLUMNS) | _fill(scheduled, [transposed], _TILE_ROWS)
-        return [_cuts(scheduled, _fill(scheduled, outer[:-2], points // math.prod(tile.values())) | tile, work)], 1
+    row = max([extents[axis] for axis in schedule.loops if axis not in outer], default=0)
+    if schedule.sharing in (INSERTION, RADIX):
+        wanted = extents[-1]
+        row = 1 + (wanted if schedule.sharing is INSERTION else min(length, max(2 * wanted, _FEWEST_SORTED)))
+    if schedule.sharing in (WHOLE, RANGES, INSERTION, RADIX):
+        return Division([_cuts(scheduled, _whole_rows(kernel, scheduled, outer), work)], 1, row)
     points = TASK_WORK * rows * length // work
+    across = bool(kernel.outer & schedule.vectorised)
+    if schedule.sharing is ATOMIC:
+        assert kernel.strategy is not None
+        blocks = _fill(scheduled, outer, rows) | _fill(scheduled, inner, -(-length // kernel.strategy.groups))
+        return Division([_cuts(scheduled, blocks, work)], 1, row)
+    if schedule.sharing is CHAINED:
+        blocks = _fill(scheduled, outer, _COLUMN_BLOCK if across else 1)
+        blocks |= _fill(scheduled, inner, max(_SCANNED_POINTS // math.prod(blocks.values()), _FEWEST_SCANNED_ROWS))
+        cuts = _cuts(scheduled, blocks, work)
+        return Division([cuts], cuts.counts[inner[0]], math.prod(blocks.values()))
     if schedule.sharing is COLUMNS:
         blocks = _fill(scheduled, outer, max(_COLUMN_BLOCK, points // length))
         least = max(_COLUMN_ROWS, length * rows // _MOST_STATES, length // _MOST_CHUNKS)
@@ -69,4 +87,16 @@ def cut(kernel: Kernel, scheduled: Scheduled) -> tuple[list[Cuts], int]:
         blocks = _fill(scheduled, outer, points // length)
     first = _cuts(scheduled, blocks | chunk, work)
     chunks = math.prod([first.counts[axis] for axis in inner])
-    return [first, _cuts(scheduled, _fill(scheduled, outer, TASK_WORK // (4 * chunks)), 4 * chunks * rows)], chunks
+    second = _cuts(scheduled, _fill(scheduled, outer, TASK_WORK // (4 * chunks)), 4 * chunks * rows)
+    return Division([first, second], chunks, row)
+
+
+def _whole_rows(kernel: Kernel, scheduled: Scheduled, outer: list[int]) -> dict[int, int]:
+    schedule, extents, work, transposed = scheduled
+    uncut = {axis: extents[axis] for axis in outer if kernel.ordered >> axis & 1 or schedule.sharing is RANGES}
+    outer = [axis for axis in outer if axis not in uncut]
+    points = TASK_WORK * math.prod([extents[axis] for axis in outer]) // work
+    if transposed is None:
+        return _fill(scheduled, outer, points) | uncut
+    tile = _fill(scheduled, outer[-1:], _TILE_COLUMNS) | _fill(scheduled, [transposed], _TILE_ROWS)
+    return _fill(scheduled, outer[:-2], points // math.prod(tile.values())) | tile

@@ -1,4 +1,4 @@
-"""Exponentials, the hyperbolic functions and `erf`.
+"""Exponentials, the hyperbolic functions and the error functions.
 
 All write their argument as `n log(2) + r` with `|r| <= log(2) / 2`, take a polynomial in `r`, and build `2**n` from
 bits. Arguments are clamped to where the result has saturated, so there is no branch.
@@ -21,6 +21,11 @@ LOG2_E = 1 / LN2
 _ERF: dict[DType, tuple[Any, float]] = {
     FLOAT32: (coefficients.ERF_FLOAT32, 4.0),
     FLOAT64: (coefficients.ERF_FLOAT64, 6.0),
+}
+# The polynomial of erfc, the centre of its variable, and where erfc underflows.
+_ERFC: dict[DType, tuple[Any, float, float]] = {
+    FLOAT32: (coefficients.ERFC_FLOAT32, 2.0, 10.1),
+    FLOAT64: (coefficients.ERFC_FLOAT64, 4.0, 27.3),
 }
 
 
@@ -134,3 +139,18 @@ def erf(x: Value) -> Value:
     n, held = nearest_integer(decay, -LOG2_E, format_of(x).bias)
     power = power_of_two(held, x.dtype)
     return _with_sign_of(fma(-power, small_expm1(fma(n, -LN2, -decay)), 1.0 - power), x, magnitude)
+
+
+def erfc(x: Value) -> Value:
+    series, centre, limit = _ERFC[x.dtype]
+    a = at_most(abs(x), limit)
+    # Each quotient is corrected by its remainder, since the roundings of the sums in it would add up to 2 ULP.
+    inverse = 1.0 / (a + centre)
+    rough = (a - centre) * inverse
+    u = fma(fma(rough, -a, fma(rough + 1.0, -centre, a)), inverse, rough)
+    excess, half_inverse = polynomial(u, series[x.dtype]), 0.5 / (a + 0.5)
+    rough = fma(excess, half_inverse, half_inverse)
+    scaled = fma(fma(fma(rough, -a, 0.5), 2.0, excess - rough), half_inverse, rough)
+    square = a * a
+    tail = fma(fma(-a, a, square), scaled, scaled) * accurate_exp(-square)
+    return select(x < 0.0, 2.0 - tail, tail)

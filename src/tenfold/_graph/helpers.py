@@ -1,0 +1,43 @@
+"""Element-wise operations that tenfold builds others from. NumPy has no ufunc for them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tenfold._base import dtypes
+from tenfold._base.dtypes import UINT32, UINT64, Array, DType
+from tenfold._base.source import caller
+from tenfold._graph.layout import broadcast_shapes, checked_size
+from tenfold._graph.node import MAP, Node
+from tenfold._graph.operations import CHEAP, HEAVY, Operation
+from tenfold._kernels.maths import bits
+from tenfold._kernels.values import Value, select
+
+
+def _threefry(counter: Array, key: Array) -> Any:
+    low, high = bits.threefry_words(*[half.astype(UINT32) for word in (counter, key) for half in (word, word >> 32)])
+    return low.astype(UINT64) | (high.astype(UINT64) << 32)
+
+
+def _order_key(x: Array) -> Any:
+    dtype = dtypes.signed_like(x.dtype)
+    pattern, largest = np.asarray(x + 0.0).view(dtype), np.iinfo(dtype).max
+    return np.where(np.isnan(x), largest, np.where(pattern < 0, pattern ^ largest, pattern))
+
+
+def _wrap_index(index: Value, length: Value) -> Value:
+    wrapped = select(index < 0, index + length, index)
+    # The index was checked when it was recorded, but borrowed memory can change.
+    return select(wrapped.bits_as(UINT64) < length.bits_as(UINT64), wrapped, 0)
+
+
+THREEFRY = Operation("random bits", _threefry, 3 * HEAVY, {"u": bits.threefry}, reference_effort=4 * HEAVY)
+ORDER_KEY = Operation("order key", _order_key, 4 * CHEAP, {"f": bits.order_key}, reference_effort=6)
+WRAP_INDEX = Operation("wrap index", lambda i, length: np.where(i < 0, i + length, i), CHEAP, {"i": _wrap_index})
+
+
+def record(operation: Operation, dtype: DType, *inputs: Node) -> Node:
+    shape = broadcast_shapes(*[node.shape for node in inputs])
+    return Node(MAP, operation, inputs, shape, checked_size(shape, dtype), dtype, caller())

@@ -1,0 +1,111 @@
+"""Making the nodes that read or write at places which other nodes name.
+
+Their `axes` say, for each axis of the indexed node, which axis of the domain runs along it, or None where the next
+index gives the coordinate. The domain is a gather's result, or a scatter's values. Indices broadcast to it, and must
+come from `checked` or `trusted`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from tenfold._base import dtypes
+from tenfold._base.dtypes import FLOAT32, INT64, Shape
+from tenfold._base.errors import IndexingError
+from tenfold._base.source import Source, caller, describe
+from tenfold._graph import build, helpers
+from tenfold._graph.elementwise import apply, cast
+from tenfold._graph.layout import Layout, checked_size, row_major, subscript
+from tenfold._graph.node import CHECK, GATHER, SCATTER, Node
+from tenfold._graph.operations import OPERATIONS
+from tenfold._graph.reductions import reduce
+
+Axes: TypeAlias = tuple[int | None, ...]
+
+# For each way to combine, its operation and the reduction that merges partial results.
+COMBINATIONS = {
+    "add": ("add", "sum"),
+    "multiply": ("multiply", "prod"),
+    "max": ("maximum", "max"),
+    "min": ("minimum", "min"),
+}
+
+# Threads get private copies of a target if there are this many values, and this many for each element of the copies.
+_FEWEST_PRIVATE_VALUES, _VALUES_PER_PRIVATE_ELEMENT = 1 << 17, 8
+_PRIVATE_COPIES = 32
+
+
+def index_error(index: int, axis: int, length: int, source: Source | None) -> IndexingError:
+    return IndexingError(f"index {index} is out of bounds for axis {axis} with size {length}, at {describe(source)}")
+
+
+def checked(index: Node, axis: int, length: int) -> Node:
+    """The indices counted from the front. One that is out of range raises when it is computed. The length is not 0."""
+    return Node(
+        CHECK, axis, (cast(index, INT64), build.literal(length, INT64)), index.shape, index.size, INT64, caller()
+    )
+
+
+def trusted(index: Node, length: int) -> Node:
+    """`checked`, for indices that are known to be in range. A plan that cannot raise may work in place."""
+    return helpers.record(helpers.WRAP_INDEX, INT64, cast(index, INT64), build.literal(length, INT64))
+
+
+def gather(source: Node, axes: Axes, indices: Sequence[Node], shape: Shape) -> Node:
+    return Node(GATHER, axes, (source, *indices), shape, checked_size(shape, source.dtype), source.dtype, caller())
+
+
+def scatter(target: Node, axes: Axes, indices: Sequence[Node], values: Node, how: str, may_copy: bool = True) -> Node:
+    """The target with values set or combined in, in row-major order. They have its dtype and the domain's shape."""
+    if not values.size or not target.size:
+        return target
+    if how in ("add", "multiply") and dtypes.is_half(target.dtype):
+        return cast(scatter(cast(target, FLOAT32), axes, indices, cast(values, FLOAT32), how, may_copy), target.dtype)
+    crowded = values.size >= max(_FEWEST_PRIVATE_VALUES, _VALUES_PER_PRIVATE_ELEMENT * _PRIVATE_COPIES * target.size)
+    if may_copy and crowded and how != "set":
+        free = [axis for axis in range(len(values.shape)) if axis not in axes]
+        longest = max(free, key=values.shape.__getitem__, default=None)
+        if longest is not None and values.shape[longest] >= 32 * _PRIVATE_COPIES:
+            return _scatter_privately(target, axes, indices, values, how, longest)
+    return _scatter(target, axes, indices, values, how)
+
+
+def _scatter(target: Node, axes: Axes, indices: Sequence[Node], values: Node, how: str) -> Node:
+    operation = None if how == "set" else OPERATIONS[COMBINATIONS[how][0]]
+    inputs = (target, values, *indices)
+    return Node(SCATTER, (operation, axes), inputs, target.shape, target.size, target.dtype, caller())
+
+
+def _scatter_privately(target: Node, axes: Axes, indices: Sequence[Node], values: Node, how: str, along: int) -> Node:
+    """Cut one axis of the domain into chunks that each fill a copy of their own, and then merge the copies."""
+    operation, reduction = COMBINATIONS[how]
+    shape = (_PRIVATE_COPIES, *target.shape)
+    parts = [split_axis(build.broadcast_to(node, values.shape), along, _PRIVATE_COPIES) for node in (values, *indices)]
+    # A maximum may count the target any number of times, which saves finding each dtype's least value.
+    start = build.broadcast_to(target, shape) if how == reduction else build.full(shape, how != "add", target.dtype)
+    moved = (along, *[axis if axis is None or axis < along else axis + 1 for axis in axes])
+    copies = _scatter(start, moved, [chunks for chunks, _ in parts[1:]], parts[0][0], how)
+    merged = apply(OPERATIONS[operation], (target, reduce(reduction, copies, (0,))))
+    return _scatter(merged, axes, [rest for _, rest in parts[1:]], parts[0][1], how)
+
+
+def split_axis(node: Node, axis: int, count: int) -> tuple[Node, Node]:
+    """Views of `count` equal chunks of an axis, along a new axis before it, and of the rest.
+
+    The rest is never a short axis, whose every length would need a kernel of its own.
+    """
+    shape, strides, _ = whole = row_major(node.shape)
+    length = (shape[axis] - 17) // count
+    chunks = Layout(
+        (*shape[:axis], count, length, *shape[axis + 1 :]),
+        (*strides[:axis], length * strides[axis], *strides[axis:]),
+        0,
+    )
+    rest = subscript(whole, (*[slice(None)] * axis, slice(count * length, None)))
+    return build.view(node, chunks), build.view(node, rest)
+
+
+def along_axis(rank: int, axis: int) -> Axes:
+    """The axes for indices that have the indexed node's rank, as in `take_along_axis`."""
+    return tuple([None if each == axis else each for each in range(rank)])

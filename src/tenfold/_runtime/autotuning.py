@@ -1,0 +1,51 @@
+"""Finding the fastest schedule for a kind of reduction by timing each."""
+
+from __future__ import annotations
+
+import functools
+import math
+import time
+
+import numpy as np
+
+from tenfold._backends.cpu.target import host
+from tenfold._base import disk_cache
+from tenfold._base.dtypes import DType, Shape
+from tenfold._base.options import thread_count
+from tenfold._graph import build
+from tenfold._graph.node import Node
+from tenfold._graph.reductions import reduce
+from tenfold._graph.walk import pending_nodes
+from tenfold._kernels.kernel import SCHEDULES, SHORT, Strategy
+from tenfold._runtime.evaluation import lock, planned_backend
+
+_MOST_TIMED_ELEMENTS = 1 << 24  # far beyond the caches, so more would rank the schedules no differently
+_REPEATS = 5
+
+
+def fastest_schedule(name: str, node: Node, axes: tuple[int, ...]) -> str:
+    """Shapes are of one kind if their long extents lie between the same powers of two."""
+    shape = [extent if extent <= SHORT else 3 << extent.bit_length() - 2 for extent in node.shape]
+    while math.prod(shape) > _MOST_TIMED_ELEMENTS:
+        shape[shape.index(max(shape))] //= 2
+    return _fastest(name, tuple(shape), node.dtype, axes, thread_count())
+
+
+@functools.lru_cache(1024)
+def _fastest(name: str, shape: Shape, dtype: DType, axes: tuple[int, ...], threads: int) -> str:
+    key = f"schedule of {name} over {axes} of {dtype}{shape} on {threads} threads of {host().name} {host().flags}"
+    known = (disk_cache.read(key) or b"").decode()
+    if known in SCHEDULES:
+        return known
+    sample = build.adopt(np.ones(shape, dtype))
+    winner = min(SCHEDULES, key=lambda schedule: min([_time(name, sample, axes, schedule) for _ in range(_REPEATS)]))
+    disk_cache.write(key, winner.encode())
+    return winner
+
+
+def _time(name: str, sample: Node, axes: tuple[int, ...], schedule: str) -> float:
+    result = reduce(name, sample, axes, strategy=Strategy(schedule))
+    with lock:
+        start = time.perf_counter()
+        planned_backend().run(pending_nodes([result]), [result])
+        return time.perf_counter() - start
