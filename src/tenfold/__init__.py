@@ -2,6 +2,7 @@
 
 from math import e, inf, nan, pi
 
+from tenfold import prims, random, special
 from tenfold._api.arithmetic import (
     abs,
     absolute,
@@ -43,6 +44,7 @@ from tenfold._api.arithmetic import (
     divmod,
     equal,
     erf,
+    erfc,
     exp,
     exp2,
     expm1,
@@ -142,8 +144,10 @@ from tenfold._api.joining import (
 )
 from tenfold._api.padding import pad
 from tenfold._api.parts import imag, real
+from tenfold._api.powers import integer_power
 from tenfold._api.products import dot, einsum, inner, matmul, outer, tensordot, vdot, vecdot
-from tenfold._api.scans import cumprod, cumsum, cumulative_prod, cumulative_sum
+from tenfold._api.scans import cumprod, cumsum, cumulative_max, cumulative_min, cumulative_prod, cumulative_sum
+from tenfold._api.scattering import bincount, put_along_axis, scatter
 from tenfold._api.searching import (
     argsort,
     isin,
@@ -156,7 +160,7 @@ from tenfold._api.searching import (
     unique_inverse,
     unique_values,
 )
-from tenfold._api.selection import repeat, take, take_along_axis
+from tenfold._api.selection import repeat, take, take_along_axis, top_k
 from tenfold._api.statistics import (
     all,
     amax,
@@ -211,6 +215,7 @@ from tenfold._base.errors import (
     DeviceError,
     DTypeError,
     IndexingError,
+    MissingAtomicAdd,
     OutOfMemory,
     ScalarOverflowError,
     ShapeError,
@@ -250,6 +255,7 @@ __all__ = [
     "Exit",
     "IndexingError",
     "Layout",
+    "MissingAtomicAdd",
     "OutOfMemory",
     "Plan",
     "Profile",
@@ -297,6 +303,7 @@ __all__ = [
     "atleast_2d",
     "atleast_3d",
     "bfloat16",
+    "bincount",
     "bitwise_and",
     "bitwise_invert",
     "bitwise_left_shift",
@@ -328,6 +335,8 @@ __all__ = [
     "count_nonzero",
     "cumprod",
     "cumsum",
+    "cumulative_max",
+    "cumulative_min",
     "cumulative_prod",
     "cumulative_sum",
     "deg2rad",
@@ -344,7 +353,7 @@ __all__ = [
     "empty",
     "empty_like",
     "equal",
-    "erf",
+    "erf", "erfc",
     "exp",
     "exp2",
     "expand_dims",
@@ -382,6 +391,7 @@ __all__ = [
     "int16",
     "int32",
     "int64",
+    "integer_power",
     "invert",
     "isdtype",
     "isfinite",
@@ -430,11 +440,14 @@ __all__ = [
     "positive",
     "pow",
     "power",
+    "prims",
     "prod",
     "profile",
     "ptp",
+    "put_along_axis",
     "rad2deg",
     "radians",
+    "random",
     "ravel",
     "real",
     "reciprocal",
@@ -446,12 +459,14 @@ __all__ = [
     "rint",
     "roll",
     "round",
+    "scatter",
     "searchsorted",
     "sign",
     "signbit",
     "sin",
     "sinh",
     "sort",
+    "special",
     "split",
     "sqrt",
     "square",
@@ -468,6 +483,7 @@ __all__ = [
     "tensordot",
     "thread_count",
     "tile",
+    "top_k",
     "transpose",
     "tril",
     "triu",

@@ -19,6 +19,14 @@ BINARY = ["add", "subtract", "multiply", "maximum", "minimum", "less", "equal", 
 REDUCTIONS = ["sum", "sum", "sum", "max", "min", "argmax", "argmin", "any", "all"]
 
 
+def at(ufunc, target, key, values):
+    """NumPy's own writes to read-only arrays, and can crash on values that broadcast."""
+    if isinstance(target, np.ndarray):
+        target[...] = target
+        values = np.broadcast_to(values, target[key].shape).copy()
+    ufunc.at(target, key, values)
+
+
 def add_into(target, addend):
     target += addend
 
@@ -81,7 +89,9 @@ class Program:
         choose, x = self.choose, self.pick()
         shape, rank = x[0].shape, x[0].ndim
         axis, number = choose.randrange(max(rank, 1)), self.vary.randint(1, 4)
-        kind = choose.choice(["map"] * 5 + ["reduce"] * 4 + ["view"] * 4 + ["join", "write"] * 3 + ["other"] * 2)
+        kind = choose.choice(
+            ["map"] * 5 + ["reduce"] * 4 + ["view"] * 4 + ["join", "write"] * 3 + ["other"] * 2 + ["irregular"] * 6
+        )
         if kind == "map":
             name, y = choose.choice(BINARY), self.partner(shape)
             first, second = self.windows(shape)
@@ -142,6 +152,8 @@ class Program:
                 ("add", lambda a: add_into(a, np.flip(a)), x),
             ]
             steps = steps if rank else [("nothing", lambda: None)]
+        elif kind == "irregular":
+            steps = self.irregular_steps(x, axis) if rank and x[0].size else [("nothing", lambda: None)]
         else:
             steps = [
                 (f"sort {axis}", lambda a: np.sort(a, axis), x),
@@ -152,6 +164,56 @@ class Program:
                 ("forget", lambda: len(self.values) > 1 and self.values.pop(0)),
             ]
         self.apply(*choose.choice(steps))
+
+    def indices(self, shape, length):
+        """Some are pending, and so are checked by a kernel."""
+        array = self.numbers.integers(-length, length, shape).astype(self.choose.choice(["int64", "int32"]))
+        return array, ten.asarray(array - 1) + 1 if self.choose.random() < 0.6 else ten.asarray(array)
+
+    def irregular_steps(self, x, axis):
+        choose, shape = self.choose, x[0].shape
+        length, before, after = shape[axis], shape[:axis], shape[axis + 1 :]
+        fitting = [extent for extent in self.extents if extent * x[0].size <= LARGEST * length] or [1]
+        count, ufunc = choose.choice(fitting), choose.choice([np.add, np.add, np.maximum, np.minimum])
+        rows, lines = self.indices([count], length), self.indices((*before, count, *after), length)
+        points = [self.indices([count], extent) for extent in (shape[0], shape[-1])]
+        y, whole = self.partner((*before, count, *after)), (slice(None),) * axis
+        k, mode = min(choose.choice([1, 2, 5, 20, 40, 700]), length), choose.choice(["largest", "smallest"])
+
+        def like(a, b):
+            return b.real.astype(a.dtype)
+
+        def top(a):
+            if isinstance(a, ten.Tensor):
+                return ten.top_k(a.real, k, axis=axis, mode=mode)[k % 2]
+            order = np.argsort(a.real * (-1.0 if mode == "largest" else 1.0), axis, stable=True)[(*whole, slice(k))]
+            return order if k % 2 else np.take_along_axis(a.real, order, axis)
+
+        def add_along(a, i, b):
+            if isinstance(a, ten.Tensor):
+                return ten.scatter(a, i, like(a, b), axis, "add")
+            key, result = list(np.indices(i.shape, sparse=True)), a.copy()
+            np.add.at(result, (*key[:axis], i, *key[axis + 1 :]), like(a, b))
+            return result
+
+        def change(a, i):
+            a[(*whole, i)] += a.dtype.type(1)
+
+        return [
+            *[(f"{ufunc.__name__} scan {axis}", lambda a: ufunc.accumulate(a, axis), x)] * 3,
+            (f"top {k} {axis} {mode}", top, x),
+            (f"top {k} {axis} {mode}", top, x),
+            (f"take {count} {axis}", lambda a, i: np.take(a, i, axis), x, rows),
+            (f"take along {count} {axis}", lambda a, i: np.take_along_axis(a, i, axis), x, lines),
+            (f"points {count}", lambda a, i, j: a[i, ..., j], x, *points),
+            (f"look up {axis}", lambda a, b: np.take(b.ravel(), a.real.astype(np.int64), mode="wrap"), x, y),
+            (f"put {count} {axis}", lambda a, i, b: a.__setitem__((*whole, i), like(a, b)), x, rows, y),
+            (f"put along {count} {axis}", lambda a, i, b: np.put_along_axis(a, i, like(a, b), axis), x, lines, y),
+            (f"{ufunc.__name__} at {count} {axis}", lambda a, i, b: at(ufunc, a, (*whole, i), like(a, b)), x, rows, y),
+            (f"add at points {count}", lambda a, i, j: at(np.add, a, (i, ..., j), a.dtype.type(1)), x, *points),
+            (f"add along {count} {axis}", add_along, x, lines, y),
+            (f"change {count} {axis}", change, x, rows),
+        ]
 
     def apply(self, name, function, *operands):
         places = [next((i for i, v in enumerate(self.values) if v is operand), "new") for operand in operands]

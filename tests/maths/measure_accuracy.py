@@ -19,7 +19,7 @@ COMPLEX_FUNCTIONS = (
     *("log", "log2", "log10", "log1p", "sin", "cos", "tan", "asin", "acos", "atan"),
     *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
 )
-REAL_FUNCTIONS = (*COMPLEX_FUNCTIONS[6:], "erf", "cbrt", "hypot", "atan2", "logaddexp", "deg2rad", "rad2deg")
+REAL_FUNCTIONS = (*COMPLEX_FUNCTIONS[6:], "erf", "erfc", "cbrt", "hypot", "atan2", "logaddexp", "deg2rad", "rad2deg")
 HAS_LONG_DOUBLE = np.finfo(np.longdouble).nmant > 52
 
 _WIDER = {
@@ -43,6 +43,13 @@ def _erf(x):
     return np.where(abs(x) < 7, np.array(ratios) * x, np.sign(x))
 
 
+def _erfc(x):
+    if x.dtype == np.float64:
+        return scipy.special.erfc(x)
+    with mpmath.workprec(80):
+        return np.array([str(mpmath.erfc(v)) for v in np.clip(x, -30, 30).astype(float).tolist()], np.longdouble)
+
+
 def _complex_power(z, w):
     if z.dtype == np.complex128:
         return z**w
@@ -59,12 +66,14 @@ def _complex_log1p(z):
 
 def _truth(name, inputs):
     wide = [x.astype(_WIDER[x.dtype]) for x in inputs]
-    own = {"pow": _complex_power, "log1p": _complex_log1p} if wide[0].dtype.kind == "c" else {"erf": _erf}
+    own = (
+        {"pow": _complex_power, "log1p": _complex_log1p} if wide[0].dtype.kind == "c" else {"erf": _erf, "erfc": _erfc}
+    )
     return (own.get(name) or getattr(np, name))(*wide)
 
 
 def _real_inputs(name, dtype, count, rng):
-    x = whole_range(dtype, count // _MPMATH_SHARE if (name, dtype) == ("erf", dtypes.FLOAT64) else count, rng)
+    x = whole_range(dtype, count // _MPMATH_SHARE if name.startswith("erf") and dtype is dtypes.FLOAT64 else count, rng)
     if name not in ("pow", "hypot", "atan2", "logaddexp"):
         return [x]
     # Unrelated pairs mostly saturate, so half of the second operands are chosen to matter.

@@ -1,8 +1,9 @@
 """Every operation on every dtype compiles, and agrees with NumPy on ordinary and special values."""
 
+import math
+
 import numpy as np
 import pytest
-import scipy.special
 from every_dtype import ALL
 from maths_checks import compiled, describe, differs, ulp_errors, widened
 from maths_samples import operands
@@ -31,9 +32,9 @@ def arity(name):
 
 
 def numpy_result(name, arrays):
-    if name == "erf":
+    if name in ("erf", "erfc"):
         dtype = np.cbrt(arrays[0]).dtype
-        return scipy.special.erf(arrays[0].astype(np.float64)).astype(dtype)
+        return np.vectorize(getattr(math, name))(arrays[0].astype(np.float64)).astype(dtype)
     return getattr(np, name)(*arrays)
 
 

@@ -16,6 +16,7 @@ from tenfold._base.errors import (
     AxisError,
     DTypeError,
     IndexingError,
+    LinAlgError,
     ScalarOverflowError,
     ShapeError,
     TenfoldError,
@@ -24,14 +25,6 @@ from tenfold._base.errors import (
 Integers: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 
 _CASTING_RULES = ("same_kind", "unsafe", "safe", "equiv", "no")
-
-
-class LinAlgError(TenfoldError, np.linalg.LinAlgError):
-    """A matrix that does not suit a function of `numpy.linalg`."""
-
-
-class ZeroStepError(TenfoldError, ZeroDivisionError):
-    """A range whose step is zero."""
 
 
 def integer(value: Any, what: str) -> int:

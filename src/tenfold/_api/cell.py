@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import sys
 import weakref
+from typing import Any
 
 import numpy as np
 
@@ -86,7 +87,7 @@ class Cell:
     def memory_to_export(self) -> Array:
         """The cell's value in dense memory that it goes on reading, and that no other node reads."""
         data_of(self._node)
-        if _references(self) != _ONE_REFERENCE or not buffers.is_sole_owner(self._node):
+        if not is_unshared(self):
             self._node = build.adopt(buffers.copy_of(data_of(self._node), self._node.dtype))
         return data_of(self._node)
 
@@ -97,8 +98,14 @@ class Cell:
         self._export = None
 
 
-def _references(cell: Cell) -> int:
-    return sys.getrefcount(cell._node)
+def is_unshared(holder: Any) -> bool:
+    """Whether a tensor's or a cell's node has memory that nothing else can see."""
+    is_only_holder = _references(holder) == _ONE_REFERENCE
+    return is_only_holder and holder._node.data is not None and buffers.is_sole_owner(holder._node)
+
+
+def _references(holder: Any) -> int:
+    return sys.getrefcount(holder._node)
 
 
 # Measured, since interpreters count their own temporaries differently.

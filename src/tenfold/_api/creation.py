@@ -10,7 +10,6 @@ import numpy as np
 from tenfold._api import arithmetic, joining, views
 from tenfold._api.arguments import (
     Integers,
-    ZeroStepError,
     checked_dtype,
     checked_order,
     checked_shape,
@@ -32,7 +31,7 @@ from tenfold._api.tensor import (
 )
 from tenfold._base import dtypes
 from tenfold._base.dtypes import BOOL, FLOAT32, INT64, Array, DType
-from tenfold._base.errors import ArgumentError, DTypeError, ShapeError
+from tenfold._base.errors import ArgumentError, DTypeError, ShapeError, ZeroStepError
 from tenfold._graph import build
 from tenfold._graph.elementwise import cast
 from tenfold._graph.layout import checked_size

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tenfold._api import arithmetic, creation, fallback, products, steps
+from tenfold._api import arithmetic, creation, fallback, indexing, products, scans, scattering, steps
 from tenfold._api.arguments import check_cast, checked_axis, checked_dtype, translated
 from tenfold._api.registry import IMPLEMENTATIONS, Implementation, implements
 from tenfold._api.tensor import PYTHON_NUMBERS, Tensor, as_tensor, fitted, refuse_masked, wrap
@@ -146,9 +146,18 @@ def call_ufunc(ufunc: Any, method: str, inputs: tuple[Any, ...], keywords: dict[
                 result = call_function(_REDUCTIONS[ufunc], inputs, named)
         elif method == "accumulate" and keywords.keys() <= {"axis", "dtype"} and np.ndim(inputs[0]):
             shape, axis = np.shape(inputs[0]), keywords.get("axis", 0)
-            if isinstance(axis, int):
+            if (
+                isinstance(axis, int)
+                and (scan := scans.accumulate(ufunc, inputs[0], axis, keywords.get("dtype"))) is not None
+            ):
+                result = scan
+            elif isinstance(axis, int):
                 accumulate = functools.partial(ufunc.accumulate, **{**keywords, "axis": checked_axis(axis, len(shape))})
                 result = steps.record(f"{ufunc.__name__}.accumulate", accumulate, inputs, shape)
+        elif method == "at" and len(inputs) == 3 and isinstance(inputs[0], (Tensor, np.ndarray)):
+            refuse_masked(inputs[0])
+            if scattering.apply_at(ufunc, inputs[0], indexing.simplified_key(inputs[1]), inputs[2]):
+                return None
     if result is not NotImplemented:
         return result
     name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from tenfold._api import creation, selection
+from tenfold._api import creation, scattering, selection
 from tenfold._api.arguments import translated
+from tenfold._api.indices import index_array
 from tenfold._api.tensor import Tensor, wrap
 from tenfold._graph import build
 from tenfold._graph.layout import Layout, subscript
@@ -24,14 +25,18 @@ def _simplified(item: Any) -> Any:
         is_scalar = item._is_scalar and item.dtype.kind in "iu"
     else:
         is_scalar = not isinstance(item, (np.ndarray, bool, np.bool_)) and hasattr(item, "__index__")
-    return operator.index(item) if is_scalar else selection.index_array(item)
+    return operator.index(item) if is_scalar else index_array(item)
+
+
+def simplified_key(key: Any) -> tuple[Any, ...]:
+    return tuple(map(_simplified, key if isinstance(key, tuple) else (key,)))
 
 
 def _located(x: Tensor, key: Any) -> tuple[tuple[Any, ...], Layout | None]:
     """The key as a tuple, and the region that it names if it is basic."""
     items = key if isinstance(key, tuple) else (key,)
     if not _BASIC.issuperset(map(type, items)):
-        items = tuple(map(_simplified, items))
+        items = simplified_key(items)
         if not _BASIC.issuperset(map(type, items)):
             return items, None
     try:
@@ -57,7 +62,7 @@ def assign(x: Tensor, key: Any, value: Any) -> None:
     x._check_writable()
     items, region = _located(x, key)
     if region is None:
-        selection.assign(x, items, value)
+        scattering.assign(x, items, value)
     elif x._is_scalar:  # it takes the value but stays a scalar
         x._write(build.update(x._read(), region, creation.converted(value, x.dtype)))
     else:

@@ -20,19 +20,15 @@ from tenfold._api.arguments import (
 )
 from tenfold._api.registry import implements
 from tenfold._api.tensor import PYTHON_NUMBERS, Tensor, as_node, as_tensor, wrap, wrap_array
-from tenfold._base.dtypes import BOOL, Shape
+from tenfold._base.dtypes import BOOL
 from tenfold._base.errors import ArgumentError, DTypeError, ShapeError
 from tenfold._graph import build
-from tenfold._graph.layout import Layout, row_major, subscript
+from tenfold._graph.layout import Layout, resized, row_major, subscript
 from tenfold._graph.node import Node
 
 
 def cut(node: Node, axis: int, start: int | None, stop: int | None, step: int = 1) -> Node:
     return build.view(node, subscript(row_major(node.shape), (*[slice(None)] * axis, slice(start, stop, step))))
-
-
-def resized(shape: Shape, axis: int, extent: int) -> Shape:
-    return (*shape[:axis], extent, *shape[axis + 1 :])
 
 
 def flattened(node: Node) -> Node:

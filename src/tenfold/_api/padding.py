@@ -9,12 +9,13 @@ import numpy as np
 
 from tenfold._api import fallback, steps
 from tenfold._api.arguments import checked_axis, translated
-from tenfold._api.joining import cut, repeated, resized
+from tenfold._api.joining import cut, repeated
 from tenfold._api.registry import implements
 from tenfold._api.tensor import Tensor, as_node, as_tensor, to_ndarray, wrap_array
 from tenfold._base.dtypes import Array
 from tenfold._base.errors import ArgumentError, DTypeError, ShapeError
 from tenfold._graph import build
+from tenfold._graph.layout import resized
 from tenfold._graph.node import Node
 
 _FUSED_MODES = ("constant", "edge", "reflect", "symmetric", "wrap")

@@ -10,11 +10,13 @@ import numpy as np
 
 from tenfold._api import arithmetic
 from tenfold._api.arguments import Integers, checked_axes, checked_dtype, integer
+from tenfold._api.prims.strategies import resolve
 from tenfold._api.registry import implements
 from tenfold._api.tensor import Tensor, as_node, wrap
 from tenfold._base import dtypes
 from tenfold._base.dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT64, DType
 from tenfold._base.errors import ArgumentError
+from tenfold._base.options import setting
 from tenfold._graph.elementwise import cast
 from tenfold._graph.node import Node
 from tenfold._graph.reductions import reduce
@@ -31,10 +33,11 @@ def _axes(node: Node, axis: Integers | None) -> tuple[int, ...]:
 
 
 def _reduced(name: str, node: Node, axis: Integers | None, keepdims: bool) -> Node:
-    return reduce(name, node, _axes(node, axis), bool(keepdims))
+    axes, strategy = _axes(node, axis), setting("reduction")
+    return reduce(name, node, axes, bool(keepdims), strategy and resolve(strategy, name, node, axes))
 
 
-def _accumulated(x: Any, dtype: Any) -> Node:
+def accumulated(x: Any, dtype: Any) -> Node:
     node = as_node(x)
     if dtype is None and node.dtype.kind not in _ACCUMULATORS:
         return node
@@ -52,13 +55,13 @@ def _count(node: Node, axis: Integers | None) -> int:
 @implements(np.sum)
 def sum(x: Any, /, axis: Integers | None = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
     """The sum over axes. Bool and small integers are added in 64 bits."""
-    return wrap(_reduced("sum", _accumulated(x, dtype), axis, keepdims))
+    return wrap(_reduced("sum", accumulated(x, dtype), axis, keepdims))
 
 
 @implements(np.prod)
 def prod(x: Any, /, axis: Integers | None = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
     """The product over axes. Bool and small integers are multiplied in 64 bits."""
-    return wrap(_reduced("prod", _accumulated(x, dtype), axis, keepdims))
+    return wrap(_reduced("prod", accumulated(x, dtype), axis, keepdims))
 
 
 def _mean(node: Node, axis: Integers | None, dtype: DType, keepdims: bool) -> Node:

@@ -18,7 +18,7 @@ import numpy as np
 
 from tenfold._api import exports
 from tenfold._api.arguments import check_cast, checked_dtype, checked_order, translated
-from tenfold._api.cell import Cell
+from tenfold._api.cell import Cell, is_unshared
 from tenfold._api.devices import CPU, Device, check_device
 from tenfold._base import buffers, dtypes
 from tenfold._base.dtypes import BOOL, Array, DType, Shape
@@ -185,6 +185,13 @@ class Tensor:
         if node.kind is VIEW and node.data is None:
             evaluate(_with_base_if_read_before(node))
         return data_of(node)
+
+    def _unshared_memory(self) -> Array | None:
+        """The elements, if they are computed and only this tensor and its views can see them."""
+        if self._node is not None:
+            return self._node.data if is_unshared(self) else None
+        cell = self._cell
+        return self._array() if type(cell) is Cell and cell.exported_memory() is None and is_unshared(cell) else None
 
     @property
     def _logical_layout(self) -> Layout:

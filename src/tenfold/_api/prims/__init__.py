@@ -1,0 +1,1 @@
+"""The strict layer of `tenfold.prims`."""

@@ -1,0 +1,125 @@
+"""Executing a planned primitive. Everything is checked before anything is written."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tenfold._api.prims.descriptors import Indexing, Map
+from tenfold._api.prims.planning import BLENDED, SCALED, STORED, Context, Plan, check_types
+from tenfold._api.tensor import Tensor, refuse_masked
+from tenfold._base import buffers, dtypes
+from tenfold._base.dtypes import INT32, INT64, Array, DType, Shape
+from tenfold._base.errors import ArgumentError, DTypeError, ShapeError
+from tenfold._base.source import caller
+from tenfold._graph import build
+from tenfold._graph.elementwise import NEGATIVE_POWER
+from tenfold._graph.indexed import index_error
+from tenfold._runtime.evaluation import data_of, lock
+
+
+def _check_operand(name: str, value: Any, shape: Shape, allowed: Sequence[DType]) -> None:
+    refuse_masked(value)
+    if not isinstance(value, (Tensor, np.ndarray)):
+        raise DTypeError(f"{name} must be a tensor or an ndarray, not a {type(value).__name__}")
+    if value.shape != shape:
+        raise ShapeError(f"{name} has shape {value.shape}, but the plan is for shape {shape}")
+    if dtypes.supported(value.dtype) not in allowed:
+        raise DTypeError(f"{name} has dtype {value.dtype}, but the plan is for {' or '.join(map(str, allowed))}")
+
+
+def _is_dense(array: Array) -> bool:
+    return array.flags.c_contiguous and build.is_borrowable(array)
+
+
+def _dense(value: Tensor | Array) -> Array:
+    array = value._array() if isinstance(value, Tensor) else np.asarray(value)
+    return array if _is_dense(array) else buffers.copy_of(array, dtypes.supported(array.dtype))
+
+
+def _factor(name: str, value: Any, dtype: DType) -> Array:
+    kinds = {"c": numbers.Complex, "f": numbers.Real}.get(dtypes.kind(dtype), numbers.Integral)
+    value = value.item() if isinstance(value, (Tensor, np.generic)) else value
+    if not isinstance(value, kinds) and not (isinstance(value, float) and value.is_integer()):
+        raise DTypeError(f"{name} must be a number that {dtype} can hold, not {value!r}")
+    return data_of(build.literal(value, dtype))  # type: ignore[arg-type]
+
+
+def _check_values(plan: Plan, arrays: Sequence[Array]) -> None:
+    desc, last = plan.descriptor, arrays[-1]
+    if isinstance(desc, Indexing) and last.size:
+        axis, length = desc._indexed_axis(plan.shapes)
+        # Taken as unsigned, a negative index is too large.
+        if last.view(dtypes.unsigned_like(last.dtype)).max() >= min(length, np.iinfo(last.dtype).max + 1):
+            raise index_error(int(last.min() if last.min() < 0 else last.max()), axis, length, caller())
+    elif isinstance(desc, Map) and desc._name == "pow" and plan.dtype.kind == "i" and last.min(initial=0) < 0:
+        raise ArgumentError(f"{NEGATIVE_POWER} One exponent is {last.min()}.")
+
+
+def _own_memory(out: Tensor | Array, arrays: Sequence[Array]) -> Array | None:
+    """The destination's memory, if it is dense and nothing else could notice that it changes."""
+    if isinstance(out, Tensor):
+        memory = out._unshared_memory()
+    else:
+        memory = None if any(np.may_share_memory(out, array) for array in arrays) else np.asarray(out)
+    return memory if memory is not None and _is_dense(memory) else None
+
+
+def execute(
+    ctx: Context,
+    plan: Plan,
+    inputs: Sequence[Any],
+    *,
+    indices: Any = None,
+    out: Any,
+    alpha: Any = 1,
+    beta: Any = 0,
+) -> None:
+    """Run a plan now, and write `out`. For maps and reductions to values, `out = alpha * result + beta * out`."""
+    check_types(ctx=(ctx, Context), plan=(plan, Plan))
+    desc = plan.descriptor
+    if not isinstance(inputs, (list, tuple)) or len(inputs) != len(plan._input_dtypes):
+        given = len(inputs) if isinstance(inputs, (list, tuple)) else f"a {type(inputs).__name__}"
+        raise ArgumentError(f"{desc} takes a list of {len(plan._input_dtypes)} inputs, not {given}")
+    for number, (value, shape, dtype) in enumerate(zip(inputs, plan.shapes, plan._input_dtypes, strict=False)):
+        _check_operand(f"input {number}", value, shape, (dtype,))
+    if desc._takes_indices:
+        _check_operand("indices", indices, plan.shapes[-2], (INT64, INT32))
+    elif indices is not None:
+        raise ArgumentError(f"{desc} takes no indices")
+    _check_operand("out", out, plan.shapes[-1], (plan.out_dtype,))
+    if isinstance(out, Tensor):
+        out._check_writable()
+    elif not out.flags.writeable:
+        raise ArgumentError("out is read-only")
+    factors = [_factor(name, value, plan.out_dtype) for name, value in (("alpha", alpha), ("beta", beta))]
+    variant: Any = BLENDED if beta != 0 else SCALED if alpha != 1 else STORED
+    if variant is not STORED and not plan._scales:
+        raise ArgumentError(f"{desc} takes neither alpha nor beta, but was given {alpha} and {beta}")
+    with lock, ctx._applied():
+        arrays = [_dense(value) for value in (*inputs, *[indices] * desc._takes_indices)]
+        _check_values(plan, arrays)
+        _run(plan, dtypes.supported(indices.dtype) if desc._takes_indices else variant, arrays, out, factors)
+
+
+def _run(plan: Plan, variant: Any, arrays: list[Array], out: Tensor | Array, factors: list[Array]) -> None:
+    if not plan._variants:  # something is empty, or the result is the input
+        nodes = [build.adopt(array) for array in (*arrays, _dense(out).reshape(plan._out_shape), *factors)]
+        memory = data_of(plan._record(nodes, variant)).copy().reshape(out.shape)
+    else:
+        nodes, routine = plan._variants[variant]
+        given = dict(zip(nodes, arrays, strict=False)) | dict(zip(nodes[-2:], factors, strict=True))
+        if (own := _own_memory(out, arrays)) is not None:
+            routine.run(given, own.reshape(plan._out_shape))
+            return
+        memory = buffers.empty(out.shape, plan.out_dtype)
+        if routine.reads_destination:
+            memory[...] = out._array() if isinstance(out, Tensor) else out
+        routine.run(given, memory.reshape(plan._out_shape))
+    if isinstance(out, Tensor):
+        out._write(build.adopt(memory))
+    else:
+        out[...] = memory

@@ -1,0 +1,114 @@
+"""Planning a primitive: checking its shapes, and compiling everything that executing it could need."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from tenfold._api.arguments import Integers, checked_dtype, checked_shape
+from tenfold._api.devices import CPU, check_device
+from tenfold._api.prims.descriptors import Descriptor, IndexPut
+from tenfold._base.dtypes import BOOL, INT32, INT64, DType, Shape
+from tenfold._base.errors import DTypeError, ShapeError, UnsupportedError
+from tenfold._base.options import options
+from tenfold._graph.elementwise import apply
+from tenfold._graph.node import Node
+from tenfold._graph.operations import OPERATIONS
+from tenfold._runtime import explain
+
+if TYPE_CHECKING:
+    from tenfold._runtime.routines import Routine
+
+# How the result goes into `out`.
+STORED, SCALED, BLENDED = "result", "alpha * result", "alpha * result + beta * out"
+
+
+@dataclass(frozen=True)
+class Context:
+    """Where primitives run. With no `threads`, they use as many as tensors would."""
+
+    threads: int | None = None
+    device: Any = "cpu"
+
+    def __post_init__(self) -> None:
+        check_device(self.device)
+        object.__setattr__(self, "device", CPU)
+        with self._applied():
+            pass
+
+    def _applied(self) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext() if self.threads is None else options(threads=self.threads)
+
+
+def check_types(**arguments: tuple[Any, type]) -> None:
+    for name, (value, kind) in arguments.items():
+        if not isinstance(value, kind):
+            raise DTypeError(f"{name} must be a {kind.__name__} from tenfold.prims, not {value!r}")
+
+
+def supports(ctx: Context, desc: Descriptor, dtype: Any) -> bool:
+    """Whether this primitive can be planned for this dtype."""
+    check_types(ctx=(ctx, Context), desc=(desc, Descriptor))
+    try:
+        desc._check_dtype(checked_dtype(dtype))
+    except (DTypeError, UnsupportedError):
+        return False
+    return True
+
+
+class Plan:
+    """A primitive that is ready to execute. `shapes` are those of the inputs, the indices and `out`."""
+
+    __module__ = "tenfold.prims"
+
+    def __init__(self, desc: Descriptor, shapes: tuple[Shape, ...], dtype: DType) -> None:
+        from tenfold._runtime.routines import Routine, placeholder  # these load the compiler
+
+        self.descriptor, self.shapes, self.dtype, self.device = desc, shapes, dtype, CPU
+        self._input_dtypes = desc._input_dtypes(dtype)
+        self._out_shape = (math.prod(shapes[-1]),) if isinstance(desc, IndexPut) else shapes[-1]
+        # By the indices' dtype or by the scaling: the operands' placeholders, then alpha's and beta's, and the routine.
+        self._variants: dict[Any, tuple[list[Node], Routine]] = {}
+        given = [*map(placeholder, shapes, (*self._input_dtypes, *[INT64] * desc._takes_indices))]
+        result = desc._record([*given, placeholder(self._out_shape, dtype)])
+        if result.shape != self._out_shape:
+            raise ShapeError(f"{desc} of shapes {shapes[:-1]} gives shape {result.shape}, not {shapes[-1]}")
+        self.out_dtype = result.dtype
+        self._scales = desc._scales and result.dtype is not BOOL
+        if result.data is not None or any(0 in shape for shape in shapes):
+            return
+        for variant in (INT64, INT32) if desc._takes_indices else (STORED, SCALED, BLENDED)[: 1 + 2 * self._scales]:
+            given[-1] = placeholder(given[-1].shape, variant) if not isinstance(variant, str) else given[-1]
+            nodes = [*given, *[placeholder(shape, self.out_dtype) for shape in (self._out_shape, (), ())]]
+            self._variants[variant] = nodes, Routine(self._record(nodes, variant), nodes[-3])
+
+    def _record(self, nodes: Sequence[Node], variant: Any) -> Node:
+        *operands, alpha, beta = nodes
+        result, multiply = self.descriptor._record(operands), OPERATIONS["multiply"]
+        if variant is SCALED or variant is BLENDED:
+            result = apply(multiply, (alpha, result))
+        return (
+            apply(OPERATIONS["add"], (result, apply(multiply, (beta, operands[-1])))) if variant is BLENDED else result
+        )
+
+    def explain(self) -> explain.Plan:
+        """The kernels that an execution without `alpha` and `beta` launches."""
+        return next((routine.plan for _, routine in self._variants.values()), explain.Plan((), 0))
+
+    def __repr__(self) -> str:
+        return f"{self.descriptor} of {self.dtype} for shapes {self.shapes}\n{self.explain()}"
+
+
+def plan(ctx: Context, desc: Descriptor, shapes: Sequence[Integers], dtype: Any) -> Plan:
+    """Plan and compile a primitive. `shapes` lists the inputs, then the indices if it takes any, then the output."""
+    check_types(ctx=(ctx, Context), desc=(desc, Descriptor))
+    found, checked = checked_dtype(dtype), tuple(map(checked_shape, shapes))
+    desc._check_dtype(found)
+    names = [*["an input"] * len(desc._input_dtypes(found)), *["the indices"] * desc._takes_indices, "the output"]
+    if len(checked) != len(names):
+        raise ShapeError(f"{desc} needs the shapes of {', '.join(names)}, but was given {len(checked)}: {checked}")
+    with ctx._applied():
+        return Plan(desc, checked, found)

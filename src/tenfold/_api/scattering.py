@@ -1,0 +1,156 @@
+"""Writing and accumulating at arrays of indices, or by masks.
+
+Whatever changes a tensor checks its indices at once. A bad one found later would leave that tensor unreadable for
+good, where NumPy leaves it unchanged.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tenfold._api import creation, joining, steps
+from tenfold._api.arguments import checked_axis, integer
+from tenfold._api.indices import extremes, integer_indices, is_mask, located, selection, shape_along
+from tenfold._api.registry import implements
+from tenfold._api.tensor import PYTHON_NUMBERS, Tensor, as_node, as_tensor, wrap
+from tenfold._base import dtypes
+from tenfold._base.dtypes import FLOAT64, INT64, DType, Shape
+from tenfold._base.errors import ArgumentError, DTypeError, ShapeError
+from tenfold._graph import build, elementwise, indexed
+from tenfold._graph.node import Node
+
+_UFUNCS: dict[Any, str] = {
+    np.add: "add",
+    np.subtract: "add",
+    np.multiply: "multiply",
+    np.maximum: "max",
+    np.minimum: "min",
+}
+
+
+def _spread(values: Node, shape: Shape) -> Node:
+    """As assignment broadcasts, which also drops leading axes of extent 1."""
+    extra = len(values.shape) - len(shape)
+    if extra > 0 and values.shape[:extra] == (1,) * extra:
+        values = build.reshape(values, values.shape[extra:])
+    return build.broadcast_to(values, shape)
+
+
+def _scatter_at(x: Tensor, key: tuple[Any, ...], values: Node, how: str) -> None:
+    view, axes, indices, shape = selection(x._logical_layout, key, check_now=True)
+    target = x if view == x._logical_layout else x._view(view)
+    target._write(indexed.scatter(target._read(), axes, indices, _spread(values, shape), how))
+
+
+def assign(x: Tensor, key: tuple[Any, ...], value: Any) -> None:
+    values = creation.converted(value, x.dtype)
+    if any(map(is_mask, key)) and (mask := _mask_for_where(x, key, values.shape)) is not None:
+        x._write(elementwise.apply(elementwise.WHERE, (mask, values, x._read())))
+    else:
+        _scatter_at(x, key, values, "set")
+
+
+def _mask_for_where(x: Tensor, key: tuple[Any, ...], value_shape: Shape) -> Node | None:
+    """The key's mask, shaped to broadcast against `x`, if the value is the same for every place that it selects."""
+    whole = slice(None)
+    places = [place for place, item in enumerate(key) if not (type(item) is slice and item == whole)]
+    if len(places) == 2 and key[places[1]] is Ellipsis:
+        del places[1]
+    if len(places) != 1:
+        return None
+    start, mask = places[0], key[places[0]]
+    trailing = x.ndim - start - mask.ndim
+    if x.shape[start : start + mask.ndim] != mask.shape or len(key) - 1 + mask.ndim > x.ndim:
+        return None
+    fits = all(extent in (1, own) for extent, own in zip(value_shape[::-1], x.shape[::-1], strict=False))
+    if not fits or (len(value_shape) > trailing and (value_shape != (1,) or not x.ndim)):
+        return None
+    return build.reshape(as_node(mask), (*mask.shape, *[1] * trailing))
+
+
+def _converts_first(dtype: DType, values: Any, how: str) -> bool:
+    """Whether converting the values before combining them means what NumPy's converting afterwards does."""
+    common = dtypes.supported(
+        np.result_type(dtype, np.asarray(values) if type(values) in PYTHON_NUMBERS else values.dtype)
+    )
+    alike = dtypes.kind(common).replace("u", "i") == dtypes.kind(dtype).replace("u", "i")
+    return common is dtype or (alike and (how in ("add", "multiply") or dtypes.kind(dtype) == "f"))
+
+
+def apply_at(ufunc: Any, x: Any, key: tuple[Any, ...], values: Any) -> bool:
+    """`ufunc.at`, unless NumPy must run it."""
+    how, values = _UFUNCS.get(ufunc), values if type(values) in PYTHON_NUMBERS else steps.arraylike(values)
+    sizes = [np.size(item) for item in key if isinstance(item, (int, Tensor, np.ndarray))]
+    if how is None or not sizes or not _converts_first(dtypes.supported(x.dtype), values, how):
+        return False
+    # An ndarray goes through two copies.
+    if type(x) is not Tensor and not (x.flags.writeable and x.size <= max(sizes)):
+        return False
+    target = as_tensor(x)
+    target._check_writable()
+    operand = as_tensor(values).astype(target.dtype)
+    _scatter_at(target, key, (-operand if ufunc is np.subtract else operand)._read(), how)
+    if target is not x:
+        x[...] = target._array()
+    return True
+
+
+def _scattered(name: str, node: Node, indices: Any, values: Any, axis: int | None, how: str, check_now: bool) -> Node:
+    target, positions = joining.flattened(node) if axis is None else node, integer_indices(name, indices)
+    along = checked_axis(0 if axis is None else axis, len(target.shape))
+    shape = shape_along(name, target.shape, positions, along)
+    spread = _spread(creation.converted(values, node.dtype), shape)
+    if not math.prod(shape):
+        return node
+    places = located(positions, along, target.shape[along], check_now)
+    # Where the target has extent 1 and the indices more, they all meet in it.
+    axes = [None if own != shape[each] or each == along else each for each, own in enumerate(target.shape)]
+    nodes = [places if each == along else build.literal(0, INT64) for each, own in enumerate(axes) if own is None]
+    return build.reshape(indexed.scatter(target, tuple(axes), nodes, spread, how), node.shape)
+
+
+def scatter(x: Any, indices: Any, values: Any, axis: int | None = 0, op: str = "set") -> Tensor:
+    """A new tensor: `x` with the values put at indices as for `take_along_axis`.
+
+    `op` is "set", where the last of several values wins, or "add", "multiply", "max" or "min".
+    """
+    if op != "set" and op not in indexed.COMBINATIONS:
+        raise ArgumentError(f'op must be "set", "add", "multiply", "max" or "min", not {op!r}')
+    return wrap(_scattered("scatter", as_node(x), indices, values, axis, op, check_now=False))
+
+
+def put_along_axis(arr: Tensor, indices: Any, values: Any, axis: int | None) -> None:
+    """Write the values into a tensor, at indices as for `take_along_axis`."""
+    if type(arr) is not Tensor:
+        raise DTypeError(f"put_along_axis changes a tensor, not a {type(arr).__name__}")
+    arr._check_writable()
+    arr._write(_scattered("put_along_axis", arr._read(), indices, values, axis, "set", check_now=True))
+
+
+@implements(np.put_along_axis)
+def _put_along_axis(arr: Any, indices: Any, values: Any, axis: int | None) -> Any:
+    return put_along_axis(arr, indices, values, axis) if type(arr) is Tensor else NotImplemented
+
+
+@implements(np.bincount)
+def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Tensor:
+    """How often each non-negative integer occurs, or the float64 sum of its weights. The largest is computed now."""
+    node, length = as_node(x), integer(minlength, "minlength")
+    if len(node.shape) != 1:
+        raise ShapeError(f"bincount counts a vector, not a tensor of shape {node.shape}")
+    if node.dtype.kind not in "biu" and node.size:
+        raise DTypeError(f"bincount counts integers, not {node.dtype}")
+    values = build.full(node.shape, 1, INT64) if weights is None else as_node(weights)
+    if values.shape != node.shape:
+        raise ShapeError(f"bincount: weights of shape {values.shape} do not match shape {node.shape}")
+    if values.dtype.kind == "c":
+        raise DTypeError(f"bincount needs real weights, not {values.dtype}")
+    lowest, highest = extremes(node) if node.size else (0, -1)
+    if min(lowest, length) < 0:
+        raise ArgumentError(f"bincount: neither the least element, {lowest}, nor minlength, {length}, may be negative")
+    length, dtype = max(length, highest + 1), INT64 if weights is None or not node.size else FLOAT64
+    counts, places = build.full((length,), 0, dtype), indexed.trusted(node, length)
+    return wrap(indexed.scatter(counts, (None,), (places,), elementwise.cast(values, dtype), "add"))
