@@ -28,3 +28,6 @@ class Inputs:
 
     def uniform(self, low: float, high: float, shape: tuple[int, ...], dtype: Any = np.float32) -> np.ndarray:
         return low + (high - low) * self._random.random(shape, dtype)
+
+    def integers(self, stop: int, shape: tuple[int, ...]) -> np.ndarray:
+        return self._random.integers(0, stop, shape)

@@ -100,3 +100,28 @@ def jacobi(xp, grid):
 @timed(lambda make: [make.normal(make.shape(3000, 3000))], tolerance=1e-4)
 def transpose_add(xp, matrix):
     return matrix + matrix.T
+
+
+@timed(lambda make: [make.normal(make.shape(8_000_000))], tolerance=1e-3)
+def cumsum(xp, x):
+    return xp.cumulative_sum(x, axis=0)
+
+
+@timed(lambda make: [make.normal(make.shape(1024, 8192))], tolerance=1e-3)
+def top_k(xp, scores):
+    values, places = xp.top_k(scores, 10)
+    return values, places
+
+
+@timed(lambda make: [make.normal((50000, 128)), make.integers(50000, (make.scaled(8192), 32))], tolerance=1e-4)
+def embedding_mean(xp, table, words):
+    vectors = xp.take(table, xp.reshape(words, (-1,)), axis=0)
+    return xp.mean(xp.reshape(vectors, (*words.shape, -1)), axis=1)
+
+
+@timed(
+    lambda make: [np.zeros(1024, np.float32), *[make.uniform(0, 1, make.shape(8_000_000)) for _ in "xw"]],
+    tolerance=1e-4,
+)
+def histogram(xp, bins, x, weights):
+    return xp.scatter(bins, xp.astype(x * 1024.0, xp.int64), weights, op="add")

@@ -8,7 +8,18 @@ from benchmarks.engines import Engine, Namespace
 
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_platforms", "cpu")
-_namespace = Namespace(jnp, erf=jax.scipy.special.erf)
+
+
+def _top_k(x, k):
+    values, places = jax.lax.top_k(x, k)
+    return values, places.astype(jnp.int64)
+
+
+def _scatter(x, indices, values, op):
+    return getattr(x.at[indices], op)(values)
+
+
+_namespace = Namespace(jnp, erf=jax.scipy.special.erf, top_k=_top_k, scatter=_scatter)
 
 
 def _compile(formula):

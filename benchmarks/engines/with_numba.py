@@ -154,4 +154,30 @@ def transpose_add(matrix):
     return result
 
 
+@kernel
+def cumsum(x):
+    return np.cumsum(x)
+
+
+@kernel
+def embedding_mean(table, words):
+    result = np.zeros((len(words), table.shape[1]), single)
+    for i in prange(len(words)):
+        for word in words[i]:
+            for j in range(table.shape[1]):
+                result[i, j] += table[word, j]
+        for j in range(table.shape[1]):
+            result[i, j] /= words.shape[1]
+    return result
+
+
+@kernel
+def histogram(bins, x, weights):
+    copies = np.zeros((BLOCK, len(bins)), single)
+    for block in prange(BLOCK):
+        for i in range(block * len(x) // BLOCK, (block + 1) * len(x) // BLOCK):
+            copies[block, int(x[i] * single(1024))] += weights[i]
+    return bins + copies.sum(axis=0)
+
+
 ENGINE = Engine(lambda formula: globals().get(formula.__name__))

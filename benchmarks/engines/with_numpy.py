@@ -5,4 +5,19 @@ import scipy.special
 
 from benchmarks.engines import Engine, Namespace
 
-ENGINE = Engine(Namespace(np, erf=scipy.special.erf).bind, array=np.asarray)
+
+def _top_k(x, k):
+    places = np.argpartition(x, -k, axis=-1)[..., -k:]
+    values = np.take_along_axis(x, places, axis=-1)
+    order = np.argsort(-values, axis=-1)
+    return np.take_along_axis(values, order, axis=-1), np.take_along_axis(places, order, axis=-1)
+
+
+def _scatter(x, indices, values, op):
+    """This is faster than `bincount`, which converts the weights to float64."""
+    result = x.copy()
+    getattr(np, op).at(result, indices, values)
+    return result
+
+
+ENGINE = Engine(Namespace(np, erf=scipy.special.erf, top_k=_top_k, scatter=_scatter).bind, array=np.asarray)

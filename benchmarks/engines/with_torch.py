@@ -13,6 +13,11 @@ vars(_namespace).update(
     max=torch.amax,
     min=torch.amin,
     var=lambda x, axis: torch.var(x, axis, correction=0),
+    cumulative_sum=lambda x, axis: torch.cumsum(x, axis),
+    top_k=torch.topk,
+    take=lambda x, indices, axis: torch.index_select(x, axis, indices),
+    astype=lambda x, dtype: x.to(dtype),
+    scatter=lambda x, indices, values, op: torch.scatter_add(x, 0, indices, values),
 )
 
 
