@@ -73,30 +73,19 @@ def settle_tiny(node: Node) -> None:
     """Settle a node and its history without listing them first, as far as they are tiny."""
     readers = []
     while True:
-        inputs = node.inputs
-        # The commonest case is written out, since each call here adds a twentieth to an operation's cost.
-        if node.kind is MAP and len(inputs) == 2 and node.size:
-            left, right = inputs
-            if left.data is None or right.data is None:
+        for operand in node.inputs:
+            if operand.size > TINY:
+                return
+            if operand.data is None:
                 readers.append(node)
-                node = left if left.data is None else right
-                continue
-            data = node.detail.reference(left.data, right.data)
-            node.data, node.inputs = data if len(node.shape) == 1 else np.asarray(data, None, "C"), ()
-        elif node.data is None:
-            for operand in inputs:
-                if operand.size > TINY:
-                    return
-                if operand.data is None:
-                    readers.append(node)
-                    node = operand
-                    break
-            if node.inputs is not inputs:
-                continue
-            _RULES[node.kind](node)
-        if not readers:
-            return
-        node = readers.pop()
+                node = operand
+                break
+        else:
+            if node.data is None:
+                _RULES[node.kind](node)
+            if not readers:
+                return
+            node = readers.pop()
 
 
 def _map(node: Node) -> None:

@@ -19,6 +19,7 @@ ALIGNMENT = 64
 SMALLEST_POOLED = 1 << 15  # malloc recycles smaller blocks well enough
 MOST_IDLE_BYTES = 1 << 29
 MOST_IDLE_BLOCKS = 64
+_MOST_SPARE_BYTES = 1 << 26
 SMALLEST_CHECKED = 1 << 28  # asking the system how much is free takes 0.2 ms
 
 # Blocks by address, oldest first. Finalisers run at any moment, so this takes no lock and relies on atomic pops.
@@ -62,14 +63,16 @@ def require(nbytes: int) -> None:
 
 def _take(nbytes: int) -> tuple[int, Array]:
     # The tightest fit, and among equals the most recent, which is likeliest to be in cache.
-    fits = [(block.size, -age, address) for age, (address, block) in enumerate(list(_idle.items()))]
-    for size, _, address in sorted(fits):
-        if nbytes + ALIGNMENT <= size <= 3 * nbytes and (block := _idle.pop(address, None)) is not None:
-            return address, block
+    best, tightest = 0, 4 * nbytes
+    for address, idle in list(_idle.items()):
+        if nbytes + ALIGNMENT <= idle.size <= tightest:
+            best, tightest = address, idle.size
+    if (block := _idle.pop(best, None)) is not None:
+        return best, block
     require(nbytes)
     try:
-        # The spare eighth lets an array that grows a little at each step keep its block.
-        block = np.empty(nbytes + min(nbytes // 8, 1 << 22) + ALIGNMENT, UINT8)
+        # The spare half lets an array that grows keep its block, and takes no memory until it is touched.
+        block = np.empty(nbytes + min(nbytes // 2, _MOST_SPARE_BYTES) + ALIGNMENT, UINT8)
     except MemoryError:
         raise OutOfMemory(nbytes, machine.available_memory()) from None
     return -(-block.ctypes.data // ALIGNMENT) * ALIGNMENT, block

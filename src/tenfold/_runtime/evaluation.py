@@ -50,12 +50,18 @@ def planned_backend() -> PlannedBackend:
 
 def data_of(node: Node) -> Array:
     """`evaluate` for one node, by a shorter way if it and its history are tiny."""
-    if node.data is None:
-        if node.size <= TINY and node.kind is not VIEW and setting("compile") != "always" and not _profiles():
-            with lock:
+    if node.data is None and node.size <= TINY and setting("compile") != "always" and not _profiles():
+        with lock:
+            inputs = node.inputs
+            # One operation on data is written out, since each call here adds a twentieth to its cost.
+            if node.kind is MAP and len(inputs) == 2 and inputs[0].data is not None and inputs[1].data is not None:
+                data = quiet_context().run(node.detail.reference, inputs[0].data, inputs[1].data)
+                node.data, node.inputs = data if len(node.shape) == 1 else np.asarray(data, None, "C"), ()
+            elif node.kind is not VIEW:
                 quiet_context().run(settle_tiny, node)
-        if node.data is None:
-            evaluate((node,))
+            del inputs
+    if node.data is None:
+        evaluate((node,))
     return node.data  # type: ignore[return-value]
 
 

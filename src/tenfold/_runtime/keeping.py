@@ -62,10 +62,12 @@ def search_is_due(moved_bytes: int) -> bool:
 
 def pinning_readers(planned: Sequence[Node]) -> list[Node]:
     """Unread tensors that alone keep much larger arrays alive: arrays that exist, or that a plan is about to make."""
-    roots = pending_roots()
-    nodes = pending_nodes(roots)
+    roots, inside = pending_roots(), set(planned)
+    nodes = [] if inside.issuperset(roots) else pending_nodes(roots)
     _Searches.credit, _Searches.price = 0, _BYTES_PER_SEARCH + _BYTES_PER_NODE * len(nodes)
-    held, named, inside = held_elsewhere(nodes), set(roots), set(planned)
+    if not nodes:
+        return []
+    held, named = held_elsewhere(nodes), set(roots)
     pins: dict[Node, set[Node]] = {}  # each reader outside the plan, to a few of the arrays that it keeps alive
     for node in nodes:
         if node in inside:

@@ -136,9 +136,12 @@ class Emitter:
         if op == "bound":
             return self.bounds[value.detail[0]][int(value.detail[1])]
         if op == "load":
+            if value.detail.of_gathered_row and self.lanes and self.lanes.width > 1 and not self.lanes.mask:
+                extent = self.word("%arguments", self.parameter_number("extent", self.lanes.axis))
+                memory.prefetch_next(function, operands[0], value.dtype, self.lanes, extent)
             return memory.load(function, operands[0], operands[1], value.detail, value.dtype, self.lanes)
         if op == "parameter":
-            return self.word("%arguments", literal(self.parameters.setdefault(value.detail, len(self.parameters))))
+            return self.word("%arguments", self.parameter_number(*value.detail))
         if op == "frame":
             return self.word("%frame", operands[0])
         if op == "index":
@@ -158,6 +161,9 @@ class Emitter:
         else:
             memory.store(self.function, address, step, place, parts, lanes)
         return address
+
+    def parameter_number(self, *name: Hashable) -> Register:
+        return literal(self.parameters.setdefault(name, len(self.parameters)))
 
     def word(self, array: str, index: Register) -> Register:
         pointer = self.function.name(f"getelementptr i64, ptr {array}, {index}")

@@ -44,6 +44,7 @@ class Memory(NamedTuple):
     indexed: bool = False  # the address has a lane for each element instead
     combination: tuple[Operation | None, DType] | None = None  # of a scatter
     ahead: int = 0  # bytes further on that are worth prefetching
+    of_gathered_row: bool = False  # what follows the row is not needed, so only its own next vector is prefetched
     bypasses: bool = False  # a store may go past the caches, if the launch asks for that
 
 
@@ -212,6 +213,7 @@ class _Lowering:
         layouts = [
             self.layout(access, count, [first + part], value.op == "scalar", _axes(places)) for part in range(count)
         ]
+        layouts = [layout._replace(of_gathered_row=bool(places) and layout.step == 1) for layout in layouts]
         stored = [
             self.memory("load", access, point, layout, storage_dtype(value.dtype), places=places) for layout in layouts
         ]

@@ -41,12 +41,26 @@ def _advance(function: Function, pointer: str, distance: Register | int) -> str:
 
 
 def _prefetch(function: Function, pointer: str, place: Memory, dtype: DType, count: int) -> None:
-    """This never faults, so it may reach past the buffer."""
     if place.ahead and place.step and count > 1:
-        function.declarations.add("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
-        for line in range(0, count * place.step * dtype.itemsize, _LINE_BYTES):
-            at = _advance(function, pointer, place.ahead + line)
-            function.do(f"call void @llvm.prefetch.p0(ptr {at}, i32 0, i32 3, i32 1)")
+        _prefetch_lines(function, pointer, place.ahead, count * place.step * dtype.itemsize)
+
+
+def prefetch_next(function: Function, address: Register, dtype: DType, lanes: Lanes, extent: Register) -> None:
+    """The vector after this one, or the last of its row."""
+    first = function.integer(
+        "smin", function.integer("add", lanes.first, lanes.width), function.integer("sub", extent, lanes.width)
+    )
+    pointer = _advance(
+        function, function.name(f"inttoptr {address} to ptr"), function.integer("mul", first, dtype.itemsize)
+    )
+    _prefetch_lines(function, pointer, _LINE_BYTES - 1, lanes.width * dtype.itemsize)
+
+
+def _prefetch_lines(function: Function, pointer: str, start: int, nbytes: int) -> None:
+    """This never faults, so it may reach past the buffer."""
+    function.declarations.add("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
+    for line in range(start, start + nbytes, _LINE_BYTES):
+        function.do(f"call void @llvm.prefetch.p0(ptr {_advance(function, pointer, line)}, i32 0, i32 3, i32 1)")
 
 
 def _lane_pointers(

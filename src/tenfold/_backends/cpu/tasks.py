@@ -16,7 +16,7 @@ _MOST_CHUNKS = 2048
 _LONGEST_TASK = 10_000  # times the usual, since Ctrl-C is noticed only between tasks
 _MOST_STATES = 1 << 18  # bounds the scratch memory of a reduction down columns
 _COLUMN_BLOCK, _COLUMN_ROWS = 2048, 256  # the states stay in the first cache, and are merged seldom
-_SCANNED_POINTS, _FEWEST_SCANNED_ROWS = 1 << 15, 16  # a chunk stays in the second cache
+_SCANNED_BYTES, _FEWEST_SCANNED_ROWS = 1 << 18, 16  # a chunk stays in the second cache
 _FEWEST_SORTED = 511
 _TILE_ROWS, _TILE_COLUMNS = 64, 128  # for a transposed operand
 
@@ -74,7 +74,8 @@ def cut(kernel: Kernel, scheduled: Scheduled) -> Division:
         return Division([_cuts(scheduled, blocks, work)], 1, row)
     if schedule.sharing is CHAINED:
         blocks = _fill(scheduled, outer, _COLUMN_BLOCK if across else 1)
-        blocks |= _fill(scheduled, inner, max(_SCANNED_POINTS // math.prod(blocks.values()), _FEWEST_SCANNED_ROWS))
+        points = _SCANNED_BYTES // max([value.dtype.itemsize for value in kernel.values if value.op == "scan"])
+        blocks |= _fill(scheduled, inner, max(points // math.prod(blocks.values()), _FEWEST_SCANNED_ROWS))
         cuts = _cuts(scheduled, blocks, work)
         return Division([cuts], cuts.counts[inner[0]], math.prod(blocks.values()))
     if schedule.sharing is COLUMNS:
