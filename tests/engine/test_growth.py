@@ -133,7 +133,34 @@ def updates_in_place(u):
     return results
 
 
-@pytest.mark.parametrize("loop", [never_reads, keeps_side_results, keeps_side_results_and_reads, updates_in_place])
+def keeps_elements(u):
+    results = []
+    for _ in range(STEPS):
+        u = u * 0.9 + 0.1
+        results.append(u[0])
+    return np.stack(results)
+
+
+def writes_elements(u):
+    results = []
+    for step in range(STEPS):
+        results.append(u[step : step + 5].sum())
+        u[step] = 0
+        results.append(float(u[step + 1]))
+    return results
+
+
+def test_a_small_unread_result_does_not_make_a_write_copy():
+    u = ten.asarray(np.ones(LENGTH))
+    with ten.profile() as profile:
+        assert sum(map(float, writes_elements(u))) == 6 * STEPS
+    assert profile.bytes_allocated < u.nbytes
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [keeps_elements, writes_elements, never_reads, keeps_side_results, keeps_side_results_and_reads, updates_in_place],
+)
 def test_a_loop_keeps_no_old_arrays(loop):
     u = np.random.default_rng(0).random(LENGTH)
     expected = loop(u.copy())
@@ -145,7 +172,7 @@ def test_a_loop_keeps_no_old_arrays(loop):
     finally:
         tracemalloc.stop()
     np.testing.assert_allclose(actual, expected, rtol=1e-12)
-    assert peak < 16 * u.nbytes
+    assert peak < 16 * 1.5 * u.nbytes  # a pooled block is half as large again as its array
 
 
 def test_a_named_broadcast_is_not_stored_by_a_loop():

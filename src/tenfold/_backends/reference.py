@@ -56,7 +56,7 @@ def _densify(node: Node) -> None:
 def _count(nodes: list[Node]) -> None:
     for node in nodes:
         if node.kind is not VIEW:
-            counters.count_numpy_step(node.name, node.source, node.nbytes)
+            counters.count_numpy_step(node.name, node.source, 0 if node.kind in (UPDATE, SCATTER) else node.nbytes)
 
 
 def _settle_all(nodes: list[Node]) -> None:

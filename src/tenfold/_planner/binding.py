@@ -123,7 +123,8 @@ class Binding:
         wanted = Buffer(self.address_count, self.shape_of(slot), self.dtype_of(slot))
         made_by_numpy = slot not in self.template.spares and self.template.entries[slot].kind is LIBRARY
         place = bisect.bisect_left(idle, (wanted.nbytes,))
-        if place < len(idle) and not made_by_numpy:
+        # A small value that lives long must not hold a large buffer.
+        if place < len(idle) and idle[place][0] <= 4 * wanted.nbytes and not made_by_numpy:
             buffer = idle[place][2]
             if (buffer.shape, buffer.dtype) == (wanted.shape, wanted.dtype) or not exact:
                 return idle.pop(place)[2]

@@ -16,6 +16,8 @@ from tenfold._planner.indices import identity, moving_axes
 from tenfold._planner.inlining import KERNEL_COST, SEALED, Group, runs_along_rows
 from tenfold._planner.program import LONG, Entry
 
+_MOST_STORES = 6  # arrays that one kernel makes are all in memory at once
+
 
 @dataclass(eq=False, slots=True)
 class Cluster:
@@ -31,6 +33,10 @@ class Cluster:
     spans: set[int]
     row_roots: set[int]
     method: Hashable = None  # clusters with passes merge only if this agrees: their strategy, or their one scan
+
+    @property
+    def stores(self) -> int:
+        return len([group for group in self.groups if group.escapes and group.root not in self.row_roots])
 
     @property
     def outer_axes(self) -> tuple[int, ...]:
@@ -85,6 +91,7 @@ class _Sweep:
             not any(cluster.sealed for cluster in clusters)
             and len({(cluster.inner, cluster.method) for cluster in clusters} - {(None, None)}) <= 1
             and sum([cluster.cost for cluster in clusters]) <= KERNEL_COST
+            and sum([cluster.stores for cluster in clusters]) <= _MOST_STORES
         )
 
     def follows_rows(self, group: Group, own: Cluster, cluster: Cluster) -> bool:

@@ -33,6 +33,7 @@ from tenfold._planner.program import LONG, SCALAR, Entry
 # In the units of Operation.cost, with a load costing 1.
 RECOMPUTED_COST = 4  # about what storing a value and loading it again would cost
 MOST_COPIES = 9  # a 3 x 3 stencil
+_LONGEST_WAIT = 24  # values recorded
 KERNEL_COST = 400  # bounds compile time, which grows faster than the code does
 
 IN_PLACE = (UPDATE, SCATTER)  # each changes its first input's buffer, or a copy of it
@@ -48,6 +49,7 @@ class Group:
     domain: Shape
     inner: int = 0
     reduces: bool = False  # the root is a pass over `inner`, rather than a value at each point of the domain
+    escapes: bool = False  # the root must be stored, whatever kernel it joins
     cost: int = 0
     rank: int = 0
     next_axis: int = 0
@@ -126,6 +128,8 @@ class _Sweep:
                 self.whole.update(entry.inputs)
             if reason:
                 self.start_group(slot, reason, uses)
+                own = identity(entry.shape)
+                self.groups[slot].escapes = slot in self.required or any(index != own for _, index in uses)
             for (group, index), context in uses.items():
                 if reason:
                     group.reads.append((slot, index))
@@ -222,6 +226,10 @@ class _Sweep:
             return None if once and fits and entry.detail.strategy is None else "it is a reduction"
         if not facts.dense and any(index.flat for _, index in uses):
             return "a reshape reads across its axes"
+        if entry.kind is VIEW and any(group.root - slot > _LONGEST_WAIT for group, _ in uses):
+            base = self.entries[entry.inputs[0]]
+            if base.kind is not INPUT and entry.shape.count(LONG) < base.shape.count(LONG):
+                return "it is a small part that is needed long after the rest"
         if entry.kind is IOTA or (entry.kind is VIEW and len(uses) <= KERNEL_COST):
             return None
         if entry.kind is CONCAT and any(axes_in(i.coordinates[entry.detail]).bit_count() > 1 for _, i in uses):

@@ -70,7 +70,10 @@ def evaluate(outputs: Sequence[Node]) -> None:
     with lock:
         nodes = pending_nodes(outputs)
         effort = _effort(nodes, outputs)
-        if effort > _NODE_EFFORT and keeping.search_is_due(8 * effort) and (readers := keeping.pinning_readers(nodes)):
+        readers = keeping.blocking_readers(nodes)
+        if effort > _NODE_EFFORT and keeping.search_is_due(8 * effort):
+            readers += keeping.pinning_readers(nodes)
+        if readers:
             nodes.clear()
             evaluate_unasked([*outputs, *readers])
             nodes = pending_nodes(outputs)

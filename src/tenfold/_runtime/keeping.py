@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tenfold._graph.node import CACHED, FRESH, GATHER, MAP, VIEW, Node
+from tenfold._graph.node import CACHED, FRESH, GATHER, MAP, SCATTER, UPDATE, VIEW, Node
 from tenfold._graph.walk import held_elsewhere, pending_nodes
-from tenfold._runtime.holders import pending_roots
+from tenfold._runtime.holders import pending_roots, references
 
 _ALWAYS_AFFORDABLE = 1 << 18  # bytes
 _LARGEST_GENERATED = 1 << 28  # bytes, for a value that is larger than any array that the graph reads
@@ -17,6 +17,7 @@ _FEWEST_PINNED, _LEAST_PINNED_BYTES = 3, 1 << 23
 _MUCH_SMALLER = 4
 # A search costs about as much for each node as moving this many bytes, and waits until that many have been moved.
 _BYTES_PER_NODE, _BYTES_PER_SEARCH = 1 << 15, 1 << 22
+_SMALLEST_UNBLOCKED, _BYTES_PER_HOLDER = 1 << 17, 128  # a smaller array costs less to copy than to search for
 
 
 def too_large_to_store(nodes: Sequence[Node]) -> set[Node]:
@@ -85,6 +86,23 @@ def pinning_readers(planned: Sequence[Node]) -> list[Node]:
     if len(pinned) < _FEWEST_PINNED or sum([x.nbytes for x in pinned]) < _LEAST_PINNED_BYTES:
         return []
     return readers
+
+
+def blocking_readers(planned: list[Node]) -> list[Node]:
+    """Small unread tensors that would make a write copy the large array which they read."""
+    least = _SMALLEST_UNBLOCKED + _BYTES_PER_HOLDER * len(references)
+    writes = [node for node in planned if node.kind in (UPDATE, SCATTER) and node.nbytes >= least]
+    if not writes:
+        return []
+    held = held_elsewhere(planned)
+    sizes = {node.inputs[0]: node.nbytes for node in writes if node.inputs[0] in held}
+    if not sizes:
+        return []
+    roots, inside = pending_roots(), set(planned)
+    for node in pending_nodes(roots):
+        if node not in inside and (read := [sizes[x] for x in node.inputs if x in sizes]):
+            sizes[node] = max(read)
+    return [root for root in roots if root not in inside and _MUCH_SMALLER * root.nbytes < sizes.get(root, 0)]
 
 
 def _bulk(node: Node) -> tuple[int, int]:
