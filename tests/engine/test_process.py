@@ -34,6 +34,29 @@ def test_many_threads_read_one_pending_tensor():
             assert list(threads.map(read, range(8))) == expected
 
 
+@pytest.mark.parametrize("fused", [False, True])
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda a, k: a.__setitem__(k, 1),
+        lambda a, k: a.__setitem__([k], 1),
+        lambda a, k: np.add.at(a, (k, [0, 1]), 1),
+        lambda a, k: a.__setitem__(np.arange(len(a)) == k, 1),
+        lambda a, k: np.add(a, 1, out=a, where=(np.arange(len(a)) == k)[:, None]),
+    ],
+)
+def test_threads_that_write_different_rows_lose_nothing(write, fused):
+    target, interval = np.zeros((200, 2001)) if fused else ten.zeros((200, 21)), sys.getswitchinterval()
+    function = ten.fuse(write) if fused else write
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(4) as threads:
+            list(threads.map(lambda k: function(target, k) is None, range(200)))
+    finally:
+        sys.setswitchinterval(interval)
+    assert target[:, 0].tolist() == [1] * 200
+
+
 def test_options_are_scoped_to_a_thread():
     default = ten.thread_count()
     with ten.options(threads=default + 1), ThreadPoolExecutor(1) as other:

@@ -311,3 +311,29 @@ def test_a_memory_map(tmp_path):
     assert same is mapped
     assert was_lazy
     assert (mapped == 1).all()
+
+
+def test_a_bad_index_stops_the_body_where_numpy_would():
+    def body(x, indices):
+        x += 1
+        try:
+            x += x[indices + 10**6]
+        except IndexError:
+            x *= 2
+        return x
+
+    check(body, lambda: (numbers(ROWS), np.arange(ROWS)))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        lambda x: np.random.default_rng(0).shuffle(x),
+        lambda x: ([0] * x.argmax(), x.argmin() * "ab"),
+        lambda x: x.view(x.dtype.newbyteorder()) + 0,
+        lambda x: x.tobytes(),
+    ],
+)
+@pytest.mark.parametrize("dtype", ["<i2", ">i2"])
+def test_idioms_that_depend_on_what_an_ndarray_is(body, dtype):
+    check(body, lambda: (numbers(5, 2, dtype=dtype),))

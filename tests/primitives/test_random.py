@@ -58,6 +58,7 @@ def test_distributions(mode, dtype):
     with on(mode):
         uniform, normal = rng.random(200_001, dtype).numpy(), rng.standard_normal(200_001, dtype).numpy()
         shifted = rng.normal([0, 10], 2, (50_000, 2)).numpy() - [0, 10]
+    assert abs(rng.uniform(np.int8(-100), np.int8(100), 10_000).mean()) < 3
     assert uniform.dtype == normal.dtype == dtype
     assert 0 <= uniform.min() <= uniform.max() < 1
     samples = [(uniform, "uniform"), (normal, "norm"), (shifted.ravel() / 2, "norm")]
@@ -94,6 +95,7 @@ def test_integers_are_uniform_in_their_range(low, high, dtype, backend):
         (lambda rng: rng.random(-1), "negative"),
         (lambda rng: rng.random(3, "int8"), "int8"),
         (lambda rng: rng.normal(0, -1), "-1"),
+        (lambda rng: rng.uniform(1, 0), "in order"),
         (lambda rng: ten.random.default_rng(-1), "seed"),
     ],
 )

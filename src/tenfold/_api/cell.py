@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import sys
 import weakref
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -17,8 +18,12 @@ from tenfold._base.dtypes import BOOL, Array
 from tenfold._graph import build
 from tenfold._graph.layout import Layout, row_major, view_of
 from tenfold._graph.node import FRESH, Node
-from tenfold._runtime.evaluation import data_of
+from tenfold._runtime.evaluation import data_of, lock
 from tenfold._runtime.liveness import note_capture, track
+
+# For a write whose value repeats some of what is there: it sets, in a mask of the region, the elements that the write
+# names. Only those may be stored in the user's memory, since the rest may be another thread's to write.
+Marks: TypeAlias = Callable[[Node], Node]
 
 # A first read of less than this share of a pending tensor computes only that part.
 _SMALL_PART = 8
@@ -29,6 +34,17 @@ def data_to_write(region: Layout, value: Node) -> Array:
     if value.shape != region.shape:
         build.update(build.full(region.shape, 0, value.dtype), row_major(region.shape), value)
     return data_of(value)
+
+
+def marked(region: Layout, marks: Marks | None) -> Node | None:
+    return None if marks is None else marks(build.full(region.shape, False, BOOL))
+
+
+def store(target: Array, source: Array, where: Node | None) -> None:
+    if where is None:
+        target[...] = source
+    else:
+        np.copyto(target, source, where=data_of(where))
 
 
 def captured(array: Array) -> Node:
@@ -52,11 +68,12 @@ class Cell:
             return captured(view_of(memory, layout))
         return build.view(self._node, layout)
 
-    def write(self, region: Layout, value: Node) -> None:
+    def write(self, region: Layout, value: Node, marks: Marks | None = None) -> None:
         if self._export is not None and (memory := self._export()) is not None:
-            view_of(memory, region)[...] = data_to_write(region, value)
+            store(view_of(memory, region), data_to_write(region, value), marked(region, marks))
             return
-        self._node = build.update(self._node, region, value)
+        with lock:  # threads may write different regions
+            self._node = build.update(self._node, region, value)
         track(self)
 
     def node_to_evaluate(self, layout: Layout) -> Node:

@@ -117,9 +117,10 @@ def _copyto(destination: Any, source: Any, /, casting: str = "same_kind", where:
     else:
         source = as_tensor(source)
         check_cast(source.dtype, dtype, casting, "the source")
-    if where is not True:
-        source = arithmetic.where(where, wrap(creation.converted(source, dtype)), destination)
-    destination[...] = source
+    if where is True:
+        destination[...] = source
+    else:
+        destination._write_where(as_tensor(where)._read(), creation.converted(source, dtype))
     return None
 
 
@@ -216,6 +217,9 @@ def _call(
             return NotImplemented
         if target is None:
             return arithmetic.where(mask, result, False)
+        if type(target) is Tensor:
+            target._write_where(mask._read(), fitted(result._read(), target, name, casting))
+            return target
         result = arithmetic.where(mask, wrap(fitted(result._read(), target, name, casting)), target)
     return result if target is None else _deliver(name, result, target, casting)
 

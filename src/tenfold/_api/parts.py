@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tenfold._api.cell import Cell
+from tenfold._api.cell import Cell, Marks
 from tenfold._api.registry import implements
 from tenfold._api.tensor import Tensor, as_tensor, view, wrap
 from tenfold._base.dtypes import Array
@@ -35,12 +35,14 @@ class PartCell(Cell):
     def read(self, layout: Layout) -> Node:
         return elementwise.apply(OPERATIONS[self._part], (self._whole.read(layout),))
 
-    def write(self, region: Layout, value: Node) -> None:
+    def write(self, region: Layout, value: Node, marks: Marks | None = None) -> None:
         # Arithmetic cannot put two parts together without disturbing infinities and signed zeros.
         value = build.update(self.read(region), row_major(region.shape), value)
         function, dtype = functools.partial(_with_part, self._part), self._whole._node.dtype
         self._whole.write(
-            region, build.library(f"set {self._part}", function, (self._whole.read(region), value), region.shape, dtype)
+            region,
+            build.library(f"set {self._part}", function, (self._whole.read(region), value), region.shape, dtype),
+            marks,
         )
 
     def node_to_evaluate(self, layout: Layout) -> Node:

@@ -9,7 +9,7 @@ import numpy as np
 
 from tenfold._api import arithmetic
 from tenfold._api.arguments import Integers, checked_dtype, checked_shape, integer, translated
-from tenfold._api.tensor import PYTHON_NUMBERS, Tensor, as_tensor, wrap
+from tenfold._api.tensor import Tensor, as_tensor, wrap
 from tenfold._base.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT64, DType, Shape
 from tenfold._base.errors import ArgumentError, DTypeError, ShapeError
 from tenfold._graph import build, helpers
@@ -76,7 +76,9 @@ class Generator:
 
     def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Integers | None = None) -> Tensor:
         """Uniform between two bounds."""
-        low, high = (x if type(x) in PYTHON_NUMBERS else as_tensor(x) for x in (low, high))
+        low, high = (as_tensor(bound).astype(FLOAT64) for bound in (low, high))
+        if not ((high - low >= 0) & (high - low < math.inf)).all():
+            raise ArgumentError(f"a uniform distribution needs finite bounds in order, not {low} and {high}")
         return arithmetic.add(self.random(_shape(size, low, high)) * (high - low), low)
 
     def standard_normal(self, size: Integers | None = None, dtype: Any = FLOAT64) -> Tensor:

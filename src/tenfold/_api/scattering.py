@@ -6,7 +6,7 @@ good, where NumPy leaves it unchanged.
 
 from __future__ import annotations
 
-import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -17,10 +17,11 @@ from tenfold._api.indices import extremes, integer_indices, is_mask, located, se
 from tenfold._api.registry import implements
 from tenfold._api.tensor import PYTHON_NUMBERS, Tensor, as_node, as_tensor, wrap
 from tenfold._base import dtypes
-from tenfold._base.dtypes import FLOAT64, INT64, DType, Shape
+from tenfold._base.dtypes import BOOL, FLOAT64, INT64, DType, Shape
 from tenfold._base.errors import ArgumentError, DTypeError, ShapeError
 from tenfold._graph import build, elementwise, indexed
 from tenfold._graph.node import Node
+from tenfold._runtime.evaluation import lock
 
 _UFUNCS: dict[Any, str] = {
     np.add: "add",
@@ -42,13 +43,21 @@ def _spread(values: Node, shape: Shape) -> Node:
 def _scatter_at(x: Tensor, key: tuple[Any, ...], values: Node, how: str) -> None:
     view, axes, indices, shape = selection(x._logical_layout, key, check_now=True)
     target = x if view == x._logical_layout else x._view(view)
-    target._write(indexed.scatter(target._read(), axes, indices, _spread(values, shape), how))
+    _change(target, axes, indices, _spread(values, shape), how)
+
+
+def _change(target: Tensor, axes: indexed.Axes, indices: Sequence[Node], values: Node, how: str) -> None:
+    def marks(earlier: Node) -> Node:
+        return indexed.scatter(earlier, axes, indices, build.full(values.shape, True, BOOL), "set")
+
+    with lock:  # threads may write different elements
+        target._write(indexed.scatter(target._read(), axes, indices, values, how), marks)
 
 
 def assign(x: Tensor, key: tuple[Any, ...], value: Any) -> None:
     values = creation.converted(value, x.dtype)
     if any(map(is_mask, key)) and (mask := _mask_for_where(x, key, values.shape)) is not None:
-        x._write(elementwise.apply(elementwise.WHERE, (mask, values, x._read())))
+        x._write_where(mask, values)
     else:
         _scatter_at(x, key, values, "set")
 
@@ -98,18 +107,20 @@ def apply_at(ufunc: Any, x: Any, key: tuple[Any, ...], values: Any) -> bool:
     return True
 
 
-def _scattered(name: str, node: Node, indices: Any, values: Any, axis: int | None, how: str, check_now: bool) -> Node:
-    target, positions = joining.flattened(node) if axis is None else node, integer_indices(name, indices)
-    along = checked_axis(0 if axis is None else axis, len(target.shape))
-    shape = shape_along(name, target.shape, positions, along)
-    spread = _spread(creation.converted(values, node.dtype), shape)
-    if not math.prod(shape):
-        return node
-    places = located(positions, along, target.shape[along], check_now)
+def _along(
+    name: str, target: Tensor, indices: Any, values: Any, axis: int | None, check_now: bool
+) -> tuple[indexed.Axes, list[Node], Node]:
+    """A scatter's axes, indices and values, for indices as in `take_along_axis`."""
+    positions = integer_indices(name, indices)
+    along = checked_axis(0 if axis is None else axis, 1 if axis is None else target.ndim)
+    lengths = (target.size,) if axis is None else target.shape
+    shape = shape_along(name, lengths, positions, along)
+    spread = _spread(creation.converted(values, target.dtype), shape)
+    places = located(positions, along, lengths[along], check_now) if spread.size else build.full(shape, 0, INT64)
     # Where the target has extent 1 and the indices more, they all meet in it.
-    axes = [None if own != shape[each] or each == along else each for each, own in enumerate(target.shape)]
+    axes = [None if own != shape[each] or each == along else each for each, own in enumerate(lengths)]
     nodes = [places if each == along else build.literal(0, INT64) for each, own in enumerate(axes) if own is None]
-    return build.reshape(indexed.scatter(target, tuple(axes), nodes, spread, how), node.shape)
+    return tuple(axes), nodes, spread
 
 
 def scatter(x: Any, indices: Any, values: Any, axis: int | None = 0, op: str = "set") -> Tensor:
@@ -119,7 +130,10 @@ def scatter(x: Any, indices: Any, values: Any, axis: int | None = 0, op: str = "
     """
     if op != "set" and op not in indexed.COMBINATIONS:
         raise ArgumentError(f'op must be "set", "add", "multiply", "max" or "min", not {op!r}')
-    return wrap(_scattered("scatter", as_node(x), indices, values, axis, op, check_now=False))
+    tensor = as_tensor(x)
+    operands = _along("scatter", tensor, indices, values, axis, check_now=False)
+    target = joining.flattened(tensor._read()) if axis is None else tensor._read()
+    return wrap(build.reshape(indexed.scatter(target, *operands, op), tensor.shape))
 
 
 def put_along_axis(arr: Tensor, indices: Any, values: Any, axis: int | None) -> None:
@@ -127,7 +141,8 @@ def put_along_axis(arr: Tensor, indices: Any, values: Any, axis: int | None) -> 
     if type(arr) is not Tensor:
         raise DTypeError(f"put_along_axis changes a tensor, not a {type(arr).__name__}")
     arr._check_writable()
-    arr._write(_scattered("put_along_axis", arr._read(), indices, values, axis, "set", check_now=True))
+    operands = _along("put_along_axis", arr, indices, values, axis, check_now=True)
+    _change(arr if axis is not None else arr.reshape(arr.size, copy=False), *operands, "set")
 
 
 @implements(np.put_along_axis)

@@ -18,7 +18,7 @@ import numpy as np
 
 from tenfold._api import exports
 from tenfold._api.arguments import check_cast, checked_dtype, checked_order, translated
-from tenfold._api.cell import Cell, is_unshared
+from tenfold._api.cell import Cell, Marks, is_unshared
 from tenfold._api.devices import CPU, Device, check_device
 from tenfold._base import buffers, dtypes
 from tenfold._base.dtypes import BOOL, Array, DType, Shape
@@ -29,7 +29,7 @@ from tenfold._graph.elementwise import Operand, binary, unary
 from tenfold._graph.layout import Layout, broadcast_shapes, row_major
 from tenfold._graph.node import CACHED, FRESH, VIEW, Node
 from tenfold._graph.operations import OPERATIONS
-from tenfold._runtime.evaluation import data_of, evaluate
+from tenfold._runtime.evaluation import data_of, evaluate, lock
 from tenfold._runtime.liveness import note_capture, track
 
 PYTHON_NUMBERS = frozenset((bool, int, float, complex))
@@ -55,7 +55,7 @@ def _operator(name: str, record: Callable[..., Node] = binary) -> _Operator:
         if type(other) is Tensor:
             other = other._node or other._cell.read(other._layout)
         elif type(other) not in PYTHON_NUMBERS:
-            if _is_foreign(other):
+            if _is_foreign(other) or (name == "multiply" and _repeats(self, other)):
                 return NotImplemented
             other = operand(other)
         result = _new(Tensor)
@@ -73,7 +73,7 @@ def _operators(name: str, record: Callable[..., Node] = binary) -> tuple[_Operat
 
     def reflected(self: Tensor, other: Any) -> Any:
         if type(other) not in PYTHON_NUMBERS:
-            if _is_foreign(other):
+            if _is_foreign(other) or (name == "multiply" and _repeats(self, other)):
                 return NotImplemented
             other = operand(other)
         result = _new(Tensor)
@@ -106,6 +106,11 @@ def _power(operation: Any, base: Any, exponent: Any, source: Any) -> Node:
     if type(exponent) is int and exponent == 2 and base.dtype is BOOL and base.shape:
         return unary(OPERATIONS["square"], base, source)
     return arithmetic.record_power(operation, base, exponent, source)
+
+
+def _repeats(count: Tensor, other: Any) -> bool:
+    """As with a NumPy integer, a sequence times a count is the sequence repeated."""
+    return isinstance(other, (list, tuple, str, bytes)) and count._is_scalar and count.dtype.kind in "iu"
 
 
 def _is_foreign(value: Any) -> bool:
@@ -146,11 +151,11 @@ class Tensor:
         """The value that this tensor has now."""
         return self._node or self._cell.read(self._layout)
 
-    def _write(self, value: Node) -> None:
+    def _write(self, value: Node, marks: Marks | None = None) -> None:
         """Replace every element. The value has this tensor's dtype and shape."""
         if self._node is None:
             self._check_writable()
-            self._cell.write(self._layout, value)
+            self._cell.write(self._layout, value, marks)
         else:
             self._node = value
             track(self)
@@ -161,13 +166,21 @@ class Tensor:
 
     def _share(self) -> Cell:
         """Move the node into a cell if it is not in one, after which `_layout` is set."""
-        node = self._node
-        if node is not None:
-            self._layout, self._writable = row_major(node.shape), True
-            cell = Cell(node)
-            if self._node is not None:  # making a cell may evaluate, and so let another thread get here first
-                self._cell, self._node = cell, None
+        if self._node is not None:
+            with lock:
+                if (node := self._node) is not None:
+                    self._layout, self._writable, self._cell = row_major(node.shape), True, Cell(node)
+                    self._node = None
         return self._cell
+
+    def _write_where(self, mask: Node, values: Node) -> None:
+        """Replace the elements where a mask is true. It and the values broadcast."""
+        with lock:
+            value = elementwise.apply(elementwise.WHERE, (mask, values, self._read()))
+            self._write(
+                fitted(value, self, "where"),
+                lambda earlier: elementwise.apply(OPERATIONS["logical_or"], (earlier, mask)),
+            )
 
     def _view(self, layout: Layout, writable: bool = True) -> Tensor:
         """Another view of the same base. The layout is derived from `_logical_layout`."""
@@ -453,7 +466,7 @@ class Tensor:
 
     def view(self, dtype: Any = None) -> Tensor:
         """The same elements, or a read-only tensor that takes their bytes as another dtype."""
-        if dtype is None or checked_dtype(dtype) is self.dtype:
+        if dtype is None or (checked_dtype(dtype) is self.dtype and np.dtype(dtype).isnative):
             return self._view(self._logical_layout)
         result: Tensor = fallback.run_on_numpy("view", lambda x: np.asarray(x, order="C").view(dtype), (self,), {})
         return result._view(result._logical_layout, writable=False)

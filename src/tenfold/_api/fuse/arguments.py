@@ -12,11 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from tenfold._api.cell import Cell, captured, data_to_write
+from tenfold._api.cell import Cell, Marks, captured, data_to_write, marked, store
 from tenfold._api.exports import anchor_of, anchored
 from tenfold._api.fuse.loans import lend, recall
+from tenfold._api.tensor import Tensor, wrap
 from tenfold._base import buffers
-from tenfold._base.dtypes import Array
+from tenfold._base.dtypes import BOOL, Array
 from tenfold._graph import build
 from tenfold._graph.layout import Layout, row_major, view_of
 from tenfold._graph.node import UPDATE, Node
@@ -34,12 +35,17 @@ class Write(NamedTuple):
     regions: list[Layout]
     value: Node
     is_whole: bool  # the value is all of the updated memory, not the regions' contents
+    where: Node | None = None  # which elements of its one region
+
+    @property
+    def nodes(self) -> list[Node]:
+        return [self.value] if self.where is None else [self.value, self.where]
 
 
 def deliver(writes: list[Write], loans: list[Node]) -> None:
     """Compute the writes, recall the loans, and only then change the memory. It empties both lists."""
     try:
-        if pending := [write.value for write in writes if write.value.data is None]:
+        if pending := [node for write in writes for node in write.nodes if node.data is None]:
             evaluate(pending)
             pending.clear()
         copies = [pair for write in writes for pair in _copies(write)]
@@ -50,15 +56,18 @@ def deliver(writes: list[Write], loans: list[Node]) -> None:
     try:
         recall(loans)
     finally:
-        for target, source in copies:
-            target[...] = source
+        for copy in copies:
+            store(*copy)
 
 
-def _copies(write: Write) -> list[tuple[Array, Array]]:
+def _copies(write: Write) -> list[tuple[Array, Array, Node | None]]:
     data = data_of(write.value)
     if anchor_of(data) is not None:  # it may be memory that another write is about to change
         data = buffers.copy_of(data, data.dtype)
-    return [(view_of(write.memory, part), view_of(data, part) if write.is_whole else data) for part in write.regions]
+    return [
+        (view_of(write.memory, part), view_of(data, part) if write.is_whole else data, write.where)
+        for part in write.regions
+    ]
 
 
 class ArgumentCell(Cell):
@@ -74,7 +83,7 @@ class ArgumentCell(Cell):
 class LazyCell(ArgumentCell):
     """For a dense array that nothing else in the call overlaps. Writes are recorded, and delivered at the end."""
 
-    __slots__ = ("_loan", "_written")
+    __slots__ = ("_loan", "_marked", "_written")
 
     def __init__(self, memory: Array) -> None:
         self.memory = memory
@@ -82,11 +91,18 @@ class LazyCell(ArgumentCell):
         self._loan: Node | None
         self._node = self._loan = lend(memory)
         self._written: dict[Layout, None] = {}
+        self._marked: dict[Layout, Tensor] = {}  # masks of regions that are written in part
 
-    def write(self, region: Layout, value: Node) -> None:
-        super().write(region, value)
-        if self.memory is not None and self.exported_memory() is None:
+    def write(self, region: Layout, value: Node, marks: Marks | None = None) -> None:
+        super().write(region, value, marks)
+        if self.memory is None or self.exported_memory() is not None or region in self._written:
+            return
+        if marks is None:
             self._written[region] = None
+            self._marked.pop(region, None)
+        else:
+            earlier = self._marked[region]._read() if region in self._marked else build.full(region.shape, False, BOOL)
+            self._marked[region] = wrap(marks(earlier))
 
     def owed(self) -> list[Write]:
         """Only what was written is copied back: the rest may be huge, or another thread's to write."""
@@ -101,16 +117,21 @@ class LazyCell(ArgumentCell):
                     break
                 latest.setdefault(node.detail, node.inputs[1])
                 node = node.inputs[0]
-        if node is self._loan:
+        if node is self._loan and not self._marked:
             return [Write(self.memory, [region], latest[region], False) for region in reversed(latest)]
         whole = row_major(self.memory.shape)
-        return [Write(self.memory, [whole] if whole in self._written else list(self._written), self._node, True)]
+        if whole in self._written:
+            return [Write(self.memory, [whole], self._node, True)]
+        partial = [
+            Write(self.memory, [region], self._node, True, mask._read()) for region, mask in self._marked.items()
+        ]
+        return [Write(self.memory, list(self._written), self._node, True), *partial]
 
     def memory_to_export(self) -> Array:
         if self.memory is None:
             return super().memory_to_export()
         writes = self.owed()
-        evaluate([write.value for write in writes])  # so that an error leaves the cell as it was
+        evaluate([node for write in writes for node in write.nodes])  # so that an error leaves the cell as it was
         loans = [self._take_loan()]
         self._node = self._loan = lend(self.memory)
         deliver(writes, loans)
@@ -125,6 +146,7 @@ class LazyCell(ArgumentCell):
         loan, self._loan = self._loan, None
         assert loan is not None
         self._written.clear()
+        self._marked.clear()
         return loan
 
 
@@ -173,12 +195,12 @@ class EagerCell(ArgumentCell):
             node = self.ledger.loans[id(self), layout] = lend(array)
             return node
 
-    def write(self, region: Layout, value: Node) -> None:
+    def write(self, region: Layout, value: Node, marks: Marks | None = None) -> None:
         if self.memory is None:
-            return super().write(region, value)
+            return super().write(region, value, marks)
         data_to_write(region, value)
         with lock:
-            deliver([Write(self.memory, [region], value, False)], self.ledger.take_loans())
+            deliver([Write(self.memory, [region], value, False, marked(region, marks))], self.ledger.take_loans())
 
     def array(self, layout: Layout) -> Array:
         return super().array(layout).astype(self._node.dtype, copy=False)

@@ -16,7 +16,7 @@ import numpy as np
 from tenfold._api import exports
 from tenfold._api.fuse.arguments import ArgumentCell, EagerCell, LazyCell, Ledger, Write, cell_for, deliver, has_layout
 from tenfold._api.fuse.containers import Swaps, leaves
-from tenfold._api.fuse.names import named_arrays, package_of
+from tenfold._api.fuse.names import package_of, search
 from tenfold._api.fuse.overlap import overlapping_groups
 from tenfold._api.fuse.results import Results
 from tenfold._api.tensor import Tensor, view
@@ -30,6 +30,7 @@ Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
 _LENT_TYPES = (np.ndarray, np.memmap)
+_READ_BYTES = frozenset(("view", "tobytes", "byteswap", "newbyteorder"))
 
 
 def fuse(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
@@ -85,12 +86,17 @@ class _Call:
         others = [value for value in found if type(value) not in _LENT_TYPES]
         self.gives_tensors = any([isinstance(value, Tensor) for value in others])
         if self.arrays or any([isinstance(value, np.ndarray) for value in others]):
-            obstacle = self._lend(others, named_arrays(function, package, others), is_outermost)
+            obstacle = self._lend(others, *search(function, package, others), is_outermost)
             if obstacle is not None:
                 counters.count_numpy_step(f"the whole fused call, because of {obstacle},", caller())
 
-    def _lend(self, others: list[Any], named: list[Any], is_outermost: bool) -> str | None:
+    def _lend(self, others: list[Any], named: list[Any], attributes: set[str], is_outermost: bool) -> str | None:
         """Make a tensor for each array, or say why the call must run on plain NumPy."""
+        # NumPy shuffles anything but an ndarray by swapping its items, which duplicates rows that are views.
+        if "shuffle" in attributes:
+            return "shuffle"
+        if not _READ_BYTES.isdisjoint(attributes) and not all([x.dtype.isnative for x in self.arrays.values()]):
+            return "the bytes of a byte-swapped argument"
         for value in (*self.arrays.values(), *others, *named):
             if obstacle := _obstacle(value, id(value) in self.arrays):
                 return obstacle
@@ -138,7 +144,7 @@ class _Call:
         if not self.gives_tensors:
             results.want([value for value in leaves((self.result, *changed), True) if isinstance(value, Tensor)])
         if results.nodes or writes:
-            evaluate([*results.nodes.values(), *[write.value for write in writes]])
+            evaluate([*results.nodes.values(), *[node for write in writes for node in write.nodes]])
         if changed:
             self.swaps.restore_arguments(changed, results.convert)
         self.result = self.swaps.restore(self.result, results.convert)

@@ -47,9 +47,13 @@ def package_of(function: Any) -> str:
     return str(getattr(function, "__module__", "")).partition(".")[0]
 
 
-def named_arrays(function: Any, package: str, objects: Iterable[Any]) -> list[Any]:
-    """The ndarrays and tensors. `objects` are the arguments whose attributes the function may read, such as `self`."""
+def search(function: Any, package: str, objects: Iterable[Any]) -> tuple[list[Any], set[str]]:
+    """The ndarrays and tensors, and the attribute names that the code on the way mentions.
+
+    `objects` are the arguments whose attributes the function may read, such as `self`.
+    """
     found = []
+    mentioned: set[frozenset[str]] = set()
     seen = set()
     if not isinstance(function, FunctionType | MethodType | functools.partial):
         function = function.__call__
@@ -58,6 +62,7 @@ def named_arrays(function: Any, package: str, objects: Iterable[Any]) -> list[An
         current, leads = leads, []
         for value, names in current:
             kind = type(value)
+            mentioned.add(names)
             if kind in _LEAVES or value is np or (key := (id(value), names)) in seen:
                 continue
             seen.add(key)
@@ -69,7 +74,7 @@ def named_arrays(function: Any, package: str, objects: Iterable[Any]) -> list[An
                 leads += _from_object(value, names, package)
         if not leads:
             break
-    return found
+    return found, set().union(*mentioned)
 
 
 def _from_call(function: Any, objects: tuple[Any, ...], package: str) -> list[_Lead]:
@@ -87,7 +92,7 @@ def _from_call(function: Any, objects: tuple[Any, ...], package: str) -> list[_L
             values.append(cell.cell_contents)
         except ValueError:  # a variable that is not assigned yet
             continue
-    leads = [(value, attributes) for value in values]
+    leads = [(value, attributes) for value in values or [None]]
     wrapped = function.__dict__.get("__wrapped__")
     return leads if wrapped is None else leads + _from_call(wrapped, objects, package)
 
