@@ -1,7 +1,7 @@
 # Each target makes its own virtual environment, named after the extras that it installs.
 PYTHON ?= python3
 
-.PHONY: demo test lint benchmark clean
+.PHONY: demo test test-large lint benchmark clean
 .PRECIOUS: .venv-%/installed
 
 demo: .venv-demo/installed
@@ -9,6 +9,10 @@ demo: .venv-demo/installed
 
 test: .venv-test/installed
 	.venv-test/bin/python -m pytest --numprocesses 2
+
+# These need about 1.5 GB of downloads: Intel MKL, and a language model.
+test-large: .venv-large/installed
+	.venv-large/bin/python -m pytest -m "mkl or download" tests/products/test_providers.py tests/project/test_examples.py
 
 lint: .venv-lint/installed
 	.venv-lint/bin/ruff check
@@ -20,7 +24,7 @@ benchmark: .venv-benchmark/installed
 	.venv-benchmark/bin/python -m benchmarks
 
 clean:
-	rm -rf .venv-demo .venv-test .venv-lint .venv-benchmark dist out
+	rm -rf .venv-demo .venv-test .venv-large .venv-lint .venv-benchmark dist out
 
 .venv-%/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-$*

@@ -2,7 +2,7 @@
 
 from math import e, inf, nan, pi
 
-from tenfold import prims, random, special
+from tenfold import algebra, fft, linalg, prims, random, special
 from tenfold._api.arithmetic import (
     abs,
     absolute,
@@ -273,6 +273,7 @@ __all__ = [
     "acos",
     "acosh",
     "add",
+    "algebra",
     "all",
     "amax",
     "amin",
@@ -353,7 +354,8 @@ __all__ = [
     "empty",
     "empty_like",
     "equal",
-    "erf", "erfc",
+    "erf",
+    "erfc",
     "exp",
     "exp2",
     "expand_dims",
@@ -361,6 +363,7 @@ __all__ = [
     "expm1",
     "eye",
     "fabs",
+    "fft",
     "finfo",
     "flip",
     "fliplr",
@@ -401,6 +404,7 @@ __all__ = [
     "left_shift",
     "less",
     "less_equal",
+    "linalg",
     "linspace",
     "log",
     "log1p",

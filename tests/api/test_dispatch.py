@@ -56,8 +56,6 @@ def test_calls_that_numpy_runs(line, backend):
 
 
 @lines("""
-    q @ m
-    np.einsum("ij,jk", q, m)
     np.sort(v)
     np.gcd(c, 6)
 """)

@@ -180,6 +180,11 @@ class Program:
         y, whole = self.partner((*before, count, *after)), (slice(None),) * axis
         k, mode = min(choose.choice([1, 2, 5, 20, 40, 700]), length), choose.choice(["largest", "smallest"])
 
+        matrix = self.new([length, count])
+
+        def of_sums(a, b):
+            return ufunc.reduce(a[..., None] + b, axis=-2) if a.size * count < 10 * LARGEST else a
+
         def like(a, b):
             return b.real.astype(a.dtype)
 
@@ -213,6 +218,9 @@ class Program:
             (f"add at points {count}", lambda a, i, j: at(np.add, a, (i, ..., j), a.dtype.type(1)), x, *points),
             (f"add along {count} {axis}", add_along, x, lines, y),
             (f"change {count} {axis}", change, x, rows),
+            *[(f"contract {count} {axis}", lambda a, b: np.tensordot(a, b, (axis, 0)), x, matrix)] * 2,
+            (f"products {count}", lambda a, b: np.moveaxis(a, axis, -1) @ (b + b), x, matrix),
+            (f"{ufunc.__name__} of sums {count}", lambda a, b: of_sums(np.moveaxis(a, axis, -1), b), x, matrix),
         ]
 
     def apply(self, name, function, *operands):

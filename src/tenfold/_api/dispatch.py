@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -27,7 +26,7 @@ _REDUCTIONS: dict[Any, Any] = {
     np.logical_or: np.any,
     np.logical_and: np.all,
 }
-_PRODUCTS: dict[Any, Callable[..., Tensor]] = {np.matmul: products.matmul, np.vecdot: products.vecdot}
+_PRODUCTS: dict[Any, str] = {np.matmul: "matmul", np.vecdot: "vecdot"}
 _WRITE_FIRST_ARGUMENT = {np.copyto, np.put, np.putmask, np.place, np.put_along_axis, np.fill_diagonal}
 _PLAIN = frozenset((Tensor, *PYTHON_NUMBERS))
 _NO_VALUE = np._NoValue
@@ -184,7 +183,7 @@ def _call(
     if ufunc.signature is not None:
         if ufunc not in _PRODUCTS or dtype is not None or others.keys() - ({"axis"} if ufunc is np.vecdot else set()):
             return NotImplemented
-        result = _PRODUCTS[ufunc](*inputs, **others)
+        result = getattr(products, _PRODUCTS[ufunc])(*inputs, **others)
         return result if target is None else _deliver(name, result, target, casting)
     # Elements that `where` leaves out must not be able to raise, as a negative integer exponent would.
     if others or (where is not True and (ufunc is np.power or ufunc not in arithmetic.UFUNCS)):

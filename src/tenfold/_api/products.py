@@ -1,85 +1,136 @@
-"""Matrix products and other contractions, as NumPy steps."""
+"""Matrix products and other contractions."""
 
 from __future__ import annotations
 
 import functools
 import math
-from collections import Counter
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
-from tenfold._api import arithmetic, fallback, steps, views
-from tenfold._api.arguments import checked_axes, checked_axis, integer
+from tenfold._api import arithmetic, steps, subscripts, views
+from tenfold._api.algebra import STANDARD, Algebra, checked_algebra
+from tenfold._api.arguments import check_cast, checked_axes, checked_axis, checked_dtype, checked_order, integer
+from tenfold._api.contracting import Labels, contract_all, contract_pair, distinct, product_of
 from tenfold._api.registry import implements
 from tenfold._api.tensor import Tensor, as_tensor
-from tenfold._base.dtypes import Shape
-from tenfold._base.errors import ShapeError
-from tenfold._graph.layout import broadcast_shapes
+from tenfold._base.dtypes import Array, DType, Shape
+from tenfold._base.errors import ArgumentError, ShapeError
+from tenfold._graph.contractions import Contraction, Semiring
+from tenfold._graph.layout import broadcast_shapes, permute
+from tenfold._graph.node import Node
 
 
-def _check_aligned(name: str, left: Shape, right: Shape, left_extents: Any, right_extents: Any) -> None:
-    if left_extents != right_extents:
-        raise ShapeError(f"{name}: shapes {left} and {right} do not align ({left_extents} != {right_extents})")
+def _check_aligned(name: str, left: Shape, right: Shape, first: Sequence[int], second: Sequence[int]) -> None:
+    if len(first) != len(second):
+        raise ShapeError(f"{name}: axes {tuple(first)} of shape {left} and {tuple(second)} of {right} differ in number")
+    for own, other in zip(first, second, strict=True):
+        if left[own] != right[other]:
+            raise ShapeError(
+                f"{name}: shapes {left} and {right} do not align: "
+                f"axis {own} of the first against axis {other} of the second is {left[own]} != {right[other]}"
+            )
 
 
-def _without(shape: Shape, *axes: int) -> Shape:
-    return tuple([extent for axis, extent in enumerate(shape) if axis not in axes])
+def _labelled(
+    name: str,
+    operands: Sequence[Tensor | Array],
+    labels: Sequence[Labels],
+    output: Labels,
+    extents: dict[Hashable, int],
+    algebra: Algebra = STANDARD,
+    dtype: DType | None = None,
+) -> Tensor:
+    size = math.prod([extents[label] for label in output])
+    return product_of(
+        name, operands, algebra, size, lambda nodes, ring: contract_all(nodes, labels, output, extents, ring), dtype
+    )
+
+
+@functools.lru_cache(1024)
+def _matmul_axes(left: Shape, right: Shape) -> tuple[tuple[int, ...], tuple[int, ...], Shape]:
+    if not left or not right:
+        raise ShapeError(f"matmul: shapes {left} and {right} must have an axis each. To scale a tensor, use *.")
+    _check_aligned("matmul", left, right, [len(left) - 1], [max(len(right) - 2, 0)])
+    try:
+        batch = broadcast_shapes(left[:-2], right[:-2])
+    except ShapeError:
+        raise ShapeError(f"matmul: the leading axes of shapes {left} and {right} do not broadcast") from None
+    domain = (*batch, *left[-2:-1], *right[1:][-1:], left[-1])
+    depth, leading = len(domain) - 1, [range(len(batch) - len(shape[:-2]), len(batch)) for shape in (left, right)]
+    return (
+        (*leading[0], *[len(batch)] * (len(left) > 1), depth),
+        (*leading[1], depth, *[depth - 1] * (len(right) > 1)),
+        domain,
+    )
 
 
 @implements(np.linalg.matmul)
-def matmul(x1: Any, x2: Any, /) -> Tensor:
-    """The matrix product, broadcast over leading axes."""
+def matmul(x1: Any, x2: Any, /, *, algebra: Algebra = STANDARD) -> Tensor:
+    """The matrix product in an algebra, broadcast over leading axes."""
     operands = steps.arraylike(x1), steps.arraylike(x2)
-    left, right = operands[0].shape, operands[1].shape
-    if not left or not right:
-        raise ShapeError(f"matmul: shapes {left} and {right} must have an axis each. To scale a tensor, use *.")
-    _check_aligned("matmul", left, right, left[-1], right[-2:][0])
-    shape = (*broadcast_shapes(left[:-2], right[:-2]), *left[-2:-1], *right[1:][-1:])
-    return steps.record("matmul", np.matmul, operands, shape)
+    axes = _matmul_axes(operands[0].shape, operands[1].shape)
+
+    def record(nodes: list[Node], semiring: Semiring) -> Node:
+        return contract_pair(nodes[0], nodes[1], Contraction(semiring, *axes))
+
+    return product_of("matmul", operands, algebra, math.prod(axes[2][:-1]), record)
+
+
+def _over_axes(
+    name: str, x1: Any, x2: Any, first: Sequence[int], second: Sequence[int], algebra: Algebra = STANDARD
+) -> Tensor:
+    left, right = x1.shape, x2.shape
+    _check_aligned(name, left, right, first, second)
+    own = tuple(range(len(left)))
+    other = tuple([first[second.index(axis)] if axis in second else len(left) + axis for axis in range(len(right))])
+    output = tuple([label for label in own + other if label not in first])
+    return _labelled(name, (x1, x2), (own, other), output, dict(zip(own + other, left + right, strict=True)), algebra)
 
 
 @implements(np.dot)
 def dot(x1: Any, x2: Any, /) -> Tensor:
     """The sum of products over the last axis of `x1` and the last but one, or only, axis of `x2`."""
-    operands = steps.arraylike(x1), steps.arraylike(x2)
-    left, right = operands[0].shape, operands[1].shape
-    if not left or not right:
-        return arithmetic.multiply(*operands)
-    axis = max(len(right) - 2, 0)
-    _check_aligned("dot", left, right, left[-1], right[axis])
-    return steps.record("dot", np.dot, operands, left[:-1] + _without(right, axis))
+    left, right = steps.arraylike(x1), steps.arraylike(x2)
+    if not left.ndim or not right.ndim:
+        return arithmetic.multiply(left, right)
+    return _over_axes("dot", left, right, [left.ndim - 1], [max(right.ndim - 2, 0)])
 
 
 @implements(np.inner)
 def inner(x1: Any, x2: Any, /) -> Tensor:
     """The sum of products over the last axes."""
-    operands = steps.arraylike(x1), steps.arraylike(x2)
-    left, right = operands[0].shape, operands[1].shape
-    if not left or not right:
-        return arithmetic.multiply(*operands)
-    _check_aligned("inner", left, right, left[-1], right[-1])
-    return steps.record("inner", np.inner, operands, left[:-1] + right[:-1])
+    left, right = steps.arraylike(x1), steps.arraylike(x2)
+    if not left.ndim or not right.ndim:
+        return arithmetic.multiply(left, right)
+    return _over_axes("inner", left, right, [left.ndim - 1], [right.ndim - 1])
+
+
+def _conjugated(x: Tensor | Array) -> Tensor | Array:
+    return arithmetic.conj(x) if x.dtype.kind == "c" else x
 
 
 @implements(np.vdot)
 def vdot(x1: Any, x2: Any, /) -> Tensor:
     """The sum of products of the flattened tensors, with `x1` conjugated."""
-    operands = steps.arraylike(x1), steps.arraylike(x2)
-    left, right = operands[0].shape, operands[1].shape
-    _check_aligned("vdot", left, right, math.prod(left), math.prod(right))
-    return steps.record("vdot", np.vdot, operands, ())
+    left, right = (x.reshape(x.size) for x in map(steps.arraylike, (x1, x2)))
+    return _over_axes("vdot", _conjugated(left), right, [0], [0])
 
 
 @implements(np.linalg.vecdot)
 def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Tensor:
     """The sum of products along an axis, with `x1` conjugated, broadcast over the other axes."""
-    operands = steps.arraylike(x1), steps.arraylike(x2)
-    left, right = operands[0].shape, operands[1].shape
-    first, second = checked_axis(axis, len(left)), checked_axis(axis, len(right))
-    _check_aligned("vecdot", left, right, left[first], right[second])
-    shape = broadcast_shapes(_without(left, first), _without(right, second))
-    return steps.record("vecdot", functools.partial(np.vecdot, axis=int(axis)), operands, shape)
+    operands = _conjugated(steps.arraylike(x1)), steps.arraylike(x2)
+    first, second = places = [checked_axis(axis, x.ndim) for x in operands]
+    _check_aligned("vecdot", operands[0].shape, operands[1].shape, [first], [second])
+    shape = broadcast_shapes(
+        *[x.shape[:place] + x.shape[place + 1 :] for x, place in zip(operands, places, strict=True)]
+    )
+    others = [tuple(range(len(shape) - x.ndim + 1, len(shape))) for x in operands]
+    labels = [(*own[:place], "summed", *own[place:]) for own, place in zip(others, places, strict=True)]
+    extents: dict[Hashable, int] = {"summed": operands[0].shape[first], **dict(enumerate(shape))}
+    return _labelled("vecdot", operands, labels, tuple(range(len(shape))), extents)
 
 
 @implements(np.outer)
@@ -88,50 +139,42 @@ def outer(x1: Any, x2: Any, /) -> Tensor:
     return views.reshape(x1, (np.size(x1), 1)) * views.ravel(x2)
 
 
-@implements(np.tensordot)
-def tensordot(x1: Any, x2: Any, /, axes: Any = 2) -> Tensor:
+@implements(np.tensordot, np.linalg.tensordot)
+def tensordot(x1: Any, x2: Any, /, axes: Any = 2, *, algebra: Algebra = STANDARD) -> Tensor:
     """The sum of products over the given pairs of axes, or over the last `axes` of `x1` and the first of `x2`."""
-    operands = steps.arraylike(x1), steps.arraylike(x2)
-    left, right = operands[0].shape, operands[1].shape
+    left, right = steps.arraylike(x1), steps.arraylike(x2)
     if not np.iterable(axes):
         axes = range(-integer(axes, "axes"), 0), range(integer(axes, "axes"))
-    first, second = checked_axes(axes[0], len(left)), checked_axes(axes[1], len(right))
-    _check_aligned("tensordot", left, right, [left[axis] for axis in first], [right[axis] for axis in second])
-    shape = _without(left, *first) + _without(right, *second)
-    return steps.record("tensordot", functools.partial(np.tensordot, axes=(first, second)), operands, shape)
-
-
-def _einsum_shape(subscripts: str, shapes: list[Shape]) -> Shape:
-    """The result's shape, for subscripts that NumPy has accepted."""
-    terms, arrow, output = subscripts.replace(" ", "").partition("->")
-    extents: dict[str, int] = {}
-    unnamed: list[Shape] = []
-    for term, shape in zip(terms.split(","), shapes, strict=True):
-        before, _, after = term.partition("...")
-        stop = len(shape) - len(after)
-        unnamed.append(shape[len(before) : stop])
-        own: dict[str, int] = {}
-        for label, extent in zip(before + after, shape[: len(before)] + shape[stop:], strict=True):
-            known = extents.get(label, 1)
-            if own.setdefault(label, extent) != extent or (known != extent and 1 not in (known, extent)):
-                raise ShapeError(f"einsum {subscripts!r}: the extents of {label!r} differ in shapes {shapes}")
-            extents[label] = extent if known == 1 else known
-    if not arrow:
-        output = "..." + "".join(sorted(label for label in extents if Counter(terms)[label] == 1))
-    before, ellipsis, after = output.partition("...")
-    middle = broadcast_shapes(*unnamed) if ellipsis else ()
-    return (*[extents[label] for label in before], *middle, *[extents[label] for label in after])
+    if len(axes) != 2:
+        raise ArgumentError(f"tensordot: axes must be a count, or the axes of each of the two operands, not {axes}")
+    return _over_axes(
+        "tensordot", left, right, checked_axes(axes[0], left.ndim), checked_axes(axes[1], right.ndim), algebra
+    )
 
 
 @implements(np.einsum)
-def einsum(*operands: Any, optimize: Any = False) -> Tensor:
-    """Einstein summation, with NumPy's subscripts."""
-    # NumPy gives a view when one operand is only rearranged, and writes to that view must get through.
-    if len(operands) < 3 or not isinstance(operands[0], str) or not isinstance(optimize, (bool, str)):
-        if operands and isinstance(operands[0], str):
-            operands = (operands[0], *map(as_tensor, operands[1:]))
-        return fallback.run_on_numpy("einsum", np.einsum, operands, {"optimize": optimize})  # type: ignore[no-any-return]
-    subscripts, arrays = operands[0], [steps.arraylike(x) for x in operands[1:]]
-    function = functools.partial(np.einsum, subscripts, optimize=optimize)
-    dtype = steps.result_dtype("einsum", function, arrays)
-    return steps.record("einsum", function, arrays, _einsum_shape(subscripts, [x.shape for x in arrays]), dtype)
+def einsum(
+    *operands: Any,
+    algebra: Algebra = STANDARD,
+    dtype: Any = None,
+    order: str = "K",
+    casting: str = "safe",
+    optimize: Any = None,
+) -> Tensor:
+    """Einstein summation in an algebra, with NumPy's subscripts. The order of contraction is always optimised."""
+    checked_order(order)
+    if len(operands) < 2:
+        raise ArgumentError("einsum needs subscripts and at least one operand")
+    spec, given = (operands[0], operands[1:]) if isinstance(operands[0], str) else subscripts.from_lists(operands)
+    arrays = [steps.arraylike(x) for x in given]
+    inputs, output, extents = subscripts.parse(spec, tuple([x.shape for x in arrays]))
+    target = None if dtype is None else checked_dtype(dtype)
+    for array in arrays if target is not None else ():
+        check_cast(array.dtype, checked_dtype(dtype), casting, "an operand of einsum")
+    if len(arrays) == 1 and len(output) == len(extents) and output and target is None:
+        # As in NumPy, an operand that is only rearranged gives a view.
+        checked_algebra(algebra)
+        tensor = as_tensor(arrays[0])
+        layout, labels = distinct(tensor._logical_layout, inputs[0], extents)
+        return tensor._view(permute(layout, [labels.index(label) for label in output]))
+    return _labelled("einsum", arrays, inputs, output, extents, algebra, target)

@@ -51,7 +51,7 @@ def _change(target: Tensor, axes: indexed.Axes, indices: Sequence[Node], values:
         return indexed.scatter(earlier, axes, indices, build.full(values.shape, True, BOOL), "set")
 
     with lock:  # threads may write different elements
-        target._write(indexed.scatter(target._read(), axes, indices, values, how), marks)
+        target._write(indexed.scatter(target._read(), axes, indices, values, indexed.COMBINATIONS.get(how, how)), marks)
 
 
 def assign(x: Tensor, key: tuple[Any, ...], value: Any) -> None:
@@ -133,7 +133,7 @@ def scatter(x: Any, indices: Any, values: Any, axis: int | None = 0, op: str = "
     tensor = as_tensor(x)
     operands = _along("scatter", tensor, indices, values, axis, check_now=False)
     target = joining.flattened(tensor._read()) if axis is None else tensor._read()
-    return wrap(build.reshape(indexed.scatter(target, *operands, op), tensor.shape))
+    return wrap(build.reshape(indexed.scatter(target, *operands, indexed.COMBINATIONS.get(op, op)), tensor.shape))
 
 
 def put_along_axis(arr: Tensor, indices: Any, values: Any, axis: int | None) -> None:
@@ -168,4 +168,4 @@ def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Tensor:
         raise ArgumentError(f"bincount: neither the least element, {lowest}, nor minlength, {length}, may be negative")
     length, dtype = max(length, highest + 1), INT64 if weights is None or not node.size else FLOAT64
     counts, places = build.full((length,), 0, dtype), indexed.trusted(node, length)
-    return wrap(indexed.scatter(counts, (None,), (places,), elementwise.cast(values, dtype), "add"))
+    return wrap(indexed.scatter(counts, (None,), (places,), elementwise.cast(values, dtype), "sum"))

@@ -558,7 +558,7 @@ class Tensor:
         return NotImplemented if _is_foreign(other) else arithmetic.divmod(other, self)
 
     def __matmul__(self, other: Any) -> Tensor:
-        return NotImplemented if _is_foreign(other) else products.matmul(self, other)
+        return NotImplemented if type(other) is not Tensor and _is_foreign(other) else products.matmul(self, other)
 
     def __rmatmul__(self, other: Any) -> Tensor:
         return NotImplemented if _is_foreign(other) else products.matmul(other, self)

@@ -145,7 +145,9 @@ class Run:
     def call(self, step: LibraryStep) -> Array:
         nodes, words = self.instance.nodes, self.fitted.binding.words
         operands = [
-            self.arrays[words[stored]] if view is None else view_of(self.arrays[words[stored]], nodes[view].detail)
+            self.arrays[words[stored]]
+            if view is None
+            else view_of(self.arrays[words[stored]], self.instance.layouts[view])
             for stored, view in step.operands
         ]
         node = nodes[step.slot]
@@ -156,8 +158,8 @@ class Run:
     def settle(self) -> None:
         binding = self.fitted.binding
         for node in self.held:
-            slot = self.instance.slots[node]
-            if slot in binding.template.kept:
+            node.keep = max(node.keep, COMPUTED_BEFORE)
+        kept = binding.template.kept
+        for node, slot in self.instance.slots.items() if self.held else ():
+            if slot in kept:
                 node.settle(self.arrays[binding.words[slot]])
-            else:
-                node.keep = max(node.keep, COMPUTED_BEFORE)

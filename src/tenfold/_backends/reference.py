@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tenfold._backends import reference_indexing
+from tenfold._backends import reference_algebra, reference_indexing
 from tenfold._base import buffers, counters, dtypes
 from tenfold._base.dtypes import INT64, Array
 from tenfold._base.quiet import quiet_context
@@ -17,6 +17,7 @@ from tenfold._graph.layout import view_of
 from tenfold._graph.node import (
     CHECK,
     CONCAT,
+    CONTRACT,
     GATHER,
     INPUT,
     IOTA,
@@ -30,6 +31,7 @@ from tenfold._graph.node import (
     VIEW,
     Node,
 )
+from tenfold._kernels.monoids import Folding
 
 TINY = 2048  # elements
 
@@ -155,7 +157,9 @@ def _scatter(node: Node) -> None:
 
 def _scan(node: Node) -> None:
     name, axis = node.detail
-    node.settle(np.asarray(_UFUNCS[name].accumulate(_arrays(node)[0], axis, node.dtype), order="C"))
+    (array,), ufunc = _arrays(node), _UFUNCS.get(name)
+    result = reference_algebra.scan(name, array, axis) if ufunc is None else ufunc.accumulate(array, axis, node.dtype)
+    node.settle(np.asarray(result, order="C"))
 
 
 def _top(node: Node) -> None:
@@ -168,7 +172,9 @@ def _reduce(node: Node) -> None:
     name, axes, _ = node.detail
     array: Any = node.inputs[0].data
     count = array.size // (node.size or 1)
-    if name in _UFUNCS:
+    if isinstance(name, Folding):
+        result = reference_algebra.fold(name, array, axes)
+    elif name in _UFUNCS:
         # NumPy adds pairwise only along a contiguous axis, and a running float32 total soon loses digits.
         wide = _WIDER.get(node.dtype) if name in ("sum", "mean") and count > 128 else None
         result = _UFUNCS[name].reduce(array, axes, wide or node.dtype)
@@ -199,6 +205,7 @@ _RULES: dict[str, Callable[[Node], None]] = {
     CONCAT: lambda node: node.settle(np.ascontiguousarray(np.concatenate(_arrays(node), node.detail))),
     UPDATE: _update,
     REDUCE: _reduce,
+    CONTRACT: lambda node: node.settle(np.asarray(reference_algebra.contract(node.detail, *_arrays(node)), order="C")),
     SCAN: _scan,
     TOP: _top,
     CHECK: lambda node: node.settle(reference_indexing.check(node, *_arrays(node))),

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tenfold._backends.reference_algebra import combined_at
 from tenfold._base.dtypes import Array, Shape
 from tenfold._graph.indexed import Axes, index_error
 from tenfold._graph.node import Node
@@ -53,4 +54,8 @@ def scatter(node: Node, target: Array, values: Array, *indices: Array) -> tuple[
     array, key, order = _subscript(target, axes, indices, values.shape)
     # NumPy goes through its operands in memory order, and the last value must win.
     values = np.asarray(values.transpose(order), order="C")
-    return (np.ndarray.__setitem__ if operation is None else operation.reference.at), (array, key, values)
+    if operation is None:
+        return np.ndarray.__setitem__, (array, key, values)
+    if isinstance(operation.reference, np.ufunc):
+        return operation.reference.at, (array, key, values)
+    return np.copyto, (array, combined_at(operation.reference, array, key, values))

@@ -43,9 +43,10 @@ class _Lease:
         if self.block.size > most_bytes:
             return
         idle[self.address] = self.block
-        blocks = list(idle.items())
-        total = sum([block.size for _, block in blocks])
-        for address, block in blocks:
+        total = sum(map(len, list(idle.values())))
+        if total <= most_bytes and len(idle) <= MOST_IDLE_BLOCKS:
+            return
+        for address, block in list(idle.items()):
             if total <= most_bytes and len(idle) <= MOST_IDLE_BLOCKS:
                 break
             idle.pop(address, None)
@@ -84,7 +85,8 @@ def empty(shape: Shape, dtype: DType) -> Array:
         array = np.empty(shape, dtype)
     else:
         array = np.asarray(_Lease(*_take(nbytes), shape, dtype))
-        array.dtype = dtype  # type: ignore[misc]  # the array interface cannot spell bfloat16
+        if array.dtype is not dtype:  # the array interface cannot spell bfloat16
+            array.dtype = dtype  # type: ignore[misc]
     counters.count("bytes_allocated", nbytes)
     return array
 

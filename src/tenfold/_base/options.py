@@ -8,12 +8,18 @@ from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any
 
-from tenfold._base import machine
+from tenfold._base import machine, mkl
 from tenfold._base.errors import ArgumentError, DeviceError
 
 MAX_THREADS = 1024
 
-_defaults: dict[str, Any] = {"threads": None, "compile": "auto", "device": "cpu", "reduction": None}
+_defaults: dict[str, Any] = {
+    "threads": None,
+    "compile": "auto",
+    "device": "cpu",
+    "matmul": "tenfold",
+    "reduction": None,
+}
 _overrides: ContextVar[Mapping[str, Any]] = ContextVar("tenfold options", default={})  # noqa: B039
 _current_overrides = _overrides.get
 
@@ -35,6 +41,10 @@ def _checked(settings: dict[str, Any]) -> dict[str, Any]:
             raise ArgumentError(f'compile must be "auto", "always" or "never", not {value!r}')
         if name == "device" and str(value) not in ("cpu", "auto"):
             raise DeviceError(f'device {value!r} is not available. Use "cpu".')
+        if name == "matmul" and value not in ("tenfold", "numpy", "mkl"):
+            raise ArgumentError(f'matmul must be "tenfold", "numpy" or "mkl", not {value!r}')
+        if name == "matmul" and value == "mkl":
+            mkl.library()
         if name == "reduction" and value is not None and not isinstance(value, ReductionStrategy):
             raise ArgumentError(f"reduction must be None or a strategy from tenfold.prims, not {value!r}")
         counts = isinstance(value, numbers.Integral) and not isinstance(value, bool) and 1 <= int(value) <= MAX_THREADS
@@ -47,7 +57,7 @@ def _checked(settings: dict[str, Any]) -> dict[str, Any]:
 def options(**settings: Any) -> Iterator[None]:
     """Override settings in this thread or task.
 
-    `threads` and `compile` apply to what is evaluated in the block, and `device` and `reduction` to what is recorded.
+    `threads` and `compile` apply to what is evaluated in the block, and the others to what is recorded.
     """
     token = _overrides.set({**_overrides.get(), **_checked(settings)})
     try:

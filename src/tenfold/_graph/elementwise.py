@@ -79,7 +79,7 @@ def unary(operation: Operation, x: Node, source: Source | None) -> Node:
 
 
 def binary(operation: Operation, left: Any, right: Any, source: Source | None) -> Node:
-    """`apply` for at least one node, by a shorter way when no node needs converting or broadcasting."""
+    """`apply` for at least one node, by a shorter way when none is converted and the first gives the shape."""
     if operation is not POWER:
         try:
             if type(right) is not Node:
@@ -92,8 +92,10 @@ def binary(operation: Operation, left: Any, right: Any, source: Source | None) -
                     return Node(MAP, operation, (literal(left, first), right), right.shape, right.size, dtype, source)
             else:
                 first, second, dtype = operation.signatures[left.dtype, right.dtype]
-                if first is left.dtype and second is right.dtype and (left.shape == right.shape or not right.shape):
-                    return Node(MAP, operation, (left, right), left.shape, left.size, dtype, source)
+                shape = left.shape
+                fits = shape == right.shape or broadcast_shapes(shape, right.shape) == shape
+                if fits and first is left.dtype and second is right.dtype:
+                    return Node(MAP, operation, (left, right), shape, left.size, dtype, source)
         except (KeyError, ScalarOverflowError):
             pass
     return apply(operation, (left, right), source)

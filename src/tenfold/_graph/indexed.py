@@ -15,21 +15,16 @@ from tenfold._base.dtypes import FLOAT32, INT64, Shape
 from tenfold._base.errors import IndexingError
 from tenfold._base.source import Source, caller, describe
 from tenfold._graph import build, helpers
-from tenfold._graph.elementwise import apply, cast
+from tenfold._graph.elementwise import cast
 from tenfold._graph.layout import Layout, checked_size, row_major, subscript
 from tenfold._graph.node import CHECK, GATHER, SCATTER, Node
-from tenfold._graph.operations import OPERATIONS
-from tenfold._graph.reductions import reduce
+from tenfold._graph.reductions import combine, operation_of, reduce
+from tenfold._kernels.monoids import Fold
 
 Axes: TypeAlias = tuple[int | None, ...]
 
-# For each way to combine, its operation and the reduction that merges partial results.
-COMBINATIONS = {
-    "add": ("add", "sum"),
-    "multiply": ("multiply", "prod"),
-    "max": ("maximum", "max"),
-    "min": ("minimum", "min"),
-}
+# The ways to combine a value with its target, by the reduction that does the same.
+COMBINATIONS = {"add": "sum", "multiply": "prod", "max": "max", "min": "min"}
 
 # Threads get private copies of a target if there are this many values, and this many for each element of the copies.
 _FEWEST_PRIVATE_VALUES, _VALUES_PER_PRIVATE_ELEMENT = 1 << 17, 8
@@ -56,14 +51,17 @@ def gather(source: Node, axes: Axes, indices: Sequence[Node], shape: Shape) -> N
     return Node(GATHER, axes, (source, *indices), shape, checked_size(shape, source.dtype), source.dtype, caller())
 
 
-def scatter(target: Node, axes: Axes, indices: Sequence[Node], values: Node, how: str, may_copy: bool = True) -> Node:
-    """The target with values set or combined in, in row-major order. They have its dtype and the domain's shape."""
+def scatter(target: Node, axes: Axes, indices: Sequence[Node], values: Node, how: Fold, may_copy: bool = True) -> Node:
+    """The target with values set or combined in, in row-major order. They have its dtype and the domain's shape.
+
+    `how` is "set", or a reduction to values.
+    """
     if not values.size or not target.size:
         return target
-    if how in ("add", "multiply") and dtypes.is_half(target.dtype):
+    if how in ("sum", "prod") and dtypes.is_half(target.dtype):
         return cast(scatter(cast(target, FLOAT32), axes, indices, cast(values, FLOAT32), how, may_copy), target.dtype)
     crowded = values.size >= max(_FEWEST_PRIVATE_VALUES, _VALUES_PER_PRIVATE_ELEMENT * _PRIVATE_COPIES * target.size)
-    if may_copy and crowded and how != "set":
+    if may_copy and crowded and how in COMBINATIONS.values():
         free = [axis for axis in range(len(values.shape)) if axis not in axes]
         longest = max(free, key=values.shape.__getitem__, default=None)
         if longest is not None and values.shape[longest] >= 32 * _PRIVATE_COPIES:
@@ -71,22 +69,23 @@ def scatter(target: Node, axes: Axes, indices: Sequence[Node], values: Node, how
     return _scatter(target, axes, indices, values, how)
 
 
-def _scatter(target: Node, axes: Axes, indices: Sequence[Node], values: Node, how: str) -> Node:
-    operation = None if how == "set" else OPERATIONS[COMBINATIONS[how][0]]
+def _scatter(target: Node, axes: Axes, indices: Sequence[Node], values: Node, how: Fold) -> Node:
+    operation = None if how == "set" else operation_of(how)
     inputs = (target, values, *indices)
     return Node(SCATTER, (operation, axes), inputs, target.shape, target.size, target.dtype, caller())
 
 
-def _scatter_privately(target: Node, axes: Axes, indices: Sequence[Node], values: Node, how: str, along: int) -> Node:
+def _scatter_privately(target: Node, axes: Axes, indices: Sequence[Node], values: Node, how: Fold, along: int) -> Node:
     """Cut one axis of the domain into chunks that each fill a copy of their own, and then merge the copies."""
-    operation, reduction = COMBINATIONS[how]
     shape = (_PRIVATE_COPIES, *target.shape)
     parts = [split_axis(build.broadcast_to(node, values.shape), along, _PRIVATE_COPIES) for node in (values, *indices)]
     # A maximum may count the target any number of times, which saves finding each dtype's least value.
-    start = build.broadcast_to(target, shape) if how == reduction else build.full(shape, how != "add", target.dtype)
+    start = (
+        build.broadcast_to(target, shape) if how in ("max", "min") else build.full(shape, how == "prod", target.dtype)
+    )
     moved = (along, *[axis if axis is None or axis < along else axis + 1 for axis in axes])
     copies = _scatter(start, moved, [chunks for chunks, _ in parts[1:]], parts[0][0], how)
-    merged = apply(OPERATIONS[operation], (target, reduce(reduction, copies, (0,))))
+    merged = combine(how, target, reduce(how, copies, (0,)))
     return _scatter(merged, axes, [rest for _, rest in parts[1:]], parts[0][1], how)
 
 

@@ -22,6 +22,7 @@ VIEW = "view"  # a Layout over the input's row-major positions
 CONCAT = "concat"  # the axis
 UPDATE = "update"  # a Layout: the first input, with that region replaced by the second, which broadcasts
 REDUCE = "reduce"  # (name, axes, a Strategy or None); the shape keeps or drops those axes
+CONTRACT = "contraction"  # a Contraction
 SCAN = "scan"  # (name, axis)
 TOP = "top k"  # the axis: the places of the first input's greatest keys, or the second input's elements there
 CHECK = "check index"  # the indexed axis, for the message; the inputs are an index and a length

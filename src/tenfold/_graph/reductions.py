@@ -8,17 +8,30 @@ from tenfold._base import dtypes
 from tenfold._base.dtypes import BOOL, FLOAT32, INT64
 from tenfold._base.errors import ShapeError
 from tenfold._base.source import caller
+from tenfold._graph import helpers
 from tenfold._graph.build import full
 from tenfold._graph.elementwise import cast
 from tenfold._graph.node import REDUCE, SCAN, Node
+from tenfold._graph.operations import OPERATIONS, Operation
 from tenfold._kernels.kernel import Strategy
+from tenfold._kernels.monoids import Fold, Folding, finds_position
 
-_OF_NOTHING = {"sum": 0, "prod": 1, "mean": math.nan}
-_ON_BOOL = {"sum": "max", "prod": "min"}
+_OPERATIONS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
+_OF_NOTHING: dict[Fold, float] = {"sum": 0, "prod": 1, "mean": math.nan}
+_ON_BOOL: dict[Fold, str] = {"sum": "max", "prod": "min"}
+
+
+def operation_of(name: Fold) -> Operation:
+    """What a reduction to values combines two of them with."""
+    return name.operation if isinstance(name, Folding) else OPERATIONS[_OPERATIONS[name]]
+
+
+def combine(name: Fold, left: Node, right: Node) -> Node:
+    return helpers.record(operation_of(name), left.dtype, left, right)
 
 
 def reduce(
-    name: str, node: Node, axes: tuple[int, ...], keepdims: bool = False, strategy: Strategy | None = None
+    name: Fold, node: Node, axes: tuple[int, ...], keepdims: bool = False, strategy: Strategy | None = None
 ) -> Node:
     """`sum`, `prod`, `mean`, `max`, `min`, `argmax` or `argmin`, over sorted, distinct, non-negative axes.
 
@@ -39,11 +52,11 @@ def reduce(
         return cast(reduce(name, cast(node, FLOAT32), axes, keepdims, strategy), node.dtype)
     if node.dtype is BOOL:
         name = _ON_BOOL.get(name, name)
-    dtype = INT64 if name.startswith("arg") else node.dtype
+    dtype = INT64 if finds_position(name) else node.dtype
     return Node(REDUCE, (name, axes, strategy), (node,), shape, math.prod(shape), dtype, caller())
 
 
-def scan(name: str, node: Node, axis: int) -> Node:
+def scan(name: Fold, node: Node, axis: int) -> Node:
     """The inclusive running `sum`, `prod`, `max` or `min`, in the node's dtype."""
     if node.shape[axis] < 2 or not node.size:
         return node

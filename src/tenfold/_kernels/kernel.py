@@ -29,6 +29,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from tenfold._base.dtypes import DType
+from tenfold._kernels.monoids import Fold
 from tenfold._kernels.values import Value, in_order
 
 SHORT = 16  # an axis up to this long may be unrolled, so its extent may select a plan or a kernel
@@ -42,7 +43,7 @@ class Access(NamedTuple):
 
 
 class Strategy(NamedTuple):
-    """How the user wants a reduction shared out."""
+    """How a reduction is to be run."""
 
     schedule: str  # one of SCHEDULES, or ONE_SHOT
     groups: int = 0
@@ -50,10 +51,11 @@ class Strategy(NamedTuple):
 
 SCHEDULES = ROWS, CHUNKS, COLUMNS = ("rows", "chunks", "columns")
 ONE_SHOT = "one shot"
+CONTRACTION = Strategy("contraction")  # the device chooses, and products need not round before they are added
 
 
 class Reduction(NamedTuple):
-    name: str
+    name: Fold
     axes: int
 
 
@@ -74,6 +76,11 @@ class Kernel:
     ordered: int = 0  # outer axes of a scatter whose points may meet, and so must take effect in row-major order
     strategy: Strategy | None = None
 
+    @property
+    def chosen_strategy(self) -> Strategy | None:
+        """The user's, if any."""
+        return None if self.strategy == CONTRACTION else self.strategy
+
     @cached_property
     def values(self) -> list[Value]:
         return in_order([store.value for store in self.stores])
@@ -90,7 +97,7 @@ class Kernel:
         return self._signature[0]
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Kernel) and self._signature == other._signature
+        return self is other or (isinstance(other, Kernel) and self._signature == other._signature)
 
 
 class Placement(NamedTuple):

@@ -10,25 +10,47 @@ import functools
 import math
 import operator
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from tenfold._base import dtypes
 from tenfold._base.dtypes import BOOL, INT64, DType
-from tenfold._kernels.values import Value, constant, select
+from tenfold._kernels.values import Complex, Value, constant, select
 
 State: TypeAlias = tuple[Value, ...]
 
 
+class Folding(NamedTuple):
+    """A reduction by any associative and commutative operation."""
+
+    operation: Any
+    identity: complex
+    dtype: DType
+
+    @property
+    def cost(self) -> int:
+        return int(self.operation.cost)
+
+    def __str__(self) -> str:
+        return f"reduction by {self.operation.name}"
+
+
+Fold: TypeAlias = str | Folding
+
+
+def finds_position(name: Fold) -> bool:
+    return name in ("argmax", "argmin")
+
+
 class Monoid(NamedTuple):
-    name: str  # sum, prod, max, min, argmax or argmin
+    name: Fold  # if a string: sum, prod, max, min, argmax or argmin
     dtype: DType  # of one part
     parts: int
 
     @property
     def finds_position(self) -> bool:
-        return self.name.startswith("arg")
+        return finds_position(self.name)
 
     @property
     def rounds(self) -> bool:
@@ -40,14 +62,21 @@ class Monoid(NamedTuple):
         """A count of steps in this dtype fills the same lanes as the values do."""
         return dtypes.unsigned_like(self.dtype)
 
+    @property
+    def _is_maximum(self) -> bool:
+        return self.name in ("max", "argmax")
+
     def identity(self) -> State:
+        if isinstance(self.name, Folding):
+            number = self.name.identity
+            return tuple([constant(part, self.dtype) for part in (number.real, number.imag)[: self.parts]])
         if self.name in ("sum", "prod"):
             return (constant(self.name == "prod", self.dtype), *[constant(0, self.dtype)] * (self.parts - 1))
         if self.dtype.kind == "f":
             limits: tuple[float, float] = (-math.inf, math.inf)
         else:
             limits = (False, True) if self.dtype is BOOL else (np.iinfo(self.dtype).min, np.iinfo(self.dtype).max)
-        parts = (constant(limits[self.name.endswith("min")], self.dtype),) * self.parts
+        parts = (constant(limits[not self._is_maximum], self.dtype),) * self.parts
         return (*parts, constant(2**63 - 1, INT64)) if self.finds_position else parts
 
     def scan_identity(self) -> State:
@@ -55,6 +84,10 @@ class Monoid(NamedTuple):
         return (constant(-0.0, self.dtype),) * self.parts if self.rounds else self.identity()
 
     def merge(self, left: State, right: State) -> State:
+        if isinstance(self.name, Folding):
+            operands = [Complex(*state) if self.parts == 2 else state[0] for state in (left, right)]
+            result = self.name.operation.expand(operands, [self.name.dtype] * 2, self.name.dtype)
+            return tuple(result) if self.parts == 2 else (result,)
         if self.name == "sum":
             return tuple([a + b for a, b in zip(left, right, strict=True)])
         if self.name == "prod" and self.parts == 1:
@@ -88,14 +121,14 @@ class Monoid(NamedTuple):
         return self.merge(self.identity(), functools.reduce(self.merge, [*level, *states[whole:]]))
 
     def _exceeds(self, a: Value, b: Value) -> Value:
-        return a > b if self.name.endswith("max") else a < b
+        return a > b if self._is_maximum else a < b
 
     def _beats(self, a: State, b: State) -> Value:
         """NaN beats every number, and nothing beats NaN."""
         if self.dtype.kind != "f":
             return self._exceeds(a[0], b[0])
         if self.parts == 1:
-            return ~(a[0] <= b[0] if self.name.endswith("max") else a[0] >= b[0]) & b[0].equals(b[0])
+            return ~(a[0] <= b[0] if self._is_maximum else a[0] >= b[0]) & b[0].equals(b[0])
         a_nan, b_nan = (functools.reduce(operator.or_, [part.differs(part) for part in z[:2]]) for z in (a, b))
         return ~b_nan & (a_nan | self._exceeds(a[0], b[0]) | (a[0].equals(b[0]) & self._exceeds(a[1], b[1])))
 

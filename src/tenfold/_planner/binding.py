@@ -18,7 +18,7 @@ from tenfold._kernels.kernel import Launch, Placement
 from tenfold._planner.indices import AXIS, EXTENT, INDEXED, START, Symbol
 from tenfold._planner.program import SCALAR, Geometry
 from tenfold._planner.template import LibraryStep, Template
-from tenfold._planner.translation import KernelStep, Reference
+from tenfold._planner.translation import KernelStep, Place, Reference
 
 
 @dataclass(slots=True)
@@ -133,8 +133,36 @@ class Binding:
         return wanted
 
     def _launch(self, step: KernelStep) -> Launch:
-        extents = tuple([self.geometry[slot][0][axis] for slot, axis in step.extents])
-        return Launch(step.kernel, extents, tuple([self._place(each, len(extents)) for each in step.references]))
+        if not step.sized_by:
+            step.sized_by = self._sized_by(step)
+        # When one size of a plan changes, most steps' sizes do not.
+        sizes = [self.geometry[slot] for slot in step.sized_by]
+        if step.fitted is None or step.fitted[0] != sizes:
+            extents = tuple([self.geometry[slot][0][axis] for slot, axis in step.extents])
+            step.fitted = sizes, extents, [self._place(each, len(extents)) for each in step.references]
+        _, extents, places = step.fitted
+        first, words = len(self._fixed_offsets), self.words
+        self._fixed_offsets += [offset for _, offset, _ in places]
+        self._moving_offsets += [(which, *move) for which, place in enumerate(places, first) for move in place[2]]
+        numbers = [
+            self.address_count + first,
+            *[0 if each.slot is None else words[each.slot] for each in step.references],
+        ]
+        if step.launched is None or step.launched[0] is not places or step.launched[1] != numbers:
+            placements = [
+                Placement(word, which, strides, None if moves else offset)
+                for which, (word, (strides, offset, moves)) in enumerate(
+                    zip(numbers[1:], places, strict=True), numbers[0]
+                )
+            ]
+            step.launched = places, numbers, Launch(step.kernel, extents, tuple(placements))
+        return step.launched[2]
+
+    def _sized_by(self, step: KernelStep) -> list[int]:
+        slots = {slot for slot, _ in step.extents} | {each.slot for each in step.references if each.slot is not None}
+        terms = [symbols for each in step.references for coordinate in each.coordinates for symbols, _ in coordinate]
+        slots |= {slot for symbols in terms for kind, slot, _ in symbols if kind > START}
+        return sorted({self.template.spares.get(slot, slot) for slot in slots})
 
     def _units(self, reference: Reference) -> Iterable[int]:
         """How many elements apart the values of each coordinate are in memory."""
@@ -145,9 +173,8 @@ class Binding:
             return [stride // self.dtype_of(slot).itemsize for stride in self.geometry[slot][1]]
         return row_major(self.shape_of(slot)).strides
 
-    def _place(self, reference: Reference, rank: int) -> Placement:
-        strides, offset, fixed = [0] * (rank + reference.indices), 0, True
-        which = len(self._fixed_offsets)
+    def _place(self, reference: Reference, rank: int) -> Place:
+        strides, offset, moves = [0] * (rank + reference.indices), 0, []
         for coordinate, unit in zip(reference.coordinates, self._units(reference), strict=True):
             for symbols, factor in coordinate:
                 kind, first, second = symbols[0] if symbols else (EXTENT, 0, 0)
@@ -157,13 +184,10 @@ class Binding:
                 elif kind == INDEXED:
                     strides[rank + first] += amount
                 elif kind == START:
-                    self._moving_offsets.append((which, first, second, amount))
-                    fixed = False
+                    moves.append((first, second, amount))
                 else:
                     offset += amount
-        self._fixed_offsets.append(offset)
-        word = 0 if reference.slot is None else self.words[reference.slot]
-        return Placement(word, self.address_count + which, tuple(strides), offset if fixed else None)
+        return tuple(strides), offset, moves
 
     def _value(self, symbol: Symbol) -> int:
         kind, slot, axis = symbol

@@ -26,6 +26,7 @@ from tenfold._graph.node import (
     UPDATE,
     VIEW,
 )
+from tenfold._kernels.kernel import CONTRACTION
 from tenfold._planner import indices
 from tenfold._planner.indices import Index, axes_in, identity, moving_axes
 from tenfold._planner.program import LONG, SCALAR, Entry
@@ -34,6 +35,7 @@ from tenfold._planner.program import LONG, SCALAR, Entry
 RECOMPUTED_COST = 4  # about what storing a value and loading it again would cost
 MOST_COPIES = 9  # a 3 x 3 stencil
 _LONGEST_WAIT = 24  # values recorded
+_MOST_PACKED_COST = 60  # an operand is packed again for every few hundred columns
 KERNEL_COST = 400  # bounds compile time, which grows faster than the code does
 
 IN_PLACE = (UPDATE, SCATTER)  # each changes its first input's buffer, or a copy of it
@@ -60,6 +62,7 @@ class Group:
 class _Context(NamedTuple):
     loops: tuple[int, ...]  # the axes that are bound at each depth around a use
     in_reduction: bool
+    packed: bool = False  # it feeds a blocked product, which computes each operand once for many uses
 
 
 _Uses = dict[tuple[Group, Index], _Context]
@@ -69,6 +72,7 @@ class _Facts(NamedTuple):
     cost: int  # of recomputing the value from memory
     dense: bool  # it can be computed from a row-major position alone
     expands: bool  # it is larger than anything that it reads
+    follows_product: bool = False  # it could be computed as a contraction stores its result
 
 
 def _facts(entries: Sequence[Entry]) -> list[_Facts]:
@@ -81,7 +85,8 @@ def _facts(entries: Sequence[Entry]) -> list[_Facts]:
             dense = all((other == shape and fact.dense) or not moving_axes(other) for other, fact in operands)
             long = shape.count(LONG)
             expands = long > 1 and all(fact.expands or other.count(LONG) < long for other, fact in operands)
-            facts.append(_Facts(cost, dense, expands))
+            follows = any(fact.follows_product and other == shape for other, fact in operands)
+            facts.append(_Facts(cost, dense, expands, follows))
         elif kind is VIEW:
             ((base, fact),) = operands
             repeats = any(step == 0 and length == LONG for step, length in zip(detail.steps, shape, strict=True))
@@ -92,7 +97,8 @@ def _facts(entries: Sequence[Entry]) -> list[_Facts]:
         elif kind is CONCAT:
             facts.append(_Facts(1 + max([fact.cost for _, fact in operands]), False, False))
         else:
-            facts.append(_Facts(int(kind is not SCALAR), kind is not INPUT or detail.contiguous, False))
+            is_product = kind is REDUCE and detail.strategy == CONTRACTION
+            facts.append(_Facts(int(kind is not SCALAR), kind is not INPUT or detail.contiguous, False, is_product))
     return facts
 
 
@@ -182,9 +188,14 @@ class _Sweep:
         group = self.groups[slot] = Group(slot, reason, domain, rank=len(moving), next_axis=len(moving))
         everything = (1 << group.rank) - 1
         if reduces:
-            group.reduces, group.cost = True, 20
+            group.reduces, group.cost, packed = True, 20, self.is_large_product(slot)
             group.inner = sum([1 << moving.index(axis) for axis in indices.reduced_axes(entries, slot)])
-            self.use(entry.inputs[0], group, identity(domain), _Context((everything ^ group.inner, everything), True))
+            self.use(
+                entry.inputs[0],
+                group,
+                identity(domain),
+                _Context((everything ^ group.inner, everything), not packed, packed),
+            )
         elif entry.kind in IN_PLACE:
             self.required.setdefault(entry.inputs[0], "part of it is assigned to")
             group.reads.append((entry.inputs[0], Index(())))
@@ -202,6 +213,13 @@ class _Sweep:
     @staticmethod
     def covers(index: Index, context: _Context) -> bool:
         return axes_in(*index.coordinates) == context.loops[-1] and not (index.flat or index.guards)
+
+    def is_large_product(self, slot: int) -> bool:
+        if self.entries[slot].detail.strategy != CONTRACTION:
+            return False
+        left, right = (self.entries[operand].shape for operand in self.entries[self.entries[slot].inputs[0]].inputs)
+        pairs = list(zip(left, right, strict=True))
+        return pairs[-1] == (LONG, LONG) and (LONG, 1) in pairs and (1, LONG) in pairs
 
     def is_short(self, slot: int) -> bool:
         shape = self.entries[self.entries[slot].inputs[0]].shape
@@ -245,8 +263,9 @@ class _Sweep:
             return "it is needed more than once"
         for (_, index), context in uses.items():
             axes = axes_in(*index.coordinates)
+            is_packed = context.packed and facts.cost <= _MOST_PACKED_COST and not facts.follows_product
             hoisted = axes in context.loops or (axes & (axes + 1) == 0 and axes & ~context.loops[0] == 0)
-            if not hoisted and not index.guards:
+            if not hoisted and not index.guards and not is_packed:
                 return "it is costly and read through a broadcast"
         return None
 

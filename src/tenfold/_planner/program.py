@@ -13,9 +13,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 from tenfold._base import buffers
 from tenfold._base.dtypes import DType, Shape
+from tenfold._graph.contractions import in_domain
 from tenfold._graph.layout import Layout, by_axis, row_major
-from tenfold._graph.node import INPUT, LIBRARY, LITERAL, MAP, REDUCE, UPDATE, VIEW, Node
-from tenfold._kernels.kernel import SHORT, Strategy
+from tenfold._graph.node import CONTRACT, INPUT, LIBRARY, LITERAL, MAP, REDUCE, UPDATE, VIEW, Node
+from tenfold._kernels.kernel import CONTRACTION, SHORT, Strategy
+from tenfold._kernels.monoids import Fold
 
 LONG = -1  # stands for any extent above SHORT
 SCALAR = "scalar"  # a 0-d input
@@ -47,7 +49,7 @@ class ViewForm(NamedTuple):
 
 
 class ReduceForm(NamedTuple):
-    name: str
+    name: Fold
     axes: tuple[int, ...]
     shared_rows: bool
     strategy: Strategy | None
@@ -68,6 +70,7 @@ class Instance(NamedTuple):
     nodes: list[Node]
     geometry: Geometry  # the shape, with an input's byte strides or a view's steps
     starts: dict[int, tuple[int, ...]]
+    layouts: dict[int, Layout]
     slots: dict[Node, int]
 
 
@@ -106,6 +109,7 @@ class _Describer:
         self.geometry: list[tuple[Shape, tuple[int, ...]]] = []
         self.nodes: list[Node] = []
         self.starts: dict[int, tuple[int, ...]] = {}
+        self.layouts: dict[int, Layout] = {}
         self.slots: dict[Node, int] = {}
         self.equal: dict[Hashable, int] = {}
 
@@ -137,8 +141,20 @@ class _Describer:
                 base = self.view(node, base, row_major(base_shape))
             entry = (VIEW, ViewForm(len(self.entries), *form), (base,), _classes(layout.shape), node.dtype)
             slot = self.equal[key] = self.append(entry, node, layout.shape, steps)
-            self.starts[slot] = starts
+            self.starts[slot], self.layouts[slot] = starts, layout
         return slot
+
+    def products(self, node: Node, operands: tuple[int, ...]) -> int:
+        """The broadcast that a contraction sums."""
+        semiring, left_axes, right_axes, domain = node.detail
+        left = self.view(node, operands[0], in_domain(node.inputs[0].shape, left_axes, len(domain)))
+        right = self.view(node, operands[1], in_domain(node.inputs[1].shape, right_axes, len(domain)))
+        key = (left, right, semiring)
+        if key not in self.equal:
+            self.equal[key] = self.append(
+                (MAP, semiring.multiply, (left, right), _classes(domain), node.dtype), node, domain
+            )
+        return self.equal[key]
 
     def add(self, node: Node) -> None:
         slots, kind, detail = self.slots, node.kind, node.detail
@@ -153,6 +169,9 @@ class _Describer:
             whole = len(detail[1]) == len(node.inputs[0].shape)
             shared = whole or detail[2] is not None or (node.size < _FEW_ROWS and row > _LONG_ROW)
             detail = ReduceForm(detail[0], detail[1], shared, detail[2])
+        elif kind is CONTRACT:
+            kind, inputs = REDUCE, (self.products(node, inputs),)
+            detail = ReduceForm(detail.semiring.add, (len(node.shape),), True, CONTRACTION)
         elif kind is UPDATE:
             inputs, detail = (*inputs, self.view(node, inputs[0], detail)), None
         elif kind is LIBRARY:
@@ -178,4 +197,4 @@ def describe(
         tuple(sorted({slots[node] for node in outputs})),
         tuple(sorted({slots[node] for node in held if node.data is None})),
     )
-    return program, Instance(describer.nodes, tuple(describer.geometry), describer.starts, slots)
+    return program, Instance(describer.nodes, tuple(describer.geometry), describer.starts, describer.layouts, slots)

@@ -54,11 +54,13 @@ def make_template(program: Program, overwrite_inputs: bool) -> Template:
             )
     if len(required) > len(program.outputs):
         steps, groups, stored = _find_steps(entries, required)
-    kept = {*program.outputs, *stored.intersection(program.held)}
+    needed = _needed_later(entries, program.held, stored)
+    kept = {*program.outputs, *needed.intersection(stored, groups)}
     template = Template(entries, {slot: group.reason for slot, group in groups.items()}, kept)
     # A NumPy step or an index check may raise, and the inputs are then needed to try again.
     overwrite_inputs &= not any(entry.kind is LIBRARY or entry.kind is CHECK for entry in entries)
-    _share_buffers(template, steps, _disposable_inputs(entries, program.held, kept) if overwrite_inputs else set())
+    disposable = {slot for slot, entry in enumerate(entries) if entry.kind is INPUT and entry.detail.disposable}
+    _share_buffers(template, steps, disposable - needed if overwrite_inputs else set())
     return template
 
 
@@ -91,13 +93,13 @@ def _library_step(entries: Sequence[Entry], slot: int) -> LibraryStep:
     return LibraryStep(slot, operands, [stored for stored, _ in operands], [slot])
 
 
-def _disposable_inputs(entries: Sequence[Entry], held: Sequence[int], kept: set[int]) -> set[int]:
-    """Inputs that no tensor will need, not even one that stays pending."""
+def _needed_later(entries: Sequence[Entry], held: Sequence[int], stored: set[int]) -> set[int]:
+    """What something outside the plan holds, and for one that stays pending, its history back to values in memory."""
     needed = set(held)
     for slot in range(len(entries) - 1, -1, -1):
-        if slot in needed and slot not in kept:
+        if slot in needed and slot not in stored:
             needed.update(entries[slot].inputs)
-    return {slot for slot, entry in enumerate(entries) if entry.kind is INPUT and entry.detail.disposable} - needed
+    return needed
 
 
 def _share_buffers(template: Template, steps: list[Step], disposable: set[int]) -> None:

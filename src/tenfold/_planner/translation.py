@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from tenfold._base import dtypes
 from tenfold._base.dtypes import INT64, DType
@@ -12,7 +12,8 @@ from tenfold._graph.elementwise import CAST
 from tenfold._graph.indexed import along_axis
 from tenfold._graph.node import CHECK, CONCAT, GATHER, INPUT, IOTA, MAP, REDUCE, SCAN, UPDATE, VIEW
 from tenfold._graph.operations import OPERATIONS
-from tenfold._kernels.kernel import Access, Kernel, Reduction, Store, Strategy, members
+from tenfold._kernels.kernel import Access, Kernel, Launch, Reduction, Store, Strategy, members
+from tenfold._kernels.monoids import finds_position
 from tenfold._kernels.values import Value
 from tenfold._planner import indices
 from tenfold._planner.grouping import Cluster
@@ -30,6 +31,10 @@ class Reference(NamedTuple):
     indices: int = 0  # how many coordinates the kernel computes
 
 
+# A reference at one size: its strides, its offset, and each (view slot, axis, factor) by which a start moves that.
+Place: TypeAlias = tuple[tuple[int, ...], int, list[tuple[int, int, int]]]
+
+
 @dataclass(slots=True)
 class KernelStep:
     kernel: Kernel
@@ -39,6 +44,11 @@ class KernelStep:
     guarded_reads: set[int]  # those read inside a piece of a concat, or at indices
     writes: list[int]
     computes: list[int]  # the slots fused into it, for explanations
+    sized_by: Sequence[int] = ()
+    fitted: tuple[object, tuple[int, ...], list[Place]] | None = (
+        None  # the last sizes of those slots, and their outcome
+    )
+    launched: tuple[object, list[int], Launch] | None = None  # likewise for that outcome and the frame's words
 
 
 class _Writer:
@@ -154,7 +164,7 @@ class _Writer:
         name = entry.detail.name
         reduction = Reduction("sum" if name == "mean" else name, sum([1 << loop for loop in loops]))
         if (reduction, operand) not in self.reductions:
-            operands = (operand, self.position(place)) if name.startswith("arg") else (operand,)
+            operands = (operand, self.position(place)) if finds_position(name) else (operand,)
             free = operand.axes & ~reduction.axes
             self.reductions[reduction, operand] = Value("reduce", entry.dtype, operands, reduction, free)
         result = self.reductions[reduction, operand]

@@ -17,13 +17,14 @@ from tenfold._graph.node import Node
 from tenfold._graph.reductions import reduce
 from tenfold._graph.walk import pending_nodes
 from tenfold._kernels.kernel import SCHEDULES, SHORT, Strategy
+from tenfold._kernels.monoids import Fold
 from tenfold._runtime.evaluation import lock, planned_backend
 
 _MOST_TIMED_ELEMENTS = 1 << 24  # far beyond the caches, so more would rank the schedules no differently
 _REPEATS = 5
 
 
-def fastest_schedule(name: str, node: Node, axes: tuple[int, ...]) -> str:
+def fastest_schedule(name: Fold, node: Node, axes: tuple[int, ...]) -> str:
     """Shapes are of one kind if their long extents lie between the same powers of two."""
     shape = [extent if extent <= SHORT else 3 << extent.bit_length() - 2 for extent in node.shape]
     while math.prod(shape) > _MOST_TIMED_ELEMENTS:
@@ -32,7 +33,7 @@ def fastest_schedule(name: str, node: Node, axes: tuple[int, ...]) -> str:
 
 
 @functools.lru_cache(1024)
-def _fastest(name: str, shape: Shape, dtype: DType, axes: tuple[int, ...], threads: int) -> str:
+def _fastest(name: Fold, shape: Shape, dtype: DType, axes: tuple[int, ...], threads: int) -> str:
     key = f"schedule of {name} over {axes} of {dtype}{shape} on {threads} threads of {host().name} {host().flags}"
     known = (disk_cache.read(key) or b"").decode()
     if known in SCHEDULES:
@@ -43,7 +44,7 @@ def _fastest(name: str, shape: Shape, dtype: DType, axes: tuple[int, ...], threa
     return winner
 
 
-def _time(name: str, sample: Node, axes: tuple[int, ...], schedule: str) -> float:
+def _time(name: Fold, sample: Node, axes: tuple[int, ...], schedule: str) -> float:
     result = reduce(name, sample, axes, strategy=Strategy(schedule))
     with lock:
         start = time.perf_counter()

@@ -6,6 +6,7 @@ The choice of back end depends on the graph alone, never on what is cached, so t
 from __future__ import annotations
 
 import functools
+import math
 import os
 import threading
 from collections.abc import Sequence
@@ -18,8 +19,9 @@ from tenfold._base import counters
 from tenfold._base.dtypes import Array
 from tenfold._base.options import setting
 from tenfold._base.quiet import quiet_context
+from tenfold._graph.contractions import STANDARD
 from tenfold._graph.layout import row_major
-from tenfold._graph.node import GATHER, LIBRARY, MAP, REDUCE, SCAN, SCATTER, TOP, UPDATE, VIEW, Node
+from tenfold._graph.node import CONTRACT, GATHER, LIBRARY, MAP, REDUCE, SCAN, SCATTER, TOP, UPDATE, VIEW, Node
 from tenfold._graph.walk import pending_nodes
 from tenfold._runtime import holders, keeping
 
@@ -29,6 +31,8 @@ if TYPE_CHECKING:
 # In elements that a ufunc would take: what finding and launching a known plan costs, in all and for each node.
 _PLAN_EFFORT, _NODE_EFFORT = 200_000, 3000
 _IRREGULAR_EFFORT, _SORTING_EFFORT = 4, 50  # for each element
+_LONG_PLAN = 64  # nodes
+_PRODUCTS_PER_EFFORT = 8  # BLAS is quicker still, but then starts threads that compete with ours
 
 _profiles = counters.active.get
 lock = threading.RLock()
@@ -78,6 +82,9 @@ def evaluate(outputs: Sequence[Node]) -> None:
             evaluate_unasked([*outputs, *readers])
             nodes = pending_nodes(outputs)
             effort = _effort(nodes, outputs)
+        if len(nodes) >= _LONG_PLAN:
+            # Counting afresh from a read makes each step of a loop be cut at the same places, if at all.
+            holders.Review.limit = 0
         _run(nodes, outputs, effort)
 
 
@@ -119,6 +126,14 @@ def _effort(nodes: list[Node], outputs: Sequence[Node]) -> int:
             effort += node.size * node.detail.reference_effort
         elif kind is REDUCE:
             effort += node.inputs[0].size
+        elif kind is CONTRACT:
+            products, semiring = math.prod(node.detail.domain), node.detail.semiring
+            by_blas = semiring == STANDARD and node.dtype.kind in "fc"
+            effort += (
+                products // _PRODUCTS_PER_EFFORT + node.inputs[0].size + node.inputs[1].size
+                if by_blas
+                else 2 * products
+            )
         elif kind is SCATTER:
             effort += _IRREGULAR_EFFORT * node.inputs[1].size
         elif kind is TOP:

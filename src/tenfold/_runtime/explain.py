@@ -105,7 +105,8 @@ def _steps(binding: Binding, nodes: Sequence[Node], schedules: Iterator[str]) ->
 
     template = binding.template
     for step in template.steps:
-        fused = [nodes[slot] for slot in (step.computes if isinstance(step, KernelStep) else step.writes)]
+        slots = step.computes if isinstance(step, KernelStep) else step.writes
+        fused = list(dict.fromkeys([nodes[slot] for slot in slots]))
         stores = []
         for slot in step.writes:
             node = nodes[template.spares.get(slot, slot)]

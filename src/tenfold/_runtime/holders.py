@@ -18,6 +18,10 @@ class Holder(Protocol):
 references: list[weakref.ref[Holder]] = []
 
 
+class Review:
+    limit = 0  # with more references than this, the next tensor that is recorded has them all reviewed
+
+
 def pending_roots(forget: Container[Node] = ()) -> list[Node]:
     """The pending nodes that live tensors and cells hold. Other holders, and those of `forget`, are dropped."""
     count = len(references)

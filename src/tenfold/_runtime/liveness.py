@@ -9,19 +9,18 @@ from tenfold._graph.node import Node
 from tenfold._graph.walk import pending_nodes
 from tenfold._runtime import keeping
 from tenfold._runtime.evaluation import evaluate_unasked, lock
-from tenfold._runtime.holders import Holder, pending_roots, references
+from tenfold._runtime.holders import Holder, Review, pending_roots, references
 
-_REVIEW_INTERVAL = 512  # tensors recorded
+_REVIEW_INTERVAL = 1024  # tensors recorded
 _DEEPEST = 128  # operations in a row
 
-_limit = _REVIEW_INTERVAL
 _cut_line: Source | None = None
 
 
 def track(holder: Holder) -> None:
     """Note that the holder has just been given a node. This may evaluate whatever has grown too deep."""
     references.append(ref(holder))
-    if len(references) > _limit:
+    if len(references) > Review.limit:
         _review(None if holder._node is None else holder._node.source)
 
 
@@ -34,9 +33,9 @@ def note_capture(nbytes: int) -> None:
 
 
 def _review(line: Source | None) -> None:
-    global _cut_line, _limit
+    global _cut_line
     # Cutting a loop at the same line each time makes its pieces equal, so that they share one plan.
-    if _cut_line is not None and line != _cut_line and len(references) < _limit + _REVIEW_INTERVAL:
+    if _cut_line is not None and line != _cut_line and 0 < Review.limit > len(references) - _REVIEW_INTERVAL:
         return
     with lock:
         roots = _deep_roots()
@@ -45,7 +44,7 @@ def _review(line: Source | None) -> None:
             evaluate_unasked(roots)
         # The interval grows with what stays pending, which keeps reviews linear in the operations recorded.
         left = len(pending_nodes(pending_roots()))
-        _limit = len(references) + max(_REVIEW_INTERVAL, left)
+        Review.limit = len(references) + max(_REVIEW_INTERVAL, left)
 
 
 def _deep_roots() -> list[Node]:

@@ -6,32 +6,55 @@ Operands are the inputs, then the indices if it takes any, then what is in `out`
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
-from tenfold._api import arithmetic
+from tenfold._api import arithmetic, subscripts
+from tenfold._api.algebra import Algebra
 from tenfold._api.arguments import checked_axes, checked_axis, checked_dtype, integer
+from tenfold._api.contracting import contract_all
 from tenfold._api.joining import flattened
 from tenfold._api.prims import strategies
 from tenfold._api.selection import check_ranking
 from tenfold._base import dtypes
 from tenfold._base.dtypes import BOOL, INT64, DType, Shape
 from tenfold._base.errors import ArgumentError, DTypeError, ShapeError
-from tenfold._base.options import ReductionStrategy
+from tenfold._base.options import ReductionStrategy, options
 from tenfold._graph import build, indexed, ranking
+from tenfold._graph.contractions import working_dtype
 from tenfold._graph.elementwise import WHERE, apply, cast
 from tenfold._graph.layout import resized
 from tenfold._graph.node import Node
 from tenfold._graph.operations import OPERATIONS, Operation
 from tenfold._graph.reductions import reduce, scan
+from tenfold._kernels.monoids import Fold
 
 
 def _check_choice(op: Any, choices: Sequence[str]) -> None:
     if op not in choices:
         raise ArgumentError(f"op must be one of {', '.join(choices)}, not {op!r}")
+
+
+def _in_algebra(op: str, algebra: Algebra, record: Callable[..., Node], *nodes: Node) -> Node:
+    """`record(reduction, *nodes)`, with the algebra's meaning of `sum` or `prod`."""
+    dtype = nodes[0].dtype
+    if op not in ("sum", "prod"):
+        return record(op, *nodes)
+    semiring = algebra._for(dtype)
+    return cast(
+        record(semiring.add if op == "sum" else semiring.product, *[cast(x, working_dtype(dtype)) for x in nodes]),
+        dtype,
+    )
+
+
+def _scatter(out: Node, axes: indexed.Axes, places: Node, values: Node, accumulate: bool, algebra: Algebra) -> Node:
+    def record(how: Fold, out: Node, values: Node) -> Node:
+        return indexed.scatter(out, axes, (places,), values, how, may_copy=False)
+
+    return _in_algebra("sum" if accumulate else "set", algebra, record, out, values)
 
 
 class Descriptor:
@@ -45,10 +68,12 @@ class Descriptor:
     def _input_dtypes(self, dtype: DType) -> tuple[DType, ...]:
         return (dtype,)
 
-    def _check_dtype(self, dtype: DType) -> None:
+    def _check_dtype(self, dtype: DType, algebra: Algebra) -> None:
         """Raise unless some shape would be supported."""
+        if getattr(self, "accumulate", False) or getattr(self, "op", None) in ("sum", "prod"):
+            algebra._for(dtype)
 
-    def _record(self, operands: Sequence[Node]) -> Node:
+    def _record(self, operands: Sequence[Node], algebra: Algebra) -> Node:
         """The result. Its dtype is what `out` must have."""
         raise NotImplementedError
 
@@ -74,7 +99,7 @@ class IndexSelect(Indexing):
         axis = checked_axis(self.axis, len(shapes[0]))
         return axis, shapes[0][axis]
 
-    def _record(self, operands: Sequence[Node]) -> Node:
+    def _record(self, operands: Sequence[Node], algebra: Algebra) -> Node:
         source, places = operands[0], self._places(operands)
         axis, rank = checked_axis(self.axis, len(source.shape)), len(source.shape)
         if len(places.shape) != 1:
@@ -102,7 +127,7 @@ class Gather(Indexing):
         axis = checked_axis(self.axis, len(shapes[0]))
         return axis, shapes[0][axis]
 
-    def _record(self, operands: Sequence[Node]) -> Node:
+    def _record(self, operands: Sequence[Node], algebra: Algebra) -> Node:
         source, places = operands[0], self._places(operands)
         axis = checked_axis(self.axis, len(source.shape))
         _check_fits(places.shape, source.shape, axis)
@@ -120,15 +145,14 @@ class Scatter(Indexing):
         axis = checked_axis(self.axis, len(shapes[2]))
         return axis, shapes[2][axis]
 
-    def _record(self, operands: Sequence[Node]) -> Node:
+    def _record(self, operands: Sequence[Node], algebra: Algebra) -> Node:
         (values, _, out), places = operands, self._places(operands)
         axis, rank = checked_axis(self.axis, len(out.shape)), len(out.shape)
         _check_fits(values.shape, out.shape, axis)
         if places.shape not in (values.shape, (values.shape[axis],)):
             raise ShapeError(f"indices of shape {places.shape} do not suit an input of shape {values.shape}")
         places = places if places.shape == values.shape else _on_axis(places, axis, rank)
-        how = "add" if self.accumulate else "set"
-        return indexed.scatter(out, indexed.along_axis(rank, axis), (places,), values, how, may_copy=False)
+        return _scatter(out, indexed.along_axis(rank, axis), places, values, self.accumulate, algebra)
 
 
 @dataclass(frozen=True)
@@ -140,11 +164,11 @@ class IndexPut(Indexing):
     def _indexed_axis(self, shapes: Sequence[Shape]) -> tuple[int, int]:
         return 0, math.prod(shapes[2])
 
-    def _record(self, operands: Sequence[Node]) -> Node:
+    def _record(self, operands: Sequence[Node], algebra: Algebra) -> Node:
         (values, _, out), places = operands, self._places(operands)
         if places.shape != values.shape:
             raise ShapeError(f"indices of shape {places.shape} do not suit an input of shape {values.shape}")
-        return indexed.scatter(out, (None,), (places,), values, "add" if self.accumulate else "set", may_copy=False)
+        return _scatter(out, (None,), places, values, self.accumulate, algebra)
 
 
 @dataclass(frozen=True)
@@ -173,10 +197,10 @@ class Map(Descriptor):
         ufunc: Any = self._operation.typed_like or self._operation.reference
         return (BOOL, dtype, dtype) if self._operation is WHERE else (dtype,) * int(ufunc.nin)
 
-    def _check_dtype(self, dtype: DType) -> None:
-        self._record([build.full((2,), 0, each) for each in (*self._input_dtypes(dtype), dtype)])
+    def _check_dtype(self, dtype: DType, algebra: Algebra) -> None:
+        self._record([build.full((2,), 0, each) for each in (*self._input_dtypes(dtype), dtype)], algebra)
 
-    def _record(self, operands: Sequence[Node]) -> Node:
+    def _record(self, operands: Sequence[Node], algebra: Algebra) -> Node:
         *inputs, out = operands
         if self._name in ("real", "imag") and inputs[0].dtype.kind != "c":
             raise DTypeError(f"{self.op} needs complex numbers, not {inputs[0].dtype}")
@@ -221,14 +245,16 @@ class Reduce(Descriptor):
     def _scales(self) -> bool:
         return self.op in _VALUES
 
-    def _check_dtype(self, dtype: DType) -> None:
+    def _check_dtype(self, dtype: DType, algebra: Algebra) -> None:
         if self.op == "mean" and dtypes.kind(dtype) not in "fc":
             raise DTypeError(f"a mean keeps its input's dtype, so that must be floating or complex, not {dtype}")
         if self.k is not None and dtype.kind == "c":
             raise DTypeError(f"{self.op} needs real numbers, not {dtype}")
-        strategies.require_atomic_add(self.strategy, self.op, build.literal(0, dtype))
+        super()._check_dtype(dtype, algebra)
+        name = algebra._for(dtype).add if self.op == "sum" else self.op
+        strategies.require_atomic_add(self.strategy, name, build.literal(0, dtype))
 
-    def _record(self, operands: Sequence[Node]) -> Node:
+    def _record(self, operands: Sequence[Node], algebra: Algebra) -> Node:
         node = flattened(operands[0]) if self.axis is None else operands[0]
         axes = tuple(sorted(checked_axes(self.axis, len(node.shape))))
         index_dtype, count = checked_dtype(self.index_dtype, INT64), math.prod([node.shape[axis] for axis in axes])
@@ -243,7 +269,14 @@ class Reduce(Descriptor):
                 else ranking.top_places(node, k, axis, True, index_dtype)
             )
         name, node = ("max", apply(OPERATIONS["abs"], (node,))) if self.op == "max_abs" else (self.op, node)
-        result = reduce(name, node, axes, True, strategies.resolve(self.strategy, name, node, axes))
+        if not count and name in ("sum", "prod"):
+            shape = tuple([1 if axis in axes else extent for axis, extent in enumerate(node.shape)])
+            return build.full(shape, algebra.zero if name == "sum" else algebra.one, node.dtype)
+
+        def record(fold: Fold, node: Node) -> Node:
+            return reduce(fold, node, axes, True, strategies.resolve(self.strategy, fold, node, axes))
+
+        result = _in_algebra(name, algebra, record, node)
         return result if self._scales else cast(result, index_dtype)
 
 
@@ -257,5 +290,34 @@ class Scan(Descriptor):
     def __post_init__(self) -> None:
         _check_choice(self.op, ("sum", "prod", "max", "min"))
 
-    def _record(self, operands: Sequence[Node]) -> Node:
-        return scan(self.op, operands[0], checked_axis(self.axis, len(operands[0].shape)))
+    def _record(self, operands: Sequence[Node], algebra: Algebra) -> Node:
+        axis = checked_axis(self.axis, len(operands[0].shape))
+        return _in_algebra(self.op, algebra, lambda fold, node: scan(fold, node, axis), operands[0])
+
+
+@dataclass(frozen=True)
+class Contract(Descriptor):
+    """An einsum of the inputs."""
+
+    spec: str
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.spec, str):
+            raise ArgumentError(f"spec must be einsum's subscripts, such as 'ij,jk->ik', not {self.spec!r}")
+
+    @property
+    def _scales(self) -> bool:
+        return True
+
+    def _input_dtypes(self, dtype: DType) -> tuple[DType, ...]:
+        return (dtype,) * (self.spec.count(",") + 1)
+
+    def _check_dtype(self, dtype: DType, algebra: Algebra) -> None:
+        algebra._for(dtype)
+
+    def _record(self, operands: Sequence[Node], algebra: Algebra) -> Node:
+        inputs, dtype = operands[:-1], operands[0].dtype
+        labels = subscripts.parse(self.spec, tuple([node.shape for node in inputs]))
+        nodes = [cast(node, working_dtype(dtype)) for node in inputs]
+        with options(matmul="tenfold"):
+            return cast(contract_all(nodes, *labels, algebra._for(dtype), may_copy=False), dtype)

@@ -78,7 +78,7 @@ def execute(
     alpha: Any = 1,
     beta: Any = 0,
 ) -> None:
-    """Run a plan now, and write `out`. For maps and reductions to values, `out = alpha * result + beta * out`."""
+    """Run a plan now, and write `out`. Where the descriptor allows, `out = alpha * result + beta * out`."""
     check_types(ctx=(ctx, Context), plan=(plan, Plan))
     desc = plan.descriptor
     if not isinstance(inputs, (list, tuple)) or len(inputs) != len(plan._input_dtypes):

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from tenfold._api.algebra import STANDARD, Algebra, checked_algebra
 from tenfold._api.arguments import Integers, checked_dtype, checked_shape
 from tenfold._api.devices import CPU, check_device
 from tenfold._api.prims.descriptors import Descriptor, IndexPut
@@ -49,11 +50,12 @@ def check_types(**arguments: tuple[Any, type]) -> None:
             raise DTypeError(f"{name} must be a {kind.__name__} from tenfold.prims, not {value!r}")
 
 
-def supports(ctx: Context, desc: Descriptor, dtype: Any) -> bool:
+def supports(ctx: Context, desc: Descriptor, dtype: Any, algebra: Algebra = STANDARD) -> bool:
     """Whether this primitive can be planned for this dtype."""
     check_types(ctx=(ctx, Context), desc=(desc, Descriptor))
+    checked_algebra(algebra)
     try:
-        desc._check_dtype(checked_dtype(dtype))
+        desc._check_dtype(checked_dtype(dtype), algebra)
     except (DTypeError, UnsupportedError):
         return False
     return True
@@ -64,16 +66,17 @@ class Plan:
 
     __module__ = "tenfold.prims"
 
-    def __init__(self, desc: Descriptor, shapes: tuple[Shape, ...], dtype: DType) -> None:
+    def __init__(self, desc: Descriptor, shapes: tuple[Shape, ...], dtype: DType, algebra: Algebra) -> None:
         from tenfold._runtime.routines import Routine, placeholder  # these load the compiler
 
         self.descriptor, self.shapes, self.dtype, self.device = desc, shapes, dtype, CPU
+        self.algebra = algebra
         self._input_dtypes = desc._input_dtypes(dtype)
         self._out_shape = (math.prod(shapes[-1]),) if isinstance(desc, IndexPut) else shapes[-1]
         # By the indices' dtype or by the scaling: the operands' placeholders, then alpha's and beta's, and the routine.
         self._variants: dict[Any, tuple[list[Node], Routine]] = {}
         given = [*map(placeholder, shapes, (*self._input_dtypes, *[INT64] * desc._takes_indices))]
-        result = desc._record([*given, placeholder(self._out_shape, dtype)])
+        result = desc._record([*given, placeholder(self._out_shape, dtype)], algebra)
         if result.shape != self._out_shape:
             raise ShapeError(f"{desc} of shapes {shapes[:-1]} gives shape {result.shape}, not {shapes[-1]}")
         self.out_dtype = result.dtype
@@ -87,7 +90,7 @@ class Plan:
 
     def _record(self, nodes: Sequence[Node], variant: Any) -> Node:
         *operands, alpha, beta = nodes
-        result, multiply = self.descriptor._record(operands), OPERATIONS["multiply"]
+        result, multiply = self.descriptor._record(operands, self.algebra), OPERATIONS["multiply"]
         if variant is SCALED or variant is BLENDED:
             result = apply(multiply, (alpha, result))
         return (
@@ -102,13 +105,13 @@ class Plan:
         return f"{self.descriptor} of {self.dtype} for shapes {self.shapes}\n{self.explain()}"
 
 
-def plan(ctx: Context, desc: Descriptor, shapes: Sequence[Integers], dtype: Any) -> Plan:
+def plan(ctx: Context, desc: Descriptor, shapes: Sequence[Integers], dtype: Any, algebra: Algebra = STANDARD) -> Plan:
     """Plan and compile a primitive. `shapes` lists the inputs, then the indices if it takes any, then the output."""
     check_types(ctx=(ctx, Context), desc=(desc, Descriptor))
     found, checked = checked_dtype(dtype), tuple(map(checked_shape, shapes))
-    desc._check_dtype(found)
+    desc._check_dtype(found, checked_algebra(algebra))
     names = [*["an input"] * len(desc._input_dtypes(found)), *["the indices"] * desc._takes_indices, "the output"]
     if len(checked) != len(names):
         raise ShapeError(f"{desc} needs the shapes of {', '.join(names)}, but was given {len(checked)}: {checked}")
     with ctx._applied():
-        return Plan(desc, checked, found)
+        return Plan(desc, checked, found, algebra)

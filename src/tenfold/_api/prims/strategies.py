@@ -9,6 +9,7 @@ from tenfold._base.errors import ArgumentError, MissingAtomicAdd
 from tenfold._base.options import ReductionStrategy
 from tenfold._graph.node import Node
 from tenfold._kernels.kernel import ONE_SHOT, SCHEDULES, Strategy
+from tenfold._kernels.monoids import Fold
 
 
 @dataclass(frozen=True)
@@ -39,18 +40,18 @@ class Autotune(ReductionStrategy):
     """The `Chained` schedule that was fastest when this kind of shape was first seen on this machine."""
 
 
-def _adds(name: str, node: Node) -> bool:
+def _adds(name: Fold, node: Node) -> bool:
     return name in ("sum", "mean") and node.dtype.kind != "b"
 
 
-def require_atomic_add(strategy: ReductionStrategy | None, name: str, node: Node) -> None:
+def require_atomic_add(strategy: ReductionStrategy | None, name: Fold, node: Node) -> None:
     if isinstance(strategy, OneShot) and not strategy.fallback and not _adds(name, node):
         raise MissingAtomicAdd(
             f"atomic additions cannot find the {name} of {node.dtype}. Use Chained, or fallback=True."
         )
 
 
-def resolve(strategy: ReductionStrategy | None, name: str, node: Node, axes: tuple[int, ...]) -> Strategy | None:
+def resolve(strategy: ReductionStrategy | None, name: Fold, node: Node, axes: tuple[int, ...]) -> Strategy | None:
     """What the planner is told for one reduction. None leaves the choice to it."""
     if isinstance(strategy, OneShot):
         return Strategy(ONE_SHOT, int(strategy.groups)) if _adds(name, node) else None

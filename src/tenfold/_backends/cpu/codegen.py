@@ -80,10 +80,16 @@ def _cover_in_steps(emitter: Emitter, axes: list[int], first: Register) -> Carri
     return function.loop(start, stop, rows, [], step, may_be_empty=False)
 
 
-def _emit(phase: Phase, target: Target) -> Emitter:
+def new_emitter(phase: Phase, target: Target) -> Emitter:
+    """One whose bounds are its task's box."""
     emitter = Emitter(phase, target, _run_loop, _EFFECTS)
-    function = emitter.function
     _find_box(emitter)
+    return emitter
+
+
+def _emit(phase: Phase, target: Target) -> Emitter:
+    emitter = new_emitter(phase, target)
+    function = emitter.function
 
     def take_turn() -> Carried:
         _cover(emitter, phase.in_turn)
@@ -115,8 +121,11 @@ def generate(kernel: Kernel, schedule: Schedule, target: Target) -> Module:
     elif schedule.sharing in (CHAINED, ATOMIC):
         phases[0], state_bytes = (chain if schedule.sharing is CHAINED else add_atomically)(phases[0], inner)
     emitters = [_emit(phase, target) for phase in phases]
+    return assemble(emitters, state_bytes, state_bytes if schedule.sharing is CHAINED else emitters[0].row_bytes)
+
+
+def assemble(emitters: Sequence[Emitter], state_bytes: int, row_bytes: int) -> Module:
     texts = [emitter.function.text(f"@phase{number}{_SIGNATURE}") for number, emitter in enumerate(emitters)]
     declarations = sorted(set().union(*[emitter.function.declarations for emitter in emitters]))
     parameters = [list(emitter.parameters) for emitter in emitters]
-    row_bytes = state_bytes if schedule.sharing is CHAINED else emitters[0].row_bytes
     return Module("\n".join([*texts, *declarations]), parameters, state_bytes, row_bytes)

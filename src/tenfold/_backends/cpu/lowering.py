@@ -21,7 +21,7 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Container, Hashable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from tenfold._backends.cpu.schedule import Schedule
@@ -49,7 +49,8 @@ class Memory(NamedTuple):
 
 
 PLAIN, SCANNING, RANKING = "plain", "scanning", "ranking"
-_PREFETCH_BYTES = 4096  # the processor's own prefetcher stops at each page
+# The processor's own prefetcher stops at each page. Many rows read side by side each need less of a lead.
+PAGE_GROUP_BYTES, _PREFETCH_BYTES_ACROSS = 4 * 4096, 512
 PAIR_BYTES = 16  # a ranking pass leaves a key and a place for each winner
 CHUNK = Value("chunk", INT64)  # which chunk of its rows a task has, or which range of a scatter's target
 
@@ -114,7 +115,7 @@ def number_of(parts: Sequence[Value]) -> Number:
     return Complex(*parts) if len(parts) == 2 else parts[0]
 
 
-class _Lowering:
+class Lowering:
     def __init__(self, kernel: Kernel, schedule: Schedule) -> None:
         self.kernel = kernel
         self.schedule = schedule
@@ -130,10 +131,18 @@ class _Lowering:
     def at(self, value: Value, point: _Point) -> Number:
         return self.numbers[value, tuple(sorted([pair for pair in point if value.axes >> pair[0] & 1]))]
 
-    def run(self) -> list[Value]:
-        for value in self.kernel.values:
+    def lower(self, values: Sequence[Value]) -> None:
+        for value in values:
             for point in self.points(value.axes):
                 self.numbers[value, point] = getattr(self, value.op)(value, point)
+
+    def numbers_of(self, roots: Sequence[Value], known: Container[Value] = ()) -> list[Number]:
+        """Some values alone, under a schedule that unrolls nothing."""
+        self.lower(in_order(roots, known=known))
+        return [self.at(root, ()) for root in roots]
+
+    def run(self) -> list[Value]:
+        self.lower(self.kernel.values)
         stores = [
             lowered
             for store in self.kernel.stores
@@ -176,17 +185,21 @@ class _Lowering:
         base = _frame("offset", access) + shift if known is None else constant(known + shift, INT64)
         return self.start(access, point, base, 1, without)
 
+    def address(self, access: int, point: _Point, without: int | None) -> Value:
+        element = self.kernel.accesses[access].dtype
+        assert element is not None
+        key = (access, without, tuple([pair for pair in point if self.schedule.strides[access][pair[0]] is None]))
+        if key not in self.addresses:
+            base = _frame("address", access) + _frame("offset", access) * element.itemsize
+            self.addresses[key] = self.start(access, point, base, element.itemsize, without)
+        return self.addresses[key]
+
     def memory(
         self, op: str, access: int, point: _Point, detail: Memory, dtype: DType, *values: Value, places: State = ()
     ) -> Value:
         element = self.kernel.accesses[access].dtype
         assert element is not None
-        without = None if detail.indexed else detail.axis
-        key = (access, without, tuple([pair for pair in point if self.schedule.strides[access][pair[0]] is None]))
-        if key not in self.addresses:
-            base = _frame("address", access) + _frame("offset", access) * element.itemsize
-            self.addresses[key] = self.start(access, point, base, element.itemsize, without)
-        address = self.addresses[key]
+        address = self.address(access, point, None if detail.indexed else detail.axis)
         for axis, place in enumerate(places, self.kernel.rank):
             address = address + place * (self.stride(access, axis) * element.itemsize)
         moves = detail.axis is not None and detail.step is None
@@ -203,7 +216,9 @@ class _Lowering:
             return Memory(tuple(shifts), next(members(indexed & self.schedule.vectorised)), 0, indexed=True)
         axis = self.vector_axis(access)
         step = None if axis is None else self.schedule.strides[access][axis]
-        ahead = _PREFETCH_BYTES if self.schedule.prefetched >> access & 1 and shifts[0] == 0 else 0
+        across = self.kernel.inner & self.looped and self.kernel.outer & self.schedule.vectorised
+        lead = _PREFETCH_BYTES_ACROSS if across else PAGE_GROUP_BYTES
+        ahead = lead if self.schedule.prefetched >> access & 1 and shifts[0] == 0 else 0
         return Memory(tuple(shifts), axis, None if step is None else step * parts, readable, ahead=ahead)
 
     def load(self, value: Value, point: _Point) -> Number:
@@ -349,5 +364,5 @@ def rewrite(roots: Sequence[Value], change: Callable[[Value], Value] = lambda va
 
 def lower(kernel: Kernel, schedule: Schedule) -> Phase:
     looped = sum([1 << axis for axis in schedule.loops])
-    roots = rewrite(_Lowering(kernel, schedule).run())
+    roots = rewrite(Lowering(kernel, schedule).run())
     return Phase(roots, schedule.loops, kernel.outer & looped, schedule.vectorised, sharing=schedule.sharing)

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tenfold._backends.cpu.function import Function, Register, literal, suffix_of, type_of
-from tenfold._backends.cpu.lowering import Memory
-from tenfold._base.dtypes import BOOL, DType
+from tenfold._backends.cpu.lowering import PAGE_GROUP_BYTES, Memory
+from tenfold._base.dtypes import BOOL, INT64, DType
 
 _LINE_BYTES = 64
 MOST_SHUFFLED_STEP = 4  # beyond this, shuffles compile far more slowly than single loads and run no faster
@@ -41,8 +41,24 @@ def _advance(function: Function, pointer: str, distance: Register | int) -> str:
 
 
 def _prefetch(function: Function, pointer: str, place: Memory, dtype: DType, count: int) -> None:
-    if place.ahead and place.step and count > 1:
-        _prefetch_lines(function, pointer, place.ahead, count * place.step * dtype.itemsize)
+    if not (place.ahead and place.step and count > 1):
+        return
+    nbytes = count * place.step * dtype.itemsize
+    if place.ahead < PAGE_GROUP_BYTES:
+        prefetch_lines(function, pointer, place.ahead, nbytes)
+        return
+    # The next four pages are fetched side by side, which has the processor's own prefetcher run four streams.
+    lines = 4 if nbytes > 128 else 2 if nbytes > 64 else 1
+    for start in range(0, nbytes, 256):
+        at = function.let(f"ptrtoint ptr {_advance(function, pointer, place.ahead + start)} to i64", INT64)
+        line = function.integer("and", function.integer("lshr", at, 2), 4096 - _LINE_BYTES)
+        first = function.integer("or", function.integer("and", at, -PAGE_GROUP_BYTES), line)
+        if lines < 4:
+            first = function.integer(
+                "or", first, function.integer("shl", function.integer("and", at, 256 - 64 * lines), 6)
+            )
+        for page in range(lines):
+            prefetch_lines(function, function.name(f"inttoptr {first} to ptr"), 4096 * page, 1)
 
 
 def prefetch_next(function: Function, address: Register, dtype: DType, lanes: Lanes, extent: Register) -> None:
@@ -53,10 +69,10 @@ def prefetch_next(function: Function, address: Register, dtype: DType, lanes: La
     pointer = _advance(
         function, function.name(f"inttoptr {address} to ptr"), function.integer("mul", first, dtype.itemsize)
     )
-    _prefetch_lines(function, pointer, _LINE_BYTES - 1, lanes.width * dtype.itemsize)
+    prefetch_lines(function, pointer, _LINE_BYTES - 1, lanes.width * dtype.itemsize)
 
 
-def _prefetch_lines(function: Function, pointer: str, start: int, nbytes: int) -> None:
+def prefetch_lines(function: Function, pointer: str, start: int, nbytes: int) -> None:
     """This never faults, so it may reach past the buffer."""
     function.declarations.add("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
     for line in range(start, start + nbytes, _LINE_BYTES):

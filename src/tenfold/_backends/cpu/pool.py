@@ -22,7 +22,7 @@ from tenfold._backends.cpu.target import host
 SHARED_WORK = 100_000  # less is done before a spinning worker has taken its part
 WAKING_WORK = 400_000
 SLICE_WORK = 500_000_000  # the caller then returns to Python, where Ctrl-C is noticed
-_SPINS = 8000  # about 0.2 ms
+_SPINS = 40_000  # 0.5 to 2 ms, which outlasts the Python between the plans of a loop
 
 
 class Step(NamedTuple):

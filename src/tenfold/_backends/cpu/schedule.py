@@ -9,11 +9,11 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from tenfold._backends.cpu import sharing
-from tenfold._backends.cpu.target import Target
+from tenfold._backends.cpu.target import Target, host
 from tenfold._kernels.kernel import SHORT, Kernel, Launch, Store, members
 from tenfold._kernels.values import Value
 
@@ -46,6 +46,11 @@ class _Item(NamedTuple):
     cost: int
     access: int | None = None
     by_lane: int = 0  # vectors along these axes do it one lane at a time
+
+
+@functools.lru_cache(4096)
+def _vector_axes(*key: Hashable) -> list[int]:
+    return []
 
 
 class _Scheduler:
@@ -136,7 +141,9 @@ class _Scheduler:
     def unroll(self, vectorised: int) -> int:
         kernel, unrolled = self.kernel, 0
         rolled = (
-            kernel.ordered | (kernel.inner if kernel.strategy else 0) | (kernel.outer | self.ranks if self.ranks else 0)
+            kernel.ordered
+            | (kernel.inner if kernel.chosen_strategy else 0)
+            | (kernel.outer | self.ranks if self.ranks else 0)
         )
         for axis in members(self.short & ~vectorised & ~rolled):
             scope = self.home(1 << axis)
@@ -181,9 +188,14 @@ class _Scheduler:
         kernel = self.kernel
         if self.ranks:
             return kernel.inner
-        if kernel.strategy and kernel.strategy.schedule == sharing.COLUMNS and kernel.outer & self.live:
+        if kernel.chosen_strategy and kernel.chosen_strategy.schedule == sharing.COLUMNS and kernel.outer & self.live:
             return 1 << min(members(kernel.outer & self.live), key=lambda axis: self.cost(self.items, axis))
-        return self.vectorise(kernel.outer)[1]
+        # The estimate reads no more than this, and is the slow part of fitting a new size.
+        classes = tuple([tuple([min(abs(stride), SHORT + 1) for stride in each]) for each in self.strides])
+        known = _vector_axes(kernel, tuple(self.nominal), classes)
+        if not known:
+            known.append(self.vectorise(kernel.outer)[1])
+        return known[0]
 
     def run(self) -> Scheduled:
         vectorised = self.vector_axes()
@@ -248,10 +260,17 @@ def _item(value: Value) -> _Item | None:
     if value.op in ("scan", "top"):
         return _Item(value.operands[0].axes | value.detail.axes, 4)
     if value.op == "reduce":
-        return _Item(value.axes | value.detail.axes, 4 if len(value.operands) > 1 else 1)
+        return _Item(
+            value.axes | value.detail.axes, 4 if len(value.operands) > 1 else getattr(value.detail.name, "cost", 1)
+        )
     if value.op == "scalar":
         return None
     return _Item(value.axes, (value.detail.cost if value.op == "apply" else 1) * (3 if value.dtype.kind == "c" else 1))
+
+
+def merged_extents(launch: Launch) -> list[int]:
+    """With each run of axes that every access takes as one merged into its last, which leaves the others extent 1."""
+    return _Scheduler(launch, host()).extents
 
 
 def schedule(launch: Launch, target: Target) -> Scheduled:

@@ -39,8 +39,8 @@ def choose(launch: Launch, extents: Sequence[int], looped: int, vectorised: int,
         return CHAINED if long or descends else WHOLE
     if _revisits_rows(kernel):
         return WHOLE
-    if kernel.strategy is not None:
-        wanted = next(each for each in (WHOLE, PARTS, COLUMNS, ATOMIC) if each == kernel.strategy.schedule)
+    if kernel.chosen_strategy is not None:
+        wanted = next(each for each in (WHOLE, PARTS, COLUMNS, ATOMIC) if each == kernel.chosen_strategy.schedule)
         return PARTS if wanted == COLUMNS and not outer & vectorised else wanted
     return COLUMNS if descends else PARTS if long else WHOLE
 

@@ -1,0 +1,153 @@
+"""Contracting operands whose axes have labels. Every product comes down to this."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tenfold._api.algebra import Algebra, checked_algebra
+from tenfold._api.arguments import translated
+from tenfold._api.tensor import Tensor, as_node, wrap
+from tenfold._backends import reference_algebra
+from tenfold._base import dtypes, mkl
+from tenfold._base.dtypes import Array, DType, Shape
+from tenfold._base.options import setting, thread_count
+from tenfold._graph import build, contractions, helpers
+from tenfold._graph.contractions import Contraction, Semiring, in_domain
+from tenfold._graph.elementwise import cast
+from tenfold._graph.layout import Layout, permute, row_major
+from tenfold._graph.node import Node
+from tenfold._graph.reductions import reduce
+
+Labels = tuple[Hashable, ...]
+
+_SMALLEST_USED_AT_ONCE = 1 << 16  # bytes; a smaller ndarray costs less to copy than an evaluation does
+
+
+class Term(NamedTuple):
+    node: Node
+    labels: Labels
+
+
+def product_of(
+    name: str,
+    operands: Sequence[Tensor | Array],
+    algebra: Algebra,
+    size: int,
+    record: Callable[[list[Node], Semiring], Node],
+    dtype: DType | None = None,
+) -> Tensor:
+    """Promote the operands and record a result of this size. An ndarray larger than that is used at once."""
+    if dtype is None:
+        dtype = operands[0].dtype
+        if type(operands[0]) is not Tensor or any([x.dtype is not dtype for x in operands]):
+            with translated(name):
+                dtype = dtypes.supported(np.result_type(*[x.dtype for x in operands]))
+    semiring, working = checked_algebra(algebra)._for(dtype), contractions.working_dtype(dtype)
+    loans = [type(x) is not Tensor and x.size > size and x.nbytes >= _SMALLEST_USED_AT_ONCE for x in operands]
+    nodes = [cast(build.borrow(x) if lent else as_node(x), working) for x, lent in zip(operands, loans, strict=True)]  # type: ignore[arg-type]
+    result = wrap(cast(record(nodes, semiring), dtype))
+    return result.materialize() if any(loans) else result
+
+
+def contract_pair(left: Node, right: Node, how: Contraction, may_copy: bool = True) -> Node:
+    """On the provider that the options name, if it has this algebra and dtype."""
+    provider = setting("matmul")
+    if provider == "tenfold" or how.semiring != contractions.STANDARD or 0 in how.domain:
+        return contractions.contract(left, right, how, may_copy)
+    if provider == "mkl" and left.dtype not in mkl.LETTERS:
+        return contractions.contract(left, right, how, may_copy)
+    matmul = np.matmul if provider == "numpy" else functools.partial(mkl.matmul, thread_count())
+    function = functools.partial(reference_algebra.as_matrix_product, how, matmul)
+    return build.library(f"matmul by {provider}", function, (left, right), how.domain[:-1], left.dtype)
+
+
+def distinct(layout: Layout, labels: Labels, extents: Mapping[Hashable, int]) -> tuple[Layout, Labels]:
+    """The diagonal where a label repeats, and no axis where it is broadcast."""
+    strides: dict[Hashable, int] = {}
+    for label, extent, stride in zip(labels, layout.shape, layout.strides, strict=True):
+        if extent == extents[label]:
+            strides[label] = strides.get(label, 0) + stride
+    return Layout(tuple([extents[label] for label in strides]), tuple(strides.values()), layout.offset), tuple(strides)
+
+
+def _arranged(term: Term, groups: Sequence[Labels]) -> Node:
+    """With one axis for each group of labels."""
+    order = [term.labels.index(label) for group in groups for label in group]
+    shape = [math.prod([term.node.shape[term.labels.index(label)] for label in group]) for group in groups]
+    return build.reshape(build.view(term.node, permute(row_major(term.node.shape), order)), tuple(shape))
+
+
+def _summed(term: Term, kept: Sequence[Hashable], semiring: Semiring) -> Term:
+    axes = tuple([axis for axis, label in enumerate(term.labels) if label not in kept])
+    labels = tuple([label for label in term.labels if label in kept])
+    if any(term.node.shape[axis] == 0 for axis in axes):
+        shape = tuple([extent for axis, extent in enumerate(term.node.shape) if axis not in axes])
+        return Term(build.full(shape, semiring.zero, term.node.dtype), labels)
+    return Term(reduce(semiring.add, term.node, axes), labels) if axes else term
+
+
+def _pair(left: Term, right: Term, output: Labels, semiring: Semiring, may_copy: bool) -> Term:
+    left, right = _summed(left, (*output, *right.labels), semiring), _summed(right, (*output, *left.labels), semiring)
+    extents = dict(zip(left.labels + right.labels, left.node.shape + right.node.shape, strict=True))
+    shared = tuple(
+        [label for label in (left if left.node.size >= right.node.size else right).labels if label not in output]
+    )
+    nodes, axes = [], []
+    for term in (left, right):
+        kept = [label for label in term.labels if label in output]
+        if len(shared) > 1:
+            term = Term(_arranged(term, [*[(label,) for label in kept], shared]), (*kept, shared[0]))
+        nodes.append(term.node)
+        axes.append(tuple([output.index(label) if label in output else len(output) for label in term.labels]))
+    shape: Shape = tuple([extents[label] for label in output])
+    if not shared:
+        views = [
+            build.view(node, in_domain(node.shape, own, len(shape))) for node, own in zip(nodes, axes, strict=True)
+        ]
+        return Term(helpers.record(semiring.multiply, left.node.dtype, *views), output)
+    domain = (*shape, math.prod([extents[label] for label in shared]))
+    return Term(contract_pair(nodes[0], nodes[1], Contraction(semiring, axes[0], axes[1], domain), may_copy), output)
+
+
+@functools.lru_cache(256)
+def _path(terms: tuple[Labels, ...], output: Labels, shapes: tuple[Shape, ...]) -> list[tuple[int, ...]]:
+    if len(terms) < 3:
+        return [(0, 1)] * (len(terms) - 1)
+    import opt_einsum  # few programs get here
+
+    letters = {label: opt_einsum.get_symbol(i) for i, label in enumerate(dict.fromkeys(sum(terms, ())))}
+    *inputs, result = ["".join(map(letters.__getitem__, labels)) for labels in (*terms, output)]
+    path: Any = opt_einsum.contract_path(f"{','.join(inputs)}->{result}", *shapes, shapes=True, optimize="auto")[0]
+    return list(path)
+
+
+def contract_all(
+    nodes: Sequence[Node],
+    labels: Sequence[Labels],
+    output: Labels,
+    extents: Mapping[Hashable, int],
+    semiring: Semiring,
+    may_copy: bool = True,
+) -> Node:
+    """The sum, over every label that is not in the output, of the product of the operands."""
+    terms = []
+    for node, own in zip(nodes, labels, strict=True):
+        layout, kept = distinct(row_major(node.shape), own, extents)
+        terms.append(Term(build.view(node, layout), kept))
+    for chosen in _path(tuple([term.labels for term in terms]), output, tuple([term.node.shape for term in terms])):
+        waiting = [terms.pop(place) for place in sorted(chosen, reverse=True)]
+        while len(waiting) > 1:
+            left, right = waiting.pop(), waiting.pop()
+            needed = {*output, *[label for term in (*terms, *waiting) for label in term.labels]}
+            # Labels of both come first, so that the result is a stack of matrices.
+            both = [label for label in left.labels if label in right.labels]
+            kept = tuple([label for label in dict.fromkeys((*both, *left.labels, *right.labels)) if label in needed])
+            waiting.append(_pair(left, right, kept if terms or waiting else output, semiring, may_copy))
+        terms += waiting
+    (term,) = terms
+    return _arranged(_summed(term, output, semiring), [(label,) for label in output])

@@ -1,0 +1,176 @@
+"""A launch with its code, its tasks and its arguments."""
+
+from __future__ import annotations
+
+import functools
+import math
+from array import array
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from tenfold._backends.cpu import codegen, jit, pool
+from tenfold._backends.cpu.codegen import Module
+from tenfold._backends.cpu.products import driver, tiles
+from tenfold._backends.cpu.products.blocking import Blocking
+from tenfold._backends.cpu.products.recognition import Product, recognise
+from tenfold._backends.cpu.schedule import schedule
+from tenfold._backends.cpu.sharing import CHAINED, RANGES
+from tenfold._backends.cpu.target import Target, host
+from tenfold._backends.cpu.tasks import Cuts, cut
+from tenfold._base import buffers, counters
+from tenfold._kernels.kernel import Kernel, Launch, Placement
+
+MOST_KERNELS = 1024  # each keeps about 0.1 MB
+MOST_LAUNCHES = 4096
+_LARGEST_CACHED = 1 << 23  # bytes of results that their reader might still find in a cache
+_MOST_RANGES = 8  # each reads all the indices
+
+# A row of the pool's table, its arguments, and each (argument, access, field of its placement) still to be filled in.
+_Step: TypeAlias = tuple[pool.Step, "array[int]", list[tuple[int, int, int]]]
+
+
+class _Variant:
+    """A kernel under one schedule. It is compiled when it first runs, so that explaining a plan compiles nothing."""
+
+    def __init__(self, generate: Callable[[Kernel, Any, Target], Module], kernel: Kernel, chosen: Any) -> None:
+        self.module = generate(kernel, chosen, host())
+
+    @functools.cached_property
+    def code(self) -> jit.Code:
+        counters.count("compilations")
+        return jit.load(self.module.text, [f"phase{number}" for number in range(len(self.module.parameters))])
+
+
+_variant = functools.lru_cache(MOST_KERNELS)(_Variant)
+
+
+def _round_up(count: int) -> int:
+    return -(-count // buffers.ALIGNMENT) * buffers.ALIGNMENT
+
+
+class Prepared:
+    launch: Launch
+    variant: _Variant
+    extents: Sequence[int]
+    sharing: str
+    work: int
+
+    def __init__(self) -> None:
+        self._steps: dict[int, list[_Step]] = {}
+
+    def scratch_bytes(self, threads: int) -> int:
+        raise NotImplementedError
+
+    def _make_steps(self, threads: int) -> Iterator[_Step]:
+        raise NotImplementedError
+
+    def steps(self, threads: int) -> list[_Step]:
+        if threads not in self._steps:
+            self._steps[threads] = list(self._make_steps(threads))
+        return self._steps[threads]
+
+    def _step(
+        self, phase: int, cuts: Cuts, sizes: Mapping[str, int], *, tasks: int, thread_bytes: int, state_bytes: int = 0
+    ) -> _Step:
+        by_axis: dict[str, Any] = {"extent": self.extents, "block": cuts.blocks, "count": cuts.counts}
+        arguments, holes = array("q"), []
+        for name, *where in self.variant.module.parameters[phase]:
+            if name in ("address", "offset"):
+                holes.append((len(arguments), where[0], int(name == "offset")))
+                arguments.append(0)
+            elif name == "stride":
+                arguments.append(self.launch.placements[where[0]].strides[where[1]])
+            else:
+                arguments.append(by_axis[name][where[0]] if where else sizes[name])
+        function, work = self.variant.code.addresses[phase], min(cuts.work // cuts.tasks + 1, 1 << 40)
+        batch = 1 if self.sharing is CHAINED else tasks
+        return pool.Step(function, 0, tasks, work, thread_bytes, state_bytes, batch), arguments, holes
+
+
+class _Loops(Prepared):
+    def __init__(self, launch: Launch) -> None:
+        super().__init__()
+        kernel, scheduled = launch.kernel, schedule(launch, host())
+        self.launch, self.sharing = launch, scheduled.schedule.sharing
+        self.variant = _variant(codegen.generate, kernel, scheduled.schedule)
+        self.cuts, chunks, row = cut(kernel, scheduled)
+        self.extents, self.work = [*scheduled.extents, chunks], sum([cuts.work for cuts in self.cuts])
+        rows = math.prod([self.extents[axis] for axis in scheduled.schedule.loops if kernel.outer >> axis & 1])
+        self.sizes = {"states": _round_up(chunks * rows), "row": _round_up(row), "tasks": self.cuts[0].tasks}
+        stored = math.prod(launch.extents) * sum([store.value.dtype.itemsize for store in kernel.stores])
+        self.sizes["fits cache"] = int(stored < _LARGEST_CACHED)
+        self.state_bytes = self.sizes["states"] * self.variant.module.state_bytes
+        self.thread_bytes = self.sizes["row"] * self.variant.module.row_bytes
+
+    def scratch_bytes(self, threads: int) -> int:
+        return self.state_bytes + self.thread_bytes * min(threads, self.cuts[0].tasks)
+
+    def _make_steps(self, threads: int) -> Iterator[_Step]:
+        # Each element of a scatter's target is written in the same order however many ranges there are.
+        ranges = min(threads, _MOST_RANGES) if self.sharing is RANGES and self.work >= pool.WAKING_WORK else 1
+        sizes, memory = (
+            {**self.sizes, "ranges": ranges},
+            {"thread_bytes": self.thread_bytes, "state_bytes": self.state_bytes},
+        )
+        for phase, cuts in enumerate(self.cuts):
+            yield self._step(phase, cuts, sizes, tasks=cuts.tasks * ranges, **memory)
+
+
+class _Blocked(Prepared):
+    sharing = "blocked product"
+
+    def __init__(self, launch: Launch, product: Product, extents: list[int]) -> None:
+        super().__init__()
+        self.launch, self.recipe, self.extents = launch, product.recipe, extents
+        self.variant = _variant(driver.generate, launch.kernel, product)
+        blocking = Blocking(product, extents, launch.kernel.outer, host())
+        self.work, self.divide = blocking.work, functools.cache(blocking.divide)
+        self.routines: dict[str, jit.Code] = {}  # holding them keeps them loaded
+
+    def scratch_bytes(self, threads: int) -> int:
+        cuts, _, thread_bytes = self.divide(threads)
+        return thread_bytes * min(threads, cuts.tasks)
+
+    def _make_steps(self, threads: int) -> Iterator[_Step]:
+        cuts, sizes, thread_bytes = self.divide(threads)
+        names = {"multiply", "multiply_screened", "transpose"} & {
+            name for name, *_ in self.variant.module.parameters[0]
+        }
+        self.routines = {name: tiles.routine(self.recipe, name) for name in names} | self.routines
+        addresses = {name: code.addresses[0] for name, code in self.routines.items()}
+        yield self._step(0, cuts, sizes | addresses, tasks=cuts.tasks, thread_bytes=thread_bytes)
+
+
+@functools.lru_cache(MOST_LAUNCHES)
+def _prepare_renumbered(launch: Launch) -> Prepared:
+    found = recognise(launch)
+    return _Loops(launch) if found is None else _Blocked(launch, *found)
+
+
+class Bound:
+    """A prepared launch with its own words of the frame."""
+
+    def __init__(self, launch: Launch) -> None:
+        words = [placement.address_word for placement in launch.placements]
+        renumbered = [
+            Placement(words.index(word), 0, strides, offset) for word, _, strides, offset in launch.placements
+        ]
+        self.prepared = _prepare_renumbered(Launch(launch.kernel, launch.extents, tuple(renumbered)))
+        self.placements = launch.placements
+        self._rows: dict[int, tuple[list[int], list[array[int]]]] = {}
+
+    def rows(self, threads: int) -> list[int]:
+        """Its words of the pool's table. What they point to lives as long as this does."""
+        if threads not in self._rows:
+            words, kept = [], []
+            for step, template, holes in self.prepared.steps(threads):
+                kept.append(arguments := template[:])
+                for place, access, field in holes:
+                    arguments[place] = self.placements[access][field]  # type: ignore[assignment]
+                words += [step[0], pool.address(arguments), *step[2:]]
+            self._rows[threads] = words, kept
+        return self._rows[threads][0]
+
+
+# When one size of a plan changes, most of its launches do not, and the layers of a model differ only in their buffers.
+prepare = functools.lru_cache(MOST_LAUNCHES)(Bound)

@@ -1,0 +1,254 @@
+"""A product's task: for each block of the depth, pack the box's columns, and then multiply its rows a band at a time.
+
+Whatever feeds the operands is computed while packing, and whatever follows the reduction as each band is finished.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+
+from tenfold._backends.cpu.codegen import Module, assemble, new_emitter
+from tenfold._backends.cpu.emitter import Carried
+from tenfold._backends.cpu.function import Register, literal
+from tenfold._backends.cpu.instructions import convert
+from tenfold._backends.cpu.lowering import (
+    Lowering,
+    Memory,
+    Pass,
+    Phase,
+    bound,
+    fields,
+    index,
+    number_of,
+    parts_of,
+    reduce,
+    rewrite,
+)
+from tenfold._backends.cpu.products.recipe import all_planes, tile_for
+from tenfold._backends.cpu.products.recognition import Product
+from tenfold._backends.cpu.schedule import Schedule
+from tenfold._backends.cpu.sharing import WHOLE
+from tenfold._backends.cpu.splitting import SCRATCH
+from tenfold._backends.cpu.target import Target
+from tenfold._base.dtypes import INT64, DType
+from tenfold._kernels.kernel import Kernel, members
+from tenfold._kernels.monoids import Monoid
+from tenfold._kernels.values import Value, constant
+
+BAND_TILES = 16  # tiles of rows that are packed, and then finished, at a time
+_PACKED_ROWS = 8  # of the right operand, read side by side
+
+# Where the stage being emitted finds its block: the first element, and the bytes between rows and between planes.
+_BLOCK, _PITCH, _PLANE = (Value(name, INT64) for name in ("block", "pitch", "plane"))
+
+
+def _in_block(op: str, dtype: DType, plane: int, across: int, along: int, *values: Value) -> Value:
+    address = _BLOCK + _PLANE * plane - bound(along, 0) * dtype.itemsize + (index(across) - bound(across, 0)) * _PITCH
+    value = Value(op, dtype, (address, constant(0, INT64), *values), Memory((0,), along, 1))
+    value.axes |= 1 << along
+    return value
+
+
+class _Driver:
+    def __init__(self, kernel: Kernel, product: Product, target: Target) -> None:
+        self.kernel, self.product, self.recipe = kernel, product, product.recipe
+        self.tile, self.size = tile_for(product.recipe, target), product.recipe.dtype.itemsize
+        self.batch = [
+            axis for axis in members(kernel.outer & product.live) if axis not in (product.rows, product.columns)
+        ]
+        loops = (*self.batch, product.rows, product.columns)
+        self.emitter = new_emitter(Phase([], loops, kernel.outer & product.live, 0), target)
+        self.function, self.argument = self.emitter.function, self.emitter.argument
+        # While screening: the sums of the packed right and left operands.
+        self.sums = [self.function.stack(8) for _ in range(2 * self.recipe.screens)]
+
+    def at(self, base: Register, count: Register, stride: Register | int) -> Register:
+        return self.function.integer("add", base, self.function.integer("mul", count, stride))
+
+    def region(self, name: str) -> Register:
+        return self.function.integer("add", self.emitter.supplied[SCRATCH.op], self.argument(name))
+
+    def length(self, axis: int) -> Register:
+        return self.function.integer("sub", *reversed(self.emitter.bounds[axis]))
+
+    def in_blocks(self, axis: int, step: Register | int, body: Callable[[Register], object]) -> None:
+        """Narrow an axis to each block in turn. The body is given the block's distance from the first."""
+        function, emitter = self.function, self.emitter
+        whole = start, stop = emitter.bounds[axis]
+
+        def block(first: Register, _: Carried) -> Carried:
+            following = function.let(f"freeze {function.integer('add', first, step)}", INT64)
+            emitter.bounds[axis] = first, function.integer("smin", following, stop)
+            with emitter.scope():
+                body(function.integer("sub", first, start))
+            return [following]
+
+        function.loop(start, stop, None, [], block, may_be_empty=False)
+        emitter.bounds[axis] = whole
+
+    def when(self, condition: Register, action: Callable[[], object], otherwise: Callable[[], object] = list) -> None:
+        def side(run: Callable[[], object]) -> Carried:
+            with self.emitter.scope():
+                run()
+            return []
+
+        self.function.branch(condition, functools.partial(side, action), functools.partial(side, otherwise))
+
+    def lowering(self, across: int, along: int, prefetched: int = 0) -> Lowering:
+        """Begin a stage over two axes, with vectors along the second."""
+        others = [axis for axis in members(self.product.live) if axis not in (across, along)]
+        loops, offsets = (*others, across, along), (None,) * len(self.kernel.accesses)
+        self.emitter.phase = self.emitter.phase._replace(loops=loops, vectorised=1 << along)
+        return Lowering(self.kernel, Schedule(loops, (), 1 << along, self.product.strides, offsets, WHOLE, prefetched))
+
+    def run_stage(self, roots: Sequence[Value], block: Register, pitch: Register, plane: Register) -> Carried:
+        self.emitter.supplied.update({_BLOCK.op: block, _PITCH.op: pitch, _PLANE.op: plane})
+        with self.emitter.scope():
+            return self.emitter.compute(rewrite(roots))
+
+    def pack(self, side: int, across: int, along: int, block: Register, pitch: Register, plane: Register) -> None:
+        values = [self.kernel.values[place] for place in (self.product.right, self.product.left)[side]]
+        parts = [part for number in self.lowering(across, along).numbers_of(values) for part in parts_of(number)]
+        axes = 1 << across | 1 << along
+        stores = [_in_block("store", part.dtype, number, across, along, part) for number, part in enumerate(parts)]
+        roots = [reduce(Pass(None, axes), stores)]
+        if self.sums:
+            roots += fields(reduce(Pass(Monoid("sum", parts[0].dtype, 1), axes), parts))
+        results = self.run_stage(roots, block, pitch, plane)
+        if self.sums:
+            earlier = self.emitter.given(self.function.load(self.sums[side], self.recipe.dtype))
+            self.function.store(self.emitter.compute([earlier + self.emitter.given(results[1])])[0], self.sums[side])
+
+    def clear(self, address: Register, count: Register, pitch: int, plane: Register) -> None:
+        """Some vectors in each plane. Spare lanes must not hold subnormals, which are slow."""
+        function, zero = self.function, self.function.widen(literal(0, self.recipe.dtype), self.tile.lanes)
+
+        def row(number: Register, _: Carried) -> Carried:
+            for each in range(len(all_planes(self.recipe.right))):
+                function.store(zero, self.at(self.at(address, number, pitch), plane, each))
+            return []
+
+        function.loop(literal(0), count, 1, [], row, may_be_empty=False)
+
+    def call(self, name: str, *arguments: Register) -> None:
+        self.function.do(
+            f"call void {self.function.pointer(self.argument(name))[4:]}({', '.join(map(str, arguments))})"
+        )
+
+    def in_panel(self, column: Register) -> Register:
+        panel = self.at(
+            self.region("right"), self.function.integer("udiv", column, self.tile.columns), self.argument("right panel")
+        )
+        return self.at(panel, self.function.integer("urem", column, self.tile.columns), self.size)
+
+    def pack_right(self) -> None:
+        function, (_, columns, depth, *_), tile = self.function, self.product, self.tile
+        pitch, plane, width = tile.columns * self.size, self.argument("right plane"), self.length(columns)
+        is_ragged = function.integer("ne", function.integer("urem", width, tile.lanes), 0)
+        if self.product.right_along == columns:
+            last = self.in_panel(function.integer("and", width, -tile.lanes))
+            self.when(is_ragged, lambda: self.clear(last, self.length(depth), pitch, plane))
+
+            def some_rows(row: Register) -> None:
+                def panel(column: Register) -> None:
+                    self.pack(0, depth, columns, self.at(self.in_panel(column), row, pitch), literal(pitch), plane)
+
+                self.in_blocks(columns, tile.columns, panel)
+
+            self.in_blocks(depth, _PACKED_ROWS, some_rows)
+            return
+
+        def some_columns(column: Register) -> None:
+            staging, row, staged_plane = (
+                self.region("staging"),
+                self.argument("staged row"),
+                self.argument("staged plane"),
+            )
+            vectors = function.integer("udiv", row, self.size)
+            is_last = function.integer("slt", self.length(columns), tile.lanes)
+            self.when(is_last, lambda: self.clear(staging, vectors, tile.lanes * self.size, staged_plane))
+            self.pack(0, columns, depth, staging, row, staged_plane)
+            for each in range(len(all_planes(self.recipe.right))):
+                source, target = self.at(staging, staged_plane, each), self.at(self.in_panel(column), plane, each)
+                self.call("transpose", source, row, target, self.length(depth))
+
+        self.in_blocks(columns, tile.lanes, some_columns)
+
+    def corner(self, access: int, first: int, second: int) -> Carried:
+        """An access's address at the start of the current block, and its strides along two axes."""
+        lowering, element = self.lowering(first, second), self.recipe.dtype.itemsize
+        with self.emitter.scope():
+            self.emitter.counters.update({axis: self.emitter.bounds[axis][0] for axis in (first, second)})
+            strides = [lowering.stride(access, axis) * element for axis in (first, second)]
+            return self.emitter.compute([lowering.address(access, (), None), *strides])
+
+    def left_operand(self) -> Carried:
+        rows, _, depth, *_ = self.product
+        if self.product.left_along is None:
+            return [*self.corner(self.kernel.values[self.product.left[0]].detail, rows, depth), literal(0)]
+        block, pitch, plane = self.region("left"), self.argument("left row"), self.argument("left plane")
+        along_depth = self.product.left_along == depth
+        self.pack(1, *((rows, depth) if along_depth else (depth, rows)), block, pitch, plane)
+        return [block, pitch, literal(self.size), plane] if along_depth else [block, literal(self.size), pitch, plane]
+
+    def totals(self, row: Register) -> Carried:
+        if self.product.totals_in_result:
+            return [*self.corner(self.kernel.stores[0].access, self.product.rows, self.product.columns)[:2], literal(0)]
+        # With one block of depth, every band uses the same memory.
+        start = self.at(self.region("totals"), row, self.argument("kept totals row"))
+        return [start, self.argument("totals row"), self.argument("totals plane")]
+
+    def finish(self, totals: Carried) -> None:
+        (rows, columns, *_), reduction = self.product, self.kernel.values[self.product.reduction]
+        stores = self.kernel.stores
+        planes = [
+            _in_block("load", self.recipe.dtype, plane, rows, columns) for plane in range(self.recipe.total_planes)
+        ]
+        lowering = self.lowering(rows, columns)
+        lowering.numbers[reduction, ()] = number_of(self.recipe.result(tuple(planes)))
+        lowering.numbers_of([store.value for store in stores], known={reduction})
+        lowered = [each for store in stores for each in lowering.store(store)]
+        self.run_stage([reduce(Pass(None, 1 << rows | 1 << columns), lowered)], *totals)
+
+    def reset_sum(self, side: int) -> None:
+        if self.sums:
+            self.function.store(literal(0, self.recipe.dtype), self.sums[side])
+
+    def band(self, row: Register, fresh: Register, is_last: Register) -> None:
+        (rows, columns, depth, *_), emitter = self.product, self.emitter
+        self.reset_sum(1)
+        right = [self.region("right"), self.argument("right panel"), self.argument("right plane")]
+        totals = self.totals(row)
+        arguments = [*self.left_operand(), *right, *totals, *map(self.length, (rows, columns, depth)), fresh]
+        if self.sums:
+            first, second = (emitter.given(self.function.load(each, self.recipe.dtype)) for each in self.sums)
+            (is_clean,) = emitter.compute([self.recipe.screen(first + second)])
+            self.when(
+                is_clean, lambda: self.call("multiply_screened", *arguments), lambda: self.call("multiply", *arguments)
+            )
+        else:
+            self.call("multiply", *arguments)
+        values = [store.value for store in self.kernel.stores]
+        if not self.product.totals_in_result or values != [self.kernel.values[self.product.reduction]]:
+            self.when(is_last, lambda: self.finish(totals))
+
+    def one_matrix(self, carried: Carried) -> Carried:
+        function, (rows, _, depth, *_) = self.function, self.product
+        self.emitter.bounds[depth] = literal(0), (extent := self.argument("extent", depth))
+
+        def block(distance: Register) -> None:
+            fresh = convert(function, function.integer("eq", distance, 0), INT64)
+            is_last = function.integer("eq", self.emitter.bounds[depth][1], extent)
+            self.reset_sum(0)
+            self.pack_right()
+            self.in_blocks(rows, BAND_TILES * self.tile.rows, lambda row: self.band(row, fresh, is_last))
+
+        self.in_blocks(depth, self.argument("depth block"), block)
+        return carried
+
+
+def generate(kernel: Kernel, product: Product, target: Target) -> Module:
+    driver = _Driver(kernel, product, target)
+    driver.emitter.nest(driver.batch, [], [], driver.one_matrix)
+    return assemble([driver.emitter], 0, 0)

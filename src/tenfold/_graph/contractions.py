@@ -1,0 +1,90 @@
+"""Making contraction nodes: an algebra's sum of the products of two operands, over their shared last axis.
+
+The planner sees one as the broadcast and reduction that it stands for, so it fuses like any other. It is a node of its
+own so that NumPy never has to store that broadcast, and so that kernels know that products need not round.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import NamedTuple
+
+from tenfold._base import dtypes
+from tenfold._base.dtypes import BOOL, FLOAT32, UINT8, DType, Shape
+from tenfold._base.source import caller
+from tenfold._graph import build
+from tenfold._graph.elementwise import cast
+from tenfold._graph.indexed import split_axis
+from tenfold._graph.layout import Layout, checked_size, row_major
+from tenfold._graph.node import CONTRACT, Node
+from tenfold._graph.operations import OPERATIONS, Operation
+from tenfold._graph.reductions import combine, reduce
+from tenfold._kernels.monoids import Folding
+
+# With a result this small and a depth this great, threads take chunks of the depth.
+_SMALL_RESULT, _SHARED_DEPTH, _CHUNKS = 1 << 14, 1 << 13, 32
+
+
+class Semiring(NamedTuple):
+    """An algebra for one dtype."""
+
+    add: str | Folding
+    multiply: Operation
+    zero: complex
+    product: str | Folding  # multiplication as a reduction
+
+
+STANDARD = Semiring("sum", OPERATIONS["multiply"], 0, "prod")
+_ON_BYTES = Semiring("max", OPERATIONS["bitwise_and"], 0, "min")
+
+
+class Contraction(NamedTuple):
+    """Each operand's `axes` place its own in the domain, which is the result's axes and then the summed one."""
+
+    semiring: Semiring
+    left_axes: tuple[int, ...]
+    right_axes: tuple[int, ...]
+    domain: Shape
+
+
+@functools.lru_cache(1024)
+def in_domain(shape: Shape, axes: tuple[int, ...], rank: int) -> Layout:
+    """An operand as a view that broadcasts to the domain."""
+    extents, strides = [1] * rank, [0] * rank
+    for axis, extent, stride in zip(axes, shape, row_major(shape).strides, strict=True):
+        extents[axis], strides[axis] = extent, stride
+    return Layout(tuple(extents), tuple(strides), 0)
+
+
+def working_dtype(dtype: DType) -> DType:
+    return FLOAT32 if dtypes.is_half(dtype) else dtype
+
+
+def contract(left: Node, right: Node, how: Contraction, may_copy: bool = True) -> Node:
+    """The operands have one dtype, which is no half type, and both have the whole summed axis."""
+    semiring, (*shape, depth) = how.semiring, how.domain
+    size = checked_size(result := tuple(shape), left.dtype)
+    if not depth or not size:
+        return build.full(result, semiring.zero, left.dtype)
+    if left.dtype is BOOL and semiring.add in ("sum", "max") and semiring.multiply.name in ("multiply", "logical_and"):
+        # Vectors of bools live in the few mask registers.
+        return cast(contract(cast(left, UINT8), cast(right, UINT8), how._replace(semiring=_ON_BYTES), may_copy), BOOL)
+    if may_copy and depth >= _SHARED_DEPTH and size <= _SMALL_RESULT and max(left.size, right.size) < size * depth:
+        return _contract_in_chunks(left, right, how)
+    return Node(CONTRACT, how, (left, right), result, size, left.dtype, caller())
+
+
+def _contract_in_chunks(left: Node, right: Node, how: Contraction) -> Node:
+    last = len(how.domain) - 1
+    chunks, rests, moved = [], [], []
+    for node, axes in ((left, how.left_axes), (right, how.right_axes)):
+        place = axes.index(last)
+        chunk, rest = split_axis(node, place, _CHUNKS)
+        chunks.append(chunk)
+        rests.append(rest)
+        moved.append((*[axis + 1 for axis in axes[:place]], 0, *[axis + 1 for axis in axes[place:]]))
+    length = rests[0].shape[how.left_axes.index(last)]
+    domain = (_CHUNKS, *how.domain[:-1], (how.domain[-1] - length) // _CHUNKS)
+    partial = contract(chunks[0], chunks[1], Contraction(how.semiring, moved[0], moved[1], domain), may_copy=False)
+    rest = contract(rests[0], rests[1], how._replace(domain=(*how.domain[:-1], length)), may_copy=False)
+    return combine(how.semiring.add, reduce(how.semiring.add, partial, (0,)), rest)
