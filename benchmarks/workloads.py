@@ -125,3 +125,15 @@ def embedding_mean(xp, table, words):
 )
 def histogram(xp, bins, x, weights):
     return xp.scatter(bins, xp.astype(x * 1024.0, xp.int64), weights, op="add")
+
+
+@timed(
+    lambda make: [make.normal(shape) for shape in [(make.scaled(1024), 1024), (1024, 1024), (1024,)]], tolerance=1e-5
+)
+def matmul_relu(xp, x, weights, bias):
+    return xp.maximum(x @ weights + bias, 0.0)
+
+
+@timed(lambda make: [make.uniform(0, 1, make.shape(512, 512)) for _ in "ab"], tolerance=1e-4)
+def min_plus(xp, a, b):
+    return xp.min(a[:, :, None] + b[None, :, :], axis=1)

@@ -15,6 +15,7 @@ vars(_namespace).update(
     var=lambda x, axis: torch.var(x, axis, correction=0),
     cumulative_sum=lambda x, axis: torch.cumsum(x, axis),
     top_k=torch.topk,
+    maximum=lambda x, number: torch.clamp(x, min=number),
     take=lambda x, indices, axis: torch.index_select(x, axis, indices),
     astype=lambda x, dtype: x.to(dtype),
     scatter=lambda x, indices, values, op: torch.scatter_add(x, 0, indices, values),
