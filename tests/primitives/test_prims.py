@@ -72,7 +72,7 @@ def large_cases():
         yield pytest.param(desc, x, out, indices, expected, id=str(desc))
 
 
-@pytest.mark.parametrize(("desc", "x", "out", "indices", "expected"), large_cases())
+@pytest.mark.parametrize(("desc", "x", "out", "indices", "expected"), list(large_cases()))
 def test_large_operands_need_no_temporary(desc, x, out, indices, expected):
     assert_equal(run(desc, [x], out, indices), expected)
 
