@@ -161,6 +161,9 @@ from tenfold._api.searching import (
     unique_values,
 )
 from tenfold._api.selection import repeat, take, take_along_axis, top_k
+from tenfold._api.skeletons.dynamic import DynamicSkeleton, skeleton
+from tenfold._api.skeletons.fixed import Skeleton, slot
+from tenfold._api.skeletons.policies import LRU, EvictionPolicy, Unbounded
 from tenfold._api.statistics import (
     all,
     amax,
@@ -208,7 +211,7 @@ from tenfold._api.views import (
     vsplit,
 )
 from tenfold._base import dtypes as _dtypes
-from tenfold._base.counters import Profile, profile
+from tenfold._base.counters import profile
 from tenfold._base.errors import (
     ArgumentError,
     AxisError,
@@ -220,9 +223,11 @@ from tenfold._base.errors import (
     ScalarOverflowError,
     ShapeError,
     TenfoldError,
+    TraceError,
     UnsupportedError,
 )
 from tenfold._base.options import configure, options, thread_count
+from tenfold._base.profiles import Profile
 from tenfold._base.version import __version__
 from tenfold._graph.layout import Layout
 from tenfold._runtime.explain import Plan
@@ -246,12 +251,15 @@ complex64 = _dtypes.COMPLEX64
 complex128 = _dtypes.COMPLEX128
 
 __all__ = [
+    "LRU",
     "ArgumentError",
     "AxisError",
     "DTypeError",
     "Device",
     "DeviceError",
+    "DynamicSkeleton",
     "Enter",
+    "EvictionPolicy",
     "Exit",
     "IndexingError",
     "Layout",
@@ -261,8 +269,11 @@ __all__ = [
     "Profile",
     "ScalarOverflowError",
     "ShapeError",
+    "Skeleton",
     "TenfoldError",
     "Tensor",
+    "TraceError",
+    "Unbounded",
     "UnsupportedError",
     "Value",
     "__array_api_version__",
@@ -469,6 +480,8 @@ __all__ = [
     "signbit",
     "sin",
     "sinh",
+    "skeleton",
+    "slot",
     "sort",
     "special",
     "split",

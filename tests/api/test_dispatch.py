@@ -70,7 +70,7 @@ def test_other_calls_run_at_once_and_profile_names_their_line(compiled):
         result = np.linalg.inv(ten.eye(3) * 2)
     assert type(result) is ten.Tensor and result.is_materialized
     assert counts.numpy_steps == 1
-    assert "inv at" in str(counts) and "test_dispatch.py" in str(counts)
+    assert "inv x 1" in str(counts) and "test_dispatch.py" in str(counts)
 
 
 def test_an_operand_of_another_library_gets_its_turn():

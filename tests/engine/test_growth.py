@@ -59,7 +59,7 @@ def calls_to_plan(grow, length):
 
     sys.setprofile(count)
     try:
-        make_template(describe(pending_nodes([node]), [node], ())[0], False)
+        make_template(describe(pending_nodes([node]), [node], (), ())[0], False)
     finally:
         sys.setprofile(None)
     return calls

@@ -5,6 +5,7 @@ from properties import assert_equal
 
 import tenfold as ten
 from tenfold import prims
+from tenfold._base import disk_cache
 from tenfold._graph.operations import OPERATIONS
 from tenfold._runtime import autotuning
 
@@ -168,8 +169,8 @@ def test_autotune_remembers_on_disk_and_survives_damage(tmp_path, monkeypatch):
 
     monkeypatch.setenv("TENFOLD_CACHE_DIR", str(tmp_path))
     assert launches(1100) > 0 == launches(1900)
-    (entry,) = tmp_path.iterdir()
-    entry.write_bytes(b"\xff" * 40)
+    for entry in disk_cache.entries():
+        entry.write_bytes(b"\xff" * 40)
     assert launches(1100) > 0 == launches(1100)
     monkeypatch.setenv("TENFOLD_CACHE_DIR", str(entry / "not a folder"))
     assert launches(1100) > 0

@@ -37,6 +37,7 @@ class BinaryFunction(Protocol):
 
 
 UFUNCS: dict[Any, Callable[..., Any]] = {}  # each of NumPy's ufuncs that is recorded without a NumPy step
+UNARY: dict[Any, Operation] = {}  # the operations of those that take one operand
 
 
 def _published(name: str, function: Any) -> Any:
@@ -65,6 +66,8 @@ def _unary(name: str) -> UnaryFunction:
             return _with_keywords(name, (x,), keywords)
         return wrap(unary(operation, (x._node or x._read()) if type(x) is Tensor else as_node(x), caller()))
 
+    if hasattr(np, name):
+        UNARY[getattr(np, name)] = operation
     _published(name, function)
     return function
 
@@ -77,7 +80,8 @@ def _binary(name: str, record: Callable[..., Node] = binary) -> BinaryFunction:
             return _with_keywords(name, (x1, x2), keywords)
         if type(x1) in PYTHON_NUMBERS and type(x2) in PYTHON_NUMBERS:
             return wrap(apply(operation, (x1, x2)))
-        return wrap(record(operation, operand(x1), operand(x2), caller()))
+        node = record(operation, operand(x1), operand(x2), caller())
+        return wrap(node if type(node) is Node else elementwise.strong(node))
 
     _published(name, function)
     return function

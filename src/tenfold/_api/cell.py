@@ -15,6 +15,7 @@ import numpy as np
 
 from tenfold._base import buffers
 from tenfold._base.dtypes import BOOL, Array
+from tenfold._base.source import Source
 from tenfold._graph import build
 from tenfold._graph.layout import Layout, row_major, view_of
 from tenfold._graph.node import FRESH, Node
@@ -62,11 +63,11 @@ class Cell:
         if node.data is None:
             track(self)
 
-    def read(self, layout: Layout) -> Node:
+    def read(self, layout: Layout, source: Source | None = None) -> Node:
         """The value that a view has now."""
         if self._export is not None and (memory := self._export()) is not None:
             return captured(view_of(memory, layout))
-        return build.view(self._node, layout)
+        return build.view(self._node, layout, source)
 
     def write(self, region: Layout, value: Node, marks: Marks | None = None) -> None:
         if self._export is not None and (memory := self._export()) is not None:

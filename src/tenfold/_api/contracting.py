@@ -11,7 +11,7 @@ import numpy as np
 
 from tenfold._api.algebra import Algebra, checked_algebra
 from tenfold._api.arguments import translated
-from tenfold._api.tensor import Tensor, as_node, wrap
+from tenfold._api.tensor import Tensor, are_traced, as_node, wrap
 from tenfold._backends import reference_algebra
 from tenfold._base import dtypes, mkl
 from tenfold._base.dtypes import Array, DType, Shape
@@ -49,6 +49,8 @@ def product_of(
                 dtype = dtypes.supported(np.result_type(*[x.dtype for x in operands]))
     semiring, working = checked_algebra(algebra)._for(dtype), contractions.working_dtype(dtype)
     loans = [type(x) is not Tensor and x.size > size and x.nbytes >= _SMALLEST_USED_AT_ONCE for x in operands]
+    if any(loans) and are_traced(operands):
+        loans = [False] * len(operands)
     nodes = [cast(build.borrow(x) if lent else as_node(x), working) for x, lent in zip(operands, loans, strict=True)]  # type: ignore[arg-type]
     result = wrap(cast(record(nodes, semiring), dtype))
     return result.materialize() if any(loans) else result

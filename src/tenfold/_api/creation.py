@@ -33,9 +33,9 @@ from tenfold._base import dtypes
 from tenfold._base.dtypes import BOOL, FLOAT32, INT64, Array, DType
 from tenfold._base.errors import ArgumentError, DTypeError, ShapeError, ZeroStepError
 from tenfold._graph import build
-from tenfold._graph.elementwise import cast
+from tenfold._graph.elementwise import cast, strong
 from tenfold._graph.layout import checked_size
-from tenfold._graph.node import Node
+from tenfold._graph.node import Node, WeakNode
 
 
 def converted(value: Any, dtype: DType | None) -> Node:
@@ -73,6 +73,8 @@ def asarray(
         checked_order(order)
     target = None if dtype is None else checked_dtype(dtype)
     if type(obj) is Tensor:
+        if type(obj._node) is WeakNode:
+            obj = wrap(strong(obj._node))
         if target is None or target is obj.dtype:
             return wrap_array(obj._read()) if copy else obj
         if copy is False:

@@ -16,6 +16,7 @@ from tenfold._base import dtypes
 from tenfold._base.dtypes import BOOL
 from tenfold._base.errors import ArgumentError, DTypeError, ScalarOverflowError
 from tenfold._graph import build
+from tenfold._graph.elementwise import promoted_as
 from tenfold._graph.layout import broadcast_shapes
 
 _REDUCTIONS: dict[Any, Any] = {
@@ -193,7 +194,7 @@ def _call(
     recorded = arithmetic.UFUNCS.get(ufunc)
     if recorded is None or dtype is not None or casting not in ("same_kind", "unsafe"):
         inputs = tuple([x if type(x) in PYTHON_NUMBERS else steps.arraylike(x) for x in inputs])
-        given = [BOOL if type(x) is bool else type(x) if type(x) in PYTHON_NUMBERS else x.dtype for x in inputs]
+        given = list(map(_promoted_as, inputs))
         signature = {} if dtype is None else {"signature": (*[None] * len(inputs), checked_dtype(dtype))}
         with translated(name):
             loop = ufunc.resolve_dtypes((*given, None), casting=casting, **signature)
@@ -221,6 +222,12 @@ def _call(
             return target
         result = arithmetic.where(mask, wrap(fitted(result._read(), target, name, casting)), target)
     return result if target is None else _deliver(name, result, target, casting)
+
+
+def _promoted_as(value: Any) -> Any:
+    if type(value) in PYTHON_NUMBERS:
+        return BOOL if type(value) is bool else type(value)
+    return promoted_as(value._read()) if type(value) is Tensor and value._is_scalar else value.dtype
 
 
 def _as_input(value: Any, dtype: dtypes.DType) -> Any:

@@ -12,9 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from tenfold._api import trials
 from tenfold._api.arguments import translated
 from tenfold._api.inspection import arrays_of
-from tenfold._api.tensor import Tensor, capture, read_only, refuse_masked, wrap, wrap_array
+from tenfold._api.tensor import Tensor, are_traced, capture, read_only, refuse_masked, wrap, wrap_array
 from tenfold._base import buffers, counters, dtypes
 from tenfold._base.dtypes import Array
 from tenfold._base.source import caller
@@ -53,19 +54,44 @@ def run_on_numpy(
         refuse_masked(array)
     for target in targets.values():
         target._check_writable()
+    calls_back = any(callable(leaf) and not isinstance(leaf, type) for leaf in leaves)  # its errors are the user's own
+    is_pure = not calls_back and all([each is None for each in written]) and not name.startswith("save")
+    if is_pure and are_traced(leaves) and (recorded := _record(name, function, call)) is not NotImplemented:
+        return recorded
     arrays = {
         key: buffers.copy_of(array, array.dtype) if key in targets else read_only(array)
         for key, array in zip(tensors, arrays_of(tensors.values()), strict=True)
     }
     arguments, keywords = _mapped(lambda leaf: arrays[id(leaf)] if type(leaf) is Tensor else leaf, call)
     counters.count_numpy_step(name, caller())
-    calls_back = any(callable(leaf) and not isinstance(leaf, type) for leaf in leaves)  # its errors are the user's own
-    with np.errstate(all="ignore"), contextlib.nullcontext() if calls_back else translated(name):
+    timing = counters.timed(
+        counters.RUNNING, f"NumPy: {name}", None, sum([x.nbytes for x in (*arrays.values(), *given)])
+    )
+    with timing, np.errstate(all="ignore"), contextlib.nullcontext() if calls_back else translated(name):
         result = function(*arguments, **keywords)
     for key, target in targets.items():
         target._write(build.adopt(arrays[key]))
     operands = [(arrays[key], tensor) for key, tensor in tensors.items()]
     return _mapped(lambda value: _wrapped(value, operands, given), result)
+
+
+def _record(name: str, function: Callable[..., Any], call: Any) -> Any:
+    operands: list[Any] = []
+
+    def take_out(leaf: Any) -> Any:
+        if type(leaf) is not Tensor and not (type(leaf) is np.ndarray and dtypes.is_supported(leaf.dtype)):
+            return leaf
+        operands.append(leaf)
+        return ...
+
+    blank = _mapped(take_out, call)
+
+    def with_arrays(*arrays: Array) -> Any:
+        given = iter(arrays)
+        arguments, keywords = _mapped(lambda leaf: next(given) if leaf is ... else leaf, blank)
+        return function(*arguments, **keywords)
+
+    return trials.record(name, with_arrays, operands)
 
 
 def _wrapped(value: Any, operands: list[tuple[Array, Tensor]], given: list[Array]) -> Any:

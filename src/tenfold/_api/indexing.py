@@ -10,7 +10,7 @@ import numpy as np
 from tenfold._api import creation, scattering, selection
 from tenfold._api.arguments import translated
 from tenfold._api.indices import index_array
-from tenfold._api.tensor import Tensor, wrap
+from tenfold._api.tensor import Tensor, are_traced, wrap
 from tenfold._graph import build
 from tenfold._graph.layout import Layout, subscript
 
@@ -22,7 +22,7 @@ def _simplified(item: Any) -> Any:
     if type(item) in _BASIC:
         return item
     if type(item) is Tensor:
-        is_scalar = item._is_scalar and item.dtype.kind in "iu"
+        is_scalar = item._is_scalar and item.dtype.kind in "iu" and not are_traced([item])
     else:
         is_scalar = not isinstance(item, (np.ndarray, bool, np.bool_)) and hasattr(item, "__index__")
     return operator.index(item) if is_scalar else index_array(item)

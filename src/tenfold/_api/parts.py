@@ -11,6 +11,7 @@ from tenfold._api.cell import Cell, Marks
 from tenfold._api.registry import implements
 from tenfold._api.tensor import Tensor, as_tensor, view, wrap
 from tenfold._base.dtypes import Array
+from tenfold._base.source import Source
 from tenfold._graph import build, elementwise
 from tenfold._graph.layout import Layout, row_major
 from tenfold._graph.node import Node
@@ -32,7 +33,7 @@ class PartCell(Cell):
             return elementwise.apply(OPERATIONS[self._part], (whole,))
         return build.adopt(getattr(whole.data, self._part))
 
-    def read(self, layout: Layout) -> Node:
+    def read(self, layout: Layout, source: Source | None = None) -> Node:
         return elementwise.apply(OPERATIONS[self._part], (self._whole.read(layout),))
 
     def write(self, region: Layout, value: Node, marks: Marks | None = None) -> None:

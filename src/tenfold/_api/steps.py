@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tenfold._api.arguments import translated
-from tenfold._api.tensor import Tensor, as_node, starts_with_tensor, to_ndarray, wrap
+from tenfold._api.tensor import Tensor, are_traced, as_node, starts_with_tensor, to_ndarray, wrap
 from tenfold._base import dtypes
 from tenfold._base.dtypes import Array, DType, Shape
 from tenfold._base.quiet import quiet_context
@@ -46,6 +46,8 @@ def record(
     arrays = [arraylike(x) for x in operands]
     dtype = result_dtype(name, function, arrays) if dtype is None else dtype
     borrowed = [isinstance(x, np.ndarray) and x.nbytes >= _SMALLEST_USED_AT_ONCE for x in arrays]
+    if any(borrowed) and are_traced(arrays):
+        borrowed = [False] * len(arrays)
     inputs = [build.borrow(x) if borrows else as_node(x) for x, borrows in zip(arrays, borrowed, strict=True)]  # type: ignore[arg-type]
     node = build.library(name, function, inputs, shape, dtype)
     del inputs, arrays

@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 import operator
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import ModuleType
 from typing import Any
 
@@ -27,8 +27,9 @@ from tenfold._base.source import caller
 from tenfold._graph import build, elementwise
 from tenfold._graph.elementwise import Operand, binary, unary
 from tenfold._graph.layout import Layout, broadcast_shapes, row_major
-from tenfold._graph.node import CACHED, FRESH, VIEW, Node
+from tenfold._graph.node import CACHED, FRESH, VIEW, Node, WeakNode
 from tenfold._graph.operations import OPERATIONS
+from tenfold._graph.slots import is_traced
 from tenfold._runtime.evaluation import data_of, evaluate, lock
 from tenfold._runtime.liveness import note_capture, track
 
@@ -36,14 +37,15 @@ PYTHON_NUMBERS = frozenset((bool, int, float, complex))
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 
 _Operator = Callable[["Tensor", Any], "Tensor"]
-_new = object.__new__
+_new, _new_tuple = object.__new__, tuple.__new__
 
 
 def _unary_operator(name: str) -> Callable[[Tensor], Tensor]:
     operation = OPERATIONS[name]
 
     def method(self: Tensor) -> Tensor:
-        return wrap(unary(operation, self._node or self._cell.read(self._layout), caller()))
+        node = unary(operation, self._node or self._cell.read(self._layout), caller())
+        return wrap(elementwise.weak(node) if type(self._node) is WeakNode else node)
 
     return method
 
@@ -52,14 +54,15 @@ def _operator(name: str, record: Callable[..., Node] = binary) -> _Operator:
     operation = OPERATIONS[name]
 
     def method(self: Tensor, other: Any) -> Any:
+        source = caller()
         if type(other) is Tensor:
-            other = other._node or other._cell.read(other._layout)
+            other = other._node or other._cell.read(other._layout, source)
         elif type(other) not in PYTHON_NUMBERS:
             if _is_foreign(other) or (name == "multiply" and _repeats(self, other)):
                 return NotImplemented
             other = operand(other)
         result = _new(Tensor)
-        result._node = record(operation, self._node or self._cell.read(self._layout), other, caller())
+        result._node = record(operation, self._node or self._cell.read(self._layout, source), other, source)
         del other  # tracking may evaluate, and this reference would keep the operand's buffer from reuse
         track(result)
         return result
@@ -77,7 +80,8 @@ def _operators(name: str, record: Callable[..., Node] = binary) -> tuple[_Operat
                 return NotImplemented
             other = operand(other)
         result = _new(Tensor)
-        result._node = record(operation, other, self._node or self._cell.read(self._layout), caller())
+        source = caller()
+        result._node = record(operation, other, self._node or self._cell.read(self._layout, source), source)
         track(result)
         return result
 
@@ -105,7 +109,8 @@ def _power(operation: Any, base: Any, exponent: Any, source: Any) -> Node:
     # NumPy's operator, unlike its function, squares an array with `square`, which takes bool to int8.
     if type(exponent) is int and exponent == 2 and base.dtype is BOOL and base.shape:
         return unary(OPERATIONS["square"], base, source)
-    return arithmetic.record_power(operation, base, exponent, source)
+    node = arithmetic.record_power(operation, base, exponent, source)
+    return node if type(base) is Node or type(exponent) is Node else elementwise.weak(node)
 
 
 def _repeats(count: Tensor, other: Any) -> bool:
@@ -288,7 +293,7 @@ class Tensor:
     def cache(self) -> Tensor:
         """Have this tensor computed at most once and then kept, and return it. Nothing is computed yet."""
         if self._base_node.data is None:
-            self._base_node.keep = CACHED
+            self._base_node.keep = max(self._base_node.keep, CACHED)
         return self
 
     def snapshot(self) -> Tensor:
@@ -391,6 +396,16 @@ class Tensor:
     # Elements and parts.
 
     def __getitem__(self, key: Any) -> Tensor:
+        if type(key) is slice and self._node is None and key.step is None and (layout := self._layout).shape:
+            # The commonest subscript in a loop is written out, at a third of the cost.
+            shape, strides, offset = layout
+            try:
+                start, stop, _ = key.indices(shape[0])
+            except TypeError:
+                start = stop = 0
+            if start < stop:
+                layout = _new_tuple(Layout, ((stop - start, *shape[1:]), strides, offset + start * strides[0]))
+                return view(self._cell, layout, self._writable)
         return indexing.get(self, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
@@ -584,6 +599,9 @@ class Tensor:
         return 1, 0  # DLPack's number for the CPU, and the first of them
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **keywords: Any) -> Any:
+        if len(inputs) == 1 and not keywords and method == "__call__" and (operation := arithmetic.UNARY.get(ufunc)):
+            source = caller()
+            return wrap(unary(operation, self._node or self._cell.read(self._layout, source), source))
         return dispatch.call_ufunc(ufunc, method, inputs, keywords)
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, keywords: Any) -> Any:
@@ -683,6 +701,11 @@ def as_node(value: Any) -> Node:
 
 def as_tensor(value: Any) -> Tensor:
     return value if type(value) is Tensor else wrap_array(as_node(value))
+
+
+def are_traced(values: Iterable[Any]) -> bool:
+    """Whether any is a tensor that depends on a slot, and so cannot be computed now."""
+    return any([type(value) is Tensor and is_traced(value._base_node) for value in values])
 
 
 def starts_with_tensor(nested: Any) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from tenfold._graph.node import Node
@@ -28,11 +28,14 @@ class Executable(Protocol):
 
     def scratch_bytes(self) -> int: ...
 
-    def compile(self) -> None:
-        """Do now what the first run would have to."""
+    def compile(self, count: int | None = None) -> None:
+        """Do now what the first run would have to, for this many launches or for all."""
 
-    def run(self, frame: array[int], progress: array[int]) -> None:
-        """`progress` is two words, zero at first, from which an interrupted run can be resumed."""
+    def run(self, frame: array[int], progress: array[int], count: int | None = None) -> None:
+        """Go on until this many launches, or all, are done. `progress` is two words, zero at first."""
+
+    def prepared_call(self, frame: array[int], scratch: int) -> Callable[[], None]:
+        """A quick way to run on whatever the frame holds by then, with scratch memory at this address."""
 
 
 class KernelDevice(Protocol):

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 
 from tenfold._backends import reference_algebra, reference_indexing
-from tenfold._base import buffers, counters, dtypes
+from tenfold._base import buffers, counters, dtypes, telemetry
 from tenfold._base.dtypes import INT64, Array
 from tenfold._base.quiet import quiet_context
+from tenfold._graph import slots
 from tenfold._graph.elementwise import CAST
 from tenfold._graph.layout import view_of
 from tenfold._graph.node import (
@@ -26,6 +28,7 @@ from tenfold._graph.node import (
     REDUCE,
     SCAN,
     SCATTER,
+    SLOT,
     TOP,
     UPDATE,
     VIEW,
@@ -41,10 +44,12 @@ _WIDER = {dtypes.FLOAT32: dtypes.FLOAT64, dtypes.COMPLEX64: dtypes.COMPLEX128}
 
 class ReferenceBackend:
     def run(self, nodes: list[Node], outputs: Sequence[Node]) -> None:
-        if counters.active.get():
-            _count(nodes)
         views = [node for node in outputs if node.kind is VIEW and node.data is None]
-        quiet_context().run(_settle_all, nodes)
+        with telemetry.span("execute", numpy_steps=len(nodes)):
+            if counters.active.get():
+                _settle_timed(nodes)
+            else:
+                quiet_context().run(_settle_all, nodes)
         for node in views:
             _densify(node)
 
@@ -55,10 +60,22 @@ def _densify(node: Node) -> None:
         node.data = buffers.copy_of(node.data, node.dtype)
 
 
-def _count(nodes: list[Node]) -> None:
-    for node in nodes:
-        if node.kind is not VIEW:
-            counters.count_numpy_step(node.name, node.source, 0 if node.kind in (UPDATE, SCATTER) else node.nbytes)
+def _settle_timed(nodes: list[Node]) -> None:
+    nodes.reverse()
+    while nodes:
+        with _counted(nodes[-1]):
+            quiet_context().run(_settle_all, [nodes.pop()])
+
+
+def _counted(node: Node) -> AbstractContextManager[None]:
+    if node.kind is VIEW:
+        return counters.NOTHING
+    in_place = node.kind in (UPDATE, SCATTER)
+    name = node.name if node.kind is LIBRARY else f"{node.name} (uncompiled)"
+    counters.count_numpy_step(name, node.source, 0 if in_place else node.nbytes)
+    moved = node.inputs[1].nbytes if in_place else node.nbytes
+    moved += sum([operand.nbytes for operand in node.inputs[in_place:] if operand.shape])
+    return counters.timed(counters.RUNNING, f"NumPy: {node.name}", {node.source: 1}, moved)
 
 
 def _settle_all(nodes: list[Node]) -> None:
@@ -200,6 +217,7 @@ def call_library(node: Node, arrays: Sequence[Array]) -> Array:
 
 _RULES: dict[str, Callable[[Node], None]] = {
     MAP: _map,
+    SLOT: slots.refuse_to_read,
     IOTA: lambda node: node.settle(np.arange(node.size, dtype=INT64)),
     VIEW: _view,
     CONCAT: lambda node: node.settle(np.ascontiguousarray(np.concatenate(_arrays(node), node.detail))),

@@ -1,50 +1,56 @@
-"""What `profile` counts. Every stage reports here."""
+"""What `profile` counts and times. Every stage reports here."""
 
 from __future__ import annotations
 
 import contextlib
-from collections import Counter
-from collections.abc import Iterator
+import os
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
+from typing import TypeAlias
 
-from tenfold._base.source import Source, describe
+from tenfold._base.profiles import Profile
+from tenfold._base.source import Source, caller, describe
 
-_NAMES = ("launches", "numpy_steps", "compilations", "plans", "bytes_allocated")
+PLANNING, COMPILING, RUNNING = "planning", "compiling", "running"
+
+Shares: TypeAlias = Mapping[Source | None, float]  # the weight of each line in some work
+
+NOTHING = contextlib.nullcontext()
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_CAUSES = {
+    "__array__": "conversion to an ndarray",
+    "export": "conversion to an ndarray",
+    "__array_function__": "a call to NumPy",
+    "__array_ufunc__": "a call to NumPy",
+    "__getitem__": "indexing",
+    "__setitem__": "assignment",
+    "fused": "the end of a fused call",
+}
 
 
-class Profile:
-    """Counts of the work done inside a `with ten.profile()` block."""
-
-    def __init__(self) -> None:
-        self.launches = 0
-        self.numpy_steps = 0
-        self.compilations = 0
-        self.plans = 0
-        self.bytes_allocated = 0
-        self._steps: Counter[tuple[str, Source | None]] = Counter()
-
-    def __repr__(self) -> str:
-        lines = [f"{name:<16}{getattr(self, name):>15,}" for name in _NAMES]
-        by_line: Counter[str] = Counter()
-        for (name, source), times in self._steps.items():
-            by_line[f"{name} at {describe(source)}"] += times
-        if by_line:
-            lines += ["run by NumPy:", *(f"{times:>8,} x {step}" for step, times in by_line.most_common())]
-        return "\n".join(lines)
+class _Timing:
+    def __init__(self, shares: Shares) -> None:
+        self.shares = shares
+        self.inner = 0.0  # seconds that nested work has accounted for
 
 
 active: ContextVar[tuple[Profile, ...]] = ContextVar("tenfold profiles", default=())
+_timing: ContextVar[_Timing | None] = ContextVar("tenfold timing", default=None)
 
 
 @contextlib.contextmanager
 def profile() -> Iterator[Profile]:
-    """Count what this thread or task evaluates inside the block. Blocks may nest."""
+    """Count and time what this thread or task evaluates inside the block. Blocks may nest."""
     counts = Profile()
     token = active.set((*active.get(), counts))
     try:
         yield counts
     finally:
         active.reset(token)
+        counts._stop()
 
 
 def count(name: str, amount: int = 1) -> None:
@@ -56,4 +62,44 @@ def count_numpy_step(name: str, source: Source | None, nbytes: int = 0) -> None:
     for counts in active.get():
         counts.numpy_steps += 1
         counts.bytes_allocated += nbytes
-        counts._steps[name, source] += 1
+        counts._line(describe(source)).numpy_steps[name] += 1
+
+
+def count_evaluation(cause: str | None = None) -> None:
+    """By default the cause is the call by which the user's line entered tenfold."""
+    if not active.get():
+        return
+    frame = sys._getframe()
+    while frame.f_back is not None and frame.f_back.f_code.co_filename.startswith(_PACKAGE):
+        frame = frame.f_back
+    name = frame.f_code.co_name
+    cause = cause or _CAUSES.get(
+        name, f"{name.strip('_')}()" if "<locals>" not in frame.f_code.co_qualname else "a call"
+    )
+    for counts in active.get():
+        counts._line(describe(caller())).evaluations[cause] += 1
+
+
+def timed(stage: str, name: str, shares: Shares | None = None, nbytes: int = 0) -> AbstractContextManager[None]:
+    """Charge the block to these lines: by default those of the enclosing block, or else the user's present one."""
+    return _timed(stage, name, shares, nbytes) if active.get() else NOTHING
+
+
+@contextlib.contextmanager
+def _timed(stage: str, name: str, shares: Shares | None, nbytes: int) -> Iterator[None]:
+    outer = _timing.get()
+    own = _Timing(shares or (outer.shares if outer else {caller(3): 1}))
+    token, start = _timing.set(own), time.perf_counter()
+    try:
+        yield
+    finally:
+        seconds = time.perf_counter() - start
+        _timing.reset(token)
+        total, lines = sum(own.shares.values()), dict[str, float]()
+        for source, weight in own.shares.items():
+            line = describe(source)
+            lines[line] = lines.get(line, 0) + weight / total
+        for counts in active.get():
+            counts._record(stage, name, lines, start, seconds, seconds - own.inner, nbytes)
+        if outer:
+            outer.inner += time.perf_counter() - start

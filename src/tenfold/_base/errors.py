@@ -39,6 +39,10 @@ class DeviceError(TenfoldError, ValueError):
     """A device that is unknown or unavailable."""
 
 
+class TraceError(TenfoldError, RuntimeError):
+    """A use of a slot that needs its value."""
+
+
 class UnsupportedError(TenfoldError, NotImplementedError):
     """Something that NumPy can do and tenfold cannot."""
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 import functools
 import math
 import os
-from pathlib import Path
 
 
 def _container_numbers(*names: str) -> list[int]:
     """The numbers in these control-group files, or nothing if one is missing or says "unlimited"."""
+    from pathlib import Path  # it would add a tenth to the time of importing tenfold
+
     try:
         numbers = [int(word) for name in names for word in Path("/sys/fs/cgroup", name).read_text().split()]
     except (OSError, ValueError):

@@ -33,6 +33,11 @@ def setting(name: str) -> Any:
     return overrides[name] if name in overrides else _defaults[name]
 
 
+def all_settings() -> tuple[Mapping[str, Any], Mapping[str, Any]]:
+    """Something that is quick to compare, and differs if any setting does."""
+    return _current_overrides(), _defaults
+
+
 def _checked(settings: dict[str, Any]) -> dict[str, Any]:
     for name, value in settings.items():
         if name not in _defaults:
@@ -68,7 +73,8 @@ def options(**settings: Any) -> Iterator[None]:
 
 def configure(**settings: Any) -> None:
     """Set the defaults of the settings that `options` takes."""
-    _defaults.update(_checked(settings))
+    global _defaults
+    _defaults = {**_defaults, **_checked(settings)}
 
 
 def thread_count() -> int:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,12 +13,13 @@ from tenfold._base import buffers, dtypes
 from tenfold._base.dtypes import INT64, Array, DType, Shape
 from tenfold._base.errors import ScalarOverflowError, ShapeError
 from tenfold._base.quiet import quiet_context
-from tenfold._base.source import caller
+from tenfold._base.source import Source, caller
 from tenfold._graph import layout as layouts
-from tenfold._graph.layout import Layout, checked_size, row_major
+from tenfold._graph.layout import Layout, checked_size, row_major, view_of
 from tenfold._graph.node import CONCAT, INPUT, IOTA, LIBRARY, LITERAL, UPDATE, VIEW, Node
 
 MOST_FUSED_PIECES = 8  # a kernel has a branch for each piece of a concat
+_LARGEST_JOINED_AT_ONCE = 1 << 14  # bytes
 
 
 class LibraryCall(NamedTuple):
@@ -75,11 +78,14 @@ def iota(length: int) -> Node:
     return Node(IOTA, None, (), (length,), checked_size((length,), INT64), INT64, caller())
 
 
-def view(node: Node, layout: Layout) -> Node:
+def view(node: Node, layout: Layout, source: Source | None = None) -> Node:
     """The layout must stay inside the node, as all that come from `row_major(node.shape)` do."""
-    if layout.shape == node.shape and layout == row_major(node.shape):
+    if (shape := layout.shape) == node.shape and layout == row_major(shape):
         return node
-    return Node(VIEW, layout, (node,), layout.shape, checked_size(layout.shape, node.dtype), node.dtype, caller())
+    size = math.prod(shape)
+    if not 0 < size <= node.size or len(shape) > layouts.MAX_RANK:
+        checked_size(shape, node.dtype)
+    return Node(VIEW, layout, (node,), shape, size, node.dtype, source or caller())
 
 
 def reshape(node: Node, shape: Shape) -> Node:
@@ -109,6 +115,21 @@ def update(node: Node, region: Layout, value: Node) -> Node:
     return Node(UPDATE, region, (node, value), node.shape, node.size, node.dtype, caller())
 
 
+def _small_data(node: Node) -> Array | None:
+    if node.nbytes > _LARGEST_JOINED_AT_ONCE:
+        return None
+    base = node.inputs[0].data if node.kind is VIEW and node.data is None else None
+    return node.data if base is None else view_of(base, node.detail)
+
+
+def _with_small_runs_joined(pieces: Sequence[Node], axis: int) -> Iterator[Node]:
+    """Copying the results that a loop has collected costs far less than planning a launch for each."""
+    pairs = [(piece, _small_data(piece)) for piece in pieces]
+    for is_known, group in itertools.groupby(pairs, lambda pair: pair[1] is not None):
+        nodes, arrays = zip(*group, strict=True)
+        yield from [adopt(np.concatenate(arrays, axis).copy())] if is_known and len(nodes) > 1 else nodes
+
+
 def concat(pieces: Sequence[Node], axis: int) -> Node:
     """Join one or more nodes of one dtype along a non-negative axis of the first."""
     first = pieces[0]
@@ -122,6 +143,8 @@ def concat(pieces: Sequence[Node], axis: int) -> Node:
     shape = (*before, sum([piece.shape[axis] for piece in pieces]), *after)
     size = checked_size(shape, first.dtype)
     filled = tuple([piece for piece in pieces if piece.size])
+    if len(filled) > MOST_FUSED_PIECES:
+        filled = tuple(_with_small_runs_joined(filled, axis))
     if len(filled) == 1:
         return filled[0]
     if 1 < len(filled) <= MOST_FUSED_PIECES:

@@ -13,8 +13,9 @@ from tenfold._base.errors import ArgumentError, DTypeError, ScalarOverflowError
 from tenfold._base.source import Source, caller
 from tenfold._graph.build import full, literal
 from tenfold._graph.layout import broadcast_shapes, checked_size
-from tenfold._graph.node import MAP, Node
+from tenfold._graph.node import MAP, Node, WeakNode
 from tenfold._graph.operations import OPERATIONS, Operation
+from tenfold._graph.slots import is_traced
 
 # A node, or a Python bool, int, float or complex (not a subclass), which takes its precision from the other operands.
 Operand: TypeAlias = Node | complex
@@ -28,6 +29,25 @@ def cast(node: Node, dtype: DType) -> Node:
     if node.dtype is dtype:
         return node
     return Node(MAP, CAST, (node,), node.shape, checked_size(node.shape, dtype), dtype, caller())
+
+
+def promoted_as(operand: Operand) -> Any:
+    """A node's dtype, or the type of a Python number."""
+    if not isinstance(operand, Node):
+        return type(operand)
+    return operand.dtype if type(operand) is Node else complex if operand.dtype.kind == "c" else float
+
+
+def weak(node: Node) -> Node:
+    """What Python's own arithmetic gives for Python numbers: another of them."""
+    if node.dtype.kind not in "fc" or not node.inputs:
+        return node
+    return WeakNode(node.kind, node.detail, node.inputs, (), 1, node.dtype, node.source)
+
+
+def strong(node: Node) -> Node:
+    """What NumPy makes of a Python number."""
+    return node if type(node) is Node else Node(MAP, OPERATIONS["positive"], (node,), (), 1, node.dtype, node.source)
 
 
 def loop_dtypes(operation: Operation, types: tuple[Any, ...]) -> tuple[DType, ...]:
@@ -54,9 +74,15 @@ def loop_dtypes(operation: Operation, types: tuple[Any, ...]) -> tuple[DType, ..
 
 def apply(operation: Operation, operands: Sequence[Operand], source: Source | None = None) -> Node:
     """Any operation but `cast`. For an integer `pow` by a node, the caller checks that no exponent is negative."""
-    loop = loop_dtypes(operation, tuple([x.dtype if type(x) is Node else type(x) for x in operands]))
+    loop = loop_dtypes(operation, tuple([x.dtype if type(x) is Node else promoted_as(x) for x in operands]))
     if operation is POWER and (expanded := _small_power(operands[0], operands[1], loop[-1])) is not None:
         return expanded
+    return _apply_loop(operation, operands, loop, source)
+
+
+def _apply_loop(
+    operation: Operation, operands: Sequence[Operand], loop: Sequence[DType], source: Source | None
+) -> Node:
     try:
         inputs = tuple([converted(x, dtype) for x, dtype in zip(operands, loop, strict=False)])
     except ScalarOverflowError:
@@ -84,7 +110,7 @@ def binary(operation: Operation, left: Any, right: Any, source: Source | None) -
         try:
             if type(right) is not Node:
                 first, second, dtype = operation.signatures[left.dtype, type(right)]
-                if first is left.dtype:
+                if first is left.dtype and type(left) is Node:
                     return Node(MAP, operation, (left, literal(right, second)), left.shape, left.size, dtype, source)
             elif type(left) is not Node:
                 first, second, dtype = operation.signatures[type(left), right.dtype]
@@ -96,9 +122,10 @@ def binary(operation: Operation, left: Any, right: Any, source: Source | None) -
                 fits = shape == right.shape or broadcast_shapes(shape, right.shape) == shape
                 if fits and first is left.dtype and second is right.dtype:
                     return Node(MAP, operation, (left, right), shape, left.size, dtype, source)
-        except (KeyError, ScalarOverflowError):
+        except (AttributeError, KeyError, ScalarOverflowError):
             pass
-    return apply(operation, (left, right), source)
+    node = apply(operation, (left, right), source)
+    return node if type(left) is Node or type(right) is Node else weak(node)
 
 
 def converted(operand: Operand, dtype: DType) -> Node:
@@ -110,7 +137,8 @@ def _small_power(base: Operand, exponent: Operand, dtype: DType) -> Node | None:
     number: Any = exponent
     if isinstance(exponent, Node):
         if exponent.shape or exponent.data is None:
-            return None
+            is_number = not exponent.shape and exponent.dtype.kind == dtype.kind == "f" and type(base) is Node
+            return _traced_power(base, exponent, dtype) if is_number and is_traced(exponent) else None
         number = exponent.data.item()
     whole = dtype.kind in "iu"
     if dtype.kind == "i" and number < 0 and (not isinstance(base, Node) or base.size):
@@ -124,3 +152,12 @@ def _small_power(base: Operand, exponent: Operand, dtype: DType) -> Node | None:
         return apply(OPERATIONS["sqrt" if number == 0.5 else "reciprocal"], (x,))
     square = apply(OPERATIONS["square"], (x,))
     return square if number == 2 else apply(OPERATIONS["multiply"], (square, x if number == 3 else square))
+
+
+def _traced_power(base: Any, exponent: Node, dtype: DType) -> Node:
+    """The same exact powers, chosen at run time."""
+    result = _apply_loop(POWER, (base, exponent), (dtype,) * 3, None)
+    for number in (2, 0.5, -1):
+        exact: Any = _small_power(base, number, dtype)
+        result = apply(WHERE, (apply(OPERATIONS["equal"], (exponent, number)), exact, result))
+    return result

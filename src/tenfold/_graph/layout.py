@@ -52,6 +52,15 @@ def row_major(shape: Shape) -> Layout:
     return Layout(shape, tuple(strides), 0)
 
 
+def row_major_bytes(shape: Shape, dtype: DType) -> tuple[int, ...]:
+    return tuple([stride * dtype.itemsize for stride in row_major(shape).strides])
+
+
+def is_row_major(shape: Shape, byte_strides: tuple[int, ...], dtype: DType) -> bool:
+    steps = zip(shape, byte_strides, row_major_bytes(shape, dtype), strict=True)
+    return all([extent == 1 or given == dense for extent, given, dense in steps])
+
+
 @functools.lru_cache(1024)
 def broadcast_shapes(*shapes: Shape) -> Shape:
     rank = max(map(len, shapes), default=0)
@@ -148,27 +157,49 @@ class AxisMap(NamedTuple):
     starts: tuple[int, ...]
 
 
+class AxisSteps(NamedTuple):
+    """What an `AxisMap` has that is the same at every offset."""
+
+    targets: tuple[int | None, ...]
+    steps: tuple[int, ...]
+    ranges: tuple[tuple[int, int, range], ...]  # for each base axis: its stride, its extent and the starts that fit
+
+    def starts(self, offset: int) -> tuple[int, ...] | None:
+        starts = []
+        for stride, extent, allowed in self.ranges:
+            if (start := offset // stride % extent) not in allowed:
+                return None
+            starts.append(start)
+        return tuple(starts)
+
+
 @functools.lru_cache(4096)
-def by_axis(layout: Layout, base: Shape) -> AxisMap | None:
-    """None if some view axis runs across several of the base's, as after a reshape that merges them."""
+def axes_of(shape: Shape, strides: tuple[int, ...], base: Shape) -> AxisSteps | None:
     base_strides = row_major(base).strides
-    starts = [layout.offset // stride % extent for extent, stride in zip(base, base_strides, strict=True)]
-    lowest, highest = starts.copy(), starts.copy()
+    lowest, highest = [0] * len(base), [0] * len(base)
     targets: list[int | None] = []
     steps = []
-    for extent, stride in zip(layout.shape, layout.strides, strict=True):
+    for extent, stride in zip(shape, strides, strict=True):
         if extent == 1 or stride == 0:
             targets.append(None)
             steps.append(0)
             continue
         target = next(axis for axis, unit in enumerate(base_strides) if base[axis] > 1 and unit <= abs(stride))
         step, rest = divmod(stride, base_strides[target])
-        (highest if step > 0 else lowest)[target] += step * (extent - 1)
-        if rest or lowest[target] < 0 or highest[target] >= base[target]:
+        if rest:
             return None
+        (highest if step > 0 else lowest)[target] += step * (extent - 1)
         targets.append(target)
         steps.append(step)
-    return AxisMap(tuple(targets), tuple(steps), tuple(starts))
+    allowed = [range(-low, extent - high) for low, high, extent in zip(lowest, highest, base, strict=True)]
+    return AxisSteps(tuple(targets), tuple(steps), tuple(zip(base_strides, base, allowed, strict=True)))
+
+
+def by_axis(layout: Layout, base: Shape) -> AxisMap | None:
+    """None if some view axis runs across several of the base's, as after a reshape that merges them."""
+    axes = axes_of(layout.shape, layout.strides, base)
+    starts = None if axes is None else axes.starts(layout.offset)
+    return None if axes is None or starts is None else AxisMap(axes.targets, axes.steps, starts)
 
 
 def view_of(array: Array, layout: Layout) -> Array:

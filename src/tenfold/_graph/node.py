@@ -16,6 +16,7 @@ from tenfold._base.source import Source
 # The kinds of node, with what `detail` holds for each.
 INPUT = "input"  # nothing: it was made with its data
 LITERAL = "literal"  # nothing: a Python number, shared by all who write that number
+SLOT = "slot"  # its Details; it stands for data that is given later
 IOTA = "iota"  # nothing: 0, 1, 2, ... in int64
 MAP = "map"  # an Operation; the inputs broadcast
 VIEW = "view"  # a Layout over the input's row-major positions
@@ -75,7 +76,14 @@ class Node:
         self.detail = None
 
 
+class WeakNode(Node):
+    """A Python float or complex that is known only at run time. It takes its precision from other operands."""
+
+    __slots__ = ()
+
+
 # How much reason there is to keep a pending node's value when a plan passes through it.
 FRESH = 0
 COMPUTED_BEFORE = 1
 CACHED = 2
+TRACED = 3  # it is known to depend on a slot, so it can never be computed

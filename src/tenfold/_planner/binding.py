@@ -39,6 +39,7 @@ class Stretch:
     """Launches that run with no Python between them, or else one NumPy step."""
 
     library: LibraryStep | None = None
+    steps: list[KernelStep] = field(default_factory=list)
     launches: list[Launch] = field(default_factory=list)
     allocates: list[Buffer] = field(default_factory=list)  # a NumPy step makes its own
     frees: list[Buffer] = field(default_factory=list)
@@ -62,6 +63,7 @@ class Binding:
         stretch_of = self._lay_out()
         for step, stretch in zip(template.steps, stretch_of, strict=True):
             if isinstance(step, KernelStep):
+                stretch.steps.append(step)
                 stretch.launches.append(self._launch(step))
 
     def offsets(self, starts: Mapping[int, tuple[int, ...]]) -> list[int]:

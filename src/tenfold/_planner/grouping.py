@@ -47,6 +47,7 @@ class _Sweep:
     def __init__(self, entries: Sequence[Entry]) -> None:
         self.entries = entries
         self.cluster_of: dict[int, Cluster] = {}
+        self.standing_alone: set[int] = set()
         self.spanning: dict[tuple[int, int], int] = {}  # (stage, value) to the latest root that spans the value
 
     def place(self, group: Group) -> None:
@@ -55,6 +56,7 @@ class _Sweep:
         own.stage = max([producer.stage for producer in producers], default=0)
         latest = [producer for producer in producers if producer.stage == own.stage]
         self.cluster_of[group.root] = own
+        self.standing_alone.update([group.root] * group.stands_alone)
         if len(latest) == 1 and self.follows_rows(group, own, latest[0]):
             own.row_roots, own.spans = {group.root}, set()
             self.merge(latest[0], own)
@@ -113,6 +115,8 @@ class _Sweep:
             return False
         for slot, index in group.reads:
             if self.cluster_of.get(slot) is cluster:
+                if slot in self.standing_alone:
+                    return False
                 by_row = slot in cluster.row_roots
                 if by_row and not cluster.revisits_rows:
                     return False

@@ -26,6 +26,7 @@ from tenfold._graph.node import (
     UPDATE,
     VIEW,
 )
+from tenfold._graph.operations import HEAVY
 from tenfold._kernels.kernel import CONTRACTION
 from tenfold._planner import indices
 from tenfold._planner.indices import Index, axes_in, identity, moving_axes
@@ -36,6 +37,7 @@ RECOMPUTED_COST = 4  # about what storing a value and loading it again would cos
 MOST_COPIES = 9  # a 3 x 3 stencil
 _LONGEST_WAIT = 24  # values recorded
 _MOST_PACKED_COST = 60  # an operand is packed again for every few hundred columns
+_LONGEST_FUSED_CHAIN = 8  # costly operations, each on the last one's result
 KERNEL_COST = 400  # bounds compile time, which grows faster than the code does
 
 IN_PLACE = (UPDATE, SCATTER)  # each changes its first input's buffer, or a copy of it
@@ -52,6 +54,7 @@ class Group:
     inner: int = 0
     reduces: bool = False  # the root is a pass over `inner`, rather than a value at each point of the domain
     escapes: bool = False  # the root must be stored, whatever kernel it joins
+    stands_alone: bool = False  # its readers stay out of its kernel
     cost: int = 0
     rank: int = 0
     next_axis: int = 0
@@ -102,6 +105,32 @@ def _facts(entries: Sequence[Entry]) -> list[_Facts]:
     return facts
 
 
+def _links_of_chains(entries: Sequence[Entry]) -> set[int]:
+    """Where to cut long chains of costly element-wise work, such as a recurrence leaves.
+
+    A kernel for several links waits on each in turn and is slow to compile. Cutting where the work forks, if it does,
+    makes all the links of a loop one kernel.
+    """
+    costly = [entry.kind is MAP and entry.detail.cost >= HEAVY for entry in entries]
+    if sum(costly) <= _LONGEST_FUSED_CHAIN:
+        return set()
+    before, after, uncut, readers = ([0] * len(entries) for _ in range(4))
+    maps = [slot for slot, entry in enumerate(entries) if entry.kind is MAP]
+    for slot in maps:
+        before[slot] = costly[slot] + max([before[operand] for operand in entries[slot].inputs])
+    links = set()
+    for slot in reversed(maps):
+        ends_link = uncut[slot] > 1 or (uncut[slot] and readers[slot] > 1)
+        if ends_link and before[slot] + after[slot] > _LONGEST_FUSED_CHAIN and before[slot]:
+            links.add(slot)
+        for operand in set(entries[slot].inputs):
+            if entries[operand].shape == entries[slot].shape and LONG in entries[slot].shape:
+                after[operand] = max(after[operand], after[slot] + costly[slot])
+                uncut[operand] = max(uncut[operand], uncut[slot] * (slot not in links) + costly[slot])
+                readers[operand] += 1
+    return links
+
+
 def passed_as_view(entries: Sequence[Entry], slot: int) -> bool:
     """Whether a NumPy step or a gather reads this operand as a view of its base, rather than as a copy."""
     entry = entries[slot]
@@ -116,6 +145,7 @@ class _Sweep:
         self.entries = entries
         self.facts = _facts(entries)
         self.required = dict(required)
+        self.links = {slot for slot in _links_of_chains(entries) if not self.facts[slot].expands}
         self.whole: set[int] = set()  # values of which every element is certain to be computed
         self.uses: dict[int, _Uses] = {}
         self.groups: dict[int, Group] = {}
@@ -135,6 +165,7 @@ class _Sweep:
             if reason:
                 self.start_group(slot, reason, uses)
                 own = identity(entry.shape)
+                self.groups[slot].stands_alone = slot in self.links
                 self.groups[slot].escapes = slot in self.required or any(index != own for _, index in uses)
             for (group, index), context in uses.items():
                 if reason:
@@ -235,6 +266,8 @@ class _Sweep:
             return "it is made in memory"
         if entry.kind is SCAN:
             return "it is a scan"
+        if slot in self.links:
+            return "it is a link in a long chain of costly work"
         if entry.kind is CHECK and slot not in self.whole:
             return "every index must be checked, though only some are used"
         if entry.kind is REDUCE:

@@ -11,11 +11,10 @@ import functools
 from collections.abc import Collection, Hashable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from tenfold._base import buffers
 from tenfold._base.dtypes import DType, Shape
 from tenfold._graph.contractions import in_domain
-from tenfold._graph.layout import Layout, by_axis, row_major
-from tenfold._graph.node import CONTRACT, INPUT, LIBRARY, LITERAL, MAP, REDUCE, UPDATE, VIEW, Node
+from tenfold._graph.layout import Layout, axes_of, is_row_major, row_major
+from tenfold._graph.node import CONTRACT, INPUT, LIBRARY, LITERAL, MAP, REDUCE, SLOT, UPDATE, VIEW, Node
 from tenfold._kernels.kernel import CONTRACTION, SHORT, Strategy
 from tenfold._kernels.monoids import Fold
 
@@ -72,6 +71,7 @@ class Instance(NamedTuple):
     starts: dict[int, tuple[int, ...]]
     layouts: dict[int, Layout]
     slots: dict[Node, int]
+    regions: dict[Node, int]  # the view that each update writes
 
 
 @functools.lru_cache(4096)
@@ -80,21 +80,21 @@ def _classes(shape: Shape) -> Shape:
 
 
 @functools.lru_cache(4096)
-def _view_form(layout: Layout, base: Shape) -> tuple[tuple[Any, ...], tuple[int, ...], tuple[int, ...]]:
-    """A ViewForm's fields after the slot, then the steps and the starts."""
-    dense = row_major(layout.shape)
-    moving = [axis for axis, extent in enumerate(layout.shape) if extent > 1]
-    in_order = all(layout.strides[axis] == dense.strides[axis] for axis in moving)
-    reshapes = in_order and _size(layout.shape) == _size(base)
-    axes = by_axis(layout, base)
-    if axes is None:
-        targets, steps, starts, whole = None, layout.strides, (layout.offset,), [False] * len(base)
-    else:
-        targets, steps, starts = axes  # type: ignore[assignment]
-        taken = set(zip(axes.targets, steps, layout.shape, strict=True))
-        whole = [extent == 1 or (axis, 1, extent) in taken for axis, extent in enumerate(base)]
-    known_steps = tuple([0 if axis not in moving else s if abs(s) <= SHORT else None for axis, s in enumerate(steps)])
-    return (targets, known_steps, tuple(whole), reshapes), steps, starts
+def _view_forms(shape: Shape, strides: tuple[int, ...], base: Shape) -> tuple[Any, ...]:
+    """The axes, if any; then a ViewForm's fields after the slot where they do not apply, and where they do."""
+    dense = row_major(shape)
+    moving = [axis for axis, extent in enumerate(shape) if extent > 1]
+    reshapes = all(strides[axis] == dense.strides[axis] for axis in moving) and _size(shape) == _size(base)
+
+    def known(steps: tuple[int, ...]) -> tuple[int | None, ...]:
+        return tuple([0 if axis not in moving else s if abs(s) <= SHORT else None for axis, s in enumerate(steps)])
+
+    flat = None, known(strides), (False,) * len(base), reshapes
+    if (axes := axes_of(shape, strides, base)) is None:
+        return None, flat, None
+    taken = set(zip(axes.targets, axes.steps, shape, strict=True))
+    whole = tuple([extent == 1 or (axis, 1, extent) in taken for axis, extent in enumerate(base)])
+    return axes, flat, (axes.targets, known(axes.steps), whole, reshapes)
 
 
 def _size(shape: Shape) -> int:
@@ -102,9 +102,9 @@ def _size(shape: Shape) -> int:
 
 
 class _Describer:
-    def __init__(self, held: Collection[Node], given_up: Node | None) -> None:
-        self.held = held
-        self.given_up = given_up
+    def __init__(self, disposable: Collection[Node]) -> None:
+        self.disposable = disposable
+        self.regions: dict[Node, int] = {}
         self.entries: list[tuple[Any, ...]] = []
         self.geometry: list[tuple[Shape, tuple[int, ...]]] = []
         self.nodes: list[Node] = []
@@ -125,16 +125,23 @@ class _Describer:
             self.slots[node] = slot
         if not shape:
             return self.append((SCALAR, slot, (), (), node.dtype), node, ())
-        disposable = node is self.given_up or (node not in self.held and buffers.is_sole_owner(node))
-        assert node.data is not None
-        form = InputForm(slot, node.data.flags.c_contiguous, disposable)
-        return self.append((INPUT, form, (), _classes(shape), node.dtype), node, shape, node.data.strides)
+        if node.data is None:
+            strides = node.detail.strides
+            contiguous = is_row_major(shape, strides, node.dtype)
+        else:
+            strides, contiguous = node.data.strides, node.data.flags.c_contiguous
+        form = InputForm(slot, contiguous, node in self.disposable)
+        return self.append((INPUT, form, (), _classes(shape), node.dtype), node, shape, strides)
 
     def view(self, node: Node, base: int, layout: Layout) -> int:
         slot = self.equal.get((base, layout))
         if slot is None:
             base_shape = self.geometry[base][0]
-            form, steps, starts = _view_form(layout, base_shape)
+            axes, flat, form = _view_forms(layout.shape, layout.strides, base_shape)
+            if (starts := axes and axes.starts(layout.offset)) is None:
+                form, steps, starts = flat, layout.strides, (layout.offset,)
+            else:
+                steps = axes.steps
             key, (kind, base_form) = (base, layout), self.entries[base][:2]
             if form[0] is None and kind is INPUT and not base_form.contiguous:
                 # Positions mean nothing in memory with gaps, so read through a view that the planner can store.
@@ -173,9 +180,13 @@ class _Describer:
             kind, inputs = REDUCE, (self.products(node, inputs),)
             detail = ReduceForm(detail.semiring.add, (len(node.shape),), True, CONTRACTION)
         elif kind is UPDATE:
-            inputs, detail = (*inputs, self.view(node, inputs[0], detail)), None
+            self.regions[node] = self.view(node, inputs[0], detail)
+            inputs, detail = (*inputs, self.regions[node]), None
         elif kind is LIBRARY:
             detail = len(self.entries)
+        elif kind is SLOT:
+            self.input(node)
+            return
         entry = (kind, detail, inputs, _classes(node.shape), node.dtype)
         key = entry if kind is MAP else (entry, node.shape)
         slot = self.equal.get(key)
@@ -185,16 +196,18 @@ class _Describer:
 
 
 def describe(
-    nodes: Sequence[Node], outputs: Sequence[Node], held: Collection[Node], given_up: Node | None = None
+    nodes: Sequence[Node], outputs: Sequence[Node], held: Collection[Node], disposable: Collection[Node]
 ) -> tuple[Program, Instance]:
-    """Take apart these pending nodes, which are in recorded order and not empty. `given_up` may be overwritten."""
-    describer = _Describer(held, given_up)
+    """Take apart these pending nodes, which are in recorded order and not empty."""
+    describer = _Describer(disposable)
     for node in nodes:
         describer.add(node)
     slots = describer.slots
     program = Program(
         tuple(describer.entries),
         tuple(sorted({slots[node] for node in outputs})),
-        tuple(sorted({slots[node] for node in held if node.data is None})),
+        tuple(sorted({slots[node] for node in held})),
     )
-    return program, Instance(describer.nodes, tuple(describer.geometry), describer.starts, describer.layouts, slots)
+    return program, Instance(
+        describer.nodes, tuple(describer.geometry), describer.starts, describer.layouts, slots, describer.regions
+    )

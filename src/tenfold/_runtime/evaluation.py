@@ -19,9 +19,10 @@ from tenfold._base import counters
 from tenfold._base.dtypes import Array
 from tenfold._base.options import setting
 from tenfold._base.quiet import quiet_context
+from tenfold._graph import slots
 from tenfold._graph.contractions import STANDARD
 from tenfold._graph.layout import row_major
-from tenfold._graph.node import CONTRACT, GATHER, LIBRARY, MAP, REDUCE, SCAN, SCATTER, TOP, UPDATE, VIEW, Node
+from tenfold._graph.node import CONTRACT, GATHER, LIBRARY, MAP, REDUCE, SCAN, SCATTER, SLOT, TOP, UPDATE, VIEW, Node
 from tenfold._graph.walk import pending_nodes
 from tenfold._runtime import holders, keeping
 
@@ -46,10 +47,11 @@ if hasattr(os, "register_at_fork"):
 @functools.cache
 def planned_backend() -> PlannedBackend:
     # Programs that stay small never pay for these imports.
-    from tenfold._backends.cpu.device import CpuDevice
-    from tenfold._backends.planned import PlannedBackend
+    with counters.timed(counters.COMPILING, "load the compiler"):
+        from tenfold._backends.cpu.device import CpuDevice
+        from tenfold._backends.planned import PlannedBackend
 
-    return PlannedBackend(CpuDevice())
+        return PlannedBackend(CpuDevice())
 
 
 def data_of(node: Node) -> Array:
@@ -74,12 +76,14 @@ def evaluate(outputs: Sequence[Node]) -> None:
     with lock:
         nodes = pending_nodes(outputs)
         effort = _effort(nodes, outputs)
+        if nodes:
+            counters.count_evaluation()
         readers = keeping.blocking_readers(nodes)
         if effort > _NODE_EFFORT and keeping.search_is_due(8 * effort):
             readers += keeping.pinning_readers(nodes)
         if readers:
             nodes.clear()
-            evaluate_unasked([*outputs, *readers])
+            evaluate_unasked([*outputs, *readers], None)
             nodes = pending_nodes(outputs)
             effort = _effort(nodes, outputs)
         if len(nodes) >= _LONG_PLAN:
@@ -88,11 +92,16 @@ def evaluate(outputs: Sequence[Node]) -> None:
         _run(nodes, outputs, effort)
 
 
-def evaluate_unasked(outputs: Sequence[Node]) -> None:
+def evaluate_unasked(outputs: Sequence[Node], cause: str | None, nodes: list[Node] | None = None) -> None:
     """Evaluate to save memory. An error belongs to whoever reads the tensor, and will be raised again then."""
     with lock:
+        count, outputs = len(outputs), slots.without_traced(outputs, nodes)
+        if not outputs:
+            return
+        if cause:
+            counters.count_evaluation(cause)
         try:
-            nodes = pending_nodes(outputs)
+            nodes = nodes if nodes and len(outputs) == count else pending_nodes(outputs)
             _run(nodes, outputs, _effort(nodes, outputs))
         except Exception:
             holders.pending_roots(forget=set(outputs))
@@ -144,6 +153,8 @@ def _effort(nodes: list[Node], outputs: Sequence[Node]) -> int:
             effort += node.detail.size
         elif kind is VIEW:
             effort += 0 if node.inputs[0].shape else node.size
+        elif kind is SLOT:
+            slots.refuse_to_read(node)
         elif kind is not LIBRARY:
             effort += node.size
     for node in outputs:

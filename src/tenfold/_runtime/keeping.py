@@ -8,7 +8,7 @@ from tenfold._graph.node import CACHED, FRESH, GATHER, MAP, SCATTER, UPDATE, VIE
 from tenfold._graph.walk import held_elsewhere, pending_nodes
 from tenfold._runtime.holders import pending_roots, references
 
-_ALWAYS_AFFORDABLE = 1 << 18  # bytes
+ALWAYS_AFFORDABLE = 1 << 18  # bytes
 _LARGEST_GENERATED = 1 << 28  # bytes, for a value that is larger than any array that the graph reads
 _LONGEST_EXPANSION = 64  # operations; a longer run of broadcast values is a loop's state, not an intermediate
 
@@ -25,7 +25,7 @@ def too_large_to_store(nodes: Sequence[Node]) -> set[Node]:
     largest = max([_LARGEST_GENERATED, *[2 * x.nbytes for node in nodes for x in node.inputs if x.data is not None]])
     runs: dict[Node, int] = {}
     for node in nodes:
-        if node.nbytes <= _ALWAYS_AFFORDABLE or node.kind not in (MAP, VIEW, GATHER):
+        if node.nbytes <= ALWAYS_AFFORDABLE or node.kind not in (MAP, VIEW, GATHER):
             continue
         if all(x.size < node.size or x in runs for x in node.inputs) and any(x.shape for x in node.inputs):
             runs[node] = 1 + max([runs.get(x, 0) for x in node.inputs])

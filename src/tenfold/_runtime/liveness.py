@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import heapq
+from operator import attrgetter
 from weakref import ref
 
 from tenfold._base.source import Source
@@ -11,8 +13,10 @@ from tenfold._runtime import keeping
 from tenfold._runtime.evaluation import evaluate_unasked, lock
 from tenfold._runtime.holders import Holder, Review, pending_roots, references
 
-_REVIEW_INTERVAL = 1024  # tensors recorded
+_REVIEW_INTERVAL = 256  # tensors recorded
 _DEEPEST = 128  # operations in a row
+_FEWEST_REPEATS, _MOST_UNREPEATED = 10, 1024
+_FEW, _SHORTEST_HISTORY = 8, 24  # tensors, and operations
 
 _cut_line: Source | None = None
 
@@ -29,7 +33,7 @@ def note_capture(nbytes: int) -> None:
     if keeping.search_is_due(nbytes):
         with lock:
             if readers := keeping.pinning_readers(()):
-                evaluate_unasked(readers)
+                evaluate_unasked(readers, "unread results that kept old arrays")
 
 
 def _review(line: Source | None) -> None:
@@ -38,28 +42,55 @@ def _review(line: Source | None) -> None:
     if _cut_line is not None and line != _cut_line and 0 < Review.limit > len(references) - _REVIEW_INTERVAL:
         return
     with lock:
-        roots = _deep_roots()
+        roots, nodes = _deep_roots()
         _cut_line = line if roots else None
         if roots:
-            evaluate_unasked(roots)
+            evaluate_unasked(roots, "a long unread history", nodes)
+        del roots, nodes
         # The interval grows with what stays pending, which keeps reviews linear in the operations recorded.
         left = len(pending_nodes(pending_roots()))
         Review.limit = len(references) + max(_REVIEW_INTERVAL, left)
 
 
-def _deep_roots() -> list[Node]:
-    """If some live tensor is too deep, it and the others that share its history."""
-    roots = pending_roots()
+def _without_temporaries(roots: list[Node]) -> list[Node]:
+    """The newest may be only part of a step. They are cheap to leave for later, which keeps that step in one piece."""
+    left = set(roots)
+    for root in heapq.nlargest(_FEW, roots, key=attrgetter("serial")):
+        history, bases = [root], list[Node]()
+        for node in history:
+            if len(history) > _SHORTEST_HISTORY:
+                break
+            for operand in node.inputs:
+                if operand.data is None:
+                    (bases if operand in left else history).append(operand)
+        if len(history) <= _SHORTEST_HISTORY and bases and all([base.size <= 2 * root.size for base in bases]):
+            left.remove(root)
+    return [root for root in roots if root in left]
+
+
+def _is_a_loop(nodes: list[Node]) -> bool:
+    """Short pieces of a loop are quick to plan and are all alike. Other code only pays for being cut."""
+    return len({node.source and node.source[1] for node in nodes}) * _FEWEST_REPEATS <= len(nodes)
+
+
+def _deep_roots() -> tuple[list[Node], list[Node] | None]:
+    """If some live tensor is too deep, it and the others that share its history. With them, perhaps, their nodes."""
+    roots = _without_temporaries(pending_roots())
     nodes = pending_nodes(roots)
+    if len(nodes) < _DEEPEST or (len(nodes) < _MOST_UNREPEATED and not _is_a_loop(nodes)):
+        return [], None
+    # Small arrays cost less to store than their graph does to study.
+    if len(roots) <= _FEW and all([root.nbytes <= keeping.ALWAYS_AFFORDABLE for root in roots]):
+        return roots, nodes
     depths: dict[Node, int] = {}
     for node in nodes:
         depths[node] = 1 + max([depths.get(x, 0) for x in node.inputs], default=0)
     deep = [root for root in roots if depths[root] >= _DEEPEST]
     if not deep:
-        return []
+        return [], None
     history = set(pending_nodes(deep))
     for node in nodes:
         if not history.isdisjoint(node.inputs):
             history.add(node)
     history -= keeping.too_large_to_store(nodes)
-    return [root for root in roots if root in history and depths[root] > 1]
+    return [root for root in roots if root in history and depths[root] > 1], None

@@ -18,6 +18,7 @@ from tenfold._api.fuse.loans import lend, recall
 from tenfold._api.tensor import Tensor, wrap
 from tenfold._base import buffers
 from tenfold._base.dtypes import BOOL, Array
+from tenfold._base.source import Source
 from tenfold._graph import build
 from tenfold._graph.layout import Layout, row_major, view_of
 from tenfold._graph.node import UPDATE, Node
@@ -183,9 +184,9 @@ class EagerCell(ArgumentCell):
         self._argument = argument
         self.ledger = ledger
 
-    def read(self, layout: Layout) -> Node:
+    def read(self, layout: Layout, source: Source | None = None) -> Node:
         if self.memory is None:
-            return super().read(layout)
+            return super().read(layout, source)
         with lock:
             if (node := self.ledger.loans.get((id(self), layout))) is not None:
                 return node

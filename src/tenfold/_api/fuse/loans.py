@@ -12,6 +12,7 @@ from tenfold._base import buffers
 from tenfold._base.dtypes import Array
 from tenfold._graph import build
 from tenfold._graph.node import Node
+from tenfold._graph.slots import without_traced
 from tenfold._graph.walk import held_elsewhere, pending_nodes
 from tenfold._runtime.evaluation import data_of, evaluate, lock
 from tenfold._runtime.holders import pending_roots
@@ -47,7 +48,7 @@ def _evaluate_small_readers(loans: list[Node]) -> None:
     for node in pending_nodes(roots):
         if not readers.isdisjoint(node.inputs):
             readers.add(node)
-    roots = [node for node in roots if node in readers]
+    roots = list(without_traced([node for node in roots if node in readers]))
     readers.clear()
     if roots and sum([node.nbytes for node in roots]) < budget:
         evaluate(roots)

@@ -26,6 +26,12 @@ _NO_NAMES: frozenset[str] = frozenset()
 _LEAVES = ATOMS | {np.ufunc, type(np.sum), type(len)}
 
 
+class Decorated:
+    """The base of tenfold's own callable objects, which the search looks through."""
+
+    _function: Any
+
+
 @functools.lru_cache(1024)
 def _mentions(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
     """The global names and the attribute names in the code and the functions nested in it."""
@@ -68,7 +74,7 @@ def search(function: Any, package: str, objects: Iterable[Any]) -> tuple[list[An
             seen.add(key)
             if issubclass(kind, np.ndarray | Tensor):
                 found.append(value)
-            elif issubclass(kind, FunctionType | MethodType | functools.partial):
+            elif issubclass(kind, FunctionType | MethodType | functools.partial | Decorated):
                 leads += _from_call(value, (), package)
             else:
                 leads += _from_object(value, names, package)
@@ -78,6 +84,8 @@ def search(function: Any, package: str, objects: Iterable[Any]) -> tuple[list[An
 
 
 def _from_call(function: Any, objects: tuple[Any, ...], package: str) -> list[_Lead]:
+    if isinstance(function, Decorated):
+        return _from_call(function._function, objects, package)
     if type(function) is MethodType:
         return _from_call(function.__func__, (function.__self__, *objects), package)
     if isinstance(function, functools.partial):
@@ -116,7 +124,7 @@ def _from_object(value: Any, names: frozenset[str], package: str) -> list[_Lead]
         for member in [members[name] for name in (*names, "__call__") if name in members]:
             if type(member) is MemberDescriptorType and not is_class:
                 leads.append((getattr(value, member.__name__, None), names))
-            elif isinstance(member, FunctionType | property | classmethod | staticmethod):
+            elif isinstance(member, FunctionType | property | classmethod | staticmethod | Decorated):
                 body = member.fget if isinstance(member, property) else getattr(member, "__func__", member)
                 leads += _from_call(body, (value,), package)
             else:

@@ -110,15 +110,18 @@ def _run(plan: Plan, variant: Any, arrays: list[Array], out: Tensor | Array, fac
         nodes = [build.adopt(array) for array in (*arrays, _dense(out).reshape(plan._out_shape), *factors)]
         memory = data_of(plan._record(nodes, variant)).copy().reshape(out.shape)
     else:
-        nodes, routine = plan._variants[variant]
-        given = dict(zip(nodes, arrays, strict=False)) | dict(zip(nodes[-2:], factors, strict=True))
-        if (own := _own_memory(out, arrays)) is not None:
-            routine.run(given, own.reshape(plan._out_shape))
-            return
-        memory = buffers.empty(out.shape, plan.out_dtype)
-        if routine.reads_destination:
+        routine, own = plan._variants[variant], _own_memory(out, arrays)
+        memory = buffers.empty(out.shape, plan.out_dtype) if own is None else own
+        reads_out = routine.slots[-3] in routine.reads
+        if reads_out and own is None:
             memory[...] = out._array() if isinstance(out, Tensor) else out
-        routine.run(given, memory.reshape(plan._out_shape))
+        target = memory.reshape(plan._out_shape)
+        direct = {0: target} if routine.in_place or not reads_out else {}
+        (result,) = routine.run([*arrays, target, *factors], direct, must_end=True)
+        if result is not target:
+            target[...] = result
+        if own is not None:
+            return
     if isinstance(out, Tensor):
         out._write(build.adopt(memory))
     else:

@@ -18,6 +18,7 @@ from tenfold._base.options import options
 from tenfold._graph.elementwise import apply
 from tenfold._graph.node import Node
 from tenfold._graph.operations import OPERATIONS
+from tenfold._graph.slots import slot
 from tenfold._runtime import explain
 
 if TYPE_CHECKING:
@@ -67,26 +68,27 @@ class Plan:
     __module__ = "tenfold.prims"
 
     def __init__(self, desc: Descriptor, shapes: tuple[Shape, ...], dtype: DType, algebra: Algebra) -> None:
-        from tenfold._runtime.routines import Routine, placeholder  # these load the compiler
+        from tenfold._runtime.routines import Routine  # this loads the compiler
 
         self.descriptor, self.shapes, self.dtype, self.device = desc, shapes, dtype, CPU
         self.algebra = algebra
         self._input_dtypes = desc._input_dtypes(dtype)
         self._out_shape = (math.prod(shapes[-1]),) if isinstance(desc, IndexPut) else shapes[-1]
-        # By the indices' dtype or by the scaling: the operands' placeholders, then alpha's and beta's, and the routine.
-        self._variants: dict[Any, tuple[list[Node], Routine]] = {}
-        given = [*map(placeholder, shapes, (*self._input_dtypes, *[INT64] * desc._takes_indices))]
-        result = desc._record([*given, placeholder(self._out_shape, dtype)], algebra)
+        # By the indices' dtype or by the scaling. The slots are the operands, the output, alpha and beta.
+        self._variants: dict[Any, Routine] = {}
+        given = [*map(slot, shapes, (*self._input_dtypes, *[INT64] * desc._takes_indices))]
+        result = desc._record([*given, slot(self._out_shape, dtype)], algebra)
         if result.shape != self._out_shape:
             raise ShapeError(f"{desc} of shapes {shapes[:-1]} gives shape {result.shape}, not {shapes[-1]}")
         self.out_dtype = result.dtype
         self._scales = desc._scales and result.dtype is not BOOL
-        if result.data is not None or any(0 in shape for shape in shapes):
+        if not result.inputs or any(0 in shape for shape in shapes):
             return
         for variant in (INT64, INT32) if desc._takes_indices else (STORED, SCALED, BLENDED)[: 1 + 2 * self._scales]:
-            given[-1] = placeholder(given[-1].shape, variant) if not isinstance(variant, str) else given[-1]
-            nodes = [*given, *[placeholder(shape, self.out_dtype) for shape in (self._out_shape, (), ())]]
-            self._variants[variant] = nodes, Routine(self._record(nodes, variant), nodes[-3])
+            given[-1] = slot(given[-1].shape, variant) if not isinstance(variant, str) else given[-1]
+            nodes = [*given, *[slot(shape, self.out_dtype) for shape in (self._out_shape, (), ())]]
+            self._variants[variant] = routine = Routine(nodes, [self._record(nodes, variant)], {0: nodes[-3]})
+            routine.compile()
 
     def _record(self, nodes: Sequence[Node], variant: Any) -> Node:
         *operands, alpha, beta = nodes
@@ -99,7 +101,7 @@ class Plan:
 
     def explain(self) -> explain.Plan:
         """The kernels that an execution without `alpha` and `beta` launches."""
-        return next((routine.plan for _, routine in self._variants.values()), explain.Plan((), 0))
+        return next((routine.plan for routine in self._variants.values()), explain.Plan())
 
     def __repr__(self) -> str:
         return f"{self.descriptor} of {self.dtype} for shapes {self.shapes}\n{self.explain()}"

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tenfold._backends.cpu import pool
 from tenfold._backends.cpu.prepared import prepare
+from tenfold._backends.cpu.target import host
 from tenfold._base import buffers
 from tenfold._base.dtypes import UINT8, Array
 from tenfold._base.options import thread_count
@@ -24,33 +25,52 @@ class _Table:
         self.work = sum([each.work for each in self.prepared])
         self.is_brief = self.work <= pool.SLICE_WORK
         self._by_threads: dict[int, tuple[array[int], int]] = {}
+        self._begun: dict[int, tuple[array[int], list[int]]] = {}  # with the end of each launch's rows
 
     def scratch_bytes(self) -> int:
         threads = thread_count()
         return max([each.scratch_bytes(threads) for each in self.prepared])
 
-    def compile(self) -> None:
+    def compile(self, count: int | None = None) -> None:
         pool.load()
-        if (threads := thread_count()) not in self._by_threads:
+        self._rows(thread_count(), count)
+
+    def _rows(self, threads: int, count: int | None = None) -> tuple[array[int], int]:
+        """The pool's table for the first launches, and the bytes of scratch memory."""
+        if count is not None and count < len(self.bound):
+            words, done = self._begun.setdefault(threads, (array("q"), []))
+            while len(done) < count:
+                words.extend(self.bound[len(done)].rows(threads))
+                done.append(len(words))
+            return words[: done[count - 1]], self.prepared[count - 1].scratch_bytes(threads)
+        if threads not in self._by_threads:
             words = array("q", [word for each in self.bound for word in each.rows(threads)])
             self._by_threads[threads] = words, self.scratch_bytes()
+        return self._by_threads[threads]
 
-    def run(self, frame: array[int], progress: array[int]) -> None:
-        if (threads := thread_count()) not in self._by_threads:
-            self.compile()
-        words, nbytes = self._by_threads[threads]
+    def prepared_call(self, frame: array[int], scratch: int) -> Callable[[], None]:
+        threads = thread_count()
+        return pool.prepared_call(self._rows(threads)[0], frame, scratch, threads, self.work)
+
+    def run(self, frame: array[int], progress: array[int], count: int | None = None) -> None:
+        threads = thread_count()
+        words, nbytes = self._rows(threads, count)
+        steps = len(words) // len(pool.Step._fields)
         if not nbytes:
-            pool.run(words, progress, frame, 0, threads, self.work)
+            pool.run(words, steps, progress, frame, 0, threads, self.work)
             return
         # It is taken, not shared, since a signal handler may evaluate in the middle of a run.
         scratch = _spare_scratch.pop() if _spare_scratch else None
         if scratch is None or scratch.size < nbytes:
             scratch = buffers.empty((nbytes,), UINT8)
-        pool.run(words, progress, frame, buffers.address_of(scratch), threads, self.work)
+        pool.run(words, steps, progress, frame, buffers.address_of(scratch), threads, self.work)
         if scratch.size <= _LARGEST_SPARE_SCRATCH and not _spare_scratch:
             _spare_scratch.append(scratch)
 
 
 class CpuDevice:
+    def __init__(self) -> None:
+        host()  # it loads LLVM, which a profile should not take for planning
+
     def prepare(self, launches: Sequence[Launch]) -> _Table:
         return _Table(launches)

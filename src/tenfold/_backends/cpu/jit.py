@@ -1,4 +1,4 @@
-"""LLVM text to machine code, in one JIT for the whole process."""
+"""LLVM text to machine code, in one JIT for the whole process. The text itself is the disk cache's key."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tenfold._backends.cpu.target import Target, host
+from tenfold._base import counters, disk_cache, telemetry
 
 _library_numbers = itertools.count()
 
@@ -48,11 +49,20 @@ def object_code(text: str, target: Target, triple: str | None = None) -> bytes:
     return code
 
 
-def load(text: str, names: Sequence[str]) -> Code:
+def load(text: str, names: Sequence[str], is_kernel: bool = True) -> Code:
+    import llvmlite
     from llvmlite import binding
 
-    builder = binding.JITLibraryBuilder().add_object_img(object_code(text, host())).add_current_process()
-    for name in names:
-        builder.export_symbol(name)
-    library = builder.link(_jit(), f"tenfold{next(_library_numbers)}")
+    with counters.timed(counters.COMPILING, "compile"):
+        target = host()
+        key = f"{llvmlite.__version__} {binding.get_process_triple()} {target.name} {target.flags}\n{text}"
+        if (code := disk_cache.read(key)) is None:
+            counters.count("compilations", is_kernel)
+            with telemetry.span("compile"):
+                code = object_code(text, target)
+            disk_cache.write(key, code)
+        builder = binding.JITLibraryBuilder().add_object_img(code).add_current_process()
+        for name in names:
+            builder.export_symbol(name)
+        library = builder.link(_jit(), f"tenfold{next(_library_numbers)}")
     return Code([library[name] for name in names], library)

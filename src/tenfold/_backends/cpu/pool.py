@@ -1,8 +1,11 @@
 """The thread pool. A table of steps runs in one native call, with no Python between the steps.
 
-Workers are Python threads inside a compiled loop, so they hold no GIL. They claim tasks from an atomic counter, spin
+Workers are Python threads inside a compiled loop, so they hold no GIL. They claim tasks from atomic counters, spin
 briefly when there are none, and then return to Python to sleep. The caller works too, so a step never waits for a
-worker to wake. Only one table runs at a time: callers hold the evaluation lock.
+worker to wake. Each thread starts on its own range of the tasks, whose data the last step left in its cache, and then
+helps with the others.
+
+Only one table runs at a time: callers hold the evaluation lock.
 """
 
 from __future__ import annotations
@@ -22,7 +25,8 @@ from tenfold._backends.cpu.target import host
 SHARED_WORK = 100_000  # less is done before a spinning worker has taken its part
 WAKING_WORK = 400_000
 SLICE_WORK = 500_000_000  # the caller then returns to Python, where Ctrl-C is noticed
-_SPINS = 40_000  # 0.5 to 2 ms, which outlasts the Python between the plans of a loop
+_MOST_RANGES = 64  # a thread that has finished looks at each
+_SPINS = 80_000  # 1 to 4 ms, which outlasts the Python between the plans of a loop
 
 
 class Step(NamedTuple):
@@ -34,26 +38,26 @@ class Step(NamedTuple):
     task_work: int
     scratch_stride: int  # bytes between the scratch memory of one thread and the next
     shared_bytes: int  # of scratch memory, before any thread's own
-    largest_batch: int  # tasks claimed at once
+    largest_batch: int  # tasks claimed at once; 1 also has them claimed in order, from one range
 
 
 # The shared words, by byte offset. Those that different threads write often are a cache line apart.
 #   0 ticket: the job's number times 65536, plus the workers that may join it; 0 when there is no job
-#   8 step, 16 frame, 24 scratch, 32 end task, 40 tasks per claim, 48 jobs so far; 128 next task; 256 workers inside
-#   384 whose turn it is, 392 tasks finished
+#   8 step, 16 frame, 24 scratch, 32 ranges, 40 tasks per claim, 48 jobs so far; 256 workers inside
+#   384 whose turn it is, 392 tasks finished; from 512, every 128 bytes, a range's next task and its end
 _SOURCE = """
 define internal void @claim(ptr %shared, i64 %thread) nounwind {
 entry:
   %step.at = getelementptr i8, ptr %shared, i64 8
   %frame.at = getelementptr i8, ptr %shared, i64 16
   %scratch.at = getelementptr i8, ptr %shared, i64 24
-  %end.at = getelementptr i8, ptr %shared, i64 32
+  %ranges.at = getelementptr i8, ptr %shared, i64 32
   %batch.at = getelementptr i8, ptr %shared, i64 40
-  %next.at = getelementptr i8, ptr %shared, i64 128
+  %counters = getelementptr i8, ptr %shared, i64 512
   %step = load ptr, ptr %step.at
   %frame = load ptr, ptr %frame.at
   %scratch = load i64, ptr %scratch.at
-  %end = load i64, ptr %end.at
+  %ranges = load i64, ptr %ranges.at
   %batch = load i64, ptr %batch.at
   %function = load ptr, ptr %step
   %arguments.at = getelementptr i64, ptr %step, i64 1
@@ -66,13 +70,27 @@ entry:
   %private = add i64 %scratch, %common
   %own = add i64 %private, %skip
   %turn = getelementptr i8, ptr %shared, i64 384
-  br label %take
+  br label %choose
+choose:
+  %tried = phi i64 [0, %entry], [%tried.next, %move]
+  %onward = add i64 %thread, %tried
+  %range = urem i64 %onward, %ranges
+  %next.at = getelementptr [16 x i64], ptr %counters, i64 %range
+  %end.at = getelementptr i64, ptr %next.at, i64 1
+  %end = load i64, ptr %end.at
+  %seen = load atomic i64, ptr %next.at monotonic, align 8
+  %open = icmp slt i64 %seen, %end
+  br i1 %open, label %take, label %move
+move:
+  %tried.next = add i64 %tried, 1
+  %untried = icmp slt i64 %tried.next, %ranges
+  br i1 %untried, label %choose, label %done
 take:
   %first = atomicrmw add ptr %next.at, i64 %batch monotonic
   %wanted = add i64 %first, %batch
   %last = call i64 @llvm.smin.i64(i64 %wanted, i64 %end)
   %some = icmp slt i64 %first, %end
-  br i1 %some, label %work, label %done
+  br i1 %some, label %work, label %move
 work:
   %task = phi i64 [%first, %take], [%following, %work]
   call void %function(ptr %arguments, ptr %frame, i64 %task, i64 %own, i64 %scratch, ptr %turn)
@@ -122,10 +140,10 @@ entry:
   %step.at = getelementptr i8, ptr %shared, i64 8
   %frame.at = getelementptr i8, ptr %shared, i64 16
   %scratch.at = getelementptr i8, ptr %shared, i64 24
-  %end.at = getelementptr i8, ptr %shared, i64 32
+  %ranges.at = getelementptr i8, ptr %shared, i64 32
   %batch.at = getelementptr i8, ptr %shared, i64 40
   %jobs.at = getelementptr i8, ptr %shared, i64 48
-  %next.at = getelementptr i8, ptr %shared, i64 128
+  %counters = getelementptr i8, ptr %shared, i64 512
   %inside.at = getelementptr i8, ptr %shared, i64 256
   %turn.at = getelementptr i8, ptr %shared, i64 384
   %finished.at = getelementptr i8, ptr %shared, i64 392
@@ -158,13 +176,30 @@ begin:
   store i64 %first, ptr %turn.at
   store i64 %first, ptr %finished.at
   store ptr %step, ptr %step.at
-  store i64 %end, ptr %end.at
   store i64 %batch, ptr %batch.at
-  store atomic i64 %first, ptr %next.at monotonic, align 8
   %others = sub i64 %count, 1
   %useful = call i64 @llvm.smin.i64(i64 %others, i64 %workers)
   %large = icmp sge i64 %work, SHARED_WORK
   %places = select i1 %large, i64 %useful, i64 0
+  %helpers = call i64 @llvm.smin.i64(i64 %places, i64 LAST_RANGE)
+  %sharers = add i64 %helpers, 1
+  %ranges = call i64 @llvm.smin.i64(i64 %sharers, i64 %largest)
+  store i64 %ranges, ptr %ranges.at
+  br label %divide
+divide:
+  %range = phi i64 [0, %begin], [%range.next, %divide]
+  %low = phi i64 [%first, %begin], [%high, %divide]
+  %range.next = add i64 %range, 1
+  %scaled = mul i64 %count, %range.next
+  %covered = udiv i64 %scaled, %ranges
+  %high = add i64 %first, %covered
+  %next.at = getelementptr [16 x i64], ptr %counters, i64 %range
+  %end.at = getelementptr i64, ptr %next.at, i64 1
+  store atomic i64 %low, ptr %next.at monotonic, align 8
+  store i64 %high, ptr %end.at
+  %undivided = icmp slt i64 %range.next, %ranges
+  br i1 %undivided, label %divide, label %start
+start:
   %alone = icmp eq i64 %places, 0
   br i1 %alone, label %solo, label %together
 solo:
@@ -199,6 +234,21 @@ advance:
 done:
   ret void
 }
+
+; A call through ctypes costs 0.1 us for each argument. These are the cursor's two words, and then the rest.
+define void @restart(ptr %cursor) nounwind {
+  store i128 0, ptr %cursor, align 8
+  %rest = getelementptr i64, ptr %cursor, i64 2
+  %all = load {ptr, ptr, i64, ptr, i64, i64}, ptr %rest
+  %shared = extractvalue {ptr, ptr, i64, ptr, i64, i64} %all, 0
+  %table = extractvalue {ptr, ptr, i64, ptr, i64, i64} %all, 1
+  %steps = extractvalue {ptr, ptr, i64, ptr, i64, i64} %all, 2
+  %frame = extractvalue {ptr, ptr, i64, ptr, i64, i64} %all, 3
+  %scratch = extractvalue {ptr, ptr, i64, ptr, i64, i64} %all, 4
+  %workers = extractvalue {ptr, ptr, i64, ptr, i64, i64} %all, 5
+  call void @run(ptr %shared, ptr %table, i64 %steps, ptr %cursor, ptr %frame, i64 %scratch, i64 %workers) noinline
+  ret void
+}
 declare i64 @llvm.smin.i64(i64, i64)
 """
 
@@ -206,14 +256,15 @@ declare i64 @llvm.smin.i64(i64, i64)
 def source(x86: bool) -> str:
     pause = "call void @llvm.x86.sse2.pause()" if x86 else "fence seq_cst"
     text = _SOURCE + ("declare void @llvm.x86.sse2.pause()\n" if x86 else "")
-    for name, value in {"PAUSE": pause, "SPINS": _SPINS, "SLICE_WORK": SLICE_WORK, "SHARED_WORK": SHARED_WORK}.items():
+    limits = {"SPINS": _SPINS, "SLICE_WORK": SLICE_WORK, "SHARED_WORK": SHARED_WORK, "LAST_RANGE": _MOST_RANGES - 1}
+    for name, value in {"PAUSE": pause, **limits}.items():
         text = text.replace(name, str(value))
     return text
 
 
 @functools.cache
 def load() -> tuple[Callable[..., None], Callable[..., None], jit.Code]:
-    code = jit.load(source(host().x86), ["run", "serve"])
+    code = jit.load(source(host().x86), ["run", "serve", "restart"], is_kernel=False)
     run = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 7)(code.addresses[0])
     return run, ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(code.addresses[1]), code
 
@@ -224,8 +275,12 @@ def address(words: array[int]) -> int:
 
 class _Pool:
     def __init__(self) -> None:
-        self.shared = array("q", [0] * 64)
+        self.shared = array("q", [0] * (64 + 16 * _MOST_RANGES))
         self.alarms: list[threading.Lock] = []  # a worker sleeps on its own, and is woken by a release
+
+    def forget_threads(self) -> None:
+        self.shared[:] = array("q", [0] * len(self.shared))  # in place, since prepared calls hold its address
+        self.alarms.clear()
 
     def wake(self, workers: int) -> None:
         while len(self.alarms) < workers:
@@ -246,13 +301,27 @@ class _Pool:
 _pool = _Pool()
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.__init__)  # type: ignore[misc]  # a child has none of the threads
+    os.register_at_fork(after_in_child=_pool.forget_threads)
 
 
-def run(table: array[int], cursor: array[int], frame: array[int], scratch: int, threads: int, work: int) -> None:
-    """Run the table from the cursor to its end."""
-    native, steps = load()[0], len(table) // len(Step._fields)
+def run(
+    table: array[int], steps: int, cursor: array[int], frame: array[int], scratch: int, threads: int, work: int
+) -> None:
+    """Run the table from the cursor until this many steps are done."""
+    native = load()[0]
     while cursor[0] < steps:
         if work >= WAKING_WORK:
             _pool.wake(threads - 1)
         native(address(_pool.shared), address(table), steps, address(cursor), address(frame), scratch, threads - 1)
+
+
+def prepared_call(table: array[int], frame: array[int], scratch: int, threads: int, work: int) -> Callable[[], None]:
+    """The quickest way to run the whole table again and again. The caller keeps all this memory alive."""
+    steps = len(table) // len(Step._fields)
+    if work >= WAKING_WORK:
+        return lambda: run(table, steps, array("q", (0, 0)), frame, scratch, threads, work)
+    words = (ctypes.c_int64 * 8)(
+        0, 0, address(_pool.shared), address(table), steps, address(frame), scratch, threads - 1
+    )
+    # So little work is not worth giving up the GIL for.
+    return functools.partial(ctypes.PYFUNCTYPE(None)(load()[2].addresses[2]), ctypes.byref(words))

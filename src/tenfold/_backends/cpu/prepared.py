@@ -33,11 +33,11 @@ class _Variant:
     """A kernel under one schedule. It is compiled when it first runs, so that explaining a plan compiles nothing."""
 
     def __init__(self, generate: Callable[[Kernel, Any, Target], Module], kernel: Kernel, chosen: Any) -> None:
-        self.module = generate(kernel, chosen, host())
+        with counters.timed(counters.COMPILING, "generate code"):
+            self.module = generate(kernel, chosen, host())
 
     @functools.cached_property
     def code(self) -> jit.Code:
-        counters.count("compilations")
         return jit.load(self.module.text, [f"phase{number}" for number in range(len(self.module.parameters))])
 
 

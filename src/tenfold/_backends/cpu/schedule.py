@@ -175,8 +175,10 @@ class _Scheduler:
 
     def streams(self, vectorised: int) -> int:
         """One access for each buffer that vectors go through in order, unless there are many."""
+        # Reading and writing count apart, so that working in place needs no other kernel.
+        stored = {store.access for store in self.kernel.stores}
         by_buffer = {
-            placement.address_word: access
+            (placement.address_word, access in stored): access
             for access, placement in enumerate(self.launch.placements)
             if access in self.memory
             and len(placement.strides) == self.kernel.rank

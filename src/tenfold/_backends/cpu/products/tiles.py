@@ -16,7 +16,6 @@ from tenfold._backends.cpu.lowering import Memory, Phase
 from tenfold._backends.cpu.memory import Lanes
 from tenfold._backends.cpu.products.recipe import Recipe, Tile, all_planes, tile_for
 from tenfold._backends.cpu.target import Target, host
-from tenfold._base import counters
 from tenfold._base.dtypes import INT64, DType
 from tenfold._kernels.monoids import State, pick
 from tenfold._kernels.values import Value
@@ -223,5 +222,4 @@ def source(recipe: Recipe, target: Target, name: str) -> str:
 
 @functools.lru_cache(256)
 def routine(recipe: Recipe, name: str) -> jit.Code:
-    counters.count("compilations")
     return jit.load(source(recipe, host(), name), [name])

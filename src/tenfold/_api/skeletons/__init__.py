@@ -1,0 +1,1 @@
+"""Skeletons: graphs that are traced and planned once, and then replayed."""

@@ -1,0 +1,121 @@
+"""A traced graph, and the two ways to use it: run natively on arrays, or inlined into another graph."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tenfold._api.exports import anchor_of
+from tenfold._api.tensor import Tensor, are_traced, as_node
+from tenfold._base import buffers
+from tenfold._base.dtypes import Array
+from tenfold._base.errors import TraceError
+from tenfold._base.options import setting
+from tenfold._base.source import describe
+from tenfold._graph import build, slots
+from tenfold._graph.elementwise import cast
+from tenfold._graph.layout import is_row_major
+from tenfold._graph.node import INPUT, SLOT, Node
+from tenfold._graph.walk import pending_nodes
+from tenfold._runtime.evaluation import evaluate, lock
+from tenfold._runtime.explain import Plan
+
+if TYPE_CHECKING:
+    from tenfold._runtime.routines import Routine
+
+_SMALLEST_USED_AT_ONCE = 1 << 16  # bytes; less costs less to copy than an evaluation does
+
+
+class Recording:
+    def __init__(self, inputs: Sequence[Node], outputs: Sequence[Node], replaced: Mapping[int, int] = {}) -> None:
+        """`replaced` gives, by an output's number, the input in whose memory it may be made."""
+        with lock:
+            nodes = pending_nodes(outputs)
+            for stray in {node for node in nodes if node.kind is SLOT}.difference(inputs):
+                raise TraceError(
+                    f"the result depends on {stray.detail.label}, made at {describe(stray.source)}, "
+                    "which is not an input of this skeleton"
+                )
+            # The graph is copied, since the user may yet compute the parts that depend on no slot.
+            known = {x for node in nodes for x in node.inputs}.union(outputs)
+            fixed = {x: _constant(x) for x in known if x.data is not None or (not x.size and x.kind is not SLOT)}
+            copies = slots.copied(nodes, fixed | {slot: slot for slot in inputs})
+        self.inputs, self.outputs = list(inputs), [copies[node] for node in outputs]
+        self.nodes = pending_nodes(self.outputs)
+        # A routine has no empty values, and no way to tell that an index into nothing is bad.
+        self.is_runnable = bool(outputs) and all([node.size for node in (*self.nodes, *self.outputs)])
+        self._replaced = {output: self.inputs[number] for output, number in replaced.items()}
+
+    @functools.cached_property
+    def routine(self) -> Routine:
+        from tenfold._runtime.routines import Routine  # this loads the compiler
+
+        return Routine(self.inputs, self.outputs, self._replaced)
+
+    @property
+    def plan(self) -> Plan:
+        return self.routine.plan if self.is_runnable else Plan()
+
+    def release(self) -> None:
+        if "routine" in self.__dict__:
+            self.routine.release()
+
+    def can_run(self, values: Sequence[Any]) -> bool:
+        is_ready = all([value.is_materialized for value in values if type(value) is Tensor])
+        return is_ready and self.is_runnable and setting("compile") != "never"
+
+    def arrays_for(self, values: Sequence[Any]) -> list[Any]:
+        """The values as the routine takes them. An array whose strides differ from its slot's is copied."""
+        arrays = [value._array() if type(value) is Tensor else value for value in values]
+        return [_fitted(array, slot) if slot.shape else array for array, slot in zip(arrays, self.inputs, strict=False)]
+
+    def inline(self, values: Sequence[Any], at_once: bool) -> list[Node]:
+        """The outputs, recorded on these values. They are computed if that is asked for, or saves copying ndarrays."""
+        given = sum([value.nbytes for value in values if isinstance(value, np.ndarray)])
+        if not at_once and given >= max(_SMALLEST_USED_AT_ONCE, sum([node.nbytes for node in self.outputs])):
+            at_once = not are_traced(values)
+        nodes = {
+            slot: build.borrow(np.asarray(value)) if at_once and isinstance(value, np.ndarray) else _node(value, slot)
+            for slot, value in zip(self.inputs, values, strict=True)
+        }
+        outputs = list(map(slots.copied(self.nodes, nodes).get, self.outputs, self.outputs))
+        del nodes
+        if not at_once:
+            return outputs
+        evaluate(outputs)
+        return [
+            build.adopt(x.data) if x.data is not None and buffers.owns_memory(x.data) else _copy(x) for x in outputs
+        ]
+
+
+def _copy(node: Node) -> Node:
+    assert node.data is not None
+    return build.adopt(buffers.copy_of(node.data, node.dtype))
+
+
+def _constant(node: Node) -> Node:
+    if node.data is None:
+        return build.adopt(np.empty(node.shape, node.dtype))
+    # A fused call takes back the memory that it has lent.
+    copy = _copy(node) if anchor_of(node.data) is not None else build.adopt(node.data)
+    copy.kind = INPUT if node.shape else node.kind
+    return copy
+
+
+def _node(value: Any, slot: Node) -> Node:
+    if type(value) in (float, complex, int, bool):
+        return build.literal(value, slot.dtype)
+    return cast(as_node(value), slot.dtype)
+
+
+def _fitted(array: Array, slot: Node) -> Array:
+    strides = slot.detail.strides
+    if array.dtype == slot.dtype and array.flags.aligned:
+        pairs = zip(array.shape, array.strides, strides, strict=True)
+        if array.strides == strides or all([extent == 1 or own == wanted for extent, own, wanted in pairs]):
+            return array
+    assert is_row_major(slot.shape, strides, slot.dtype), "an argument's strides changed during the call"
+    return buffers.copy_of(array, slot.dtype)

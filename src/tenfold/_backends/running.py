@@ -1,0 +1,142 @@
+"""A plan at one set of sizes, and one run of it."""
+
+from __future__ import annotations
+
+from array import array
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from tenfold._backends import attribution
+from tenfold._backends.protocol import Executable, KernelDevice
+from tenfold._backends.reference import call_library
+from tenfold._base import buffers, counters, telemetry
+from tenfold._base.dtypes import Array
+from tenfold._base.quiet import quiet_context
+from tenfold._graph.indexed import index_error
+from tenfold._graph.layout import view_of
+from tenfold._graph.node import COMPUTED_BEFORE, VIEW, Node
+from tenfold._planner.binding import Binding, Stretch
+from tenfold._planner.program import Geometry, Instance
+from tenfold._planner.template import LibraryStep, Template
+
+SCALAR_BYTES = 16
+
+
+class Fitted:
+    """A plan at one set of sizes."""
+
+    def __init__(self, template: Template, geometry: Geometry, device: KernelDevice) -> None:
+        self.binding = binding = Binding(template, geometry)
+        self.executables = [device.prepare(each.launches) if each.launches else None for each in binding.stretches]
+        self.launches = sum([len(stretch.launches) for stretch in binding.stretches])
+        self.buffer_bytes = binding.peak_bytes([0] * len(binding.stretches))
+
+    @property
+    def peak_bytes(self) -> int:
+        return self.binding.peak_bytes([each.scratch_bytes() if each else 0 for each in self.executables])
+
+
+class Run:
+    def __init__(
+        self, fitted: Fitted, instance: Instance, held: list[Node], substitutes: Mapping[Node, Array] = {}
+    ) -> None:
+        self.fitted = fitted
+        self.instance = instance
+        self.held = held
+        self.memory: Mapping[int, Array] = {}  # the caller's, in place of the buffers that have these words
+        self.must_end = fitted.binding.overwrites_inputs  # once begun, even after Ctrl-C
+        binding, nodes = fitted.binding, instance.nodes
+        self.arrays: list[Any] = [
+            substitutes.get(nodes[slot], nodes[slot].data) for slot in (*binding.inputs, *binding.scalars)
+        ]
+        given, inputs = len(self.arrays), len(binding.inputs)
+        self.scalars = array("q", b"".join([x.tobytes().ljust(SCALAR_BYTES, b"\0") for x in self.arrays[inputs:]]))
+        start = self.scalars.buffer_info()[0]
+        addresses = [*map(buffers.address_of, self.arrays[:inputs])]
+        addresses += range(start, start + SCALAR_BYTES * (given - inputs), SCALAR_BYTES)
+        self.arrays += [None] * (binding.address_count - given)
+        self.frame = array("q", [*addresses, *[0] * (binding.address_count - given), *binding.offsets(instance.starts)])
+
+    def execute(self) -> None:
+        with telemetry.span("execute", launches=self.fitted.launches, bytes=self.fitted.buffer_bytes):
+            self._run_stretches()
+
+    def _run_stretches(self) -> None:
+        binding, arrays = self.fitted.binding, self.arrays
+        for stretch, executable in zip(binding.stretches, self.fitted.executables, strict=True):
+            for buffer in stretch.allocates:
+                if (made := self.memory.get(buffer.word)) is None:
+                    made = self.call(stretch.library) if stretch.library else buffers.empty(buffer.shape, buffer.dtype)
+                arrays[buffer.word], self.frame[buffer.word] = made, buffers.address_of(made)
+                del made
+            if executable:
+                self.launch(stretch, executable)
+                self.raise_bad_index()
+            for buffer in stretch.frees:
+                arrays[buffer.word] = None
+        self.settle()
+        counters.count("launches", self.fitted.launches)
+
+    def launch(self, stretch: Stretch, executable: Executable) -> None:
+        progress = array("q", (0, 0))
+        run = partial(self._run_timed, stretch, executable) if counters.active.get() else executable.run
+        if not self.must_end:
+            run(self.frame, progress)
+            return
+        # Such a plan is one stretch. Once begun it must end with its results kept, since what it replaces is gone.
+        try:
+            run(self.frame, progress)
+            self.settle()
+        except BaseException:
+            if any(progress):
+                executable.run(self.frame, progress)
+                self.settle()
+            raise
+
+    def _run_timed(self, stretch: Stretch, executable: Executable, frame: array[int], progress: array[int]) -> None:
+        binding = self.fitted.binding
+        fused = [attribution.fused_nodes(binding, step, self.instance.nodes) for step in stretch.steps]
+        shares = list(map(attribution.shares_of, fused))
+        # Everything is compiled first, since a run that has begun may have to end.
+        for count, share in enumerate(shares, 1):
+            with counters.timed(counters.PLANNING, "prepare a launch", share):
+                executable.compile(count)
+        for index, (step, launch) in enumerate(zip(stretch.steps, stretch.launches, strict=True)):
+            name = ", ".join(dict.fromkeys([node.name for node in fused[index] if node.kind is not VIEW])) or "copy"
+            with counters.timed(counters.RUNNING, name, shares[index], attribution.bytes_moved(binding, step, launch)):
+                executable.run(frame, progress, index + 1)
+
+    def raise_bad_index(self) -> None:
+        """A kernel reports one in the word after the length. The earliest may have caused any others."""
+        binding = self.fitted.binding
+        for slot in binding.checks:
+            word = (binding.words[binding.template.entries[slot].inputs[1]] - len(binding.inputs)) * SCALAR_BYTES // 8
+            length, index = self.scalars[word : word + 2]
+            if index:
+                node = self.instance.nodes[slot]
+                raise index_error(index, node.detail, length, node.source)
+
+    def call(self, step: LibraryStep) -> Array:
+        nodes, words = self.instance.nodes, self.fitted.binding.words
+        operands = [
+            self.arrays[words[stored]]
+            if view is None
+            else view_of(self.arrays[words[stored]], self.instance.layouts[view])
+            for stored, view in step.operands
+        ]
+        node = nodes[step.slot]
+        counters.count_numpy_step(node.name, node.source, node.nbytes)
+        moved = node.nbytes + sum([operand.nbytes for operand in operands])
+        with counters.timed(counters.RUNNING, f"NumPy: {node.name}", {node.source: 1}, moved):
+            result: Array = quiet_context().run(call_library, node, operands)
+        return result
+
+    def settle(self) -> None:
+        binding = self.fitted.binding
+        for node in self.held:
+            node.keep = max(node.keep, COMPUTED_BEFORE)
+        kept = binding.template.kept
+        for node, slot in self.instance.slots.items() if self.held else ():
+            if slot in kept:
+                node.settle(self.arrays[binding.words[slot]])

@@ -1,0 +1,107 @@
+"""Profiles as users see them."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+MOST_EVENTS = 100_000
+_MOST_PRINTED = 40  # lines
+_COUNTERS = ("launches", "numpy_steps", "compilations", "plans", "bytes_allocated")
+
+
+class Line:
+    """What one source line cost. Times are in seconds."""
+
+    def __init__(self, source: str) -> None:
+        self.source = source  # "file:line"
+        self.planning = self.compiling = self.running = 0.0
+        self.bytes_moved = 0
+        self.evaluations: Counter[str] = Counter()  # that it forced, by cause
+        self.numpy_steps: Counter[str] = Counter()  # by operation
+
+    @property
+    def seconds(self) -> float:
+        return self.planning + self.compiling + self.running
+
+    def __repr__(self) -> str:
+        notes = [
+            f"{title} {', '.join([f'{name} x {times:,}' for name, times in counts.most_common()])}"
+            for title, counts in (("evaluated for", self.evaluations), ("NumPy ran", self.numpy_steps))
+            if counts
+        ]
+        times = "".join([f"{seconds * 1e3:>11.3f}" for seconds in (self.planning, self.compiling, self.running)])
+        return f"{times}{self.bytes_moved:>17,}  {self.source}  {'; '.join(notes)}".rstrip()
+
+
+class Profile:
+    """The work done inside a `with ten.profile()` block."""
+
+    def __init__(self) -> None:
+        self.launches = 0
+        self.numpy_steps = 0
+        self.compilations = 0
+        self.plans = 0
+        self.bytes_allocated = 0
+        self._lines: dict[str, Line] = {}
+        self._events: list[tuple[Any, ...]] = []
+        self._dropped_events = 0
+        self._start = time.perf_counter()
+        self._end: float | None = None
+
+    @property
+    def lines(self) -> list[Line]:
+        """The costliest first."""
+        return sorted(self._lines.values(), key=lambda line: -line.seconds)
+
+    @property
+    def seconds(self) -> float:
+        """How long the block took, or has taken so far."""
+        return (self._end or time.perf_counter()) - self._start
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a trace in Chrome's format, for Perfetto or chrome://tracing."""
+        import json  # few programs get here
+
+        events = [
+            {"name": name, "cat": stage, "ph": "X", "ts": (start - self._start) * 1e6, "dur": seconds * 1e6}
+            | {"pid": os.getpid(), "tid": thread, "args": {"lines": lines, "bytes": nbytes}}
+            for stage, name, start, seconds, thread, lines, nbytes in self._events
+        ]
+        trace = {"traceEvents": events, "displayTimeUnit": "ms", "otherData": {"dropped": self._dropped_events}}
+        with open(path, "w", encoding="utf-8") as file:
+            json.dump(trace, file)
+
+    def __repr__(self) -> str:
+        lines, inside = self.lines, sum([line.seconds for line in self._lines.values()])
+        rows = [", ".join([f"{name} {getattr(self, name):,}" for name in _COUNTERS])]
+        rows += [f"{self.seconds * 1e3:.3f} ms, of which {(self.seconds - inside) * 1e3:.3f} in Python and recording"]
+        if lines:
+            rows += [f"{'plan ms':>11}{'compile ms':>11}{'run ms':>11}{'bytes moved':>17}  line"]
+            rows += map(repr, lines[:_MOST_PRINTED])
+        if len(lines) > _MOST_PRINTED:
+            rows += [f"and {len(lines) - _MOST_PRINTED} cheaper lines, which are in .lines"]
+        return "\n".join(rows)
+
+    def _stop(self) -> None:
+        self._end = time.perf_counter()
+
+    def _line(self, source: str) -> Line:
+        return self._lines.get(source) or self._lines.setdefault(source, Line(source))
+
+    def _record(
+        self, stage: str, name: str, shares: Mapping[str, float], start: float, seconds: float, own: float, nbytes: int
+    ) -> None:
+        """`own` is the seconds that no nested event has."""
+        for source, share in shares.items():
+            line = self._line(source)
+            setattr(line, stage, getattr(line, stage) + own * share)
+            line.bytes_moved += round(nbytes * share)
+        if len(self._events) < MOST_EVENTS:
+            self._events.append((stage, name, start, seconds, threading.get_native_id(), list(shares), nbytes))
+        else:
+            self._dropped_events += 1
