@@ -30,7 +30,7 @@ def run(engine: str, workloads: list[str], repeats: int, keep_heap: bool) -> dic
     with tempfile.TemporaryDirectory() as folder:
         environment = {name: value for name, value in os.environ.items() if name not in UNSET}
         # An empty disk cache makes first calls really compile.
-        environment.update(KEEP_HEAP if keep_heap else {}, TORCHINDUCTOR_CACHE_DIR=folder)
+        environment.update(KEEP_HEAP if keep_heap else {}, TORCHINDUCTOR_CACHE_DIR=folder, TENFOLD_CACHE_DIR=folder)
         output = Path(folder, "figures.json")
         command = [sys.executable, "-m", "benchmarks.measure", str(output), engine, str(repeats), *workloads]
         subprocess.run(command, env=environment, cwd=Path(__file__).parent.parent, stdout=sys.stderr, check=True)

@@ -28,6 +28,15 @@ def test_compiled(first, compiled):
     assert profile.launches > 40
 
 
+def test_repeated_programs_are_recognised(compiled):
+    for seed in range(100, 130):
+        random_programs.run(seed)
+        with ten.profile() as profile:
+            random_programs.run(seed)
+            random_programs.run(seed)
+        assert profile.plans == 0
+
+
 @pytest.mark.parametrize(("level", "needs"), [("x86-64", "sse2"), ("x86-64-v3", "avx2")])
 def test_on_a_lesser_processor(level, needs):
     if needs not in target.host().features:
