@@ -1,6 +1,10 @@
+import os
+
 import pytest
 
 import tenfold as ten
+
+os.environ["SCIPY_ARRAY_API"] = "1"  # SciPy reads this when it is first imported
 
 
 @pytest.fixture(params=["never", "always"], ids=["reference", "compiled"])

@@ -34,6 +34,7 @@ def _print_facts() -> None:
         "features": " ".join(sorted(cpu.features)),
         "threads": str(tenfold.thread_count()),
         "devices": ", ".join(map(str, tenfold.devices())),
+        "backends": ", ".join(tenfold.backend.names()) or "none from other packages",
     }
     for label, fact in facts.items():
         print(textwrap.fill(fact, 100, initial_indent=f"{label:<11}", subsequent_indent=" " * 11))

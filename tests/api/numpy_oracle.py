@@ -25,6 +25,7 @@ def variables():
         "i": np.array([2, 0, -1]),
         "u": np.array([200, 3, 0], np.uint8),
         "b": np.array([True, False, True]),
+        "n": np.array([[1.5, np.nan, -2], [np.nan] * 3, [np.inf, 0.5, np.nan], [4, 3, 8]]),
         "e": np.zeros((0, 3)),
         "s": np.array(2.5),
     }

@@ -286,7 +286,7 @@ class Subclass(np.ndarray):
         (lambda: np.ma.masked_less(numbers(5), 0), "MaskedArray"),
         (lambda: numbers(5).view(Subclass), "Subclass"),
         (lambda: numbers(5).astype(object), "dtype object"),
-        (lambda: np.arange(5).astype("timedelta64[s]"), "dtype timedelta64"),
+        (lambda: np.arange(5).astype("timedelta64[s]"), "NumPy ran multiply"),
     ],
 )
 def test_arrays_that_tensors_cannot_stand_beside_run_on_numpy(make, reason):

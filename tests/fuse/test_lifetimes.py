@@ -1,5 +1,6 @@
 """Exports made during a fused call, and tensors that outlive it."""
 
+import functools
 import gc
 import threading
 import weakref
@@ -13,11 +14,12 @@ import tenfold as ten
 
 pytestmark = pytest.mark.usefixtures("backend")
 
+exported = functools.partial(np.asarray)  # as another library would call it
 LENT = [name for name in STORAGE if name != "packed"]
 
 
 def rebinding(x):
-    x = np.asarray(x)
+    x = exported(x)
     x -= x.max()
     return x
 
@@ -26,7 +28,7 @@ def both_ways(x):
     x[0] = 1
     earlier, copy = x * 2, x[1:].copy()
     assert copy.sum() != 0.5  # evaluates the view, which then aliases the argument's memory
-    raw = np.asarray(x)
+    raw = exported(x)
     raw[1] += raw[0]
     during = x + 0
     x[2] = x[1] * 3
@@ -36,16 +38,16 @@ def both_ways(x):
 
 
 def after_the_export_dies(x):
-    np.asarray(x)[0] = 3
+    exported(x)[0] = 3
     x += 1
     middle = x * 1
-    np.asarray(x)[1] = 4
+    exported(x)[1] = 4
     x[2] = 5
     return middle, x.sum()
 
 
 def a_view_outlives_its_export(x):
-    row = np.asarray(x[1:])[2]
+    row = exported(x[1:])[2]
     before = x + 0
     row[...] = 9
     x[3, 0] = 8
@@ -55,16 +57,16 @@ def a_view_outlives_its_export(x):
 def intermediate(x):
     y = x + 1
     z, twin = y * 2, y.copy()
-    raw = np.asarray(y)
+    raw = exported(y)
     raw[0] = 0
     y[1] = 1
-    np.asarray(x.sum())[...] = 0
+    exported(x.sum())[...] = 0
     return y, z, twin, raw[:2]
 
 
 def a_copy_of_an_argument(x):
     y = x.copy()
-    np.asarray(y)[...] = 0
+    exported(y)[...] = 0
     return y
 
 
@@ -81,9 +83,9 @@ def test_an_export_aliases_its_tensor(function, storage):
 def test_real_and_imaginary_parts_are_views(storage):
     def parts(z):
         z.real[0] = 1
-        np.asarray(z.imag)[1] = 2
+        exported(z.imag)[1] = 2
         w = z * 2
-        np.asarray(w.real)[2] = 3
+        exported(w.real)[2] = 3
         return z.real, w, w.imag, (z + 1).imag
 
     check(parts, lambda: [STORAGE[storage](numbers() + 1j)])
@@ -91,7 +93,7 @@ def test_real_and_imaginary_parts_are_views(storage):
 
 def test_an_export_of_one_overlapping_argument_shows_in_the_other():
     def poke(a, b):
-        raw = np.asarray(a)
+        raw = exported(a)
         before = b + 0
         raw[...] = 3
         return before, b + 0
@@ -105,7 +107,7 @@ def test_an_export_passed_with_its_tensor_to_a_nested_call():
         return x * 1
 
     fused = ten.fuse(inner)
-    assert_same(ten.fuse(lambda x: fused(np.asarray(x), x))(numbers()), numbers() + 1)
+    assert_same(ten.fuse(lambda x: fused(exported(x), x))(numbers()), numbers() + 1)
 
 
 def test_an_export_from_a_nested_call_still_aliases():
@@ -131,7 +133,7 @@ def test_exporting_copies_nothing():
 
 
 def test_an_export_of_a_broadcast_view_is_read_only():
-    assert not ten.fuse(lambda x: np.asarray(np.broadcast_to(x, (2, 5))).flags.writeable)(numbers(5))
+    assert not ten.fuse(lambda x: exported(np.broadcast_to(x, (2, 5))).flags.writeable)(numbers(5))
 
 
 def test_a_tensor_argument_is_written_through_its_export():
@@ -184,7 +186,7 @@ def test_outliving_tensors_keep_the_values_they_saw(storage):
     def step(x):
         kept.append(x * 1)
         x[0] += 1
-        kept.extend([x * 1, x, np.asarray(x[0, :2].copy())])
+        kept.extend([x * 1, x, exported(x[0, :2].copy())])
 
     array = STORAGE[storage](numbers())
     step(array)
@@ -227,7 +229,7 @@ def test_nothing_is_left_for_the_collector(step):
     @ten.fuse
     def work(rows):
         rows[0] += 1
-        np.asarray(rows[0] * 2)[0] = 1
+        exported(rows[0] * 2)[0] = 1
         return rows[0] * 2
 
     gc.disable()
@@ -269,6 +271,6 @@ def test_a_call_in_one_thread_does_not_make_another_s_exports_writable():
     @ten.fuse
     def ask_another_thread(x):
         with ThreadPoolExecutor(1) as pool:
-            return list(pool.map(lambda each: np.asarray(each).flags.writeable, [tensor, x]))
+            return list(pool.map(lambda each: exported(each).flags.writeable, [tensor, x]))
 
     assert ask_another_thread(numbers()) == [False, True]

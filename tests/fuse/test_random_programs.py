@@ -17,6 +17,7 @@ MAKERS = [
     lambda x: x + 1,
     lambda x: x * 1 - x.max(),
     lambda x: np.asarray(x)[:],
+    lambda x: x.__array__()[:],
 ]
 
 

@@ -33,7 +33,11 @@ def assert_agrees(actual, expected):
 def test_linalg(name, backend):
     arguments = LINALG.get(name, (POSITIVE,))
     tensors = [ten.asarray(x) * 1 if isinstance(x, np.ndarray) else x for x in arguments]
-    assert_agrees(getattr(ten.linalg, name)(*tensors), getattr(np.linalg, name)(*arguments))
+    expected = getattr(np.linalg, name)(*arguments)
+    assert_agrees(getattr(np.linalg, name)(*tensors), expected)
+    if name in ("eig", "eigvals"):  # the standard has them complex
+        expected = tuple([part.astype(complex) for part in expected]) if name == "eig" else expected.astype(complex)
+    assert_agrees(getattr(ten.linalg, name)(*tensors), expected)
 
 
 def test_a_singular_matrix_raises_where_it_is_inverted():

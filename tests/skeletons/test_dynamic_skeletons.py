@@ -2,6 +2,7 @@ import dataclasses
 import gc
 import math
 import pickle
+import random
 import threading
 import weakref
 from collections import namedtuple
@@ -316,7 +317,12 @@ def test_random_numbers():
     skeleton = ten.skeleton(lambda x: x + ours.random(3) + ten.random.default_rng(2).random(3))
     for _ in range(4):
         assert_array_equal(skeleton(np.zeros(3)), plain.random(3) + ten.random.default_rng(2).random(3))
-    for body in (lambda x: x + theirs.random(), lambda x: x + np.random.rand()):
+    for body in (
+        lambda x: x + theirs.random(),
+        lambda x: x + np.random.rand(),
+        lambda x: x + np.random.default_rng().random(),
+        lambda x: x + random.random(),
+    ):
         with pytest.raises(ten.TraceError, match="random"):
             ten.skeleton(body)(np.ones(1))
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import builtins
 import functools
-import os
 import sys
 import warnings
 from collections.abc import Callable
@@ -18,14 +17,12 @@ from tenfold._api.registry import implements
 from tenfold._api.tensor import PYTHON_NUMBERS, Tensor, as_node, as_tensor, operand, wrap, wrap_array
 from tenfold._base.dtypes import DType
 from tenfold._base.errors import ArgumentError, DTypeError, ScalarOverflowError
-from tenfold._base.source import Source, caller
+from tenfold._base.source import LIBRARIES, Source, caller
 from tenfold._graph import build, elementwise
 from tenfold._graph.elementwise import Operand, apply, binary, cast, unary
 from tenfold._graph.node import Node
 from tenfold._graph.operations import CLIP_UFUNC, OPERATIONS, Operation
 from tenfold._graph.reductions import reduce
-
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 class UnaryFunction(Protocol):
@@ -258,7 +255,7 @@ def convert(node: Node, dtype: DType) -> Node:
     """A cast that the user asked for, with NumPy's warning if it drops imaginary parts."""
     if node.dtype.kind == "c" and dtype.kind not in "cb":
         level = 1
-        while sys._getframe(level - 1).f_code.co_filename.startswith(_PACKAGE):
+        while sys._getframe(level - 1).f_code.co_filename.startswith(LIBRARIES):
             level += 1
         message = "Casting complex values to real discards the imaginary part"
         warnings.warn(message, np.exceptions.ComplexWarning, stacklevel=level)

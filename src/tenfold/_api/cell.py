@@ -9,10 +9,12 @@ from __future__ import annotations
 import sys
 import weakref
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from tenfold._api import ports
 from tenfold._base import buffers
 from tenfold._base.dtypes import BOOL, Array
 from tenfold._base.source import Source
@@ -55,21 +57,44 @@ def captured(array: Array) -> Node:
 
 
 class Cell:
-    __slots__ = ("__weakref__", "_export", "_node")
+    __slots__ = ("__weakref__", "_export", "_is_lent", "_node", "_ports", "_streak")
 
     def __init__(self, node: Node) -> None:
         self._node = node
         self._export: weakref.ref[Array] | None = None
+        self._is_lent = False  # the export is through DLPack, and ends when the cell is next used
+        self._ports: dict[Any, ports.Port] | None = None
+        self._streak = 0  # writes to single elements since any other write
         if node.data is None:
             track(self)
 
+    @property
+    def root(self) -> Cell:
+        """The cell that really holds the value."""
+        return self
+
+    def within(self, memory: Array, layout: Layout) -> Array:
+        """A view's elements, given the root's memory."""
+        return view_of(memory, layout)
+
+    def _before_use(self) -> None:
+        if self._ports:
+            ports.close(self)
+        if self._is_lent:
+            self.end_export()
+
     def read(self, layout: Layout, source: Source | None = None) -> Node:
         """The value that a view has now."""
+        if self._ports or self._is_lent:
+            self._before_use()
         if self._export is not None and (memory := self._export()) is not None:
             return captured(view_of(memory, layout))
         return build.view(self._node, layout, source)
 
     def write(self, region: Layout, value: Node, marks: Marks | None = None) -> None:
+        self._streak = 0
+        if self._ports or self._is_lent:
+            self._before_use()
         if self._export is not None and (memory := self._export()) is not None:
             store(view_of(memory, region), data_to_write(region, value), marked(region, marks))
             return
@@ -93,6 +118,27 @@ class Cell:
         data = data_of(node)
         return view_of(data, layout) if node is self._node else data
 
+    def port_array(self, layout: Layout) -> Array:
+        """A view's elements in the memory that writes to them would change, for as long as the ports stay open."""
+        memory = self.root.exported_memory()
+        return self.within(data_of(self.root._node) if memory is None else memory, layout)
+
+    def writes_cheaply(self) -> bool:
+        """Whether `memory_to_write` would copy nothing."""
+        return self.is_aliased() or is_unshared(self)
+
+    def memory_to_write(self) -> Array:
+        if self._is_lent:
+            self._before_use()
+        if (memory := self.exported_memory()) is not None:
+            return memory
+        # Ports stay open only while nothing shares the memory, or while none of them writes.
+        return data_of(self._node) if self._ports and self.owns_value else self.memory_to_export()
+
+    def is_aliased(self) -> bool:
+        """Whether the user has an ndarray that is to go on sharing the cell's memory."""
+        return not self._is_lent and self.exported_memory() is not None
+
     @property
     def owns_value(self) -> bool:
         """False while the cell stands for an argument of a fused call."""
@@ -113,7 +159,7 @@ class Cell:
         """Leave the memory to the exports that outlive the fused call."""
         if (memory := self.exported_memory()) is not None:
             self._node = build.capture(memory)
-        self._export = None
+        self._export, self._is_lent = None, False
 
 
 def is_unshared(holder: Any) -> bool:
@@ -128,3 +174,16 @@ def _references(holder: Any) -> int:
 
 # Measured, since interpreters count their own temporaries differently.
 _ONE_REFERENCE = _references(Cell(build.adopt(np.zeros((), BOOL))))
+
+
+def _cell_references(holder: Any) -> int:
+    return sys.getrefcount(holder._cell)
+
+
+_ONE_VIEW = _cell_references(SimpleNamespace(_cell=object()))
+
+
+def has_one_view(holder: Any) -> bool:
+    """Whether no other tensor has this one's cell."""
+    ports.close(holder._cell)
+    return _cell_references(holder) == _ONE_VIEW

@@ -45,14 +45,27 @@ def can_cast(from_: Any, to: Any, /, casting: Any = "safe") -> bool:
         return np.can_cast(_dtype_of(from_), to, casting)
 
 
+class _Limits:
+    """NumPy's `finfo`, with the Python floats that the standard asks for."""
+
+    def __init__(self, limits: Any) -> None:
+        for name in ("eps", "epsneg", "max", "min", "resolution", "smallest_normal", "smallest_subnormal", "tiny"):
+            setattr(self, name, float(getattr(limits, name)))
+        for name in ("bits", "dtype", "iexp", "machep", "maxexp", "minexp", "negep", "nexp", "nmant", "precision"):
+            setattr(self, name, getattr(limits, name))
+
+    def __repr__(self) -> str:
+        return f"finfo({', '.join([f'{name}={value}' for name, value in vars(self).items()])})"
+
+
 def finfo(type: Any, /) -> Any:
     """The limits of a floating dtype, or of a tensor's."""
     with translated("finfo"):
         if not dtypes.is_bfloat16(dtype := dtypes.supported(_dtype_of(type))):
-            return np.finfo(dtype)
+            return _Limits(np.finfo(dtype))
     import ml_dtypes
 
-    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+    return _Limits(ml_dtypes.finfo(dtype))  # type: ignore[no-untyped-call]
 
 
 def iinfo(type: Any, /) -> Any:
@@ -73,13 +86,13 @@ def isdtype(dtype: Any, kind: Any) -> bool:
 
 
 @implements(np.shape)
-def _shape(x: Tensor, /) -> tuple[int, ...]:
-    return x.shape
+def _shape(x: Any, /) -> tuple[int, ...]:
+    return x.shape if type(x) is Tensor else np.shape(x)
 
 
 @implements(np.ndim)
-def _ndim(x: Tensor, /) -> int:
-    return x.ndim
+def _ndim(x: Any, /) -> int:
+    return len(_shape(x))
 
 
 def _answer_from_stand_ins(function: Callable[..., Any]) -> None:

@@ -11,7 +11,8 @@ import numpy as np
 from tenfold._api import arithmetic, creation, fallback, indexing, products, scans, scattering, steps
 from tenfold._api.arguments import check_cast, checked_axis, checked_dtype, translated
 from tenfold._api.registry import IMPLEMENTATIONS, Implementation, implements
-from tenfold._api.tensor import PYTHON_NUMBERS, Tensor, as_tensor, fitted, refuse_masked, wrap
+from tenfold._api.scope import scope
+from tenfold._api.tensor import PYTHON_NUMBERS, Tensor, are_traced, as_tensor, fitted, needs_numpy, refuse_masked, wrap
 from tenfold._base import dtypes
 from tenfold._base.dtypes import BOOL
 from tenfold._base.errors import ArgumentError, DTypeError, ScalarOverflowError
@@ -28,7 +29,12 @@ _REDUCTIONS: dict[Any, Any] = {
     np.logical_and: np.all,
 }
 _PRODUCTS: dict[Any, str] = {np.matmul: "matmul", np.vecdot: "vecdot"}
-_WRITE_FIRST_ARGUMENT = {np.copyto, np.put, np.putmask, np.place, np.put_along_axis, np.fill_diagonal}
+WRITE_FIRST_ARGUMENT = {np.copyto, np.put, np.putmask, np.place, np.put_along_axis, np.fill_diagonal}
+# How many of their arguments they give views of.
+_VIEWS: dict[Any, int | None] = {
+    **dict.fromkeys((np.split, np.array_split, np.hsplit, np.vsplit, np.dsplit), 1),
+    **dict.fromkeys((np.atleast_1d, np.atleast_2d, np.atleast_3d, np.broadcast_arrays)),
+}
 _PLAIN = frozenset((Tensor, *PYTHON_NUMBERS))
 _NO_VALUE = np._NoValue
 
@@ -79,8 +85,27 @@ def _deliver(name: str, result: Tensor, out: Any, casting: str) -> Any:
     return out
 
 
+def call_for_numpy(function: Any, arguments: Any, keywords: Any) -> Any:
+    """NumPy's views of an ndarray must write to that ndarray, even if a tensor is among the other arguments."""
+    if function in _VIEWS and any([isinstance(x, np.ndarray) for x in arguments[: _VIEWS[function]]]):
+        return _call_function(function, None, arguments, keywords)
+    return call_function(function, arguments, keywords)
+
+
 def call_function(function: Any, arguments: Any, keywords: Any) -> Any:
-    implementation = IMPLEMENTATIONS.get(function)
+    try:
+        result = _call_function(function, IMPLEMENTATIONS.get(function), arguments, keywords)
+        if scope.wants_scalars and type(result) is Tensor and result._is_scalar and not are_traced([result]):
+            return result._array()[()]
+        return result
+    except DTypeError:
+        if scope.cells is None:
+            raise
+    # A fused call must give NumPy's answer even where that is no tensor, such as an array of dates.
+    return _call_function(function, None, arguments, keywords)
+
+
+def _call_function(function: Any, implementation: Implementation | None, arguments: Any, keywords: Any) -> Any:
     direct = implementation is not None and implementation.accepts(arguments, keywords)
     if implementation is not None and direct:
         result = implementation.function(*arguments, **keywords)
@@ -101,7 +126,7 @@ def call_function(function: Any, arguments: Any, keywords: Any) -> Any:
     out = given.get("out", keywords.get("out"))
     written = list(out) if isinstance(out, tuple) else [out]
     overwrites = given.get("overwrite_input") or (function is np.nan_to_num and not given.get("copy", True))
-    if function in _WRITE_FIRST_ARGUMENT or overwrites:
+    if function in WRITE_FIRST_ARGUMENT or overwrites:
         written += arguments[:1] or list(given.values())[:1]
     # The undecorated function cannot dispatch back here, even if a tensor hides in some unknown container.
     return fallback.run_on_numpy(name, getattr(function, "_implementation", function), arguments, keywords, written)
@@ -131,10 +156,11 @@ def call_ufunc(ufunc: Any, method: str, inputs: tuple[Any, ...], keywords: dict[
     for value in (*inputs, *outputs):
         if type(value) is not Tensor and hasattr(value, "__array_ufunc__") and not isinstance(value, np.ndarray):
             return NotImplemented
-    if method == "__call__" and not keywords and (function := arithmetic.UFUNCS.get(ufunc)) is not None:
+    is_odd = scope.cells is not None and any(map(needs_numpy, (*inputs, *outputs)))
+    if method == "__call__" and not keywords and not is_odd and (function := arithmetic.UFUNCS.get(ufunc)) is not None:
         return function(*inputs)
     result: Any = NotImplemented
-    if all(map(_is_numeric, (*inputs, *outputs))) and ufunc.nout == 1:
+    if not is_odd and all(map(_is_numeric, (*inputs, *outputs))) and ufunc.nout == 1:
         if method == "__call__":
             result = _call(ufunc, inputs, **keywords)
         elif method == "outer" and ufunc.signature is None:
@@ -177,6 +203,7 @@ def _call(
     where: Any = True,
     dtype: Any = None,
     casting: str = "same_kind",
+    subok: bool = True,
     **others: Any,
 ) -> Any:
     """A ufunc of one output, or NotImplemented if it must run at once."""

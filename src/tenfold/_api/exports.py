@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import threading
 import weakref
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tenfold._api import ports
 from tenfold._api.cell import Cell
+from tenfold._api.scope import scope
 from tenfold._base.dtypes import Array
-from tenfold._graph.layout import view_of
 from tenfold._graph.node import VIEW
 from tenfold._runtime.evaluation import data_of, lock
 
@@ -18,12 +18,6 @@ if TYPE_CHECKING:
     from tenfold._api.tensor import Tensor
 
 
-class _Scope(threading.local):
-    # The cells exported since this thread's outermost fused call began, or None outside one.
-    cells: dict[int, weakref.ref[Cell]] | None = None
-
-
-scope = _Scope()
 _writable_exports: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
 
 
@@ -50,15 +44,13 @@ def anchor_of(array: Array) -> Array | None:
 
 
 def whole_cell(tensor: Tensor) -> Cell:
-    """The cell that holds a view's elements. A view of real or imaginary parts only refers to it."""
-    return getattr(tensor._cell, "_whole", tensor._cell)
+    """The cell that holds a view's elements. A view of parts, or of the bytes as another dtype, only refers to it."""
+    return tensor._cell.root
 
 
 def alias(memory: Array, tensor: Tensor) -> Array:
     """A view's elements for the user, out of the memory of its whole cell."""
-    array = view_of(memory, tensor._layout)
-    if (part := getattr(tensor._cell, "_part", None)) is not None:
-        array = getattr(array, part)
+    array = tensor._cell.within(memory, tensor._layout)
     if not tensor._writable:
         array.setflags(write=False)
     return array
@@ -72,8 +64,10 @@ def export(tensor: Tensor) -> Array:
         tensor._share()
     if (node := tensor._node) is None:
         cell = whole_cell(tensor)
+        if cell._ports:
+            ports.close(cell)
         # A thread that the body started has no scope, but must not see an argument frozen.
-        if scope.cells is not None or not cell.owns_value or cell.exported_memory() is not None:
+        if scope.cells is not None or not cell.owns_value or cell.is_aliased():
             array = alias(_writable_memory(cell), tensor)
             _writable_exports[id(array)] = array
             return array
@@ -89,6 +83,8 @@ def is_writable_export(array: Array) -> bool:
 
 def _writable_memory(cell: Cell) -> Array:
     with lock:
+        if not cell.is_aliased():
+            cell.end_export()
         if (memory := cell.exported_memory()) is None:
             memory = anchored(cell.memory_to_export())
             cell._export = weakref.ref(memory)
@@ -96,6 +92,36 @@ def _writable_memory(cell: Cell) -> Array:
         cells, key = scope.cells, id(cell)
         cells[key] = weakref.ref(cell, lambda _: cells.pop(key, None))
     return memory
+
+
+def to_dlpack(tensor: Tensor, copy: bool | None, **keywords: Any) -> Any:
+    """Consumers write to what they are given, whatever its flags say. So they get memory that nothing else reads.
+
+    The tensor shares it until it is next computed with or written, and then moves to a copy.
+    """
+    if tensor.dtype.kind == "V":
+        raise BufferError(
+            "NumPy cannot export bfloat16 through DLPack. Export t.view(tenfold.uint16), and view it back."
+        )
+    layout = tensor._logical_layout
+    # torch ends the process when it is given a negative stride.
+    is_odd = any([stride < 0 for stride in layout.strides]) or (tensor._node is None and not tensor._writable)
+    if is_odd and copy is False:
+        raise BufferError(f"a reversed or read-only view needs a copy to be exported, and this is one: {layout}")
+    if is_odd or copy or tensor._is_scalar:
+        return np.array(tensor._array(), order="C").__dlpack__(copy=copy, **keywords)
+    tensor._share()
+    with lock:
+        ports.close(cell := whole_cell(tensor))
+        if scope.cells is not None or not cell.owns_value or cell.is_aliased():
+            array = export(tensor)
+        else:
+            if (memory := cell.exported_memory()) is None:
+                memory = anchored(cell.memory_to_export())
+                cell._export, cell._is_lent = weakref.ref(memory), True
+            array = alias(memory, tensor)
+            array.setflags(write=(keywords.get("max_version") or (0,))[0] < 1)  # older versions have no such flag
+    return (array if min(array.strides, default=0) >= 0 else array.copy()).__dlpack__(copy=copy, **keywords)
 
 
 def end_scope() -> None:

@@ -15,6 +15,7 @@ import numpy as np
 from tenfold._api import trials
 from tenfold._api.arguments import translated
 from tenfold._api.inspection import arrays_of
+from tenfold._api.scope import scope
 from tenfold._api.tensor import Tensor, are_traced, capture, read_only, refuse_masked, wrap, wrap_array
 from tenfold._base import buffers, counters, dtypes
 from tenfold._base.dtypes import Array
@@ -50,7 +51,7 @@ def run_on_numpy(
     tensors = {id(leaf): leaf for leaf in leaves if type(leaf) is Tensor}
     given = [leaf for leaf in leaves if isinstance(leaf, np.ndarray)]
     targets = {id(target): target for target in written if type(target) is Tensor}
-    for array in given:
+    for array in given if scope.cells is None else ():
         refuse_masked(array)
     for target in targets.values():
         target._check_writable()
@@ -118,15 +119,6 @@ def _as_view(value: Array, array: Array, tensor: Tensor) -> Tensor:
     if value.dtype == array.dtype and same_places and build.is_borrowable(value):
         offset = layout.offset + (value.ctypes.data - array.ctypes.data) // size
         found = Layout(value.shape, tuple([stride // size for stride in value.strides]), offset)
-        return tensor._view(found, writable=not _may_repeat_elements(found))
+        return tensor._view(found, writable=not found.may_repeat_elements)
     copy = wrap_array(capture(value))
     return copy._view(copy._logical_layout, writable=False)
-
-
-def _may_repeat_elements(layout: Layout) -> bool:
-    reach = 0
-    for stride, extent in sorted(zip(map(abs, layout.strides), layout.shape, strict=True)):
-        if extent > 1 and stride <= reach:
-            return True
-        reach += stride * (extent - 1)
-    return False

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from tenfold._api import exports, searching
+from tenfold._api import searching
 from tenfold._api.arguments import translated
+from tenfold._api.scope import scope
 from tenfold._api.tensor import Tensor, are_traced, as_node, as_tensor, starts_with_tensor, to_ndarray
 from tenfold._base.dtypes import INT64, Array, Shape
 from tenfold._base.errors import IndexingError, ShapeError
@@ -52,7 +53,9 @@ def extremes(node: Node) -> tuple[int, int]:
 def located(indices: Indices, axis: int, length: int, now: bool = False) -> Node:
     """The indices counted from the front. They are checked now if that is asked for or cheap, and else when used."""
     # A fused function must stop, or catch the error, where it would have on NumPy.
-    if isinstance(indices, np.ndarray) or (exports.scope.cells is not None and not are_traced([indices])):
+    if (now or scope.cells is not None) and are_traced([indices]):
+        now = False  # a skeleton's run that fails changes nothing
+    elif isinstance(indices, np.ndarray) or scope.cells is not None:
         now = True
     elif indices.is_materialized and indices.size <= _MOST_CHECKED_EARLY:
         now, indices = True, indices._array()

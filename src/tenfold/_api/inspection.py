@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tenfold._api.registry import implements
 from tenfold._api.tensor import Tensor
 from tenfold._base.errors import DTypeError
 from tenfold._graph.layout import Layout
@@ -53,6 +54,24 @@ def explain(*tensors: Tensor) -> explanations.Plan:
     """The plan that would compute the tensors together. Nothing runs."""
     _check_tensors("explain", tensors)
     return explanations.explain(_nodes_to_evaluate(tensors))
+
+
+def _sharing(function: Any) -> None:
+    @implements(function)
+    def shares(a: Any, b: Any, /) -> Any:
+        """A copy shares no memory in NumPy's sense, though it has the same buffer until one side is written."""
+        if type(a) is not Tensor or type(b) is not Tensor:
+            return NotImplemented
+        are_views = a._node is None and b._node is None and a._cell.root is b._cell.root
+        return NotImplemented if a is b or are_views or _are_arguments(a, b) else False
+
+
+def _are_arguments(*tensors: Tensor) -> bool:
+    return all([tensor._node is None and not tensor._cell.root.owns_value for tensor in tensors])
+
+
+_sharing(np.shares_memory)
+_sharing(np.may_share_memory)
 
 
 def buffer_layout(tensor: Tensor) -> Layout:

@@ -12,22 +12,37 @@ from typing import Any
 
 import numpy as np
 
-from tenfold._api import fallback, products, statistics, steps, views
+from tenfold._api import dispatch, products, statistics, steps, views
 from tenfold._api.registry import implements
 from tenfold._api.tensor import Tensor, as_tensor
 from tenfold._base.errors import ArgumentError, LinAlgError, ShapeError
 
 
-def at_once(name: str, operands: int = 1) -> Callable[..., Any]:
+def from_numpy(name: str, operands: int = 1) -> Callable[..., Any]:
     function = getattr(np.linalg, name)
 
     def call(*arguments: Any, **keywords: Any) -> Any:
         given = (*map(as_tensor, arguments[:operands]), *arguments[operands:])
-        return fallback.run_on_numpy(f"linalg.{name}", function, given, keywords)
+        return dispatch.call_function(function, given, keywords)
 
-    call.__name__ = call.__qualname__ = name
-    call.__doc__ = f"As `numpy.linalg.{name}`. It runs on NumPy at once."
+    functools.update_wrapper(call, function, updated=())
+    call.__module__, call.__doc__ = "tenfold.linalg", f"As `numpy.linalg.{name}`."
     return call
+
+
+def _complex(x: Any) -> Tensor:
+    return as_tensor(x).astype(np.result_type(x.dtype, np.complex64))
+
+
+def eig(x: Any, /) -> Any:
+    """The eigenvalues and eigenvectors. As the standard asks, and unlike NumPy's, they are always complex."""
+    result: Any = np.linalg.eig(as_tensor(x))
+    return result._make(map(_complex, result))
+
+
+def eigvals(x: Any, /) -> Tensor:
+    """The eigenvalues. As the standard asks, and unlike NumPy's, they are always complex."""
+    return _complex(np.linalg.eigvals(as_tensor(x)))
 
 
 @implements(np.linalg.det)

@@ -1,4 +1,4 @@
-"""The real and imaginary parts of a tensor, as views."""
+"""Views of a tensor's real or imaginary parts, and of its bytes as another dtype."""
 
 from __future__ import annotations
 
@@ -7,21 +7,85 @@ from typing import Any
 
 import numpy as np
 
+from tenfold._api.arguments import translated
 from tenfold._api.cell import Cell, Marks
 from tenfold._api.registry import implements
 from tenfold._api.tensor import Tensor, as_tensor, view, wrap
-from tenfold._base.dtypes import Array
+from tenfold._base.dtypes import Array, DType, Shape
 from tenfold._base.source import Source
 from tenfold._graph import build, elementwise
-from tenfold._graph.layout import Layout, row_major
+from tenfold._graph.layout import Layout, row_major, view_of
 from tenfold._graph.node import Node
 from tenfold._graph.operations import OPERATIONS
 
 
-class PartCell(Cell):
-    """One part of each number in a complex cell. It holds no value of its own, so it follows writes to the whole."""
+class DerivedCell(Cell):
+    """It holds no value of its own, so it follows writes to the whole."""
 
-    __slots__ = ("_part", "_whole")
+    __slots__ = ("_whole",)
+
+    _whole: Cell
+
+    @property
+    def root(self) -> Cell:
+        return self._whole.root
+
+    def node_to_evaluate(self, layout: Layout) -> Node:
+        return self.root._node
+
+    def array(self, layout: Layout) -> Array:
+        return self.within(self.root.array(row_major(self.root._node.shape)), layout)
+
+
+class BytesCell(DerivedCell):
+    """A view's bytes as another dtype. NumPy converts them, so each use costs a pass over the whole view."""
+
+    __slots__ = ("_dtype", "_region", "_shape")
+
+    def __init__(self, whole: Cell, region: Layout, shape: Shape, dtype: DType) -> None:
+        self._whole, self._region, self._shape, self._dtype = whole, region, shape, dtype
+
+    @property
+    def _node(self) -> Node:  # type: ignore[override]
+        return build.full(self._shape, 0, self._dtype)  # only its dtype and shape are asked for
+
+    def within(self, memory: Array, layout: Layout) -> Array:
+        source = self._whole.within(memory, self._region)
+        return view_of(_reinterpreted(self._shape, self._dtype, source), layout)
+
+    def read(self, layout: Layout, source: Source | None = None) -> Node:
+        return build.view(_converted(self._whole.read(self._region), self._shape, self._dtype), layout)
+
+    def write(self, region: Layout, value: Node, marks: Marks | None = None) -> None:
+        changed = build.update(self.read(row_major(self._shape)), region, value)
+        self._whole.write(self._region, _converted(changed, self._region.shape, self._whole._node.dtype))
+
+
+def _reinterpreted(shape: Shape, dtype: DType, array: Array) -> Array:
+    fits = array.itemsize == dtype.itemsize or array.strides[-1] == array.itemsize
+    return (array if fits else array.copy()).view(dtype).reshape(shape)
+
+
+def _converted(node: Node, shape: Shape, dtype: DType) -> Node:
+    return build.library("view", functools.partial(_reinterpreted, shape, dtype), (node,), shape, dtype)
+
+
+def as_dtype(x: Tensor, dtype: DType) -> Tensor:
+    """`ndarray.view`."""
+    model = np.lib.stride_tricks.as_strided(
+        np.zeros(1, x.dtype), x.shape, [stride * x.itemsize for stride in x._logical_layout.strides]
+    )
+    with translated("view"):
+        shape = model.view(dtype).shape
+    if x._is_scalar:
+        return wrap(_converted(x._read(), shape, dtype))
+    return view(BytesCell(x._share(), x._layout, shape, dtype), row_major(shape), x._writable)
+
+
+class PartCell(DerivedCell):
+    """One part of each number in a complex cell."""
+
+    __slots__ = ("_part",)
 
     def __init__(self, whole: Cell, part: str) -> None:
         self._whole, self._part = whole, part
@@ -46,8 +110,8 @@ class PartCell(Cell):
             marks,
         )
 
-    def node_to_evaluate(self, layout: Layout) -> Node:
-        return self._whole._node
+    def within(self, memory: Array, layout: Layout) -> Array:
+        return getattr(self._whole.within(memory, layout), self._part)  # type: ignore[no-any-return]
 
     def array(self, layout: Layout) -> Array:
         return getattr(self._whole.array(layout), self._part)  # type: ignore[no-any-return]

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tenfold._api import arithmetic, steps, subscripts, views
+from tenfold._api import arithmetic, creation, steps, subscripts, views
 from tenfold._api.algebra import STANDARD, Algebra, checked_algebra
 from tenfold._api.arguments import check_cast, checked_axes, checked_axis, checked_dtype, checked_order, integer
 from tenfold._api.contracting import Labels, contract_all, contract_pair, distinct, product_of
@@ -131,6 +131,14 @@ def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Tensor:
     labels = [(*own[:place], "summed", *own[place:]) for own, place in zip(others, places, strict=True)]
     extents: dict[Hashable, int] = {"summed": operands[0].shape[first], **dict(enumerate(shape))}
     return _labelled("vecdot", operands, labels, tuple(range(len(shape))), extents)
+
+
+@implements(np.polyval)
+def _polyval(p: Any, x: Any, /) -> Any:
+    if isinstance(x, np.poly1d) or (coefficients := as_tensor(p)).ndim != 1:
+        return NotImplemented
+    points = as_tensor(x)
+    return functools.reduce(lambda total, each: total * points + each, coefficients, creation.zeros_like(points))
 
 
 @implements(np.outer)

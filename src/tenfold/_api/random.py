@@ -11,7 +11,7 @@ import numpy as np
 
 from tenfold._api import arithmetic
 from tenfold._api.arguments import Integers, checked_dtype, checked_shape, integer, translated
-from tenfold._api.skeletons import tracing
+from tenfold._api.scope import scope
 from tenfold._api.tensor import Tensor, as_tensor, wrap
 from tenfold._base.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT64, DType, Shape
 from tenfold._base.errors import ArgumentError, DTypeError, ShapeError
@@ -63,7 +63,7 @@ class Generator:
         self._keys: list[int] = sequence.generate_state(2, np.uint64).tolist()
         self._position = 0
         # One that a skeleton's body seeds starts again on every call. Any other goes on.
-        self._seeded_in: Any = type(None) if seed is None or tracing.scope.trace is None else ref(tracing.scope.trace)
+        self._seeded_in: Any = type(None) if seed is None or scope.trace is None else ref(scope.trace)
 
     def _take(self, size: int) -> int:
         with lock:
@@ -73,7 +73,7 @@ class Generator:
     def _words(self, shape: Shape, count: int = 1) -> list[Tensor]:
         """One or two tensors of independent 64-bit words."""
         size = checked_size(shape, UINT64)
-        trace, take = tracing.scope.trace, functools.partial(self._take, size)
+        trace, take = scope.trace, functools.partial(self._take, size)
         start = take() if trace is None or trace is self._seeded_in() else trace.draw(take, UINT64)
         counters = (wrap(build.reshape(build.iota(size), shape)).astype(UINT64) + start)._read()
         keys = [build.literal(key, UINT64) for key in self._keys[:count]]

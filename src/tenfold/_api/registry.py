@@ -7,6 +7,8 @@ import sys
 from collections.abc import Callable, Mapping, Sized
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
@@ -19,7 +21,11 @@ class Implementation(NamedTuple):
 
     def accepts(self, arguments: Sized, keywords: Mapping[str, Any]) -> bool:
         fits = self.positional_only <= len(arguments) <= self.most_positional
-        return fits and (not keywords or self.takes_any_keyword or self.keywords.issuperset(keywords))
+        if not keywords or not fits:
+            return fits
+        # Libraries pass on NumPy's own mark for an argument that was left out.
+        is_named = self.takes_any_keyword or self.keywords.issuperset(keywords)
+        return is_named and not any([value is np._NoValue for value in keywords.values()])
 
 
 IMPLEMENTATIONS: dict[Any, Implementation] = {}

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from tenfold._api import creation, joining, steps
+from tenfold._api import arithmetic, creation, joining, steps, views
 from tenfold._api.arguments import checked_axis, integer
 from tenfold._api.indices import extremes, integer_indices, is_mask, located, selection, shape_along
 from tenfold._api.registry import implements
-from tenfold._api.tensor import PYTHON_NUMBERS, Tensor, as_node, as_tensor, wrap
+from tenfold._api.tensor import PYTHON_NUMBERS, Tensor, are_traced, as_node, as_tensor, wrap
 from tenfold._base import dtypes
 from tenfold._base.dtypes import BOOL, FLOAT64, INT64, DType, Shape
 from tenfold._base.errors import ArgumentError, DTypeError, ShapeError
@@ -150,6 +150,18 @@ def _put_along_axis(arr: Any, indices: Any, values: Any, axis: int | None) -> An
     return put_along_axis(arr, indices, values, axis) if type(arr) is Tensor else NotImplemented
 
 
+@implements(np.put)
+def _put(a: Any, /, ind: Any, v: Any) -> Any:
+    if type(a) is not Tensor or a._is_scalar or not views.is_contiguous(a._logical_layout) or not a.size:
+        return NotImplemented
+    positions = steps.arraylike(ind)
+    if positions.dtype.kind not in "iu" or np.size(v) not in (1, positions.size):  # NumPy repeats or cuts short others
+        return NotImplemented
+    a._check_writable()
+    values = joining.flattened(creation.converted(v, a.dtype))
+    return _scatter_at(a.reshape(-1), (positions.reshape(-1),), values, "set")
+
+
 @implements(np.bincount)
 def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Tensor:
     """How often each non-negative integer occurs, or the float64 sum of its weights. The largest is computed now."""
@@ -163,7 +175,11 @@ def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Tensor:
         raise ShapeError(f"bincount: weights of shape {values.shape} do not match shape {node.shape}")
     if values.dtype.kind == "c":
         raise DTypeError(f"bincount needs real weights, not {values.dtype}")
-    lowest, highest = extremes(node) if node.size else (0, -1)
+    if length > 0 and node.size and are_traced([x]):  # the length cannot grow, so a larger element is a bad index
+        wide = wrap(node).astype(INT64)
+        node, lowest, highest = indexed.checked(arithmetic.where(wide < 0, length, wide)._read(), 0, length), 0, 0
+    else:
+        lowest, highest = extremes(node) if node.size else (0, -1)
     if min(lowest, length) < 0:
         raise ArgumentError(f"bincount: neither the least element, {lowest}, nor minlength, {length}, may be negative")
     length, dtype = max(length, highest + 1), INT64 if weights is None or not node.size else FLOAT64

@@ -8,18 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from tenfold._api import arithmetic
+from tenfold._api import arithmetic, creation
 from tenfold._api.arguments import Integers, checked_axes, checked_dtype, integer
 from tenfold._api.prims.strategies import resolve
 from tenfold._api.registry import implements
 from tenfold._api.tensor import Tensor, as_node, wrap
 from tenfold._base import dtypes
 from tenfold._base.dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT64, DType
-from tenfold._base.errors import ArgumentError
+from tenfold._base.errors import ArgumentError, DTypeError
 from tenfold._base.options import setting
-from tenfold._graph.elementwise import cast
+from tenfold._graph import build
+from tenfold._graph.elementwise import WHERE, apply, cast
 from tenfold._graph.node import Node
-from tenfold._graph.reductions import reduce
+from tenfold._graph.reductions import combine, reduce
 
 _ACCUMULATORS = {"b": INT64, "i": INT64, "u": UINT64}
 
@@ -30,6 +31,29 @@ def _axes(node: Node, axis: Integers | None) -> tuple[int, ...]:
     if not node.shape and axis in (0, -1):  # NumPy lets a scalar pass for a vector here
         return ()
     return tuple(sorted(checked_axes(axis, len(node.shape))))
+
+
+def _of_some(name: str, node: Node, axis: Integers | None, keepdims: bool, initial: Any, where: Any) -> Tensor:
+    """With NumPy's `initial` and `where`."""
+    if initial is None and where is True:
+        return wrap(_reduced(name, node, axis, keepdims))
+    has_identity = name in ("sum", "prod")
+    if initial is None and not has_identity:
+        raise ArgumentError(f"{name} has no identity, so to use a where mask one has to specify 'initial'")
+    if np.ndim(initial):
+        raise ArgumentError(f"initial must be one number, not an array of shape {np.shape(initial)}")
+    start = creation.converted(int(name == "prod") if initial is None else initial, node.dtype)
+    neutral = creation.converted(int(name == "prod"), node.dtype) if has_identity else start
+    node = apply(WHERE, (_mask(where, node), node, neutral))
+    if not _count(node, axis):
+        return wrap(build.broadcast_to(start, _reduced("sum", node, axis, keepdims).shape))
+    return wrap(combine(name, start, _reduced(name, node, axis, keepdims)))
+
+
+def _mask(where: Any, node: Node) -> Node:
+    if (mask := as_node(where)).dtype is not BOOL:
+        raise DTypeError(f"where must be bool, not {mask.dtype}")
+    return build.broadcast_to(mask, node.shape)
 
 
 def _reduced(name: str, node: Node, axis: Integers | None, keepdims: bool) -> Node:
@@ -53,15 +77,33 @@ def _count(node: Node, axis: Integers | None) -> int:
 
 
 @implements(np.sum)
-def sum(x: Any, /, axis: Integers | None = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
+def sum(
+    x: Any,
+    /,
+    axis: Integers | None = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Tensor:
     """The sum over axes. Bool and small integers are added in 64 bits."""
-    return wrap(_reduced("sum", accumulated(x, dtype), axis, keepdims))
+    return _of_some("sum", accumulated(x, dtype), axis, keepdims, initial, where)
 
 
 @implements(np.prod)
-def prod(x: Any, /, axis: Integers | None = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
+def prod(
+    x: Any,
+    /,
+    axis: Integers | None = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Tensor:
     """The product over axes. Bool and small integers are multiplied in 64 bits."""
-    return wrap(_reduced("prod", accumulated(x, dtype), axis, keepdims))
+    return _of_some("prod", accumulated(x, dtype), axis, keepdims, initial, where)
 
 
 def _mean(node: Node, axis: Integers | None, dtype: DType, keepdims: bool) -> Node:
@@ -73,9 +115,15 @@ def _mean(node: Node, axis: Integers | None, dtype: DType, keepdims: bool) -> No
 
 
 @implements(np.mean)
-def mean(x: Any, /, axis: Integers | None = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
+def mean(
+    x: Any, /, axis: Integers | None = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True
+) -> Tensor:
     """The mean over axes, in float64 for integers."""
     x = as_node(x)
+    if where is not True:
+        target = _inexact(x, dtype)
+        total = sum(wrap(x), axis, FLOAT32 if dtypes.is_half(target) else target, keepdims=keepdims, where=where)
+        return (total / sum(wrap(_mask(where, x)), axis, keepdims=keepdims)).astype(target)
     x = _mean(x, axis, _inexact(x, dtype), keepdims)
     return wrap(x)
 
@@ -129,15 +177,19 @@ def std(
 
 
 @implements(np.max, np.amax)
-def max(x: Any, /, axis: Integers | None = None, *, keepdims: bool = False) -> Tensor:
+def max(
+    x: Any, /, axis: Integers | None = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
+) -> Tensor:
     """The largest element over axes, or NaN if there is one."""
-    return wrap(_reduced("max", as_node(x), axis, keepdims))
+    return _of_some("max", as_node(x), axis, keepdims, initial, where)
 
 
 @implements(np.min, np.amin)
-def min(x: Any, /, axis: Integers | None = None, *, keepdims: bool = False) -> Tensor:
+def min(
+    x: Any, /, axis: Integers | None = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
+) -> Tensor:
     """The smallest element over axes, or NaN if there is one."""
-    return wrap(_reduced("min", as_node(x), axis, keepdims))
+    return _of_some("min", as_node(x), axis, keepdims, initial, where)
 
 
 amax, amin = max, min
@@ -168,15 +220,15 @@ def argmin(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> Ten
 
 
 @implements(np.any)
-def any(x: Any, /, axis: Integers | None = None, *, keepdims: bool = False) -> Tensor:
+def any(x: Any, /, axis: Integers | None = None, *, keepdims: bool = False, where: Any = True) -> Tensor:
     """Whether some element is nonzero, over axes."""
-    return wrap(_reduced("sum", cast(as_node(x), BOOL), axis, keepdims))
+    return _of_some("sum", cast(as_node(x), BOOL), axis, keepdims, None, where)
 
 
 @implements(np.all)
-def all(x: Any, /, axis: Integers | None = None, *, keepdims: bool = False) -> Tensor:
+def all(x: Any, /, axis: Integers | None = None, *, keepdims: bool = False, where: Any = True) -> Tensor:
     """Whether every element is nonzero, over axes."""
-    return wrap(_reduced("prod", cast(as_node(x), BOOL), axis, keepdims))
+    return _of_some("prod", cast(as_node(x), BOOL), axis, keepdims, None, where)
 
 
 @implements(np.count_nonzero)

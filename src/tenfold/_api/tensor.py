@@ -18,8 +18,11 @@ import numpy as np
 
 from tenfold._api import exports
 from tenfold._api.arguments import check_cast, checked_dtype, checked_order, translated
-from tenfold._api.cell import Cell, Marks, is_unshared
+from tenfold._api.cell import Cell, Marks, has_one_view, is_unshared
 from tenfold._api.devices import CPU, Device, check_device
+from tenfold._api.ports import CLOSED, Port, open_cells
+from tenfold._api.rare_methods import RareMethods
+from tenfold._api.scope import scope
 from tenfold._base import buffers, dtypes
 from tenfold._base.dtypes import BOOL, Array, DType, Shape
 from tenfold._base.errors import ArgumentError, DTypeError, ShapeError
@@ -34,10 +37,19 @@ from tenfold._runtime.evaluation import data_of, evaluate, lock
 from tenfold._runtime.liveness import note_capture, track
 
 PYTHON_NUMBERS = frozenset((bool, int, float, complex))
+_INTEGERS = frozenset((int, *[dtype.type for dtype in dtypes.SIGNED + dtypes.UNSIGNED]))
+_NUMBERS = frozenset((*PYTHON_NUMBERS, *[dtype.type for dtype in dtypes.STANDARD], np.float16))
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 
+_SYMBOLS = {
+    **{"subtract": "sub", "multiply": "mul", "divide": "truediv", "floor_divide": "floordiv", "remainder": "mod"},
+    **{"bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor"},
+    **{"bitwise_left_shift": "lshift", "bitwise_right_shift": "rshift"},
+    **{"less": "lt", "less_equal": "le", "greater": "gt", "greater_equal": "ge", "equal": "eq", "not_equal": "ne"},
+}
+
 _Operator = Callable[["Tensor", Any], "Tensor"]
-_new, _new_tuple = object.__new__, tuple.__new__
+_new, _new_tuple, _ndarray = object.__new__, tuple.__new__, np.ndarray
 
 
 def _unary_operator(name: str) -> Callable[[Tensor], Tensor]:
@@ -51,7 +63,7 @@ def _unary_operator(name: str) -> Callable[[Tensor], Tensor]:
 
 
 def _operator(name: str, record: Callable[..., Node] = binary) -> _Operator:
-    operation = OPERATIONS[name]
+    operation, plain = OPERATIONS[name], getattr(operator, f"__{_SYMBOLS.get(name, name)}__")
 
     def method(self: Tensor, other: Any) -> Any:
         source = caller()
@@ -59,7 +71,11 @@ def _operator(name: str, record: Callable[..., Node] = binary) -> _Operator:
             other = other._node or other._cell.read(other._layout, source)
         elif type(other) not in PYTHON_NUMBERS:
             if _is_foreign(other) or (name == "multiply" and _repeats(self, other)):
-                return NotImplemented
+                return _beside_foreign(plain, self, other)
+            if open_cells and (eager := elements.beside_an_element(plain, self, other)) is not NotImplemented:
+                return eager
+            if needs_numpy(other):
+                return fallback.run_on_numpy(name, plain, (self, other), {})
             other = operand(other)
         result = _new(Tensor)
         result._node = record(operation, self._node or self._cell.read(self._layout, source), other, source)
@@ -72,12 +88,14 @@ def _operator(name: str, record: Callable[..., Node] = binary) -> _Operator:
 
 def _operators(name: str, record: Callable[..., Node] = binary) -> tuple[_Operator, _Operator, _Operator]:
     """An operator with its reflected and in-place forms."""
-    operation = OPERATIONS[name]
+    operation, symbol = OPERATIONS[name], _SYMBOLS.get(name, name)
 
     def reflected(self: Tensor, other: Any) -> Any:
         if type(other) not in PYTHON_NUMBERS:
             if _is_foreign(other) or (name == "multiply" and _repeats(self, other)):
-                return NotImplemented
+                return _beside_foreign(getattr(operator, f"__{symbol}__"), other, self)
+            if needs_numpy(other):
+                return fallback.run_on_numpy(name, getattr(operator, f"__{symbol}__"), (other, self), {})
             other = operand(other)
         result = _new(Tensor)
         source = caller()
@@ -87,7 +105,13 @@ def _operators(name: str, record: Callable[..., Node] = binary) -> tuple[_Operat
 
     def in_place(self: Tensor, other: Any) -> Any:
         if self._is_scalar or (type(other) is not Tensor and type(other) not in PYTHON_NUMBERS and _is_foreign(other)):
-            return NotImplemented  # Python then rebinds the name to the plain operator's result
+            result = (
+                NotImplemented if self._is_scalar else _beside_foreign(getattr(operator, f"__i{symbol}__"), self, other)
+            )
+            # After NotImplemented, Python rebinds the name to the plain operator's result.
+            return self if type(result) is np.ndarray and exports.is_writable_export(result) else result
+        if type(other) is not Tensor and needs_numpy(other):
+            return fallback.run_on_numpy(name, getattr(operator, f"__i{symbol}__"), (self, other), {}, (self,))
         self._write(fitted(record(operation, self._read(), operand(other), caller()), self, name))
         return self
 
@@ -118,6 +142,20 @@ def _repeats(count: Tensor, other: Any) -> bool:
     return isinstance(other, (list, tuple, str, bytes)) and count._is_scalar and count.dtype.kind in "iu"
 
 
+def needs_numpy(value: Any) -> bool:
+    """Whether it is an array that no tensor can hold, in a fused call, which must give NumPy's answer all the same."""
+    if scope.cells is None or not isinstance(value, (np.ndarray, np.generic)):
+        return False
+    return not dtypes.is_supported(value.dtype) or hasattr(value, "mask")
+
+
+def _beside_foreign(function: Callable[..., Any], *operands: Any) -> Any:
+    """The other operand has its turn. In a fused call it meets an ndarray, as it would have."""
+    if scope.cells is None or are_traced(operands):
+        return NotImplemented
+    return function(*[x if type(x) is not Tensor else x._array()[()] if x._is_scalar else x.numpy() for x in operands])
+
+
 def _is_foreign(value: Any) -> bool:
     """Whether an operator should leave the work to its other operand."""
     if isinstance(value, (np.ndarray, np.generic, Tensor, list, tuple)):
@@ -138,16 +176,17 @@ def _method(function: Callable[..., Any]) -> Callable[..., Tensor]:
     return method
 
 
-class Tensor:
+class Tensor(RareMethods):
     """A lazy array. Operations record a graph, and reading a value computes it."""
 
-    __slots__ = ("__weakref__", "_cell", "_layout", "_node", "_writable")
+    __slots__ = ("__weakref__", "_cell", "_layout", "_node", "_port", "_writable")
     __module__ = "tenfold"
 
     _node: Node | None  # None once there is a cell, and only then are the others set
     _cell: Cell
     _layout: Layout
     _writable: bool
+    _port: Port
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         raise TypeError("make a tensor with tenfold.asarray, or with a creation function such as tenfold.zeros")
@@ -175,7 +214,7 @@ class Tensor:
             with lock:
                 if (node := self._node) is not None:
                     self._layout, self._writable, self._cell = row_major(node.shape), True, Cell(node)
-                    self._node = None
+                    self._port, self._node = CLOSED, None
         return self._cell
 
     def _write_where(self, mask: Node, values: Node) -> None:
@@ -204,6 +243,10 @@ class Tensor:
             evaluate(_with_base_if_read_before(node))
         return data_of(node)
 
+    def _is_only_view(self) -> bool:
+        is_whole = self._cell.root is self._cell and self._layout == row_major(self._base_node.shape)
+        return is_whole and self._cell.owns_value and not self._cell.is_aliased() and has_one_view(self)
+
     def _unshared_memory(self) -> Array | None:
         """The elements, if they are computed and only this tensor and its views can see them."""
         if self._node is not None:
@@ -221,7 +264,7 @@ class Tensor:
         """The node whose data holds the elements."""
         if self._node is not None:
             return self._node
-        return (self._cell._whole if type(self._cell) is parts.PartCell else self._cell)._node
+        return self._cell.root._node
 
     @property
     def _is_scalar(self) -> bool:
@@ -232,6 +275,10 @@ class Tensor:
     @property
     def shape(self) -> Shape:
         return (self._node or self._layout).shape
+
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        self._reshape_in_place(shape)
 
     @property
     def dtype(self) -> DType:
@@ -396,7 +443,24 @@ class Tensor:
     # Elements and parts.
 
     def __getitem__(self, key: Any) -> Tensor:
-        if type(key) is slice and self._node is None and key.step is None and (layout := self._layout).shape:
+        value: Tensor  # under `fuse`, a NumPy scalar
+        if self._node is not None:
+            pass
+        elif (port := self._port).reads is not None and type(key) is not slice:
+            # Each call here would add a third to the cost of a loop over elements.
+            try:
+                if type(key) is tuple:
+                    may_be_element = type(key[0]) in _INTEGERS and type(key[-1]) in _INTEGERS
+                    if may_be_element and type(value := port.reads[key]) is not _ndarray:
+                        return value
+                elif type(key) in _INTEGERS:
+                    if port.rows:
+                        return port.rows[key]  # type: ignore[no-any-return]
+                    if type(value := port.reads[key]) is not _ndarray:
+                        return value  # type: ignore[no-any-return]
+            except (LookupError, TypeError):
+                pass
+        elif type(key) is slice and key.step is None and (layout := self._layout).shape:
             # The commonest subscript in a loop is written out, at a third of the cost.
             shape, strides, offset = layout
             try:
@@ -406,9 +470,18 @@ class Tensor:
             if start < stop:
                 layout = _new_tuple(Layout, ((stop - start, *shape[1:]), strides, offset + start * strides[0]))
                 return view(self._cell, layout, self._writable)
-        return indexing.get(self, key)
+        return indexing.get(self, key)  # type: ignore[no-any-return]
 
     def __setitem__(self, key: Any, value: Any) -> None:
+        if self._node is None and (port := self._port).writes is not None and type(value) in _NUMBERS:
+            try:
+                if type(key) in _INTEGERS or (
+                    type(key) is tuple and type(key[0]) in _INTEGERS and type(key[-1]) in _INTEGERS
+                ):
+                    port.writes[key] = value
+                    return
+            except (IndexError, OverflowError, TypeError, ValueError):
+                pass
         indexing.assign(self, key, value)
 
     def __delitem__(self, key: Any) -> None:
@@ -417,7 +490,8 @@ class Tensor:
     def __iter__(self) -> Iterator[Tensor]:
         if not self.shape:
             raise DTypeError("iteration over a 0-d tensor")
-        return map(self.__getitem__, range(self.shape[0]))
+        is_eager = scope.cells is not None and len(self.shape) == 1
+        return elements.iterate(self) if is_eager else map(self.__getitem__, range(self.shape[0]))
 
     def __contains__(self, value: Any) -> bool:
         return bool((self == value).any())
@@ -472,17 +546,30 @@ class Tensor:
     def flatten(self, order: str = "C") -> Tensor:
         return views.ravel(self.copy() if order == "C" else self, order).copy()
 
-    def astype(self, dtype: Any, order: str = "K", casting: str = "unsafe", *, copy: bool = True) -> Tensor:
+    def astype(
+        self, dtype: Any, order: str = "K", casting: str = "unsafe", subok: bool = True, copy: bool = True
+    ) -> Tensor:
         checked_order(order)
+        if scope.cells is not None and not dtypes.is_native(dtype):
+            return self._array().astype(dtype, order, casting)  # type: ignore[call-overload, no-any-return]
         if casting == "same_value":  # only the data can tell
             return as_tensor(fallback.run_on_numpy("astype", lambda x: x.astype(dtype, casting=casting), (self,), {}))
         check_cast(self.dtype, checked_dtype(dtype), casting, "the tensor")
         return arithmetic.astype(self, dtype, copy=copy)
 
-    def view(self, dtype: Any = None) -> Tensor:
-        """The same elements, or a read-only tensor that takes their bytes as another dtype."""
-        if dtype is None or (checked_dtype(dtype) is self.dtype and np.dtype(dtype).isnative):
+    def view(self, dtype: Any = None, **keywords: Any) -> Any:
+        """A view of the same elements, or of their bytes as another dtype."""
+        if keywords and keywords != {"type": np.ndarray}:
+            return self.numpy().view(self.dtype if dtype is None else dtype, **keywords)
+        dtype = None if dtype is np.ndarray else dtype
+        if isinstance(dtype, type) and issubclass(dtype, np.ndarray):
+            return self.numpy().view(dtype)
+        if scope.cells is not None and dtype is not None and not dtypes.is_native(dtype):
+            return self.numpy().view(dtype)
+        if dtype is None or (checked_dtype(dtype) is self.dtype and dtypes.is_native(dtype)):
             return self._view(self._logical_layout)
+        if dtypes.is_native(dtype):
+            return parts.as_dtype(self, checked_dtype(dtype))
         result: Tensor = fallback.run_on_numpy("view", lambda x: np.asarray(x, order="C").view(dtype), (self,), {})
         return result._view(result._logical_layout, writable=False)
 
@@ -573,10 +660,11 @@ class Tensor:
         return NotImplemented if _is_foreign(other) else arithmetic.divmod(other, self)
 
     def __matmul__(self, other: Any) -> Tensor:
-        return NotImplemented if type(other) is not Tensor and _is_foreign(other) else products.matmul(self, other)
+        is_foreign = type(other) is not Tensor and _is_foreign(other)
+        return _beside_foreign(operator.matmul, self, other) if is_foreign else products.matmul(self, other)
 
     def __rmatmul__(self, other: Any) -> Tensor:
-        return NotImplemented if _is_foreign(other) else products.matmul(other, self)
+        return _beside_foreign(operator.matmul, other, self) if _is_foreign(other) else products.matmul(other, self)
 
     def __imatmul__(self, other: Any) -> Tensor:
         product = products.matmul(self, other)
@@ -592,8 +680,13 @@ class Tensor:
             raise ArgumentError(f"version {api_version!r} of the Array API standard is not one of {API_VERSIONS}")
         return sys.modules["tenfold"]
 
-    def __dlpack__(self, /, **keywords: Any) -> Any:
-        return exports.export(self).__dlpack__(**keywords)
+    def __dlpack__(
+        self, /, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
+    ) -> Any:
+        return exports.to_dlpack(self, copy, stream=stream, max_version=max_version, dl_device=dl_device)
+
+    def __buffer__(self, flags: int, /) -> memoryview:
+        return exports.export(self).data
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return 1, 0  # DLPack's number for the CPU, and the first of them
@@ -602,13 +695,16 @@ class Tensor:
         if len(inputs) == 1 and not keywords and method == "__call__" and (operation := arithmetic.UNARY.get(ufunc)):
             source = caller()
             return wrap(unary(operation, self._node or self._cell.read(self._layout, source), source))
+        is_plain = open_cells and not keywords and method == "__call__"
+        if is_plain and (eager := elements.beside_an_element(ufunc, *inputs)) is not NotImplemented:
+            return eager
         return dispatch.call_ufunc(ufunc, method, inputs, keywords)
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, keywords: Any) -> Any:
         for kind in types:
             if kind is not Tensor and not issubclass(kind, np.ndarray):
                 return NotImplemented
-        return dispatch.call_function(function, arguments, keywords)
+        return dispatch.call_for_numpy(function, arguments, keywords)
 
 
 _Printed = type("Tensor", (np.ndarray,), {})  # NumPy prints a subclass under its own name
@@ -638,6 +734,7 @@ def wrap_array(node: Node) -> Tensor:
 def view(cell: Cell, layout: Layout, writable: bool = True) -> Tensor:
     tensor = _new(Tensor)
     tensor._node, tensor._cell, tensor._layout, tensor._writable = None, cell, layout, writable
+    tensor._port = CLOSED
     return tensor
 
 
@@ -722,6 +819,7 @@ from tenfold._api import (  # noqa: E402
     arithmetic,
     creation,
     dispatch,
+    elements,
     fallback,
     indexing,
     inspection,

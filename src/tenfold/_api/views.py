@@ -174,6 +174,17 @@ def fliplr(x: Any, /) -> Tensor:
     return flip(_with_rank("fliplr", x, 2), 1)
 
 
+@implements(np.rot90)
+def _rot90(x: Any, /, k: int = 1, axes: Any = (0, 1)) -> Any:
+    tensor = as_tensor(x)
+    if len(axes) != 2 or not all([-tensor.ndim <= axis < tensor.ndim for axis in integers(axes, "an axis")]):
+        return NotImplemented
+    first, second = checked_axes(axes, tensor.ndim)
+    for _ in range(integer(k, "k") % 4):
+        tensor = swapaxes(flip(tensor, second), first, second)
+    return tensor[...]
+
+
 @implements(np.broadcast_to)
 def broadcast_to(x: Any, /, shape: Integers) -> Tensor:
     """A read-only view that repeats the tensor to fill a shape."""
@@ -271,8 +282,9 @@ def diagonal(x: Any, /, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tens
 
 
 @implements(np.lib.stride_tricks.sliding_window_view)
-def _sliding_window_view(x: Tensor, /, window_shape: Integers, axis: Integers | None = None) -> Tensor:
-    windows = checked_shape(window_shape)
+def sliding_window_view(x: Any, /, window_shape: Integers, axis: Integers | None = None) -> Tensor:
+    """A read-only view of every window of this shape along some axes. The windows' own axes come last."""
+    x, windows = as_tensor(x), checked_shape(window_shape)
     axes = range(x.ndim) if axis is None else [checked_axis(each, x.ndim) for each in integers(axis, "an axis")]
     if len(windows) != len(axes):
         raise ShapeError(f"a window of shape {windows} needs as many axes, not {tuple(axes)}")
@@ -281,4 +293,5 @@ def _sliding_window_view(x: Tensor, /, window_shape: Integers, axis: Integers | 
         if window > shape[place]:
             raise ShapeError(f"a window of shape {windows} does not fit in shape {x.shape}")
         shape[place] -= window - 1
-    return x._view(Layout((*shape, *windows), (*strides, *[strides[place] for place in axes]), offset), False)
+    layout = Layout((*shape, *windows), (*strides, *[strides[place] for place in axes]), offset)
+    return as_tensor(x)._view(layout, writable=False)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import sys
 import time
 from collections.abc import Iterator, Mapping
@@ -12,14 +11,13 @@ from contextvars import ContextVar
 from typing import TypeAlias
 
 from tenfold._base.profiles import Profile
-from tenfold._base.source import Source, caller, describe
+from tenfold._base.source import LIBRARIES, Source, caller, describe
 
 PLANNING, COMPILING, RUNNING = "planning", "compiling", "running"
 
 Shares: TypeAlias = Mapping[Source | None, float]  # the weight of each line in some work
 
 NOTHING = contextlib.nullcontext()
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _CAUSES = {
     "__array__": "conversion to an ndarray",
     "export": "conversion to an ndarray",
@@ -65,12 +63,22 @@ def count_numpy_step(name: str, source: Source | None, nbytes: int = 0) -> None:
         counts._line(describe(source)).numpy_steps[name] += 1
 
 
+def count_element(source: Source | None) -> None:
+    for counts in active.get():
+        counts._line(describe(source)).elements += 1
+
+
+def note(text: str, source: Source | None) -> None:
+    for counts in active.get():
+        counts._line(describe(source)).notes.add(text)
+
+
 def count_evaluation(cause: str | None = None) -> None:
     """By default the cause is the call by which the user's line entered tenfold."""
     if not active.get():
         return
     frame = sys._getframe()
-    while frame.f_back is not None and frame.f_back.f_code.co_filename.startswith(_PACKAGE):
+    while frame.f_back is not None and frame.f_back.f_code.co_filename.startswith(LIBRARIES):
         frame = frame.f_back
     name = frame.f_code.co_name
     cause = cause or _CAUSES.get(

@@ -61,6 +61,11 @@ def is_supported(dtype: DType) -> bool:
     return _canonical(dtype) is not None
 
 
+def is_native(dtype: Any) -> bool:
+    """Whether a tensor of this dtype-like would be just like an ndarray of it."""
+    return (type(dtype) is str and dtype == "bfloat16") or (is_supported(found := np.dtype(dtype)) and found.isnative)
+
+
 def is_bfloat16(dtype: DType) -> bool:
     """For a supported dtype."""
     return dtype.kind == "V"

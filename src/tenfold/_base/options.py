@@ -8,13 +8,14 @@ from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any
 
-from tenfold._base import machine, mkl
+from tenfold._base import machine, mkl, plugins
 from tenfold._base.errors import ArgumentError, DeviceError
 
 MAX_THREADS = 1024
 
 _defaults: dict[str, Any] = {
     "threads": None,
+    "backend": None,
     "compile": "auto",
     "device": "cpu",
     "matmul": "tenfold",
@@ -31,6 +32,12 @@ class ReductionStrategy:
 def setting(name: str) -> Any:
     overrides = _current_overrides()
     return overrides[name] if name in overrides else _defaults[name]
+
+
+def allows_numpy() -> bool:
+    """Whether a tiny graph may simply run on NumPy. It is one call since it is asked so often."""
+    settings = {**_defaults, **overrides} if (overrides := _current_overrides()) else _defaults
+    return settings["compile"] != "always" and settings["backend"] is None
 
 
 def all_settings() -> tuple[Mapping[str, Any], Mapping[str, Any]]:
@@ -50,6 +57,8 @@ def _checked(settings: dict[str, Any]) -> dict[str, Any]:
             raise ArgumentError(f'matmul must be "tenfold", "numpy" or "mkl", not {value!r}')
         if name == "matmul" and value == "mkl":
             mkl.library()
+        if name == "backend" and value is not None:
+            plugins.resolve(value)
         if name == "reduction" and value is not None and not isinstance(value, ReductionStrategy):
             raise ArgumentError(f"reduction must be None or a strategy from tenfold.prims, not {value!r}")
         counts = isinstance(value, numbers.Integral) and not isinstance(value, bool) and 1 <= int(value) <= MAX_THREADS
@@ -62,7 +71,7 @@ def _checked(settings: dict[str, Any]) -> dict[str, Any]:
 def options(**settings: Any) -> Iterator[None]:
     """Override settings in this thread or task.
 
-    `threads` and `compile` apply to what is evaluated in the block, and the others to what is recorded.
+    `threads`, `compile` and `backend` apply to what is evaluated in the block, and the others to what is recorded.
     """
     token = _overrides.set({**_overrides.get(), **_checked(settings)})
     try:

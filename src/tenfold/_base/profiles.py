@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from typing import Any
 
 MOST_EVENTS = 100_000
+_ELEMENT_SECONDS = 3e-7  # too short to time
 _MOST_PRINTED = 40  # lines
 _COUNTERS = ("launches", "numpy_steps", "compilations", "plans", "bytes_allocated")
 
@@ -23,6 +24,8 @@ class Line:
         self.bytes_moved = 0
         self.evaluations: Counter[str] = Counter()  # that it forced, by cause
         self.numpy_steps: Counter[str] = Counter()  # by operation
+        self.elements = 0  # that it read or wrote one at a time, in a fused call
+        self.notes: set[str] = set()
 
     @property
     def seconds(self) -> float:
@@ -33,6 +36,10 @@ class Line:
             f"{title} {', '.join([f'{name} x {times:,}' for name, times in counts.most_common()])}"
             for title, counts in (("evaluated for", self.evaluations), ("NumPy ran", self.numpy_steps))
             if counts
+        ]
+        notes += [
+            *[f"Python read or wrote {self.elements:,} single elements"] * bool(self.elements),
+            *sorted(self.notes),
         ]
         times = "".join([f"{seconds * 1e3:>11.3f}" for seconds in (self.planning, self.compiling, self.running)])
         return f"{times}{self.bytes_moved:>17,}  {self.source}  {'; '.join(notes)}".rstrip()
@@ -56,7 +63,7 @@ class Profile:
     @property
     def lines(self) -> list[Line]:
         """The costliest first."""
-        return sorted(self._lines.values(), key=lambda line: -line.seconds)
+        return sorted(self._lines.values(), key=lambda line: -line.seconds - _ELEMENT_SECONDS * line.elements)
 
     @property
     def seconds(self) -> float:

@@ -7,22 +7,25 @@ import sys
 from types import CodeType, FrameType
 from typing import TypeAlias
 
+import numpy as np
+
 # The line is looked up from the bytecode offset only when it is shown, since that is the slow part.
 Source: TypeAlias = tuple[CodeType, int]
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_last_file = ""  # outside the package, and far quicker to recognise than by its name
+# NumPy's own Python may be what calls tenfold.
+LIBRARIES = (os.path.dirname(os.path.dirname(__file__)) + os.sep, os.path.dirname(np.__file__) + os.sep)
+_last_file = ""  # outside those, and far quicker to recognise than by its name
 
 
 def caller(skip: int = 2) -> Source | None:
-    """The nearest frame outside tenfold. `skip` frames, counting this one, are known to be inside."""
+    """The nearest frame outside tenfold and NumPy. `skip` frames, counting this one, are known to be inside."""
     global _last_file
     frame: FrameType | None = sys._getframe(skip)
     while frame is not None:
         code = frame.f_code
         if code.co_filename is _last_file:
             return code, frame.f_lasti
-        if not code.co_filename.startswith(_PACKAGE):
+        if not code.co_filename.startswith(LIBRARIES):
             _last_file = code.co_filename
             return code, frame.f_lasti
         frame = frame.f_back

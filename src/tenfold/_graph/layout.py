@@ -27,6 +27,15 @@ class Layout(NamedTuple):
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def may_repeat_elements(self) -> bool:
+        reach = 0
+        for stride, extent in sorted(zip(map(abs, self.strides), self.shape, strict=True)):
+            if extent > 1 and stride <= reach:
+                return True
+            reach += stride * (extent - 1)
+        return False
+
 
 def checked_size(shape: Shape, dtype: DType) -> int:
     """The number of elements, for a shape that an array can have."""

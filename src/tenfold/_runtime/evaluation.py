@@ -15,9 +15,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tenfold._backends.reference import TINY, ReferenceBackend, settle_tiny
-from tenfold._base import counters
+from tenfold._base import counters, plugins
 from tenfold._base.dtypes import Array
-from tenfold._base.options import setting
+from tenfold._base.options import allows_numpy, setting
 from tenfold._base.quiet import quiet_context
 from tenfold._graph import slots
 from tenfold._graph.contractions import STANDARD
@@ -56,7 +56,7 @@ def planned_backend() -> PlannedBackend:
 
 def data_of(node: Node) -> Array:
     """`evaluate` for one node, by a shorter way if it and its history are tiny."""
-    if node.data is None and node.size <= TINY and setting("compile") != "always" and not _profiles():
+    if node.data is None and node.size <= TINY and allows_numpy() and not _profiles():
         with lock:
             inputs = node.inputs
             # One operation on data is written out, since each call here adds a twentieth to its cost.
@@ -109,7 +109,12 @@ def evaluate_unasked(outputs: Sequence[Node], cause: str | None, nodes: list[Nod
 
 def _run(nodes: list[Node], outputs: Sequence[Node], effort: int) -> None:
     choice = setting("compile")
-    if choice == "never" or (choice == "auto" and effort <= _PLAN_EFFORT + _NODE_EFFORT * len(nodes)):
+    if (backend := setting("backend")) is not None:
+        from tenfold._backends import plugged  # few programs get here
+
+        if results := results_to_plan(nodes, outputs):
+            plugged.run(plugins.resolve(backend), nodes, results)
+    elif choice == "never" or (choice == "auto" and effort <= _PLAN_EFFORT + _NODE_EFFORT * len(nodes)):
         _reference.run(nodes, outputs)
     elif results := results_to_plan(nodes, outputs):
         planned_backend().run(nodes, results)

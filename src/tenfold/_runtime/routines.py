@@ -162,16 +162,18 @@ def _maker(buffer: Buffer) -> tuple[Any, ...]:
 
 
 def _temporaries(routine: Routine) -> dict[int, Array]:
-    """By word. Those of different stretches share memory where their sizes agree."""
+    """By word. Stretches share blocks, which come in few sizes so that the total stays near the peak."""
+    stretches = routine._fitted.binding.stretches
     found: dict[int, Array] = {}
+    blocks: dict[int, Array] = {}
     idle: dict[int, list[Array]] = {}
-    for stretch in routine._fitted.binding.stretches:
+    for stretch in stretches:
         for buffer in () if stretch.library else stretch.allocates:
             if buffer.word not in routine._words:
-                spare = idle.get(buffer.nbytes)
-                memory = spare.pop().reshape(-1).view(UINT8) if spare else buffers.empty((buffer.nbytes,), UINT8)
-                found[buffer.word] = memory.view(buffer.dtype).reshape(buffer.shape)
+                size = buffer.nbytes if len(stretches) == 1 else 1 << (buffer.nbytes - 1).bit_length()
+                blocks[buffer.word] = block = idle[size].pop() if idle.get(size) else buffers.empty((size,), UINT8)
+                found[buffer.word] = block[: buffer.nbytes].view(buffer.dtype).reshape(buffer.shape)
         for buffer in stretch.frees:
-            if buffer.word in found:
-                idle.setdefault(buffer.nbytes, []).append(found[buffer.word])
+            if buffer.word in blocks:
+                idle.setdefault(blocks[buffer.word].size, []).append(blocks[buffer.word])
     return found

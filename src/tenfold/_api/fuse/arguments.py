@@ -87,10 +87,9 @@ class LazyCell(ArgumentCell):
     __slots__ = ("_loan", "_marked", "_written")
 
     def __init__(self, memory: Array) -> None:
+        super().__init__(lend(memory))
         self.memory = memory
-        self._export = None
-        self._loan: Node | None
-        self._node = self._loan = lend(memory)
+        self._loan: Node | None = self._node
         self._written: dict[Layout, None] = {}
         self._marked: dict[Layout, Tensor] = {}  # masks of regions that are written in part
 
@@ -127,6 +126,19 @@ class LazyCell(ArgumentCell):
             Write(self.memory, [region], self._node, True, mask._read()) for region, mask in self._marked.items()
         ]
         return [Write(self.memory, list(self._written), self._node, True), *partial]
+
+    def writes_cheaply(self) -> bool:
+        return super().writes_cheaply() if self.memory is None else self._node is self._loan
+
+    def memory_to_write(self) -> Array:
+        return self.memory if self._ports and self.memory is not None else super().memory_to_write()
+
+    def port_array(self, layout: Layout) -> Array:
+        return (
+            view_of(self.memory, layout)
+            if self._node is self._loan and self.memory is not None
+            else super().port_array(layout)
+        )
 
     def memory_to_export(self) -> Array:
         if self.memory is None:
@@ -187,6 +199,7 @@ class EagerCell(ArgumentCell):
     def read(self, layout: Layout, source: Source | None = None) -> Node:
         if self.memory is None:
             return super().read(layout, source)
+        self._before_use()
         with lock:
             if (node := self.ledger.loans.get((id(self), layout))) is not None:
                 return node
@@ -199,9 +212,13 @@ class EagerCell(ArgumentCell):
     def write(self, region: Layout, value: Node, marks: Marks | None = None) -> None:
         if self.memory is None:
             return super().write(region, value, marks)
+        self._before_use()
         data_to_write(region, value)
         with lock:
             deliver([Write(self.memory, [region], value, False, marked(region, marks))], self.ledger.take_loans())
+
+    def writes_cheaply(self) -> bool:
+        return self.memory is not None or super().writes_cheaply()
 
     def array(self, layout: Layout) -> Array:
         return super().array(layout).astype(self._node.dtype, copy=False)

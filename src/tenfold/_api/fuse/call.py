@@ -13,12 +13,14 @@ from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
-from tenfold._api import exports
+from tenfold._api import exports, ports
 from tenfold._api.fuse.arguments import ArgumentCell, EagerCell, LazyCell, Ledger, Write, cell_for, deliver, has_layout
 from tenfold._api.fuse.containers import Swaps, leaves
-from tenfold._api.fuse.names import package_of, search
+from tenfold._api.fuse.names import READ_BUFFERS, module_of, package_of, search
+from tenfold._api.fuse.namespaces import Copies
 from tenfold._api.fuse.overlap import overlapping_groups
 from tenfold._api.fuse.results import Results
+from tenfold._api.scope import scope
 from tenfold._api.tensor import Tensor, view
 from tenfold._base import counters, dtypes
 from tenfold._base.dtypes import BOOL
@@ -30,6 +32,16 @@ Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
 _LENT_TYPES = (np.ndarray, np.memmap)
+# NumPy shuffles anything but an ndarray by swapping its items, which duplicates rows that are views. The others are
+# builtins that need a buffer, and modules that the body imports.
+_NEED_NDARRAYS = frozenset(
+    ("shuffle", *READ_BUFFERS, "pandas", "hashlib", "scipy.sparse", "scipy.sparse.linalg", "scipy.optimize")
+)
+# These treat whatever is not an ndarray otherwise, some of them silently.
+_MISTAKE_TENSORS = ("pandas", "scipy.sparse", "scipy.optimize", "numpy.testing", "hashlib")
+_PARTS = frozenset(("sparse", "optimize", "testing"))  # which their packages load late
+_TAKE_TENSORS = ("numpy", "tenfold", "builtins", "math", "functools", "types", "collections", "itertools", "operator")
+_WANT_INTEGERS = frozenset(("random", "fftfreq", "rfftfreq"))
 _READ_BYTES = frozenset(("view", "tobytes", "byteswap", "newbyteorder"))
 
 
@@ -50,9 +62,9 @@ def fuse(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]
 
     @functools.wraps(function)
     def fused(*arguments: Parameters.args, **keywords: Parameters.kwargs) -> Result:
-        is_outermost = exports.scope.cells is None
+        is_outermost = scope.cells is None
         if is_outermost:
-            exports.scope.cells = {}
+            scope.cells = {}
         try:
             call = _Call(function, package, (*arguments, *keywords.values()), is_outermost)
             return call.run(function, arguments, keywords)  # type: ignore[no-any-return]
@@ -63,38 +75,61 @@ def fuse(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]
     return fused
 
 
+def _note_real_numpy(function: Any, why: str) -> None:
+    word = {"STORE_GLOBAL": "global", "DELETE_GLOBAL": "global", "LOAD_BUILD_CLASS": "class"}.get(why, why)
+    counters.note(f"np.zeros, np.asarray and the like give ndarrays here, since it uses {word}", (function.__code__, 0))
+
+
 def _obstacle(value: Any, is_argument: bool) -> str | None:
     """Why tensors could not stand in for ndarrays beside this value."""
     if type(value) not in _LENT_TYPES:
         is_foreign = hasattr(type(value), "__array__") and not isinstance(value, Tensor | np.generic)
         return f"a {type(value).__name__}" if is_foreign else None
-    if is_argument and not dtypes.is_supported(value.dtype):
+    if value.dtype.hasobject:  # tensors might be stored in it
         return f"dtype {value.dtype}"
     return "a field of packed records" if is_argument and not has_layout(value) else None
 
 
 class _Call:
-    __slots__ = ("arrays", "cells", "first_serial", "gives_tensors", "result", "swaps")
+    __slots__ = (
+        "arrays",
+        "cells",
+        "first_serial",
+        "gives_tensors",
+        "is_plain",
+        "package",
+        "result",
+        "swaps",
+        "wants_scalars",
+    )
 
     def __init__(self, function: Any, package: str, values: tuple[Any, ...], is_outermost: bool) -> None:
         self.first_serial = Node(INPUT, None, (), (), 1, BOOL, None).serial
         self.swaps = Swaps()
         self.cells: list[ArgumentCell] = []
         self.result: Any = None
+        self.is_plain = self.wants_scalars = False
+        self.package = package
         found = leaves(values)
-        self.arrays = {id(value): value for value in found if type(value) in _LENT_TYPES}
-        others = [value for value in found if type(value) not in _LENT_TYPES]
+        self.arrays = {id(x): x for x in found if type(x) in _LENT_TYPES and dtypes.is_supported(x.dtype)}
+        others = [value for value in found if id(value) not in self.arrays]
         self.gives_tensors = any([isinstance(value, Tensor) for value in others])
-        if self.arrays or any([isinstance(value, np.ndarray) for value in others]):
-            obstacle = self._lend(others, *search(function, package, others), is_outermost)
-            if obstacle is not None:
-                counters.count_numpy_step(f"the whole fused call, because of {obstacle},", caller())
+        obstacle = self._lend(others, *search(function, package, others), is_outermost)
+        if obstacle is not None and (self.arrays or not self.gives_tensors):
+            self.is_plain = True
+            counters.count_numpy_step(f"the whole fused call, because of {obstacle},", caller())
 
-    def _lend(self, others: list[Any], named: list[Any], attributes: set[str], is_outermost: bool) -> str | None:
+    def _lend(
+        self, others: list[Any], named: list[Any], attributes: set[str], modules: set[str], is_outermost: bool
+    ) -> str | None:
         """Make a tensor for each array, or say why the call must run on plain NumPy."""
-        # NumPy shuffles anything but an ndarray by swapping its items, which duplicates rows that are views.
-        if "shuffle" in attributes:
-            return "shuffle"
+        for name in attributes & _NEED_NDARRAYS:
+            return name
+        for module in modules | {f"{module}.{name}" for module in {"numpy", *modules} for name in attributes & _PARTS}:
+            if module.startswith(_MISTAKE_TENSORS):
+                return module
+        others_used = {module.partition(".")[0] for module in modules} - {self.package, *_TAKE_TENSORS}
+        self.wants_scalars = not self.gives_tensors and bool(others_used or attributes & _WANT_INTEGERS)
         if not _READ_BYTES.isdisjoint(attributes) and not all([x.dtype.isnative for x in self.arrays.values()]):
             return "the bytes of a byte-swapped argument"
         for value in (*self.arrays.values(), *others, *named):
@@ -119,11 +154,17 @@ class _Call:
         return None
 
     def run(self, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        give = self.swaps.give
+        give, copies = self.swaps.give, Copies(module_of(function), _note_real_numpy)
+        earlier = scope.makes_tensors, scope.wants_scalars, scope.package
+        scope.makes_tensors, scope.wants_scalars, scope.package = not self.is_plain, self.wants_scalars, self.package
         try:
-            self.result = function(*map(give, arguments), **{name: give(value) for name, value in keywords.items()})
+            body = function if self.is_plain else copies.of_callable(function)
+            self.result = body(*map(give, arguments), **{name: give(value) for name, value in keywords.items()})
         finally:
             del give
+            scope.makes_tensors, scope.wants_scalars, scope.package = earlier
+            copies.end()
+            ports.close_all()
             self._finish()
         return self.result
 

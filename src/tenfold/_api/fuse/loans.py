@@ -7,6 +7,7 @@ import weakref
 
 import numpy as np
 
+from tenfold._api import ports
 from tenfold._api.exports import anchor_of, anchored
 from tenfold._base import buffers
 from tenfold._base.dtypes import Array
@@ -32,6 +33,7 @@ def recall(loans: list[Node]) -> None:
     Reference counts say what is still used, so the list should hold the caller's only references to them.
     """
     with lock:
+        ports.close_borrowers()
         try:
             if large := [node for node in held_elsewhere(loans) if node.nbytes >= _WORTH_A_SEARCH]:
                 _evaluate_small_readers(large)

@@ -20,6 +20,7 @@ from tenfold._api.tensor import Tensor
 
 MOST_STEPS = 6
 MOST_ITEMS = 256
+READ_BUFFERS = frozenset(("bytearray", "memoryview"))
 
 _Lead = tuple[Any, frozenset[str]]  # an object, and the attribute names that the code which can see it mentions
 _NO_NAMES: frozenset[str] = frozenset()
@@ -44,23 +45,27 @@ def _mentions(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
             if instruction.opcode in dis.hasname:
                 is_global = instruction.opname.endswith(("_GLOBAL", "_NAME", "_GLOBALS"))
                 (global_names if is_global else attributes).add(instruction.argval)
-    return frozenset(global_names), frozenset(attributes)
+    return frozenset(global_names), frozenset(attributes | (global_names & READ_BUFFERS))
+
+
+def module_of(function: Any) -> str | None:
+    while isinstance(function, functools.partial):
+        function = function.func
+    return getattr(function, "__module__", "")
 
 
 def package_of(function: Any) -> str:
-    while isinstance(function, functools.partial):
-        function = function.func
-    return str(getattr(function, "__module__", "")).partition(".")[0]
+    return str(module_of(function)).partition(".")[0]
 
 
-def search(function: Any, package: str, objects: Iterable[Any]) -> tuple[list[Any], set[str]]:
-    """The ndarrays and tensors, and the attribute names that the code on the way mentions.
+def search(function: Any, package: str, objects: Iterable[Any]) -> tuple[list[Any], set[str], set[str]]:
+    """The ndarrays and tensors, the attribute names that the code on the way mentions, and the modules that it uses.
 
     `objects` are the arguments whose attributes the function may read, such as `self`.
     """
     found = []
     mentioned: set[frozenset[str]] = set()
-    seen = set()
+    seen, modules = set(), set()
     if not isinstance(function, FunctionType | MethodType | functools.partial):
         function = function.__call__
     leads = _from_call(function, tuple(objects), package)
@@ -72,6 +77,8 @@ def search(function: Any, package: str, objects: Iterable[Any]) -> tuple[list[An
             if kind in _LEAVES or value is np or (key := (id(value), names)) in seen:
                 continue
             seen.add(key)
+            owner = value if issubclass(kind, FunctionType | type) else kind
+            modules.add(value.__name__ if kind is ModuleType else str(owner.__module__))
             if issubclass(kind, np.ndarray | Tensor):
                 found.append(value)
             elif issubclass(kind, FunctionType | MethodType | functools.partial | Decorated):
@@ -80,7 +87,7 @@ def search(function: Any, package: str, objects: Iterable[Any]) -> tuple[list[An
                 leads += _from_object(value, names, package)
         if not leads:
             break
-    return found, set().union(*mentioned)
+    return found, set().union(*mentioned), modules
 
 
 def _from_call(function: Any, objects: tuple[Any, ...], package: str) -> list[_Lead]:

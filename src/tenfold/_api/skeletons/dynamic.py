@@ -6,6 +6,7 @@ import functools
 import inspect
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from types import MethodType
 from typing import Any, NamedTuple, overload
 
 import numpy as np
@@ -13,11 +14,12 @@ import numpy as np
 from tenfold._api.fuse import fuse
 from tenfold._api.fuse.names import Decorated
 from tenfold._api.fuse.overlap import overlapping_groups
+from tenfold._api.scope import scope
 from tenfold._api.skeletons import replaying
-from tenfold._api.skeletons.forms import ARRAYS, CONSTANT, OBJECT, Form, Reading
+from tenfold._api.skeletons.forms import CONSTANT, OBJECT, Form, Reading
 from tenfold._api.skeletons.matching import Matcher, matcher
 from tenfold._api.skeletons.policies import LRU, EvictionPolicy
-from tenfold._api.skeletons.tracing import Argument, Trace, scope
+from tenfold._api.skeletons.tracing import Argument, Trace
 from tenfold._api.tensor import Tensor
 from tenfold._base import counters
 from tenfold._base.errors import ArgumentError, DTypeError
@@ -84,11 +86,6 @@ class DynamicSkeleton(Decorated):
         parameters = inspect.signature(function, follow_wrapped=True).parameters.values()
         self._positional = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
         self._rest = next((each.name for each in parameters if each.kind is each.VAR_POSITIONAL), "")
-        self._array_defaults = {
-            each.name: each.default
-            for each in parameters
-            if isinstance(each.default, ARRAYS) and each.kind is not each.POSITIONAL_ONLY
-        }
         takes_any = any([each.kind is each.VAR_KEYWORD for each in parameters])
         for name in () if takes_any else self._static.difference([each.name for each in parameters]):
             raise ArgumentError(f"static names {name!r}, but the parameters are {[each.name for each in parameters]}")
@@ -102,8 +99,6 @@ class DynamicSkeleton(Decorated):
         """Call the function, tracing it first if this kind of call is new."""
         if scope.trace is not None:
             return scope.trace.inline(self._function, arguments, keywords)
-        if self._array_defaults:
-            keywords = self._with_defaults(arguments, keywords)
         for match, entry, replay in self._recent:
             if (found := match(arguments, keywords)) is not None:
                 with lock:
@@ -119,17 +114,17 @@ class DynamicSkeleton(Decorated):
 
     def contains(self, /, *arguments: Any, **keywords: Any) -> bool:
         """Whether this call would need no tracing."""
-        return self._find(self._take_apart(arguments, self._with_defaults(arguments, keywords))) is not None
+        return self._find(self._take_apart(arguments, keywords)) is not None
 
     def remove(self, /, *arguments: Any, **keywords: Any) -> bool:
         """Drop the trace for this kind of call, and say whether there was one."""
-        key = self._take_apart(arguments, self._with_defaults(arguments, keywords)).key
+        key = self._take_apart(arguments, keywords).key
         with lock:
             return self._drop(self._entries.get(key))
 
     def explain(self, /, *arguments: Any, **keywords: Any) -> Plan:
         """The plan for this kind of call. It is traced if need be, but nothing runs."""
-        call = self._take_apart(arguments, self._with_defaults(arguments, keywords))
+        call = self._take_apart(arguments, keywords)
         return (self._find(call) or self._trace(call)[0]).trace.recording.plan
 
     def cache_info(self) -> CacheInfo:
@@ -156,10 +151,6 @@ class DynamicSkeleton(Decorated):
     def __repr__(self) -> str:
         return f"DynamicSkeleton({self._function!r})"
 
-    def _with_defaults(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, Any]:
-        given = self._positional[: len(arguments)]
-        return {name: value for name, value in self._array_defaults.items() if name not in given} | keywords
-
     def _take_apart(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> _Call:
         names, reading = [*self._positional[: len(arguments)]], Reading()
         names += [self._rest or "?"] * (len(arguments) - len(names))
@@ -179,7 +170,11 @@ class DynamicSkeleton(Decorated):
         with lock:
             self._drop_dead()
             entry = self._entries.get(call.key)
-        return entry if entry and all(guard.holds(call.reading) for guard in entry.trace.guards) else None
+        for guard in entry.trace.guards if entry else ():
+            if not guard.holds(call.reading):
+                counters.note(f"a skeleton needed a new trace, since {guard.place.name} had changed", caller())
+                return None
+        return entry
 
     def _trace(self, call: _Call) -> tuple[_Entry, Reading]:
         with counters.timed(counters.PLANNING, "trace a skeleton"):
@@ -210,8 +205,8 @@ class DynamicSkeleton(Decorated):
             self._switch_to(entry)
             if found and entry.is_cached:
                 self._policy.used(entry)
-        if replaying.writes_to_shared_memory(trace, values):
-            counters.count_numpy_step("the skeleton's body, since it writes to overlapping arguments,", caller())
+        if trace.needs_body or replaying.writes_to_shared_memory(trace, values):
+            counters.count_numpy_step("the skeleton's body, for the sake of its arguments' layout,", caller())
             return fuse(self._function)(*arguments, **keywords)
         if not any([type(value) is Tensor for value in values]) and trace.recording.can_run(()):
             self._remember(entry, call, reading, arguments, keywords)
@@ -252,9 +247,15 @@ class DynamicSkeleton(Decorated):
 
 def _argument_form(reading: Reading, value: Any, label: str, static: bool) -> Form:
     form = reading.form(value, label, static)
-    if static and form[0] is OBJECT and getattr(type(value), "__hash__", None) not in (None, object.__hash__):
+    is_method = type(value) is MethodType
+    if (
+        static
+        and form[0] is OBJECT
+        and not is_method
+        and getattr(type(value), "__hash__", None) not in (None, object.__hash__)
+    ):
         reading.objects.pop()
-        return CONSTANT, type(value), value
+        return CONSTANT, type(value), value, repr(value)  # equality would confuse 1 with 1.0, and the two zeros
     return form
 
 

@@ -14,7 +14,7 @@ from tenfold._api.tensor import PYTHON_NUMBERS, Tensor, refuse_masked, wrap
 from tenfold._base import buffers, dtypes
 from tenfold._base.dtypes import Array
 from tenfold._base.errors import ArgumentError, DTypeError, ShapeError
-from tenfold._base.options import all_settings, setting
+from tenfold._base.options import all_settings
 from tenfold._graph import build, slots
 from tenfold._graph.node import SLOT, Node
 from tenfold._runtime.evaluation import data_of
@@ -115,7 +115,7 @@ class Skeleton:
     def _compute(self, arguments: Sequence[Any], targets: list[Any]) -> list[Any]:
         recording, gives_tensors = self._recording, any([type(x) is Tensor for x in arguments])
         if recording.can_run(arguments):
-            self._quick_settings = all_settings() if setting("compile") != "never" else None
+            self._quick_settings = all_settings()
             arrays = recording.arrays_for(arguments)
             direct = {n: x for n, x in enumerate(targets) if _is_free(x, [*arrays, *targets[:n], *targets[n + 1 :]])}
             nodes = list(map(build.adopt, recording.routine.run(arrays, direct)))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import enum
 import operator
-from collections import OrderedDict, defaultdict
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterator
 from types import BuiltinFunctionType, MethodType
 from typing import Any, TypeAlias
@@ -30,7 +30,7 @@ SEEN = "seen"  # which of the arrays, lists and dicts so far it is
 Form: TypeAlias = tuple[Any, ...]
 
 ARRAYS = (np.ndarray, np.memmap, Tensor)
-_CONTAINERS = frozenset((tuple, list, dict, OrderedDict, defaultdict))
+_CONTAINERS = frozenset((tuple, list, dict, OrderedDict, defaultdict, deque))
 _BY_VALUE = (int, str, bytes, range, frozenset, type(None), type(...), type, enum.Enum, np.dtype, BuiltinFunctionType)
 
 
@@ -57,6 +57,8 @@ def like(container: Any, items: list[Any]) -> Any:
         made = copy.copy(container)
         made.update(zip(container, items, strict=True))
         return made
+    if type(container) is deque:
+        return deque(items, container.maxlen)
     return container._make(items) if hasattr(container, "_make") else type(container)(items)
 
 
@@ -122,7 +124,7 @@ def _strides(value: Any) -> tuple[int, ...]:
     """Those that the plan will read it with."""
     if type(value) is Tensor:
         if not value.is_materialized:
-            return row_major_bytes(value.shape, value.dtype)
+            return value.strides
         value = value._array()
     if value.flags.c_contiguous or not build.is_borrowable(value):
         return row_major_bytes(value.shape, value.dtype)

@@ -65,7 +65,7 @@ class Recording:
 
     def can_run(self, values: Sequence[Any]) -> bool:
         is_ready = all([value.is_materialized for value in values if type(value) is Tensor])
-        return is_ready and self.is_runnable and setting("compile") != "never"
+        return is_ready and self.is_runnable and setting("compile") != "never" and setting("backend") is None
 
     def arrays_for(self, values: Sequence[Any]) -> list[Any]:
         """The values as the routine takes them. An array whose strides differ from its slot's is copied."""

@@ -1,0 +1,27 @@
+"""Two functions whose values at complex infinities and zeros the Array API standard gives otherwise than NumPy does.
+
+NumPy's own ufuncs keep NumPy's values on tensors.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from tenfold._api import arithmetic
+from tenfold._api.arithmetic import isfinite, where
+from tenfold._api.tensor import Tensor, as_tensor, wrap
+
+
+def expm1(x: Any, /, **keywords: Any) -> Tensor:
+    """`exp(x) - 1` of each element, accurate near zero."""
+    if keywords or (x := as_tensor(x)).dtype.kind != "c":
+        return arithmetic.expm1(x, **keywords)
+    return wrap(where(isfinite(x) & (x != 0), arithmetic.expm1(x), arithmetic.exp(x) - 1)._read())
+
+
+def tanh(x: Any, /, **keywords: Any) -> Tensor:
+    """The hyperbolic tangent of each element."""
+    if keywords or (x := as_tensor(x)).dtype.kind != "c":
+        return arithmetic.tanh(x, **keywords)
+    return wrap(where((x.real == math.inf) & isfinite(x.imag) & (x.imag > 0), 1, arithmetic.tanh(x))._read())

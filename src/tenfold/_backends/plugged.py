@@ -1,0 +1,93 @@
+"""The public protocol of back ends. They see a plain description of the graph, so its nodes are free to change."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+
+from tenfold._backends.reference import ReferenceBackend
+from tenfold._base import buffers, counters, telemetry
+from tenfold._base.dtypes import Array, DType, Shape
+from tenfold._base.errors import UnsupportedError
+from tenfold._graph import build, contractions
+from tenfold._graph.node import COMPUTED_BEFORE, CONCAT, CONTRACT, IOTA, MAP, REDUCE, SCAN, UPDATE, VIEW, Node
+from tenfold._graph.operations import OPERATIONS
+from tenfold._graph.walk import held_elsewhere
+
+
+@dataclass(frozen=True)
+class Operation:
+    """One value of a graph. A back end must pass any `kind` or `name` that it does not know to `reference`."""
+
+    kind: str
+    name: str
+    operands: tuple[int, ...]  # places of earlier values: the graph's inputs, and then its operations
+    shape: Shape
+    dtype: DType
+    parameters: tuple[Any, ...]
+    _model: tuple[Any, ...] = field(repr=False, compare=False)
+
+
+@dataclass(frozen=True)
+class Graph:
+    """It is hashable. Equal graphs compute the same, unless they have operations of the kind "other"."""
+
+    inputs: tuple[tuple[Shape, DType], ...]
+    operations: tuple[Operation, ...]
+    outputs: tuple[int, ...]
+
+
+class Backend(Protocol):
+    def run(self, graph: Graph, inputs: Sequence[Array]) -> Sequence[Any]:
+        """An array for each of the graph's outputs. The inputs are read-only, and may have any strides."""
+
+
+def reference(operation: Operation, operands: Sequence[Any]) -> Array:
+    """The operation's meaning, computed by NumPy."""
+    kind, detail, source = operation._model
+    inputs = tuple([build.borrow(np.asarray(operand)) for operand in operands])
+    node = Node(kind, detail, inputs, operation.shape, int(np.prod(operation.shape)), operation.dtype, source)
+    ReferenceBackend().run([node], [node])
+    return np.asarray(node.data)
+
+
+def _described(node: Node) -> tuple[str, str, tuple[Any, ...]]:
+    kind, detail = node.kind, node.detail
+    if kind is MAP and OPERATIONS.get(detail.name) is detail:
+        return "map", node.name, ()
+    if kind is VIEW or kind is UPDATE:
+        return kind, kind, tuple(detail)
+    if (kind is REDUCE or kind is SCAN) and isinstance(detail[0], str):
+        return kind, detail[0], (detail[1],)
+    if kind is CONTRACT and detail.semiring == contractions.STANDARD:
+        return kind, kind, (detail.left_axes, detail.right_axes)
+    return (kind, kind, (detail,) if kind is CONCAT else ()) if kind in (CONCAT, IOTA) else ("other", node.name, ())
+
+
+def run(backend: Backend, nodes: list[Node], outputs: Sequence[Node]) -> None:
+    """Settle the outputs, which are pending."""
+    held = [node for node in held_elsewhere(nodes) if node.data is None]
+    leaves = [x for x in dict.fromkeys([x for node in nodes for x in node.inputs]) if x.data is not None]
+    places, wanted = {node: place for place, node in enumerate((*leaves, *nodes))}, list(dict.fromkeys(outputs))
+    operations = []
+    for node in nodes:
+        kind, name, parameters = _described(node)
+        operands, model = tuple([places[x] for x in node.inputs]), (node.kind, node.detail, node.source)
+        operations.append(Operation(kind, name, operands, node.shape, node.dtype, parameters, model))
+    graph = Graph(tuple([(x.shape, x.dtype) for x in leaves]), tuple(operations), tuple([places[x] for x in wanted]))
+    inputs = [np.broadcast_to(np.asarray(leaf.data), leaf.shape) for leaf in leaves]  # which makes them read-only
+    with telemetry.span("execute"), counters.timed(counters.RUNNING, type(backend).__name__):
+        results = [np.asarray(result) for result in backend.run(graph, inputs)]
+    found, expected = ([(x.shape, str(x.dtype)) for x in group] for group in (results, wanted))
+    if found != expected:
+        raise UnsupportedError(f"the back end {backend!r} gave {found}, but the graph's outputs are {expected}")
+    for node in held:
+        node.keep = max(node.keep, COMPUTED_BEFORE)
+    for node in wanted:
+        node.settle(results.pop(0))
+        # The back end may have kept that memory, or taken it from an input.
+        if not buffers.is_sole_owner(node):
+            node.data = buffers.copy_of(np.asarray(node.data), node.dtype)
