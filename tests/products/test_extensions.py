@@ -34,9 +34,9 @@ def test_linalg(name, backend):
     arguments = LINALG.get(name, (POSITIVE,))
     tensors = [ten.asarray(x) * 1 if isinstance(x, np.ndarray) else x for x in arguments]
     expected = getattr(np.linalg, name)(*arguments)
-    assert_agrees(getattr(np.linalg, name)(*tensors), expected)
-    if name in ("eig", "eigvals"):  # the standard has them complex
-        expected = tuple([part.astype(complex) for part in expected]) if name == "eig" else expected.astype(complex)
+    if name in ("eig", "eigvals"):  # the standard has them complex, and NumPy's own keep its dtypes
+        assert_agrees(getattr(np.linalg, name)(*tensors), expected)
+        expected = expected._make([part + 0j for part in expected]) if name == "eig" else expected + 0j
     assert_agrees(getattr(ten.linalg, name)(*tensors), expected)
 
 
