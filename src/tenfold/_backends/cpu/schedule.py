@@ -55,6 +55,7 @@ def _vector_axes(*key: Hashable) -> list[int]:
 
 class _Scheduler:
     def __init__(self, launch: Launch, target: Target) -> None:
+        self.target = target
         self.kernel = kernel = launch.kernel
         self.launch = launch
         self.extents = list(launch.extents)
@@ -175,6 +176,8 @@ class _Scheduler:
 
     def streams(self, vectorised: int) -> int:
         """One access for each buffer that vectors go through in order, unless there are many."""
+        if not self.target.gains_from_prefetch and not any([value.op == "scan" for value in self.kernel.values]):
+            return 0
         # Reading and writing count apart, so that working in place needs no other kernel.
         stored = {store.access for store in self.kernel.stores}
         by_buffer = {
