@@ -269,7 +269,7 @@ def constants() -> list[tuple[str, str, dict[str, list[float]]]]:
         ("LN2", "log(2) as a sum", in_parts(mpmath.log(2), 2)),
         ("LOG10_2", "log10(2) as a sum", in_parts(mpmath.log10(2), 2)),
         ("HALF_PI", "pi / 2 as a sum", in_parts(mpmath.pi / 2, 3)),
-        ("TWO_THIRDS", "2 / 3 as a sum", {"FLOAT64": split(mpf(2) / 3, [53, 53])}),
+        ("TWO_THIRDS", "2 / 3 as a sum", in_parts(mpf(2) / 3, 2)),
         (
             "ATAN_QUARTERS",
             "atan(1/4), atan(2/4), atan(3/4) and atan(1), each as a sum of two",

@@ -127,7 +127,6 @@ from tenfold._api.creation import (
 )
 from tenfold._api.datatypes import NamespaceInfo as __array_namespace_info__
 from tenfold._api.datatypes import can_cast, finfo, iinfo, isdtype, result_type
-from tenfold._api.devices import Device, devices
 from tenfold._api.fuse import fuse
 from tenfold._api.inspection import explain, materialize
 from tenfold._api.joining import (
@@ -291,6 +290,7 @@ from tenfold._api.views import (
 )
 from tenfold._base import dtypes as _dtypes
 from tenfold._base.counters import profile
+from tenfold._base.devices import Device, devices
 from tenfold._base.errors import (
     ArgumentError,
     AxisError,

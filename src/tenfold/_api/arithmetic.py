@@ -12,9 +12,9 @@ from typing import Any, Protocol
 import numpy as np
 
 from tenfold._api.arguments import checked_dtype, integer, translated
-from tenfold._api.devices import check_device
 from tenfold._api.registry import implements
 from tenfold._api.tensor import PYTHON_NUMBERS, Tensor, as_node, as_tensor, operand, wrap, wrap_array
+from tenfold._base.devices import resolve
 from tenfold._base.dtypes import DType
 from tenfold._base.errors import ArgumentError, DTypeError, ScalarOverflowError
 from tenfold._base.source import LIBRARIES, Source, caller
@@ -22,6 +22,7 @@ from tenfold._graph import build, elementwise
 from tenfold._graph.elementwise import Operand, apply, binary, cast, unary
 from tenfold._graph.node import Node
 from tenfold._graph.operations import CLIP_UFUNC, OPERATIONS, Operation
+from tenfold._graph.places import holds
 from tenfold._graph.reductions import reduce
 
 
@@ -265,8 +266,10 @@ def convert(node: Node, dtype: DType) -> Node:
 @implements(np.astype)
 def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Tensor:
     """The elements converted to a dtype. With `copy=False`, a tensor that has the dtype is returned itself."""
-    check_device(device)
     tensor, target = as_tensor(x), checked_dtype(dtype)
+    if device is not None and (place := resolve(device)) is not tensor._place:
+        # It is converted on whichever side has both dtypes.
+        tensor = (astype(tensor, target, copy=False) if not holds(place, tensor.dtype) else tensor).to_device(device)
     if not copy and tensor.dtype is target:
         return tensor
     return (wrap if tensor._is_scalar else wrap_array)(convert(tensor._read(), target))

@@ -15,13 +15,15 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tenfold._api import ports
+from tenfold._api.devices import fresh_on_gpu, is_on_gpu
 from tenfold._base import buffers
+from tenfold._base.device_arrays import DeviceArray
 from tenfold._base.dtypes import BOOL, Array
 from tenfold._base.source import Source
 from tenfold._graph import build
 from tenfold._graph.layout import Layout, row_major, view_of
 from tenfold._graph.node import FRESH, Node
-from tenfold._runtime.evaluation import data_of, lock
+from tenfold._runtime.evaluation import data_of, evaluate, lock
 from tenfold._runtime.liveness import note_capture, track
 
 # For a write whose value repeats some of what is there: it sets, in a mask of the region, the elements that the write
@@ -115,6 +117,9 @@ class Cell:
     def array(self, layout: Layout) -> Array:
         """A view's elements, for tenfold's own reading."""
         node = self.node_to_evaluate(layout)
+        if node is self._node and node.place.accelerator is not None and type(node.data) is not np.ndarray:
+            evaluate((node,))
+            return data_of(build.view(node, layout))  # only the view leaves the GPU
         data = data_of(node)
         return view_of(data, layout) if node is self._node else data
 
@@ -150,22 +155,35 @@ class Cell:
 
     def memory_to_export(self) -> Array:
         """The cell's value in dense memory that it goes on reading, and that no other node reads."""
-        data_of(self._node)
+        if self._node.place.accelerator is None:
+            data_of(self._node)
         if not is_unshared(self):
-            self._node = build.adopt(buffers.copy_of(data_of(self._node), self._node.dtype))
+            self._node = build.adopt_at(buffers.copy_of(data_of(self._node), self._node.dtype), self._node.place)
         return data_of(self._node)
+
+    def lend_from_gpu(self) -> DeviceArray:
+        """The cell's value in memory that no other node reads, and that the cell leaves when it is next used."""
+        if not (self._is_lent and is_on_gpu(self._node)):
+            self._before_use()
+            evaluate((self._node,))
+            if not is_unshared(self, DeviceArray):
+                self._node = build.adopt_at(fresh_on_gpu(self._node), self._node.place)
+            self._is_lent = True
+        return self._node.data  # type: ignore[return-value]
 
     def end_export(self) -> None:
         """Leave the memory to the exports that outlive the fused call."""
         if (memory := self.exported_memory()) is not None:
-            self._node = build.capture(memory)
+            self._node = build.adopt_at(buffers.copy_of(memory, self._node.dtype), self._node.place)
+        elif self._is_lent and is_on_gpu(self._node) and not is_unshared(self, DeviceArray):
+            self._node = build.adopt_at(fresh_on_gpu(self._node), self._node.place)
         self._export, self._is_lent = None, False
 
 
-def is_unshared(holder: Any) -> bool:
-    """Whether a tensor's or a cell's node has memory that nothing else can see."""
+def is_unshared(holder: Any, kind: type = np.ndarray) -> bool:
+    """Whether a tensor's or a cell's node has an array of this kind that nothing else can see."""
     is_only_holder = _references(holder) == _ONE_REFERENCE
-    return is_only_holder and holder._node.data is not None and buffers.is_sole_owner(holder._node)
+    return is_only_holder and type(holder._node.data) is kind and buffers.is_sole_owner(holder._node)
 
 
 def _references(holder: Any) -> int:

@@ -16,7 +16,8 @@ from tenfold._api.arguments import (
     integer,
     translated,
 )
-from tenfold._api.devices import check_device
+from tenfold._api.devices import fresh_on_gpu, placed, wanted
+from tenfold._api.exports import DLPACK_KINDS
 from tenfold._api.registry import implements
 from tenfold._api.tensor import (
     PYTHON_NUMBERS,
@@ -30,12 +31,14 @@ from tenfold._api.tensor import (
     wrap_array,
 )
 from tenfold._base import dtypes
+from tenfold._base.devices import CPU, resolve
 from tenfold._base.dtypes import BOOL, FLOAT32, INT64, Array, DType
 from tenfold._base.errors import ArgumentError, DTypeError, ShapeError, ZeroStepError
 from tenfold._graph import build
 from tenfold._graph.elementwise import cast, strong
 from tenfold._graph.layout import checked_size
 from tenfold._graph.node import Node, WeakNode
+from tenfold._graph.places import holds
 
 
 def converted(value: Any, dtype: DType | None) -> Node:
@@ -68,17 +71,28 @@ def asarray(
 
     With `copy=False`, or for a read-only memory map, the tensor reads the array's own memory. It never writes there.
     """
-    check_device(device)
+    place = None if device is None and type(obj) is Tensor else wanted(device)
     if order is not None:
         checked_order(order)
     target = None if dtype is None else checked_dtype(dtype)
     if type(obj) is Tensor:
         if type(obj._node) is WeakNode:
             obj = wrap(strong(obj._node))
+        if place is not None and place is not obj._place and place is place.firm:
+            if copy is False and place is not obj._place.firm:
+                raise ArgumentError(f"moving a tensor from {obj.device} to {place.device} needs a copy")
+            node = converted(obj, target) if target is not None and holds(obj._place, target) else obj._read()
+            return wrap_array(cast(placed(node, place), node.dtype if target is None else target))
         if target is None or target is obj.dtype:
             return wrap_array(obj._read()) if copy else obj
         if copy is False:
             raise ArgumentError(f"converting {obj.dtype} to {target} needs a copy")
+    elif place is not None and place.accelerator is not None:
+        if copy is False:
+            raise ArgumentError(f"putting this {type(obj).__name__} on {place.device} needs a copy")
+        # The upload is its copy.
+        if type(obj) is np.ndarray and obj.ndim and place is place.firm and (target is None or target is obj.dtype):
+            return wrap(placed(build.borrow(obj), place))
     elif copy is False or (copy is None and _is_read_only_map(obj)):
         array = to_ndarray(obj)
         found = dtypes.supported(array.dtype)
@@ -87,10 +101,11 @@ def asarray(
             and (target is None or target is found)
             and (array is obj or not array.flags.owndata)
         ):
-            return wrap_array(build.borrow(array))
+            return wrap_array(placed(build.borrow(array), device))
         if copy is False and not (isinstance(obj, np.ndarray) and (target is None or target is found)):
             raise ArgumentError(f"making a {target or found} tensor from this {type(obj).__name__} needs a copy")
-    return wrap_array(converted(obj, target))
+    node = converted(obj, target)
+    return wrap_array(node if type(obj) is Tensor else placed(node, device))
 
 
 def array(
@@ -110,7 +125,19 @@ def array(
 
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Tensor:
     """A tensor of another library's array, which is copied or borrowed as by `asarray`."""
-    return asarray(x if type(x) is Tensor else np.from_dlpack(x), device=device, copy=copy)
+    kind, number = (0, 0) if type(x) is Tensor or not hasattr(x, "__dlpack_device__") else x.__dlpack_device__()
+    if kind != DLPACK_KINDS["cuda"]:
+        own = x if type(x) is Tensor else np.from_dlpack(x)
+        return asarray(own, device=CPU if device is None and own is not x else device, copy=copy)
+    place = resolve(f"cuda:{number}")
+    from tenfold._backends.gpu.cuda import dlpack  # it needs the extra
+
+    node = build.adopt_at(dlpack.borrow(place.accelerator, x), place)  # type: ignore[arg-type]
+    if copy is not False and node.size:
+        node = build.adopt_at(fresh_on_gpu(node), place)
+        # The other library may write or free its memory as soon as this returns.
+        node.data.accelerator.synchronize()  # type: ignore[union-attr]
+    return asarray(wrap_array(node), device=device, copy=copy and None)
 
 
 @implements(np.copy)
@@ -123,10 +150,9 @@ def copy(x: Any, /, order: str | None = "K") -> Tensor:
 @implements(np.full)
 def full(shape: Integers, fill_value: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> Tensor:
     """A tensor filled with one value, or with an array that broadcasts to the shape."""
-    check_device(device)
     checked_order(order)
     value = converted(fill_value, None if dtype is None else checked_dtype(dtype))
-    return wrap_array(build.broadcast_to(value, checked_shape(shape)))
+    return wrap_array(placed(build.broadcast_to(value, checked_shape(shape)), device))
 
 
 @implements(np.zeros, np.empty)
@@ -160,7 +186,7 @@ def full_like(
     """`full`, with the shape and dtype of `x` unless others are given."""
     model = x if type(x) is Tensor else to_ndarray(x)
     shape, dtype = model.shape if shape is None else shape, model.dtype if dtype is None else dtype
-    return full(shape, fill_value, dtype, order, device=device)
+    return full(shape, fill_value, dtype, order, device=x._place if device is None and type(x) is Tensor else device)
 
 
 @implements(np.zeros_like, np.empty_like)
@@ -194,6 +220,11 @@ def _ramp(length: int, dtype: DType) -> Tensor:
     return wrap(cast(build.iota(length), dtype))
 
 
+def _at(made: Tensor, device: Any) -> Tensor:
+    node = placed(own := made._read(), device)
+    return made if node is own else wrap(node)
+
+
 def _range_length(start: Any, stop: Any, step: Any) -> int:
     if step == 0:
         raise ZeroStepError(f"arange from {start} to {stop}: the step is zero")
@@ -211,7 +242,6 @@ def _range_length(start: Any, stop: Any, step: Any) -> int:
 @implements(np.arange)
 def arange(start: Any = None, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: Any = None) -> Tensor:
     """Evenly spaced values from `start` up to but not including `stop`, or from 0 if only one end is given."""
-    check_device(device)
     if start is None and stop is None:
         raise DTypeError("arange needs a stop")
     start, stop = (0, start) if stop is None else (0 if start is None else start, stop)
@@ -224,9 +254,9 @@ def arange(start: Any = None, stop: Any = None, step: Any = 1, dtype: Any = None
         head = np.array([start, start + step][:length], target)
     if target is BOOL:
         with translated("arange"):
-            return asarray(np.arange(start, stop, step, dtype=BOOL))
+            return asarray(np.arange(start, stop, step, dtype=BOOL), device=device)
     if length < 2:
-        return wrap(build.broadcast_to(capture(head), (length,)))
+        return wrap(placed(build.broadcast_to(capture(head), (length,)), device))
     # NumPy stores the first two values, and then steps from the first by their difference.
     working = head.astype(FLOAT32) if dtypes.is_half(target) else head
     with np.errstate(all="ignore"):
@@ -238,7 +268,7 @@ def arange(start: Any = None, stop: Any = None, step: Any = 1, dtype: Any = None
     result = arithmetic.astype(result, target, copy=False)
     if repeated.tobytes() != head.tobytes():
         result[:2] = head
-    return result
+    return _at(result, device)
 
 
 @implements(np.linspace)
@@ -254,7 +284,6 @@ def linspace(
     device: Any = None,
 ) -> Any:
     """`num` evenly spaced values from `start` to `stop`, and with `retstep` the spacing too."""
-    check_device(device)
     count = integer(num, "num")
     if count < 0:
         raise ArgumentError(f"the number of samples must not be negative, but it is {count}")
@@ -273,8 +302,8 @@ def linspace(
         result = arithmetic.where(views.reshape(_ramp(count, INT64), ramp.shape) == count - 1, last, result)
     target = checked_dtype(dtype, working)
     result = arithmetic.astype(arithmetic.floor(result) if target.kind in "iu" else result, target, copy=False)
-    result = views.moveaxis(result, 0, axis) if axis else result
-    return (result, wrap(as_node(step))) if retstep else result
+    result = _at(views.moveaxis(result, 0, axis) if axis else result, device)
+    return (result, wrap(placed(as_node(step), device))) if retstep else result
 
 
 def _diagonal_numbers(rows: int, columns: int) -> Tensor:
@@ -294,10 +323,9 @@ def eye(
     device: Any = None,
 ) -> Tensor:
     """A matrix with ones on diagonal `k` and zeros elsewhere. `M` is NumPy's name for the number of columns."""
-    check_device(device)
     checked_order(order)
     shape = checked_shape((n_rows, next(extent for extent in (n_cols, M, n_rows) if extent is not None)))
-    return arithmetic.astype(_diagonal_numbers(*shape) == integer(k, "k"), checked_dtype(dtype))
+    return _at(arithmetic.astype(_diagonal_numbers(*shape) == integer(k, "k"), checked_dtype(dtype)), device)
 
 
 def identity(n: int, dtype: Any = None) -> Tensor:

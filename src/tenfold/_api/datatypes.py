@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from tenfold._api.arguments import checked_dtype, translated
-from tenfold._api.devices import CPU, Device, check_device, devices
 from tenfold._api.registry import implements
 from tenfold._api.tensor import Tensor
 from tenfold._base import dtypes
+from tenfold._base.devices import Device, devices, resolve
 from tenfold._base.dtypes import DType
 from tenfold._base.errors import ArgumentError
 from tenfold._graph.layout import MAX_RANK
+from tenfold._graph.places import default_place, holds
 
 _KINDS = {
     "bool": "b",
@@ -117,16 +118,16 @@ class NamespaceInfo:
         return {"boolean indexing": True, "data-dependent shapes": True, "max dimensions": MAX_RANK}
 
     def default_device(self) -> Device:
-        return CPU
+        return default_place().device
 
     def devices(self) -> tuple[Device, ...]:
         return tuple(devices())
 
     def default_dtypes(self, *, device: Any = None) -> dict[str, DType]:
-        check_device(device)
+        resolve(self.default_device() if device is None else device)
         floating = {"real floating": dtypes.FLOAT64, "complex floating": dtypes.COMPLEX128}
         return {**floating, "integral": dtypes.INT64, "indexing": dtypes.INT64}
 
     def dtypes(self, *, device: Any = None, kind: Any = None) -> dict[str, DType]:
-        check_device(device)
-        return {dtype.name: dtype for dtype in dtypes.STANDARD if kind is None or isdtype(dtype, kind)}
+        place = default_place() if device is None else resolve(device)
+        return {x.name: x for x in dtypes.STANDARD if holds(place, x) and (kind is None or isdtype(x, kind))}

@@ -1,29 +1,58 @@
-"""Where tensors live."""
+"""Putting tensors on devices."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
-from tenfold._base.errors import DeviceError
+from tenfold._api.scope import scope
+from tenfold._base import devices
+from tenfold._base.device_arrays import DeviceArray
+from tenfold._base.devices import HOST, Place
+from tenfold._graph import build, places
+from tenfold._graph.layout import row_major
+from tenfold._graph.node import VIEW, Node
+from tenfold._runtime import placement
+from tenfold._runtime.evaluation import data_of, evaluate
 
 
-class Device(str):
-    """A place that holds and computes tensors. It equals its name, so NumPy accepts it too."""
-
-    __slots__ = ()
-
-    def __repr__(self) -> str:
-        return str(self)
+def wanted(device: Any) -> Place | None:
+    """The place for a new tensor. It is None, for any, where NumPy's code makes what would have been an ndarray."""
+    if device is not None:
+        return device if type(device) is Place else devices.resolve(device)
+    return HOST if not devices.gpus else None if scope.makes_tensors else places.default_place()
 
 
-CPU = Device("cpu")
+def placed(node: Node, device: Any) -> Node:
+    """The same value on a device. With none, a node that has a device keeps it, and others go to the default.
+
+    Data is copied now, and so a tensor on another device is computed now.
+    """
+    place = wanted(device)
+    if place is None or place is not place.firm or not devices.gpus:
+        return node
+    if node.place is place or (device is None and node.place is node.place.firm):
+        return node
+    places.require_dtype(place, node.dtype)
+    if node.data is None and node.place is not node.place.firm:
+        return build.pinned(node, place)
+    if node.data is None:
+        evaluate((node,))
+    return build.adopt_at(placement.moved(node.data, place), place)
 
 
-def devices() -> list[Device]:
-    """The devices that this process can use."""
-    return [CPU]
+def fresh_on_gpu(node: Node) -> DeviceArray:
+    """A node's value in dense memory on its GPU, which no other node has. It is not empty."""
+    copy = Node(VIEW, row_major(node.shape), (node,), node.shape, node.size, node.dtype, node.source)
+    evaluate((copy,))
+    assert node.place.accelerator is not None
+    return copy.data if isinstance(copy.data, DeviceArray) else node.place.accelerator.upload(data_of(copy))
 
 
-def check_device(device: Any) -> None:
-    if device is not None and str(device) not in (CPU, "auto"):
-        raise DeviceError(f"device {device!r} is not available. The devices are {devices()}.")
+def common_place(tensors: Iterable[Any]) -> Place:
+    return places.common([tensor._place for tensor in tensors])
+
+
+def is_on_gpu(node: Node) -> bool:
+    """Whether its data is."""
+    return isinstance(node.data, DeviceArray)

@@ -38,7 +38,7 @@ def _histogram(x: Any, /, bins: Any = 10, range: Any = None, density: Any = None
     places = arithmetic.where(
         is_inside, arithmetic.minimum(guess + (values >= above) - (values < below), bins - 1), bins
     )
-    totals = creation.zeros(bins + 1, INT64 if weights is None else FLOAT64)
+    totals = creation.zeros(bins + 1, INT64 if weights is None else FLOAT64, device=places._place)
     counts = scattering.scatter(totals, places, added if weights is None else views.ravel(added), op="add")[:-1]
     counts = counts.astype(INT64 if weights is None else as_tensor(weights).dtype)
     return counts / np.diff(edges).astype(FLOAT64) / counts.sum() if density else counts, table

@@ -12,6 +12,7 @@ from tenfold._api.arguments import checked_axis, integer
 from tenfold._api.indices import extremes
 from tenfold._api.registry import implements
 from tenfold._api.tensor import Tensor, as_tensor
+from tenfold._base.devices import ANYWHERE
 from tenfold._base.dtypes import BOOL, INT64
 from tenfold._graph.layout import Layout, resized
 
@@ -29,7 +30,7 @@ def _trace(x: Any, /, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: An
 def _diag(x: Any, /, k: int = 0) -> Any:
     if (tensor := as_tensor(x)).ndim != 1:
         return views.diagonal(tensor, k) if tensor.ndim == 2 else NotImplemented
-    result = creation.zeros([len(tensor) + abs(integer(k, "k"))] * 2, tensor.dtype)
+    result = creation.zeros([len(tensor) + abs(integer(k, "k"))] * 2, tensor.dtype, device=tensor._place)
     _writable_diagonal(result, k)[...] = tensor
     return result
 
@@ -86,7 +87,7 @@ def _insert(x: Any, /, obj: Any, values: Any, axis: int | None = None) -> Any:
     if (found := _split_at(x, obj, axis, 0)) is None:
         return NotImplemented
     tensor, axis, place = found
-    new = creation.array(values, tensor.dtype, ndmin=tensor.ndim)
+    new = creation.array(values, tensor.dtype, ndmin=tensor.ndim, device=ANYWHERE)
     if new.ndim > tensor.ndim:
         return NotImplemented
     new = views.moveaxis(new, 0, axis)

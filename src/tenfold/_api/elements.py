@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tenfold._api import creation, ports
+from tenfold._api.devices import is_on_gpu
 from tenfold._api.exports import alias, whole_cell
 from tenfold._api.ports import Port
 from tenfold._api.scope import scope
@@ -19,6 +20,7 @@ from tenfold._graph.layout import Layout
 from tenfold._runtime.evaluation import lock
 
 _MOST_PORTS = 1 << 16  # on one cell
+_LARGEST_FETCHED = 1 << 16  # bytes that come from a GPU for the sake of one element
 _LOOP = 8  # element writes in a row; fewer are boundary conditions, and are not worth computing a tensor for
 
 
@@ -57,7 +59,7 @@ def is_eager(*values: Any) -> bool:
 def read(x: Tensor, key: tuple[Any, ...], region: Layout) -> Any:
     with lock:
         x._share()
-        if x.is_materialized:
+        if x.is_materialized and not (is_on_gpu(x._base_node) and x._base_node.nbytes > _LARGEST_FETCHED):
             return _open(x, x._cell.port_array(x._layout), writes=False).reads[key]
     counters.count_element(caller())
     return x._view(region)._array()[()]
@@ -103,7 +105,7 @@ def beside_an_element(function: Callable[..., Any], *operands: Any) -> Any:
         if type(x) is Tensor and x._node is not None and not x._node.shape:
             if scope.cells is None or (x._node.data is None and are_traced([x])):
                 return NotImplemented
-            values.append((x._array() if x._node.data is None else x._node.data)[()])
+            values.append((x._node.data if type(x._node.data) is np.ndarray else x._array())[()])
         elif isinstance(x, np.generic) or (type(x) is np.ndarray and not x.ndim):
             values.append(x)
         else:

@@ -7,16 +7,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tenfold._api import ports
+from tenfold._api import devices, ports
 from tenfold._api.cell import Cell
 from tenfold._api.scope import scope
+from tenfold._base.devices import CPU, Device
 from tenfold._base.dtypes import Array
+from tenfold._graph.layout import row_major
 from tenfold._graph.node import VIEW
 from tenfold._runtime.evaluation import data_of, lock
 
 if TYPE_CHECKING:
     from tenfold._api.tensor import Tensor
 
+DLPACK_KINDS = {"cpu": 1, "cuda": 2, "wgpu": 15}
 
 _writable_exports: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
 
@@ -122,6 +125,34 @@ def to_dlpack(tensor: Tensor, copy: bool | None, **keywords: Any) -> Any:
             array = alias(memory, tensor)
             array.setflags(write=(keywords.get("max_version") or (0,))[0] < 1)  # older versions have no such flag
     return (array if min(array.strides, default=0) >= 0 else array.copy()).__dlpack__(copy=copy, **keywords)
+
+
+def dlpack_device(device: Device) -> tuple[int, int]:
+    kind, _, number = device.partition(":")
+    return DLPACK_KINDS[kind], int(kind != CPU and number.isdigit() and number)
+
+
+def from_gpu_to_dlpack(tensor: Tensor, copy: bool | None, stream: Any, max_version: Any, target: Any) -> Any:
+    """A whole tensor on CUDA shares its memory, as on the CPU. A view of one is copied there first."""
+    own, gpu = dlpack_device(tensor.device), tensor._place.accelerator
+    if target is not None and tuple(target) == dlpack_device(CPU) and copy is not False:
+        return to_dlpack(tensor.to_device(CPU), None, stream=None, max_version=max_version)
+    if own[0] != DLPACK_KINDS["cuda"] or (target is not None and tuple(target) != own):
+        raise BufferError(f'a tensor on {tensor.device} cannot be shared with that device. Use to_device("cpu") first.')
+    from tenfold._backends.gpu.cuda import dlpack  # it needs the extra
+
+    with lock:
+        is_whole = not tensor._is_scalar and type(tensor._share()) is Cell and tensor._writable
+        is_whole = is_whole and tensor._layout == row_major(tensor._base_node.shape)
+        if not tensor.size:
+            array = None
+        elif is_whole and not copy:
+            array = tensor._cell.lend_from_gpu()
+        elif copy is False:
+            raise BufferError(f"a view on {tensor.device} needs a copy to be exported, and this is one")
+        else:
+            array = devices.fresh_on_gpu(tensor._read())
+        return dlpack.export(gpu, array, tensor, stream, max_version)  # type: ignore[arg-type]
 
 
 def end_scope() -> None:

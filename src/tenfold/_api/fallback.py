@@ -14,10 +14,12 @@ import numpy as np
 
 from tenfold._api import trials
 from tenfold._api.arguments import translated
+from tenfold._api.devices import common_place, placed
 from tenfold._api.inspection import arrays_of
 from tenfold._api.scope import scope
 from tenfold._api.tensor import Tensor, are_traced, capture, read_only, refuse_masked, wrap, wrap_array
 from tenfold._base import buffers, counters, dtypes
+from tenfold._base.devices import THROUGH_THE_HOST, Place
 from tenfold._base.dtypes import Array
 from tenfold._base.source import caller
 from tenfold._graph import build
@@ -51,6 +53,7 @@ def run_on_numpy(
     tensors = {id(leaf): leaf for leaf in leaves if type(leaf) is Tensor}
     given = [leaf for leaf in leaves if isinstance(leaf, np.ndarray)]
     targets = {id(target): target for target in written if type(target) is Tensor}
+    place = common_place(tensors.values())
     for array in given if scope.cells is None else ():
         refuse_masked(array)
     for target in targets.values():
@@ -64,16 +67,16 @@ def run_on_numpy(
         for key, array in zip(tensors, arrays_of(tensors.values()), strict=True)
     }
     arguments, keywords = _mapped(lambda leaf: arrays[id(leaf)] if type(leaf) is Tensor else leaf, call)
-    counters.count_numpy_step(name, caller())
+    counters.count_numpy_step(name + THROUGH_THE_HOST * (place.accelerator is not None), caller())
     timing = counters.timed(
         counters.RUNNING, f"NumPy: {name}", None, sum([x.nbytes for x in (*arrays.values(), *given)])
     )
     with timing, np.errstate(all="ignore"), contextlib.nullcontext() if calls_back else translated(name):
         result = function(*arguments, **keywords)
     for key, target in targets.items():
-        target._write(build.adopt(arrays[key]))
+        target._write(placed(build.adopt(arrays[key]), place))
     operands = [(arrays[key], tensor) for key, tensor in tensors.items()]
-    return _mapped(lambda value: _wrapped(value, operands, given), result)
+    return _mapped(lambda value: _wrapped(value, operands, given, place), result)
 
 
 def _record(name: str, function: Callable[..., Any], call: Any) -> Any:
@@ -95,11 +98,11 @@ def _record(name: str, function: Callable[..., Any], call: Any) -> Any:
     return trials.record(name, with_arrays, operands)
 
 
-def _wrapped(value: Any, operands: list[tuple[Array, Tensor]], given: list[Array]) -> Any:
+def _wrapped(value: Any, operands: list[tuple[Array, Tensor]], given: list[Array], place: Place) -> Any:
     if not (type(value) is np.ndarray or isinstance(value, np.generic)) or not dtypes.is_supported(value.dtype):
         return value
     if isinstance(value, np.generic):
-        return wrap(build.adopt(np.asarray(value)))
+        return wrap(placed(build.adopt(np.asarray(value)), place))
     for array, tensor in operands:
         if value is array:
             return tensor
@@ -108,7 +111,8 @@ def _wrapped(value: Any, operands: list[tuple[Array, Tensor]], given: list[Array
     for array, tensor in operands:
         if np.may_share_memory(value, array):
             return _as_view(value, array, tensor)
-    return wrap_array(build.adopt(value) if build.is_borrowable(value) and value.flags.writeable else capture(value))
+    is_own = build.is_borrowable(value) and value.flags.writeable
+    return wrap_array(placed(build.adopt(value) if is_own else capture(value), place))
 
 
 def _as_view(value: Array, array: Array, tensor: Tensor) -> Tensor:
@@ -120,5 +124,5 @@ def _as_view(value: Array, array: Array, tensor: Tensor) -> Tensor:
         offset = layout.offset + (value.ctypes.data - array.ctypes.data) // size
         found = Layout(value.shape, tuple([stride // size for stride in value.strides]), offset)
         return tensor._view(found, writable=not found.may_repeat_elements)
-    copy = wrap_array(capture(value))
+    copy = wrap_array(placed(capture(value), tensor._place))
     return copy._view(copy._logical_layout, writable=False)

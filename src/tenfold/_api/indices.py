@@ -9,7 +9,7 @@ import numpy as np
 from tenfold._api import searching
 from tenfold._api.arguments import translated
 from tenfold._api.scope import scope
-from tenfold._api.tensor import Tensor, are_traced, as_node, as_tensor, starts_with_tensor, to_ndarray
+from tenfold._api.tensor import Tensor, are_traced, as_node, as_tensor, starts_with_tensor, to_ndarray, wrap
 from tenfold._base.dtypes import INT64, Array, Shape
 from tenfold._base.errors import IndexingError, ShapeError
 from tenfold._base.source import caller
@@ -42,7 +42,7 @@ def index_array(item: Any) -> Indices:
 
 def extremes(node: Node) -> tuple[int, int]:
     """The least and the greatest of some integers, computed now. Costly ones are kept, to be computed only once."""
-    if node.data is not None and node.size <= _MOST_CHECKED_EARLY:
+    if type(node.data) is np.ndarray and node.size <= _MOST_CHECKED_EARLY:
         return int(node.data.min()), int(node.data.max())
     ends = [reduce(name, node, tuple(range(len(node.shape)))) for name in ("min", "max")]
     costs = [x.detail.cost if x.kind is MAP else 0 if x.kind in (VIEW, IOTA) else HEAVY for x in pending_nodes([node])]
@@ -57,8 +57,8 @@ def located(indices: Indices, axis: int, length: int, now: bool = False) -> Node
         now = False  # a skeleton's run that fails changes nothing
     elif isinstance(indices, np.ndarray) or scope.cells is not None:
         now = True
-    elif indices.is_materialized and indices.size <= _MOST_CHECKED_EARLY:
-        now, indices = True, indices._array()
+    elif indices.is_materialized and indices.size <= _MOST_CHECKED_EARLY and indices._place.accelerator is None:
+        now, indices = True, wrap(build.adopt_at(indices._array().copy(), indices._place))
     node = as_node(indices)
     if node.size and (now or not length):
         lowest, highest = extremes(node)

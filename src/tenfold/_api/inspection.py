@@ -13,7 +13,7 @@ from tenfold._base.errors import DTypeError
 from tenfold._graph.layout import Layout
 from tenfold._graph.node import Node
 from tenfold._runtime import explain as explanations
-from tenfold._runtime.evaluation import evaluate
+from tenfold._runtime.evaluation import data_of, evaluate
 
 
 def _check_tensors(name: str, values: tuple[Any, ...]) -> None:
@@ -44,7 +44,7 @@ def arrays_of(tensors: Iterable[Tensor]) -> list[Any]:
             evaluate(nodes)
         # A small part of a pending base is computed alone, and exists only in its node.
         return [
-            tensor._array() if tensor.is_materialized else node.data
+            tensor._array() if tensor.is_materialized else data_of(node)
             for tensor, node in zip(tensors, nodes, strict=True)
         ]
     return [tensor._array() for tensor in tensors]
@@ -76,7 +76,7 @@ _sharing(np.may_share_memory)
 
 def buffer_layout(tensor: Tensor) -> Layout:
     buffer = tensor._base_node.data
-    if buffer is None or (buffer.flags.c_contiguous and buffer.dtype == tensor.dtype):
+    if type(buffer) is not np.ndarray or (buffer.flags.c_contiguous and buffer.dtype == tensor.dtype):
         return tensor._logical_layout
     array = tensor._array()
     offset = array.ctypes.data - np.lib.array_utils.byte_bounds(buffer)[0] if np.may_share_memory(array, buffer) else 0

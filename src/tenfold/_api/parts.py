@@ -9,6 +9,7 @@ import numpy as np
 
 from tenfold._api.arguments import translated
 from tenfold._api.cell import Cell, Marks
+from tenfold._api.devices import placed
 from tenfold._api.registry import implements
 from tenfold._api.tensor import Tensor, as_tensor, view, wrap
 from tenfold._base.dtypes import Array, DType, Shape
@@ -93,7 +94,7 @@ class PartCell(DerivedCell):
     @property
     def _node(self) -> Node:  # type: ignore[override]
         whole = self._whole._node
-        if whole.data is None:
+        if whole.data is None or whole.place.accelerator is not None:
             return elementwise.apply(OPERATIONS[self._part], (whole,))
         return build.adopt(getattr(whole.data, self._part))
 
@@ -142,5 +143,5 @@ def imag(x: Any, /) -> Tensor:
     tensor = as_tensor(x)
     if tensor.dtype.kind == "c":
         return _part_of(tensor, "imag")
-    zeros = build.full(tensor.shape, 0, tensor.dtype)
+    zeros = placed(build.full(tensor.shape, 0, tensor.dtype), tensor._place)
     return wrap(zeros) if tensor._is_scalar else view(Cell(zeros), row_major(zeros.shape), writable=False)

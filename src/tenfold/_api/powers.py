@@ -6,10 +6,12 @@ from typing import Any
 
 from tenfold._api import arithmetic
 from tenfold._api.arguments import integer
+from tenfold._api.devices import common_place
 from tenfold._api.tensor import Tensor, as_tensor
 from tenfold._base import dtypes
-from tenfold._base.dtypes import FLOAT64, INT64
+from tenfold._base.dtypes import FLOAT32, FLOAT64, INT64, UINT64
 from tenfold._base.errors import DTypeError, ScalarOverflowError
+from tenfold._graph.places import holds
 
 _EXACT_BITS = 11  # a 64-bit integer without this many low bits is a float64
 
@@ -30,8 +32,14 @@ def integer_power(x: Any, n: Any, /) -> Tensor:
     exponent = as_tensor(exponent)
     if base.dtype.kind == "c":
         return arithmetic.pow(base, exponent.astype(FLOAT64)).astype(base.dtype, copy=False)
-    magnitude = abs(base).astype(FLOAT64)
-    if exponent.dtype.itemsize < INT64.itemsize:
+    has_doubles = holds(common_place((base, exponent)), FLOAT64)
+    magnitude = abs(base).astype(FLOAT64 if has_doubles else FLOAT32)
+    if not has_doubles:
+        # Both parts are exact in float32 while any result is finite, and have one sign.
+        wide = exponent.astype(UINT64 if exponent.dtype is UINT64 else INT64)
+        low = arithmetic.where(abs(wide.astype(FLOAT32)) < 2.0**24, 0, arithmetic.fmod(wide, 2**_EXACT_BITS))
+        result = magnitude ** (wide - low).astype(FLOAT32) * magnitude ** low.astype(FLOAT32)
+    elif exponent.dtype.itemsize < INT64.itemsize:
         result = arithmetic.pow(magnitude, exponent.astype(FLOAT64))
     else:
         # A huge exponent leaves a finite result only for a base within 1e-13 of 1, where its low bits act linearly.

@@ -11,8 +11,10 @@ import numpy as np
 
 from tenfold._api import arithmetic
 from tenfold._api.arguments import Integers, checked_dtype, checked_shape, integer, translated
+from tenfold._api.devices import placed
 from tenfold._api.scope import scope
 from tenfold._api.tensor import Tensor, as_tensor, wrap
+from tenfold._base.devices import resolve
 from tenfold._base.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT64, DType, Shape
 from tenfold._base.errors import ArgumentError, DTypeError, ShapeError
 from tenfold._graph import build, helpers
@@ -57,7 +59,8 @@ class Generator:
 
     __module__ = "tenfold.random"
 
-    def __init__(self, seed: Any = None) -> None:
+    def __init__(self, seed: Any = None, *, device: Any = None) -> None:
+        self._device = None if device is None else resolve(device).device
         with translated("the seed"):
             sequence = seed if isinstance(seed, np.random.SeedSequence) else np.random.SeedSequence(seed)
         self._keys: list[int] = sequence.generate_state(2, np.uint64).tolist()
@@ -77,7 +80,7 @@ class Generator:
         start = take() if trace is None or trace is self._seeded_in() else trace.draw(take, UINT64)
         counters = (wrap(build.reshape(build.iota(size), shape)).astype(UINT64) + start)._read()
         keys = [build.literal(key, UINT64) for key in self._keys[:count]]
-        return [wrap(helpers.record(helpers.THREEFRY, UINT64, counters, key)) for key in keys]
+        return [wrap(placed(helpers.record(helpers.THREEFRY, UINT64, counters, key), self._device)) for key in keys]
 
     def random(self, size: Integers | None = None, dtype: Any = FLOAT64) -> Tensor:
         """Uniform in [0, 1)."""
@@ -135,6 +138,6 @@ class Generator:
         return (offset + first % 2**64).astype(found)
 
 
-def default_rng(seed: Any = None) -> Generator:
-    """A generator for anything that NumPy takes as a seed. With none, the system supplies one."""
-    return seed if isinstance(seed, Generator) else Generator(seed)
+def default_rng(seed: Any = None, *, device: Any = None) -> Generator:
+    """A generator for anything that NumPy takes as a seed, or else the system's. Every device gives the same stream."""
+    return seed if isinstance(seed, Generator) else Generator(seed, device=device)

@@ -19,11 +19,12 @@ import numpy as np
 from tenfold._api import exports
 from tenfold._api.arguments import check_cast, checked_dtype, checked_order, translated
 from tenfold._api.cell import Cell, Marks, has_one_view, is_unshared
-from tenfold._api.devices import CPU, Device, check_device
+from tenfold._api.devices import placed, wanted
 from tenfold._api.ports import CLOSED, Port, open_cells
 from tenfold._api.rare_methods import RareMethods
 from tenfold._api.scope import scope
 from tenfold._base import buffers, dtypes
+from tenfold._base.devices import Device, Place, gpus
 from tenfold._base.dtypes import BOOL, Array, DType, Shape
 from tenfold._base.errors import ArgumentError, DTypeError, ShapeError
 from tenfold._base.source import caller
@@ -123,7 +124,7 @@ def _equality(name: str) -> Any:
 
     def method(self: Tensor, other: Any) -> Tensor:
         if other is None or type(other) is str:
-            return wrap(build.full(self.shape, name != "equal", BOOL))
+            return wrap(placed(build.full(self.shape, name != "equal", BOOL), self._place))
         return compare(self, other)
 
     return method
@@ -201,7 +202,7 @@ class Tensor(RareMethods):
             self._check_writable()
             self._cell.write(self._layout, value, marks)
         else:
-            self._node = value
+            self._node = build.update(self._node, row_major(value.shape), value) if gpus else value
             track(self)
 
     def _check_writable(self) -> None:
@@ -247,12 +248,20 @@ class Tensor(RareMethods):
         is_whole = self._cell.root is self._cell and self._layout == row_major(self._base_node.shape)
         return is_whole and self._cell.owns_value and not self._cell.is_aliased() and has_one_view(self)
 
-    def _unshared_memory(self) -> Array | None:
-        """The elements, if they are computed and only this tensor and its views can see them."""
+    def _unshared_memory(self, kind: type = np.ndarray) -> Any:
+        """The elements, if they are in an array of this kind that only this tensor and its views can see."""
         if self._node is not None:
-            return self._node.data if is_unshared(self) else None
+            return self._node.data if is_unshared(self, kind) else None
         cell = self._cell
-        return self._array() if type(cell) is Cell and cell.exported_memory() is None and is_unshared(cell) else None
+        if type(cell) is not Cell or cell.exported_memory() is not None or not is_unshared(cell, kind):
+            return None
+        if kind is np.ndarray:
+            return self._array()
+        return cell._node.data if self._layout == row_major(cell._node.shape) else None
+
+    @property
+    def _place(self) -> Place:
+        return self._base_node.place
 
     @property
     def _logical_layout(self) -> Layout:
@@ -312,13 +321,15 @@ class Tensor(RareMethods):
 
     @property
     def device(self) -> Device:
-        return CPU
+        return self._place.device
 
     def to_device(self, device: Any, /, *, stream: None = None) -> Tensor:
-        check_device(device)
+        """This tensor if it is on the device. Otherwise it is computed now, and copied there."""
         if stream is not None:
-            raise ArgumentError(f"the CPU has no streams, so stream must be None, not {stream!r}")
-        return self
+            raise ArgumentError(f"tenfold orders its own work, so stream must be None, not {stream!r}")
+        if device is None or wanted(device) is self._place:
+            return self
+        return (wrap if self._is_scalar else wrap_array)(placed(self._read(), device))
 
     def __len__(self) -> int:
         if not self.shape:
@@ -334,7 +345,11 @@ class Tensor(RareMethods):
 
     def materialize(self) -> Tensor:
         """Compute this tensor now, or its base if it is a view, and return it."""
-        data_of(self._node or self._base_node)
+        node = self._node or self._base_node
+        if node.place.accelerator is None:
+            data_of(node)
+        else:
+            evaluate((node,))
         return self
 
     def cache(self) -> Tensor:
@@ -683,13 +698,15 @@ class Tensor(RareMethods):
     def __dlpack__(
         self, /, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
     ) -> Any:
+        if self._place.accelerator is not None:
+            return exports.from_gpu_to_dlpack(self, copy, stream, max_version, dl_device)
         return exports.to_dlpack(self, copy, stream=stream, max_version=max_version, dl_device=dl_device)
 
     def __buffer__(self, flags: int, /) -> memoryview:
         return exports.export(self).data
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return 1, 0  # DLPack's number for the CPU, and the first of them
+        return exports.dlpack_device(self.device)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **keywords: Any) -> Any:
         if len(inputs) == 1 and not keywords and method == "__call__" and (operation := arithmetic.UNARY.get(ufunc)):

@@ -10,7 +10,7 @@ from typing import Any
 from tenfold._backends.attribution import shares_of
 from tenfold._backends.protocol import KernelDevice
 from tenfold._backends.running import Fitted, Run
-from tenfold._base import buffers, counters, telemetry
+from tenfold._base import counters, telemetry
 from tenfold._graph.node import Node
 from tenfold._planner.program import Geometry, Instance, Program, describe
 from tenfold._planner.recognition import Recipe, Survey
@@ -42,8 +42,8 @@ class _Known:
 
 
 class PlannedBackend:
-    def __init__(self, device: KernelDevice) -> None:
-        self._device = device
+    def __init__(self, device: KernelDevice, run_type: type[Run] = Run) -> None:
+        self._device, self.run_type = device, run_type
         self._plan = functools.lru_cache(MOST_PLANS)(functools.partial(_CachedPlan, device))
         self._known = functools.lru_cache(_MOST_RECOGNISED)(lambda key: _Known())
 
@@ -63,9 +63,9 @@ class PlannedBackend:
             return fitted, instance, held
 
     def run(self, nodes: list[Node], outputs: Sequence[Node]) -> None:
-        fitted, instance, held = self.fit(nodes, outputs)
-        buffers.require(fitted.buffer_bytes)
-        Run(fitted, instance, held).execute()
+        run = self.run_type(*self.fit(nodes, outputs))
+        run.require_memory()
+        run.execute()
 
     def fit_routine(
         self, nodes: list[Node], results: Sequence[Node], given_up: Collection[Node]

@@ -6,6 +6,7 @@ from array import array
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
+from tenfold._base.devices import Device
 from tenfold._graph.node import Node
 from tenfold._kernels.kernel import Launch
 
@@ -39,4 +40,6 @@ class Executable(Protocol):
 
 
 class KernelDevice(Protocol):
+    device: Device
+
     def prepare(self, launches: Sequence[Launch]) -> Executable: ...

@@ -93,7 +93,7 @@ def settle_tiny(node: Node) -> None:
     readers = []
     while True:
         for operand in node.inputs:
-            if operand.size > TINY:
+            if operand.size > TINY or operand.place.accelerator is not None:
                 return
             if operand.data is None:
                 readers.append(node)

@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from tenfold._backends import attribution
 from tenfold._backends.protocol import Executable, KernelDevice
 from tenfold._backends.reference import call_library
@@ -28,6 +30,7 @@ class Fitted:
 
     def __init__(self, template: Template, geometry: Geometry, device: KernelDevice) -> None:
         self.binding = binding = Binding(template, geometry)
+        self.device = device
         self.executables = [device.prepare(each.launches) if each.launches else None for each in binding.stretches]
         self.launches = sum([len(stretch.launches) for stretch in binding.stretches])
         self.buffer_bytes = binding.peak_bytes([0] * len(binding.stretches))
@@ -57,6 +60,9 @@ class Run:
         addresses += range(start, start + SCALAR_BYTES * (given - inputs), SCALAR_BYTES)
         self.arrays += [None] * (binding.address_count - given)
         self.frame = array("q", [*addresses, *[0] * (binding.address_count - given), *binding.offsets(instance.starts)])
+
+    def require_memory(self) -> None:
+        buffers.require(self.fitted.buffer_bytes)
 
     def execute(self) -> None:
         with telemetry.span("execute", launches=self.fitted.launches, bytes=self.fitted.buffer_bytes):
@@ -94,18 +100,24 @@ class Run:
                 self.settle()
             raise
 
+    def labels(self, stretch: Stretch) -> list[tuple[str, counters.Shares, int]]:
+        """For a profile: each launch's name, its lines and the bytes that it moves."""
+        binding, found = self.fitted.binding, []
+        for step, launch in zip(stretch.steps, stretch.launches, strict=True):
+            fused = attribution.fused_nodes(binding, step, self.instance.nodes)
+            name = ", ".join(dict.fromkeys([node.name for node in fused if node.kind is not VIEW])) or "copy"
+            found.append((name, attribution.shares_of(fused), attribution.bytes_moved(binding, step, launch)))
+        return found
+
     def _run_timed(self, stretch: Stretch, executable: Executable, frame: array[int], progress: array[int]) -> None:
-        binding = self.fitted.binding
-        fused = [attribution.fused_nodes(binding, step, self.instance.nodes) for step in stretch.steps]
-        shares = list(map(attribution.shares_of, fused))
+        labels = self.labels(stretch)
         # Everything is compiled first, since a run that has begun may have to end.
-        for count, share in enumerate(shares, 1):
+        for count, (_, share, _) in enumerate(labels, 1):
             with counters.timed(counters.PLANNING, "prepare a launch", share):
                 executable.compile(count)
-        for index, (step, launch) in enumerate(zip(stretch.steps, stretch.launches, strict=True)):
-            name = ", ".join(dict.fromkeys([node.name for node in fused[index] if node.kind is not VIEW])) or "copy"
-            with counters.timed(counters.RUNNING, name, shares[index], attribution.bytes_moved(binding, step, launch)):
-                executable.run(frame, progress, index + 1)
+        for count, label in enumerate(labels, 1):
+            with counters.timed(counters.RUNNING, *label):
+                executable.run(frame, progress, count)
 
     def raise_bad_index(self) -> None:
         """A kernel reports one in the word after the length. The earliest may have caused any others."""
@@ -117,16 +129,14 @@ class Run:
                 node = self.instance.nodes[slot]
                 raise index_error(index, node.detail, length, node.source)
 
-    def call(self, step: LibraryStep) -> Array:
-        nodes, words = self.instance.nodes, self.fitted.binding.words
+    def call(self, step: LibraryStep, remark: str = "") -> Array:
+        words, node = self.fitted.binding.words, self.instance.nodes[step.slot]
+        whole = {stored: np.asarray(self.arrays[words[stored]]) for stored in dict.fromkeys(step.reads)}
         operands = [
-            self.arrays[words[stored]]
-            if view is None
-            else view_of(self.arrays[words[stored]], self.instance.layouts[view])
+            whole[stored] if view is None else view_of(whole[stored], self.instance.layouts[view])
             for stored, view in step.operands
         ]
-        node = nodes[step.slot]
-        counters.count_numpy_step(node.name, node.source, node.nbytes)
+        counters.count_numpy_step(node.name + remark, node.source, node.nbytes)
         moved = node.nbytes + sum([operand.nbytes for operand in operands])
         with counters.timed(counters.RUNNING, f"NumPy: {node.name}", {node.source: 1}, moved):
             result: Array = quiet_context().run(call_library, node, operands)

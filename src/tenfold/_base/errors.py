@@ -36,7 +36,7 @@ class ScalarOverflowError(TenfoldError, builtins.OverflowError):
 
 
 class DeviceError(TenfoldError, ValueError):
-    """A device that is unknown or unavailable."""
+    """A device that is unknown, unavailable or unsuitable, or operands on different devices."""
 
 
 class TraceError(TenfoldError, RuntimeError):
@@ -62,13 +62,17 @@ class ZeroStepError(TenfoldError, ZeroDivisionError):
 class OutOfMemory(TenfoldError, MemoryError):
     """A computation that needs more memory than is available."""
 
-    def __init__(self, wanted: int, available: int) -> None:
-        super().__init__(wanted, available)
+    def __init__(self, wanted: int, available: int | None, device: str | None = None) -> None:
+        super().__init__(wanted, available, device)
+        self.device = device
         self.wanted = wanted
         self.available = available
 
     def __str__(self) -> str:
+        available = "fewer" if self.available is None else f"{self.available:,}"
         return (
-            f"this computation wants {self.wanted:,} bytes and {self.available:,} are available. "
+            f"this computation wants {self.wanted:,} bytes and {available} are available"
+            f"{f' on {self.device}' if self.device else ''}. "
             "Reduce or slice the result before reading it, or use a smaller dtype."
+            f"{' Deleting other tensors there frees their memory.' if self.device else ''}"
         )

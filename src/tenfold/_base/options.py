@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any
 
-from tenfold._base import machine, mkl, plugins
-from tenfold._base.errors import ArgumentError, DeviceError
+from tenfold._base import devices, machine, mkl, plugins
+from tenfold._base.errors import ArgumentError
 
 MAX_THREADS = 1024
 
@@ -51,8 +51,8 @@ def _checked(settings: dict[str, Any]) -> dict[str, Any]:
             raise TypeError(f"unknown option {name!r}. The options are {', '.join(_defaults)}.")
         if name == "compile" and value not in ("auto", "always", "never"):
             raise ArgumentError(f'compile must be "auto", "always" or "never", not {value!r}')
-        if name == "device" and str(value) not in ("cpu", "auto"):
-            raise DeviceError(f'device {value!r} is not available. Use "cpu".')
+        if name == "device":
+            devices.resolve(value)
         if name == "matmul" and value not in ("tenfold", "numpy", "mkl"):
             raise ArgumentError(f'matmul must be "tenfold", "numpy" or "mkl", not {value!r}')
         if name == "matmul" and value == "mkl":

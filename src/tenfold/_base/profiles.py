@@ -12,7 +12,7 @@ from typing import Any
 MOST_EVENTS = 100_000
 _ELEMENT_SECONDS = 3e-7  # too short to time
 _MOST_PRINTED = 40  # lines
-_COUNTERS = ("launches", "numpy_steps", "compilations", "plans", "bytes_allocated")
+_COUNTERS = ("launches", "numpy_steps", "compilations", "plans", "bytes_allocated", "bytes_transferred")
 
 
 class Line:
@@ -54,6 +54,7 @@ class Profile:
         self.compilations = 0
         self.plans = 0
         self.bytes_allocated = 0
+        self.bytes_transferred = 0  # between the host and a GPU
         self._lines: dict[str, Line] = {}
         self._events: list[tuple[Any, ...]] = []
         self._dropped_events = 0

@@ -10,11 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tenfold._base import buffers, dtypes
+from tenfold._base.devices import ANYWHERE, Place, gpus
 from tenfold._base.dtypes import INT64, Array, DType, Shape
 from tenfold._base.errors import ScalarOverflowError, ShapeError
 from tenfold._base.quiet import quiet_context
 from tenfold._base.source import Source, caller
 from tenfold._graph import layout as layouts
+from tenfold._graph import places
 from tenfold._graph.layout import Layout, checked_size, row_major, view_of
 from tenfold._graph.node import CONCAT, INPUT, IOTA, LIBRARY, LITERAL, UPDATE, VIEW, Node
 
@@ -30,6 +32,13 @@ class LibraryCall(NamedTuple):
 def adopt(array: Array) -> Node:
     """A node over an array that nobody else will write, with a supported dtype in native byte order."""
     return Node(INPUT, None, (), array.shape, array.size, dtypes.supported(array.dtype), None, array)
+
+
+def adopt_at(array: Any, place: Place) -> Node:
+    """`adopt`, for a value that is at a place already. The array may be a GPU's."""
+    node = adopt(array)
+    node.place = place
+    return node
 
 
 def capture(array: Array, dtype: DType | None = None) -> Node:
@@ -71,6 +80,7 @@ def literal(number: complex, dtype: DType) -> Node:
         if len(_literals) >= 1024:
             _literals.clear()
         node = _literals[key] = Node(LITERAL, None, (), (), 1, dtype, None, data)
+        node.place = ANYWHERE
     return node
 
 
@@ -86,6 +96,18 @@ def view(node: Node, layout: Layout, source: Source | None = None) -> Node:
     if not 0 < size <= node.size or len(shape) > layouts.MAX_RANK:
         checked_size(shape, node.dtype)
     return Node(VIEW, layout, (node,), shape, size, node.dtype, source or caller())
+
+
+def pinned(node: Node, place: Place) -> Node:
+    """A node with a loose place, at a firm one. Nothing is computed or moved yet."""
+    if node.data is not None and (not node.shape or node.place.firm is place) and type(node.data) is np.ndarray:
+        return adopt_at(node.data, place)
+    kind, detail, inputs = (
+        (node.kind, node.detail, node.inputs) if node.inputs else (VIEW, row_major(node.shape), (node,))
+    )
+    copy = Node(kind, detail, inputs, node.shape, node.size, node.dtype, node.source)
+    copy.place = place
+    return copy
 
 
 def reshape(node: Node, shape: Shape) -> Node:
@@ -110,13 +132,18 @@ def update(node: Node, region: Layout, value: Node) -> Node:
         layouts.broadcast(row_major(value.shape), region.shape)
     if 0 in region.shape:
         return node
-    if region.shape == node.shape and region == row_major(node.shape):
+    # A value that replaces the whole must still be put on the node's device.
+    is_whole = region.shape == node.shape and region == row_major(node.shape)
+    if is_whole and (not gpus or value.place is node.place or node.place is not node.place.firm):
         return broadcast_to(value, node.shape)
+    if is_whole:
+        places.common((node.place, value.place))
+        return pinned(broadcast_to(value, node.shape), node.place)
     return Node(UPDATE, region, (node, value), node.shape, node.size, node.dtype, caller())
 
 
 def _small_data(node: Node) -> Array | None:
-    if node.nbytes > _LARGEST_JOINED_AT_ONCE:
+    if node.nbytes > _LARGEST_JOINED_AT_ONCE or node.place.accelerator is not None:
         return None
     base = node.inputs[0].data if node.kind is VIEW and node.data is None else None
     return node.data if base is None else view_of(base, node.detail)
@@ -127,7 +154,10 @@ def _with_small_runs_joined(pieces: Sequence[Node], axis: int) -> Iterator[Node]
     pairs = [(piece, _small_data(piece)) for piece in pieces]
     for is_known, group in itertools.groupby(pairs, lambda pair: pair[1] is not None):
         nodes, arrays = zip(*group, strict=True)
-        yield from [adopt(np.concatenate(arrays, axis).copy())] if is_known and len(nodes) > 1 else nodes
+        if is_known and len(nodes) > 1:
+            yield adopt_at(np.concatenate(arrays, axis).copy(), places.common([node.place for node in nodes]))
+        else:
+            yield from nodes
 
 
 def concat(pieces: Sequence[Node], axis: int) -> Node:

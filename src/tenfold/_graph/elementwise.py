@@ -136,7 +136,7 @@ def _small_power(base: Operand, exponent: Operand, dtype: DType) -> Node | None:
     """NumPy computes the powers 2, 0.5 and -1 exactly so. Repeated products stay within 4 ULP up to the fourth."""
     number: Any = exponent
     if isinstance(exponent, Node):
-        if exponent.shape or exponent.data is None:
+        if exponent.shape or type(exponent.data) is not np.ndarray:
             is_number = not exponent.shape and exponent.dtype.kind == dtype.kind == "f" and type(base) is Node
             return _traced_power(base, exponent, dtype) if is_number and is_traced(exponent) else None
         number = exponent.data.item()

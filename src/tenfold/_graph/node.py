@@ -10,8 +10,10 @@ from __future__ import annotations
 import itertools
 from typing import Any
 
+from tenfold._base.devices import HOST, gpus
 from tenfold._base.dtypes import Array, DType, Shape
 from tenfold._base.source import Source
+from tenfold._graph.places import place_of
 
 # The kinds of node, with what `detail` holds for each.
 INPUT = "input"  # nothing: it was made with its data
@@ -35,7 +37,7 @@ _serials = itertools.count().__next__
 
 
 class Node:
-    __slots__ = ("data", "detail", "dtype", "inputs", "keep", "kind", "serial", "shape", "size", "source")
+    __slots__ = ("data", "detail", "dtype", "inputs", "keep", "kind", "place", "serial", "shape", "size", "source")
 
     def __init__(
         self,
@@ -58,6 +60,7 @@ class Node:
         self.data = data
         self.keep = FRESH
         self.serial = _serials()
+        self.place = place_of(inputs, shape, dtype) if gpus else HOST
 
     @property
     def nbytes(self) -> int:

@@ -76,5 +76,7 @@ def copied(nodes: Iterable[Node], replacements: Mapping[Node, Node]) -> dict[Nod
     for node in nodes:
         if node not in copies:
             inputs = tuple([find(x, x) for x in node.inputs])
-            copies[node] = Node(node.kind, node.detail, inputs, node.shape, node.size, node.dtype, node.source)
+            copies[node] = copy = Node(node.kind, node.detail, inputs, node.shape, node.size, node.dtype, node.source)
+            if copy.place is not copy.place.firm and node.place is node.place.firm:
+                copy.place = node.place
     return copies

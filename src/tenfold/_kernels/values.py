@@ -7,10 +7,12 @@ Primitives take bool, integer, float32 and float64 operands of one dtype, and ar
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from tenfold._base.dtypes import BOOL, DType
+import numpy as np
+
+from tenfold._base.dtypes import BOOL, DType, unsigned_like
 
 
 class Value:
@@ -134,6 +136,24 @@ class Complex(NamedTuple):
 Number: TypeAlias = Value | Complex
 
 
+IN_A_SUM, IN_A_POLYNOMIAL = "in a sum", "in a polynomial"
+
+
+def parts_of(number: Number) -> tuple[Value, ...]:
+    return tuple(number) if isinstance(number, Complex) else (number,)
+
+
+def number_of(parts: Sequence[Value]) -> Number:
+    return Complex(*parts) if len(parts) == 2 else parts[0]
+
+
+def bits_of_constant(value: Value) -> int:
+    if value.dtype.kind != "f":
+        return int(value.detail) % (1 << 8 * value.dtype.itemsize)
+    with np.errstate(over="ignore"):
+        return int(np.array(value.detail, value.dtype).view(unsigned_like(value.dtype)))
+
+
 def constant(number: float, dtype: DType) -> Value:
     """Floats round to the dtype, and integers wrap."""
     return Value("constant", dtype, (), number)
@@ -149,6 +169,11 @@ def select(condition: Value, when_true: Operand, when_false: Operand) -> Value:
 def fma(left: Value, right: Operand, addend: Operand) -> Value:
     """`left * right + addend`, rounded once."""
     return Value("fma", left.dtype, (left, left.like(right), left.like(addend)))
+
+
+def multiply_add(left: Value, right: Operand, addend: Operand, purpose: str) -> Value:
+    """`fma`, where rounding twice will do on a device that has no fused one. In a sum, any order will do too."""
+    return Value("fma", left.dtype, (left, left.like(right), left.like(addend)), purpose)
 
 
 def copysign(magnitude: Operand, sign: Value) -> Value:

@@ -16,6 +16,7 @@ import numpy as np
 
 from tenfold._backends.reference import TINY, ReferenceBackend, settle_tiny
 from tenfold._base import counters, plugins
+from tenfold._base.devices import HOST, Place, gpus
 from tenfold._base.dtypes import Array
 from tenfold._base.options import allows_numpy, setting
 from tenfold._base.quiet import quiet_context
@@ -24,7 +25,7 @@ from tenfold._graph.contractions import STANDARD
 from tenfold._graph.layout import row_major
 from tenfold._graph.node import CONTRACT, GATHER, LIBRARY, MAP, REDUCE, SCAN, SCATTER, SLOT, TOP, UPDATE, VIEW, Node
 from tenfold._graph.walk import pending_nodes
-from tenfold._runtime import holders, keeping
+from tenfold._runtime import holders, keeping, placement
 
 if TYPE_CHECKING:
     from tenfold._backends.planned import PlannedBackend
@@ -55,8 +56,14 @@ def planned_backend() -> PlannedBackend:
 
 
 def data_of(node: Node) -> Array:
-    """`evaluate` for one node, by a shorter way if it and its history are tiny."""
-    if node.data is None and node.size <= TINY and allows_numpy() and not _profiles():
+    """`evaluate` for one node, by a shorter way if it and its history are tiny. From a GPU, the result is a copy."""
+    if (
+        node.data is None
+        and node.size <= TINY
+        and node.place.accelerator is None
+        and allows_numpy()
+        and not _profiles()
+    ):
         with lock:
             inputs = node.inputs
             # One operation on data is written out, since each call here adds a twentieth to its cost.
@@ -68,7 +75,7 @@ def data_of(node: Node) -> Array:
             del inputs
     if node.data is None:
         evaluate((node,))
-    return node.data  # type: ignore[return-value]
+    return np.asarray(node.data) if gpus else node.data  # type: ignore[return-value]
 
 
 def evaluate(outputs: Sequence[Node]) -> None:
@@ -108,6 +115,30 @@ def evaluate_unasked(outputs: Sequence[Node], cause: str | None, nodes: list[Nod
 
 
 def _run(nodes: list[Node], outputs: Sequence[Node], effort: int) -> None:
+    if not gpus or not placement.touches_gpu(nodes):
+        return _run_on_host(nodes, outputs, effort)
+    nodes.clear()
+    for place, group in placement.by_device(outputs).items():
+        _run_at(place, group)
+
+
+def _run_at(place: Place, outputs: Sequence[Node]) -> None:
+    if place.accelerator is not None:
+        placement.settle_unsuitable(outputs, place, functools.partial(_run_at, HOST))
+    nodes = pending_nodes(outputs)
+    if place.accelerator is None:
+        placement.bring_inputs(nodes, place)
+        _run_on_host(nodes, outputs, _effort(nodes, outputs))
+    elif results := results_to_plan(nodes, outputs):
+        placement.bring_inputs(nodes, place)
+        placement.backend_for(place).run(nodes, results)
+
+
+def backend_at(place: Place) -> PlannedBackend:
+    return planned_backend() if place.accelerator is None else placement.backend_for(place.firm)
+
+
+def _run_on_host(nodes: list[Node], outputs: Sequence[Node], effort: int) -> None:
     choice = setting("compile")
     if (backend := setting("backend")) is not None:
         from tenfold._backends import plugged  # few programs get here

@@ -8,11 +8,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from tenfold._base.devices import CPU
 from tenfold._base.dtypes import DType, Shape
 from tenfold._base.source import describe
+from tenfold._graph import places
 from tenfold._graph.node import SLOT, VIEW, Node
 from tenfold._graph.walk import pending_nodes
-from tenfold._runtime.evaluation import lock, planned_backend, results_to_plan
+from tenfold._runtime.evaluation import backend_at, lock, results_to_plan
 
 if TYPE_CHECKING:
     from tenfold._backends.running import Fitted
@@ -73,6 +75,7 @@ class Plan:
     peak_bytes: int = 0  # the most that it holds at once beyond its inputs, with its threads' scratch memory
     buffer_sizes: tuple[int, ...] = ()  # the bytes of each buffer that it allocates; one may serve several values
     output_bytes: int = 0  # of the values that outlive it
+    device: str = CPU
 
     @property
     def kernels(self) -> list[Step]:
@@ -98,10 +101,11 @@ class Plan:
         return drawing.to_html(self)
 
     def _summary(self) -> list[str]:
+        title = "Plan" if self.device == CPU else f"Plan on {self.device}"
         counts = sorted(Counter(self.buffer_sizes).items(), reverse=True)
         sizes = _listed([f"{size:,} bytes" if times == 1 else f"{times} x {size:,} bytes" for size, times in counts])
         return [
-            f"Plan: {_counted(len(self.kernels), 'kernel')}, {_counted(len(self.numpy_steps), 'NumPy step')}",
+            f"{title}: {_counted(len(self.kernels), 'kernel')}, {_counted(len(self.numpy_steps), 'NumPy step')}",
             f"Memory: a peak of {self.peak_bytes:,} bytes beyond its inputs, an output of {self.output_bytes:,} bytes, "
             f"{_counted(self.allocations, 'allocation')}{f' ({sizes})' if sizes else ''}",
         ]
@@ -124,7 +128,7 @@ def explain(outputs: Sequence[Node]) -> Plan:
         nodes = pending_nodes(outputs)
         if not (results := [node for node in results_to_plan(nodes, outputs) if node.kind is not SLOT]):
             return Plan()
-        return report(*planned_backend().fit(nodes, results)[:2])
+        return report(*backend_at(places.common([node.place for node in results])).fit(nodes, results)[:2])
 
 
 def report(fitted: Fitted, instance: Instance) -> Plan:
@@ -158,4 +162,5 @@ def report(fitted: Fitted, instance: Instance) -> Plan:
         names = tuple([node.name for node in fused if node.kind is not VIEW and not is_copy])
         steps.append(Step(schedule is not None, names, reads, stores, tuple(sources), schedule))
     sizes = tuple([buffer.nbytes for stretch in binding.stretches for buffer in stretch.allocates])
-    return Plan(tuple(steps), inputs, fitted.peak_bytes, sizes, sum([values[slot].nbytes for slot in template.kept]))
+    output_bytes = sum([values[slot].nbytes for slot in template.kept])
+    return Plan(tuple(steps), inputs, fitted.peak_bytes, sizes, output_bytes, fitted.device.device)

@@ -12,13 +12,15 @@ from tenfold._backends.attribution import shares_of
 from tenfold._backends.running import SCALAR_BYTES, Run
 from tenfold._base import buffers, counters, telemetry
 from tenfold._base.buffers import address_of
+from tenfold._base.device_arrays import DeviceArray
 from tenfold._base.dtypes import UINT8, Array
 from tenfold._base.options import all_settings
 from tenfold._graph.layout import row_major
 from tenfold._graph.node import VIEW, Node
+from tenfold._graph.places import common
 from tenfold._graph.walk import pending_nodes
 from tenfold._planner.binding import Buffer
-from tenfold._runtime.evaluation import lock, planned_backend
+from tenfold._runtime.evaluation import backend_at, lock
 from tenfold._runtime.explain import Plan, report
 
 _NO_DESTINATIONS: Mapping[int, Array] = {}
@@ -36,9 +38,11 @@ class Routine:
             for x in results
         ]
         nodes, given_up = pending_nodes(results), {slot: number for number, slot in replaced.items() if slot.shape}
+        backend = backend_at(common([result.place for result in results]))
+        self._run_type = backend.run_type
         with lock:
             while True:
-                self._fitted, self._instance = planned_backend().fit_routine(nodes, results, given_up)
+                self._fitted, self._instance = backend.fit_routine(nodes, results, given_up)
                 words, places = self._fitted.binding.words, self._instance.slots
                 self._words = [words[places[result]] for result in results]
                 taken = [slot for slot in given_up if slot in places and words[places[slot]] in self._words]
@@ -120,6 +124,29 @@ class Routine:
             if results[number] is not destination:
                 destination[...], results[number] = results[number], destination
         return results
+
+
+class GpuRoutine(Routine):
+    """Its arrays are a GPU's, but for 0-d ones. Its scratch memory comes from the device's pool."""
+
+    def compile(self) -> None:
+        gpu: Any = self._fitted.device
+        models: Any = [
+            DeviceArray(gpu, None, x.shape, x.dtype) if x.shape else np.zeros((), x.dtype) for x in self.slots
+        ]
+        run: Any = self._run_type(self._fitted, self._instance, [], dict(zip(self.slots, models, strict=True)))
+        with lock:
+            run.compile()
+
+    def run(
+        self, values: Sequence[Any], destinations: Mapping[int, Array] = _NO_DESTINATIONS, must_end: bool = False
+    ) -> list[Array]:
+        run = self._run_type(self._fitted, self._instance, [], dict(zip(self.slots, values, strict=True)))
+        run.memory = {self._owners[number]: each for number, each in destinations.items() if number in self._owners}
+        run.must_end = must_end
+        with lock:
+            run.execute()
+        return [run.arrays[word] for word in self._words]
 
 
 class _Workspace:

@@ -8,6 +8,7 @@ import weakref
 import numpy as np
 
 from tenfold._api import ports
+from tenfold._api.devices import is_on_gpu
 from tenfold._api.exports import anchor_of, anchored
 from tenfold._base import buffers
 from tenfold._base.dtypes import Array
@@ -55,11 +56,12 @@ def _evaluate_small_readers(loans: list[Node]) -> None:
     if roots and sum([node.nbytes for node in roots]) < budget:
         evaluate(roots)
         for node in roots:
-            if not buffers.owns_memory(data_of(node)):
+            if not is_on_gpu(node) and not buffers.owns_memory(data_of(node)):
                 node.data = _copy(data_of(node))
 
 
 def _copy_survivors(loans: list[Node]) -> None:
+    loans[:] = [node for node in loans if not is_on_gpu(node)]
     lent = [weakref.ref(node.data) for node in loans if anchor_of(data_of(node)) is node.data]
     for node in held_elsewhere(loans):
         node.data = _copy(data_of(node))
@@ -76,7 +78,7 @@ def _copy_survivors(loans: list[Node]) -> None:
 
 def _copy_views(objects: list[object], anchors: set[int]) -> None:
     for node in objects:
-        if type(node) is Node and node.data is not None and id(anchor_of(node.data)) in anchors:
+        if type(node) is Node and type(node.data) is np.ndarray and id(anchor_of(node.data)) in anchors:
             node.data = _copy(node.data)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tenfold._api.cell import Cell
+from tenfold._api.devices import is_on_gpu
 from tenfold._api.exports import alias, is_writable_export, whole_cell
 from tenfold._api.tensor import Tensor
 from tenfold._base import buffers
@@ -88,6 +89,8 @@ class Results:
         return whole
 
     def _take(self, node: Node) -> Array:
+        if is_on_gpu(node):
+            return data_of(node)
         # Another thread may be reading a node that is older than the call.
         if node.serial > self._first_serial and node.shape and buffers.is_sole_owner(node):
             self._loans.append(node)

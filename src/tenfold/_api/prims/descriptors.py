@@ -29,6 +29,7 @@ from tenfold._graph.elementwise import WHERE, apply, cast
 from tenfold._graph.layout import resized
 from tenfold._graph.node import Node
 from tenfold._graph.operations import OPERATIONS, Operation
+from tenfold._graph.places import default_place
 from tenfold._graph.reductions import reduce, scan
 from tenfold._kernels.monoids import Fold
 
@@ -67,6 +68,10 @@ class Descriptor:
 
     def _input_dtypes(self, dtype: DType) -> tuple[DType, ...]:
         return (dtype,)
+
+    def _limits_values(self, dtype: DType) -> bool:
+        """Whether the last operand must not be negative."""
+        return self._takes_indices
 
     def _check_dtype(self, dtype: DType, algebra: Algebra) -> None:
         """Raise unless some shape would be supported."""
@@ -197,6 +202,9 @@ class Map(Descriptor):
         ufunc: Any = self._operation.typed_like or self._operation.reference
         return (BOOL, dtype, dtype) if self._operation is WHERE else (dtype,) * int(ufunc.nin)
 
+    def _limits_values(self, dtype: DType) -> bool:
+        return self._name == "pow" and dtype.kind == "i"
+
     def _check_dtype(self, dtype: DType, algebra: Algebra) -> None:
         self._record([build.full((2,), 0, each) for each in (*self._input_dtypes(dtype), dtype)], algebra)
 
@@ -252,7 +260,7 @@ class Reduce(Descriptor):
             raise DTypeError(f"{self.op} needs real numbers, not {dtype}")
         super()._check_dtype(dtype, algebra)
         name = algebra._for(dtype).add if self.op == "sum" else self.op
-        strategies.require_atomic_add(self.strategy, name, build.literal(0, dtype))
+        strategies.require_atomic_add(self.strategy, name, dtype, default_place())
 
     def _record(self, operands: Sequence[Node], algebra: Algebra) -> Node:
         node = flattened(operands[0]) if self.axis is None else operands[0]

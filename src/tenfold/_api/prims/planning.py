@@ -10,15 +10,17 @@ from typing import TYPE_CHECKING, Any
 
 from tenfold._api.algebra import STANDARD, Algebra, checked_algebra
 from tenfold._api.arguments import Integers, checked_dtype, checked_shape
-from tenfold._api.devices import CPU, check_device
 from tenfold._api.prims.descriptors import Descriptor, IndexPut
+from tenfold._base.devices import Place, resolve
 from tenfold._base.dtypes import BOOL, INT32, INT64, DType, Shape
-from tenfold._base.errors import DTypeError, ShapeError, UnsupportedError
+from tenfold._base.errors import DeviceError, DTypeError, ShapeError, UnsupportedError
 from tenfold._base.options import options
+from tenfold._graph import slots
 from tenfold._graph.elementwise import apply
 from tenfold._graph.node import Node
 from tenfold._graph.operations import OPERATIONS
-from tenfold._graph.slots import slot
+from tenfold._graph.places import default_place, require_dtype
+from tenfold._graph.reductions import reduce
 from tenfold._runtime import explain
 
 if TYPE_CHECKING:
@@ -36,13 +38,14 @@ class Context:
     device: Any = "cpu"
 
     def __post_init__(self) -> None:
-        check_device(self.device)
-        object.__setattr__(self, "device", CPU)
+        object.__setattr__(self, "device", resolve(self.device).device)
         with self._applied():
             pass
 
     def _applied(self) -> contextlib.AbstractContextManager[None]:
-        return contextlib.nullcontext() if self.threads is None else options(threads=self.threads)
+        settings: dict[str, Any] = {} if self.threads is None else {"threads": self.threads}
+        settings |= {} if default_place().device == self.device else {"device": self.device}
+        return options(**settings) if settings else contextlib.nullcontext()
 
 
 def check_types(**arguments: tuple[Any, type]) -> None:
@@ -56,10 +59,16 @@ def supports(ctx: Context, desc: Descriptor, dtype: Any, algebra: Algebra = STAN
     check_types(ctx=(ctx, Context), desc=(desc, Descriptor))
     checked_algebra(algebra)
     try:
-        desc._check_dtype(checked_dtype(dtype), algebra)
-    except (DTypeError, UnsupportedError):
+        _check_dtype(ctx, desc, checked_dtype(dtype), algebra)
+    except (DeviceError, DTypeError, UnsupportedError):
         return False
     return True
+
+
+def _check_dtype(ctx: Context, desc: Descriptor, dtype: DType, algebra: Algebra) -> None:
+    require_dtype(resolve(ctx.device), dtype)
+    with ctx._applied():
+        desc._check_dtype(dtype, algebra)
 
 
 class Plan:
@@ -67,10 +76,19 @@ class Plan:
 
     __module__ = "tenfold.prims"
 
-    def __init__(self, desc: Descriptor, shapes: tuple[Shape, ...], dtype: DType, algebra: Algebra) -> None:
-        from tenfold._runtime.routines import Routine  # this loads the compiler
+    def __init__(
+        self, desc: Descriptor, shapes: tuple[Shape, ...], dtype: DType, algebra: Algebra, place: Place
+    ) -> None:
+        from tenfold._runtime.routines import GpuRoutine, Routine  # this loads the compiler
 
-        self.descriptor, self.shapes, self.dtype, self.device = desc, shapes, dtype, CPU
+        def slot(shape: Shape, dtype: DType) -> Node:
+            node = slots.slot(shape, dtype)
+            node.place = place
+            return node
+
+        self.descriptor, self.shapes, self.dtype, self.device, self._place = desc, shapes, dtype, place.device, place
+        kind = Routine if place.accelerator is None else GpuRoutine
+        self._extremes: dict[DType, Routine] = {}  # on a GPU, of the operand whose values must be checked
         self.algebra = algebra
         self._input_dtypes = desc._input_dtypes(dtype)
         self._out_shape = (math.prod(shapes[-1]),) if isinstance(desc, IndexPut) else shapes[-1]
@@ -87,8 +105,12 @@ class Plan:
         for variant in (INT64, INT32) if desc._takes_indices else (STORED, SCALED, BLENDED)[: 1 + 2 * self._scales]:
             given[-1] = slot(given[-1].shape, variant) if not isinstance(variant, str) else given[-1]
             nodes = [*given, *[slot(shape, self.out_dtype) for shape in (self._out_shape, (), ())]]
-            self._variants[variant] = routine = Routine(nodes, [self._record(nodes, variant)], {0: nodes[-3]})
+            self._variants[variant] = routine = kind(nodes, [self._record(nodes, variant)], {0: nodes[-3]})
             routine.compile()
+            if kind is GpuRoutine and desc._limits_values(dtype) and (last := given[-1]).dtype not in self._extremes:
+                ends = [reduce(name, last, tuple(range(len(last.shape)))) for name in ("min", "max")]
+                self._extremes[last.dtype] = GpuRoutine([last], ends)
+                self._extremes[last.dtype].compile()
 
     def _record(self, nodes: Sequence[Node], variant: Any) -> Node:
         *operands, alpha, beta = nodes
@@ -111,9 +133,9 @@ def plan(ctx: Context, desc: Descriptor, shapes: Sequence[Integers], dtype: Any,
     """Plan and compile a primitive. `shapes` lists the inputs, then the indices if it takes any, then the output."""
     check_types(ctx=(ctx, Context), desc=(desc, Descriptor))
     found, checked = checked_dtype(dtype), tuple(map(checked_shape, shapes))
-    desc._check_dtype(found, checked_algebra(algebra))
+    _check_dtype(ctx, desc, found, checked_algebra(algebra))
     names = [*["an input"] * len(desc._input_dtypes(found)), *["the indices"] * desc._takes_indices, "the output"]
     if len(checked) != len(names):
         raise ShapeError(f"{desc} needs the shapes of {', '.join(names)}, but was given {len(checked)}: {checked}")
     with ctx._applied():
-        return Plan(desc, checked, found, algebra)
+        return Plan(desc, checked, found, algebra, resolve(ctx.device))

@@ -5,8 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tenfold._api.arguments import integer
+from tenfold._base.devices import Place
+from tenfold._base.dtypes import DType
 from tenfold._base.errors import ArgumentError, MissingAtomicAdd
 from tenfold._base.options import ReductionStrategy
+from tenfold._graph.contractions import working_dtype
 from tenfold._graph.node import Node
 from tenfold._kernels.kernel import ONE_SHOT, SCHEDULES, Strategy
 from tenfold._kernels.monoids import Fold
@@ -40,21 +43,22 @@ class Autotune(ReductionStrategy):
     """The `Chained` schedule that was fastest when this kind of shape was first seen on this machine."""
 
 
-def _adds(name: Fold, node: Node) -> bool:
-    return name in ("sum", "mean") and node.dtype.kind != "b"
+def _adds(name: Fold, dtype: DType, place: Place) -> bool:
+    has_atomics = place.accelerator is None or working_dtype(dtype) in place.accelerator.atomic_dtypes
+    return name in ("sum", "mean") and dtype.kind != "b" and has_atomics
 
 
-def require_atomic_add(strategy: ReductionStrategy | None, name: Fold, node: Node) -> None:
-    if isinstance(strategy, OneShot) and not strategy.fallback and not _adds(name, node):
+def require_atomic_add(strategy: ReductionStrategy | None, name: Fold, dtype: DType, place: Place) -> None:
+    if isinstance(strategy, OneShot) and not strategy.fallback and not _adds(name, dtype, place):
         raise MissingAtomicAdd(
-            f"atomic additions cannot find the {name} of {node.dtype}. Use Chained, or fallback=True."
+            f"atomic additions on {place.device} cannot find the {name} of {dtype}. Use Chained, or fallback=True."
         )
 
 
 def resolve(strategy: ReductionStrategy | None, name: Fold, node: Node, axes: tuple[int, ...]) -> Strategy | None:
     """What the planner is told for one reduction. None leaves the choice to it."""
     if isinstance(strategy, OneShot):
-        return Strategy(ONE_SHOT, int(strategy.groups)) if _adds(name, node) else None
+        return Strategy(ONE_SHOT, int(strategy.groups)) if _adds(name, node.dtype, node.place) else None
     if isinstance(strategy, Autotune) and node.size and axes:
         from tenfold._runtime.autotuning import fastest_schedule  # it loads the compiler
 

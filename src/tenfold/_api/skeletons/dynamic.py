@@ -22,9 +22,11 @@ from tenfold._api.skeletons.policies import LRU, EvictionPolicy
 from tenfold._api.skeletons.tracing import Argument, Trace
 from tenfold._api.tensor import Tensor
 from tenfold._base import counters
+from tenfold._base.devices import CPU
 from tenfold._base.errors import ArgumentError, DTypeError
 from tenfold._base.options import setting
 from tenfold._base.source import caller
+from tenfold._graph.places import default_place
 from tenfold._runtime.evaluation import lock
 from tenfold._runtime.explain import Plan
 
@@ -162,7 +164,9 @@ class DynamicSkeleton(Decorated):
         arrays = [value for value in reading.values if isinstance(value, np.ndarray)]
         places = {id(value): place for place, value in enumerate(reading.values)}
         overlaps = frozenset([frozenset([places[id(x)] for x in group]) for group in overlapping_groups(arrays)])
-        key = found, tuple(keywords), overlaps, setting("matmul"), setting("reduction")
+        devices = {place: x.device for place, x in enumerate(reading.values) if type(x) is Tensor and x.device != CPU}
+        settings = setting("matmul"), setting("reduction"), default_place()
+        key = found, tuple(keywords), overlaps, tuple(devices.items()), settings
         return _Call(listed, list(keywords), found, reading, key)
 
     def _find(self, call: _Call) -> _Entry | None:

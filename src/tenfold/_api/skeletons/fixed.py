@@ -8,23 +8,28 @@ from typing import Any
 import numpy as np
 
 from tenfold._api.arguments import Integers, checked_dtype, checked_shape
-from tenfold._api.devices import check_device
+from tenfold._api.devices import wanted
 from tenfold._api.skeletons.recording import Recording
 from tenfold._api.tensor import PYTHON_NUMBERS, Tensor, refuse_masked, wrap
 from tenfold._base import buffers, dtypes
+from tenfold._base.devices import HOST
 from tenfold._base.dtypes import Array
-from tenfold._base.errors import ArgumentError, DTypeError, ShapeError
+from tenfold._base.errors import ArgumentError, DeviceError, DTypeError, ShapeError
 from tenfold._base.options import all_settings
 from tenfold._graph import build, slots
 from tenfold._graph.node import SLOT, Node
+from tenfold._graph.places import default_place, require_dtype
 from tenfold._runtime.evaluation import data_of
 from tenfold._runtime.explain import Plan
 
 
 def slot(shape: Integers, dtype: Any = None, *, device: Any = None) -> Tensor:
     """A placeholder for an input of a `Skeleton`, by default float64. It can be computed with, but never read."""
-    check_device(device)
-    return wrap(slots.slot(checked_shape(shape), checked_dtype(dtype)))
+    place = wanted(device) or default_place()
+    node = slots.slot(checked_shape(shape), checked_dtype(dtype))
+    require_dtype(place, node.dtype)
+    node.place = place
+    return wrap(node)
 
 
 def _check(name: str, value: Any, model: Node) -> None:
@@ -39,6 +44,9 @@ def _check(name: str, value: Any, model: Node) -> None:
         raise ShapeError(f"{name} has shape {value.shape}, but the skeleton is for shape {model.shape}")
     elif not dtypes.is_supported(value.dtype) or dtypes.supported(value.dtype) is not model.dtype:
         raise DTypeError(f"{name} has dtype {value.dtype}, but the skeleton is for {model.dtype}")
+    elif type(value) is Tensor and value._place is value._place.firm and value._place is not model.place:
+        cure = f'Move it with to_device("{model.place.device}"), or give the slot a device.'
+        raise DeviceError(f"{name} is on {value.device}, but the skeleton is for {model.place.device}. {cure}")
 
 
 class Skeleton:
@@ -118,7 +126,7 @@ class Skeleton:
             self._quick_settings = all_settings()
             arrays = recording.arrays_for(arguments)
             direct = {n: x for n, x in enumerate(targets) if _is_free(x, [*arrays, *targets[:n], *targets[n + 1 :]])}
-            nodes = list(map(build.adopt, recording.routine.run(arrays, direct)))
+            nodes = [build.adopt_at(array, HOST) for array in recording.routine.run(arrays, direct)]
         else:
             direct, nodes = {}, recording.inline(arguments, at_once=not gives_tensors)
         for number, (target, node) in enumerate(zip(targets, nodes, strict=False)):

@@ -20,8 +20,8 @@ from tenfold._graph.elementwise import cast
 from tenfold._graph.layout import is_row_major
 from tenfold._graph.node import INPUT, SLOT, Node
 from tenfold._graph.walk import pending_nodes
-from tenfold._runtime.evaluation import evaluate, lock
-from tenfold._runtime.explain import Plan
+from tenfold._runtime.evaluation import data_of, evaluate, lock
+from tenfold._runtime.explain import Plan, explain
 
 if TYPE_CHECKING:
     from tenfold._runtime.routines import Routine
@@ -47,6 +47,7 @@ class Recording:
         self.nodes = pending_nodes(self.outputs)
         # A routine has no empty values, and no way to tell that an index into nothing is bad.
         self.is_runnable = bool(outputs) and all([node.size for node in (*self.nodes, *self.outputs)])
+        self.is_on_gpu = any([node.place.accelerator is not None for node in (*self.nodes, *self.outputs)])
         self._replaced = {output: self.inputs[number] for output, number in replaced.items()}
 
     @functools.cached_property
@@ -57,15 +58,24 @@ class Recording:
 
     @property
     def plan(self) -> Plan:
-        return self.routine.plan if self.is_runnable else Plan()
+        if not self.is_runnable:
+            return Plan()
+        return explain(self.outputs) if self.is_on_gpu else self.routine.plan
 
     def release(self) -> None:
         if "routine" in self.__dict__:
             self.routine.release()
 
     def can_run(self, values: Sequence[Any]) -> bool:
-        is_ready = all([value.is_materialized for value in values if type(value) is Tensor])
-        return is_ready and self.is_runnable and setting("compile") != "never" and setting("backend") is None
+        """As one native call. On a GPU the graph is inlined instead, and finds its plan in the cache."""
+        is_ready = all([x.is_materialized and x._place.accelerator is None for x in values if type(x) is Tensor])
+        return (
+            is_ready
+            and not self.is_on_gpu
+            and self.is_runnable
+            and setting("compile") != "never"
+            and setting("backend") is None
+        )
 
     def arrays_for(self, values: Sequence[Any]) -> list[Any]:
         """The values as the routine takes them. An array whose strides differ from its slot's is copied."""
@@ -87,20 +97,20 @@ class Recording:
             return outputs
         evaluate(outputs)
         return [
-            build.adopt(x.data) if x.data is not None and buffers.owns_memory(x.data) else _copy(x) for x in outputs
+            build.adopt_at(x.data, x.place) if x.data is not None and buffers.owns_memory(x.data) else _copy(x)
+            for x in outputs
         ]
 
 
 def _copy(node: Node) -> Node:
-    assert node.data is not None
-    return build.adopt(buffers.copy_of(node.data, node.dtype))
+    return build.adopt_at(buffers.copy_of(data_of(node), node.dtype), node.place)
 
 
 def _constant(node: Node) -> Node:
     if node.data is None:
         return build.adopt(np.empty(node.shape, node.dtype))
     # A fused call takes back the memory that it has lent.
-    copy = _copy(node) if anchor_of(node.data) is not None else build.adopt(node.data)
+    copy = _copy(node) if anchor_of(node.data) is not None else build.adopt_at(node.data, node.place)
     copy.kind = INPUT if node.shape else node.kind
     return copy
 

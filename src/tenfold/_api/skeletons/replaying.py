@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tenfold._api.devices import common_place
 from tenfold._api.skeletons.fixed import fresh_array
 from tenfold._api.skeletons.tracing import Trace
 from tenfold._api.tensor import Tensor, are_traced, wrap
@@ -51,7 +52,10 @@ def on_anything(trace: Trace, values: Sequence[Any], mutable: Sequence[Any], giv
     writes_tensors = any([type(target) is Tensor for target in targets])
     if recording.can_run(values) and not writes_tensors:
         arrays = _run(trace, values, recording.arrays_for(values))
-        outputs = [wrap(build.adopt(array)) for array in arrays] if gives_tensors else _as_numpy(trace, arrays)
+        place = common_place([value for value in values if type(value) is Tensor])
+        outputs = (
+            [wrap(build.adopt_at(array, place)) for array in arrays] if gives_tensors else _as_numpy(trace, arrays)
+        )
         return _finish(trace, outputs, values, mutable)
     check_writable(trace, values)
     is_traced = are_traced(values)

@@ -21,6 +21,7 @@ from tenfold._api.skeletons.places import MISSING, Place
 from tenfold._api.skeletons.survey import Survey
 from tenfold._api.tensor import Tensor, are_traced, wrap, wrap_array
 from tenfold._base import dtypes
+from tenfold._base.devices import ANYWHERE
 from tenfold._graph import build, slots
 from tenfold._graph.layout import Layout, is_row_major, permute, row_major
 from tenfold._graph.node import Node
@@ -77,11 +78,12 @@ class StandIns:
         for leaf in self.reading.values[first:]:
             kind, *facts = Reading().form(leaf, label)
             if kind is ARRAY:
-                self.slots.append(slots.slot(facts[0], facts[2], facts[1], label))
-                self.tensors.append(self._note(leaf, _in_memory_order(self.slots[-1])))
+                slot = slots.slot(facts[0], facts[2], facts[1], label)
             else:
-                self.slots.append(slots.slot((), np.dtype(facts[0]), None, label, weak=isinstance(facts[0], type)))
-                self.tensors.append(wrap(self.slots[-1]))
+                slot = slots.slot((), np.dtype(facts[0]), None, label, weak=isinstance(facts[0], type))
+            slot.place = leaf._place if type(leaf) is Tensor else ANYWHERE
+            self.slots.append(slot)
+            self.tensors.append(self._note(leaf, _in_memory_order(slot)) if kind is ARRAY else wrap(slot))
             self.unwritten.append(self.tensors[-1]._base_node)
         return form, iter(self.tensors[first:])
 

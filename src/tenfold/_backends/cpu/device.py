@@ -9,6 +9,7 @@ from tenfold._backends.cpu import pool
 from tenfold._backends.cpu.prepared import prepare
 from tenfold._backends.cpu.target import host
 from tenfold._base import buffers
+from tenfold._base.devices import CPU
 from tenfold._base.dtypes import UINT8, Array
 from tenfold._base.options import thread_count
 from tenfold._kernels.kernel import Launch
@@ -69,6 +70,8 @@ class _Table:
 
 
 class CpuDevice:
+    device = CPU
+
     def __init__(self) -> None:
         host()  # it loads LLVM, which a profile should not take for planning
 

@@ -8,11 +8,11 @@ from tenfold._backends.cpu import memory
 from tenfold._backends.cpu.emitter import Carried, Emitter, lane_numbers
 from tenfold._backends.cpu.function import Register, literal, suffix_of
 from tenfold._backends.cpu.instructions import any_lane
-from tenfold._backends.cpu.lowering import Memory, number_of, parts_of
+from tenfold._backends.cpu.lowering import Memory
 from tenfold._backends.cpu.memory import Lanes
 from tenfold._base.dtypes import INT64
 from tenfold._kernels.maths.storage import from_storage, to_storage
-from tenfold._kernels.values import Value, select
+from tenfold._kernels.values import Value, number_of, parts_of, select
 
 _LARGEST_ELEMENT = 16  # bytes
 

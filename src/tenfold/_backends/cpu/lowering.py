@@ -31,7 +31,7 @@ from tenfold._graph.operations import Operation
 from tenfold._kernels.kernel import Kernel, Store, members
 from tenfold._kernels.maths.storage import from_storage, storage_dtype, to_storage
 from tenfold._kernels.monoids import Monoid, State
-from tenfold._kernels.values import Complex, Number, Value, constant, in_order, select
+from tenfold._kernels.values import Number, Value, constant, in_order, number_of, parts_of, select
 
 
 class Memory(NamedTuple):
@@ -105,14 +105,6 @@ def reduce(detail: Pass, operands: Sequence[Value]) -> Value:
 
 def fields(value: Value) -> State:
     return tuple([Value("field", part.dtype, (value,), i) for i, part in enumerate(value.detail.monoid.identity())])
-
-
-def parts_of(number: Number) -> State:
-    return tuple(number) if isinstance(number, Complex) else (number,)
-
-
-def number_of(parts: Sequence[Value]) -> Number:
-    return Complex(*parts) if len(parts) == 2 else parts[0]
 
 
 class Lowering:

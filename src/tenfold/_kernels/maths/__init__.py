@@ -3,3 +3,8 @@
 No expansion may trap or be undefined for any input, because spare vector lanes hold arbitrary values and both sides
 of a `select` are computed.
 """
+
+from contextvars import ContextVar
+
+# False while writing for a device that may lack float64, and whose divisions may be off by a few ULP.
+has_exact_floats: ContextVar[bool] = ContextVar("tenfold exact floats", default=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from tenfold._base.dtypes import FLOAT16, DType
+from tenfold._kernels.maths import has_exact_floats
 from tenfold._kernels.maths.floats import bits, format_of, is_nan
 from tenfold._kernels.maths.storage import from_storage, to_storage
 from tenfold._kernels.values import Value, call, copysign, floor, fma, rarely, select, trunc
@@ -28,6 +29,8 @@ def rad2deg(x: Value) -> Value:
 
 
 def fmod(x: Value, y: Value) -> Value:
+    if not has_exact_floats.get():
+        return call("fmod", x, y)
     dividend, divisor = abs(x), abs(y)
     # While whole numbers are exact, the quotient is right or one too large, and either way the residue is exact.
     quotient = trunc(dividend / divisor)

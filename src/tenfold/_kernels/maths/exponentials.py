@@ -47,7 +47,7 @@ def small_expm1(r: Value) -> Value:
     return fma(r * r, polynomial(r, coefficients.EXPM1[r.dtype]), r)
 
 
-def _scale(x: Value, held: Value) -> Value:
+def scale(x: Value, held: Value) -> Value:
     """`x * 2**n` for `held` with an offset of twice the bias. Two factors reach subnormals and infinity."""
     first = bits(held) >> 1
     return x * power_of_two(first, x.dtype) * power_of_two(bits(held) - first, x.dtype)
@@ -61,19 +61,19 @@ def _saturate(x: Value, per_octave: float) -> Value:
 
 def exp(x: Value) -> Value:
     r, held = reduce(_saturate(x, LN2), 2 * format_of(x).bias)
-    return _scale(polynomial(r, (1.0, *coefficients.EXP[x.dtype])), held)
+    return scale(polynomial(r, (1.0, *coefficients.EXP[x.dtype])), held)
 
 
 def accurate_exp(x: Value) -> Value:
     """Within 1 ULP for one more instruction, to leave room for the errors of a larger formula."""
     r, held = reduce(_saturate(x, LN2), 2 * format_of(x).bias)
-    return _scale(small_expm1(r) + 1.0, held)
+    return scale(small_expm1(r) + 1.0, held)
 
 
 def exp2(x: Value) -> Value:
     x = _saturate(x, 1.0)
     n, held = nearest_integer(x, 1, 2 * format_of(x).bias)
-    return _scale(polynomial(x - n, (1.0, *coefficients.EXP2[x.dtype])), held)
+    return scale(polynomial(x - n, (1.0, *coefficients.EXP2[x.dtype])), held)
 
 
 def expm1(x: Value) -> Value:

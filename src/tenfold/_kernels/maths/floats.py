@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tenfold._base.dtypes import DType, signed_like, unsigned_like
-from tenfold._kernels.values import Operand, Value, fma, select
+from tenfold._kernels.values import IN_A_POLYNOMIAL, Operand, Value, fma, multiply_add, select
 
 
 class Format(NamedTuple):
@@ -101,5 +101,5 @@ def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
 def _horner(x: Value, coefficients: Sequence[float]) -> Value:
     total = x.like(coefficients[-1])
     for coefficient in coefficients[-2::-1]:
-        total = fma(total, x, coefficient)
+        total = multiply_add(total, x, coefficient, IN_A_POLYNOMIAL)
     return total

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tenfold._base.dtypes import FLOAT32, FLOAT64, INT32, UINT64
+from tenfold._kernels.maths import has_exact_floats
 from tenfold._kernels.maths.floats import at_least, at_most, bits, format_of, signed_bits
 from tenfold._kernels.values import Value, floor, rarely, select, trunc
 
@@ -53,6 +54,8 @@ def _quotient(x: Value, y: Value, downwards: bool) -> Value:
     CPUs divide vectors of floats but not of integers, and a float quotient of integers that its fraction can hold
     never rounds up to the next whole number.
     """
+    if not has_exact_floats.get():
+        return x / at_least(y, 1) if x.dtype.kind == "u" else _signed_machine_quotient(x, y, downwards)
     to_whole = floor if downwards else trunc
     if _width(x) <= 16:
         return to_whole(x.to(FLOAT32) / y.to(FLOAT32)).to(INT32).to(x.dtype)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 
 from tenfold._base.dtypes import FLOAT32, FLOAT64, INT32
-from tenfold._kernels.maths import coefficients, extended
+from tenfold._kernels.maths import coefficients, extended, has_exact_floats
 from tenfold._kernels.maths.exponentials import LOG2_E, nearest_integer
 from tenfold._kernels.maths.extended import Pair
 from tenfold._kernels.maths.floats import (
@@ -28,6 +28,8 @@ from tenfold._kernels.values import Value, call, copysign, fma, rarely, select, 
 
 
 def power(x: Value, y: Value) -> Value:
+    if not has_exact_floats.get():
+        return call("pow", x, y)
     magnitude = abs(x)
     fast, out_of_range = (_power_float32 if x.dtype is FLOAT32 else _power_float64)(magnitude, y)
     vanishes = x.equals(0.0) & (y > 0.0)
@@ -52,28 +54,33 @@ def _power_float32(x: Value, y: Value) -> tuple[Value, Value]:
 def _power_float64(x: Value, y: Value) -> tuple[Value, Value]:
     """As `_power_float32`."""
     growth = extended.scale(extended_log(*exponent_and_fraction(x)), y)
-    n, held = nearest_integer(growth.high, LOG2_E, format_of(x).bias)
-    high, low = coefficients.LN2[FLOAT64]
-    r, r_low = fma(n, -high, growth.high), fma(n, -low, growth.low)
-    linear, half = extended.ordered_sum(x.like(1.0), r), r * 0.5
-    quadratic = fma(r, half, linear.high)
-    dropped = fma(r, half, linear.high - quadratic) + linear.low
-    rest = fma(r * r * r, polynomial(r, coefficients.EXP_LONG[FLOAT64]), dropped)
-    result = quadratic + fma(r_low, quadratic + rest, rest)
+    result, held = extended_exp(growth, format_of(x).bias)
     return result * power_of_two(held, FLOAT64), ~(abs(growth.high) < 708.0)
 
 
+def extended_exp(growth: Pair, offset: int) -> tuple[Value, Value]:
+    """`exp(growth) / 2**n`, rounded once, and a float whose low bits hold `n + offset`."""
+    n, held = nearest_integer(growth.high, LOG2_E, offset)
+    high, low = coefficients.LN2[n.dtype]
+    r, r_low = fma(n, -high, growth.high), fma(n, -low, growth.low)
+    linear, half = extended.ordered_sum(r.like(1.0), r), r * 0.5
+    quadratic = fma(r, half, linear.high)
+    dropped = fma(r, half, linear.high - quadratic) + linear.low
+    rest = fma(r * r * r, polynomial(r, coefficients.EXP_LONG[FLOAT64]), dropped)
+    return quadratic + fma(r_low, quadratic + rest, rest), held
+
+
 def extended_log(exponent: Value, f: Value) -> Pair:
-    """`log(2**exponent * (1 + f))` in float64, to about 64 bits."""
+    """`log(2**exponent * (1 + f))`, to about 11 more bits than the dtype has."""
     inverse = 1.0 / (f + 2.0)
     s = f * inverse
     s_low = fma(-s, f, fma(s, -2.0, f)) * inverse
     square = extended.exact_product(s, s)
     z = square.high
     series = polynomial(z, coefficients.LOG_RATIO_LONG[FLOAT64])
-    factor = extended.plus_series(coefficients.TWO_THIRDS[FLOAT64], z, series)
+    factor = extended.plus_series(coefficients.TWO_THIRDS[f.dtype], z, series)
     cubic = extended.multiply(extended.scale(square, s), factor)
-    octaves = extended.scale(Pair(*map(f.like, coefficients.LN2[FLOAT64])), exponent)
+    octaves = extended.scale(Pair(*map(f.like, coefficients.LN2[f.dtype])), exponent)
     partial = extended.ordered_sum(octaves.high, s + s)
     total = extended.ordered_sum(partial.high, cubic.high)
     # The slope of the series, 2 / (1 - z), carries what the division dropped.
@@ -91,8 +98,8 @@ def hypot(x: Value, y: Value) -> Value:
 def cbrt(x: Value) -> Value:
     """Refine the inverse root, which needs no division, and then the root itself."""
     layout = format_of(x)
-    tiny = abs(x) < 2.0 ** (layout.width - layout.bias)
-    magnitude = select(tiny, abs(x) * 2.0**54, abs(x))
+    is_small = abs(x) < 1.0
+    magnitude = abs(x) * select(is_small, x.like(2.0**54), 2.0**-54)  # far from both ends of the range
     # A float's bits are its logarithm, offset by the bias less about 0.05. Minus a third of them is within 4%.
     spare = layout.width - 32
     top = (bits(magnitude) >> spare).to(INT32).to(FLOAT32)
@@ -105,4 +112,4 @@ def cbrt(x: Value) -> Value:
     square = inverse * inverse
     root = magnitude * square
     root = fma(fma(-(root * root), root, magnitude), square * (1 / 3), root)
-    return select(is_not_positive_normal(magnitude), x, copysign(select(tiny, root * 2.0**-18, root), x))
+    return select(is_not_positive_normal(magnitude), x, copysign(root * select(is_small, x.like(2.0**-18), 2.0**18), x))

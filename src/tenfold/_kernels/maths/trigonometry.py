@@ -36,7 +36,7 @@ def _to_top(quadrant: Value, bit: int) -> Value:
     return quadrant << (format_of(quadrant).width - 1 - bit)
 
 
-def _sine_in_quadrant(r: Value, quadrant: Value) -> Value:
+def sine_in_quadrant(r: Value, quadrant: Value) -> Value:
     square = r * r
     sine = _odd_series(r, square, coefficients.SIN[r.dtype])
     cosine = polynomial(square, (1.0, *coefficients.COS[r.dtype]))
@@ -44,11 +44,11 @@ def _sine_in_quadrant(r: Value, quadrant: Value) -> Value:
 
 
 def sin(x: Value) -> Value:
-    return _unless_huge("sin", x, flip_sign(_sine_in_quadrant(*_reduce(x)), x))
+    return _unless_huge("sin", x, flip_sign(sine_in_quadrant(*_reduce(x)), x))
 
 
 def cos(x: Value) -> Value:
-    return _unless_huge("cos", x, _sine_in_quadrant(*_reduce(x, quarter_turns=1)))
+    return _unless_huge("cos", x, sine_in_quadrant(*_reduce(x, quarter_turns=1)))
 
 
 def sin_and_cos(x: Value) -> tuple[Value, Value]:

@@ -12,19 +12,7 @@ from tenfold._backends.cpu.codegen import Module, assemble, new_emitter
 from tenfold._backends.cpu.emitter import Carried
 from tenfold._backends.cpu.function import Register, literal
 from tenfold._backends.cpu.instructions import convert
-from tenfold._backends.cpu.lowering import (
-    Lowering,
-    Memory,
-    Pass,
-    Phase,
-    bound,
-    fields,
-    index,
-    number_of,
-    parts_of,
-    reduce,
-    rewrite,
-)
+from tenfold._backends.cpu.lowering import Lowering, Memory, Pass, Phase, bound, fields, index, reduce, rewrite
 from tenfold._backends.cpu.products.recipe import all_planes, tile_for
 from tenfold._backends.cpu.products.recognition import Product
 from tenfold._backends.cpu.schedule import Schedule
@@ -34,7 +22,7 @@ from tenfold._backends.cpu.target import Target
 from tenfold._base.dtypes import INT64, DType
 from tenfold._kernels.kernel import Kernel, members
 from tenfold._kernels.monoids import Monoid
-from tenfold._kernels.values import Value, constant
+from tenfold._kernels.values import Value, constant, number_of, parts_of
 
 BAND_TILES = 16  # tiles of rows that are packed, and then finished, at a time
 _PACKED_ROWS = 8  # of the right operand, read side by side

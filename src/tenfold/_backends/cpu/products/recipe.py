@@ -6,14 +6,13 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tenfold._backends.cpu.lowering import number_of, parts_of
 from tenfold._backends.cpu.passes import SUM_BLOCK
 from tenfold._backends.cpu.target import Target
 from tenfold._base import dtypes
 from tenfold._base.dtypes import FLOAT32, DType
 from tenfold._graph.operations import OPERATIONS, Operation
 from tenfold._kernels.monoids import Fold, Monoid, State, add_compensated, corrected
-from tenfold._kernels.values import Value, fma, in_order, select
+from tenfold._kernels.values import Value, fma, in_order, number_of, parts_of, select
 
 _MOST_TILED_PRIMITIVES = 16  # a longer step is limited by arithmetic, not by loads
 _ADD, _MULTIPLY = OPERATIONS["add"], OPERATIONS["multiply"]

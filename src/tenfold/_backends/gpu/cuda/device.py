@@ -1,0 +1,192 @@
+"""A CUDA device. It works in the primary context and on the default stream, as torch and CuPy do unless told."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import weakref
+from array import array
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from cuda.bindings import driver
+
+from tenfold._backends.gpu import blas
+from tenfold._backends.gpu.cuda import printer
+from tenfold._backends.gpu.cuda.cublas import Cublas
+from tenfold._backends.gpu.cuda.driver import call, compile_cubin
+from tenfold._backends.gpu.device import MOST_KERNELS, NARROW, Command, Frame, Gpu, Step, arguments, is_narrow
+from tenfold._backends.gpu.jobs import THREADS, BufferKey, Dispatch, Job, Limits
+from tenfold._backends.gpu.writer import Program
+from tenfold._base import buffers, counters
+from tenfold._base.device_arrays import DeviceArray
+from tenfold._base.dtypes import COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, INT32, INT64, UINT32, UINT64, Array
+from tenfold._base.errors import DeviceError, OutOfMemory, UnsupportedError
+
+_STREAM = 0
+_OLDEST = 75
+_MOST_GROUPS = 2**31 - 1
+_Attribute = driver.CUdevice_attribute
+
+
+def count() -> int:
+    try:
+        call(driver.cuInit, 0)
+    except (RuntimeError, DeviceError) as error:
+        raise DeviceError(
+            f"CUDA is not available ({error}). It needs an NVIDIA GPU and driver 580 or later, and cannot be used "
+            'in a process that was forked after using it. For other GPUs, use device="wgpu".'
+        ) from None
+    if (version := call(driver.cuDriverGetVersion)) < 13000:
+        raise DeviceError(f"the NVIDIA driver is for CUDA {version // 1000}, not 13. Install driver 580 or later.")
+    return int(call(driver.cuDeviceGetCount))
+
+
+class Memory:
+    def __init__(self, address: int, owner: Any = None) -> None:
+        self.address, self.owner = address, owner
+        self.streams: list[int] = []  # on which other libraries may still be using it when it dies
+
+
+class _Function:
+    def __init__(self, gpu: Cuda, program: Program) -> None:
+        with counters.timed(counters.COMPILING, "compile"), gpu.current():
+            module = call(driver.cuModuleLoadData, compile_cubin(printer.source(program), gpu.architecture))
+            self.handle = call(driver.cuModuleGetFunction, module, printer.ENTRY.encode())
+        weakref.finalize(self, gpu.release, driver.cuModuleUnload, (module,), True).atexit = False
+
+
+class Cuda(Gpu):
+    atomic_dtypes = frozenset((INT32, UINT32, INT64, UINT64, FLOAT32, FLOAT64, COMPLEX64, COMPLEX128))
+    limits = Limits(32, 16, 64, INT64, atomic_dtypes, has_blas=True)
+    dialect = printer.CudaDialect()
+    has_exact_floats = True
+
+    def __init__(self, number: int) -> None:
+        self.number, handle = number, call(driver.cuDeviceGet, number)
+        self.description = call(driver.cuDeviceGetName, 256, handle).partition(b"\0")[0].decode()
+        major = call(driver.cuDeviceGetAttribute, _Attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, handle)
+        minor = call(driver.cuDeviceGetAttribute, _Attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, handle)
+        self.architecture = 10 * major + minor
+        if self.architecture < _OLDEST:
+            raise DeviceError(f'{self.description} is older than CUDA 13 allows (sm_{_OLDEST}). Use device="wgpu".')
+        self._context = call(driver.cuDevicePrimaryCtxRetain, handle)
+        # The pool is our own, since it keeps what is freed. The default one gives that back at each wait.
+        properties = driver.CUmemPoolProps()
+        properties.allocType = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+        properties.location.type = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+        properties.location.id = number
+        with self.current():
+            self._pool = call(driver.cuMemPoolCreate, properties)
+            kept = driver.cuuint64_t(call(driver.cuMemGetInfo)[1] // 2)
+            call(
+                driver.cuMemPoolSetAttribute,
+                self._pool,
+                driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD,
+                kept,
+            )
+        self._function = functools.lru_cache(MOST_KERNELS)(functools.partial(_Function, self))
+
+    @contextlib.contextmanager
+    def current(self) -> Iterator[None]:
+        call(driver.cuCtxPushCurrent, self._context)
+        try:
+            yield
+        finally:
+            driver.cuCtxPopCurrent()
+
+    def release(self, function: Any, what: Sequence[Any], waits: Any) -> None:
+        """For finalisers, which have nobody to tell that the device has failed."""
+        with contextlib.suppress(DeviceError), self.current():
+            if waits:
+                driver.cuCtxSynchronize()
+            function(*what)
+
+    @functools.cached_property
+    def _cublas(self) -> Cublas:
+        with self.current():
+            return Cublas()
+
+    def allocate(self, nbytes: int) -> Memory:
+        with self.current():
+            try:
+                address = int(call(driver.cuMemAllocFromPoolAsync, nbytes, self._pool, _STREAM))
+            except MemoryError:
+                call(driver.cuCtxSynchronize)
+                call(driver.cuMemPoolTrimTo, self._pool, 0)
+                status, pointer = driver.cuMemAllocFromPoolAsync(nbytes, self._pool, _STREAM)
+                if status:
+                    raise OutOfMemory(nbytes, call(driver.cuMemGetInfo)[0], self.device) from None
+                address = int(pointer)
+        memory = Memory(address)
+        weakref.finalize(memory, self.release, driver.cuMemFreeAsync, (address, _STREAM), memory.streams).atexit = False
+        return memory
+
+    def write(self, target: DeviceArray, source: Array) -> None:
+        with self.current():
+            call(driver.cuMemcpyHtoD, target.memory.address, buffers.address_of(source), source.size)
+
+    def read(self, source: DeviceArray, start: int, target: Array) -> None:
+        with self.current():
+            call(driver.cuMemcpyDtoH, buffers.address_of(target), source.memory.address + start, target.size)
+
+    def synchronize(self) -> None:
+        with self.current():
+            call(driver.cuStreamSynchronize, _STREAM)
+
+    def hold_up(self, stream: int) -> None:
+        """Make another library's stream wait for the work so far."""
+        with self.current():
+            event = call(driver.cuEventCreate, driver.CUevent_flags.CU_EVENT_DISABLE_TIMING)
+            call(driver.cuEventRecord, event, _STREAM)
+            call(driver.cuStreamWaitEvent, stream, event, 0)
+            call(driver.cuEventDestroy, event)
+
+    def clear(self, memory: DeviceArray, nbytes: int) -> Command:
+        return lambda _: call(driver.cuMemsetD8Async, memory.memory.address, 0, nbytes, _STREAM)
+
+    def submit(self, commands: Sequence[Command]) -> None:
+        with self.current():
+            for command in commands:
+                command(None)
+
+    def steps(self, job: Job, dispatches: Sequence[Dispatch], frame: Frame) -> list[Step]:
+        return [self._launch(each, frame) if each.template else self._product(each, frame) for each in dispatches]
+
+    def _launch(self, dispatch: Dispatch, frame: Frame) -> Step:
+        if dispatch.groups > _MOST_GROUPS:
+            raise UnsupportedError(f"this kernel needs {dispatch.groups:,} blocks, but CUDA has 2**31. Compute parts.")
+        sites = (*(dispatch.job.sites if dispatch.job else ()), *dispatch.extras.values())
+        # Complex elements count as two.
+        fits = all([frame.nbytes(x.buffer) < NARROW * min(x.dtype.itemsize, 8) for x in sites if x.dtype is not None])
+        program = self.program(dispatch, frame, INT32 if fits and is_narrow(dispatch) else INT64)
+        function, words = self._function(program), arguments(program, dispatch, frame)
+        keys: Any = tuple([dispatch.site(access).buffer for access, _ in program.uses])
+
+        def bind(memories: Mapping[BufferKey, DeviceArray]) -> Command:
+            arrays = [memories[key] for key in keys]
+
+            def launch(_: None) -> None:
+                block = array("Q", [*words, *[each.memory.address for each in arrays]])
+                pointer, shape = ctypes.c_void_p(block.buffer_info()[0]), (dispatch.groups, 1, 1, THREADS, 1, 1)
+                call(driver.cuLaunchKernel, function.handle, *shape, 0, _STREAM, ctypes.addressof(pointer), 0)
+
+            return launch
+
+        return Step(keys, bind)
+
+    def _product(self, dispatch: Dispatch, frame: Frame) -> Step:
+        cublas, form = self._cublas, dispatch.form
+        assert isinstance(form, blas.Call)
+        sites: Any = [dispatch.extras[name] for name in blas.OPERANDS]
+        shifts, types = [frame.offset(site) * site.dtype.itemsize for site in sites], [site.dtype for site in sites]
+
+        def bind(memories: Mapping[BufferKey, DeviceArray]) -> Command:
+            pairs = [(memories[site.buffer], shift) for site, shift in zip(sites, shifts, strict=True)]
+            return lambda _: cublas.multiply(form, [each.memory.address + shift for each, shift in pairs], types)
+
+        return Step(tuple([site.buffer for site in sites]), bind)
+
+
+open_device = Cuda

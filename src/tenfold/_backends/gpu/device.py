@@ -1,0 +1,163 @@
+"""What CUDA and WebGPU share: turning a stretch's launches into commands for a queue."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from tenfold._backends.gpu import scheduling
+from tenfold._backends.gpu.jobs import REPORTS, AccessKey, BufferKey, Dispatch, Job, Limits, Scratch, Site, job_of
+from tenfold._backends.gpu.points import Point
+from tenfold._backends.gpu.writer import Dialect, Program, Writer
+from tenfold._base import counters
+from tenfold._base.device_arrays import Accelerator, DeviceArray
+from tenfold._base.dtypes import INT32, Array, DType
+from tenfold._kernels import maths
+from tenfold._kernels.kernel import Kernel, Launch
+
+MOST_KERNELS = 1024
+NARROW = 1 << 30  # counts and offsets below this leave room in an int32
+
+Command: TypeAlias = Callable[[Any], None]  # it is given the queue's own means of taking commands
+
+
+class Frame(NamedTuple):
+    """One run's arrays and offsets, by their words. A 0-d ndarray is passed to kernels by value."""
+
+    words: Sequence[Any]
+    report_bytes: int
+    has_reports: bool = False
+
+    def offset(self, site: Site) -> int:
+        return site.offset + (0 if site.offset_word is None else int(self.words[site.offset_word]))
+
+    def nbytes(self, key: BufferKey | None) -> int:
+        if isinstance(key, int):
+            return int(self.words[key].reach if type(self.words[key]) is DeviceArray else 0)
+        return key.nbytes if isinstance(key, Scratch) else self.report_bytes * (key == REPORTS)
+
+
+class Step(NamedTuple):
+    """A dispatch that is compiled, and needs only its memory."""
+
+    buffers: tuple[BufferKey, ...]
+    bind: Callable[[Mapping[BufferKey, Any]], Command]
+
+
+class Gpu(Accelerator):
+    limits: Limits
+    dialect: Dialect
+    has_exact_floats: bool
+    may_cut_loops = False
+
+    def steps(self, job: Job, dispatches: Sequence[Dispatch], frame: Frame) -> list[Step]:
+        raise NotImplementedError
+
+    def clear(self, memory: Any, nbytes: int) -> Command:
+        raise NotImplementedError
+
+    def submit(self, commands: Sequence[Command]) -> None:
+        raise NotImplementedError
+
+    def prepare(self, launches: Sequence[Launch]) -> Queue:
+        return Queue(self, launches)
+
+    def program(self, dispatch: Dispatch, frame: Frame, index: DType = INT32) -> Program:
+        job = dispatch.job
+        given = [
+            number
+            for number, site in enumerate(job.sites if job else ())
+            if isinstance(site.buffer, int) and type(frame.words[site.buffer]) is np.ndarray
+        ]
+        kernel, live = (job.kernel, job.live) if job else (None, 0)
+        return _program(self, dispatch.template, kernel, live, dispatch.form, index, frozenset(given))
+
+
+@functools.lru_cache(MOST_KERNELS)
+def _program(
+    gpu: Gpu, template: Any, kernel: Kernel | None, live: int, form: Any, index: DType, given: frozenset[int]
+) -> Program:
+    writer, token = Writer(gpu.dialect, gpu.limits, index, given), maths.has_exact_floats.set(gpu.has_exact_floats)
+    try:
+        with counters.timed(counters.COMPILING, "generate code"):
+            template(writer if kernel is None else Point(writer, kernel, live), form)
+    finally:
+        maths.has_exact_floats.reset(token)
+    return writer.finish()
+
+
+def arguments(program: Program, dispatch: Dispatch, frame: Frame, moved: Mapping[AccessKey, int] = {}) -> list[int]:
+    """The program's words, as unsigned numbers. `moved` is added to the offsets of some accesses."""
+    words = []
+    for kind, key, *rest in program.words:
+        if kind == "size":
+            word = dispatch.sizes[key]
+        elif kind == "extent":
+            word = dispatch.job.extents[key]  # type: ignore[union-attr]
+        elif kind == "offset":
+            word = frame.offset(dispatch.site(key)) + moved.get(key, 0)
+        elif kind in ("stride", "step"):
+            word = (dispatch.site(key).strides if kind == "stride" else dispatch.site(key).steps)[rest[0]]
+        else:
+            buffer: Any = dispatch.site(key).buffer
+            word = buffer + 1 if kind == "report" else _bits(frame.words[buffer], rest[0])
+        words.append(word % (1 << 64))
+    return words
+
+
+def _bits(number: Array, part: int) -> int:
+    size = number.itemsize >> (number.dtype.kind == "c")
+    return int.from_bytes(number.tobytes()[part * size : (part + 1) * size], "little")
+
+
+def is_narrow(dispatch: Dispatch) -> bool:
+    """Whether its counts suit an int32. Its offsets are another matter."""
+    job = dispatch.job
+    counts = [dispatch.groups << 10, *dispatch.sizes.values()]
+    if job:
+        loops = {value.detail.axes for value in job.kernel.values if value.op == "reduce"}
+        counts += map(job.count, (job.kernel.outer, job.kernel.inner, *loops))
+    return max(counts) < 2 * NARROW - (1 << 20)
+
+
+class Queue:
+    """A stretch's launches. Whatever can fail is done before the first command is given."""
+
+    def __init__(self, gpu: Gpu, launches: Sequence[Launch]) -> None:
+        self.gpu, self.jobs = gpu, list(map(job_of, launches))
+        scheduled = [scheduling.schedule(job, gpu.limits) for job in self.jobs]
+        self.schedules, self.dispatches = [name for name, _ in scheduled], [each for _, each in scheduled]
+        loops = any([v.op in ("reduce", "scan", "top", "scatter") for x in launches for v in x.kernel.values])
+        self.may_be_cut = loops and gpu.may_cut_loops
+        self.is_brief = not self.may_be_cut  # giving the commands is brief, however long they take
+
+    def scratch_bytes(self) -> int:
+        def scratch(dispatch: Dispatch) -> list[Any]:
+            return [site.buffer for site in (*(dispatch.job.sites if dispatch.job else ()), *dispatch.extras.values())]
+
+        keys = [{key for dispatch in each for key in scratch(dispatch)} for each in self.dispatches]
+        return max([sum([key.nbytes for key in each if isinstance(key, Scratch)]) for each in keys])
+
+    def steps(self, launch: int, frame: Frame) -> list[Step]:
+        return self.gpu.steps(self.jobs[launch], self.dispatches[launch], frame)
+
+    def commands(self, steps: Sequence[Step], memories: dict[BufferKey, Any], idle: list[Any]) -> list[Command]:
+        """Scratch memory is taken from `idle`, and is there again after its last use."""
+        last_use = {key: order for order, step in enumerate(steps) for key in step.buffers if isinstance(key, Scratch)}
+        commands = []
+        for order, step in enumerate(steps):
+            scratch = [key for key in dict.fromkeys(step.buffers) if isinstance(key, Scratch)]
+            for key in scratch:
+                if key not in memories:
+                    fitting = [each for each in idle if each.nbytes >= key.nbytes]
+                    memories[key] = min(fitting, key=lambda each: each.nbytes, default=None) or self.gpu.scratch(
+                        key.nbytes
+                    )
+                    idle[:] = [each for each in idle if each is not memories[key]]
+                    commands += [self.gpu.clear(memories[key], key.nbytes)] if key.starts_as_zeros else []
+            commands.append(step.bind(memories))
+            idle += [memories.pop(key) for key in scratch if last_use[key] == order]
+        return commands
