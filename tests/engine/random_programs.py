@@ -50,7 +50,8 @@ class Program:
         self.log.append(f"new {array.dtype} {shape}")
         if array.ndim and self.choose.random() < 0.2:
             stored = np.repeat(array.T, 2, axis=0)[::2].T if self.choose.random() < 0.5 else array.copy("F")
-            return array, ten.asarray(stored, copy=False)
+            device = ten.__array_namespace_info__().default_device()
+            return array, ten.asarray(stored, copy=False, device="cpu").to_device(device)
         return array, ten.asarray(array)
 
     def pick(self):

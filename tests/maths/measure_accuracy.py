@@ -10,16 +10,11 @@ import mpmath
 import numpy as np
 import scipy.special
 from maths_checks import evaluate, ulp_errors
+from maths_oracle import COMPLEX_FUNCTIONS, REAL_FUNCTIONS
 from maths_samples import converted, join, whole_range
 
 from tenfold._base import dtypes
 
-COMPLEX_FUNCTIONS = (
-    *("abs", "sign", "multiply", "divide", "reciprocal", "sqrt", "pow", "exp", "exp2", "expm1"),
-    *("log", "log2", "log10", "log1p", "sin", "cos", "tan", "asin", "acos", "atan"),
-    *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
-)
-REAL_FUNCTIONS = (*COMPLEX_FUNCTIONS[6:], "erf", "erfc", "cbrt", "hypot", "atan2", "logaddexp", "deg2rad", "rad2deg")
 HAS_LONG_DOUBLE = np.finfo(np.longdouble).nmant > 52
 
 _WIDER = {

@@ -1,74 +1,19 @@
 """Every operation on every dtype compiles, and agrees with NumPy on ordinary and special values."""
 
-import math
-
 import numpy as np
 import pytest
 from every_dtype import ALL
-from maths_checks import compiled, describe, differs, ulp_errors, widened
+from maths_checks import compiled, describe, differs
+from maths_oracle import COMPARISONS, NAMES, arity, assert_agree, disagreement
 from maths_samples import operands
-from measure_accuracy import COMPLEX_FUNCTIONS, REAL_FUNCTIONS
 
 import tenfold as ten
 from tenfold._base import dtypes
-from tenfold._graph.operations import OPERATIONS
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
-NAMES = [name for name in OPERATIONS if name not in ("cast", "where")]
-COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
-EITHER_ZERO = ("maximum", "minimum", "fmax", "fmin", "clip")
-# NumPy's own error counts here too. The accuracy tests hold the real limit, against higher precision.
-TOLERANCE = 8
-LOOSE_IN_NUMPY = {("logaddexp", "f"), ("pow", "c"), ("exp2", "c"), ("log1p", "c")}
-
 every_dtype = pytest.mark.parametrize("dtype", ALL, ids=str)
 both_sizes = pytest.mark.parametrize("size", [3, None], ids=["tiny", "large"])
-
-
-def arity(name):
-    operation = OPERATIONS[name]
-    return (operation.typed_like or operation.reference).nin
-
-
-def numpy_result(name, arrays):
-    if name in ("erf", "erfc"):
-        dtype = np.cbrt(arrays[0]).dtype
-        return np.vectorize(getattr(math, name))(arrays[0].astype(np.float64)).astype(dtype)
-    return getattr(np, name)(*arrays)
-
-
-def disagreement(name, inputs, actual, expected):
-    if actual.dtype != expected.dtype:
-        return f"dtype {actual.dtype}, not {expected.dtype}"
-    kind = "c" if inputs[0].dtype.kind == "c" else dtypes.kind(dtypes.supported(expected.dtype))
-    if name not in {"f": REAL_FUNCTIONS, "c": (*COMPLEX_FUNCTIONS, "square")}.get(kind, ()):
-        return describe(differs(actual, expected, signed_zeros=name not in EITHER_ZERO), inputs, actual, expected)
-    wrong = ulp_errors(actual, expected) > (1 if dtypes.is_half(actual.dtype) else TOLERANCE)
-    if (name, kind) in LOOSE_IN_NUMPY:
-        slack = 500 * np.finfo(widened(actual).dtype).eps
-        wrong &= ~(np.isfinite(expected) & np.isclose(widened(actual), widened(expected), rtol=slack, atol=slack))
-    return describe(wrong, inputs, actual, expected)
-
-
-def assert_agree(names, arrays):
-    """The operations share their inputs, so that they compile together."""
-    expected = {}
-    for name in names:
-        try:
-            expected[name] = numpy_result(name, arrays[: arity(name)])
-        except TypeError:
-            with pytest.raises(TypeError):
-                getattr(ten, name)(*map(ten.asarray, arrays[: arity(name)]))
-    # At complex infinities tenfold's own two follow the standard, and NumPy's ufuncs on tensors follow NumPy.
-    modules = {name: np if name in ("expm1", "tanh") else ten for name in expected}
-    results = compiled(lambda *x: [getattr(modules[name], name)(*x[: arity(name)]) for name in expected], *arrays)
-    problems = [
-        f"{name}: {problem}"
-        for (name, wanted), actual in zip(expected.items(), results, strict=True)
-        if (problem := disagreement(name, arrays[: arity(name)], actual, wanted))
-    ]
-    assert not problems, "\n".join(problems)
 
 
 @every_dtype
