@@ -5,6 +5,7 @@ import pytest
 from devices_at_hand import whole_numbers
 
 import tenfold as ten
+from benchmarks import gpu as benchmark
 from tenfold import prims
 
 F32 = ten.float32
@@ -73,6 +74,12 @@ def test_a_skeleton_has_a_trace_for_each_device(gpu):
     double = ten.skeleton(lambda x: x + ten.ones(3, F32, device=x.device))
     assert [double(ten.ones(3, F32, device=each)).device for each in ("cpu", gpu, "cpu")] == ["cpu", gpu, "cpu"]
     assert double.cache_info().size == 2
+
+
+def test_a_skeleton_sees_its_arguments_order(gpu):
+    x = ten.zeros((3, 2), F32, device=gpu).materialize().T
+    ten.skeleton(lambda a: a.T.reshape(-1)[:2].fill(1))(x)
+    assert x.tolist() == [[1, 0, 0], [1, 0, 0]]
 
 
 def test_slots_have_devices(gpu):
@@ -145,3 +152,8 @@ def test_missing_atomic_add(gpu):
     plan = prims.plan(ctx, prims.Reduce("sum", strategy=prims.OneShot(4, fallback=True)), [1000, 1], ten.int16)
     prims.execute(ctx, plan, [ten.ones(1000, ten.int16, device=gpu)], out=(out := ten.zeros(1, ten.int16, device=gpu)))
     assert (plan.explain().device, out.tolist()) == (gpu, [1000])
+
+
+def test_the_benchmark_checks_its_results(gpu, capsys):
+    assert benchmark.main(["--device", gpu, "--megabytes", "1", "--batch", "1", "--no-tests"]) == 0
+    assert "| row softmax |" in capsys.readouterr().out

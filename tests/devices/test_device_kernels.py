@@ -85,6 +85,12 @@ def test_strategies(device, strategy):
         assert_agrees(device, lambda x: x.sum(axis=0), whole_numbers((1031, 19), "int64") << 31)
 
 
+def test_one_shot_falls_back_for_work_that_is_placed_later(gpu):
+    with ten.options(reduction=prims.OneShot(7)):
+        total = ten.sum(np.ones(1031, np.int16), dtype=ten.int16)
+    assert (ten.ones(2, ten.int16, device=gpu) + total).tolist() == [1032, 1032]
+
+
 def test_strategies_differ(gpu):
     x, schedules = ten.asarray(whole_numbers((19, 517)), device=gpu), set()
     for strategy in STRATEGIES[:4]:

@@ -58,6 +58,10 @@ def test_casts(device, dtype):
         assert not describe(wrong, [x], actual, expected), target
 
 
+def test_results_just_short_of_overflow(device):
+    assert_agree(["sinh", "cosh", "exp", "expm1"], [np.linspace(87, 90, 1031, dtype=np.float32)])
+
+
 def test_arithmetic_is_not_rearranged(device):
     x = np.array([1, np.nan, np.inf, -0.0, 1 + 2**-12], np.float32)
 

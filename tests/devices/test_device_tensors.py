@@ -55,6 +55,11 @@ def test_odd_arrays_upload_as_clean_ones(gpu, odd):
     assert (ten.asarray(array, device=gpu) + array).tolist() == (2 * array).tolist()
 
 
+def test_views_share_memory_as_in_numpy(gpu):
+    x = ten.ones(6, F32, device=gpu)
+    assert [np.shares_memory(x[::2], other) for other in (x, x[1::2], x[2:3], x.copy())] == [True, False, True, False]
+
+
 def test_the_listed_devices_open(gpu):
     listed = ten.devices()
     assert listed[0] == "cpu" and f"{gpu.partition(':')[0]}:0" in listed

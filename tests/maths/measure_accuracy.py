@@ -1,6 +1,6 @@
 """Measure the worst error of each compiled maths function against higher precision.
 
-`python tests/maths/measure_accuracy.py [samples]` prints the table in docs/accuracy.md. The tests take fewer samples.
+`python tests/maths/measure_accuracy.py [samples [device]]` prints the table in docs/accuracy.md.
 """
 
 import math
@@ -13,6 +13,7 @@ from maths_checks import evaluate, ulp_errors
 from maths_oracle import COMPLEX_FUNCTIONS, REAL_FUNCTIONS
 from maths_samples import converted, join, whole_range
 
+import tenfold as ten
 from tenfold._base import dtypes
 
 HAS_LONG_DOUBLE = np.finfo(np.longdouble).nmant > 52
@@ -130,4 +131,5 @@ def main(count):
 
 
 if __name__ == "__main__":
+    ten.configure(device=(sys.argv[2:] or ["cpu"])[0])
     main(int(sys.argv[1]) if len(sys.argv) > 1 else 300_000)

@@ -134,9 +134,7 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> T
 
     node = build.adopt_at(dlpack.borrow(place.accelerator, x), place)  # type: ignore[arg-type]
     if copy is not False and node.size:
-        node = build.adopt_at(fresh_on_gpu(node), place)
-        # The other library may write or free its memory as soon as this returns.
-        node.data.accelerator.synchronize()  # type: ignore[union-attr]
+        node = build.adopt_at(fresh_on_gpu(node), place)  # which ends the loan, and so waits for the copy
     return asarray(wrap_array(node), device=device, copy=copy and None)
 
 

@@ -124,7 +124,7 @@ def _strides(value: Any) -> tuple[int, ...]:
     """Those that the plan will read it with."""
     if type(value) is Tensor:
         if not value.is_materialized or value._place.accelerator is not None:
-            return row_major_bytes(value.shape, value.dtype) if value.is_materialized else value.strides
+            return value.strides
         value = value._array()
     if value.flags.c_contiguous or not build.is_borrowable(value):
         return row_major_bytes(value.shape, value.dtype)

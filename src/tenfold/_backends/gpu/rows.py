@@ -11,7 +11,7 @@ from tenfold._backends.gpu.points import Point, monoid_of, part_count, quotient_
 from tenfold._backends.gpu.teams import Team
 from tenfold._backends.gpu.writer import READ, WRITE, Writer, named
 from tenfold._base.dtypes import DType
-from tenfold._kernels.kernel import COLUMNS, SHORT, Kernel, Store, Strategy
+from tenfold._kernels.kernel import COLUMNS, SCHEDULES, SHORT, Kernel, Store
 from tenfold._kernels.maths.floats import at_most
 from tenfold._kernels.maths.storage import from_storage, storage_dtype, to_storage
 from tenfold._kernels.monoids import Monoid, State, pick
@@ -39,8 +39,9 @@ def schedule(job: Job, limits: Limits) -> Rows:
     outer, inner = job.axes(kernel.outer | kernel.inner & ~inner_axes), job.axes(inner_axes)
     length = job.nominal_count(inner_axes)
     is_across = bool(inner and outer) and (
-        kernel.strategy == Strategy(COLUMNS)
-        or (job.nominal[outer[-1]] > SHORT and job.cost(outer[-1], inner_axes) < job.cost(inner[-1], inner_axes))
+        kernel.strategy.schedule == COLUMNS
+        if kernel.strategy is not None and kernel.strategy.schedule in SCHEDULES
+        else job.nominal[outer[-1]] > SHORT and job.cost(outer[-1], inner_axes) < job.cost(inner[-1], inner_axes)
     )
     lanes = 1 if length <= SHORT else _COLUMN_LANES if is_across else _WARP if length <= _LONGEST_WARP_ROW else THREADS
     width, last = 1, (inner or outer)[-1:]

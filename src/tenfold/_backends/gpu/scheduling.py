@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 
 from tenfold._backends.gpu import blas, products, ranking, rows, scatter, staging
-from tenfold._backends.gpu.jobs import Dispatch, Job, Limits, divided_up, find
+from tenfold._backends.gpu.jobs import Dispatch, Job, Limits, divided_up, find, is_pass
 from tenfold._kernels.kernel import CHUNKS, COLUMNS, ONE_SHOT, ROWS
 
 # None of these has been tuned on hardware.
@@ -23,6 +24,10 @@ def schedule(job: Job, limits: Limits) -> tuple[str, list[Dispatch]]:
 
 def _stages(job: Job, limits: Limits) -> tuple[str, Sequence[Job | Dispatch]]:
     kernel = job.kernel
+    is_atomic = kernel.strategy is not None and kernel.strategy.schedule == ONE_SHOT
+    # Loose work learns its device only after its strategy was chosen.
+    if is_atomic and any([is_pass(kernel, x) and x.dtype not in limits.atomic_dtypes for x in kernel.values]):
+        return _stages(job._replace(kernel=dataclasses.replace(kernel, strategy=None)), limits)
     if (top := find(kernel, "top")) is not None:
         return "selection and sort", ranking.stages(job, top)
     if (scattered := find(kernel, "scatter")) is not None:
@@ -37,7 +42,6 @@ def _stages(job: Job, limits: Limits) -> tuple[str, Sequence[Job | Dispatch]]:
         return "tiled product", [products.dispatch(job, product)]
     form = rows.schedule(job, limits)
     if form.inner and (cut := _cut(job, form)):
-        is_atomic = kernel.strategy is not None and kernel.strategy.schedule == ONE_SHOT
         return ONE_SHOT if is_atomic else COLUMNS if form.team.is_across else CHUNKS, staging.in_chunks(job, *cut)
     return "map" if not form.inner else COLUMNS if form.team.is_across else ROWS, [rows.dispatch(job, form)]
 

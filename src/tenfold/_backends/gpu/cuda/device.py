@@ -24,7 +24,7 @@ from tenfold._base.device_arrays import DeviceArray
 from tenfold._base.dtypes import COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, INT32, INT64, UINT32, UINT64, Array
 from tenfold._base.errors import DeviceError, OutOfMemory, UnsupportedError
 
-_STREAM = 0
+_STREAM = 1  # the default one that all threads share, even if the bindings are set to give each its own
 _OLDEST = 75
 _MOST_GROUPS = 2**31 - 1
 _Attribute = driver.CUdevice_attribute
@@ -44,8 +44,8 @@ def count() -> int:
 
 
 class Memory:
-    def __init__(self, address: int, owner: Any = None) -> None:
-        self.address, self.owner = address, owner
+    def __init__(self, address: int) -> None:
+        self.address = address
         self.streams: list[int] = []  # on which other libraries may still be using it when it dies
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import weakref
 from types import SimpleNamespace
 from typing import Any
 
@@ -65,7 +66,10 @@ def export(gpu: Cuda, array: DeviceArray | None, model: Any, stream: int | None,
 
 def borrow(gpu: Cuda, producer: Any) -> Any:
     """A DeviceArray over another library's memory, or an ndarray if it is empty."""
-    capsule = producer.__dlpack__(stream=_DEFAULT_STREAM, max_version=(1, 0))
+    try:
+        capsule = producer.__dlpack__(stream=_DEFAULT_STREAM, max_version=(1, 0))
+    except TypeError:  # the protocol's way to meet an older producer
+        capsule = producer.__dlpack__(stream=_DEFAULT_STREAM)
     head = _head_of(capsule)
     kind, code = head.kind, head.code
     head.kind, head.code = _HOST, _UNSIGNED if code == _BFLOAT else code
@@ -78,5 +82,7 @@ def borrow(gpu: Cuda, producer: Any) -> Any:
     if 0 in shape:
         return np.empty(shape, dtype)
     # Nothing may print that array, since its address means nothing on the host.
-    memory = Memory(address, owner := owner.array.base)
-    return DeviceArray(gpu, memory, shape, dtype, strides, owner)
+    memory, loan = Memory(address), owner.array.base
+    # The loan lasts until the kernels that read it have ended.
+    weakref.finalize(memory, gpu.release, id, (loan,), True).atexit = False
+    return DeviceArray(gpu, memory, shape, dtype, strides, loan)

@@ -127,7 +127,10 @@ fn F_emulated_fma(a: F, b: F, c: F) -> F {
   let taken = F_subtract(total, product);
   let dropped = F_add(F_subtract(product, F_subtract(total, taken)), F_subtract(c, taken));
   let error = F_add(dropped, F_add(most, a_low * b_low));
-  return select(total, F_add(total, error), F_is_finite(error) & (error != F(0)));
+  // The product may overflow where the sum does not.
+  let halved = F_multiply(F_add(F_multiply(F_multiply(a, F(0.5)), b), F_multiply(c, F(0.5))), F(2));
+  let rough = select(total, halved, F_is_finite(b));
+  return select(rough, select(total, F_add(total, error), error != F(0)), F_is_finite(error));
 }
 """
 
