@@ -1,14 +1,19 @@
-# Each target makes its own virtual environment, named after the extras that it installs.
+# Each target but gpu makes its own virtual environment, named after the extras that it installs.
 PYTHON ?= python3
 
-.PHONY: demo test test-large lint benchmark clean
+.PHONY: demo test gpu test-large lint benchmark clean
 .PRECIOUS: .venv-%/installed
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/quantise.py $(if $(value IMAGE),"$$IMAGE")
 
 test: .venv-test/installed
-	.venv-test/bin/python -m pytest --numprocesses 2
+	.venv-test/bin/python -m pytest --numprocesses 2 --ignore tests/devices
+	.venv-test/bin/python -m pytest --numprocesses 2 tests/devices -rs
+
+# It installs nothing and needs no network: it uses PYTHON's own packages, with torch and CuPy if they are there.
+gpu:
+	PYTHONPATH=src TENFOLD_CACHE_DIR=out/cache $(PYTHON) -m benchmarks.gpu
 
 # These need about 1.5 GB of downloads: Intel MKL, and a language model.
 test-large: .venv-large/installed
