@@ -143,8 +143,28 @@ def test_the_emulator_catches_a_bad_barrier(emulated, monkeypatch, fault):
     monkeypatch.setattr(printer, "source", lambda program: source(program).replace("__syncthreads();", fault, 1))
     functions.cache_clear()
     try:
-        assert x.sum(axis=1).tolist() != np.asarray(x).sum(axis=1).tolist()
+        # Launches take turns at the orders of threads, and not every order shows the fault.
+        assert any([x.sum(axis=1).tolist() != np.asarray(x).sum(axis=1).tolist() for _ in range(6)])
     except ten.DeviceError as error:
         assert fault and "LAUNCH_FAILED" in str(error)
     finally:
         functions.cache_clear()
+
+
+def test_a_sort_counts_in_64_bits_before_its_runs_overflow(cuda):
+    from tenfold._backends.gpu import device, jobs, sorting
+
+    count = 2**29 + 1
+    column = jobs.whole(np.dtype("int32"), count)
+    assert not any(map(device.is_narrow, sorting.dispatches(column, column, 1, count)))
+
+
+def test_an_export_to_another_stream_is_waited_for_when_it_dies(cuda, monkeypatch):
+    from cuda.bindings import driver
+
+    x, waits, synchronize = ten.ones(3, device=cuda), [], driver.cuCtxSynchronize
+    capsule = x.__dlpack__(stream=2)
+    gc.collect()
+    monkeypatch.setattr(driver, "cuCtxSynchronize", lambda: waits.append(synchronize()))
+    del capsule
+    assert len(waits) == 1 and x.tolist() == [1, 1, 1]

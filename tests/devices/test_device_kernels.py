@@ -230,3 +230,12 @@ def test_algebras(device, semiring, add, multiply):
 def test_random_programs(device, seed):
     need(device, "float64")
     Program(seed).run()
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float16"])
+def test_long_rows_store_their_own_values_once(device, dtype):
+    def centre(x):
+        largest = x.max(axis=1)
+        return largest, x - largest[:, None]
+
+    assert_agrees(device, centre, whole_numbers((3, 40_000), dtype))

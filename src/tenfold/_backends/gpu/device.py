@@ -116,7 +116,8 @@ def _bits(number: Array, part: int) -> int:
 def is_narrow(dispatch: Dispatch) -> bool:
     """Whether its counts suit an int32. Its offsets are another matter."""
     job = dispatch.job
-    counts = [dispatch.groups << 10, *dispatch.sizes.values()]
+    # A sort's loop doubles its counter once more after it reaches a size.
+    counts = [dispatch.groups << 10, *[2 * size for size in dispatch.sizes.values()]]
     if job:
         loops = {value.detail.axes for value in job.kernel.values if value.op == "reduce"}
         counts += map(job.count, (job.kernel.outer, job.kernel.inner, *loops))

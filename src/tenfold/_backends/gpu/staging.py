@@ -154,6 +154,11 @@ def _reduce(job: Job, chunks: _Chunks) -> list[Job]:
     if not goes_on:
         return [*jobs, chunks.job(substituted(late, results), kernel.outer, 0 if is_atomic else chunks.bit)]
     chunks.live &= ~chunks.bit
+    by_row = [store for store in late if not _spans_rows(kernel, store)]
+    if by_row and max(depth.values()) == 1:
+        # What is left is a map, whose every thread would store these. Stores of part of a word then race.
+        jobs.append(chunks.job(substituted(by_row, results), kernel.outer))
+        late = [store for store in late if store not in by_row]
     return [*jobs, chunks.job(substituted(late, results), kernel.outer, kernel.inner)]
 
 

@@ -46,7 +46,6 @@ def count() -> int:
 class Memory:
     def __init__(self, address: int) -> None:
         self.address = address
-        self.streams: list[int] = []  # on which other libraries may still be using it when it dies
 
 
 class _Function:
@@ -96,7 +95,7 @@ class Cuda(Gpu):
         finally:
             driver.cuCtxPopCurrent()
 
-    def release(self, function: Any, what: Sequence[Any], waits: Any) -> None:
+    def release(self, function: Any, what: Sequence[Any], waits: bool) -> None:
         """For finalisers, which have nobody to tell that the device has failed."""
         with contextlib.suppress(DeviceError), self.current():
             if waits:
@@ -120,7 +119,7 @@ class Cuda(Gpu):
                     raise OutOfMemory(nbytes, call(driver.cuMemGetInfo)[0], self.device) from None
                 address = int(pointer)
         memory = Memory(address)
-        weakref.finalize(memory, self.release, driver.cuMemFreeAsync, (address, _STREAM), memory.streams).atexit = False
+        weakref.finalize(memory, self.release, driver.cuMemFreeAsync, (address, _STREAM), False).atexit = False
         return memory
 
     def write(self, target: DeviceArray, source: Array) -> None:

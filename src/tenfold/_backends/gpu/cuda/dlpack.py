@@ -52,13 +52,15 @@ def export(gpu: Cuda, array: DeviceArray | None, model: Any, stream: int | None,
         capsule = np.empty(model.shape, dtype).__dlpack__(max_version=max_version)
         _head_of(capsule).data = None
     else:
-        if stream not in (None, _DEFAULT_STREAM):
-            array.memory.streams[:] = [stream]
         if stream is not None and stream > _DEFAULT_STREAM:
             gpu.hold_up(stream)
         interface = {"data": (array.memory.address, False), "shape": array.shape, "strides": array.strides}
         holder = SimpleNamespace(__array_interface__=interface | {"typestr": dtype.str, "version": 3}, array=array)
-        capsule = np.asarray(holder).__dlpack__(max_version=max_version)
+        lent = np.asarray(holder)
+        if stream not in (None, _DEFAULT_STREAM):
+            # That stream may still be reading when the export dies, and the memory can then be overwritten or freed.
+            weakref.finalize(lent, gpu.release, id, (array,), True).atexit = False
+        capsule = lent.__dlpack__(max_version=max_version)
     head = _head_of(capsule)
     head.kind, head.number, head.code = _CUDA, gpu.number, _BFLOAT if is_bfloat16 else head.code
     return capsule
