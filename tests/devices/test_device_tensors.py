@@ -209,3 +209,28 @@ def test_ctrl_c_waits_for_an_update_in_place(gpu, monkeypatch):
         patch.setattr(accelerator, "submit", lambda commands: (submit(commands), signal.raise_signal(signal.SIGINT)))
         x.materialize()
     assert x.sum() == 2000
+
+
+def test_results_that_read_nothing_are_on_their_operands_device(gpu):
+    def results(x):
+        empty, whole = x[:0], x[0].astype("uint8")
+        return [
+            *(empty.sum(axis=0), empty.all(), empty.max(axis=0, initial=1), empty.T @ empty, np.einsum("ij->j", empty)),
+            *(np.concatenate([empty, empty]), np.pad(empty, 1), np.bincount(whole[:0]), whole > -1, np.iscomplex(x)),
+            *(np.linspace(x[0], x[1], 3), np.histogram(x, 3)[1], ten.skeleton(lambda a: a + 1)(empty)),
+        ]
+
+    array = whole_numbers((2, 3))
+    for own, default in ((gpu, "cpu"), ("cpu", gpu)):
+        with ten.options(device=default):
+            for actual, wanted in zip(results(ten.asarray(array, device=own)), results(array), strict=True):
+                assert actual.device == own and np.allclose(np.asarray(actual), wanted)
+
+
+def test_float32_statistics_need_no_float64(bare):
+    def results(x):
+        return np.nanmean(x), np.nanstd(x, 0, ddof=1.0), x.mean(where=x > 0), np.histogram(x, 3, weights=x)[0]
+
+    array = whole_numbers((5, 3))
+    for actual, wanted in zip(results(ten.asarray(array, device=bare)), results(array), strict=True):
+        assert (actual.device, actual.dtype) == (bare, F32) and np.allclose(np.asarray(actual), wanted)

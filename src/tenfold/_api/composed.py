@@ -10,9 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from tenfold._api.creation import asarray
+from tenfold._api.devices import common_place
 from tenfold._api.registry import implements
 from tenfold._api.scope import scope
-from tenfold._api.tensor import as_tensor
+from tenfold._api.tensor import Tensor, as_tensor
+from tenfold._base.devices import gpus
 from tenfold._base.dtypes import is_supported
 
 _MAIN = """
@@ -51,7 +54,10 @@ def _compose(function: Any) -> None:
         finally:
             scope.makes_tensors = earlier
             copies.end()
-        return _as_tensors(result, (*arguments, *keywords.values()))
+        result = _as_tensors(result, (*arguments, *keywords.values()))
+        if gpus and type(result) is Tensor and result._place is not result._place.firm:  # it reads no operand
+            return asarray(result, device=common_place([x for x in arguments if type(x) is Tensor]))
+        return result
 
 
 for _module, _names in ((np, _MAIN), (np.linalg, _LINEAR_ALGEBRA)):

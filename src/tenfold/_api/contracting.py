@@ -89,7 +89,7 @@ def _summed(term: Term, kept: Sequence[Hashable], semiring: Semiring) -> Term:
     labels = tuple([label for label in term.labels if label in kept])
     if any(term.node.shape[axis] == 0 for axis in axes):
         shape = tuple([extent for axis, extent in enumerate(term.node.shape) if axis not in axes])
-        return Term(build.full(shape, semiring.zero, term.node.dtype), labels)
+        return Term(build.beside(build.full(shape, semiring.zero, term.node.dtype), (term.node,)), labels)
     return Term(reduce(semiring.add, term.node, axes), labels) if axes else term
 
 

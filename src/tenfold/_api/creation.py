@@ -16,7 +16,7 @@ from tenfold._api.arguments import (
     integer,
     translated,
 )
-from tenfold._api.devices import fresh_on_gpu, placed, wanted
+from tenfold._api.devices import common_place, fresh_on_gpu, placed, wanted
 from tenfold._api.exports import DLPACK_KINDS
 from tenfold._api.registry import implements
 from tenfold._api.tensor import (
@@ -285,6 +285,8 @@ def linspace(
     count = integer(num, "num")
     if count < 0:
         raise ArgumentError(f"the number of samples must not be negative, but it is {count}")
+    place = common_place([end for end in (start, stop) if type(end) is Tensor])
+    device = place if device is None and place is place.firm else device
     ends = [end if type(end) in PYTHON_NUMBERS else to_ndarray(_on_host(end)) for end in (start, stop)]
     with translated("linspace"), np.errstate(all="ignore"):
         working = dtypes.supported(np.result_type(*ends, 1.0))

@@ -9,10 +9,12 @@ import numpy as np
 
 from tenfold._api import arithmetic, creation, padding, products, scattering, searching, selection, steps, views
 from tenfold._api.arguments import Integers, checked_axes, checked_axis, translated
+from tenfold._api.devices import common_place
 from tenfold._api.inspection import arrays_of
 from tenfold._api.registry import implements
 from tenfold._api.tensor import Tensor, are_traced, as_tensor, to_ndarray
 from tenfold._base.dtypes import FLOAT32, FLOAT64, INT64
+from tenfold._graph.places import holds
 
 
 @implements(np.histogram)
@@ -21,6 +23,8 @@ def _histogram(x: Any, /, bins: Any = 10, range: Any = None, density: Any = None
     added = 1 if weights is None else as_tensor(weights)
     fits = weights is None or (np.shape(weights) == np.shape(x) and as_tensor(weights).dtype in (FLOAT32, FLOAT64))
     if type(bins) is not int or not fits or not values.size or values.dtype not in (FLOAT32, FLOAT64):
+        return NotImplemented
+    if weights is not None and not holds(common_place((values, as_tensor(weights))), FLOAT64):
         return NotImplemented
     ends = arrays_of([values.min(), values.max()]) if range is None else []
     with translated("histogram"):
@@ -41,6 +45,7 @@ def _histogram(x: Any, /, bins: Any = 10, range: Any = None, density: Any = None
     totals = creation.zeros(bins + 1, INT64 if weights is None else FLOAT64, device=places._place)
     counts = scattering.scatter(totals, places, added if weights is None else views.ravel(added), op="add")[:-1]
     counts = counts.astype(INT64 if weights is None else as_tensor(weights).dtype)
+    table = creation.asarray(table, device=counts._place)
     return counts / np.diff(edges).astype(FLOAT64) / counts.sum() if density else counts, table
 
 

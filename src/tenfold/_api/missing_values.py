@@ -75,8 +75,8 @@ def _widened(tensor: Tensor) -> Tensor:
 
 
 def _mean(values: Tensor, present: Tensor, axis: Integers | None, keepdims: bool, less: float = 0) -> Tensor:
-    count = statistics.sum(present, axis, keepdims=keepdims) - less
     total = statistics.sum(where(present, values, 0), axis, keepdims=keepdims)
+    count = statistics.as_divisor(statistics.sum(present, axis, keepdims=keepdims), total) - less
     return (total / where(count > 0, count, math.nan)).astype(values.dtype)
 
 

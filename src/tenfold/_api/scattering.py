@@ -183,5 +183,5 @@ def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Tensor:
     if min(lowest, length) < 0:
         raise ArgumentError(f"bincount: neither the least element, {lowest}, nor minlength, {length}, may be negative")
     length, dtype = max(length, highest + 1), INT64 if weights is None or not node.size else FLOAT64
-    counts, places = build.full((length,), 0, dtype), indexed.trusted(node, length)
+    counts, places = build.beside(build.full((length,), 0, dtype), (node,)), indexed.trusted(node, length)
     return wrap(indexed.scatter(counts, (None,), (places,), elementwise.cast(values, dtype), "sum"))

@@ -20,6 +20,7 @@ from tenfold._base.options import setting
 from tenfold._graph import build
 from tenfold._graph.elementwise import WHERE, apply, cast
 from tenfold._graph.node import Node
+from tenfold._graph.places import holds
 from tenfold._graph.reductions import combine, reduce
 
 _ACCUMULATORS = {"b": INT64, "i": INT64, "u": UINT64}
@@ -46,7 +47,7 @@ def _of_some(name: str, node: Node, axis: Integers | None, keepdims: bool, initi
     neutral = creation.converted(int(name == "prod"), node.dtype) if has_identity else start
     node = apply(WHERE, (_mask(where, node), node, neutral))
     if not _count(node, axis):
-        return wrap(build.broadcast_to(start, _reduced("sum", node, axis, keepdims).shape))
+        return wrap(build.beside(build.broadcast_to(start, _reduced("sum", node, axis, keepdims).shape), (node,)))
     return wrap(combine(name, start, _reduced(name, node, axis, keepdims)))
 
 
@@ -106,6 +107,11 @@ def prod(
     return _of_some("prod", accumulated(x, dtype), axis, keepdims, initial, where)
 
 
+def as_divisor(count: Tensor, total: Tensor) -> Tensor:
+    """An int64 count would take the quotient through float64, which the total's device may lack."""
+    return count if holds(total._place, FLOAT64) else count.astype(FLOAT32)
+
+
 def _mean(node: Node, axis: Integers | None, dtype: DType, keepdims: bool) -> Node:
     if dtype.kind in "biu":
         return cast(
@@ -123,7 +129,7 @@ def mean(
     if where is not True:
         target = _inexact(x, dtype)
         total = sum(wrap(x), axis, FLOAT32 if dtypes.is_half(target) else target, keepdims=keepdims, where=where)
-        return (total / sum(wrap(_mask(where, x)), axis, keepdims=keepdims)).astype(target)
+        return (total / as_divisor(sum(wrap(_mask(where, x)), axis, keepdims=keepdims), total)).astype(target)
     x = _mean(x, axis, _inexact(x, dtype), keepdims)
     return wrap(x)
 

@@ -110,6 +110,17 @@ def pinned(node: Node, place: Place) -> Node:
     return copy
 
 
+def beside(node: Node, operands: Sequence[Node]) -> Node:
+    """A result that does not read all of its operands, such as the sum of nothing, on their device all the same."""
+    if not gpus:
+        return node
+    place = places.common([each.place for each in (node, *operands)])
+    if place is node.place or place is not place.firm:
+        return node
+    places.require_dtype(place, node.dtype)
+    return pinned(node, place)
+
+
 def reshape(node: Node, shape: Shape) -> Node:
     """The shape must have the node's size."""
     return view(node, row_major(shape))
@@ -176,15 +187,15 @@ def concat(pieces: Sequence[Node], axis: int) -> Node:
     if len(filled) > MOST_FUSED_PIECES:
         filled = tuple(_with_small_runs_joined(filled, axis))
     if len(filled) == 1:
-        return filled[0]
+        return beside(filled[0], pieces)
     if 1 < len(filled) <= MOST_FUSED_PIECES:
-        return Node(CONCAT, axis, filled, shape, size, first.dtype, caller())
+        return beside(Node(CONCAT, axis, filled, shape, size, first.dtype, caller()), pieces)
     # Each piece is written into its own place, by launches that share their code.
     result, start, strides = full(shape, 0, first.dtype), 0, row_major(shape).strides
     for piece in filled:
         result = update(result, Layout(piece.shape, strides, start * strides[axis]), piece)
         start += piece.shape[axis]
-    return result
+    return beside(result, pieces)
 
 
 def library(name: str, function: Callable[..., Any], inputs: Sequence[Node], shape: Shape, dtype: DType) -> Node:

@@ -65,7 +65,7 @@ def contract(left: Node, right: Node, how: Contraction, may_copy: bool = True) -
     semiring, (*shape, depth) = how.semiring, how.domain
     size = checked_size(result := tuple(shape), left.dtype)
     if not depth or not size:
-        return build.full(result, semiring.zero, left.dtype)
+        return build.beside(build.full(result, semiring.zero, left.dtype), (left, right))
     if left.dtype is BOOL and semiring.add in ("sum", "max") and semiring.multiply.name in ("multiply", "logical_and"):
         # Vectors of bools live in the few mask registers.
         return cast(contract(cast(left, UINT8), cast(right, UINT8), how._replace(semiring=_ON_BYTES), may_copy), BOOL)

@@ -11,7 +11,7 @@ from tenfold._base import dtypes
 from tenfold._base.dtypes import BOOL, DType
 from tenfold._base.errors import ArgumentError, DTypeError, ScalarOverflowError
 from tenfold._base.source import Source, caller
-from tenfold._graph.build import full, literal
+from tenfold._graph.build import beside, full, literal
 from tenfold._graph.layout import broadcast_shapes, checked_size
 from tenfold._graph.node import MAP, Node, WeakNode
 from tenfold._graph.operations import OPERATIONS, Operation
@@ -91,7 +91,8 @@ def _apply_loop(
         # The integer is beyond every element, so any element stands for them all.
         shape = next((x.shape for x in operands if type(x) is Node), ())
         stand_ins = [np.array(0 if type(x) is Node else x, object) for x in operands]
-        return full(shape, bool(operation.reference(*stand_ins)), BOOL)
+        answer = full(shape, bool(operation.reference(*stand_ins)), BOOL)
+        return beside(answer, [x for x in operands if type(x) is Node])
     shape = broadcast_shapes(*[x.shape for x in inputs])
     return Node(MAP, operation, inputs, shape, checked_size(shape, loop[-1]), loop[-1], source or caller())
 

@@ -9,7 +9,7 @@ from tenfold._base.dtypes import BOOL, FLOAT32, INT64
 from tenfold._base.errors import ShapeError
 from tenfold._base.source import caller
 from tenfold._graph import helpers
-from tenfold._graph.build import full
+from tenfold._graph.build import beside, full
 from tenfold._graph.elementwise import cast
 from tenfold._graph.node import REDUCE, SCAN, Node
 from tenfold._graph.operations import OPERATIONS, Operation
@@ -47,7 +47,7 @@ def reduce(
     if not node.size and any(node.shape[axis] == 0 for axis in axes):
         if name not in _OF_NOTHING:
             raise ShapeError(f"{name} of an empty sequence has no identity: the shape is {node.shape}, the axes {axes}")
-        return full(shape, _OF_NOTHING[name], node.dtype)
+        return beside(full(shape, _OF_NOTHING[name], node.dtype), (node,))
     if name in _OF_NOTHING and dtypes.is_half(node.dtype):
         return cast(reduce(name, cast(node, FLOAT32), axes, keepdims, strategy), node.dtype)
     if node.dtype is BOOL:

@@ -108,7 +108,7 @@ def _copy(node: Node) -> Node:
 
 def _constant(node: Node) -> Node:
     if node.data is None:
-        return build.adopt(np.empty(node.shape, node.dtype))
+        return build.adopt_at(np.empty(node.shape, node.dtype), node.place)
     # A fused call takes back the memory that it has lent.
     copy = _copy(node) if anchor_of(node.data) is not None else build.adopt_at(node.data, node.place)
     copy.kind = INPUT if node.shape else node.kind
