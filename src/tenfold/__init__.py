@@ -313,6 +313,8 @@ from tenfold._runtime.explain import Plan
 
 if _typing.TYPE_CHECKING:
     from tenfold import backend, prims
+    from tenfold._api.structured import from_blocks, retile
+    from tenfold._structure.declarations import Antisymmetric, Hermitian, Permutation, Sectors, Symmetric, Threshold
 
 __array_api_version__ = "2025.12"
 newaxis = None
@@ -334,6 +336,7 @@ complex128 = _dtypes.COMPLEX128
 
 __all__ = [
     "LRU",
+    "Antisymmetric",
     "ArgumentError",
     "AxisError",
     "DTypeError",
@@ -343,17 +346,22 @@ __all__ = [
     "Enter",
     "EvictionPolicy",
     "Exit",
+    "Hermitian",
     "IndexingError",
     "Layout",
     "MissingAtomicAdd",
     "OutOfMemory",
+    "Permutation",
     "Plan",
     "Profile",
     "ScalarOverflowError",
+    "Sectors",
     "ShapeError",
     "Skeleton",
+    "Symmetric",
     "TenfoldError",
     "Tensor",
+    "Threshold",
     "TraceError",
     "Unbounded",
     "UnsupportedError",
@@ -494,6 +502,7 @@ __all__ = [
     "fmax",
     "fmin",
     "fmod",
+    "from_blocks",
     "from_dlpack",
     "full",
     "full_like",
@@ -618,6 +627,7 @@ __all__ = [
     "reshape",
     "resize",
     "result_type",
+    "retile",
     "right_shift",
     "rint",
     "roll",
@@ -687,10 +697,19 @@ __all__ = [
 ]  # fmt: skip
 
 
+_STRUCTURED = {
+    "_structure.declarations": ("Antisymmetric", "Hermitian", "Permutation", "Sectors", "Symmetric", "Threshold"),
+    "_api.structured": ("from_blocks", "retile"),
+}
+
+
 def __getattr__(name: str) -> _typing.Any:
     """These are slow to import, and most programs need none of them."""
     if name in ("backend", "prims"):
         return _importlib.import_module(f"tenfold.{name}")
+    for module, names in _STRUCTURED.items():
+        if name in names:
+            return getattr(_importlib.import_module(f"tenfold.{module}"), name)
     if name == "bfloat16":
         return _dtypes.bfloat16()
     raise AttributeError(f"module 'tenfold' has no attribute {name!r}")

@@ -234,3 +234,12 @@ def test_float32_statistics_need_no_float64(bare):
     array = whole_numbers((5, 3))
     for actual, wanted in zip(results(ten.asarray(array, device=bare)), results(array), strict=True):
         assert (actual.device, actual.dtype) == (bare, F32) and np.allclose(np.asarray(actual), wanted)
+
+
+def test_a_structured_tensor_goes_dense(gpu):
+    array = np.diag(whole_numbers(100))
+    tiled = ten.retile(ten.asarray(array, symmetry=ten.Symmetric(), sparsity="auto"), 16)
+    for there in (tiled.to_device(gpu), ten.asarray(array, symmetry=ten.Symmetric(), device=gpu)):
+        assert (there.device, there.physical.stored_tiles, (there + 1).tolist()) == (gpu, 1, (array + 1).tolist())
+    with ten.options(device=gpu):
+        assert (tiled @ tiled).device == "cpu" and (tiled @ tiled).tolist() == (array @ array).tolist()

@@ -22,7 +22,7 @@ from tenfold._base.dtypes import BOOL, Array
 from tenfold._base.source import Source
 from tenfold._graph import build
 from tenfold._graph.layout import Layout, row_major, view_of
-from tenfold._graph.node import FRESH, Node
+from tenfold._graph.node import FRESH, TILED, Node
 from tenfold._runtime.evaluation import data_of, evaluate, lock
 from tenfold._runtime.liveness import note_capture, track
 
@@ -110,6 +110,8 @@ class Cell:
         if whole.data is not None:
             return whole
         part = build.view(whole, layout)
+        if whole.kind is TILED:
+            return part
         if part.size * _SMALL_PART > whole.size or (whole.keep != FRESH and whole.nbytes < 1 << 32):
             return whole
         return part
@@ -155,7 +157,7 @@ class Cell:
 
     def memory_to_export(self) -> Array:
         """The cell's value in dense memory that it goes on reading, and that no other node reads."""
-        if self._node.place.accelerator is None:
+        if self._node.place.accelerator is None and self._node.kind is not TILED:
             data_of(self._node)
         if not is_unshared(self):
             self._node = build.adopt_at(buffers.copy_of(data_of(self._node), self._node.dtype), self._node.place)

@@ -14,13 +14,13 @@ from tenfold._api.arguments import translated
 from tenfold._api.tensor import Tensor, are_traced, as_node, wrap
 from tenfold._backends import reference_algebra
 from tenfold._base import dtypes, mkl
-from tenfold._base.dtypes import Array, DType, Shape
+from tenfold._base.dtypes import BOOL, Array, DType, Shape
 from tenfold._base.options import setting, thread_count
 from tenfold._graph import build, contractions, helpers
 from tenfold._graph.contractions import Contraction, Semiring, in_domain
 from tenfold._graph.elementwise import cast
 from tenfold._graph.layout import Layout, permute, row_major
-from tenfold._graph.node import Node
+from tenfold._graph.node import TILED, Node, rewriters
 from tenfold._graph.reductions import reduce
 
 Labels = tuple[Hashable, ...]
@@ -51,7 +51,10 @@ def product_of(
     loans = [type(x) is not Tensor and x.size > size and x.nbytes >= _SMALLEST_USED_AT_ONCE for x in operands]
     if any(loans) and are_traced(operands):
         loans = [False] * len(operands)
-    nodes = [cast(build.borrow(x) if lent else as_node(x), working) for x, lent in zip(operands, loans, strict=True)]  # type: ignore[arg-type]
+    # An operand that is given twice stays one node, from which symmetries follow.
+    given: dict[int, Any] = {id(x): (x, lent) for x, lent in zip(operands, loans, strict=True)}
+    made = {key: cast(build.borrow(x) if lent else as_node(x), working) for key, (x, lent) in given.items()}
+    nodes = [made[id(x)] for x in operands]
     result = wrap(cast(record(nodes, semiring), dtype))
     return result.materialize() if any(loans) else result
 
@@ -128,6 +131,29 @@ def _path(terms: tuple[Labels, ...], output: Labels, shapes: tuple[Shape, ...]) 
     return list(path)
 
 
+def has_tiles(nodes: Sequence[Node]) -> bool:
+    return bool(rewriters) and any([node.kind is TILED for node in nodes])
+
+
+def _skips_zeros(semiring: Semiring, dtype: DType) -> bool:
+    """Whether a missing tile adds nothing."""
+    return semiring == contractions.STANDARD or (
+        dtype is BOOL and (semiring.add, semiring.multiply.name) == ("max", "logical_and")
+    )
+
+
+def _contract_tiles(terms: Sequence[Term], output: Labels, semiring: Semiring) -> Node:
+    from tenfold._structure import einsum  # few programs get here
+
+    def dense(nodes: Sequence[Node], labels: Sequence[Labels], result: Labels) -> Node:
+        extents = {x: n for node, own in zip(nodes, labels, strict=True) for x, n in zip(own, node.shape, strict=True)}
+        return contract_all(nodes, labels, result, extents, semiring)
+
+    others = [[x for other in terms if other is not term for x in other.labels] for term in terms]
+    summed = [einsum.Term(*_summed(term, (*output, *own), semiring)) for term, own in zip(terms, others, strict=True)]
+    return einsum.contract(summed, output, dense)
+
+
 def contract_all(
     nodes: Sequence[Node],
     labels: Sequence[Labels],
@@ -141,6 +167,8 @@ def contract_all(
     for node, own in zip(nodes, labels, strict=True):
         layout, kept = distinct(row_major(node.shape), own, extents)
         terms.append(Term(build.view(node, layout), kept))
+    if has_tiles(nodes) and _skips_zeros(semiring, nodes[0].dtype) and all([node.size for node in nodes]):
+        return _contract_tiles(terms, output, semiring)
     for chosen in _path(tuple([term.labels for term in terms]), output, tuple([term.node.shape for term in terms])):
         waiting = [terms.pop(place) for place in sorted(chosen, reverse=True)]
         while len(waiting) > 1:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from typing import Any
 
 import numpy as np
@@ -60,17 +61,39 @@ def converted(value: Any, dtype: DType | None) -> Node:
     return capture(array, dtype)
 
 
+_PLAIN = (Tensor, np.ndarray)
+
+
+def is_scipy_sparse(value: Any) -> bool:
+    return "scipy.sparse" in sys.modules and bool(sys.modules["scipy.sparse"].issparse(value))
+
+
 def _is_read_only_map(value: Any) -> bool:
     return isinstance(value, np.memmap) and value.mode == "r"
 
 
 def asarray(
-    obj: Any, /, dtype: Any = None, order: str | None = None, *, device: Any = None, copy: bool | None = None
+    obj: Any,
+    /,
+    dtype: Any = None,
+    order: str | None = None,
+    *,
+    device: Any = None,
+    copy: bool | None = None,
+    symmetry: Any = None,
+    sparsity: Any = None,
 ) -> Tensor:
     """A tensor of anything array-like. A tensor is returned itself, and an ndarray is copied as it is now.
 
     With `copy=False`, or for a read-only memory map, the tensor reads the array's own memory. It never writes there.
+    With a `symmetry`, which is checked, a `sparsity` or a SciPy sparse array, it is stored in tiles.
     """
+    if symmetry is not None or sparsity is not None or (type(obj) not in _PLAIN and is_scipy_sparse(obj)):
+        if copy is False:
+            raise ArgumentError("storing a tensor in tiles needs a copy")
+        from tenfold._api.structured import declared  # few programs get here
+
+        return declared(obj, None if dtype is None else checked_dtype(dtype), symmetry, sparsity, device)
     place = None if device is None and type(obj) is Tensor else wanted(device)
     if order is not None:
         checked_order(order)

@@ -11,7 +11,7 @@ from tenfold._base.device_arrays import DeviceArray
 from tenfold._base.devices import HOST, Place
 from tenfold._graph import build, places
 from tenfold._graph.layout import row_major
-from tenfold._graph.node import VIEW, Node
+from tenfold._graph.node import TILED, VIEW, Node
 from tenfold._runtime import placement
 from tenfold._runtime.evaluation import data_of, evaluate
 
@@ -34,6 +34,8 @@ def placed(node: Node, device: Any) -> Node:
     if node.place is place or (device is None and node.place is node.place.firm):
         return node
     places.require_dtype(place, node.dtype)
+    if node.kind is TILED and place is not HOST:
+        return build.adopt_at(placement.moved(data_of(node), place), place)
     if node.data is None and node.place is not node.place.firm:
         return build.pinned(node, place)
     if node.data is None:

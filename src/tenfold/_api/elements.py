@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from tenfold._api import creation, ports
-from tenfold._api.devices import is_on_gpu
 from tenfold._api.exports import alias, whole_cell
 from tenfold._api.ports import Port
 from tenfold._api.scope import scope
@@ -20,7 +19,7 @@ from tenfold._graph.layout import Layout
 from tenfold._runtime.evaluation import lock
 
 _MOST_PORTS = 1 << 16  # on one cell
-_LARGEST_FETCHED = 1 << 16  # bytes that come from a GPU for the sake of one element
+_LARGEST_FETCHED = 1 << 16  # bytes that come from a GPU, or out of tiles, for the sake of one element
 _LOOP = 8  # element writes in a row; fewer are boundary conditions, and are not worth computing a tensor for
 
 
@@ -59,7 +58,7 @@ def is_eager(*values: Any) -> bool:
 def read(x: Tensor, key: tuple[Any, ...], region: Layout) -> Any:
     with lock:
         x._share()
-        if x.is_materialized and not (is_on_gpu(x._base_node) and x._base_node.nbytes > _LARGEST_FETCHED):
+        if x.is_materialized and (type(x._base_node.data) is np.ndarray or x._base_node.nbytes <= _LARGEST_FETCHED):
             return _open(x, x._cell.port_array(x._layout), writes=False).reads[key]
     counters.count_element(caller())
     return x._view(region)._array()[()]

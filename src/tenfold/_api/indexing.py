@@ -61,7 +61,7 @@ def get(x: Tensor, key: Any) -> Any:
     if not x._is_scalar and elements.is_eager(x):
         return elements.read(x, items, region)
     # One element is a value of its own. Copying it out keeps it from pinning the base, and blocking writes in place.
-    if x.is_materialized and x._place.accelerator is None:
+    if x.is_materialized and x._is_plain:
         return wrap(build.adopt_at(x._view(region)._array().copy(), x._place))
     return wrap(x._cell.read(region) if x._node is None else build.view(x._node, region))
 

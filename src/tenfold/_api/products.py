@@ -12,7 +12,7 @@ import numpy as np
 from tenfold._api import arithmetic, creation, steps, subscripts, views
 from tenfold._api.algebra import STANDARD, Algebra, checked_algebra
 from tenfold._api.arguments import check_cast, checked_axes, checked_axis, checked_dtype, checked_order, integer
-from tenfold._api.contracting import Labels, contract_all, contract_pair, distinct, product_of
+from tenfold._api.contracting import Labels, contract_all, contract_pair, distinct, has_tiles, product_of
 from tenfold._api.registry import implements
 from tenfold._api.tensor import Tensor, as_tensor
 from tenfold._base.dtypes import Array, DType, Shape
@@ -73,6 +73,8 @@ def matmul(x1: Any, x2: Any, /, *, algebra: Algebra = STANDARD) -> Tensor:
     axes = _matmul_axes(operands[0].shape, operands[1].shape)
 
     def record(nodes: list[Node], semiring: Semiring) -> Node:
+        if has_tiles(nodes):
+            return contract_all(nodes, axes[:2], tuple(range(len(axes[2]) - 1)), dict(enumerate(axes[2])), semiring)
         return contract_pair(nodes[0], nodes[1], Contraction(semiring, *axes))
 
     return product_of("matmul", operands, algebra, math.prod(axes[2][:-1]), record)

@@ -12,7 +12,7 @@ import operator
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -31,15 +31,19 @@ from tenfold._base.source import caller
 from tenfold._graph import build, elementwise
 from tenfold._graph.elementwise import Operand, binary, unary
 from tenfold._graph.layout import Layout, broadcast_shapes, row_major
-from tenfold._graph.node import CACHED, FRESH, VIEW, Node, WeakNode
+from tenfold._graph.node import CACHED, FRESH, TILED, VIEW, Node, WeakNode
 from tenfold._graph.operations import OPERATIONS
 from tenfold._graph.slots import is_traced
 from tenfold._runtime.evaluation import data_of, evaluate, lock
 from tenfold._runtime.liveness import note_capture, track
 
+if TYPE_CHECKING:
+    from tenfold._api import layouts
+
 PYTHON_NUMBERS = frozenset((bool, int, float, complex))
 _INTEGERS = frozenset((int, *[dtype.type for dtype in dtypes.SIGNED + dtypes.UNSIGNED]))
 _NUMBERS = frozenset((*PYTHON_NUMBERS, *[dtype.type for dtype in dtypes.STANDARD], np.float16))
+_LARGEST_PRINTED = 1 << 26  # bytes of tiles that are made dense to be printed
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 
 _SYMBOLS = {
@@ -320,6 +324,25 @@ class Tensor(RareMethods):
         return tuple([stride * self.itemsize for stride in self.layout.strides])
 
     @property
+    def logical(self) -> layouts.Logical:
+        """The shape, symmetry and sparsity that were declared or derived."""
+        from tenfold._api import layouts  # few programs get here
+
+        return layouts.logical_of(self._read())
+
+    @property
+    def physical(self) -> layouts.Physical:
+        """The tiles that it is stored in. A dense tensor is one tile."""
+        from tenfold._api import layouts
+
+        return layouts.Physical(self._read())
+
+    @property
+    def _is_plain(self) -> bool:
+        """Whether its elements would be an ndarray's, rather than tiles or in a GPU."""
+        return self._base_node.kind is not TILED and self._place.accelerator is None
+
+    @property
     def device(self) -> Device:
         return self._place.device
 
@@ -341,12 +364,12 @@ class Tensor(RareMethods):
     @property
     def is_materialized(self) -> bool:
         """Whether the elements have been computed."""
-        return self._base_node.data is not None
+        return self._base_node.stored.data is not None
 
     def materialize(self) -> Tensor:
         """Compute this tensor now, or its base if it is a view, and return it."""
         node = self._node or self._base_node
-        if node.place.accelerator is None:
+        if node.place.accelerator is None and node.kind is not TILED:
             data_of(node)
         else:
             evaluate((node,))
@@ -354,8 +377,8 @@ class Tensor(RareMethods):
 
     def cache(self) -> Tensor:
         """Have this tensor computed at most once and then kept, and return it. Nothing is computed yet."""
-        if self._base_node.data is None:
-            self._base_node.keep = max(self._base_node.keep, CACHED)
+        if (node := self._base_node.stored).data is None:
+            node.keep = max(node.keep, CACHED)
         return self
 
     def snapshot(self) -> Tensor:
@@ -450,10 +473,15 @@ class Tensor(RareMethods):
         return format(self._array() if self.shape else self._array()[()], specification)
 
     def __str__(self) -> str:
-        return str(self._array())
+        return self._summary() or str(self._array())
+
+    def _summary(self) -> str | None:
+        if self._base_node.kind is not TILED or self.nbytes <= _LARGEST_PRINTED:
+            return None
+        return f"Tensor(shape={self.shape}, dtype={self.dtype}; {self.physical!r})"
 
     def __repr__(self) -> str:
-        return repr(self._array().view(_Printed))
+        return self._summary() or repr(self._array().view(_Printed))
 
     # Elements and parts.
 

@@ -8,6 +8,7 @@ by `serial` is both a topological order and the order in which the program was w
 from __future__ import annotations
 
 import itertools
+from collections.abc import Callable
 from typing import Any
 
 from tenfold._base.devices import HOST, gpus
@@ -32,6 +33,10 @@ CHECK = "check index"  # the indexed axis, for the message; the inputs are an in
 GATHER = "gather"  # Axes; the inputs are the source and the indices
 SCATTER = "scatter"  # (an Operation or None, Axes); the inputs are the target, the values and the indices
 LIBRARY = "library"  # a LibraryCall
+TILED = "tiled"  # a Structure; the input is the stack of tiles. It never has data, and no other node reads it
+
+# Empty until a tiled node exists. Then it has the function that rewrites each new reader of one.
+rewriters: list[Callable[[Node], None]] = []
 
 _serials = itertools.count().__next__
 
@@ -59,8 +64,10 @@ class Node:
         self.source = source
         self.data = data
         self.keep = FRESH
-        self.serial = _serials()
         self.place = place_of(inputs, shape, dtype) if gpus else HOST
+        if rewriters and TILED in [operand.kind for operand in inputs]:
+            rewriters[0](self)
+        self.serial = _serials()
 
     @property
     def nbytes(self) -> int:
@@ -72,6 +79,11 @@ class Node:
         if self.kind is MAP or self.kind is LIBRARY:
             return str(self.detail.name)
         return str(self.detail[0]) if self.kind is REDUCE or self.kind is SCAN else self.kind
+
+    @property
+    def stored(self) -> Node:
+        """The node whose data it would be computed into."""
+        return self.inputs[0] if self.kind is TILED else self
 
     def settle(self, data: Array) -> None:
         self.data = data

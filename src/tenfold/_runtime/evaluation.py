@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tenfold._backends.reference import TINY, ReferenceBackend, settle_tiny
-from tenfold._base import counters, plugins
+from tenfold._base import buffers, counters, plugins
 from tenfold._base.devices import HOST, Place, gpus
 from tenfold._base.dtypes import Array
 from tenfold._base.options import allows_numpy, setting
@@ -23,7 +23,22 @@ from tenfold._base.quiet import quiet_context
 from tenfold._graph import slots
 from tenfold._graph.contractions import STANDARD
 from tenfold._graph.layout import row_major
-from tenfold._graph.node import CONTRACT, GATHER, LIBRARY, MAP, REDUCE, SCAN, SCATTER, SLOT, TOP, UPDATE, VIEW, Node
+from tenfold._graph.node import (
+    CONTRACT,
+    GATHER,
+    LIBRARY,
+    MAP,
+    REDUCE,
+    SCAN,
+    SCATTER,
+    SLOT,
+    TILED,
+    TOP,
+    UPDATE,
+    VIEW,
+    Node,
+    rewriters,
+)
 from tenfold._graph.walk import pending_nodes
 from tenfold._runtime import holders, keeping, placement
 
@@ -70,16 +85,20 @@ def data_of(node: Node) -> Array:
             if node.kind is MAP and len(inputs) == 2 and inputs[0].data is not None and inputs[1].data is not None:
                 data = quiet_context().run(node.detail.reference, inputs[0].data, inputs[1].data)
                 node.data, node.inputs = data if len(node.shape) == 1 else np.asarray(data, None, "C"), ()
-            elif node.kind is not VIEW:
+            elif node.kind is not VIEW and node.kind is not TILED:
                 quiet_context().run(settle_tiny, node)
             del inputs
     if node.data is None:
+        if node.kind is TILED:
+            buffers.require(node.nbytes)
+            return data_of(node.detail.dense(node))
         evaluate((node,))
     return np.asarray(node.data) if gpus else node.data  # type: ignore[return-value]
 
 
 def evaluate(outputs: Sequence[Node]) -> None:
-    """Give each of these nodes its data, in one plan."""
+    """Give each of these nodes its data, in one plan. A tiled one gets its tiles."""
+    outputs = [node.stored for node in outputs] if rewriters else outputs
     with lock:
         nodes = pending_nodes(outputs)
         effort = _effort(nodes, outputs)

@@ -124,6 +124,7 @@ def _listed(items: Sequence[str]) -> str:
 
 
 def explain(outputs: Sequence[Node]) -> Plan:
+    outputs = [node.stored for node in outputs]
     with lock:
         nodes = pending_nodes(outputs)
         if not (results := [node for node in results_to_plan(nodes, outputs) if node.kind is not SLOT]):

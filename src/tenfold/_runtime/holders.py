@@ -29,8 +29,8 @@ def pending_roots(forget: Container[Node] = ()) -> list[Node]:
         id(holder): (reference, node)
         for reference in references[:count]
         if (holder := reference()) is not None
-        and (node := holder._node) is not None
-        and node.data is None
+        and holder._node is not None
+        and (node := holder._node.stored).data is None
         and node not in forget
     }
     references[:count] = [reference for reference, _ in live.values()]

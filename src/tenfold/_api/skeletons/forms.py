@@ -123,7 +123,7 @@ class Reading:
 def _strides(value: Any) -> tuple[int, ...]:
     """Those that the plan will read it with."""
     if type(value) is Tensor:
-        if not value.is_materialized or value._place.accelerator is not None:
+        if not value.is_materialized or not value._is_plain:
             return value.strides
         value = value._array()
     if value.flags.c_contiguous or not build.is_borrowable(value):

@@ -18,7 +18,7 @@ from tenfold._base.source import describe
 from tenfold._graph import build, slots
 from tenfold._graph.elementwise import cast
 from tenfold._graph.layout import is_row_major
-from tenfold._graph.node import INPUT, SLOT, Node
+from tenfold._graph.node import INPUT, SLOT, TILED, Node
 from tenfold._graph.walk import pending_nodes
 from tenfold._runtime.evaluation import data_of, evaluate, lock
 from tenfold._runtime.explain import Plan, explain
@@ -32,6 +32,7 @@ _SMALLEST_USED_AT_ONCE = 1 << 16  # bytes; less costs less to copy than an evalu
 class Recording:
     def __init__(self, inputs: Sequence[Node], outputs: Sequence[Node], replaced: Mapping[int, int] = {}) -> None:
         """`replaced` gives, by an output's number, the input in whose memory it may be made."""
+        outputs = [node.detail.dense(node) if node.kind is TILED else node for node in outputs]
         with lock:
             nodes = pending_nodes(outputs)
             for stray in {node for node in nodes if node.kind is SLOT}.difference(inputs):
@@ -68,7 +69,7 @@ class Recording:
 
     def can_run(self, values: Sequence[Any]) -> bool:
         """As one native call. On a GPU the graph is inlined instead, and finds its plan in the cache."""
-        is_ready = all([x.is_materialized and x._place.accelerator is None for x in values if type(x) is Tensor])
+        is_ready = all([x.is_materialized and x._is_plain for x in values if type(x) is Tensor])
         return (
             is_ready
             and not self.is_on_gpu
@@ -96,10 +97,12 @@ class Recording:
         if not at_once:
             return outputs
         evaluate(outputs)
-        return [
-            build.adopt_at(x.data, x.place) if x.data is not None and buffers.owns_memory(x.data) else _copy(x)
-            for x in outputs
-        ]
+        return [x if x.data is None else _independent(x) for x in outputs]
+
+
+def _independent(node: Node) -> Node:
+    assert node.data is not None
+    return build.adopt_at(node.data, node.place) if buffers.owns_memory(node.data) else _copy(node)
 
 
 def _copy(node: Node) -> Node:

@@ -1,0 +1,89 @@
+"""Making tensors that have symmetry or sparsity, and choosing their tiles."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tenfold._api.arguments import Integers, checked_dtype, checked_shape, integer
+from tenfold._api.creation import is_scipy_sparse
+from tenfold._api.devices import placed
+from tenfold._api.tensor import Tensor, as_node, to_ndarray, wrap, wrap_array
+from tenfold._base import dtypes
+from tenfold._base.devices import CPU
+from tenfold._base.dtypes import INT64, DType
+from tenfold._base.errors import ArgumentError, DTypeError, ShapeError
+from tenfold._graph import build
+from tenfold._graph.node import TILED
+from tenfold._structure import groups, reading
+from tenfold._structure.building import Builder, enable_rules, without_zeros
+from tenfold._structure.tiles import Tiling, cut
+
+
+def declared(value: Any, dtype: DType | None, symmetry: Any, sparsity: Any, device: Any) -> Tensor:
+    device = value._place if device is None and type(value) is Tensor else device
+    source: Any = value.tocoo(copy=True) if is_scipy_sparse(value) else to_ndarray(value, dtype)
+    dtype = dtypes.supported(source.dtype) if dtype is None else dtype
+    builder = Builder(source.shape, dtype, symmetry, sparsity)
+    if builder.is_trivial:
+        node = build.capture(source.toarray() if is_scipy_sparse(source) else source, dtype)
+    elif is_scipy_sparse(source):
+        source.sum_duplicates()
+        node = builder.from_coordinates(np.stack(source.coords, axis=1).astype(INT64), source.data.astype(dtype))
+    else:
+        node = builder.from_array(source.astype(dtype, copy=False))
+    return wrap_array(placed(reading.compact(node) if node.kind is TILED else node, device))
+
+
+def from_blocks(
+    shape: Integers,
+    fn: Callable[[tuple[slice, ...]], Any],
+    dtype: Any = None,
+    *,
+    symmetry: Any = None,
+    sparsity: Any = None,
+    device: Any = None,
+) -> Tensor:
+    """A tensor that never exists densely. `fn(slices)` gives that block, or None if it is zero.
+
+    It is not asked for mirror images, nor for blocks that sectors forbid. The default dtype is float64.
+    """
+    found, checked = checked_dtype(dtype), checked_shape(shape)
+    if not callable(fn):
+        raise DTypeError(f"from_blocks needs a function of a tuple of slices, not {fn!r}")
+    if not checked:
+        raise ShapeError("from_blocks needs a shape with at least one axis")
+    builder = Builder(checked, found, symmetry, sparsity)
+    return wrap(placed(build.full(checked, 0, found) if builder.is_trivial else builder.from_blocks(fn), device))
+
+
+def _tiling(edge: Any, axis: int, extent: int) -> Tiling:
+    if isinstance(edge, numbers.Integral):
+        if edge < 1:
+            raise ArgumentError(f"a tile's edge must be at least 1, not {edge}")
+        return cut((0, extent), min(int(edge), extent))
+    bounds = np.array([integer(bound, "a tile's bound") for bound in edge], INT64)
+    if len(bounds) < 2 or bounds[0] != 0 or bounds[-1] != extent or np.diff(bounds).min() < 1:
+        raise ShapeError(f"the bounds of axis {axis} must rise from 0 to {extent}, unlike {bounds.tolist()}")
+    return Tiling(bounds)
+
+
+def retile(x: Any, /, edges: Any) -> Tensor:
+    """The same tensor in other tiles: one edge, or for each axis an edge or a list of bounds from 0 to its length."""
+    node = as_node(x)
+    each = [edges] * len(node.shape) if isinstance(edges, numbers.Integral) else list(edges)
+    if len(each) != len(node.shape):
+        raise ShapeError(f"{len(each)} edges do not suit a tensor of shape {node.shape}")
+    if node.size < 2 or node.place.device != CPU:
+        return wrap_array(node)
+    tilings = list(map(_tiling, each, range(len(each)), node.shape))
+    if node.kind is TILED and len(groups.keeping(node.detail.group, tilings)) < len(node.detail.group):
+        raise ShapeError(f"axes that a symmetry relates need the same edges, unlike {edges}")
+    enable_rules()
+    result = reading.retiled(node, tilings)
+    return wrap(
+        without_zeros(result) if node.kind is TILED and (node.detail.sparsity or not node.detail.is_full) else result
+    )

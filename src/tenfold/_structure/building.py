@@ -1,0 +1,192 @@
+"""Making tiled nodes. Blocks are cut into fine tiles as they come, and the edge is chosen once all are known."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tenfold._base import buffers, dtypes
+from tenfold._base.dtypes import INT64, Array, DType, Shape
+from tenfold._base.errors import ArgumentError, DTypeError, ShapeError
+from tenfold._graph import build
+from tenfold._graph.layout import checked_size
+from tenfold._graph.node import Node, rewriters
+from tenfold._graph.reductions import reduce
+from tenfold._graph.slots import is_traced
+from tenfold._runtime.evaluation import data_of, evaluate
+from tenfold._structure import checks, groups, reading, rules
+from tenfold._structure.declarations import Sectors, Threshold, generators_of
+from tenfold._structure.tiles import Structure, Tiling, cut, every_key, numbers_of, orbits_of, representatives
+
+_TILE_COST = 4096  # bytes that a tile's share of the work lists and loops is taken to cost
+_FINE_ELEMENTS, _BLOCK_ELEMENTS = 256, 1 << 20
+
+
+def enable_rules() -> None:
+    rewriters[:] = [rules.rewrite]
+
+
+def _edge_for(elements: int, rank: int) -> int:
+    return 1 << max((elements.bit_length() - 1) // rank, 1)
+
+
+class Builder:
+    def __init__(self, shape: Shape, dtype: DType, symmetry: Any, sparsity: Any) -> None:
+        if not (
+            sparsity is None
+            or isinstance(sparsity, (Threshold, Sectors))
+            or (type(sparsity) is str and sparsity == "auto")
+        ):
+            raise ArgumentError(f'sparsity must be None, "auto", a Threshold or Sectors, not {sparsity!r}')
+        checked_size(shape, dtype)
+        self.shape, self.dtype, self.sparsity = shape, dtype, sparsity
+        self.eps = sparsity.eps if isinstance(sparsity, Threshold) else 0
+        self.generators = generators_of(symmetry, shape, dtype)
+        self.group = groups.closed([element for _, element in self.generators], len(shape))
+        self.bounds = sparsity._bounds(shape) if isinstance(sparsity, Sectors) else [[0, extent] for extent in shape]
+        if len(groups.keeping(self.group, self.bounds)) < len(self.group):
+            raise ShapeError(f"axes that a symmetry relates need the same sectors, unlike {sparsity}")
+        self.is_trivial = not shape or 0 in shape
+
+    def tilings(self, edge: int) -> list[Tiling]:
+        return [cut(bounds, edge) for bounds in self.bounds]
+
+    def best_tilings(self, positions: Array) -> list[Tiling]:
+        """For a tensor whose fine tiles each have one of these positions."""
+        edge, costs = _edge_for(_FINE_ELEMENTS, len(self.shape)), list[tuple[int, int]]()
+        while not costs or edge < 2 * max(self.shape):
+            tilings = self.tilings(edge)
+            keys = np.stack([tiling.tiles_of(positions[:, axis]) for axis, tiling in enumerate(tilings)], axis=1)
+            keys = representatives(keys, tilings, self.group)
+            size = math.prod([each.edge for each in tilings]) * self.dtype.itemsize
+            costs.append((max(len(keys), 1) * (size + _TILE_COST), edge))
+            positions, edge = np.stack([x.bounds[keys[:, axis]] for axis, x in enumerate(tilings)], axis=1), 2 * edge
+        return self.tilings(min(costs)[1])
+
+    def _allows(self, corner: Sequence[int]) -> bool:
+        if not isinstance(self.sparsity, Sectors):
+            return True
+        axes = zip(self.sparsity.axes, corner, strict=True)
+        return self.sparsity._allows([next(label for label, span in each.items() if x in span) for each, x in axes])
+
+    def _blocks(self, group: groups.Group) -> list[tuple[slice, ...]]:
+        tilings = self.tilings(_edge_for(_BLOCK_ELEMENTS, len(self.shape)))
+        keys = representatives(every_key(tilings), tilings, group)
+        ends = [[tiling.bounds[keys[:, axis] + end].tolist() for end in (0, 1)] for axis, tiling in enumerate(tilings)]
+        return list(zip(*[map(slice, *each) for each in ends], strict=True))
+
+    def from_array(self, array: Array) -> Node:
+        allowed = checks.tolerance(self.dtype, checks.largest_finite(array)) if self.generators else 0
+        for name, element in self.generators:
+            checks.check_symmetry(array, name, element, allowed, [0] * array.ndim)
+        for slices in self._blocks(groups.trivial(array.ndim)) if isinstance(self.sparsity, Sectors) else ():
+            if not self._allows(corner := [each.start for each in slices]) and (block := array[slices]).any():
+                place = tuple((np.argwhere(block)[0] + corner).tolist())
+                raise ArgumentError(f"element {place} is {array[place]}, but the sectors allow only zero there")
+        return self.from_blocks(array.__getitem__, is_checked=True)
+
+    def from_blocks(self, function: Callable[..., Any], is_checked: bool = False) -> Node:
+        fine = self.tilings(_edge_for(_FINE_ELEMENTS, len(self.shape)))
+        edges, largest = tuple([each.edge for each in fine]), 0.0
+        keys, stacks = [np.zeros((0, len(edges)), INT64)], [np.zeros((0, *edges), self.dtype)]
+        for slices in self._blocks(self.group):
+            corner = [each.start for each in slices]
+            is_wanted = any([self._allows([corner[axis] for axis in each.order]) for each in self.group])
+            if not is_wanted or (block := function(slices)) is None:
+                continue
+            block = self._converted(block, slices)
+            fixing = groups.keeping(self.group, corner)
+            if not is_checked and len(self.group) > 1:
+                largest = max(largest, checks.largest_finite(block))
+                for element in fixing[1:]:
+                    name = next((name for name, each in self.generators if each == element), "the symmetry")
+                    checks.check_symmetry(block, name, element, checks.tolerance(self.dtype, largest), corner)
+            found, stack = self._cut(
+                block, [int(x.tiles_of(at)) for x, at in zip(fine, corner, strict=True)], edges, is_checked
+            )
+            distinct = numbers_of(found, fine) == orbits_of(found, fine, fixing)
+            keys.append(found[distinct])
+            stacks.append(stack[distinct])
+            buffers.require(sum([each.nbytes for each in stacks]) if len(stacks) % 64 == 0 else 0)
+        structure = Structure(fine, self.group, np.concatenate(keys), self.sparsity or (None if is_checked else "auto"))
+        stack, start = buffers.empty((len(structure.keys), *edges), self.dtype), 0
+        while stacks:  # each part is freed as it is copied
+            stack[start : start + len(stacks[0])] = stacks[0]
+            start += len(stacks.pop(0))
+        corners = np.stack([tiling.bounds[structure.keys[:, axis]] for axis, tiling in enumerate(fine)], axis=1)
+        return self._finished(reading.retiled(reading.tiled(structure, build.adopt(stack)), self.best_tilings(corners)))
+
+    def _converted(self, block: Any, slices: tuple[slice, ...]) -> Array:
+        array, shape = np.asarray(block), tuple([each.stop - each.start for each in slices])
+        if array.shape != shape:
+            raise ShapeError(f"the block at {slices} has shape {array.shape}, not {shape}")
+        if not dtypes.is_supported(array.dtype) or not np.can_cast(array.dtype, self.dtype, "same_kind"):
+            raise DTypeError(
+                f"the block at {slices} has dtype {array.dtype}, which {self.dtype} cannot hold. Give dtype=."
+            )
+        return array.astype(self.dtype, copy=False)
+
+    def _matters(self, values: Array) -> Array:
+        return np.asarray(~(abs(values.astype(np.result_type(values, float))) < self.eps) if self.eps else values != 0)
+
+    def _cut(self, block: Array, first: Sequence[int], edges: Shape, may_keep_all: bool) -> tuple[Array, Array]:
+        """The keys and values of a block's tiles that are worth keeping."""
+        if any(padding := [-extent % edge for extent, edge in zip(block.shape, edges, strict=True)]):
+            block = np.pad(block, [(0, each) for each in padding])
+        rank = block.ndim
+        split = [n for extent, edge in zip(block.shape, edges, strict=True) for n in (extent // edge, edge)]
+        matters: Any = np.ones(split[::2], bool)
+        if self.sparsity is not None or not may_keep_all:
+            matters = self._matters(block).reshape(split)
+            for axis in range(1, rank + 1):
+                matters = matters.any(axis)
+        tiles = block.reshape(split).transpose(*range(0, 2 * rank, 2), *range(1, 2 * rank, 2))
+        return np.argwhere(matters) + first, tiles[matters]
+
+    def from_coordinates(self, positions: Array, values: Array) -> Node:
+        """No position is repeated."""
+        cells = [Tiling(np.arange(extent + 1)) for extent in self.shape]
+        order = np.argsort(numbers := numbers_of(positions, cells))
+        allowed = checks.tolerance(self.dtype, checks.largest_finite(values))
+        for name, element in self.generators if len(values) else ():
+            wanted = numbers_of(others := positions[:, element.order], cells)
+            found = order[np.minimum(np.searchsorted(numbers, wanted, sorter=order), len(order) - 1)]
+            partners = np.where(numbers[found] == wanted, values[found], values.dtype.type(0))
+            for wrong in np.flatnonzero(checks.breaks(values, partners, element, allowed))[:1]:
+                checks.refuse(name, positions[wrong], others[wrong], values[wrong], partners[wrong])
+        positions, values = positions[matters := self._matters(values)], values[matters]
+        tilings = self.best_tilings(positions)
+        keys = np.stack([tiling.tiles_of(positions[:, axis]) for axis, tiling in enumerate(tilings)], axis=1)
+        structure = Structure(tilings, self.group, representatives(keys, tilings, self.group), self.sparsity or "auto")
+        for key in np.unique(keys, axis=0) if isinstance(self.sparsity, Sectors) else ():
+            if not self._allows([int(tiling.bounds[tile]) for tiling, tile in zip(tilings, key, strict=True)]):
+                place = tuple(positions[(keys == key).all(axis=1)][0].tolist())
+                raise ArgumentError(f"element {place} is not zero, but the sectors allow only zero there")
+        _, slots, elements = structure.find(numbers_of(keys, tilings))
+        stack, stored = buffers.empty((len(structure.keys), *structure.edges), self.dtype), elements == 0
+        within = [(positions[:, axis] - tiling.bounds[keys[:, axis]])[stored] for axis, tiling in enumerate(tilings)]
+        stack[...] = 0
+        stack[(slots[stored], *within)] = values[stored]
+        return self._finished(reading.tiled(structure, build.adopt(stack)))
+
+    def _finished(self, node: Node) -> Node:
+        enable_rules()
+        evaluate([node])
+        return node
+
+
+def without_zeros(node: Node) -> Node:
+    """A tiled node without its tiles of zeros. It is computed now."""
+    old, (stack,) = node.detail, node.inputs
+    if not len(old.keys) or is_traced(stack):
+        return node
+    evaluate([stack])
+    matters = reduce("max", reading.record("not_equal", stack, 0), tuple(range(1, len(stack.shape))))
+    slots = np.flatnonzero(data_of(matters))
+    structure = Structure(old.tilings, old.group, old.keys[slots], old.sparsity)
+    return (
+        reading.tiled(structure, reading.rows_of(stack, slots)) if len(slots) else reading.zeros(structure, node.dtype)
+    )

@@ -1,0 +1,153 @@
+"""Contracting tiled operands: the result's symmetry, and the list of pairs of tiles that meet."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from tenfold._base.dtypes import Array
+from tenfold._graph import build, indexed
+from tenfold._graph.layout import permute, row_major
+from tenfold._graph.node import TILED, Node
+from tenfold._graph.reductions import reduce
+from tenfold._kernels.kernel import CONTRACTION
+from tenfold._structure import groups, reading
+from tenfold._structure.groups import Element, Group
+from tenfold._structure.tiles import Structure, Tiling, cut, keys_of, numbers_of, orbits_of, spread
+
+Labels: TypeAlias = tuple[Hashable, ...]
+DenseEinsum: TypeAlias = Callable[[Sequence[Node], Sequence[Labels], Labels], Node]
+
+STACK = object()  # the label of the axis that counts tiles
+CHUNK_BYTES = 1 << 24  # of temporaries
+_NEW_EDGE = 128  # for an axis that only a dense operand has
+_MOST_TRIED = 20_000  # partial matches in the search for symmetries
+
+
+class Term(NamedTuple):
+    node: Node
+    labels: Labels
+
+
+def group_of(node: Node) -> Group:
+    return node.detail.group if node.kind is TILED else groups.trivial(len(node.shape))
+
+
+def symmetry_of(terms: Sequence[Term], output: Labels) -> Group:
+    """Renamings of the labels that turn each operand into one with the same node, by an element of its group."""
+    found, budget = [], itertools.count(-_MOST_TRIED)
+
+    def search(
+        place: int, renaming: dict[Hashable, Hashable], left: Sequence[Term], sign: int, conjugations: frozenset[bool]
+    ) -> None:
+        if place == len(terms):
+            found.append(Element(tuple([output.index(renaming[x]) for x in output]), sign, True in conjugations))
+            return
+        node, labels = terms[place]
+        for number, other in enumerate(left):
+            for element in group_of(node) if other.node is node and next(budget) < 0 else ():
+                images = dict(zip(labels, [other.labels[axis] for axis in element.order], strict=True))
+                fits = all([renaming.get(x, y) == y and (x in output) == (y in output) for x, y in images.items()])
+                flags = conjugations | {element.conjugates} if node.dtype.kind == "c" else conjugations
+                merged = renaming | images
+                if fits and len(flags) < 2 and len(set(merged.values())) == len(merged):
+                    search(place + 1, merged, [*left[:number], *left[number + 1 :]], sign * element.sign, flags)
+
+    search(0, {}, terms, 1, frozenset())
+    return groups.derived(found, terms[0].node.dtype.kind == "c") if next(budget) < 0 else groups.trivial(len(output))
+
+
+def skips_safely(nodes: Sequence[Node]) -> bool:
+    """A tile that is missing must meet only finite numbers, or the dense result would have NaN."""
+    sparse = [place for place, x in enumerate(nodes) if x.kind is TILED and not x.detail.is_full]
+    return all([reading.is_finite(x) for place, x in enumerate(nodes) if set(sparse) - {place}])
+
+
+def finished(structure: Structure, stack: Node) -> Node:
+    """Infinity times padding is NaN, so that is cleared."""
+    return reading.tiled(structure, stack, has_zero_padding=False) if structure.tilings else build.reshape(stack, ())
+
+
+def nothing(structure: Structure, node: Node) -> Node:
+    return reading.zeros(structure, node.dtype) if structure.tilings else build.literal(0, node.dtype)
+
+
+def _meetings(left: Term, right: Term, tilings: dict[Hashable, Tiling]) -> tuple[Array, Array]:
+    """The places, among each side's images, of the pairs that agree on the labels that they share."""
+    shared = [label for label in left.labels if label in right.labels]
+    ours, theirs = (
+        numbers_of(node.detail.image_keys[:, [labels.index(x) for x in shared]], [tilings[x] for x in shared])
+        for node, labels in (left, right)
+    )
+    order = np.argsort(theirs, stable=True)
+    first, last = (np.searchsorted(theirs[order], ours, side) for side in ("left", "right"))
+    owners, places = spread(first, last - first)
+    return owners, order[places]
+
+
+def chunks(count: int, nbytes: int) -> Iterator[slice]:
+    """Nearly equal parts of some items, each of which needs this much temporary memory."""
+    parts = min(-(-count * nbytes // CHUNK_BYTES), count)
+    return itertools.starmap(slice, itertools.pairwise([count * part // parts for part in range(parts + 1)]))
+
+
+def _products(stacks: Sequence[Node], labels: Sequence[Labels], output: Labels, einsum: DenseEinsum) -> Node:
+    first, second = [(STACK, *each) for each in labels]
+    if not set(second) <= set(first):
+        return einsum(stacks, (first, second), (STACK, *output))
+    # Each element is used once, so the tiles are read where they are rather than packed.
+    shape, strides, _ = row_major(stacks[1].shape)
+    axes = [second.index(label) if label in second else None for label in first]
+    layout = row_major(shape)._replace(
+        shape=tuple([1 if x is None else shape[x] for x in axes]),
+        strides=tuple([0 if x is None else strides[x] for x in axes]),
+    )
+    kept = [label for label in first if label is STACK or label in output]
+    summed = tuple([axis for axis, label in enumerate(first) if label not in kept])
+    # As a contraction it is stored, by all threads, rather than computed inside the scatter that follows.
+    products = reading.record("multiply", stacks[0], build.view(stacks[1], layout))
+    total = reduce("sum", products, summed, strategy=CONTRACTION) if summed else products
+    return build.view(total, permute(row_major(total.shape), tuple([kept.index(x) for x in (STACK, *output)])))
+
+
+def by_pairs(left: Term, right: Term, output: Labels, einsum: DenseEinsum) -> Node:
+    """Multiply the tiles that meet, a stack at a time, and add each product to its tile of the result."""
+    left, right = sorted((left, right), key=lambda term: (term.node.kind is not TILED, -term.node.size))
+    tilings = {label: cut((0, extent), _NEW_EDGE) for label, extent in zip(right.labels, right.node.shape, strict=True)}
+    for node, labels in (right, left):
+        tilings |= dict(zip(labels, node.detail.tilings, strict=True)) if node.kind is TILED else {}
+    own = [tilings[label] for label in output]
+    group = groups.keeping(symmetry_of((left, right), output), own)
+    right = Term(reading.retiled(right.node, [tilings[label] for label in right.labels]), right.labels)
+    ours, theirs = _meetings(left, right, tilings)
+    columns = {x: right.node.detail.image_keys[theirs, axis] for axis, x in enumerate(right.labels) if x in output}
+    columns |= {x: left.node.detail.image_keys[ours, axis] for axis, x in enumerate(left.labels) if x in output}
+    targets = np.stack([ours * 0, *[columns[label] for label in output]], axis=1)[:, 1:]
+    numbers = numbers_of(targets, own)
+    needed = numbers == orbits_of(targets, own, group)
+    distinct, slots = np.unique(numbers[needed], return_inverse=True)
+    structure, ours, theirs = Structure(own, group, keys_of(distinct, own)), ours[needed], theirs[needed]
+    if not len(distinct):
+        return nothing(structure, left.node)
+    total, images = build.full((len(distinct), *structure.edges), 0, left.node.dtype), left.node.detail.images
+    packs = not set(right.labels) <= set(left.labels)
+    sizes = [structure.edges, right.node.detail.edges, *[left.node.detail.edges] * packs]
+    nbytes = sum(map(math.prod, sizes)) * total.dtype.itemsize
+    # A mirrored tile is the stored one with its labels in another order.
+    for number, element in enumerate(left.node.detail.group):
+        chosen = np.flatnonzero(images.elements[ours] == number)
+        chosen = chosen[np.argsort(images.slots[ours[chosen]], stable=True)]
+        labels = tuple([left.labels[element.order.index(axis)] for axis in range(len(left.labels))])
+        for pairs in map(chosen.__getitem__, chunks(len(chosen), nbytes) if len(chosen) else ()):
+            first = reading.mirrored(reading.rows_of(left.node.inputs[0], images.slots[ours[pairs]]), element)
+            second = reading.tiles_at(right.node, right.node.detail.image_keys[theirs[pairs]])
+            values, places = (
+                _products((first, second), (labels, right.labels), output, einsum),
+                reading.along(slots[pairs], None, len(output)),
+            )
+            total = indexed.scatter(total, (None, *range(1, len(output) + 1)), [places], values, "sum", may_copy=False)
+    return finished(structure, total)

@@ -1,0 +1,160 @@
+"""What users say of a tensor: its symmetries and its sparsity."""
+
+from __future__ import annotations
+
+import itertools
+import numbers
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from tenfold._base.dtypes import DType, Shape
+from tenfold._base.errors import ArgumentError, AxisError, DTypeError, ShapeError
+from tenfold._structure import groups
+from tenfold._structure.groups import Element, Group
+
+
+@dataclass(frozen=True)
+class Permutation:
+    """The tensor equals `sign * tensor.transpose(axes)`, conjugated if `conjugate` is set."""
+
+    __module__ = "tenfold"
+
+    axes: tuple[int, ...]
+    sign: int = 1
+    conjugate: bool = False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "axes", tuple(map(operator.index, self.axes)))
+        if sorted(self.axes) != list(range(len(self.axes))) or self.sign not in (1, -1):
+            raise ArgumentError(f"a permutation has each axis from 0 once and a sign of 1 or -1, unlike {self}")
+
+    def _generators(self, rank: int) -> list[Element]:
+        if len(self.axes) != rank:
+            raise ShapeError(f"{self} does not suit a tensor with {rank} axes")
+        return [Element(self.axes, int(self.sign), bool(self.conjugate))]
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class _Exchange:
+    axes: tuple[int, ...]
+    _effect: ClassVar[tuple[int, bool]]
+
+    def __init__(self, *axes: int) -> None:
+        object.__setattr__(self, "axes", tuple(map(operator.index, axes)) or (-2, -1))
+        if len(self.axes) < 2 or (self._effect[1] and len(self.axes) > 2):
+            raise ArgumentError(f"{self} needs two axes{'' if self._effect[1] else ' or more'}")
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(map(str, self.axes))})"
+
+    def _generators(self, rank: int) -> list[Element]:
+        for axis in self.axes:
+            if not -rank <= axis < rank:
+                raise AxisError(axis, rank, repr(self))
+        axes = [axis % rank for axis in self.axes]
+        if len(set(axes)) < len(axes):
+            raise ArgumentError(f"{self} repeats an axis")
+        swaps = [{a: b, b: a} for a, b in itertools.pairwise(axes)]
+        return [Element(tuple([swap.get(axis, axis) for axis in range(rank)]), *self._effect) for swap in swaps]
+
+
+class Symmetric(_Exchange):
+    """Exchanging any two of these axes, by default the last two, changes nothing."""
+
+    __module__, _effect = "tenfold", (1, False)
+
+
+class Antisymmetric(_Exchange):
+    """Exchanging any two of these axes, by default the last two, changes the sign."""
+
+    __module__, _effect = "tenfold", (-1, False)
+
+
+class Hermitian(_Exchange):
+    """Exchanging these two axes, by default the last two, conjugates."""
+
+    __module__, _effect = "tenfold", (1, True)
+
+
+def generators_of(symmetry: Any, shape: Shape, dtype: DType) -> list[tuple[Any, Element]]:
+    """Each beside the declaration that it comes from."""
+    found = []
+    for each in () if symmetry is None else symmetry if isinstance(symmetry, (list, tuple)) else [symmetry]:
+        if not isinstance(each, (_Exchange, Permutation)):
+            raise DTypeError(f"a symmetry is Symmetric, Antisymmetric, Hermitian or Permutation, not {each!r}")
+        for element in each._generators(len(shape)):
+            if tuple([shape[axis] for axis in element.order]) != shape:
+                raise ShapeError(f"{each} relates axes of unequal length in shape {shape}")
+            if element.sign < 0 and dtype.kind in "bu":
+                raise DTypeError(f"{each} needs numbers with a sign, not {dtype}")
+            found.append((each, element._replace(conjugates=element.conjugates and dtype.kind == "c")))
+    return found
+
+
+def declarations_of(group: Group) -> tuple[Any, ...]:
+    """A few that generate it, with exchanges first."""
+    chosen: list[Element] = []
+    reached, rank = {group[0]}, len(group[0].order)
+    moved = {each: [axis for axis, other in enumerate(each.order) if axis != other] for each in group}
+    for element in sorted(group, key=lambda each: (len(moved[each]), moved[each])):
+        if element not in reached:
+            chosen.append(element)
+            reached = set(groups.closed(chosen, rank))
+    kinds = {kind._effect: kind for kind in (Symmetric, Antisymmetric, Hermitian)}
+    return tuple(
+        [kinds[x[1:]](*moved[x]) if len(moved[x]) == 2 and x[1:] in kinds else Permutation(*x) for x in chosen]
+    )
+
+
+@dataclass(frozen=True)
+class Threshold:
+    """Values whose magnitude is below `eps` may become zero, once, when the tensor is made."""
+
+    __module__ = "tenfold"
+
+    eps: float
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.eps, numbers.Real) or not 0 <= self.eps < float("inf"):
+            raise ArgumentError(f"a threshold must be a finite number that is not negative, not {self.eps!r}")
+
+
+def _range_of(label: Any, span: Any) -> range:
+    ends = (span.start or 0, span.stop) if isinstance(span, (range, slice)) and span.step in (None, 1) else span
+    if not (
+        isinstance(ends, (tuple, list)) and len(ends) == 2 and all([isinstance(x, numbers.Integral) for x in ends])
+    ):
+        raise ArgumentError(f"sector {label!r} must be a range, a slice or a start and a stop, not {span!r}")
+    return range(*ends)
+
+
+class Sectors:
+    """For each axis, labels and their ranges. A block is zero unless `allowed(*labels)`: by default, all equal."""
+
+    __module__ = "tenfold"
+
+    def __init__(self, *axes: Mapping[Any, Any], allowed: Callable[..., bool] | None = None) -> None:
+        if not axes or not all([isinstance(each, Mapping) for each in axes]):
+            raise ArgumentError(f"Sectors takes a mapping from labels to ranges for each axis, not {axes!r}")
+        spans = [[(label, _range_of(label, span)) for label, span in each.items()] for each in axes]
+        self.axes = tuple([dict(sorted([x for x in each if x[1]], key=lambda pair: pair[1].start)) for each in spans])
+        self.allowed = allowed
+
+    def __repr__(self) -> str:
+        return f"Sectors({', '.join(map(repr, self.axes))})"
+
+    def _allows(self, labels: Sequence[Any]) -> bool:
+        return bool(self.allowed(*labels)) if self.allowed else all([label == labels[0] for label in labels])
+
+    def _bounds(self, shape: Shape) -> list[list[int]]:
+        if len(self.axes) != len(shape):
+            raise ShapeError(f"there are sectors for {len(self.axes)} axes, but the shape is {shape}")
+        found = [[0, *[span.stop for span in each.values()]] for each in self.axes]
+        for axis, (sectors, bounds, extent) in enumerate(zip(self.axes, found, shape, strict=True)):
+            if [*[span.start for span in sectors.values()], extent] != bounds:
+                raise ShapeError(
+                    f"the sectors {sectors} must cover axis {axis}, of length {extent}, with no gap or overlap"
+                )
+        return found

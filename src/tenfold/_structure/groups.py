@@ -1,0 +1,65 @@
+"""Groups of symmetries. An element says that a tensor equals a transpose of itself, perhaps negated or conjugated."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, TypeAlias
+
+from tenfold._base.errors import ArgumentError
+
+MOST_ELEMENTS = 720  # every order of six axes
+
+
+class Element(NamedTuple):
+    order: tuple[int, ...]
+    sign: int = 1
+    conjugates: bool = False
+
+    @property
+    def is_plain(self) -> bool:
+        return self.sign == 1 and not self.conjugates
+
+
+Group: TypeAlias = tuple[Element, ...]  # sorted, so the identity is first; no two have one order
+
+
+def trivial(rank: int) -> Group:
+    return (Element(tuple(range(rank))),)
+
+
+def closed(generators: Sequence[Element], rank: int) -> Group:
+    found = list(trivial(rank))
+    known = {found[0].order: found[0]}
+    for order, sign, conjugates in found:
+        for other in generators:
+            product = Element(tuple([order[x] for x in other.order]), sign * other.sign, conjugates ^ other.conjugates)
+            if product.order not in known:
+                known[product.order] = product
+                found.append(product)
+            elif known[product.order] != product:
+                raise ArgumentError(f"the symmetries contradict each other about the order of axes {product.order}")
+        if len(found) > MOST_ELEMENTS:
+            raise ArgumentError(f"the symmetries form a group of more than {MOST_ELEMENTS} elements. Declare fewer.")
+    return tuple(sorted(found))
+
+
+def derived(elements: Iterable[Element], is_complex: bool) -> Group:
+    """From elements that are closed already. Any that would claim zero or real values are left out."""
+    found = {each._replace(conjugates=each.conjugates and is_complex) for each in elements}
+    if len({each.order for each in found}) < len(found):
+        found = {each for each in found if each.is_plain}
+    return tuple(sorted(found))
+
+
+def keeping(group: Group, treatments: Sequence[object]) -> Group:
+    """The elements that move each axis only to one which is treated equally."""
+    return tuple([x for x in group if all([treatments[a] == treatments[b] for a, b in enumerate(x.order)])])
+
+
+def on_axes(group: Iterable[Element], sources: Sequence[int | None]) -> list[Element]:
+    """The same elements for a result whose axes are these of the operand, or None for a new one."""
+    place = {source: axis for axis, source in enumerate(sources)}
+    return [
+        each._replace(order=tuple([axis if x is None else place[each.order[x]] for axis, x in enumerate(sources)]))
+        for each in group
+    ]

@@ -1,0 +1,215 @@
+"""Recording reads of a tensor as stacks of tiles, and making tiled nodes of such stacks."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tenfold._base import buffers, dtypes
+from tenfold._base.devices import HOST
+from tenfold._base.dtypes import INT32, INT64, Array
+from tenfold._base.source import caller
+from tenfold._graph import build, helpers
+from tenfold._graph.elementwise import apply, cast
+from tenfold._graph.indexed import gather
+from tenfold._graph.layout import permute, row_major
+from tenfold._graph.node import TILED, Node
+from tenfold._graph.operations import OPERATIONS, Operation
+from tenfold._graph.reductions import reduce
+from tenfold._graph.slots import is_traced
+from tenfold._runtime.evaluation import data_of
+from tenfold._structure import groups
+from tenfold._structure.groups import Element
+from tenfold._structure.tiles import OUTSIDE, Structure, Tiling, every_key, keys_of, numbers_of, representatives
+
+
+def record(name: str, *operands: Any) -> Node:
+    return apply(OPERATIONS[name], operands)
+
+
+def along(table: Array, axis: int | None, rank: int) -> Node:
+    """A number for each tile of a stack, or a row of them along one of the tiles' axes."""
+    shape = [table.shape[1] if each == axis else 1 for each in range(rank)]
+    return build.adopt(np.ascontiguousarray(table).reshape(len(table), *shape))
+
+
+def zero_unless(condition: Node, node: Node) -> Node:
+    return record("where", condition, node, build.literal(0, node.dtype))
+
+
+def inside(positions: Sequence[Array]) -> Node | None:
+    """Where a stack is not padding, if it has any."""
+    rank = len(positions)
+    masks = [along(x != OUTSIDE, axis, rank) for axis, x in enumerate(positions) if (x == OUTSIDE).any()]
+    return functools.reduce(functools.partial(record, "logical_and"), masks) if masks else None
+
+
+def transposed(stack: Node, order: Sequence[int]) -> Node:
+    return build.view(stack, permute(row_major(stack.shape), (0, *[axis + 1 for axis in order])))
+
+
+def rows_of(stack: Node, slots: Array) -> Node:
+    if np.array_equal(slots, np.arange(stack.shape[0])):
+        return stack
+    rank = len(stack.shape)
+    return gather(stack, (None, *range(1, rank)), [along(slots, None, rank - 1)], (len(slots), *stack.shape[1:]))
+
+
+def _look_up(table: Node, places: Node) -> Node:
+    return gather(build.reshape(table, (table.size,)), (None,), [cast(places, INT64)], places.shape)
+
+
+def mirrored(node: Node, element: Element) -> Node:
+    node = record("conj", node) if element.conjugates else node
+    return node if element.sign > 0 else record("negative", node)
+
+
+def _finished(values: Node, structure: Structure, exists: Array, elements: Array, spread: Any) -> Node:
+    """Stored values as their images have them. `spread` turns a flag for each tile into one for each value."""
+    for name, flags in (
+        ("conj", [x.conjugates for x in structure.group]),
+        ("negative", [x.sign < 0 for x in structure.group]),
+    ):
+        if (chosen := np.array(flags)[elements]).any():
+            values = record("where", spread(chosen), record(name, values), values)
+    return values if exists.all() else zero_unless(spread(exists), values)
+
+
+def _strides(structure: Structure) -> Array:
+    """For each element of the group, the strides with which it reads a stored tile."""
+    return np.array(row_major(structure.edges).strides)[[each.order for each in structure.group]]
+
+
+def tiles_at(node: Node, keys: Array) -> Node:
+    """A stack of a tiled node's own tiles, stored or not."""
+    structure, stack, rank = node.detail, node.inputs[0], len(node.shape)
+    exists, slots, elements = structure.find(numbers_of(keys, structure.tilings))
+    if not exists.any():
+        return build.full((len(keys), *structure.edges), 0, node.dtype)
+    if not elements.any():
+        values = rows_of(stack, slots)
+    else:
+        used, which = np.unique(elements, return_inverse=True)
+        patterns = (_strides(structure)[used] @ np.indices(structure.edges).reshape(rank, -1)).astype(INT32)
+        pattern = rows_of(build.adopt(patterns.reshape(-1, *structure.edges)), which)
+        values = _look_up(stack, record("add", pattern, along(slots * math.prod(structure.edges), None, rank)))
+    return _finished(values, structure, exists, elements, lambda flags: along(flags, None, rank))
+
+
+def windows(node: Node, positions: Sequence[Array]) -> Node:
+    """A stack of any node's elements. For each axis, each window has a row of positions along it."""
+    rank, shape = len(positions), (len(positions[0]), *[each.shape[1] for each in positions])
+    places = [np.where(each == OUTSIDE, each.max(axis=1, keepdims=True).clip(0), each) for each in positions]
+    if node.kind is TILED:
+        values = _windows_of_tiles(node, places)
+    else:
+        places = [each if extent > 1 else each[:, :1] * 0 for each, extent in zip(places, node.shape, strict=True)]
+        indices = [along(each, axis, rank) for axis, each in enumerate(places)]
+        values = gather(node, (None,) * rank, indices, np.broadcast_shapes(*[x.shape for x in indices]))
+    mask = inside(positions)
+    return build.broadcast_to(values if mask is None else zero_unless(mask, values), shape)
+
+
+def _windows_of_tiles(node: Node, positions: Sequence[Array]) -> Node:
+    """Each window has a small table of the tiles that it meets."""
+    structure, rank, count = node.detail, len(positions), len(positions[0])
+    if not len(structure.keys):
+        return build.literal(0, node.dtype)
+    tiles = [tiling.tiles_of(each) for tiling, each in zip(structure.tilings, positions, strict=True)]
+    firsts = [each.min(axis=1, keepdims=True) for each in tiles]
+    spans = [int((each - first).max()) + 1 for each, first in zip(tiles, firsts, strict=True)]
+    buffers.require(count * math.prod(spans) * 8 * INT64.itemsize)
+    numbers, cell = np.zeros((count, 1), INT64), along(np.arange(count) * math.prod(spans), None, rank)
+    for axis, (tiling, first, span) in enumerate(zip(structure.tilings, firsts, spans, strict=True)):
+        met = np.minimum(first + np.arange(span), tiling.count - 1)
+        numbers = (numbers[:, :, None] * tiling.count + met[:, None]).reshape(count, -1)
+        if span > 1:
+            cell = record("add", cell, along((tiles[axis] - first) * math.prod(spans[axis + 1 :]), axis, rank))
+    exists, slots, elements = structure.find(numbers.ravel())
+
+    def spread(table: Array) -> Node:
+        return _look_up(build.adopt(table), cell)
+
+    place = spread(slots * math.prod(structure.edges))
+    for axis, (tiling, strides) in enumerate(zip(structure.tilings, _strides(structure).T, strict=True)):
+        stride = int(strides[0]) if (strides == strides[0]).all() else spread(strides[elements])
+        within = along(positions[axis] - tiling.bounds[tiles[axis]], axis, rank)
+        place = record("add", place, record("multiply", within, stride))
+    return _finished(_look_up(node.inputs[0], place), structure, exists, elements, spread)
+
+
+def read_as(node: Node, structure: Structure) -> Node:
+    """The stack that a structure would store of a node, which broadcasts to its shape."""
+    shape = tuple([int(each.bounds[-1]) for each in structure.tilings])
+    if node.kind is TILED and node.detail.tilings == structure.tilings:
+        return tiles_at(node, structure.keys)
+    if node.shape != shape:
+        node = dense(node, "broadcasting")
+        node = build.reshape(node, (1,) * (len(shape) - len(node.shape)) + node.shape)
+    return windows(node, structure.positions())
+
+
+@functools.lru_cache(256)
+def _marker(reader: str) -> Operation:
+    return Operation(f"dense form of tiles (for {reader})", np.copy, 1, {"biufc": lambda x: x}, exact=True)
+
+
+def dense(node: Node, reader: str | None) -> Node:
+    """The same value as an ordinary node, which is stored only if its reader needs that. `explain` names the reader."""
+    if node.kind is not TILED:
+        return node
+    if node.detail.edges == node.shape and len(node.detail.keys):
+        return build.reshape(node.inputs[0], node.shape)
+    values = windows(node, [np.arange(extent)[None] for extent in node.shape])
+    values = build.reshape(values, node.shape)
+    return values if reader is None else helpers.record(_marker(reader), node.dtype, values)
+
+
+def tiled(structure: Structure, stack: Node, has_zero_padding: bool = True) -> Node:
+    shape = tuple([int(each.bounds[-1]) for each in structure.tilings])
+    if not has_zero_padding and (mask := inside(structure.positions())) is not None:
+        stack = zero_unless(mask, stack)
+    stack = stack if stack.place is HOST else build.pinned(stack, HOST)
+    return Node(TILED, structure, (stack,), shape, math.prod(shape), stack.dtype, caller())
+
+
+def zeros(structure: Structure, dtype: dtypes.DType) -> Node:
+    return tiled(structure, build.adopt(np.empty((0, *structure.edges), dtype)))
+
+
+def compact(node: Node) -> Node:
+    """A result that has no structure left is an ordinary one."""
+    return dense(node, None) if len(node.detail.group) == 1 and node.detail.is_full else node
+
+
+def retiled(node: Node, tilings: Sequence[Tiling], group: groups.Group | None = None) -> Node:
+    """Any node as a tiled one. By default it keeps the symmetries that suit these tilings."""
+    is_tiled = node.kind is TILED
+    if is_tiled and node.detail.tilings == tuple(tilings) and group in (None, node.detail.group):
+        return node
+    group = groups.keeping(group or (node.detail.group if is_tiled else groups.trivial(len(tilings))), tilings)
+    keys = keys_of(node.detail.cover(tilings), tilings) if is_tiled else every_key(tilings)
+    structure = Structure(
+        tilings, group, representatives(keys, tilings, group), node.detail.sparsity if is_tiled else None
+    )
+    return tiled(structure, read_as(node, structure)) if len(keys) else zeros(structure, node.dtype)
+
+
+def holds_everywhere(condition: Node) -> bool:
+    """It is computed now. One that is traced counts as false."""
+    return not is_traced(condition) and bool(data_of(reduce("min", condition, tuple(range(len(condition.shape))))))
+
+
+def is_finite(node: Node) -> bool:
+    """Whether zero times each element is zero."""
+    if dtypes.kind(node.dtype) not in "fc":
+        return True
+    if node.kind is not TILED:
+        return holds_everywhere(record("isfinite", node))
+    if node.detail.is_finite is None:
+        node.detail.is_finite = not len(node.detail.keys) or is_finite(node.inputs[0])
+    return bool(node.detail.is_finite)

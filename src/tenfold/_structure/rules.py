@@ -1,0 +1,151 @@
+"""Giving a node that reads tiles a structure of its own: views, assignments and reductions, and the choice of rule."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from tenfold._base.dtypes import INT64, Array
+from tenfold._graph import build, indexed
+from tenfold._graph.contractions import working_dtype
+from tenfold._graph.layout import Layout, by_axis, row_major
+from tenfold._graph.node import MAP, REDUCE, TILED, UPDATE, VIEW, Node
+from tenfold._graph.reductions import reduce
+from tenfold._kernels.monoids import Monoid
+from tenfold._structure import groups, maps, reading
+from tenfold._structure.tiles import OUTSIDE, Structure, Tiling, cut, keys_of, numbers_of, orbits_of, representatives
+
+
+def _selection(layout: Layout, base: tuple[int, ...]) -> tuple[list[range], list[int | None]] | None:
+    """The positions that a layout takes on each axis of its base, and which of those axes each of its own is."""
+    if (axes := by_axis(layout, base)) is None:
+        return None
+    sources = list(axes.targets)
+    moving = [source for source in sources if source is not None]
+    if len(set(moving)) < len(moving) or any([x is None and n > 1 for x, n in zip(sources, layout.shape, strict=True)]):
+        return None
+    taken = [range(start, start + 1) for start in axes.starts]
+    for source, step, extent in zip(sources, axes.steps, layout.shape, strict=True):
+        if source is not None:
+            taken[source] = range(axes.starts[source], axes.starts[source] + step * extent, step)
+    return taken, sources
+
+
+def _pieces(tiling: Tiling, taken: range) -> tuple[Tiling, Array]:
+    """The tiling of some positions that is cut where an axis's is, and the tile of that axis for each of its own."""
+    tiles = tiling.tiles_of(np.arange(taken.start, taken.stop, taken.step))
+    bounds = np.concatenate([[0], np.flatnonzero(np.diff(tiles)) + 1, [len(tiles)]])
+    return Tiling(bounds), tiles[bounds[:-1]]
+
+
+def _view(node: Node) -> Node | None:
+    (base,), old = node.inputs, node.inputs[0].detail
+    if (found := _selection(node.detail, base.shape)) is None:
+        return None
+    (taken, sources), rank = found, len(base.shape)
+    pieces = list(map(_pieces, old.tilings, taken))
+    keys, tilings = np.empty_like(old.image_keys), [tiling for tiling, _ in pieces]
+    for axis, (_, tiles) in enumerate(pieces):
+        renumbered = np.full(old.tilings[axis].count, OUTSIDE)
+        renumbered[tiles] = np.arange(len(tiles))
+        keys[:, axis] = renumbered[old.image_keys[:, axis]]
+    keys = keys[(keys != OUTSIDE).all(axis=1)]
+    kept = groups.keeping(old.group, [(each, axis in sources) for axis, each in enumerate(taken)])
+    is_whole = all([each == range(extent) for each, extent in zip(taken, base.shape, strict=True)])
+    cut_out = old if is_whole else Structure(tilings, kept, representatives(keys, tilings, kept))
+    group = groups.derived(groups.on_axes(kept, sources), node.dtype.kind == "c")
+    if len({each.order for each in groups.on_axes(kept, sources)}) > len(group):
+        cut_out, group = Structure(tilings, groups.trivial(rank), keys), groups.trivial(len(sources))
+    columns = [cut_out.keys[:, 0] * 0 if x is None else cut_out.keys[:, x] for x in sources]
+    new = [cut((0, 1), 1) if x is None else tilings[x] for x in sources]
+    structure = Structure(new, group, np.stack(columns, axis=1) if columns else cut_out.keys[:, :0])
+    if not len(keys):
+        return reading.zeros(structure, node.dtype) if node.size > 1 else build.full(node.shape, 0, node.dtype)
+    places = [
+        np.where(x == OUTSIDE, x, own.start + x * own.step) for x, own in zip(cut_out.positions(), taken, strict=True)
+    ]
+    stack = base.inputs[0] if cut_out is old else reading.windows(base, places)
+    strides = row_major(stack.shape).strides
+    moved = (strides[0], *[0 if x is None else strides[x + 1] for x in sources])
+    stack = build.view(stack, Layout((stack.shape[0], *structure.edges), moved, 0))
+    return reading.compact(reading.tiled(structure, stack)) if node.size > 1 else build.reshape(stack, node.shape)
+
+
+def _update(node: Node) -> Node | None:
+    """Only those elements change, so no symmetry is left."""
+    base, value = node.inputs
+    if base.kind is not TILED or base.detail.is_full or (found := _selection(node.detail, base.shape)) is None:
+        return None
+    (taken, sources), tilings, rank = found, base.detail.tilings, len(base.shape)
+    met = np.meshgrid(*[_pieces(*pair)[1] for pair in zip(tilings, taken, strict=True)], indexing="ij")
+    written = numbers_of(np.stack([each.ravel() for each in met], axis=1), tilings)
+    structure = Structure(
+        tilings, groups.trivial(rank), keys_of(np.union1d(base.detail.images.numbers, written), tilings)
+    )
+    places = []
+    for positions, own in zip(structure.positions(), taken, strict=True):
+        step, rest = np.divmod(positions - own.start, own.step)
+        places.append(np.where((positions != OUTSIDE) & (rest == 0) & (step >= 0) & (step < len(own)), step, OUTSIDE))
+    value = reading.dense(value, "assignment")
+    value = build.reshape(value, (1,) * (len(sources) - len(value.shape)) + value.shape)
+    own_axes = [sources.index(axis) if axis in sources else None for axis in range(rank)]
+    shape, strides, _ = row_major(value.shape)
+    extents = tuple([1 if x is None else shape[x] for x in own_axes])
+    layout = Layout(extents, tuple([0 if x is None else strides[x] for x in own_axes]), 0)
+    new, mask = reading.windows(build.view(value, layout), places), reading.inside(places)
+    stack = new if mask is None else reading.record("where", mask, new, reading.tiles_at(base, structure.keys))
+    return reading.compact(reading.tiled(structure, stack))
+
+
+def _reduce(node: Node) -> Node | None:
+    (base,), (name, axes, _), old = node.inputs, node.detail, node.inputs[0].detail
+    if name not in ("sum", "mean", "max", "min", "prod") or (name not in ("sum", "mean") and node.dtype.kind == "c"):
+        return None
+    rank, fold = len(base.shape), "sum" if name == "mean" else name
+    sources: list[int | None] = [
+        None if x in axes else x for x in range(rank) if x not in axes or len(node.shape) == rank
+    ]
+    kept = [x for x in groups.keeping(old.group, [axis in axes for axis in range(rank)]) if fold == "sum" or x.is_plain]
+    group = groups.derived(groups.on_axes(kept, sources), node.dtype.kind == "c")
+    tilings = [cut((0, 1), 1) if x is None else old.tilings[x] for x in sources]
+    targets = old.image_keys[:, [x or 0 for x in sources]] * np.array([x is not None for x in sources], INT64)
+    numbers = numbers_of(targets, tilings)
+    needed = numbers == orbits_of(targets, tilings, group)
+    distinct, slots, counts = np.unique(numbers[needed], return_inverse=True, return_counts=True)
+    structure = Structure(tilings, group, keys_of(distinct, tilings))
+    if not len(distinct):
+        return reading.zeros(structure, node.dtype) if node.size > 1 else build.full(node.shape, 0, node.dtype)
+    parts = Structure(old.tilings, groups.trivial(rank), old.image_keys[needed])
+    shape = (len(distinct), *structure.edges)
+    stack, start = reading.tiles_at(base, parts.keys), build.literal(0, node.dtype)
+    if fold != "sum":
+        # A tile that is missing counts as a zero, but padding does not.
+        identity = build.literal(Monoid(fold, working_dtype(node.dtype), 1).identity()[0].detail, node.dtype)
+        if (mask := reading.inside(parts.positions())) is not None:
+            stack = reading.record("where", mask, stack, identity)
+        is_complete = counts == math.prod([old.tilings[axis].count for axis in axes])
+        start = reading.record("where", reading.along(is_complete, None, len(sources)), identity, start)
+    partial = reduce(fold, stack, tuple([axis + 1 for axis in axes]), keepdims=len(sources) == rank)
+    places = [reading.along(slots, None, len(sources))]
+    total = indexed.scatter(build.broadcast_to(start, shape), (None, *range(1, len(shape))), places, partial, fold)
+    total = reading.record("divide", total, base.size // node.size) if name == "mean" else total
+    if node.size == 1:
+        return build.reshape(total, node.shape)
+    return reading.compact(reading.tiled(structure, total, has_zero_padding=False))
+
+
+_RULES: dict[str, Callable[[Node], Node | None]] = {MAP: maps.apply, VIEW: _view, UPDATE: _update, REDUCE: _reduce}
+
+
+def rewrite(node: Node) -> None:
+    """For a new node with a tiled input. Afterwards it is tiled itself, or has only ordinary inputs."""
+    result = _RULES[node.kind](node) if node.kind in _RULES and node.size else None
+    if result is None:
+        forms = {x: reading.dense(x, node.name) for x in dict.fromkeys(node.inputs)}
+        node.inputs = tuple(map(forms.__getitem__, node.inputs))
+    elif result.inputs:
+        node.kind, node.detail, node.inputs = result.kind, result.detail, result.inputs
+    else:
+        node.kind, node.detail, node.inputs = VIEW, row_major(node.shape), (result,)
