@@ -24,3 +24,8 @@ def test_gpt2():
     output = output_of("gpt2.py", "--tokens", "12", "--repeats", "1")
     assert "A prompt of 128 tokens" in output
     assert "The tokens are the same" in output
+
+
+@pytest.mark.download
+def test_mp2():
+    assert "The results match PySCF's" in output_of("mp2.py", "--molecules", "3", "--repeats", "1")
