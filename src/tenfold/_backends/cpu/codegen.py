@@ -71,7 +71,8 @@ def _cover_in_steps(emitter: Emitter, axes: list[int], first: Register) -> Carri
         emitter.supplied[FIRST_STEP.op] = first
         return _cover(emitter, emitter.phase.roots)
     start, stop = emitter.bounds[axes[0]]
-    rows = SUM_BLOCK if len(axes) == 1 else 1
+    # With no prefetching, 8 rows at once were a quarter faster than 16.
+    rows = 1 if len(axes) > 1 else SUM_BLOCK if emitter.target.gains_from_prefetch else SUM_BLOCK // 2
 
     def step(row: Register, _: Carried) -> Carried:
         emitter.bounds[axes[0]] = row, function.integer("smin", function.integer("add", row, rows), stop)
