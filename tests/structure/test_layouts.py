@@ -257,3 +257,12 @@ def test_other_dtypes(backend, dtype):
         actual, expected = function(m), function(dense)
         assert actual.dtype == expected.dtype
         np.testing.assert_allclose(np.asarray(actual, complex), np.asarray(expected, complex), rtol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_mirrored_zeros_stay_positive(backend):
+    real, skew = PLAIN + PLAIN.T + 0j, PLAIN - PLAIN.T
+    h = ten.retile(ten.asarray(real, symmetry=ten.Hermitian()), 32)
+    a = ten.retile(ten.asarray(skew, symmetry=ten.Antisymmetric()), 32)
+    assert_same(np.sqrt(h), np.sqrt(real), 1e-12)
+    assert_same(1 / a, 1 / skew)

@@ -75,7 +75,8 @@ def _finished(values: Node, structure: Structure, exists: Array, elements: Array
         ("negative", [x.sign < 0 for x in structure.group]),
     ):
         if (chosen := np.array(flags)[elements]).any():
-            values = record("where", spread(chosen), record(name, values), values)
+            # Adding zero clears the sign that a zero would gain, which picks the branch of a complex root or logarithm.
+            values = record("where", spread(chosen), record("add", record(name, values), 0), values)
     return values if exists.all() else zero_unless(spread(exists), values)
 
 
