@@ -1,6 +1,7 @@
 """Declaring structure, what is stored for it, and how it meets the rest of tenfold."""
 
 import pickle
+import tracemalloc
 import xml.etree.ElementTree
 
 import numpy as np
@@ -266,3 +267,34 @@ def test_mirrored_zeros_stay_positive(backend):
     a = ten.retile(ten.asarray(skew, symmetry=ten.Antisymmetric()), 32)
     assert_same(np.sqrt(h), np.sqrt(real), 1e-12)
     assert_same(1 / a, 1 / skew)
+
+
+def tridiagonal(length, **declared):
+    return ten.asarray(scipy.sparse.diags_array([1.0, 2, 1], offsets=[-1, 0, 1], shape=(length, length)), **declared)
+
+
+def test_diagonals_and_indices(backend):
+    skew = np.triu(BANDED) - np.tril(BANDED)
+    a = ten.retile(ten.asarray(skew, symmetry=ten.Antisymmetric(), sparsity="auto"), 2)
+    for function in (
+        lambda x: x,
+        lambda x: x.diagonal(-3) * 1,
+        lambda x: x[:, None].reshape(-1)[295:1200:3] * 1,
+        lambda x: x[[1, -2, 7], [2, -1, 200]],
+        lambda x: x[:, [[4], [299]]],
+        lambda x: x[[3, 1], 1:],
+        lambda x: np.take_along_axis(x, np.arange(300)[:, None] - 1, 1),
+    ):
+        assert_same(function(a), function(skew))
+    with pytest.raises(IndexError, match="300"):
+        a[ten.asarray([1, 300]), 0].tolist()
+
+
+def test_a_few_elements_need_neither_the_dense_form_nor_the_grid():
+    m = tridiagonal(100_000, symmetry=ten.Symmetric())
+    tracemalloc.start()
+    found = [m.trace().item(), m.diagonal(-1).sum().item(), m[[1, 32, 9], [2, 31, 5000]].tolist()]
+    assert "dense form" in str(ten.explain(m.cumsum(0)))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert found == [200_000, 99_999, [1, 1, 0]] and peak < 100e6

@@ -31,6 +31,11 @@ def record(name: str, *operands: Any) -> Node:
     return apply(OPERATIONS[name], operands)
 
 
+def dot(nodes: Sequence[Node], factors: Sequence[Node | int]) -> Node:
+    products = [record("multiply", *pair) for pair in zip(nodes, factors, strict=True)]
+    return functools.reduce(functools.partial(record, "add"), products)
+
+
 def along(table: Array, axis: int | None, rank: int) -> Node:
     """A number for each tile of a stack, or a row of them along one of the tiles' axes."""
     shape = [table.shape[1] if each == axis else 1 for each in range(rank)]
@@ -115,14 +120,31 @@ def windows(node: Node, positions: Sequence[Array]) -> Node:
     return build.broadcast_to(values if mask is None else zero_unless(mask, values), shape)
 
 
-def _windows_of_tiles(node: Node, positions: Sequence[Array]) -> Node:
-    """Each window has a small table of the tiles that it meets."""
-    structure, rank, count = node.detail, len(positions), len(positions[0])
-    if not len(structure.keys):
-        return build.literal(0, node.dtype)
-    tiles = [tiling.tiles_of(each) for tiling, each in zip(structure.tilings, positions, strict=True)]
+def _page_bits(structure: Structure) -> int:
+    """Pages of this many places make the two levels of a paged table about equally large."""
+    return (math.prod([each.count for each in structure.tilings]) // len(structure.images.numbers)).bit_length() // 2
+
+
+def _paged_table(structure: Structure, tiles: Sequence[Node]) -> tuple[Array, Node]:
+    """`_table` for the whole grid, in pages. All that have no tile share the first, which is empty."""
+    grid, bits = tuple([each.count for each in structure.tilings]), _page_bits(structure)
+    pages = np.unique(structure.images.numbers >> bits)
+    buffers.require((len(pages) << bits) * 8 * INT64.itemsize)
+    starts = np.zeros((math.prod(grid) >> bits) + 1, INT64)
+    starts[pages] = np.arange(1, len(pages) + 1) << bits
+    number = dot(tiles, row_major(grid).strides)
+    start = _look_up(build.adopt(starts), record("bitwise_right_shift", number, bits))
+    numbers = (np.append(-1, pages)[:, None] << bits) + np.arange(1 << bits)
+    return numbers, record("add", start, record("bitwise_and", number, (1 << bits) - 1))
+
+
+def _table(structure: Structure, tiles: Sequence[Array]) -> tuple[Array, Node]:
+    """The numbers of the tiles that each window meets, and each element's place among those."""
+    rank, count = len(tiles), len(tiles[0])
     firsts = [each.min(axis=1, keepdims=True) for each in tiles]
     spans = [int((each - first).max()) + 1 for each, first in zip(tiles, firsts, strict=True)]
+    if count * math.prod(spans) > 8 * len(structure.images.numbers) << _page_bits(structure):
+        return _paged_table(structure, [along(each, axis, rank) for axis, each in enumerate(tiles)])
     buffers.require(count * math.prod(spans) * 8 * INT64.itemsize)
     numbers, cell = np.zeros((count, 1), INT64), along(np.arange(count) * math.prod(spans), None, rank)
     for axis, (tiling, first, span) in enumerate(zip(structure.tilings, firsts, spans, strict=True)):
@@ -130,17 +152,39 @@ def _windows_of_tiles(node: Node, positions: Sequence[Array]) -> Node:
         numbers = (numbers[:, :, None] * tiling.count + met[:, None]).reshape(count, -1)
         if span > 1:
             cell = record("add", cell, along((tiles[axis] - first) * math.prod(spans[axis + 1 :]), axis, rank))
+    return numbers, cell
+
+
+def _windows_of_tiles(node: Node, positions: Sequence[Array]) -> Node:
+    structure, rank = node.detail, len(positions)
+    if not len(structure.keys):
+        return build.literal(0, node.dtype)
+    tiles = [tiling.tiles_of(each) for tiling, each in zip(structure.tilings, positions, strict=True)]
+    within = [along(positions[axis] - x.bounds[tiles[axis]], axis, rank) for axis, x in enumerate(structure.tilings)]
+    return _through_table(node, *_table(structure, tiles), within)
+
+
+def _through_table(node: Node, numbers: Array, cell: Node, within: Sequence[Node]) -> Node:
+    structure = node.detail
     exists, slots, elements = structure.find(numbers.ravel())
 
     def spread(table: Array) -> Node:
         return _look_up(build.adopt(table), cell)
 
-    place = spread(slots * math.prod(structure.edges))
-    for axis, (tiling, strides) in enumerate(zip(structure.tilings, _strides(structure).T, strict=True)):
-        stride = int(strides[0]) if (strides == strides[0]).all() else spread(strides[elements])
-        within = along(positions[axis] - tiling.bounds[tiles[axis]], axis, rank)
-        place = record("add", place, record("multiply", within, stride))
+    strides = [int(x[0]) if (x == x[0]).all() else spread(x[elements]) for x in _strides(structure).T]
+    place = record("add", spread(slots * math.prod(structure.edges)), dot(within, strides))
     return _finished(_look_up(node.inputs[0], place), structure, exists, elements, spread)
+
+
+def elements_at(node: Node, coordinates: Sequence[Node]) -> Node:
+    """A tiled node's elements at coordinates that are in range and broadcast together."""
+    if not len(node.detail.keys):
+        return build.literal(0, node.dtype)
+    tiles, within = [], []
+    for tiling, extent, coordinate in zip(node.detail.tilings, node.shape, coordinates, strict=True):
+        tiles.append(_look_up(build.adopt(tiling.tiles_of(np.arange(extent))), coordinate))
+        within.append(record("subtract", coordinate, _look_up(build.adopt(tiling.bounds.copy()), tiles[-1])))
+    return _through_table(node, *_paged_table(node.detail, tiles), within)
 
 
 def read_as(node: Node, structure: Structure) -> Node:

@@ -11,11 +11,13 @@ from tenfold._base.dtypes import INT64, Array
 from tenfold._graph import build, indexed
 from tenfold._graph.contractions import working_dtype
 from tenfold._graph.layout import Layout, by_axis, row_major
-from tenfold._graph.node import MAP, REDUCE, TILED, UPDATE, VIEW, Node
+from tenfold._graph.node import GATHER, MAP, REDUCE, TILED, UPDATE, VIEW, Node
 from tenfold._graph.reductions import reduce
 from tenfold._kernels.monoids import Monoid
 from tenfold._structure import groups, maps, reading
 from tenfold._structure.tiles import OUTSIDE, Structure, Tiling, cut, keys_of, numbers_of, orbits_of, representatives
+
+_SMALL_PART = 8  # a reader of more than this share of the elements takes the dense form, which is faster for each
 
 
 def _selection(layout: Layout, base: tuple[int, ...]) -> tuple[list[range], list[int | None]] | None:
@@ -40,10 +42,37 @@ def _pieces(tiling: Tiling, taken: range) -> tuple[Tiling, Array]:
     return Tiling(bounds), tiles[bounds[:-1]]
 
 
+def _counting(shape: tuple[int, ...], axis: int) -> Node:
+    return build.adopt(np.arange(shape[axis], dtype=INT64).reshape(-1, *[1] * (len(shape) - 1 - axis)))
+
+
+def _picked(node: Node, coordinates: list[Node]) -> Node:
+    return build.broadcast_to(reading.elements_at(node.inputs[0], coordinates), node.shape)
+
+
+def _gather(node: Node) -> Node | None:
+    """A source that is read at indices is stored whole, which its dense form must not be for a few elements."""
+    if node.inputs[0].kind is not TILED or node.size * _SMALL_PART > node.inputs[0].size:
+        return None
+    indices = iter([reading.dense(index, node.name) for index in node.inputs[1:]])
+    return _picked(node, [next(indices) if axis is None else _counting(node.shape, axis) for axis in node.detail])
+
+
+def _across_axes(node: Node) -> Node | None:
+    """Likewise for a view such as a diagonal."""
+    (base,), (shape, strides, offset) = node.inputs, node.detail
+    if node.size * _SMALL_PART > base.size:
+        return None
+    flat = reading.record("add", reading.dot([_counting(shape, axis) for axis in range(len(shape))], strides), offset)
+    units = zip(row_major(base.shape).strides, base.shape, strict=True)
+    steps = [(reading.record("floor_divide", flat, max(unit, 1)), extent) for unit, extent in units]
+    return _picked(node, [reading.record("remainder", *pair) for pair in steps])
+
+
 def _view(node: Node) -> Node | None:
     (base,), old = node.inputs, node.inputs[0].detail
     if (found := _selection(node.detail, base.shape)) is None:
-        return None
+        return _across_axes(node)
     (taken, sources), rank = found, len(base.shape)
     pieces = list(map(_pieces, old.tilings, taken))
     keys, tilings = np.empty_like(old.image_keys), [tiling for tiling, _ in pieces]
@@ -136,7 +165,13 @@ def _reduce(node: Node) -> Node | None:
     return reading.compact(reading.tiled(structure, total, has_zero_padding=False))
 
 
-_RULES: dict[str, Callable[[Node], Node | None]] = {MAP: maps.apply, VIEW: _view, UPDATE: _update, REDUCE: _reduce}
+_RULES: dict[str, Callable[[Node], Node | None]] = {
+    MAP: maps.apply,
+    VIEW: _view,
+    UPDATE: _update,
+    REDUCE: _reduce,
+    GATHER: _gather,
+}
 
 
 def rewrite(node: Node) -> None:
