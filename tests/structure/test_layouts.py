@@ -298,3 +298,11 @@ def test_a_few_elements_need_neither_the_dense_form_nor_the_grid():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert found == [200_000, 99_999, [1, 1, 0]] and peak < 100e6
+
+
+def test_single_precision_sums_do_not_drift():
+    m, count = tridiagonal(200_000, dtype="float32") * 0.1, 200_000
+    found = [m.sum(), m.mean() * count**2, ten.einsum("ij,ij", m, m)]
+    assert {each.dtype for each in found} == {np.dtype("float32")}
+    expected = [0.1 * (4 * count - 2), 0.1 * (4 * count - 2), 0.01 * (6 * count - 2)]
+    np.testing.assert_allclose([each.item() for each in found], expected, rtol=2e-6)

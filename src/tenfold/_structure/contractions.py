@@ -11,6 +11,7 @@ import numpy as np
 
 from tenfold._base.dtypes import Array
 from tenfold._graph import build, indexed
+from tenfold._graph.elementwise import cast
 from tenfold._graph.layout import permute, row_major
 from tenfold._graph.node import TILED, Node
 from tenfold._graph.reductions import reduce
@@ -133,7 +134,8 @@ def by_pairs(left: Term, right: Term, output: Labels, einsum: DenseEinsum) -> No
     structure, ours, theirs = Structure(own, group, keys_of(distinct, own)), ours[needed], theirs[needed]
     if not len(distinct):
         return nothing(structure, left.node)
-    total, images = build.full((len(distinct), *structure.edges), 0, left.node.dtype), left.node.detail.images
+    wide = reading.accumulator(left.node.dtype, len(slots) // len(distinct))
+    total, images = build.full((len(distinct), *structure.edges), 0, wide), left.node.detail.images
     packs = not set(right.labels) <= set(left.labels)
     sizes = [structure.edges, right.node.detail.edges, *[left.node.detail.edges] * packs]
     nbytes = sum(map(math.prod, sizes)) * total.dtype.itemsize
@@ -146,8 +148,8 @@ def by_pairs(left: Term, right: Term, output: Labels, einsum: DenseEinsum) -> No
             first = reading.mirrored(reading.rows_of(left.node.inputs[0], images.slots[ours[pairs]]), element)
             second = reading.tiles_at(right.node, right.node.detail.image_keys[theirs[pairs]])
             values, places = (
-                _products((first, second), (labels, right.labels), output, einsum),
+                cast(_products((first, second), (labels, right.labels), output, einsum), wide),
                 reading.along(slots[pairs], None, len(output)),
             )
             total = indexed.scatter(total, (None, *range(1, len(output) + 1)), [places], values, "sum", may_copy=False)
-    return finished(structure, total)
+    return finished(structure, cast(total, left.node.dtype))

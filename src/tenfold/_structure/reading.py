@@ -26,6 +26,8 @@ from tenfold._structure import groups
 from tenfold._structure.groups import Element
 from tenfold._structure.tiles import OUTSIDE, Structure, Tiling, every_key, keys_of, numbers_of, representatives
 
+_LONGEST_SUM = 128  # in single precision; NumPy's pairwise sum has blocks of this length
+
 
 def record(name: str, *operands: Any) -> Node:
     return apply(OPERATIONS[name], operands)
@@ -34,6 +36,11 @@ def record(name: str, *operands: Any) -> Node:
 def dot(nodes: Sequence[Node], factors: Sequence[Node | int]) -> Node:
     products = [record("multiply", *pair) for pair in zip(nodes, factors, strict=True)]
     return functools.reduce(functools.partial(record, "add"), products)
+
+
+def accumulator(dtype: dtypes.DType, parts: int) -> dtypes.DType:
+    """For adding up to this many parts one after another, whose error would grow with their number."""
+    return np.result_type(dtype, np.float64) if parts > _LONGEST_SUM and dtype.kind in "fc" else dtype
 
 
 def along(table: Array, axis: int | None, rank: int) -> Node:

@@ -10,6 +10,7 @@ import numpy as np
 from tenfold._base.dtypes import INT64, Array
 from tenfold._graph import build, indexed
 from tenfold._graph.contractions import working_dtype
+from tenfold._graph.elementwise import cast
 from tenfold._graph.layout import Layout, by_axis, row_major
 from tenfold._graph.node import GATHER, MAP, REDUCE, TILED, UPDATE, VIEW, Node
 from tenfold._graph.reductions import reduce
@@ -158,7 +159,9 @@ def _reduce(node: Node) -> Node | None:
         start = reading.record("where", reading.along(is_complete, None, len(sources)), identity, start)
     partial = reduce(fold, stack, tuple([axis + 1 for axis in axes]), keepdims=len(sources) == rank)
     places = [reading.along(slots, None, len(sources))]
-    total = indexed.scatter(build.broadcast_to(start, shape), (None, *range(1, len(shape))), places, partial, fold)
+    wide = reading.accumulator(node.dtype, int(counts.max())) if fold == "sum" else node.dtype
+    start, partial = build.broadcast_to(cast(start, wide), shape), cast(partial, wide)
+    total = cast(indexed.scatter(start, (None, *range(1, len(shape))), places, partial, fold), node.dtype)
     total = reading.record("divide", total, base.size // node.size) if name == "mean" else total
     if node.size == 1:
         return build.reshape(total, node.shape)
