@@ -306,3 +306,18 @@ def test_single_precision_sums_do_not_drift():
     assert {each.dtype for each in found} == {np.dtype("float32")}
     expected = [0.1 * (4 * count - 2), 0.1 * (4 * count - 2), 0.01 * (6 * count - 2)]
     np.testing.assert_allclose([each.item() for each in found], expected, rtol=2e-6)
+
+
+def test_writing_zeros_adds_no_tiles(backend):
+    def edit(x):
+        x[0] = x[:, -1] = 0
+        x[40:250] *= 2
+        x[100] = x[:, 101] * 1
+        x.T[::-1, :200][:100] = x[::-1][:100, :200]
+        return x
+
+    assert_same(m := edit(banded()), edit(BANDED.copy()))
+    assert m.physical.stored_tiles == 28
+    empty = ten.asarray(scipy.sparse.csr_array((300, 300)))
+    empty[3] = 0
+    assert_same(empty, BANDED * 0)

@@ -16,7 +16,17 @@ from tenfold._graph.node import GATHER, MAP, REDUCE, TILED, UPDATE, VIEW, Node
 from tenfold._graph.reductions import reduce
 from tenfold._kernels.monoids import Monoid
 from tenfold._structure import groups, maps, reading
-from tenfold._structure.tiles import OUTSIDE, Structure, Tiling, cut, keys_of, numbers_of, orbits_of, representatives
+from tenfold._structure.tiles import (
+    OUTSIDE,
+    Structure,
+    Tiling,
+    cut,
+    every_key,
+    keys_of,
+    numbers_of,
+    orbits_of,
+    representatives,
+)
 
 _SMALL_PART = 8  # a reader of more than this share of the elements takes the dense form, which is faster for each
 
@@ -103,28 +113,42 @@ def _view(node: Node) -> Node | None:
     return reading.compact(reading.tiled(structure, stack)) if node.size > 1 else build.reshape(stack, node.shape)
 
 
+def _is_zero(value: Node) -> bool:
+    """Whether it is known, without computing anything, to be one zero throughout."""
+    while value.kind is VIEW:
+        (value,) = value.inputs
+    return value.size == 1 and value.data is not None and not np.asarray(value.data).any()
+
+
 def _update(node: Node) -> Node | None:
     """Only those elements change, so no symmetry is left."""
     base, value = node.inputs
     if base.kind is not TILED or base.detail.is_full or (found := _selection(node.detail, base.shape)) is None:
         return None
     (taken, sources), tilings, rank = found, base.detail.tilings, len(base.shape)
-    met = np.meshgrid(*[_pieces(*pair)[1] for pair in zip(tilings, taken, strict=True)], indexing="ij")
-    written = numbers_of(np.stack([each.ravel() for each in met], axis=1), tilings)
-    structure = Structure(
-        tilings, groups.trivial(rank), keys_of(np.union1d(base.detail.images.numbers, written), tilings)
-    )
-    places = []
-    for positions, own in zip(structure.positions(), taken, strict=True):
-        step, rest = np.divmod(positions - own.start, own.step)
-        places.append(np.where((positions != OUTSIDE) & (rest == 0) & (step >= 0) & (step < len(own)), step, OUTSIDE))
-    value = reading.dense(value, "assignment")
     value = build.reshape(value, (1,) * (len(sources) - len(value.shape)) + value.shape)
     own_axes = [sources.index(axis) if axis in sources else None for axis in range(rank)]
     shape, strides, _ = row_major(value.shape)
     extents = tuple([1 if x is None else shape[x] for x in own_axes])
-    layout = Layout(extents, tuple([0 if x is None else strides[x] for x in own_axes]), 0)
-    new, mask = reading.windows(build.view(value, layout), places), reading.inside(places)
+    arranged = build.view(value, Layout(extents, tuple([0 if x is None else strides[x] for x in own_axes]), 0))
+    pieces = list(map(_pieces, tilings, taken))
+    cuts = [tiling for tiling, _ in pieces]
+    if arranged.kind is TILED and extents == tuple(map(len, taken)):
+        met = keys_of(arranged.detail.cover(cuts), cuts)
+    else:
+        met = np.zeros((0, rank), INT64) if _is_zero(value) else every_key(cuts)
+        arranged = reading.dense(arranged, "assignment")
+    written = numbers_of(np.stack([tiles[met[:, axis]] for axis, (_, tiles) in enumerate(pieces)], axis=1), tilings)
+    structure = Structure(
+        tilings, groups.trivial(rank), keys_of(np.union1d(base.detail.images.numbers, written), tilings)
+    )
+    if not len(structure.keys):
+        return reading.zeros(structure, node.dtype)
+    places = []
+    for positions, own in zip(structure.positions(), taken, strict=True):
+        step, rest = np.divmod(positions - own.start, own.step)
+        places.append(np.where((positions != OUTSIDE) & (rest == 0) & (step >= 0) & (step < len(own)), step, OUTSIDE))
+    new, mask = reading.windows(arranged, places), reading.inside(places)
     stack = new if mask is None else reading.record("where", mask, new, reading.tiles_at(base, structure.keys))
     return reading.compact(reading.tiled(structure, stack))
 
