@@ -321,3 +321,12 @@ def test_writing_zeros_adds_no_tiles(backend):
     empty = ten.asarray(scipy.sparse.csr_array((300, 300)))
     empty[3] = 0
     assert_same(empty, BANDED * 0)
+
+
+def test_a_skeleton_multiplies_tiles(backend):
+    m, product, infinite = banded(), ten.skeleton(lambda a, b: a @ b), np.where(PLAIN[0] > 2, np.inf, 1)
+    assert product(m, m).physical.stored_tiles == 27
+    for other, array in ((m, BANDED), (PLAIN[0], PLAIN[0]), (m[None, :, :9], BANDED[None, :, :9]), (infinite,) * 2):
+        with np.errstate(invalid="ignore"):
+            assert_same(product(m, other), BANDED @ array)
+    assert product(tridiagonal(200_000), np.ones(200_000)).sum() == 799_998

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tenfold._api.arguments import Integers, checked_dtype, checked_shape, integer
+from tenfold._api.contracting import contract_all
 from tenfold._api.creation import is_scipy_sparse
 from tenfold._api.devices import placed
 from tenfold._api.tensor import Tensor, as_node, to_ndarray, wrap, wrap_array
@@ -17,10 +18,22 @@ from tenfold._base.devices import CPU
 from tenfold._base.dtypes import INT64, DType
 from tenfold._base.errors import ArgumentError, DTypeError, ShapeError
 from tenfold._graph import build
-from tenfold._graph.node import TILED
-from tenfold._structure import groups, reading
+from tenfold._graph.contractions import STANDARD
+from tenfold._graph.node import CONTRACT, TILED, Node
+from tenfold._structure import groups, reading, rules
 from tenfold._structure.building import Builder, enable_rules, without_zeros
 from tenfold._structure.tiles import Tiling, cut
+
+
+def _contract(node: Node) -> Node | None:
+    """A product that a skeleton traced as dense, and now inlines on tiles."""
+    semiring, left, right, domain = node.detail
+    if semiring != STANDARD:
+        return None
+    return contract_all(node.inputs, (left, right), tuple(range(len(domain) - 1)), dict(enumerate(domain)), semiring)
+
+
+rules.RULES[CONTRACT] = _contract  # the choice of a product's provider lies above the other rules
 
 
 def declared(value: Any, dtype: DType | None, symmetry: Any, sparsity: Any, device: Any) -> Tensor:

@@ -192,7 +192,7 @@ def _reduce(node: Node) -> Node | None:
     return reading.compact(reading.tiled(structure, total, has_zero_padding=False))
 
 
-_RULES: dict[str, Callable[[Node], Node | None]] = {
+RULES: dict[str, Callable[[Node], Node | None]] = {
     MAP: maps.apply,
     VIEW: _view,
     UPDATE: _update,
@@ -203,7 +203,7 @@ _RULES: dict[str, Callable[[Node], Node | None]] = {
 
 def rewrite(node: Node) -> None:
     """For a new node with a tiled input. Afterwards it is tiled itself, or has only ordinary inputs."""
-    result = _RULES[node.kind](node) if node.kind in _RULES and node.size else None
+    result = RULES[node.kind](node) if node.kind in RULES and node.size else None
     if result is None:
         forms = {x: reading.dense(x, node.name) for x in dict.fromkeys(node.inputs)}
         node.inputs = tuple(map(forms.__getitem__, node.inputs))
