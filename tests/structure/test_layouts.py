@@ -330,3 +330,15 @@ def test_a_skeleton_multiplies_tiles(backend):
         with np.errstate(invalid="ignore"):
             assert_same(product(m, other), BANDED @ array)
     assert product(tridiagonal(200_000), np.ones(200_000)).sum() == 799_998
+
+
+def test_many_sectors():
+    spans, asked = {label: (2 * label, 2 * label + 2) for label in range(1000)}, []
+    x = ten.from_blocks((2000, 2000), lambda at: np.ones((2, 2)), sparsity=ten.Sectors(spans, spans))
+    assert (x.sum(), x.physical.stored_tiles) == (4000, 1000)
+    sectors = ten.Sectors(spans, spans, allowed=lambda a, b: asked.append((a, b)) or a == b)
+    assert_same(ten.asarray(scipy.sparse.eye_array(2000), sparsity=sectors), np.eye(2000))
+    assert asked == [(label, label) for label in range(1000)]
+    with pytest.raises(ValueError, match=r"element \(1, 2\) is 1.0, but the sectors"):
+        ten.asarray(scipy.sparse.eye_array(2000, k=1), sparsity=sectors)
+    assert ten.asarray(scipy.sparse.csr_array((2000, 2000)), sparsity=sectors).physical.stored_tiles == 0

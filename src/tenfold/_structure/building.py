@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,6 +33,15 @@ def enable_rules() -> None:
 
 def _edge_for(elements: int, rank: int) -> int:
     return 1 << max((elements.bit_length() - 1) // rank, 1)
+
+
+def _corners(keys: Array, tilings: Sequence[Tiling]) -> Array:
+    return np.stack([tiling.bounds[keys[:, axis]] for axis, tiling in enumerate(tilings)], axis=1)
+
+
+def _slices(keys: Array, tilings: Sequence[Tiling]) -> Iterator[tuple[slice, ...]]:
+    spans = [list(itertools.starmap(slice, itertools.pairwise(each.bounds.tolist()))) for each in tilings]
+    return zip(*[map(own.__getitem__, keys[:, axis]) for axis, own in enumerate(spans)], strict=True)
 
 
 class Builder:
@@ -63,41 +74,49 @@ class Builder:
             keys = representatives(keys, tilings, self.group)
             size = math.prod([each.edge for each in tilings]) * self.dtype.itemsize
             costs.append((max(len(keys), 1) * (size + _TILE_COST), edge))
-            positions, edge = np.stack([x.bounds[keys[:, axis]] for axis, x in enumerate(tilings)], axis=1), 2 * edge
+            positions, edge = _corners(keys, tilings), 2 * edge
         return self.tilings(min(costs)[1])
 
-    def _allows(self, corner: Sequence[int]) -> bool:
-        if not isinstance(self.sparsity, Sectors):
-            return True
-        axes = zip(self.sparsity.axes, corner, strict=True)
-        return self.sparsity._allows([next(label for label, span in each.items() if x in span) for each, x in axes])
+    def _allows(self, positions: Array) -> Array:
+        return self.sparsity._allows(positions) if isinstance(self.sparsity, Sectors) else np.ones(len(positions), bool)
 
-    def _blocks(self, group: groups.Group) -> list[tuple[slice, ...]]:
-        tilings = self.tilings(_edge_for(_BLOCK_ELEMENTS, len(self.shape)))
-        keys = representatives(every_key(tilings), tilings, group)
-        ends = [[tiling.bounds[keys[:, axis] + end].tolist() for end in (0, 1)] for axis, tiling in enumerate(tilings)]
-        return list(zip(*[map(slice, *each) for each in ends], strict=True))
+    def _blocks(self) -> Iterator[tuple[slice, ...]]:
+        """One for each set of mirror images, unless the sectors forbid the whole set."""
+        tilings = self._block_tilings()
+        keys = representatives(every_key(tilings), tilings, self.group)
+        corners = _corners(keys, tilings)
+        is_wanted = functools.reduce(np.logical_or, [self._allows(corners[:, each.order]) for each in self.group])
+        return _slices(keys[is_wanted], tilings)
+
+    def _block_tilings(self) -> list[Tiling]:
+        return self.tilings(_edge_for(_BLOCK_ELEMENTS, len(self.shape)))
+
+    def _check_sectors(self, block: Array, slices: tuple[slice, ...]) -> None:
+        if isinstance(self.sparsity, Sectors) and block.any():
+            places = np.argwhere(block)
+            positions = places + [each.start for each in slices]
+            for wrong in np.flatnonzero(~self._allows(positions))[:1]:
+                place, value = tuple(positions[wrong].tolist()), block[tuple(places[wrong])]
+                raise ArgumentError(f"element {place} is {value}, but the sectors allow only zero there")
 
     def from_array(self, array: Array) -> Node:
         allowed = checks.tolerance(self.dtype, checks.largest_finite(array)) if self.generators else 0
         for name, element in self.generators:
             checks.check_symmetry(array, name, element, allowed, [0] * array.ndim)
-        for slices in self._blocks(groups.trivial(array.ndim)) if isinstance(self.sparsity, Sectors) else ():
-            if not self._allows(corner := [each.start for each in slices]) and (block := array[slices]).any():
-                place = tuple((np.argwhere(block)[0] + corner).tolist())
-                raise ArgumentError(f"element {place} is {array[place]}, but the sectors allow only zero there")
+        if isinstance(self.sparsity, Sectors):
+            keys = every_key(tilings := self._block_tilings())
+            for slices in _slices(keys[~self._allows(_corners(keys, tilings))], tilings):
+                self._check_sectors(array[slices], slices)
         return self.from_blocks(array.__getitem__, is_checked=True)
 
     def from_blocks(self, function: Callable[..., Any], is_checked: bool = False) -> Node:
         fine = self.tilings(_edge_for(_FINE_ELEMENTS, len(self.shape)))
         edges, largest = tuple([each.edge for each in fine]), 0.0
         keys, stacks = [np.zeros((0, len(edges)), INT64)], [np.zeros((0, *edges), self.dtype)]
-        for slices in self._blocks(self.group):
-            corner = [each.start for each in slices]
-            is_wanted = any([self._allows([corner[axis] for axis in each.order]) for each in self.group])
-            if not is_wanted or (block := function(slices)) is None:
+        for slices in self._blocks():
+            if (block := function(slices)) is None:
                 continue
-            block = self._converted(block, slices)
+            block, corner = self._converted(block, slices), [each.start for each in slices]
             fixing = groups.keeping(self.group, corner)
             if not is_checked and len(self.group) > 1:
                 largest = max(largest, checks.largest_finite(block))
@@ -116,7 +135,7 @@ class Builder:
         while stacks:  # each part is freed as it is copied
             stack[start : start + len(stacks[0])] = stacks[0]
             start += len(stacks.pop(0))
-        corners = np.stack([tiling.bounds[structure.keys[:, axis]] for axis, tiling in enumerate(fine)], axis=1)
+        corners = _corners(structure.keys, fine)
         return self._finished(reading.retiled(reading.tiled(structure, build.adopt(stack)), self.best_tilings(corners)))
 
     def _converted(self, block: Any, slices: tuple[slice, ...]) -> Array:
@@ -161,10 +180,9 @@ class Builder:
         tilings = self.best_tilings(positions)
         keys = np.stack([tiling.tiles_of(positions[:, axis]) for axis, tiling in enumerate(tilings)], axis=1)
         structure = Structure(tilings, self.group, representatives(keys, tilings, self.group), self.sparsity or "auto")
-        for key in np.unique(keys, axis=0) if isinstance(self.sparsity, Sectors) else ():
-            if not self._allows([int(tiling.bounds[tile]) for tiling, tile in zip(tilings, key, strict=True)]):
-                place = tuple(positions[(keys == key).all(axis=1)][0].tolist())
-                raise ArgumentError(f"element {place} is not zero, but the sectors allow only zero there")
+        for wrong in np.flatnonzero(~self._allows(positions))[:1]:
+            place = tuple(positions[wrong].tolist())
+            raise ArgumentError(f"element {place} is {values[wrong]}, but the sectors allow only zero there")
         _, slots, elements = structure.find(numbers_of(keys, tilings))
         stack, stored = buffers.empty((len(structure.keys), *structure.edges), self.dtype), elements == 0
         within = [(positions[:, axis] - tiling.bounds[keys[:, axis]])[stored] for axis, tiling in enumerate(tilings)]

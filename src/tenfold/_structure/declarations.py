@@ -5,11 +5,13 @@ from __future__ import annotations
 import itertools
 import numbers
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from tenfold._base.dtypes import DType, Shape
+import numpy as np
+
+from tenfold._base.dtypes import Array, DType, Shape
 from tenfold._base.errors import ArgumentError, AxisError, DTypeError, ShapeError
 from tenfold._structure import groups
 from tenfold._structure.groups import Element, Group
@@ -145,8 +147,19 @@ class Sectors:
     def __repr__(self) -> str:
         return f"Sectors({', '.join(map(repr, self.axes))})"
 
-    def _allows(self, labels: Sequence[Any]) -> bool:
-        return bool(self.allowed(*labels)) if self.allowed else all([label == labels[0] for label in labels])
+    def _allows(self, positions: Array) -> Array:
+        """For each row of positions. The function is asked once about each block."""
+        starts = [[span.start for span in each.values()] for each in self.axes]
+        blocks = [np.searchsorted(own, positions[:, axis], "right") - 1 for axis, own in enumerate(starts)]
+        if self.allowed is None:
+            codes: dict[Any, int] = {}
+            coded = [np.array([codes.setdefault(label, len(codes)) for label in each]) for each in self.axes]
+            return np.asarray(np.ptp([own[places] for own, places in zip(coded, blocks, strict=True)], axis=0) == 0)
+        counts = [len(each) for each in self.axes]
+        distinct, which = np.unique(np.ravel_multi_index(blocks, counts), return_inverse=True)
+        places = zip(map(list, self.axes), np.unravel_index(distinct, counts), strict=True)
+        labels = [map(own.__getitem__, each) for own, each in places]
+        return np.fromiter(map(bool, map(self.allowed, *labels)), bool)[which]
 
     def _bounds(self, shape: Shape) -> list[list[int]]:
         if len(self.axes) != len(shape):
