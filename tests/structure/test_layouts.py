@@ -342,3 +342,17 @@ def test_many_sectors():
     with pytest.raises(ValueError, match=r"element \(1, 2\) is 1.0, but the sectors"):
         ten.asarray(scipy.sparse.eye_array(2000, k=1), sparsity=sectors)
     assert ten.asarray(scipy.sparse.csr_array((2000, 2000)), sparsity=sectors).physical.stored_tiles == 0
+
+
+def test_declaring_more_of_a_sparse_tensor():
+    m = tridiagonal(length := 60_000)
+    again = ten.asarray(m @ m, "float32", symmetry=ten.Symmetric(), sparsity=ten.Threshold(1e-9))
+    assert (again.logical.symmetry, again.dtype) == ((ten.Symmetric(0, 1),), "float32")
+    assert again.sum() == 16 * length - 14
+    assert ten.asarray(m * 1e-12, sparsity=ten.Threshold(1e-9)).physical.stored_tiles == 0
+    m[5000, 7] = 3
+    with pytest.raises(ValueError, match=r"element \(5000, 7\) is 3.0, but element \(7, 5000\) is 0"):
+        ten.asarray(m, symmetry=ten.Symmetric())
+    with pytest.raises(ValueError, match=r"element \(9\d, 10\d\) is .* only zero"):
+        ten.asarray(banded(), sparsity=ten.Sectors(SPINS, SPINS))
+    assert_same(ten.asarray(banded(7) * 1, symmetry=ten.Symmetric()), BANDED)

@@ -19,6 +19,7 @@ from tenfold._base.dtypes import INT64, DType
 from tenfold._base.errors import ArgumentError, DTypeError, ShapeError
 from tenfold._graph import build
 from tenfold._graph.contractions import STANDARD
+from tenfold._graph.elementwise import cast
 from tenfold._graph.node import CONTRACT, TILED, Node
 from tenfold._structure import groups, reading, rules
 from tenfold._structure.building import Builder, enable_rules, without_zeros
@@ -38,6 +39,10 @@ rules.RULES[CONTRACT] = _contract  # the choice of a product's provider lies abo
 
 def declared(value: Any, dtype: DType | None, symmetry: Any, sparsity: Any, device: Any) -> Tensor:
     device = value._place if device is None and type(value) is Tensor else device
+    if type(value) is Tensor and (node := as_node(value)).kind is TILED and not node.detail.is_full:
+        node = node if dtype is None else cast(node, dtype)
+        builder = Builder(node.shape, node.dtype, symmetry, "auto" if sparsity is None else sparsity)
+        return wrap_array(placed(reading.compact(builder.from_tiles(node)), device))
     source: Any = value.tocoo(copy=True) if is_scipy_sparse(value) else to_ndarray(value, dtype)
     dtype = dtypes.supported(source.dtype) if dtype is None else dtype
     builder = Builder(source.shape, dtype, symmetry, sparsity)

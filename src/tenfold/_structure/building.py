@@ -21,7 +21,7 @@ from tenfold._graph.slots import is_traced
 from tenfold._runtime.evaluation import data_of, evaluate
 from tenfold._structure import checks, groups, reading, rules
 from tenfold._structure.declarations import Sectors, Threshold, generators_of
-from tenfold._structure.tiles import Structure, Tiling, cut, every_key, numbers_of, orbits_of, representatives
+from tenfold._structure.tiles import Structure, Tiling, cut, every_key, keys_of, numbers_of, orbits_of, representatives
 
 _TILE_COST = 4096  # bytes that a tile's share of the work lists and loops is taken to cost
 _FINE_ELEMENTS, _BLOCK_ELEMENTS = 256, 1 << 20
@@ -80,10 +80,10 @@ class Builder:
     def _allows(self, positions: Array) -> Array:
         return self.sparsity._allows(positions) if isinstance(self.sparsity, Sectors) else np.ones(len(positions), bool)
 
-    def _blocks(self) -> Iterator[tuple[slice, ...]]:
-        """One for each set of mirror images, unless the sectors forbid the whole set."""
+    def _blocks(self, keys: Array | None) -> Iterator[tuple[slice, ...]]:
+        """Of these, or of all, one for each set of mirror images, unless the sectors forbid the whole set."""
         tilings = self._block_tilings()
-        keys = representatives(every_key(tilings), tilings, self.group)
+        keys = representatives(every_key(tilings) if keys is None else keys, tilings, self.group)
         corners = _corners(keys, tilings)
         is_wanted = functools.reduce(np.logical_or, [self._allows(corners[:, each.order]) for each in self.group])
         return _slices(keys[is_wanted], tilings)
@@ -109,11 +109,27 @@ class Builder:
                 self._check_sectors(array[slices], slices)
         return self.from_blocks(array.__getitem__, is_checked=True)
 
-    def from_blocks(self, function: Callable[..., Any], is_checked: bool = False) -> Node:
+    def from_tiles(self, node: Node) -> Node:
+        """Only the blocks that meet a tile are read."""
+        evaluate([node])
+
+        def read(slices: tuple[slice, ...]) -> Array:
+            return data_of(reading.windows(node, [np.arange(each.start, each.stop)[None] for each in slices]))[0, ...]
+
+        keys = keys_of(node.detail.cover(tilings := self._block_tilings()), tilings)
+        allowed = checks.tolerance(self.dtype, checks.largest_finite(data_of(node.inputs[0])))
+        for slices in _slices(keys, tilings) if self.generators or isinstance(self.sparsity, Sectors) else ():
+            self._check_sectors(block := read(slices), slices)
+            for name, element in self.generators:
+                partner = read(tuple([slices[axis] for axis in np.argsort(element.order)]))
+                checks.check_symmetry(block, name, element, allowed, [each.start for each in slices], partner)
+        return self.from_blocks(read, is_checked=True, among=keys)
+
+    def from_blocks(self, function: Callable[..., Any], is_checked: bool = False, among: Array | None = None) -> Node:
         fine = self.tilings(_edge_for(_FINE_ELEMENTS, len(self.shape)))
         edges, largest = tuple([each.edge for each in fine]), 0.0
         keys, stacks = [np.zeros((0, len(edges)), INT64)], [np.zeros((0, *edges), self.dtype)]
-        for slices in self._blocks():
+        for slices in self._blocks(among):
             if (block := function(slices)) is None:
                 continue
             block, corner = self._converted(block, slices), [each.start for each in slices]

@@ -45,12 +45,14 @@ def refuse(name: Any, place: Array, other: Array, value: Any, partner: Any) -> N
     raise ArgumentError(f"{name} does not hold: element {first} is {value}, but element {second} is {partner}")
 
 
-def check_symmetry(array: Array, name: Any, element: Element, allowed: float, corner: Sequence[int]) -> None:
-    """The array is a block, at this corner, that the element turns into itself."""
-    image = array.transpose(element.order)
+def check_symmetry(
+    array: Array, name: Any, element: Element, allowed: float, corner: Sequence[int], partner: Array | None = None
+) -> None:
+    """The array is the block at this corner, and the element turns its partner, by default itself, into it."""
+    image = (array if partner is None else partner).transpose(element.order)
     for slab in _slabs(array):
         if (wrong := breaks(array[slab], image[slab], element, allowed)).any():
             place = np.array(np.unravel_index(wrong.argmax(), wrong.shape))
             place[0] += slab.start
-            other = place[np.argsort(element.order)]
-            refuse(name, place + corner, other + corner, array[tuple(place)], array[tuple(other)])
+            other = (place + corner)[np.argsort(element.order)]
+            refuse(name, place + corner, other, array[tuple(place)], image[tuple(place)])
