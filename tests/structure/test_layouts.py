@@ -356,3 +356,9 @@ def test_declaring_more_of_a_sparse_tensor():
     with pytest.raises(ValueError, match=r"element \(9\d, 10\d\) is .* only zero"):
         ten.asarray(banded(), sparsity=ten.Sectors(SPINS, SPINS))
     assert_same(ten.asarray(banded(7) * 1, symmetry=ten.Symmetric()), BANDED)
+
+
+def test_blocks_from_scipy_and_blocks_without_structure():
+    assert_same(ten.from_blocks(BANDED.shape, scipy.sparse.csr_array(BANDED).__getitem__), BANDED)
+    full = ten.from_blocks((1024, 2048), lambda at: np.ones((1024, 1024)))
+    assert (full.logical.sparsity, full.physical.grid, full.sum()) == (None, (1, 1), 1 << 21)

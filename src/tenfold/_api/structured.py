@@ -75,7 +75,10 @@ def from_blocks(
     if not checked:
         raise ShapeError("from_blocks needs a shape with at least one axis")
     builder = Builder(checked, found, symmetry, sparsity)
-    return wrap(placed(build.full(checked, 0, found) if builder.is_trivial else builder.from_blocks(fn), device))
+    if builder.is_trivial:
+        return wrap(placed(build.full(checked, 0, found), device))
+    node = builder.from_blocks(lambda slices: block.toarray() if is_scipy_sparse(block := fn(slices)) else block)
+    return wrap(placed(reading.compact(node), device))
 
 
 def _tiling(edge: Any, axis: int, extent: int) -> Tiling:
