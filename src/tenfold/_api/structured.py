@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 from collections.abc import Callable
 from typing import Any
 
@@ -82,10 +81,10 @@ def from_blocks(
 
 
 def _tiling(edge: Any, axis: int, extent: int) -> Tiling:
-    if isinstance(edge, numbers.Integral):
-        if edge < 1:
+    if not np.iterable(edge):
+        if (edge := integer(edge, "a tile's edge")) < 1:
             raise ArgumentError(f"a tile's edge must be at least 1, not {edge}")
-        return cut((0, extent), min(int(edge), extent))
+        return cut((0, extent), min(edge, extent))
     bounds = np.array([integer(bound, "a tile's bound") for bound in edge], INT64)
     if len(bounds) < 2 or bounds[0] != 0 or bounds[-1] != extent or np.diff(bounds).min() < 1:
         raise ShapeError(f"the bounds of axis {axis} must rise from 0 to {extent}, unlike {bounds.tolist()}")
@@ -95,7 +94,7 @@ def _tiling(edge: Any, axis: int, extent: int) -> Tiling:
 def retile(x: Any, /, edges: Any) -> Tensor:
     """The same tensor in other tiles: one edge, or for each axis an edge or a list of bounds from 0 to its length."""
     node = as_node(x)
-    each = [edges] * len(node.shape) if isinstance(edges, numbers.Integral) else list(edges)
+    each = list(edges) if np.iterable(edges) else [edges] * len(node.shape)
     if len(each) != len(node.shape):
         raise ShapeError(f"{len(each)} edges do not suit a tensor of shape {node.shape}")
     if node.size < 2 or node.place.device != CPU:

@@ -17,6 +17,13 @@ from tenfold._structure import groups
 from tenfold._structure.groups import Element, Group
 
 
+def _integers(axes: Any, usage: str) -> tuple[int, ...]:
+    try:
+        return tuple(map(operator.index, axes))
+    except TypeError:
+        raise DTypeError(f"the axes must be integers, as in {usage}, not {axes!r}") from None
+
+
 @dataclass(frozen=True)
 class Permutation:
     """The tensor equals `sign * tensor.transpose(axes)`, conjugated if `conjugate` is set."""
@@ -28,7 +35,7 @@ class Permutation:
     conjugate: bool = False
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "axes", tuple(map(operator.index, self.axes)))
+        object.__setattr__(self, "axes", _integers(self.axes, "Permutation((1, 0))"))
         if sorted(self.axes) != list(range(len(self.axes))) or self.sign not in (1, -1):
             raise ArgumentError(f"a permutation has each axis from 0 once and a sign of 1 or -1, unlike {self}")
 
@@ -44,7 +51,7 @@ class _Exchange:
     _effect: ClassVar[tuple[int, bool]]
 
     def __init__(self, *axes: int) -> None:
-        object.__setattr__(self, "axes", tuple(map(operator.index, axes)) or (-2, -1))
+        object.__setattr__(self, "axes", _integers(axes, f"{type(self).__name__}(0, 1)") or (-2, -1))
         if len(self.axes) < 2 or (self._effect[1] and len(self.axes) > 2):
             raise ArgumentError(f"{self} needs two axes{'' if self._effect[1] else ' or more'}")
 
@@ -140,6 +147,8 @@ class Sectors:
     def __init__(self, *axes: Mapping[Any, Any], allowed: Callable[..., bool] | None = None) -> None:
         if not axes or not all([isinstance(each, Mapping) for each in axes]):
             raise ArgumentError(f"Sectors takes a mapping from labels to ranges for each axis, not {axes!r}")
+        if allowed is not None and not callable(allowed):
+            raise DTypeError(f"allowed must be a function of one label for each axis, not {allowed!r}")
         spans = [[(label, _range_of(label, span)) for label, span in each.items()] for each in axes]
         self.axes = tuple([dict(sorted([x for x in each if x[1]], key=lambda pair: pair[1].start)) for each in spans])
         self.allowed = allowed
