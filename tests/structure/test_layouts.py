@@ -367,3 +367,10 @@ def test_blocks_from_scipy_and_blocks_without_structure():
     assert_same(ten.from_blocks(BANDED.shape, scipy.sparse.csr_array(BANDED).__getitem__), BANDED)
     full = ten.from_blocks((1024, 2048), lambda at: np.ones((1024, 1024)))
     assert (full.logical.sparsity, full.physical.grid, full.sum()) == (None, (1, 1), 1 << 21)
+
+
+@pytest.mark.parametrize(("spec", "columns"), [("i,j,ij->ij", ()), ("ia,ja,ij->ij", (3,))])
+def test_a_mask_is_applied_before_a_dense_outer_product(spec, columns):
+    x = RANDOM.integers(-3, 4, (5000, *columns)).astype(float)
+    assert ten.explain(ten.einsum(spec, x, x, m := tridiagonal(5000))).peak_bytes < m.nbytes / 4
+    assert_same(ten.einsum(spec, x[:300], x[:300], banded()), np.einsum(spec, x[:300], x[:300], BANDED))

@@ -41,10 +41,18 @@ def _step(terms: list[Term], output: Labels, einsum: DenseEinsum) -> list[Term] 
         needed = _labels_of([term for place, term in enumerate(terms) if place not in pair], output)
         return tuple([label for label in needed if any([label in terms[place].labels for place in pair])])
 
-    pair = min(
-        itertools.combinations(range(len(terms)), 2),
-        key=lambda pair: math.prod(map(extents.__getitem__, result_of(pair))),
-    )
+    def size_of(pair: tuple[int, int]) -> int:
+        """At most. A result is zero wherever a tiled operand is."""
+        result = result_of(pair)
+        bounds = [
+            len(node.detail.images.numbers)
+            * math.prod([*node.detail.edges, *[extents[x] for x in result if x not in own]])
+            for node, own in map(terms.__getitem__, pair)
+            if node.kind is TILED
+        ]
+        return min([math.prod(map(extents.__getitem__, result)), *bounds])
+
+    pair = min(itertools.combinations(range(len(terms)), 2), key=size_of)
     (nodes, labels), kept = zip(*[terms[place] for place in pair], strict=True), result_of(pair)
     if not any([node.kind is TILED for node in nodes]):
         node = einsum(nodes, labels, kept)
