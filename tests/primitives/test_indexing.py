@@ -165,3 +165,8 @@ def test_no_kernel_reads_past_a_buffer(dtype, compiled):
         )
         with pytest.raises(IndexError):
             x[ten.arange(-3000, 3000)].materialize()
+
+
+def test_a_gather_from_a_total_waits_for_it(compiled):
+    total = ten.asarray(np.ones(16, bool)).sum()
+    assert np.take(total.ravel(), ten.asarray([3]), mode="wrap").tolist() == [16]

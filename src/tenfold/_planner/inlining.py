@@ -42,6 +42,7 @@ KERNEL_COST = 400  # bounds compile time, which grows faster than the code does
 
 IN_PLACE = (UPDATE, SCATTER)  # each changes its first input's buffer, or a copy of it
 SEALED = (LIBRARY, TOP, *IN_PLACE)  # each is a step of its own
+_ANYWHERE = Index((), flat=True)  # it is no value's own index, not even that of one with no axes
 
 
 @dataclass(eq=False, slots=True)
@@ -201,7 +202,7 @@ class _Sweep:
     def read_from_memory(self, operand: int, group: Group, reason: str) -> None:
         stored = self.entries[operand].inputs[0] if passed_as_view(self.entries, operand) else operand
         self.required.setdefault(stored, reason)
-        group.reads.append((stored, Index(())))
+        group.reads.append((stored, _ANYWHERE))
 
     def start_group(self, slot: int, reason: str, uses: _Uses) -> None:
         entries, entry = self.entries, self.entries[slot]
@@ -229,7 +230,7 @@ class _Sweep:
             )
         elif entry.kind in IN_PLACE:
             self.required.setdefault(entry.inputs[0], "part of it is assigned to")
-            group.reads.append((entry.inputs[0], Index(())))
+            group.reads.append((entry.inputs[0], _ANYWHERE))
             for value in entry.inputs[1 : 2 if entry.kind is UPDATE else None]:
                 index = indices.broadcast(identity(domain), entries[value].shape)
                 self.use(value, group, index, _Context((everything,), False))
