@@ -88,6 +88,8 @@ def asarray(
     With `copy=False`, or for a read-only memory map, the tensor reads the array's own memory. It never writes there.
     With a `symmetry`, which is checked, a `sparsity` or a SciPy sparse array, it is stored in tiles.
     """
+    if order is not None:
+        checked_order(order)
     if symmetry is not None or sparsity is not None or (type(obj) not in _PLAIN and is_scipy_sparse(obj)):
         if copy is False:
             raise ArgumentError("storing a tensor in tiles needs a copy")
@@ -95,8 +97,6 @@ def asarray(
 
         return declared(obj, None if dtype is None else checked_dtype(dtype), symmetry, sparsity, device)
     place = None if device is None and type(obj) is Tensor else wanted(device)
-    if order is not None:
-        checked_order(order)
     target = None if dtype is None else checked_dtype(dtype)
     if type(obj) is Tensor:
         if type(obj._node) is WeakNode:
