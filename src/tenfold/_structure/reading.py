@@ -109,7 +109,9 @@ def tiles_at(node: Node, keys: Array) -> Node:
         used, which = np.unique(elements, return_inverse=True)
         patterns = (_strides(structure)[used] @ np.indices(structure.edges).reshape(rank, -1)).astype(INT32)
         pattern = rows_of(build.adopt(patterns.reshape(-1, *structure.edges)), which)
-        values = _look_up(stack, record("add", pattern, along(slots * math.prod(structure.edges), None, rank)))
+        # With the slots as an index of their own, a shard can tell which tiles it needs.
+        rows = build.reshape(stack, (stack.shape[0], math.prod(structure.edges)))
+        values = gather(rows, (None, None), [along(slots, None, rank), cast(pattern, INT64)], pattern.shape)
     return _finished(values, structure, exists, elements, lambda flags: along(flags, None, rank))
 
 

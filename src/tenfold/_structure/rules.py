@@ -166,7 +166,8 @@ def _reduce(node: Node) -> Node | None:
     tilings = [cut((0, 1), 1) if x is None else old.tilings[x] for x in sources]
     targets = old.image_keys[:, [x or 0 for x in sources]] * np.array([x is not None for x in sources], INT64)
     numbers = numbers_of(targets, tilings)
-    needed = numbers == orbits_of(targets, tilings, group)
+    needed = np.flatnonzero(numbers == orbits_of(targets, tilings, group))
+    needed = needed[np.argsort(old.images.slots[needed], stable=True)]  # so that the stack is swept once
     distinct, slots, counts = np.unique(numbers[needed], return_inverse=True, return_counts=True)
     structure = Structure(tilings, group, keys_of(distinct, tilings))
     if not len(distinct):
