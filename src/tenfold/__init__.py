@@ -296,6 +296,8 @@ from tenfold._base.errors import (
     AxisError,
     DeviceError,
     DTypeError,
+    FileError,
+    FormatError,
     IndexingError,
     MissingAtomicAdd,
     OutOfMemory,
@@ -313,6 +315,7 @@ from tenfold._runtime.explain import Plan
 
 if _typing.TYPE_CHECKING:
     from tenfold import backend, prims
+    from tenfold._api.files import load, save
     from tenfold._api.structured import from_blocks, retile
     from tenfold._structure.declarations import Antisymmetric, Hermitian, Permutation, Sectors, Symmetric, Threshold
 
@@ -346,6 +349,8 @@ __all__ = [
     "Enter",
     "EvictionPolicy",
     "Exit",
+    "FileError",
+    "FormatError",
     "Hermitian",
     "IndexingError",
     "Layout",
@@ -549,6 +554,7 @@ __all__ = [
     "lib",
     "linalg",
     "linspace",
+    "load",
     "log",
     "log1p",
     "log2",
@@ -634,6 +640,7 @@ __all__ = [
     "roots",
     "rot90",
     "round",
+    "save",
     "scatter",
     "searchsorted",
     "select",
@@ -697,9 +704,10 @@ __all__ = [
 ]  # fmt: skip
 
 
-_STRUCTURED = {
+_ON_DEMAND = {
     "_structure.declarations": ("Antisymmetric", "Hermitian", "Permutation", "Sectors", "Symmetric", "Threshold"),
     "_api.structured": ("from_blocks", "retile"),
+    "_api.files": ("load", "save"),
 }
 
 
@@ -707,7 +715,7 @@ def __getattr__(name: str) -> _typing.Any:
     """These are slow to import, and most programs need none of them."""
     if name in ("backend", "prims"):
         return _importlib.import_module(f"tenfold.{name}")
-    for module, names in _STRUCTURED.items():
+    for module, names in _ON_DEMAND.items():
         if name in names:
             return getattr(_importlib.import_module(f"tenfold.{module}"), name)
     if name == "bfloat16":

@@ -14,7 +14,6 @@ import tenfold as ten
 
 DTYPES = ["bool", "int8", "uint8", "int16", "int32", "int64", "float32", "float32", "float64", "float64", "complex64"]
 SHORT, LONG = [1, 2, 3, 4, 5, 8, 16], [17, 31, 64, 67, 130, 259, 1025, 4100, 70_001]
-LARGEST = 300_000
 BINARY = ["add", "subtract", "multiply", "maximum", "minimum", "less", "equal", "add", "multiply"]
 REDUCTIONS = ["sum", "sum", "sum", "max", "min", "argmax", "argmin", "any", "all"]
 
@@ -34,6 +33,8 @@ def add_into(target, addend):
 class Program:
     """`variant` changes long extents, offsets and numbers, but seldom the steps, so that cached plans are reused."""
 
+    largest = 300_000  # elements
+
     def __init__(self, seed, variant=0):
         self.choose, self.vary = random.Random(seed), random.Random(f"{seed} {variant}")
         self.numbers = np.random.default_rng([seed, variant])
@@ -44,7 +45,7 @@ class Program:
         self.values, self.log = [], []
 
     def new(self, shape=None):
-        while shape is None or math.prod(shape) > LARGEST:
+        while shape is None or math.prod(shape) > self.largest:
             shape = [self.choose.choice(self.extents) for _ in range(self.choose.choice([1, 2, 2, 2, 3, 3, 4]))]
         array = self.numbers.integers(0, 7, shape).astype(self.choose.choice(self.dtypes))
         self.log.append(f"new {array.dtype} {shape}")
@@ -101,7 +102,12 @@ class Program:
                 ("scale", lambda a: a * number - 1, x),
                 ("where", lambda a, b: np.where(a.real > 2, a, b), x, y),
                 (f"stencil {first} {second}", lambda a: a[first] + a[second], x),
-                ("outer", lambda a, b: a[..., None] * b[..., None, :] if a.size * b.shape[-1] < LARGEST else a, x, y),
+                (
+                    "outer",
+                    lambda a, b: a[..., None] * b[..., None, :] if a.size * b.shape[-1] < self.largest else a,
+                    x,
+                    y,
+                ),
                 ("astype", lambda a: a.real.astype(self.dtypes[0]) if a.dtype.kind != "c" else a + 0, x),
                 ("iota", lambda a: a + np.arange(shape[-1], like=a) % 5, x),
                 ("costly", lambda a: np.rint(np.exp(np.log(abs(a.real * 1.0) + 1))), x),
@@ -174,7 +180,7 @@ class Program:
     def irregular_steps(self, x, axis):
         choose, shape = self.choose, x[0].shape
         length, before, after = shape[axis], shape[:axis], shape[axis + 1 :]
-        fitting = [extent for extent in self.extents if extent * x[0].size <= LARGEST * length] or [1]
+        fitting = [extent for extent in self.extents if extent * x[0].size <= self.largest * length] or [1]
         count, ufunc = choose.choice(fitting), choose.choice([np.add, np.add, np.maximum, np.minimum])
         rows, lines = self.indices([count], length), self.indices((*before, count, *after), length)
         points = [self.indices([count], extent) for extent in (shape[0], shape[-1])]
@@ -184,7 +190,7 @@ class Program:
         matrix = self.new([length, count])
 
         def of_sums(a, b):
-            return ufunc.reduce(a[..., None] + b, axis=-2) if a.size * count < 10 * LARGEST else a
+            return ufunc.reduce(a[..., None] + b, axis=-2) if a.size * count < 10 * self.largest else a
 
         def like(a, b):
             return b.real.astype(a.dtype)
@@ -234,7 +240,7 @@ class Program:
         if not operands:
             return
         actual = function(*[operand[1] for operand in operands])
-        if expected is None or expected.size > LARGEST:
+        if expected is None or expected.size > self.largest:
             return
         if expected.size and abs(expected * 1.0).max() > 40:
             expected, actual = (np.clip(each.real, 0, 20) for each in (expected, actual))

@@ -1,7 +1,9 @@
 """Deep, shared and wide graphs, and loops: work and memory grow no faster than the job."""
 
+import shutil
 import sys
 import tracemalloc
+import types
 
 import numpy as np
 import pytest
@@ -193,6 +195,9 @@ def test_running_out_of_memory(make, edge, backend, monkeypatch):
     monkeypatch.setattr(buffers.machine, "available_memory", lambda: 10**10)
     huge = make((edge, edge))
     with pytest.raises(ten.OutOfMemory, match=f"wants {huge.nbytes:,} bytes and 10,000,000,000 are") as caught:
+        huge.numpy()
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: types.SimpleNamespace(free=10**10))
+    with ten.options(memory_limit="5GB"), pytest.raises(ten.OutOfMemory, match="9,000,000,000 that can be spilled"):
         huge.materialize()
     assert isinstance(caught.value, MemoryError)
     assert (ten.arange(4.0) * 2 + 1).tolist() == [1, 3, 5, 7]

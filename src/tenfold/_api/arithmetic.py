@@ -286,7 +286,9 @@ def round(x: Any, /, decimals: int = 0) -> Tensor:
     if tensor.dtype.kind == "c":
         # Arithmetic cannot put two parts together without disturbing infinities and signed zeros.
         function = functools.partial(np.round, decimals=decimals)
-        return wrap(build.library("round", function, (tensor._read(),), tensor.shape, tensor.dtype))
+        return wrap(
+            build.library("round", function, (tensor._read(),), tensor.shape, tensor.dtype, tuple(range(tensor.ndim)))
+        )
     scale = 1.0
     for _ in range(builtins.min(builtins.abs(decimals), 309)):  # NumPy's repeated product, which rounds beyond 1e22
         scale *= 10.0

@@ -23,7 +23,8 @@ from tenfold._base.source import Source
 from tenfold._graph import build
 from tenfold._graph.layout import Layout, row_major, view_of
 from tenfold._graph.node import FRESH, TILED, Node
-from tenfold._runtime.evaluation import data_of, evaluate, lock
+from tenfold._graph.stored import is_unread
+from tenfold._runtime.evaluation import data_of, evaluate, is_past_memory, lock
 from tenfold._runtime.liveness import note_capture, track
 
 # For a write whose value repeats some of what is there: it sets, in a mask of the region, the elements that the write
@@ -110,9 +111,9 @@ class Cell:
         if whole.data is not None:
             return whole
         part = build.view(whole, layout)
-        if whole.kind is TILED:
+        if whole.kind is TILED or is_unread(whole) or is_past_memory(whole):
             return part
-        if part.size * _SMALL_PART > whole.size or (whole.keep != FRESH and whole.nbytes < 1 << 32):
+        if part.size * _SMALL_PART > whole.size or whole.keep != FRESH:
             return whole
         return part
 

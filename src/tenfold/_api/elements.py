@@ -16,6 +16,7 @@ from tenfold._base import counters
 from tenfold._base.dtypes import Array
 from tenfold._base.source import caller
 from tenfold._graph.layout import Layout
+from tenfold._graph.node import TILED
 from tenfold._runtime.evaluation import lock
 
 _MOST_PORTS = 1 << 16  # on one cell
@@ -89,7 +90,8 @@ def write(x: Tensor, key: tuple[Any, ...], region: Layout, value: Any) -> None:
             del node
             if cell._ports and not any([port.writes is not None for port in cell._ports.values()]):
                 ports.close(cell)
-            if streak >= _LOOP or cell._ports or cell.writes_cheaply():
+            fits_densely = x._base_node.kind is not TILED or x._base_node.nbytes <= _LARGEST_FETCHED
+            if (streak >= _LOOP and fits_densely) or cell._ports or cell.writes_cheaply():
                 _open(x, alias(cell.memory_to_write(), x), writes=True).writes[key] = number
             else:
                 x._cell.write(region, creation.converted(number, x.dtype))

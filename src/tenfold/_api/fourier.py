@@ -36,7 +36,7 @@ def _transform(
         return functools.partial(getattr(np.fft, name), norm=norm, **places)
 
     dtype = steps.result_dtype(name, with_points([2] * len(axes)), (operand,))
-    return steps.record(f"fft.{name}", with_points(points), (operand,), tuple(shape), dtype)
+    return steps.record(f"fft.{name}", with_points(points), (operand,), tuple(shape), dtype, along=axes)
 
 
 def _published(name: str, function: Callable[..., Tensor]) -> Callable[..., Tensor]:

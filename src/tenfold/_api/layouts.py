@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tenfold._api.arguments import integer
 from tenfold._api.tensor import Tensor, wrap
+from tenfold._base import boxes
 from tenfold._base.dtypes import INT64, Shape
 from tenfold._base.errors import IndexingError
 from tenfold._graph import build
 from tenfold._graph.node import TILED, Node
+from tenfold._runtime import explain
 from tenfold._structure import groups
 from tenfold._structure.declarations import declarations_of
 from tenfold._structure.tiles import Structure, Tiling
@@ -45,6 +47,11 @@ def _checked(index: Any, length: int, what: str) -> int:
     return number % length
 
 
+class Shard(NamedTuple):
+    slices: tuple[slice, ...]
+    place: str  # "memory", "disk", "cluster", a file's name or a GPU
+
+
 class Physical:
     """The tiles that tenfold chose. It is indexed by a tile, for all of it, or by that and a place within it."""
 
@@ -60,6 +67,17 @@ class Physical:
         self.grid: Shape = tuple([each.count for each in self._structure.tilings])
         self.stored_tiles = len(self._structure.keys)
         self.nbytes = self.stored_tiles * math.prod(self.tile_edges) * node.dtype.itemsize
+
+    @property
+    def shards(self) -> tuple[Shard, ...]:
+        """The parts that it would be computed in under the present options, or else the one that it is in.
+
+        Those of a tiled tensor are parts of its stack of tiles.
+        """
+        node = self._node.stored
+        edges, place = explain.shards_of(node)
+        parts = boxes.tiles(boxes.whole(node.shape), edges) if node.size else [boxes.whole(node.shape)]
+        return tuple([Shard(tuple([slice(span.start, span.stop) for span in box]), place) for box in parts])
 
     def locate(self, index: Any) -> tuple[int, ...]:
         """An element's tile, and then its place within that."""

@@ -18,7 +18,9 @@ from tenfold._base.errors import ShapeError
 def _ordered(function: Any, x: Any, axis: int | None, **keywords: Any) -> Tensor:
     tensor = views.ravel(x) if axis is None else as_tensor(x)
     axis = checked_axis(0 if axis is None else axis, tensor.ndim)
-    return steps.record(function.__name__, functools.partial(function, axis=axis, **keywords), (tensor,), tensor.shape)
+    return steps.record(
+        function.__name__, functools.partial(function, axis=axis, **keywords), (tensor,), tensor.shape, along=[axis]
+    )
 
 
 @implements(np.sort)

@@ -40,16 +40,26 @@ def result_dtype(name: str, function: Callable[..., Any], operands: Sequence[Any
 
 
 def record(
-    name: str, function: Callable[..., Any], operands: Sequence[Any], shape: Shape, dtype: DType | None = None
+    name: str,
+    function: Callable[..., Any],
+    operands: Sequence[Any],
+    shape: Shape,
+    dtype: DType | None = None,
+    *,
+    along: Sequence[int] | None = None,
 ) -> Tensor:
-    """A pending `function(*operands)`. The function must be pure, and hold nothing that the user can change."""
+    """A pending `function(*operands)`. The function must be pure, and hold nothing that the user can change.
+
+    `along` names the only axes that it mixes, if the operands have the result's rank. It can be cut along the others.
+    """
     arrays = [arraylike(x) for x in operands]
     dtype = result_dtype(name, function, arrays) if dtype is None else dtype
     borrowed = [isinstance(x, np.ndarray) and x.nbytes >= _SMALLEST_USED_AT_ONCE for x in arrays]
     if any(borrowed) and are_traced(arrays):
         borrowed = [False] * len(arrays)
     inputs = [build.borrow(x) if borrows else as_node(x) for x, borrows in zip(arrays, borrowed, strict=True)]  # type: ignore[arg-type]
-    node = build.library(name, function, inputs, shape, dtype)
+    independent = () if along is None else tuple([axis for axis in range(len(shape)) if axis not in along])
+    node = build.library(name, function, inputs, shape, dtype, independent)
     del inputs, arrays
     result = wrap(node)
     return result.materialize() if any(borrowed) else result

@@ -23,6 +23,7 @@ from tenfold._api.devices import placed, wanted
 from tenfold._api.ports import CLOSED, Port, open_cells
 from tenfold._api.rare_methods import RareMethods
 from tenfold._api.scope import scope
+from tenfold._backends.reference import TINY
 from tenfold._base import buffers, dtypes
 from tenfold._base.devices import Device, Place, gpus
 from tenfold._base.dtypes import BOOL, Array, DType, Shape
@@ -34,7 +35,8 @@ from tenfold._graph.layout import Layout, broadcast_shapes, row_major
 from tenfold._graph.node import CACHED, FRESH, TILED, VIEW, Node, WeakNode
 from tenfold._graph.operations import OPERATIONS
 from tenfold._graph.slots import is_traced
-from tenfold._runtime.evaluation import data_of, evaluate, lock
+from tenfold._graph.stored import is_unread
+from tenfold._runtime.evaluation import data_of, evaluate, is_past_memory, lock
 from tenfold._runtime.liveness import note_capture, track
 
 if TYPE_CHECKING:
@@ -43,7 +45,7 @@ if TYPE_CHECKING:
 PYTHON_NUMBERS = frozenset((bool, int, float, complex))
 _INTEGERS = frozenset((int, *[dtype.type for dtype in dtypes.SIGNED + dtypes.UNSIGNED]))
 _NUMBERS = frozenset((*PYTHON_NUMBERS, *[dtype.type for dtype in dtypes.STANDARD], np.float16))
-_LARGEST_PRINTED = 1 << 26  # bytes of tiles that are made dense to be printed
+LARGEST_INCIDENTAL = 1 << 26  # bytes that are read from a file, or made of tiles, for the sake of a small part
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 
 _SYMBOLS = {
@@ -245,6 +247,7 @@ class Tensor(RareMethods):
         if node is None:
             return self._cell.array(self._layout)
         if node.kind is VIEW and node.data is None:
+            buffers.require(node.nbytes)
             evaluate(_with_base_if_read_before(node))
         return data_of(node)
 
@@ -367,13 +370,18 @@ class Tensor(RareMethods):
         return self._base_node.stored.data is not None
 
     def materialize(self) -> Tensor:
-        """Compute this tensor now, or its base if it is a view, and return it."""
+        """Compute this tensor now, or its base if it is a view, and return it. A large file is left unread."""
         node = self._node or self._base_node
-        if node.place.accelerator is None and node.kind is not TILED:
+        if node.size <= TINY and node.place.accelerator is None and node.kind is not TILED:
             data_of(node)
-        else:
+        elif node.data is None and not self._is_part_of_large_file:
             evaluate((node,))
         return self
+
+    @property
+    def _is_part_of_large_file(self) -> bool:
+        base = self._base_node
+        return is_unread(base) and self.size < base.size and (base.nbytes > LARGEST_INCIDENTAL or is_past_memory(base))
 
     def cache(self) -> Tensor:
         """Have this tensor computed at most once and then kept, and return it. Nothing is computed yet."""
@@ -473,15 +481,10 @@ class Tensor(RareMethods):
         return format(self._array() if self.shape else self._array()[()], specification)
 
     def __str__(self) -> str:
-        return self._summary() or str(self._array())
-
-    def _summary(self) -> str | None:
-        if self._base_node.kind is not TILED or self.nbytes <= _LARGEST_PRINTED:
-            return None
-        return f"Tensor(shape={self.shape}, dtype={self.dtype}; {self.physical!r})"
+        return printing.text(self, str)
 
     def __repr__(self) -> str:
-        return self._summary() or repr(self._array().view(_Printed))
+        return printing.text(self, repr)
 
     # Elements and parts.
 
@@ -752,9 +755,6 @@ class Tensor(RareMethods):
         return dispatch.call_for_numpy(function, arguments, keywords)
 
 
-_Printed = type("Tensor", (np.ndarray,), {})  # NumPy prints a subclass under its own name
-
-
 def _with_base_if_read_before(part: Node) -> tuple[Node, ...]:
     """Reading `x[i, j]` again and again should compute `x` once, by the rule that cells apply to views."""
     for base in part.inputs:
@@ -870,6 +870,7 @@ from tenfold._api import (  # noqa: E402
     inspection,
     joining,
     parts,
+    printing,
     products,
     searching,
     traversal,

@@ -64,6 +64,15 @@ def require(nbytes: int) -> None:
             raise OutOfMemory(nbytes, available)
 
 
+def trim(nbytes: int) -> None:
+    """Give the system back the oldest idle blocks, until this many bytes are left."""
+    total = sum(map(len, list(_idle.values())))
+    for address, block in list(_idle.items()) if total > nbytes else ():
+        if total > nbytes:
+            _idle.pop(address, None)
+            total -= block.size
+
+
 def _take(nbytes: int) -> tuple[int, Array]:
     # The tightest fit, and among equals the most recent, which is likeliest to be in cache.
     best, tightest = 0, 4 * nbytes

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import builtins
+import contextlib
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -76,3 +78,54 @@ class OutOfMemory(TenfoldError, MemoryError):
             "Reduce or slice the result before reading it, or use a smaller dtype."
             f"{' Deleting other tensors there frees their memory.' if self.device else ''}"
         )
+
+
+class OverLimit(OutOfMemory):
+    """A plan that no shards fit into `memory_limit`. It is refused before it starts."""
+
+    def __init__(self, step: str, wanted: int | None, limit: int, disk: tuple[str, int] | None = None) -> None:
+        super().__init__(wanted or limit, limit)
+        self.args = step, wanted, limit, disk
+
+    def __str__(self) -> str:
+        step, wanted, limit, disk = self.args
+        if disk:
+            return (
+                f"{step} wants {wanted:,} bytes, which pass the memory_limit of {limit:,} and the {disk[1]:,} that can "
+                f"be spilled to {disk[0]}. Reduce or slice the result, save it, or point TMPDIR at a larger disk."
+            )
+        need = f"needs {wanted:,} bytes at once" if wanted else "cannot be cut into few enough shards"
+        return (
+            f"{step} {need}, and does not fit the memory_limit of {limit:,} bytes. Raise that, or apply it to slices."
+        )
+
+
+class FormatError(TenfoldError, ValueError):
+    """A file whose contents are not what its name says, or a value that a format cannot hold."""
+
+
+class FileError(TenfoldError, OSError):
+    """A file that the system could not read or write."""
+
+
+class MissingFile(FileError, FileNotFoundError):
+    """A file or folder that does not exist."""
+
+
+class ForbiddenFile(FileError, PermissionError):
+    """A file or folder that this user may not read or write."""
+
+
+@contextlib.contextmanager
+def file_errors(name: str, *malformed: type[BaseException]) -> Iterator[None]:
+    """Name the user's file, whichever was being used for it. `malformed` are a library's errors for bad contents."""
+    caught: tuple[type[BaseException], ...] = (OSError, *malformed)
+    try:
+        yield
+    except (TenfoldError, MemoryError):
+        raise
+    except caught as error:
+        if not isinstance(error, OSError) or error.errno is None:
+            raise FormatError(f"{name} is damaged or in another format: {error or type(error).__name__}") from error
+        kind = {FileNotFoundError: MissingFile, PermissionError: ForbiddenFile}.get(type(error), FileError)
+        raise kind(error.errno, error.strerror, name) from error

@@ -25,10 +25,21 @@ def usable_cores() -> int:
     return min(cores, math.ceil(quota[0] / quota[1])) if quota else cores
 
 
+def _memory_quota() -> list[int]:
+    return _container_numbers("memory.max") or _container_numbers("memory/memory.limit_in_bytes")
+
+
+@functools.cache
+def total_memory() -> int:
+    import psutil
+
+    return int(min([psutil.virtual_memory().total, *_memory_quota()]))
+
+
 def available_memory() -> int:
     import psutil  # only large allocations ask, so most programs never pay for the import
 
     available: int = psutil.virtual_memory().available + psutil.swap_memory().free
-    quota = _container_numbers("memory.max") or _container_numbers("memory/memory.limit_in_bytes")
+    quota = _memory_quota()
     # The group's own usage figure includes file pages that the kernel would give back.
     return min(available, max(quota[0] - psutil.Process().memory_info().rss, 0)) if quota else available

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import numbers
+import re
+import sys
 from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any
@@ -12,6 +15,7 @@ from tenfold._base import devices, machine, mkl, plugins
 from tenfold._base.errors import ArgumentError
 
 MAX_THREADS = 1024
+MEMORY_SHARE = 0.5
 
 _defaults: dict[str, Any] = {
     "threads": None,
@@ -19,6 +23,9 @@ _defaults: dict[str, Any] = {
     "compile": "auto",
     "device": "cpu",
     "matmul": "tenfold",
+    "memory_limit": None,
+    "cluster": None,
+    "progress": "auto",
     "reduction": None,
 }
 _overrides: ContextVar[Mapping[str, Any]] = ContextVar("tenfold options", default={})  # noqa: B039
@@ -45,6 +52,23 @@ def all_settings() -> tuple[Mapping[str, Any], Mapping[str, Any]]:
     return _current_overrides(), _defaults
 
 
+def memory_limit() -> int:
+    return setting("memory_limit") or int(MEMORY_SHARE * machine.total_memory())
+
+
+def _as_bytes(value: Any) -> int:
+    amount = value
+    if isinstance(value, str) and (
+        found := re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgtp])(i?))?b?\s*", value.lower())
+    ):
+        amount = float(found[1]) * (1024 if found[3] else 1000) ** " kmgtp".index(found[2] or " ")
+    if not isinstance(amount, numbers.Real) or isinstance(amount, bool) or not 1 <= float(amount) < math.inf:
+        raise ArgumentError(
+            f'memory_limit must be None, a positive number of bytes or a size such as "2GB", not {value!r}'
+        )
+    return int(float(amount))
+
+
 def _checked(settings: dict[str, Any]) -> dict[str, Any]:
     for name, value in settings.items():
         if name not in _defaults:
@@ -61,6 +85,16 @@ def _checked(settings: dict[str, Any]) -> dict[str, Any]:
             plugins.resolve(value)
         if name == "reduction" and value is not None and not isinstance(value, ReductionStrategy):
             raise ArgumentError(f"reduction must be None or a strategy from tenfold.prims, not {value!r}")
+        if name == "memory_limit" and value is not None:
+            settings[name] = _as_bytes(value)
+        if (
+            name == "cluster"
+            and value is not None
+            and not isinstance(value, getattr(sys.modules.get("distributed"), "Client", ()))
+        ):
+            raise ArgumentError(f"cluster must be None or a dask.distributed.Client, not {value!r}")
+        if name == "progress" and type(value) is not bool and not (type(value) is str and value == "auto"):
+            raise ArgumentError(f'progress must be "auto", True or False, not {value!r}')
         counts = isinstance(value, numbers.Integral) and not isinstance(value, bool) and 1 <= int(value) <= MAX_THREADS
         if name == "threads" and value is not None and not counts:
             raise ArgumentError(f"threads must be None or a whole number from 1 to {MAX_THREADS}, not {value!r}")
@@ -71,7 +105,7 @@ def _checked(settings: dict[str, Any]) -> dict[str, Any]:
 def options(**settings: Any) -> Iterator[None]:
     """Override settings in this thread or task.
 
-    `threads`, `compile` and `backend` apply to what is evaluated in the block, and the others to what is recorded.
+    `device`, `matmul` and `reduction` apply to what is recorded in the block, and the others to what is evaluated.
     """
     token = _overrides.set({**_overrides.get(), **_checked(settings)})
     try:

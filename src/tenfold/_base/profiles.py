@@ -55,6 +55,8 @@ class Profile:
         self.plans = 0
         self.bytes_allocated = 0
         self.bytes_transferred = 0  # between the host and a GPU
+        self.shards = 0  # that this process ran
+        self.bytes_read = self.bytes_written = 0  # of files and spills, by this process
         self._lines: dict[str, Line] = {}
         self._events: list[tuple[Any, ...]] = []
         self._dropped_events = 0

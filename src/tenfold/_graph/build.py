@@ -27,6 +27,7 @@ _LARGEST_JOINED_AT_ONCE = 1 << 14  # bytes
 class LibraryCall(NamedTuple):
     name: str
     function: Callable[..., Any]
+    independent_axes: Shape = ()  # a slice of the operands along these gives that slice of the result
 
 
 def adopt(array: Array) -> Node:
@@ -198,7 +199,14 @@ def concat(pieces: Sequence[Node], axis: int) -> Node:
     return beside(result, pieces)
 
 
-def library(name: str, function: Callable[..., Any], inputs: Sequence[Node], shape: Shape, dtype: DType) -> Node:
+def library(
+    name: str,
+    function: Callable[..., Any],
+    inputs: Sequence[Node],
+    shape: Shape,
+    dtype: DType,
+    independent_axes: Shape = (),
+) -> Node:
     """A step that NumPy runs inside the plan: `function(*arrays)` must be pure, and give this shape and dtype."""
-    dtype = dtypes.supported(dtype)
-    return Node(LIBRARY, LibraryCall(name, function), tuple(inputs), shape, checked_size(shape, dtype), dtype, caller())
+    dtype, call = dtypes.supported(dtype), LibraryCall(name, function, independent_axes)
+    return Node(LIBRARY, call, tuple(inputs), shape, checked_size(shape, dtype), dtype, caller())

@@ -35,6 +35,28 @@ SCATTER = "scatter"  # (an Operation or None, Axes); the inputs are the target, 
 LIBRARY = "library"  # a LibraryCall
 TILED = "tiled"  # a Structure; the input is the stack of tiles. It never has data, and no other node reads it
 
+# Kinds are compared by identity, which a copy from another process lacks.
+KINDS = {
+    kind: kind
+    for kind in (
+        INPUT,
+        LITERAL,
+        IOTA,
+        MAP,
+        VIEW,
+        CONCAT,
+        UPDATE,
+        REDUCE,
+        CONTRACT,
+        SCAN,
+        TOP,
+        CHECK,
+        GATHER,
+        SCATTER,
+        LIBRARY,
+    )
+}
+
 # Empty until a tiled node exists. Then it has the function that rewrites each new reader of one.
 rewriters: list[Callable[[Node], None]] = []
 

@@ -39,7 +39,7 @@ CLIP_UFUNC: np.ufunc = np._core.umath.clip  # type: ignore[attr-defined]
 Expansion: TypeAlias = Callable[..., Number]
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, weakref_slot=True)
 class Operation:
     name: str  # as in the Array API standard, or else in NumPy
     reference: Callable[..., Any]

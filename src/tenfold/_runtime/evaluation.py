@@ -18,9 +18,9 @@ from tenfold._backends.reference import TINY, ReferenceBackend, settle_tiny
 from tenfold._base import buffers, counters, plugins
 from tenfold._base.devices import HOST, Place, gpus
 from tenfold._base.dtypes import Array
-from tenfold._base.options import allows_numpy, setting
+from tenfold._base.options import allows_numpy, memory_limit, setting
 from tenfold._base.quiet import quiet_context
-from tenfold._graph import slots
+from tenfold._graph import slots, stored
 from tenfold._graph.contractions import STANDARD
 from tenfold._graph.layout import row_major
 from tenfold._graph.node import (
@@ -48,6 +48,7 @@ if TYPE_CHECKING:
 # In elements that a ufunc would take: what finding and launching a known plan costs, in all and for each node.
 _PLAN_EFFORT, _NODE_EFFORT = 200_000, 3000
 _IRREGULAR_EFFORT, _SORTING_EFFORT = 4, 50  # for each element
+_LEAST_DEFAULT_LIMIT = 1 << 26  # bytes; asking the system for more takes milliseconds
 _LONG_PLAN = 64  # nodes
 _PRODUCTS_PER_EFFORT = 8  # BLAS is quicker still, but then starts threads that compete with ours
 
@@ -92,6 +93,7 @@ def data_of(node: Node) -> Array:
         if node.kind is TILED:
             buffers.require(node.nbytes)
             return data_of(node.detail.dense(node))
+        buffers.require(node.nbytes)  # it could be spilled, but NumPy is about to read it all
         evaluate((node,))
     return np.asarray(node.data) if gpus else node.data  # type: ignore[return-value]
 
@@ -116,6 +118,20 @@ def evaluate(outputs: Sequence[Node]) -> None:
             # Counting afresh from a read makes each step of a loop be cut at the same places, if at all.
             holders.Review.limit = 0
         _run(nodes, outputs, effort)
+
+
+def evaluate_into(output: Node, file: stored.Stored) -> None:
+    """Write a pending node of the host's to a file."""
+    from tenfold._runtime.shards import jobs
+
+    with lock:
+        nodes = pending_nodes([output])
+        counters.count_evaluation()
+        _effort(nodes, ())  # it refuses slots
+        _settle_empty(nodes, [output])
+        if gpus:
+            placement.bring_inputs(nodes, HOST)
+        jobs.run(nodes, [output], file)
 
 
 def evaluate_unasked(outputs: Sequence[Node], cause: str | None, nodes: list[Node] | None = None) -> None:
@@ -157,7 +173,38 @@ def backend_at(place: Place) -> PlannedBackend:
     return planned_backend() if place.accelerator is None else placement.backend_for(place.firm)
 
 
+def is_past_memory(node: Node) -> bool:
+    """Whether it is too large to compute for the sake of a part."""
+    return 2 * node.nbytes > (setting("memory_limit") or _LEAST_DEFAULT_LIMIT) and 2 * node.nbytes > memory_limit()
+
+
+def needs_shards(nodes: list[Node], outputs: Sequence[Node]) -> bool:
+    """Empty nodes are settled, unless the answer is plain."""
+    limit = setting("memory_limit") or _LEAST_DEFAULT_LIMIT
+    if not stored.alive and 16 * sum([node.size for node in nodes]) <= limit and setting("cluster") is None:
+        return False
+    from tenfold._runtime.shards import jobs  # programs that stay small never pay for these imports
+
+    _settle_empty(nodes, outputs)
+    return bool(nodes) and jobs.needs_shards(nodes, outputs)
+
+
 def _run_on_host(nodes: list[Node], outputs: Sequence[Node], effort: int) -> None:
+    if needs_shards(nodes, outputs):
+        from tenfold._runtime.shards import jobs
+
+        jobs.run(nodes, outputs)
+    else:
+        _run_whole(nodes, outputs, effort)
+
+
+def run_whole(outputs: Sequence[Node]) -> None:
+    """On the host, with no thought of limits or of other tensors. The caller holds the lock."""
+    nodes = pending_nodes(outputs)
+    _run_whole(nodes, outputs, _effort(nodes, outputs))
+
+
+def _run_whole(nodes: list[Node], outputs: Sequence[Node], effort: int) -> None:
     choice = setting("compile")
     if (backend := setting("backend")) is not None:
         from tenfold._backends import plugged  # few programs get here
@@ -170,14 +217,18 @@ def _run_on_host(nodes: list[Node], outputs: Sequence[Node], effort: int) -> Non
         planned_backend().run(nodes, results)
 
 
-def results_to_plan(nodes: list[Node], outputs: Sequence[Node]) -> list[Node]:
-    """What a plan for the outputs should store. Empty nodes, which need no kernel, are settled and leave the list."""
+def _settle_empty(nodes: list[Node], outputs: Sequence[Node]) -> None:
     if not all([node.size for node in nodes]):
         for node in nodes:
             if not node.size:
                 node.settle(np.empty(node.shape, node.dtype))
         del node
         nodes[:] = pending_nodes(outputs)
+
+
+def results_to_plan(nodes: list[Node], outputs: Sequence[Node]) -> list[Node]:
+    """What a plan for the outputs should store. Empty nodes, which need no kernel, are settled and leave the list."""
+    _settle_empty(nodes, outputs)
     return [*[node for node in outputs if node.data is None], *keeping.worth_keeping(nodes)]
 
 

@@ -13,8 +13,9 @@ from tenfold._base.dtypes import DType, Shape
 from tenfold._base.source import describe
 from tenfold._graph import places
 from tenfold._graph.node import SLOT, VIEW, Node
+from tenfold._graph.stored import is_unread, stored_of
 from tenfold._graph.walk import pending_nodes
-from tenfold._runtime.evaluation import backend_at, lock, results_to_plan
+from tenfold._runtime.evaluation import backend_at, lock, needs_shards, results_to_plan
 
 if TYPE_CHECKING:
     from tenfold._backends.running import Fitted
@@ -66,9 +67,33 @@ class Step:
         return "\n     ".join(self._lines())
 
 
+@dataclass(frozen=True)
+class Pass:
+    """Values that are computed together, a shard at a time."""
+
+    names: tuple[str, ...]
+    sources: tuple[str, ...]
+    places: tuple[str, ...]  # where each is put: "memory", "disk", "cluster" or a file's name
+    shards: int
+    shard_shape: Shape  # along the first value's axes, and then those that it reduces
+    bytes_read: int  # from files and spills
+    bytes_written: int
+    peak_bytes: int  # of one shard
+
+    def __str__(self) -> str:
+        stores = _listed([f"{name} to {place}" for name, place in zip(self.names, self.places, strict=True)])
+        return (
+            f"{stores}, in {_counted(self.shards, 'shard')} of {list(self.shard_shape)} and {self.peak_bytes:,} bytes; "
+            f"reads {self.bytes_read:,} bytes and writes {self.bytes_written:,}; from {_listed(self.sources)}"
+        )
+
+
 @dataclass(frozen=True, repr=False)
 class Plan:
-    """What computing some tensors would do, in order, and the memory that it would take."""
+    """What computing some tensors would do, in order, and the memory that it would take.
+
+    If it has passes, its steps, inputs and buffers are those of one shard of each.
+    """
 
     steps: tuple[Step, ...] = ()
     inputs: tuple[StoredValue, ...] = ()  # but for single numbers
@@ -76,6 +101,11 @@ class Plan:
     buffer_sizes: tuple[int, ...] = ()  # the bytes of each buffer that it allocates; one may serve several values
     output_bytes: int = 0  # of the values that outlive it
     device: str = CPU
+    passes: tuple[Pass, ...] = ()  # none if it runs whole
+
+    @property
+    def shards(self) -> int:
+        return sum([each.shards for each in self.passes])
 
     @property
     def kernels(self) -> list[Step]:
@@ -108,6 +138,8 @@ class Plan:
             f"{title}: {_counted(len(self.kernels), 'kernel')}, {_counted(len(self.numpy_steps), 'NumPy step')}",
             f"Memory: a peak of {self.peak_bytes:,} bytes beyond its inputs, an output of {self.output_bytes:,} bytes, "
             f"{_counted(self.allocations, 'allocation')}{f' ({sizes})' if sizes else ''}",
+            *[f"Pass {number}: {each}" for number, each in enumerate(self.passes, 1)],
+            *["One shard of each pass runs:"] * bool(self.passes and self.steps),
         ]
 
     def __repr__(self) -> str:
@@ -115,7 +147,7 @@ class Plan:
 
 
 def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _listed(items: Sequence[str]) -> str:
@@ -123,13 +155,37 @@ def _listed(items: Sequence[str]) -> str:
     return ", ".join(items[:_MOST_SHOWN]) + rest
 
 
+def would_shard(nodes: list[Node], outputs: Sequence[Node]) -> bool:
+    is_plain = not any([node.kind is SLOT or node.place.accelerator for node in nodes])
+    return is_plain and needs_shards(nodes, outputs)
+
+
 def explain(outputs: Sequence[Node]) -> Plan:
     outputs = [node.stored for node in outputs]
     with lock:
         nodes = pending_nodes(outputs)
+        if would_shard(nodes, outputs):
+            from tenfold._runtime.shards import jobs, reports
+
+            return reports.report(jobs.schedule_for(nodes, jobs.with_kept(nodes, outputs))[0])
         if not (results := [node for node in results_to_plan(nodes, outputs) if node.kind is not SLOT]):
             return Plan()
         return report(*backend_at(places.common([node.place for node in results])).fit(nodes, results)[:2])
+
+
+def shards_of(node: Node) -> tuple[Shape, str]:
+    """The edges of a node's shards, and where they are or would be made."""
+    with lock:
+        nodes = pending_nodes([node])
+        if nodes and would_shard(nodes, [node]):
+            from tenfold._runtime.shards import jobs
+
+            schedule, _ = jobs.schedule_for(nodes, [node])
+            (target,) = [x for each in schedule.passes for x in each.targets if x.node is schedule.copies[node]]
+            file = stored_of(node.inputs[0] if node.kind is VIEW else node)
+            place = "cluster" if schedule.workers else schedule.place_of(target.node)
+            return target.block, file.name if file and is_unread(node) else place
+    return node.shape, "disk" if stored_of(node) else str(node.place.device) if node.place.accelerator else "memory"
 
 
 def report(fitted: Fitted, instance: Instance) -> Plan:

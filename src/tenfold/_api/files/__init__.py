@@ -1,0 +1,58 @@
+"""`load` and `save`. Each format has a module, which is imported when a file of it is first met."""
+
+from __future__ import annotations
+
+import importlib
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from tenfold._api.devices import placed
+from tenfold._api.files.disk import replacing
+from tenfold._api.tensor import Tensor, wrap_array
+from tenfold._base.errors import DTypeError, FormatError, UnsupportedError, file_errors
+from tenfold._graph.node import Node
+
+_FORMATS = {".npy": "npy", ".npz": "npz", ".safetensors": "safetensors", ".zarr": "zarr"}
+
+
+def _format(name: str) -> Any:
+    suffix = os.path.splitext(name.rstrip(os.sep))[1].lower()
+    if (kind := _FORMATS.get(suffix, "zarr" if os.path.isdir(name) else None)) is None:
+        raise FormatError(f"{name} must end in one of {', '.join(_FORMATS)}, which tell its format")
+    try:
+        return importlib.import_module(f"{__name__}.{kind}")
+    except ImportError as error:
+        raise UnsupportedError(f'{name} needs an extra ({error}). Run: pip install "tenfold[{kind}]"') from None
+
+
+def _name_of(path: Any) -> str:
+    if not isinstance(path, (str, bytes, os.PathLike)):
+        raise DTypeError(f"the first argument must be a path, not a {type(path).__name__}")
+    return os.fsdecode(path)
+
+
+def load(path: str | os.PathLike[str], /, *, device: Any = None) -> Any:
+    """A tensor from `.npy` or a Zarr array, or a dict of them from `.npz`, `.safetensors` or a Zarr group.
+
+    Only headers are read now. Writing to a tensor leaves its file alone.
+    """
+    with file_errors(name := _name_of(path)):
+        os.stat(name)
+
+    def tensors(found: Node | Mapping[str, Any]) -> Any:
+        if isinstance(found, Node):
+            return wrap_array(placed(found, device))
+        return {key: tensors(value) for key, value in found.items()}
+
+    return tensors(_format(name).load(name))
+
+
+def save(path: str | os.PathLike[str], x: Tensor | Mapping[str, Any] | Any, /) -> None:
+    """Compute a tensor into `.npy` or `.zarr`, a shard at a time, or a mapping of them into `.npz` or `.safetensors`.
+
+    What was at the path stays whole until the new file is complete, and tensors loaded from it keep their values.
+    """
+    write = _format(name := _name_of(path)).writer(name, x)
+    with replacing(name) as draft:
+        write(draft)

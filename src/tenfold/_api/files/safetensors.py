@@ -1,0 +1,79 @@
+"""safetensors files."""
+
+from __future__ import annotations
+
+import errno
+import os
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from tenfold._api.files import contents
+from tenfold._api.files.disk import Loaded
+from tenfold._base import boxes, buffers, dtypes
+from tenfold._base.boxes import Box
+from tenfold._base.dtypes import Array, DType, Shape
+from tenfold._base.errors import ArgumentError, DTypeError
+from tenfold._graph.node import Node
+from tenfold._graph.stored import Stored
+
+_DTYPES = {
+    **{"BOOL": "bool", "BF16": "bfloat16", "C64": "complex64"},
+    **{f"{name[0].upper()}{bits}": f"{name}{bits}" for name in ("int", "uint", "float") for bits in (8, 16, 32, 64)},
+}
+
+
+class _Member(Stored):
+    def __init__(self, file: Loaded, key: str, shape: Shape, dtype: DType) -> None:
+        super().__init__(f"{key!r} in {file.name}", shape, dtype)
+        self.file, self.key = file, key
+
+    @property
+    def is_shared(self) -> bool:
+        return self.file.is_shared
+
+    def window(self, box: Box) -> Array:
+        # The library maps the file, so it is closed again to release the pages.
+        with self.file.reading(safetensors.SafetensorError) as path, safetensors.safe_open(path, "numpy") as opened:
+            filled = tuple(map(boxes.filled, box))
+            array = opened.get_slice(self.key)[boxes.key_of(filled)[:-1]] if box else opened.get_tensor(self.key)
+        return np.asarray(array[boxes.key_of(boxes.within(box, filled))])
+
+
+def load(name: str) -> dict[str, Node]:
+    found = {}
+    with (
+        (file := Loaded(name)).reading(safetensors.SafetensorError) as path,
+        safetensors.safe_open(path, "numpy") as opened,
+    ):
+        for key in opened.offset_keys():
+            part = opened.get_slice(key)
+            if part.get_dtype() not in _DTYPES:
+                raise DTypeError(f"{key!r} in {name} holds {part.get_dtype()}, which tensors do not")
+            member = _Member(file, key, tuple(part.get_shape()), dtypes.supported(_DTYPES[part.get_dtype()]))
+            found[key] = contents.node_of(member)
+    return found
+
+
+def writer(name: str, x: Any) -> Callable[[str], None]:
+    members = contents.several(name, x, ("complex128",))
+    if "__metadata__" in members:
+        raise ArgumentError(f"{name} cannot hold a tensor named __metadata__, which the format keeps for itself")
+
+    def write(draft: str) -> None:
+        contents.require_space(name, draft, sum([node.nbytes for node in members.values()]))
+        buffers.require(sum([node.nbytes for node in members.values() if node.data is None]))
+        with open(draft, "xb") as file:  # the library would let nobody else read it
+            mode = os.fstat(file.fileno()).st_mode
+        try:
+            # The library ignores strides, so each array must be row-major.
+            safetensors.numpy.save_file({key: contents.array_of(node) for key, node in members.items()}, draft)
+        except safetensors.SafetensorError as error:
+            number = int(found[1]) if (found := re.search(r"os error (\d+)", str(error))) else errno.EIO
+            raise OSError(number, os.strerror(number) if found else str(error)) from error
+        os.chmod(draft, mode)
+
+    return write

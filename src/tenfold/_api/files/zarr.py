@@ -1,0 +1,99 @@
+"""Zarr arrays and groups, of versions 2 and 3, in local folders."""
+
+from __future__ import annotations
+
+import errno
+import math
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import zarr
+
+from tenfold._api.files import contents, tiled
+from tenfold._api.files.disk import Loaded
+from tenfold._base import boxes
+from tenfold._base.boxes import Box
+from tenfold._base.dtypes import Array, Shape
+from tenfold._base.errors import FileError, FormatError, file_errors
+from tenfold._base.options import memory_limit
+from tenfold._graph.node import TILED, Node
+from tenfold._graph.stored import WINDOW, Stored
+
+_METADATA = ("zarr.json", ".zarray", ".zgroup")
+_MALFORMED = Exception  # each codec has errors of its own
+
+
+class _Old(Stored):
+    def __init__(self, file: Loaded, name: str, array: Any) -> None:
+        codecs = [str(codec).lower() for codec in (*array.filters, *array.compressors, array.serializer)]
+        dtype = np.dtype(object) if any(["pickle" in codec for codec in codecs]) else array.dtype
+        super().__init__(name, array.shape, contents.checked_dtype(name, dtype))
+        self.file, self.chunks, self._within, self._metadata = file, array.chunks, array.path, array.metadata
+
+    def window(self, box: Box) -> Array:
+        with self.file.reading(_MALFORMED) as path:
+            place = zarr.storage.StorePath(zarr.storage.LocalStore(path, read_only=True), self._within)
+            return np.asarray(zarr.Array(zarr.AsyncArray(self._metadata, place))[boxes.key_of(box)])
+
+
+class _New(Stored):
+    def prepare(self, edges: Shape) -> None:
+        """Chunks divide the shards, so that no two writes share one."""
+        chunks, largest = list(edges), min(WINDOW, memory_limit() // 4)
+        for axis, extent in enumerate(self.shape):
+            while math.prod(chunks) * self.dtype.itemsize > largest and chunks[axis] > 1:
+                if edges[axis] < extent and chunks[axis] % 2:
+                    break
+                chunks[axis] = -(-chunks[axis] // 2)
+        zarr.create_array(self.draft, shape=self.shape, dtype=self.dtype, chunks=tuple(chunks), compressors=None)
+
+    def write(self, box: Box, array: Array) -> None:
+        with file_errors(self.name):
+            # Zarr would take a chunk of negative zeros or of unusual NaNs for its fill value.
+            opened = zarr.open_array(self.draft, mode="r+").with_config({"write_empty_chunks": True})
+            for part in boxes.tiles(box, opened.chunks):  # it copies all that it is given at once
+                opened[boxes.key_of(part)] = array[boxes.key_of(boxes.within(part, box))]
+
+
+def _witness(name: str) -> str | None:
+    return next((each for each in _METADATA if os.path.isfile(os.path.join(name, each))), None)
+
+
+def load(name: str) -> Node | dict[str, Any]:
+    if (witness := _witness(name)) is None:
+        raise FormatError(f"{name} is not a Zarr array or group: it has no {' or '.join(_METADATA)}")
+
+    def found(item: Any) -> Node | dict[str, Any]:
+        label = os.path.join(name, item.path) if item.path else name
+        if isinstance(item, zarr.Array):
+            return contents.node_of(_Old(file, label, item))
+        members = {key: found(member) for key, member in sorted(item.members())}
+        return tiled.restored(label, item.attrs[tiled.KEY], members) if tiled.KEY in item.attrs else members
+
+    with (file := Loaded(name, witness)).reading(_MALFORMED) as path:
+        return found(zarr.open(zarr.storage.LocalStore(path, read_only=True), mode="r"))
+
+
+def _write_array(name: str, draft: str, node: Node) -> None:
+    stored = _New(name, node.shape, node.dtype)
+    stored.draft = draft
+    contents.write(node, stored)
+
+
+def writer(name: str, x: Any) -> Callable[[str], None]:
+    node = contents.one(name, x, ("bfloat16",))
+    if os.path.exists(name) and not (os.path.isdir(name) and (_witness(name) or not os.listdir(name))):
+        raise FileError(errno.EEXIST, "It exists and is not a Zarr array or group, so it is not replaced", name)
+
+    def write(draft: str) -> None:
+        contents.require_space(name, draft, node.stored.nbytes)
+        if node.kind is not TILED:
+            return _write_array(name, draft, node)
+        description, members = tiled.taken_apart(node)
+        zarr.create_group(draft, attributes={tiled.KEY: description})
+        for key, member in members.items():
+            _write_array(name, os.path.join(draft, key), member)
+
+    return write

@@ -1,0 +1,173 @@
+"""Arrays on disk, which are read and written a box at a time."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import math
+import os
+import weakref
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from typing import IO, Any
+
+import numpy as np
+
+from tenfold._base import boxes, buffers, counters, dtypes
+from tenfold._base.boxes import Box
+from tenfold._base.dtypes import UINT8, Array, DType, Shape
+from tenfold._base.errors import file_errors
+from tenfold._graph.layout import row_major
+from tenfold._graph.node import LIBRARY, UPDATE, VIEW, Node
+
+WINDOW = 1 << 24  # bytes of a file that one read may bring into memory, beside its result
+
+alive: set[weakref.ref[Stored]] = set()  # while it is empty, no graph needs searching for files
+
+
+class Stored:
+    """Calling it reads it all, so that it can be the function of a NumPy step."""
+
+    chunks: Shape | None = None  # the blocks that can only be read whole, unless it is row-major
+    draft = ""  # the path that writes go to
+
+    def __init__(self, name: str, shape: Shape, dtype: DType) -> None:
+        self.name, self.shape, self.dtype = name, shape, dtypes.supported(dtype)
+        alive.add(weakref.ref(self, alive.discard))
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether another process can open it."""
+        return True
+
+    def window(self, box: Box) -> Array:
+        """The elements in any byte order. The array may be a map of the file."""
+        raise NotImplementedError
+
+    def write(self, box: Box, array: Array) -> None:
+        """The box has no gaps, and the array is row-major."""
+        raise NotImplementedError
+
+    def prepare(self, edges: Shape) -> None:
+        """Before the first write. Each will be one tile of a grid with these edges."""
+
+    def read(self, box: Box) -> Array:
+        """The elements, perhaps as a map that must soon be dropped."""
+        edges = boxes.slab(self.shape, WINDOW // self.dtype.itemsize, self.chunks)
+        result = buffers.empty(boxes.shape_of(box), self.dtype)
+        for part in boxes.tiles(box, edges):
+            result[boxes.key_of(boxes.within(part, box))] = self.window(part)
+        return result
+
+    def __call__(self) -> Array:
+        counters.count("bytes_read", math.prod(self.shape) * self.dtype.itemsize)
+        return Stored.read(self, boxes.whole(self.shape))
+
+
+class Flat(Stored):
+    """Row-major elements at an offset in a file."""
+
+    def __init__(self, name: str, shape: Shape, dtype: DType, offset: int) -> None:
+        super().__init__(name, shape, dtype)
+        self.offset, self.is_swapped = offset, not dtype.isnative
+
+    def opened(self, mode: str) -> AbstractContextManager[IO[bytes]]:
+        raise NotImplementedError
+
+    def _position(self, corner: Any) -> int:
+        strides = row_major(self.shape).strides
+        return self.offset + self.dtype.itemsize * sum([x * stride for x, stride in zip(corner, strides, strict=True)])
+
+    def window(self, box: Box) -> Array:
+        size = self.dtype.itemsize
+        first, last = (self._position([span[end] for span in box]) for end in (0, -1))
+        with self.opened("rb") as file:
+            mapped = np.memmap(file, UINT8, "r", first, last + size - first)
+        steps = zip(box, row_major(self.shape).strides, strict=True)
+        strides = [span.step * stride * size if len(span) > 1 else stride * size for span, stride in steps]
+        dtype = self.dtype.newbyteorder() if self.is_swapped else self.dtype
+        return np.ndarray(boxes.shape_of(box), dtype, mapped, 0, strides)
+
+    def read(self, box: Box) -> Array:
+        # Mapped pages count as resident, and a box with gaps would bring in those between its rows too.
+        return self.window(box) if boxes.runs_in(box, self.shape) == 1 and not self.is_swapped else super().read(box)
+
+    def prepare(self, edges: Shape) -> None:
+        """Taking the space first shows a full disk at once, and makes ext4 write three times as fast."""
+        if hasattr(os, "posix_fallocate") and (size := math.prod(self.shape)):
+            with self.opened("r+b") as file:
+                os.posix_fallocate(file.fileno(), self.offset, size * self.dtype.itemsize)
+
+    def write(self, box: Box, array: Array) -> None:
+        # Writing to a map would meet a full disk as a signal, rather than as an error.
+        runs = array.reshape(boxes.runs_in(box, self.shape), -1).view(UINT8)
+        moving = next(axis for axis in range(len(box) + 1) if boxes.size_of(box[:axis]) == len(runs))
+        corners = itertools.product(*box[:moving], *[span[:1] for span in box[moving:]])
+        with self.opened("r+b") as file:
+            for corner, run in zip(corners, runs, strict=True):
+                file.seek(self._position(corner))
+                file.write(run.data)
+            file.flush()
+
+
+class Spill(Flat):
+    """Its file has no name, so the system removes it however the process ends."""
+
+    def __init__(self, shape: Shape, dtype: DType) -> None:
+        import tempfile  # few programs get here
+
+        super().__init__(f"a spill file in {tempfile.gettempdir()}", shape, dtype, 0)
+        with file_errors(self.name):
+            self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, _close, self._file)
+        self.prepare(shape)
+
+    @property
+    def is_shared(self) -> bool:
+        return False
+
+    @contextlib.contextmanager
+    def opened(self, mode: str) -> Iterator[IO[bytes]]:
+        with file_errors(self.name):
+            yield self._file
+
+    def mapped(self) -> Array:
+        """All of it as a read-only array, by which `spill_of` finds it again."""
+        array = self.window(boxes.whole(self.shape))
+        holder = _Mapping(array.shape, array.dtype, array.base)
+        holder.spill = self
+        return holder.view(np.ndarray)
+
+
+def _close(file: IO[bytes]) -> None:
+    with contextlib.suppress(OSError):  # a write that failed is tried again, and has been reported
+        file.close()
+
+
+class _Mapping(np.ndarray[Any, Any]):
+    spill: Spill
+
+
+def spill_of(array: Any) -> Spill | None:
+    """The file that an array is the whole of."""
+    base = getattr(array, "base", None)
+    is_whole = type(base) is _Mapping and (array.shape, array.strides, array.dtype) == (
+        base.shape,
+        base.strides,
+        base.dtype,
+    )
+    return base.spill if is_whole else None  # type: ignore[union-attr]
+
+
+def stored_of(node: Node) -> Stored | None:
+    """The file that a node is the contents of."""
+    if node.data is not None:
+        return spill_of(node.data)
+    return node.detail.function if node.kind is LIBRARY and isinstance(node.detail.function, Stored) else None
+
+
+def is_unread(node: Node) -> bool:
+    """Whether it is a file that has yet to be read, perhaps rearranged or with parts assigned to."""
+    while alive and node.data is None and node.kind in (VIEW, UPDATE):
+        node = node.inputs[0]
+    return node.data is None and stored_of(node) is not None

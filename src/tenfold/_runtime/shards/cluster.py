@@ -1,0 +1,229 @@
+"""Running the shards of a plan as one Dask graph. Dask places the tasks, and redoes those of a worker that is lost."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import io
+import itertools
+import os
+import pickle
+import threading
+import uuid
+import weakref
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import cloudpickle
+import dask.config
+import distributed
+import numpy as np
+from dask.task_spec import Task, TaskRef
+
+from tenfold._base import boxes, buffers, dtypes
+from tenfold._base.boxes import Box
+from tenfold._base.dtypes import Array, DType, Shape
+from tenfold._base.errors import ArgumentError
+from tenfold._base.options import options, setting
+from tenfold._graph.node import Node
+from tenfold._graph.operations import OPERATIONS, Operation
+from tenfold._graph.stored import stored_of
+from tenfold._runtime import evaluation
+from tenfold._runtime.shards import recipes
+from tenfold._runtime.shards.graphs import is_given
+from tenfold._runtime.shards.local import Local
+from tenfold._runtime.shards.planning import Schedule
+from tenfold._runtime.shards.running import Window, owned, run_pass
+
+_tokens: weakref.WeakKeyDictionary[Operation, str] = weakref.WeakKeyDictionary()
+
+# A worker that is a thread of the client's process borrows the evaluation lock, which the client holds while it waits.
+_waiting_jobs: set[str] = set()
+_borrowed = threading.RLock()
+
+
+def _named(name: str) -> Operation:
+    return OPERATIONS[name]
+
+
+@functools.lru_cache(256)
+def _revived(token: str) -> list[Operation]:
+    return []
+
+
+def _operation(token: str, *fields: Any) -> Operation:
+    """One object for each of the client's, since plans and kernels are cached by it."""
+    known = _revived(token)
+    known += [] if known else [Operation(*fields)]
+    return known[0]
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Operations and dtypes are compared by identity."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, np.dtype) and value.isnative and dtypes.is_supported(value):
+            return dtypes.supported, (value.name,)
+        if type(value) is not Operation:
+            return super().reducer_override(value)
+        if OPERATIONS.get(value.name) is value:
+            return _named, (value.name,)
+        fields = value.name, value.reference, value.cost, value.expansions, value.exact, value.needs_dtypes
+        return _operation, (
+            _tokens.setdefault(value, uuid.uuid4().hex),
+            *fields,
+            value.typed_like,
+            value.reference_effort,
+        )
+
+
+@contextlib.contextmanager
+def _turn(job: str) -> Iterator[None]:
+    with _borrowed:
+        if job in _waiting_jobs:
+            yield
+            return
+    with evaluation.lock:
+        yield
+
+
+def _invoke(job: str, settings: dict[str, Any], function: bytes, *values: Any) -> Any:
+    token = recipes.guard.set(partial(_turn, job))
+    try:
+        with options(**{**settings, "threads": settings["threads"] or distributed.get_worker().state.nthreads}):
+            return pickle.loads(function)(*values)
+    finally:
+        recipes.guard.reset(token)
+        buffers.trim(settings["memory_limit"])
+
+
+def _same(value: Any) -> Any:
+    return value
+
+
+def _piece(box: Box, array: Array) -> Array:
+    return np.array(array[boxes.key_of(box)], order="C")
+
+
+def _assembled(shape: Shape, dtype: DType, places: list[tuple[Box, Box]], *blocks: Array) -> Array:
+    if len(blocks) == 1:
+        return np.asarray(blocks[0][boxes.key_of(places[0][1])])
+    result = buffers.empty(shape, dtype)
+    for (here, there), block in zip(places, blocks, strict=True):
+        result[boxes.key_of(here)] = block[boxes.key_of(there)]
+    return result
+
+
+def survey(client: Any, limit: int) -> tuple[int, int]:
+    """How many workers there are, and the memory for one task."""
+    if client.status != "running" or client.asynchronous:
+        raise ArgumentError(f"cluster must be a synchronous Dask client that is running, but it is {client!r}")
+    client.wait_for_workers(1)
+    workers = client.scheduler_info(n_workers=-1)["workers"].values()
+    rooms = [each["memory_limit"] // (4 * each["nthreads"]) for each in workers if each["memory_limit"]]
+    return len(workers), min([limit, *rooms])
+
+
+class Cluster:
+    keeps_lines = False
+
+    def __init__(self, client: Any, schedule: Schedule, kept: set[Node], room: int, bar: Any) -> None:
+        self._client, self._schedule, self._kept, self._bar = client, schedule, kept, bar
+        self._job, self._numbers = uuid.uuid4().hex, itertools.count()
+        self._settings = {
+            "compile": setting("compile"),
+            "threads": setting("threads"),
+            "device": "cpu",
+            "memory_limit": room,
+        }
+        self._tasks: dict[Any, Any] = {}
+        self._sent: dict[tuple[Node, Box], Any] = {}
+        self._blocks: dict[Node, dict[Shape, tuple[Box, Any]]] = {}  # by their place in the grid
+        self._edges = {target.node: target.block for each in schedule.passes for target in each.targets}
+        self._awaited: dict[Any, tuple[Node, Box] | None] = {}  # by key, with where an array that comes back belongs
+        self._local = Local(schedule, room)
+        self._making: list[Node] = []
+        self._writes = {
+            node for node, file in schedule.files.items() if all(client.run(os.path.exists, file.draft).values())
+        }
+
+    def call(self, function: Callable[..., Any], *values: Any) -> Any:
+        _Pickler(packed := io.BytesIO()).dump(function)
+        return Task(None, _invoke, self._job, self._settings, packed.getvalue(), *values)
+
+    def step(self, value: Any) -> Any:
+        name = "read" if is_given(self._making[0]) else self._making[0].name
+        key = (f"tenfold {name}-{self._job}", next(self._numbers))
+        self._tasks[key] = Task(key, _same, value)
+        return TaskRef(key)
+
+    def read(self, node: Node, box: Box) -> Any:
+        if node in self._blocks and not (is_given(node) and node in self._making):
+            return self._from_blocks(node, box)
+        if (stored := stored_of(node)) and stored.is_shared:
+            return self.call(partial(Window, stored, box))
+        if (node, box) not in self._sent:
+            # What is scattered dies with its worker, but the scheduler keeps a task's arguments.
+            array = owned(stored.read(box)) if stored else np.asarray(node.data)[boxes.key_of(box)]
+            key = f"tenfold input-{uuid.uuid4().hex}"
+            self._sent[node, box] = self._client.submit(_same, np.asarray(array, order="C"), key=key)
+        return TaskRef(self._sent[node, box].key)
+
+    def _from_blocks(self, node: Node, box: Box) -> Any:
+        places, values = [], []
+        for part in boxes.tiles(box, self._edges[node]):
+            home, block = self._blocks[node][self._place(node, part)]
+            there = boxes.within(part, home)
+            if 2 * boxes.size_of(part) <= boxes.size_of(home):  # only that much need travel
+                block, there = self.step(self.call(partial(_piece, there), block)), boxes.whole(boxes.shape_of(part))
+            places.append((boxes.within(part, box), there))
+            values.append(block)
+        return self.call(partial(_assembled, boxes.shape_of(box), node.dtype, places), *values)
+
+    def _place(self, node: Node, box: Box) -> Shape:
+        return tuple([span.start // edge for span, edge in zip(box, self._edges[node], strict=True)])
+
+    def write(self, node: Node, box: Box, array: Any) -> None:
+        if node in self._writes:
+            self._awaited[self.step(self.call(partial(self._schedule.files[node].write, box), array)).key] = None
+            return
+        block = self.step(self.call(owned, array))
+        self._blocks.setdefault(node, {})[self._place(node, box)] = box, block
+        if node in self._kept:
+            self._awaited[block.key] = node, box
+
+    def advance(self, value: Any) -> None:
+        if type(value) is TaskRef and self._bar is not None:
+            self._awaited[self.step(Task(None, bool, value)).key] = None
+
+    def _submit(self) -> list[Any]:
+        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 PB"}):
+            for each in self._schedule.passes:
+                self._making = [target.node for target in each.targets]
+                run_pass(each, self)
+            return list(self._client.get(self._tasks, list(self._awaited), sync=False))
+
+    def run(self) -> dict[Node, Array]:
+        futures: list[Any] = []
+        _waiting_jobs.add(self._job)
+        try:
+            futures = self._submit()
+            if self._bar is not None:
+                self._bar.reset(len(futures))
+            for future in distributed.as_completed(futures, loop=self._client.loop):
+                array = future.result()
+                if home := self._awaited[future.key]:
+                    self._local.write(*home, np.asarray(array, order="C").view(home[0].dtype))
+                future.release()
+                if self._bar is not None:
+                    self._bar.update()
+        except BaseException:
+            self._client.cancel(futures)
+            raise
+        finally:
+            with _borrowed:
+                _waiting_jobs.discard(self._job)
+            for future in self._sent.values():
+                future.release()
+        return {node: array for node in self._kept if (array := self._local.result(node)) is not None}

@@ -1,0 +1,61 @@
+"""Rough costs of shards, in tenths of a nanosecond. They steer where a plan is cut, and never what it means."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from tenfold._base import boxes
+from tenfold._base.boxes import Box
+from tenfold._graph.node import CONTRACT, GATHER, LIBRARY, MAP, REDUCE, SCAN, SCATTER, TOP, VIEW, Node
+from tenfold._graph.stored import stored_of
+from tenfold._runtime.shards import parts
+from tenfold._runtime.shards.graphs import is_given
+
+# For each byte, and for each unbroken run of them.
+MEMORY, READING, WRITING = (1, 64), (4, 16_000), (8, 40_000)
+SPILLING = READING[0] + WRITING[0]
+SHARD, TASK, PASS = 4e6, 4e7, 1e7  # a Dask task takes milliseconds
+ROOMY = 1 << 30  # bytes; a shard costs more as it nears this, since less of it stays in the caches
+
+_PER_ELEMENT = {REDUCE: 1, CONTRACT: 0.2, SCAN: 4, TOP: 4, GATHER: 8, SCATTER: 8, LIBRARY: 50, VIEW: 0}
+
+
+def of_moving(node: Node, box: Box, rates: tuple[int, int]) -> float:
+    return rates[0] * boxes.size_of(box) * node.dtype.itemsize + rates[1] * boxes.runs_in(box, node.shape)
+
+
+def of_reading(node: Node, box: Box, is_in_memory: bool) -> float:
+    if (stored := stored_of(node)) is None or stored.chunks is None:
+        return of_moving(node, box, MEMORY if is_in_memory else READING)
+    count = math.prod([min(len(x), x[-1] // n - x[0] // n + 1) for x, n in zip(box, stored.chunks, strict=True)])
+    return count * (2 * READING[0] * math.prod(stored.chunks) * node.dtype.itemsize + SHARD)
+
+
+def of_computing(node: Node, box: Box, inner: Box | None = None) -> float:
+    size, depth = boxes.size_of(box), math.prod(parts.inner_shape(node)) if inner is None else boxes.size_of(inner)
+    if node.kind is SCATTER:
+        domain = parts.scattered_box(node, box, boxes.whole(parts.inner_shape(node)) if inner is None else inner)
+        return size + _PER_ELEMENT[SCATTER] * boxes.size_of(domain)
+    if node.kind is TOP:
+        size //= node.shape[node.detail]
+    rate: float = node.detail.cost / 2 if node.kind is MAP else _PER_ELEMENT.get(node.kind, 1)
+    return rate * size * (1 if node.kind is GATHER else depth)
+
+
+class Estimates(dict[Node, float]):
+    """What each whole node costs, along its dearest history. A sum would count shared work over and over."""
+
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        for node in nodes:
+            if is_given(node):
+                continue
+            # What a broadcast repeats is judged on its own.
+            operands = [x for x in node.inputs if 16 * x.size > node.size]
+            share = min(node.size / node.inputs[0].size, 1) if node.kind in (VIEW, GATHER) else 1
+            self[node] = of_computing(node, boxes.whole(node.shape)) + share * max(
+                map(self.__getitem__, operands), default=0
+            )
+
+    def __missing__(self, node: Node) -> float:
+        return node.nbytes * (MEMORY if stored_of(node) is None else READING)[0]

@@ -1,0 +1,207 @@
+"""Choosing the shards of one value, and which of the values before it need passes of their own."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from tenfold._base import boxes
+from tenfold._base.boxes import Box
+from tenfold._base.dtypes import Shape
+from tenfold._base.errors import OverLimit
+from tenfold._base.source import describe
+from tenfold._graph.node import CONCAT, IOTA, LIBRARY, MAP, UPDATE, VIEW, Node
+from tenfold._graph.stored import stored_of
+from tenfold._runtime.shards import costs, parts
+from tenfold._runtime.shards.graphs import is_given
+from tenfold._runtime.shards.passes import Pass, Target, domain_of, is_copied
+from tenfold._runtime.shards.sweeps import Sweep
+from tenfold._runtime.shards.views import Part
+
+MOST_SHARDS = 1 << 22  # of one pass
+_MOST_BOXES = 256  # of one node in one shard
+_SMALL_SHARD = 1 << 23  # bytes, below which nothing is gained by cutting
+_CHEAP = (MAP, VIEW, CONCAT, UPDATE, IOTA)
+
+# How readily a value is stored: only to save work, also when a shard would need too much to compute it, or always.
+THRIFTY, CAUTIOUS, EAGER = range(3)
+
+
+_Order: TypeAlias = Callable[[list[int], list[int]], int]  # which of the axes to halve next, given the edges
+
+
+def _longest(axes: list[int], edges: list[int]) -> int:
+    return max(axes, key=edges.__getitem__)
+
+
+def _outermost(axes: list[int], edges: list[int]) -> int:
+    return axes[0]
+
+
+def _starting_with(first: int, then: _Order, axes: list[int], edges: list[int]) -> int:
+    return first if first in axes else then(axes, edges)
+
+
+def _larger_side(rank: int, axes: list[int], edges: list[int]) -> int:
+    """It keeps a value's own axes and its inner ones in balance, for when each shard of one meets all of the other."""
+    is_inner = math.prod(edges[rank:]) > math.prod(edges[:rank])
+    return next((axis for axis in axes if (axis >= rank) is is_inner), axes[0])
+
+
+def _orders(node: Node) -> list[_Order]:
+    firsts = [axis for axis, extent in enumerate(domain_of(node)) if extent > 1]
+    starts = [functools.partial(_starting_with, first, then) for first in firsts for then in (_outermost, _longest)]
+    return [_outermost, _longest, functools.partial(_larger_side, len(node.shape)), *starts]
+
+
+def _halvings(node: Node, chunks: Mapping[int, int], order: _Order) -> Iterator[Shape]:
+    """Ever smaller edges. Each is a file's chunk or 1, times a power of two, so that grids nest."""
+    domain, fixed = domain_of(node), () if is_given(node) else parts.indivisible_axes(node)
+    edges = list(domain)
+    while True:
+        yield tuple(edges)
+        if not (axes := [axis for axis, edge in enumerate(edges) if edge > 1 and axis not in fixed]):
+            return
+        axis = order(axes, edges)
+        unit = chunk if edges[axis] > (chunk := chunks.get(domain[axis], 1)) else 1
+        edges[axis] = unit << (-(-edges[axis] // unit) - 1).bit_length() - 1
+
+
+@dataclass
+class Cutter:
+    estimates: costs.Estimates
+    limit: int
+    workers: int  # of a cluster, or 0
+    chunks: dict[int, int]  # by the length of an axis, the edge of the chunks that a file has along it
+    stored: set[Node] = field(default_factory=set)
+    repeats: Counter[Node] = field(default_factory=Counter)  # passes so far that compute each node
+
+    def is_small(self, node: Node) -> bool:
+        """Enough to be kept in memory between passes."""
+        return 32 * node.nbytes <= self.limit
+
+    def _judge(
+        self, room: int, level: int, node: Node, found: Sequence[Box], made: Sequence[Part], visits: float
+    ) -> bool:
+        times = visits * sum(map(boxes.size_of, found)) / node.size
+        if is_given(node):  # a small file that every shard reads is read once
+            return self.is_small(node) and (times - 1) * self.estimates[node] > costs.PASS + times * node.nbytes
+        is_made = node.kind is IOTA or (
+            node.kind is VIEW and (node.inputs[0] in self.stored or is_given(node.inputs[0]))
+        )
+        if is_made:
+            return False
+        if level == EAGER or len(found) > _MOST_BOXES:
+            return True
+        if node.kind in _CHEAP and (node.kind is VIEW or node.nbytes * 64 <= min(room, _SMALL_SHARD)):
+            return False
+        if level == CAUTIOUS and node.kind not in _CHEAP:
+            needs = [need for part in made for need in part.needs if is_copied(need[0])]
+            own = sum(map(boxes.size_of, found)) * node.dtype.itemsize * (node.kind is LIBRARY)
+            if own + sum([boxes.size_of(box) * x.dtype.itemsize for x, box in needs]) > room // 2:
+                return True
+        storing = node.nbytes * (times + 1 if self.is_small(node) else costs.SPILLING + (times - 1) * costs.READING[0])
+        return (times + self.repeats[node] - 1) * self.estimates[node] > storing + costs.PASS
+
+    def _sweep(self, each: Pass, shard: int, room: int, level: int) -> Sweep:
+        known = self.stored | each.stops
+        sweep = each.sweep(shard, known - {each.targets[0].node}, functools.partial(self._judge, room, level))
+        each.stops.update([node for node, _ in sweep.reads if node in known], sweep.stops)
+        each.stops.discard(each.targets[0].node)
+        return sweep
+
+    def _cost(self, each: Pass, sweep: Sweep, to_disk: bool) -> tuple[float, int]:
+        """Of the pass and of the new ones that it needs; and the bytes that a shard certainly holds."""
+        (target,), (box, inner) = each.targets, each.targets[0].boxes(each.typical)
+        node, held = target.node, target.waiting_bytes + boxes.size_of(box) * target.node.dtype.itemsize
+        shard = sum([costs.of_computing(x, part) for x, part, _ in sweep.computed])
+        shard += 0 if is_given(node) else costs.of_computing(node, box, inner)
+        for source, part in sweep.reads:
+            in_memory = not is_copied(source) or (source in each.stops and self.is_small(source))
+            shard += costs.of_reading(source, part, in_memory)
+            held += boxes.size_of(part) * source.dtype.itemsize * (not in_memory)
+        writing = costs.of_moving(node, box, costs.WRITING if to_disk else costs.MEMORY)
+        merging = 3 * target.waiting_bytes / (target.steps.bit_length() + 1)
+        shard += writing if target.carries else writing / target.steps + merging
+        shard += (costs.TASK if self.workers else costs.SHARD) + held * min(held / costs.ROOMY, 1)
+        others = [
+            self.estimates[x] + x.nbytes * costs.WRITING[0] * (not self.is_small(x)) + costs.PASS for x in sweep.stops
+        ]
+        # On a cluster some worker is left with the last shard.
+        return shard * (each.shards + max(self.workers - 1, 0) / 2) + sum(others), held
+
+    def _candidates(self, node: Node, room: int, to_disk: bool, levels: Sequence[int]) -> list[tuple[Pass, int]]:
+        found: list[tuple[bool, float, int, Pass, int]] = []
+        is_last: dict[Shape, bool] = {}
+        for order in _orders(node):
+            for edges in _halvings(node, self.chunks, order):
+                if edges not in is_last:
+                    is_last[edges], seen = True, list[set[Node]]()
+                    for level in levels if (target := Target(node, edges)).groups * target.steps <= MOST_SHARDS else ():
+                        sweep = self._sweep(each := Pass([target]), each.typical, room, level)
+                        cost, held = self._cost(each, sweep, to_disk)
+                        if held <= room and each.stops not in seen:
+                            found.append((each.shards < self.workers, cost, len(found), each, level))
+                        seen.append(each.stops)
+                        work = sum([costs.of_computing(x, box) for x, box, _ in sweep.computed if x.kind in _CHEAP])
+                        is_fine = 16 * held <= room and held <= _SMALL_SHARD and work <= 16 * room
+                        is_last[edges] &= is_fine and each.shards >= 8 * self.workers
+                if is_last[edges]:
+                    break
+        return [(each, level) for *_, each, level in sorted(found)]
+
+    def measure(self, each: Pass, room: int, level: int | None) -> bool:
+        """Find the pass's peak, and whether it fits. With a level, add the stops that any shard calls for."""
+        while True:
+            count, weights = len(each.stops), dict[Hashable, tuple[int, int]]()
+            for shard in each.surveyed():
+                sweep = each.sweep(shard) if level is None else self._sweep(each, shard, room, level)
+                made = sum([boxes.size_of(box) * node.dtype.itemsize for node, box, _ in sweep.computed])
+                # Shards of one form differ only in size, so the planner need see only the largest of each.
+                nodes = [node for node, _ in sweep.reads] + [node for node, _, _ in sweep.computed]
+                form = (len(sweep.reads), *[node for node in nodes if node.kind is not UPDATE and node.inputs])
+                weights[form] = max(weights.get(form, (0, 0)), (sweep.read_bytes + made, -shard))
+            if len(each.stops) == count:
+                break
+        each.peak_bytes = 0
+        for _, shard in sorted(weights.values(), reverse=True)[:8]:
+            if (held := each.held_bytes(each.sweep(-shard))) > each.peak_bytes:
+                each.peak_bytes, each.heaviest = held, -shard
+            if held > room:
+                return False
+        return True
+
+    def cut(self, node: Node, room: int, to_disk: bool) -> Pass:
+        """`room` is the memory for a shard, and for the result if it is not `to_disk` and is made in pieces."""
+        whole = Pass([Target(node, domain_of(node))])
+        sweep = self._sweep(whole, 0, room, THRIFTY)
+        is_slight = (
+            max(sweep.read_bytes, node.nbytes) <= _SMALL_SHARD and self._cost(whole, sweep, to_disk)[0] < 4 * costs.TASK
+        )
+        if is_slight and self.measure(whole, room, THRIFTY):
+            return whole
+        for levels in ((THRIFTY, CAUTIOUS), (EAGER,)):
+            for each, level in self._candidates(node, room, to_disk, levels):
+                left = room - node.nbytes * (not to_disk and (each.targets[0].groups > 1 or each.targets[0].carries))
+                fits = each.held_bytes(each.sweep(each.typical)) <= left
+                if fits and self.measure(each, left, level):
+                    return each
+        *_, edges = _halvings(node, {}, _outermost)
+        finest = Pass([Target(node, edges)])
+        least = finest.held_bytes(self._sweep(finest, 0, room, EAGER))
+        name = stored.name if (stored := stored_of(node)) else node.name
+        raise OverLimit(f"{name} at {describe(node.source)}", least if least > room else None, self.limit)
+
+
+def chunks_among(nodes: Sequence[Node]) -> dict[int, int]:
+    files = [stored for node in nodes if (stored := stored_of(node)) and stored.chunks]
+    return {
+        extent: edge
+        for each in files
+        for extent, edge in zip(each.shape, each.chunks or (), strict=True)
+        if edge < extent
+    }

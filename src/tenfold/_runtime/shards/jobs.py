@@ -1,0 +1,117 @@
+"""Deciding that a graph needs shards, and seeing its plan through."""
+
+from __future__ import annotations
+
+import contextlib
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from tenfold._base import counters, telemetry
+from tenfold._base.errors import OverLimit
+from tenfold._base.options import memory_limit, options, setting
+from tenfold._base.source import describe
+from tenfold._graph.node import CACHED, COMPUTED_BEFORE, VIEW, Node
+from tenfold._graph.stored import Stored, stored_of
+from tenfold._graph.walk import held_elsewhere
+from tenfold._runtime import keeping
+from tenfold._runtime.shards import graphs, planning
+from tenfold._runtime.shards.local import Local
+from tenfold._runtime.shards.planning import Schedule
+from tenfold._runtime.shards.recipes import held_bytes
+
+SMALLEST_DISTRIBUTED = 10**8  # bytes
+_ALWAYS_KEPT = 1 << 16  # bytes of a value between passes
+_SMALLEST_WATCHED = 1 << 28  # bytes that shards hold in all
+_DISK_SHARE = 0.9  # of the free space, since other programs use the temporary folder too
+_PATIENCE = 2  # seconds before a progress bar appears unasked
+
+
+def _is_for_cluster(nodes: Sequence[Node]) -> bool:
+    if setting("cluster") is None:
+        return False
+    given = {x for node in nodes for x in (node, *node.inputs) if graphs.is_given(x)}
+    # Of a file, only what is taken counts.
+    sliced = {x for node in nodes if node.kind is VIEW for x in node.inputs}
+    sliced -= {x for node in nodes if node.kind is not VIEW for x in node.inputs}
+    largest = max([node.nbytes for node in nodes if node not in sliced], default=0)
+    return max(sum([x.nbytes for x in given - sliced]), largest) > SMALLEST_DISTRIBUTED
+
+
+def needs_shards(nodes: list[Node], outputs: Sequence[Node]) -> bool:
+    if any([stored_of(x) for node in nodes for x in (node, *node.inputs)]) or _is_for_cluster(nodes):
+        return True
+    return sum([node.nbytes for node in nodes]) > (limit := memory_limit()) and held_bytes(nodes, outputs) > limit
+
+
+def schedule_for(nodes: list[Node], results: Sequence[Node], file: Stored | None = None) -> tuple[Schedule, int]:
+    """With it, the memory that a shard may use."""
+    limit, workers, room = memory_limit(), 0, memory_limit()
+    if _is_for_cluster(nodes):
+        from tenfold._runtime.shards import cluster  # it imports Dask
+
+        workers, room = cluster.survey(setting("cluster"), limit)
+    with (
+        options(device="cpu"),
+        counters.timed(counters.PLANNING, "cut into shards"),
+        telemetry.span("shard", nodes=len(nodes)),
+    ):
+        return planning.plan(nodes, results, file, limit, room, workers), room
+
+
+def _require_disk(schedule: Schedule, limit: int) -> None:
+    last = {stop: each for each in schedule.passes for stop in each.stops}
+    live: list[Node] = []
+    for each in schedule.passes:
+        if spilled := [target.node for target in each.targets if schedule.place_of(target.node) == "disk"]:
+            live, folder = live + spilled, tempfile.gettempdir()
+            if (wanted := sum([x.nbytes for x in live])) > (free := int(_DISK_SHARE * shutil.disk_usage(folder).free)):
+                raise OverLimit(f"{spilled[0].name} at {describe(spilled[0].source)}", wanted, limit, (folder, free))
+        live = [node for node in live if node in schedule.outputs or last[node] is not each]
+
+
+def with_kept(nodes: list[Node], outputs: Sequence[Node]) -> list[Node]:
+    """The outputs, what was cached, and what is done for the second time and is not large."""
+    again = [x for x in keeping.worth_keeping(nodes) if x.keep == CACHED or 8 * x.nbytes <= memory_limit()]
+    certain = graphs.wholly_needed(nodes, outputs)
+    return [*[node for node in outputs if node.data is None], *[x for x in again if x.keep == CACHED or x in certain]]
+
+
+@contextlib.contextmanager
+def _progress(schedule: Schedule) -> Iterator[Any]:
+    wanted, total = setting("progress"), sum([each.shards for each in schedule.passes])
+    if not wanted or (wanted == "auto" and sum([x.shards * x.peak_bytes for x in schedule.passes]) < _SMALLEST_WATCHED):
+        yield None
+        return
+    from tqdm.auto import tqdm
+
+    timing = {"disable": None, "delay": _PATIENCE, "leave": False} if wanted == "auto" else {}
+    with tqdm(total=total, desc="tenfold", unit="shard", **timing) as bar:
+        yield None if bar.disable else bar
+
+
+def run(nodes: list[Node], outputs: Sequence[Node], file: Stored | None = None) -> None:
+    """Settle the outputs, or else write the only one to a file. After an error no node has changed."""
+    held = held_elsewhere(nodes)
+    results = [*outputs[: file is not None], *[x for x in with_kept(nodes, outputs) if not file or x is not outputs[0]]]
+    schedule, room = schedule_for(nodes, results, file)
+    _require_disk(schedule, memory_limit())
+    for each in schedule.passes:
+        for target in each.targets:
+            if target.node in schedule.files:
+                schedule.files[target.node].prepare(target.block)
+    small = [x for x in schedule.in_memory if x.nbytes <= min(_ALWAYS_KEPT, room // 256) and not graphs.is_given(x)]
+    kept = {*schedule.outputs, *small}
+    with options(device="cpu"), _progress(schedule) as bar:
+        if schedule.workers:
+            from tenfold._runtime.shards.cluster import Cluster
+
+            found = Cluster(setting("cluster"), schedule, kept, room, bar).run()
+        else:
+            found = Local(schedule, room // 4, bar).run(kept)
+    for node in held & graphs.wholly_needed(nodes, outputs):
+        node.keep = max(node.keep, COMPUTED_BEFORE) if node.data is None else node.keep
+    for node in nodes:
+        if (data := found.get(schedule.copies[node])) is not None:
+            node.settle(data)

@@ -1,0 +1,68 @@
+"""Running the shards of a plan in this process, one after another."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container
+from typing import Any
+
+from tenfold._base import boxes, buffers, counters
+from tenfold._base.boxes import Box
+from tenfold._base.dtypes import Array
+from tenfold._graph.node import Node
+from tenfold._graph.stored import Spill, Stored, stored_of
+from tenfold._runtime.shards.planning import Schedule
+from tenfold._runtime.shards.running import Window, owned, run_pass
+
+
+class Local:
+    keeps_lines = True
+
+    def __init__(self, schedule: Schedule, spare_bytes: int, bar: Any = None) -> None:
+        self._schedule, self._spare_bytes, self._bar = schedule, spare_bytes, bar
+        self._values: dict[Node, Array | Stored] = dict(schedule.files)
+        self._making: list[Node] = []
+
+    def call(self, function: Callable[..., Any], *values: Any) -> Any:
+        return function(*values)
+
+    def step(self, value: Any) -> Any:
+        return value
+
+    def read(self, node: Node, box: Box) -> Any:
+        is_made = node in self._values and node not in self._making
+        value: Any = self._values[node] if is_made else stored_of(node) or node.data
+        return Window(value, box) if isinstance(value, Stored) else value[boxes.key_of(box)]
+
+    def write(self, node: Node, box: Box, array: Array) -> None:
+        if node not in self._values and node not in self._schedule.in_memory:
+            self._values[node] = Spill(node.shape, node.dtype)
+        elif node not in self._values:
+            self._values[node] = owned(array) if array.size == node.size else buffers.empty(node.shape, node.dtype)
+        if isinstance(value := self._values[node], Stored):
+            value.write(box, array)
+            counters.count("bytes_written", array.nbytes)
+        elif array.size < node.size:
+            value[boxes.key_of(box)] = array
+
+    def advance(self, value: Any) -> None:
+        buffers.trim(self._spare_bytes)
+        if self._bar is not None:
+            self._bar.update()
+
+    def result(self, node: Node) -> Array | None:
+        value = self._values.get(node)
+        return value.mapped() if isinstance(value, Spill) else None if isinstance(value, Stored) else value
+
+    def run(self, kept: Container[Node]) -> dict[Node, Array]:
+        schedule, found = self._schedule, {}
+        last = {stop: each for each in schedule.passes for stop in each.stops}
+        for each in schedule.passes:
+            self._making = [target.node for target in each.targets]
+            run_pass(each, self)
+            for node in self._making:
+                if node in kept and (array := self.result(node)) is not None:
+                    found[node] = array
+            for stop in each.stops:
+                if last[stop] is each:
+                    del self._values[stop]
+        return found

@@ -1,0 +1,200 @@
+"""A box of any node, from boxes of its inputs.
+
+A node's domain is its own axes and then its inner ones: those that it reduces, scatters from or gathers from. A box of
+the domain that has only some of an inner axis gives a partial result, which `folds` completes.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+from tenfold._base import boxes
+from tenfold._base.boxes import Box
+from tenfold._base.dtypes import INT64, Shape
+from tenfold._graph import build, helpers, indexed
+from tenfold._graph.contractions import contract
+from tenfold._graph.elementwise import CAST
+from tenfold._graph.layout import resized
+from tenfold._graph.node import (
+    CHECK,
+    CONCAT,
+    CONTRACT,
+    GATHER,
+    IOTA,
+    LIBRARY,
+    MAP,
+    REDUCE,
+    SCAN,
+    SCATTER,
+    TOP,
+    UPDATE,
+    VIEW,
+    Node,
+)
+from tenfold._graph.reductions import operation_of, reduce, scan
+from tenfold._runtime.shards import views
+from tenfold._runtime.shards.graphs import counting, record
+from tenfold._runtime.shards.views import Part, broadcast_need
+
+_MOST_SURVEYED = 1 << 16  # indices that are looked at while planning
+_KEEPING_INDICES = (helpers.WRAP_INDEX, CAST)
+COMBINED_BY = {operation_of(name): name for name in indexed.COMBINATIONS.values()}
+
+
+def free_axes(node: Node) -> list[int]:
+    """Those of a scatter's values that run along no axis of its target."""
+    bound = [axis for axis, extent in zip(node.detail[1], node.shape, strict=True) if extent > 1]
+    return [axis for axis in range(len(node.inputs[1].shape)) if axis not in bound]
+
+
+def inner_shape(node: Node) -> Shape:
+    if node.kind is REDUCE:
+        return tuple([node.inputs[0].shape[axis] for axis in node.detail[1]])
+    if node.kind is CONTRACT:
+        return (node.detail.domain[-1],)
+    if node.kind is TOP:
+        return (node.inputs[0].shape[node.detail],)
+    if node.kind is GATHER:
+        return tuple([extent for extent, axis in zip(node.inputs[0].shape, node.detail, strict=True) if axis is None])
+    return tuple([node.inputs[1].shape[axis] for axis in free_axes(node)]) if node.kind is SCATTER else ()
+
+
+def indivisible_axes(node: Node) -> Shape:
+    """Of the domain."""
+    if node.kind is LIBRARY:
+        return tuple([axis for axis in range(len(node.shape)) if axis not in node.detail.independent_axes])
+    if node.kind is SCATTER and node.detail[0] is not None and node.detail[0] not in COMBINED_BY:
+        return tuple(range(len(node.shape), len(node.shape) + len(free_axes(node))))
+    return (node.detail,) if node.kind is TOP else ()
+
+
+def widened(node: Node, box: Box) -> Box:
+    """The least that can be computed of a node in order to have a box."""
+    if node.kind in (UPDATE, SCATTER):
+        return tuple(map(boxes.filled, box))
+    if node.kind is SCAN:
+        return boxes.replaced(box, node.detail[1], range(box[node.detail[1]][-1] + 1))
+    if node.kind in (LIBRARY, TOP):
+        fixed = indivisible_axes(node)
+        return tuple([range(node.shape[axis]) if axis in fixed else span for axis, span in enumerate(box)])
+    return box
+
+
+def _maker(node: Node, box: Box) -> Callable[..., Node]:
+    shape, size = boxes.shape_of(box), boxes.size_of(box)
+    return lambda *inputs: Node(node.kind, node.detail, inputs, shape, size, node.dtype, node.source)
+
+
+def _map(node: Node, box: Box, inner: Box) -> Part:
+    return Part([broadcast_need(operand, box) for operand in node.inputs], _maker(node, box))
+
+
+def _library(node: Node, box: Box, inner: Box) -> Part:
+    own = node.detail.independent_axes
+    needs = [(x, tuple([box[a] if a in own else range(n) for a, n in enumerate(x.shape)])) for x in node.inputs]
+    return Part(needs, _maker(node, box))
+
+
+def reduced_box(node: Node, box: Box, inner: Box) -> Box:
+    axes, rank = node.detail[1], len(node.inputs[0].shape)
+    kept = iter([span for axis, span in enumerate(box) if len(box) < rank or axis not in axes])
+    return tuple([inner[axes.index(axis)] if axis in axes else next(kept) for axis in range(rank)])
+
+
+def _reduce(node: Node, box: Box, inner: Box) -> Part:
+    (name, axes, strategy), (operand,) = node.detail, node.inputs
+    name = "sum" if name == "mean" and boxes.shape_of(inner) != inner_shape(node) else name
+    keeps = len(node.shape) == len(operand.shape)
+    return Part([(operand, reduced_box(node, box, inner))], lambda part: reduce(name, part, axes, keeps, strategy))
+
+
+def _contract(node: Node, box: Box, inner: Box) -> Part:
+    domain, how = (*box, *inner), node.detail
+    needs = [broadcast_need(x, [domain[axis] for axis in axes]) for x, axes in zip(node.inputs, how[1:3], strict=True)]
+    return Part(needs, lambda left, right: contract(left, right, how._replace(domain=boxes.shape_of(domain))))
+
+
+def _top(node: Node, box: Box, inner: Box) -> Part:
+    return Part([(x, boxes.replaced(box, node.detail, inner[0])) for x in node.inputs], _maker(node, box))
+
+
+def _known_reach(index: Node, box: Box, span: range) -> range:
+    """The part of an indexed axis that these indices name, if they are few and at hand."""
+    while index.data is None and index.dtype is INT64 and (index.kind is CHECK or index.detail in _KEEPING_INDICES):
+        index = index.inputs[0]
+    if index.data is None or index.dtype.kind != "i" or boxes.size_of(box) > _MOST_SURVEYED:
+        return span
+    low, high = int((values := index.data[boxes.key_of(box)]).min()), int(values.max())
+    return range(low, high + 1) if low in span and high in span else span
+
+
+def gathered_box(node: Node, box: Box, inner: Box) -> Box:
+    spans = iter(inner)
+    return broadcast_need(node.inputs[0], [next(spans) if axis is None else box[axis] for axis in node.detail])[1]
+
+
+def _gather(node: Node, box: Box, inner: Box) -> Part:
+    indices = [broadcast_need(index, box) for index in node.inputs[1:]]
+    inner = tuple([_known_reach(*need, span) for need, span in zip(indices, inner, strict=True)])
+
+    def make(source: Node, *parts: Node) -> Node:
+        moved = [record("subtract", x, span.start) if span.start else x for x, span in zip(parts, inner, strict=True)]
+        return indexed.gather(source, node.detail, moved, boxes.shape_of(box))
+
+    return Part([(node.inputs[0], gathered_box(node, box, inner)), *indices], make)
+
+
+def scattered_box(node: Node, box: Box, inner: Box) -> Box:
+    """Of the values."""
+    spans = dict(zip(node.detail[1], box, strict=True)) | dict(zip(free_axes(node), inner, strict=True))
+    return tuple([range(spans[a].start, min(spans[a].stop, n)) for a, n in enumerate(node.inputs[1].shape)])
+
+
+def scatter_into(node: Node, box: Box, target: Node, values: Node, *indices: Node) -> Node:
+    """Values that belong outside the box go to a spare slice of the target, which is then dropped."""
+    operation, axes = node.detail
+    how, places = COMBINED_BY.get(operation), list(indices)
+    indexed_axes = [own for own, axis in enumerate(axes) if axis is None]
+    if cut := [(number, own) for number, own in enumerate(indexed_axes) if len(box[own]) < node.shape[own]]:
+        tests = [record("greater_equal", places[number], box[own].start) for number, own in cut]
+        tests += [record("less", places[number], box[own].stop) for number, own in cut]
+        inside, spare = functools.reduce(functools.partial(record, "logical_and"), tests), cut[0][1]
+        for number, own in cut:
+            moved = record("subtract", places[number], box[own].start)
+            places[number] = record("where", inside, moved, len(box[own]) if own == spare else 0)
+        target = build.concat((target, build.full(resized(target.shape, spare, 1), 0, target.dtype)), spare)
+    if how:
+        result = indexed.scatter(target, axes, places, values, how)
+    else:
+        result = _maker(node, boxes.whole(target.shape))(target, values, *places)
+        result.dtype = target.dtype
+    return views.taken(result, boxes.whole(boxes.shape_of(box)))
+
+
+def _scatter(node: Node, box: Box, inner: Box) -> Part:
+    if not all(domain := scattered_box(node, box, inner)):
+        return Part([(node.inputs[0], box)], lambda target: target)
+    needs = [(node.inputs[0], box), *[broadcast_need(operand, domain) for operand in node.inputs[1:]]]
+    return Part(needs, functools.partial(scatter_into, node, box))
+
+
+_RULES: dict[str, Callable[[Node, Box, Box], Part]] = {
+    MAP: _map,
+    CHECK: _map,
+    IOTA: lambda node, box, _: Part((), lambda: counting(box[0])),
+    VIEW: lambda node, box, _: views.view(node, box),
+    CONCAT: lambda node, box, _: views.concat(node, box),
+    UPDATE: lambda node, box, _: views.update(node, box),
+    REDUCE: _reduce,
+    CONTRACT: _contract,
+    SCAN: lambda node, box, _: Part([(node.inputs[0], box)], lambda part: scan(node.detail[0], part, node.detail[1])),
+    TOP: _top,
+    GATHER: _gather,
+    SCATTER: _scatter,
+    LIBRARY: _library,
+}
+
+
+def part_of(node: Node, box: Box, inner: Box | None = None) -> Part:
+    return _RULES[node.kind](node, box, boxes.whole(inner_shape(node)) if inner is None else inner)

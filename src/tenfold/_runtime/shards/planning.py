@@ -1,0 +1,162 @@
+"""The passes of a plan, their order, and where each value is kept between them."""
+
+from __future__ import annotations
+
+import heapq
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from tenfold._base.errors import OverLimit
+from tenfold._graph.node import Node
+from tenfold._graph.stored import Stored
+from tenfold._graph.walk import pending_nodes
+from tenfold._runtime.shards import costs, folds, graphs
+from tenfold._runtime.shards.cutting import Cutter, chunks_among
+from tenfold._runtime.shards.passes import Pass, Target
+
+_RESULTS, _BETWEEN = 0.75, 0.125  # the most of the limit for results, and for values between passes
+_ALWAYS_IN_MEMORY = 64  # bytes
+
+
+@dataclass
+class Schedule:
+    passes: list[Pass]
+    copies: dict[Node, Node]  # of the pending nodes
+    outputs: list[Node]  # copies, as are all below
+    files: dict[Node, Stored]  # that outputs are saved in
+    in_memory: set[Node]
+    workers: int
+    peak_bytes: int
+
+    def place_of(self, node: Node) -> str:
+        if node in self.files:
+            return self.files[node].name
+        return (
+            "cluster" if self.workers and node not in self.outputs else "memory" if node in self.in_memory else "disk"
+        )
+
+
+class _Planner:
+    def __init__(
+        self, outputs: Sequence[Node], files: Mapping[Node, Stored], limit: int, room: int, workers: int
+    ) -> None:
+        nodes = pending_nodes(outputs)
+        self.outputs, self.files, self.limit, self.room = outputs, files, limit, room
+        self.cutter = Cutter(costs.Estimates(nodes), limit, workers, chunks_among(nodes))
+        self.in_memory: set[Node] = set()
+        self.held = 0  # by the results that are in memory
+
+    def keep_results(self, share: float) -> None:
+        self.in_memory, self.held = set(), 0
+        for node in sorted(self.outputs, key=lambda node: node.nbytes):
+            if node not in self.files and (
+                self.held + node.nbytes <= share * self.limit or node.nbytes <= _ALWAYS_IN_MEMORY
+            ):
+                self.in_memory.add(node)
+                self.held += node.nbytes
+
+    def room_for(self, nodes: Sequence[Node], between: int) -> int:
+        own = sum([node.nbytes for node in nodes if node in self.in_memory and node in self.outputs])
+        return self.room if self.cutter.workers else self.limit - between - self.held + own
+
+    def find(self) -> dict[Node, Pass]:
+        """From the last value back. A pass that computed what turns out to be stored is cut again."""
+        cutter, between = self.cutter, int(_BETWEEN * self.limit)
+        cutter.stored = {node for node in self.outputs if node not in self.files and not graphs.is_given(node)}
+        while True:
+            found: dict[Node, Pass] = {}
+            cutter.repeats, known = Counter(), set(cutter.stored)
+            waiting = [(-node.serial, node) for node in self.outputs]
+            heapq.heapify(waiting)
+            while waiting:
+                if (node := heapq.heappop(waiting)[1]) in found:
+                    continue
+                to_disk = node not in self.in_memory if node in self.outputs else not cutter.is_small(node)
+                room = self.room_for([node], between) + node.nbytes * (node not in self.outputs and not to_disk)
+                found[node] = each = cutter.cut(
+                    node, room + node.nbytes * bool(cutter.workers and not to_disk), to_disk
+                )
+                cutter.stored |= each.stops
+                cutter.repeats.update({x for x, _, _ in each.sweep(each.heaviest).computed})
+                for stop in each.stops:
+                    heapq.heappush(waiting, (-stop.serial, stop))
+            if not any([cutter.repeats[node] for node in cutter.stored - known]):
+                return found
+
+    def joined(self, first: Pass, second: Pass) -> Pass | None:
+        """One pass for two that cut alike and read the same large value."""
+        targets = [*first.targets, *second.targets]
+        if any([x.carries or isinstance(x.fold, folds.Gathering) for x in targets]) or first.shards == 1:
+            return None
+        cuts = [[[x.domain[a] for a in axes] for axes in (x.group_axes, x.step_axes)] for x in targets]
+        reads = [
+            {node for node, _ in x.sweep(x.heaviest).reads if not self.cutter.is_small(node)} for x in (first, second)
+        ]
+        if any([cut != cuts[0] for cut in cuts]) or not reads[0] & reads[1]:
+            return None
+        least = [*map(min, zip(*[[x.edges[a] for a in (*x.group_axes, *x.step_axes)] for x in targets], strict=True))]
+        for number, x in enumerate(targets):
+            edges = dict(zip((*x.group_axes, *x.step_axes), least, strict=True))
+            targets[number] = Target(x.node, tuple([edges.get(axis, edge) for axis, edge in enumerate(x.edges)]))
+        both = Pass(targets, first.stops | second.stops)
+        return both if self.cutter.measure(both, self.room_for([], int(_BETWEEN * self.limit)), None) else None
+
+    def ordered(self, found: dict[Node, Pass]) -> list[Pass]:
+        stages: dict[Node, int] = {}
+        passes: dict[int, list[Pass]] = {}
+        for node in sorted(found, key=lambda node: node.serial):
+            stages[node] = 1 + max([stages[stop] for stop in found[node].stops], default=0)
+            peers = passes.setdefault(stages[node], [])
+            for place in range(max(len(peers) - 4, 0), len(peers)):
+                if both := self.joined(peers[place], found[node]):
+                    peers[place] = both
+                    break
+            else:
+                peers.append(found[node])
+        return [each for stage in sorted(passes) for each in passes[stage]]
+
+    def keep_between(self, passes: Sequence[Pass]) -> int:
+        """Choose the values that stay in memory until their last reader, and give the plan's peak."""
+        last = {stop: number for number, each in enumerate(passes) for stop in each.stops}
+        live: dict[Node, int] = {}
+        peak = results = 0
+        for number, each in enumerate(passes):
+            pieced = whole = 0
+            for target in each.targets:
+                node, is_pieced = target.node, target.groups > 1 or target.carries
+                fits = self.cutter.is_small(node) and sum(live.values()) + node.nbytes <= _BETWEEN * self.limit
+                if node not in self.outputs and (fits or node.nbytes <= _ALWAYS_IN_MEMORY):
+                    self.in_memory.add(node)
+                    live[node] = node.nbytes
+                elif node in self.in_memory:
+                    pieced += node.nbytes * is_pieced
+                    whole += node.nbytes * (not is_pieced)  # its shard's peak has it
+            peak = max(peak, results + pieced + sum(live.values()) + each.peak_bytes)
+            results += pieced + whole
+            live = {node: size for node, size in live.items() if last.get(node, 0) > number}
+        return peak
+
+
+def plan(
+    nodes: Sequence[Node], results: Sequence[Node], file: Stored | None, limit: int, room: int, workers: int
+) -> Schedule:
+    """With a file, the first result is a plain view of what goes there. `room` is the memory of a task on a cluster."""
+    copies = graphs.copied(nodes)
+    wanted = list(dict.fromkeys([copies.get(node, node) for node in results]))
+    if file and not graphs.is_given(saved := wanted[0].inputs[0]) and saved not in wanted:
+        wanted[0] = saved  # so that a scan, say, can be carried straight into the file
+    outputs = [*wanted, *graphs.remaining_checks(pending_nodes(wanted), wanted)]
+    files = {wanted[0]: file} if file else {}
+    planner = _Planner(outputs, files, limit, room, workers)
+    planner.keep_results(_RESULTS)
+    try:
+        found = planner.find()
+    except OverLimit:
+        if planner.held <= _ALWAYS_IN_MEMORY:
+            raise
+        planner.keep_results(0)
+        found = planner.find()
+    passes = planner.ordered(found)
+    peak = planner.keep_between(passes)
+    return Schedule(passes, copies, outputs, files, planner.in_memory, workers, peak)

@@ -1,0 +1,145 @@
+"""The order of a pass's work, which is the same here and on a cluster, and the functions that do it."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple, Protocol
+
+from tenfold._base import buffers, counters
+from tenfold._base.boxes import Box
+from tenfold._base.dtypes import Array, Shape
+from tenfold._graph import build
+from tenfold._graph.node import Node
+from tenfold._graph.stored import Stored
+from tenfold._runtime.shards.folds import Carry, Fold, Gathering, Requests, State
+from tenfold._runtime.shards.passes import Pass
+from tenfold._runtime.shards.recipes import Recipe, compute
+
+
+class Runner(Protocol):
+    """Its values are arrays and states, or promises of them."""
+
+    keeps_lines: bool
+
+    def call(self, function: Callable[..., Any], *values: Any) -> Any:
+        """The function must not change its arguments."""
+
+    def step(self, value: Any) -> Any:
+        """The same value, as one that may be read many times and anywhere."""
+
+    def read(self, node: Node, box: Box) -> Any:
+        """An array, or a `Window`."""
+
+    def write(self, node: Node, box: Box, array: Any) -> None: ...
+
+    def advance(self, value: Any) -> None:
+        """Note that this value completes a shard."""
+
+
+class Window(NamedTuple):
+    """A read that waits until it is needed."""
+
+    stored: Stored
+    box: Box
+
+    def read(self) -> Array:
+        array = self.stored.read(self.box)
+        counters.count("bytes_read", array.nbytes)
+        return array
+
+
+def _reader(values: Sequence[Any]) -> Callable[[int], Node]:
+    return lambda number: build.borrow(x.read() if type(x := values[number]) is Window else x)
+
+
+def _states(recipe: Recipe, counts: Sequence[int], *values: Any) -> list[State]:
+    counters.count("shards")
+    arrays = iter(compute(recipe.graph(_reader(values))))
+    return [list(itertools.islice(arrays, count)) for count in counts]
+
+
+def _requests(recipe: Recipe, fold: Gathering, box: Box, edges: Shape, *values: Any) -> Requests:
+    return fold.requests(box, edges, compute(recipe.graph(_reader(values), slice(1, None))))
+
+
+def _supplied(
+    recipe: Recipe, fold: Gathering, window: int, inner: Box, requests: Requests, *values: Any
+) -> list[State]:
+    counters.count("shards")
+    return [fold.supplied(requests, window, inner, lambda: compute(recipe.graph(_reader(values), slice(1)))[0])]
+
+
+def _merged(folds: Sequence[Fold], left: list[State], right: list[State]) -> list[State]:
+    return [fold.merge(*pair) for fold, *pair in zip(folds, left, right, strict=True)]
+
+
+def _last(fold: Carry, states: list[State]) -> list[State]:
+    return [fold.last(states[0])]
+
+
+def _finished(fold: Fold, number: int, states: list[State]) -> Array:
+    return fold.finish(states[number])
+
+
+def owned(array: Array) -> Array:
+    """A shard's result may be a view of a map, or of much more memory."""
+    return array if buffers.owns_memory(array) else buffers.copy_of(array, array.dtype)
+
+
+def _states_of(each: Pass, shards: range, runner: Runner) -> Iterator[Any]:
+    """Of the shards of one group."""
+    first, requests = each.targets[0], None
+    for shard in shards:
+        sweep, (box, inner) = each.sweep(shard), first.boxes(shard)
+        recipe, counts = sweep.recipe(runner.keeps_lines)
+        function, values = partial(_states, recipe, counts), [runner.read(*read) for read in sweep.reads]
+        if isinstance(first.fold, Gathering):
+            if requests is None:
+                sorting = partial(_requests, recipe, first.fold, box, first.edges[len(box) :])
+                requests = runner.step(runner.call(sorting, *values))
+            function, values = partial(_supplied, recipe, first.fold, shard - shards.start, inner), [requests, *values]
+        states = [runner.call(function, *values)]
+        states[0] = states[0] if each.steps == len(each.targets) == 1 else runner.step(states[0])
+        runner.advance(states[0])
+        yield states.pop()  # a name for it here would hold it during the next shard
+
+
+def _in_pairs(states: Iterable[Any], merge: Callable[[Any, Any], Any]) -> Any:
+    """A fixed tree, which rounds as little as pairwise summation and leaves few states waiting."""
+    waiting: list[Any] = []
+    for count, state in enumerate(states, 1):
+        for _ in range((count & -count).bit_length() - 1):
+            state = merge(waiting.pop(), state)
+        waiting.append(state)
+        del state
+    while len(waiting) > 1:
+        waiting[-2:] = [merge(*waiting[-2:])]
+    return waiting[0]
+
+
+def run_pass(each: Pass, runner: Runner) -> None:
+    merging = partial(_merged, [target.fold for target in each.targets])
+
+    def merge(left: Any, right: Any) -> Any:
+        return runner.step(runner.call(merging, left, right))
+
+    def finish(shard: int, states: Any) -> None:
+        for number, target in enumerate(each.targets):
+            runner.write(
+                target.node, target.boxes(shard)[0], runner.call(partial(_finished, target.fold, number), states)
+            )
+
+    for first in range(0, each.shards, each.steps):
+        shards = range(first, first + each.steps)
+        if not isinstance(fold := each.targets[0].fold, Carry):
+            finish(first, _in_pairs(_states_of(each, shards, runner), merge))
+            continue
+        carried, following = None, _states_of(each, shards, runner)
+        for shard in shards:
+            states = next(following)
+            finish(shard, states if carried is None else runner.call(merging, carried, states))
+            last = runner.step(runner.call(partial(_last, fold), states))
+            carried = last if carried is None else merge(carried, last)
+            del states
