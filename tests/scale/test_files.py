@@ -11,6 +11,7 @@ import subprocess
 import sys
 import time
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -347,3 +348,14 @@ def test_a_thousand_files_need_no_descriptors(tmp_path):
     assert len(os.listdir("/dev/fd")) <= before
     with ten.options(memory_limit="400kB"):
         assert_same(ten.stack(rows).sum(axis=0), TABLE[np.arange(1000) % 301].sum(axis=0))
+
+
+def test_threads_save_and_load_one_path(path):
+    def work(number):
+        for _ in range(30):
+            ten.save(path, np.full(100 + number, number))
+            found = np.asarray(only(ten.load(path)))
+            assert (found == len(found) - 100).all()
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(work, range(3)))

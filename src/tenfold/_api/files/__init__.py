@@ -12,6 +12,7 @@ from tenfold._api.files.disk import replacing
 from tenfold._api.tensor import Tensor, wrap_array
 from tenfold._base.errors import DTypeError, FormatError, UnsupportedError, file_errors
 from tenfold._graph.node import Node
+from tenfold._runtime import evaluation
 
 _FORMATS = {".npy": "npy", ".npz": "npz", ".safetensors": "safetensors", ".zarr": "zarr"}
 
@@ -37,15 +38,17 @@ def load(path: str | os.PathLike[str], /, *, device: Any = None) -> Any:
 
     Only headers are read now. Writing to a tensor leaves its file alone.
     """
-    with file_errors(name := _name_of(path)):
-        os.stat(name)
+    with evaluation.lock:  # so that no other thread's save replaces it meanwhile
+        with file_errors(name := _name_of(path)):
+            os.stat(name)
+        nodes = _format(name).load(name)
 
     def tensors(found: Node | Mapping[str, Any]) -> Any:
         if isinstance(found, Node):
             return wrap_array(placed(found, device))
         return {key: tensors(value) for key, value in found.items()}
 
-    return tensors(_format(name).load(name))
+    return tensors(nodes)
 
 
 def save(path: str | os.PathLike[str], x: Tensor | Mapping[str, Any] | Any, /) -> None:

@@ -15,6 +15,7 @@ from typing import Any
 import psutil
 
 from tenfold._base.errors import FormatError, file_errors
+from tenfold._runtime import evaluation
 
 _loaded: weakref.WeakSet[Loaded] = weakref.WeakSet()
 
@@ -38,12 +39,16 @@ class Loaded:
         status = os.stat(os.path.join(self.path, self._witness) if self._witness else self.path)
         return status.st_size, status.st_mtime_ns
 
+    def _require_unchanged(self) -> None:
+        if self._present_stamp() != self._stamp:
+            raise FormatError(f"{self.name} has changed since it was loaded. Load it again.")
+
     @contextlib.contextmanager
     def reading(self, *malformed: type[BaseException]) -> Iterator[str]:
         with file_errors(self.name, *malformed):
-            if self._present_stamp() != self._stamp:
-                raise FormatError(f"{self.name} has changed since it was loaded. Load it again.")
+            self._require_unchanged()
             yield self.path
+            self._require_unchanged()  # another program may have replaced it meanwhile
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "keeper": None}
@@ -122,6 +127,7 @@ def replacing(name: str) -> Iterator[str]:
         with file_errors(name):
             _remove_abandoned(path)
             yield draft
-            _replace(draft, path)
+            with evaluation.lock:  # so that no other thread is halfway through a load or a read
+                _replace(draft, path)
     finally:
         _remove(draft)

@@ -20,6 +20,7 @@ from tenfold._base.errors import FileError, FormatError, file_errors
 from tenfold._base.options import memory_limit
 from tenfold._graph.node import TILED, Node
 from tenfold._graph.stored import WINDOW, Stored
+from tenfold._runtime import evaluation
 
 _METADATA = ("zarr.json", ".zarray", ".zgroup")
 _MALFORMED = Exception  # each codec has errors of its own
@@ -84,8 +85,9 @@ def _write_array(name: str, draft: str, node: Node) -> None:
 
 def writer(name: str, x: Any) -> Callable[[str], None]:
     node = contents.one(name, x, ("bfloat16",))
-    if os.path.exists(name) and not (os.path.isdir(name) and (_witness(name) or not os.listdir(name))):
-        raise FileError(errno.EEXIST, "It exists and is not a Zarr array or group, so it is not replaced", name)
+    with evaluation.lock:  # another thread's save may be between its renames
+        if os.path.exists(name) and not (os.path.isdir(name) and (_witness(name) or not os.listdir(name))):
+            raise FileError(errno.EEXIST, "It exists and is not a Zarr array or group, so it is not replaced", name)
 
     def write(draft: str) -> None:
         contents.require_space(name, draft, node.stored.nbytes)
