@@ -359,3 +359,19 @@ def test_threads_save_and_load_one_path(path):
 
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(work, range(3)))
+
+
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+@pytest.mark.parametrize("version", [2, 3])
+def test_saving_over_a_member_of_a_zarr_group(tmp_path, version):
+    group = zarr.create_group(path := tmp_path / "group.zarr", zarr_format=version)
+    group.create_array("table", data=TABLE, chunks=TABLE.shape, compressors=None)
+    zarr.consolidate_metadata(path)
+    old = ten.load(path)["table"]
+    ten.save(path / "table", old.T + 1)
+    new = ten.load(path)
+    assert list(new) == ["table"]
+    assert_same(zarr.open_group(path, use_consolidated=False)["table"][...], TABLE.T + 1)
+    ten.save(path, np.zeros(3))
+    assert_same(old, TABLE)
+    assert_same(new["table"], TABLE.T + 1)

@@ -6,6 +6,7 @@ import contextlib
 import glob
 import os
 import platform
+import re
 import shutil
 import uuid
 import weakref
@@ -80,6 +81,11 @@ def _prefix(path: str) -> str:
 
 def _beside(path: str, role: str) -> str:
     return f"{_prefix(path)}{os.getpid()}.{uuid.uuid4().hex[:8]}.{role}"
+
+
+def is_temporary(name: str) -> bool:
+    """Whether `_beside` gave it."""
+    return re.fullmatch(r"\..*\.\d+\.[0-9a-f]{8}\.(draft|old)", name) is not None
 
 
 def _remove(path: str) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 import zarr
 
 from tenfold._api.files import contents, tiled
-from tenfold._api.files.disk import Loaded
+from tenfold._api.files.disk import Loaded, is_temporary
 from tenfold._base import boxes
 from tenfold._base.boxes import Box
 from tenfold._base.dtypes import Array, Shape
@@ -27,19 +27,21 @@ _MALFORMED = Exception  # each codec has errors of its own
 
 
 class _Old(Stored):
-    def __init__(self, file: Loaded, name: str, array: Any) -> None:
+    def __init__(self, file: Loaded, array: Any) -> None:
         codecs = [str(codec).lower() for codec in (*array.filters, *array.compressors, array.serializer)]
         dtype = np.dtype(object) if any(["pickle" in codec for codec in codecs]) else array.dtype
-        super().__init__(name, array.shape, contents.checked_dtype(name, dtype))
-        self.file, self.chunks, self._within, self._metadata = file, array.chunks, array.path, array.metadata
+        super().__init__(file.name, array.shape, contents.checked_dtype(file.name, dtype))
+        self.file, self.chunks, self._metadata = file, array.chunks, array.metadata
 
     def window(self, box: Box) -> Array:
         with self.file.reading(_MALFORMED) as path:
-            place = zarr.storage.StorePath(zarr.storage.LocalStore(path, read_only=True), self._within)
+            place = zarr.storage.StorePath(zarr.storage.LocalStore(path, read_only=True))
             return np.asarray(zarr.Array(zarr.AsyncArray(self._metadata, place))[boxes.key_of(box)])
 
 
 class _New(Stored):
+    version: Any  # of Zarr
+
     def prepare(self, edges: Shape) -> None:
         """Chunks divide the shards, so that no two writes share one."""
         chunks, largest = list(edges), min(WINDOW, memory_limit() // 4)
@@ -48,7 +50,14 @@ class _New(Stored):
                 if edges[axis] < extent and chunks[axis] % 2:
                     break
                 chunks[axis] = -(-chunks[axis] // 2)
-        zarr.create_array(self.draft, shape=self.shape, dtype=self.dtype, chunks=tuple(chunks), compressors=None)
+        zarr.create_array(
+            self.draft,
+            shape=self.shape,
+            dtype=self.dtype,
+            chunks=tuple(chunks),
+            compressors=None,
+            zarr_format=self.version,
+        )
 
     def write(self, box: Box, array: Array) -> None:
         with file_errors(self.name):
@@ -69,17 +78,22 @@ def load(name: str) -> Node | dict[str, Any]:
     def found(item: Any) -> Node | dict[str, Any]:
         label = os.path.join(name, item.path) if item.path else name
         if isinstance(item, zarr.Array):
-            return contents.node_of(_Old(file, label, item))
-        members = {key: found(member) for key, member in sorted(item.members())}
+            # A member can be replaced without its group, so each is watched alone.
+            return contents.node_of(_Old(Loaded(label, _witness(label) or "") if item.path else file, item))
+        members = {key: found(member) for key, member in sorted(item.members()) if not is_temporary(key)}
         return tiled.restored(label, item.attrs[tiled.KEY], members) if tiled.KEY in item.attrs else members
 
     with (file := Loaded(name, witness)).reading(_MALFORMED) as path:
-        return found(zarr.open(zarr.storage.LocalStore(path, read_only=True), mode="r"))
+        # Consolidated metadata goes stale when a member is replaced, and saves little in a folder.
+        root = zarr.open(zarr.storage.LocalStore(path, read_only=True), mode="r")
+        return found(
+            root if isinstance(root, zarr.Array) else zarr.open_group(root.store, mode="r", use_consolidated=False)
+        )
 
 
-def _write_array(name: str, draft: str, node: Node) -> None:
+def _write_array(name: str, draft: str, node: Node, version: int) -> None:
     stored = _New(name, node.shape, node.dtype)
-    stored.draft = draft
+    stored.draft, stored.version = draft, version
     contents.write(node, stored)
 
 
@@ -91,11 +105,13 @@ def writer(name: str, x: Any) -> Callable[[str], None]:
 
     def write(draft: str) -> None:
         contents.require_space(name, draft, node.stored.nbytes)
+        # A group does not see a member of another version.
+        version: Any = 2 if _witness(os.path.dirname(draft)) == ".zgroup" else 3
         if node.kind is not TILED:
-            return _write_array(name, draft, node)
+            return _write_array(name, draft, node, version)
         description, members = tiled.taken_apart(node)
-        zarr.create_group(draft, attributes={tiled.KEY: description})
+        zarr.create_group(draft, attributes={tiled.KEY: description}, zarr_format=version)
         for key, member in members.items():
-            _write_array(name, os.path.join(draft, key), member)
+            _write_array(name, os.path.join(draft, key), member, version)
 
     return write
