@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import gc
 import json
 import os
 import resource
@@ -375,3 +376,16 @@ def test_saving_over_a_member_of_a_zarr_group(tmp_path, version):
     ten.save(path, np.zeros(3))
     assert_same(old, TABLE)
     assert_same(new["table"], TABLE.T + 1)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_leaves_a_replaced_folder_to_its_parent(tmp_path):
+    ten.save(path := tmp_path / "table.zarr", TABLE)
+    old = [ten.load(path)]
+    ten.save(path, TABLE + 1)
+    if not (child := os.fork()):
+        old.clear()
+        gc.collect()
+        os._exit(0)
+    os.waitpid(child, 0)
+    assert_same(old[0], TABLE)

@@ -71,7 +71,10 @@ class _Aside:
         self.path = _beside(path, "old")
 
     def expire(self) -> None:
-        weakref.finalize(self, _remove, self.path)
+        # A forked child must leave it to the parent, whose tensors still read it.
+        weakref.finalize(
+            self, lambda owner, path: _remove(path) if os.getpid() == owner else None, os.getpid(), self.path
+        )
 
 
 def _prefix(path: str) -> str:
