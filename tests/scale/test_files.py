@@ -389,3 +389,9 @@ def test_a_forked_child_leaves_a_replaced_folder_to_its_parent(tmp_path):
         os._exit(0)
     os.waitpid(child, 0)
     assert_same(old[0], TABLE)
+
+
+def test_text_in_zarr_is_not_called_pickled(tmp_path):
+    zarr.create_array(tmp_path / "names.zarr", shape=(3,), dtype=str)
+    with pytest.raises(ten.DTypeError, match=r"names\.zarr holds String"):
+        ten.load(tmp_path / "names.zarr")

@@ -22,7 +22,7 @@ from tenfold._runtime.evaluation import data_of, evaluate_into
 
 
 def checked_dtype(name: str, dtype: DType) -> DType:
-    if dtype.hasobject:
+    if dtype.hasobject and dtype.kind != "T":  # NumPy counts text of any length as objects
         raise FormatError(f"{name} holds pickled Python objects, which are never loaded")
     if not dtypes.is_supported(dtype):
         raise DTypeError(f"{name} holds {dtype}, but tensors hold only booleans and numbers")
