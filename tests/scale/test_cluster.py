@@ -117,7 +117,7 @@ def test_algebras_half_types_random_numbers_and_tiles_travel(client, table, comp
 
 
 def test_errors_come_back_as_themselves(client, table, tmp_path):
-    with pytest.raises(ten.IndexingError, match="out of bounds"):
+    with pytest.raises(ten.IndexingError, match=r"out of bounds.*test_cluster\.py:\d+"):
         np.asarray(table[ten.arange(2000) + 0])
     (tmp_path / "table.npy").unlink()
     with pytest.raises(FileNotFoundError, match=r"table\.npy"):

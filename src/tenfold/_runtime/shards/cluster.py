@@ -6,6 +6,7 @@ import contextlib
 import functools
 import io
 import itertools
+import marshal
 import os
 import pickle
 import threading
@@ -13,6 +14,7 @@ import uuid
 import weakref
 from collections.abc import Callable, Iterator
 from functools import partial
+from types import CodeType
 from typing import Any
 
 import cloudpickle
@@ -65,6 +67,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, np.dtype) and value.isnative and dtypes.is_supported(value):
             return dtypes.supported, (value.name,)
+        if type(value) is CodeType:  # cloudpickle drops the file's name, which errors give
+            return marshal.loads, (marshal.dumps(value),)
         if type(value) is not Operation:
             return super().reducer_override(value)
         if OPERATIONS.get(value.name) is value:
