@@ -210,3 +210,16 @@ print(run(400_000) - small)
 @pytest.mark.parametrize("suffix", [".npy", ".zarr"])
 def test_resident_memory_does_not_follow_the_file(tmp_path, suffix):
     assert int(subprocess.check_output([sys.executable, "-c", RESIDENT, tmp_path / f"320 MB{suffix}"])) < 60e6
+
+
+@pytest.mark.parametrize("limit", [None, LIMIT])
+@pytest.mark.parametrize("axis", [0, 1, None])
+def test_a_loop_over_rows_does_not_read_the_file_each_time(table, limit, axis):
+    def standardised(x):
+        return (x - x.mean(axis, keepdims=True)) / x.std(axis, keepdims=True)
+
+    with ten.options(memory_limit=limit), ten.profile() as report:
+        result = standardised(table)
+        rows = [np.asarray(result[row]) for row in range(20)]
+    np.testing.assert_allclose(rows, standardised(TABLE)[:20], atol=1e-12)
+    assert report.bytes_read < (0.5 if axis == 1 else 4) * TABLE.nbytes

@@ -8,11 +8,11 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tenfold._base import counters, telemetry
+from tenfold._base import boxes, counters, telemetry
 from tenfold._base.errors import OverLimit
 from tenfold._base.options import memory_limit, options, setting
 from tenfold._base.source import describe
-from tenfold._graph.node import CACHED, COMPUTED_BEFORE, VIEW, Node
+from tenfold._graph.node import CACHED, COMPUTED_BEFORE, CONTRACT, REDUCE, VIEW, Node
 from tenfold._graph.stored import Stored, stored_of
 from tenfold._graph.walk import held_elsewhere
 from tenfold._runtime import keeping
@@ -75,7 +75,24 @@ def with_kept(nodes: list[Node], outputs: Sequence[Node]) -> list[Node]:
     """The outputs, what was cached, and what is done for the second time and is not large."""
     again = [x for x in keeping.worth_keeping(nodes) if x.keep == CACHED or 8 * x.nbytes <= memory_limit()]
     certain = graphs.wholly_needed(nodes, outputs)
-    return [*[node for node in outputs if node.data is None], *[x for x in again if x.keep == CACHED or x in certain]]
+    again = [x for x in again if x.keep == CACHED or x in certain]
+    again += [x for x in nodes if x.keep == COMPUTED_BEFORE and _is_summary(x) and x not in certain and x not in again]
+    return [*[node for node in outputs if node.data is None], *again]
+
+
+def _is_summary(node: Node) -> bool:
+    """Small, and so cheap to keep, but made from much more."""
+    is_small = node.kind in (REDUCE, CONTRACT) and node.nbytes <= min(_ALWAYS_KEPT, memory_limit() // 256)
+    return is_small and max([x.nbytes for x in node.inputs]) > _ALWAYS_KEPT
+
+
+def _note_summaries(nodes: Sequence[Node], schedule: Schedule) -> None:
+    """Mark those that shards computed in passing, or each row of `x / x.std(axis=0)` would read all of `x`."""
+    if summaries := {schedule.copies[x]: x for x in nodes if x.data is None and not x.keep and _is_summary(x)}:
+        for each in schedule.passes:
+            for copy, box, _ in each.sweep(each.heaviest).computed:
+                if copy in summaries and boxes.size_of(box) * each.shards >= copy.size:
+                    summaries[copy].keep = COMPUTED_BEFORE
 
 
 @contextlib.contextmanager
@@ -110,8 +127,11 @@ def run(nodes: list[Node], outputs: Sequence[Node], file: Stored | None = None) 
             found = Cluster(setting("cluster"), schedule, kept, room, bar).run()
         else:
             found = Local(schedule, room // 4, bar).run(kept)
-    for node in held & graphs.wholly_needed(nodes, outputs):
+    certain = graphs.wholly_needed(nodes, outputs)
+    for node in held & certain:
         node.keep = max(node.keep, COMPUTED_BEFORE) if node.data is None else node.keep
     for node in nodes:
         if (data := found.get(schedule.copies[node])) is not None:
             node.settle(data)
+    if not held <= certain:
+        _note_summaries(nodes, schedule)
