@@ -223,3 +223,13 @@ def test_a_loop_over_rows_does_not_read_the_file_each_time(table, limit, axis):
         rows = [np.asarray(result[row]) for row in range(20)]
     np.testing.assert_allclose(rows, standardised(TABLE)[:20], atol=1e-12)
     assert report.bytes_read < (0.5 if axis == 1 else 4) * TABLE.nbytes
+
+
+def test_joining_many_files_spills_nothing(tmp_path):
+    pieces = np.arange(400_000.0).reshape(200, 20, 100)
+    for number, piece in enumerate(pieces):
+        np.save(tmp_path / f"{number}.npy", piece)
+    with ten.options(memory_limit="1MB"), ten.profile() as report:
+        joined = ten.concat([ten.load(tmp_path / f"{number}.npy") for number in range(200)])
+        np.testing.assert_allclose(joined.var(axis=0), pieces.var(axis=(0, 1)))
+    assert (report.bytes_read, report.bytes_written) == (2 * pieces.nbytes, 0)

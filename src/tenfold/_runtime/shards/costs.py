@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from tenfold._base import boxes
 from tenfold._base.boxes import Box
-from tenfold._graph.node import CONTRACT, GATHER, LIBRARY, MAP, REDUCE, SCAN, SCATTER, TOP, VIEW, Node
+from tenfold._graph.node import CONTRACT, GATHER, LIBRARY, MAP, REDUCE, SCAN, SCATTER, TOP, UPDATE, VIEW, Node
 from tenfold._graph.stored import stored_of
 from tenfold._runtime.shards import parts
 from tenfold._runtime.shards.graphs import is_given
@@ -37,6 +37,8 @@ def of_computing(node: Node, box: Box, inner: Box | None = None) -> float:
     if node.kind is SCATTER:
         domain = parts.scattered_box(node, box, boxes.whole(parts.inner_shape(node)) if inner is None else inner)
         return size + _PER_ELEMENT[SCATTER] * boxes.size_of(domain)
+    if node.kind is UPDATE:  # the rest is passed on as it is
+        return float(size * node.detail.size / node.size)
     if node.kind is TOP:
         size //= node.shape[node.detail]
     rate: float = node.detail.cost / 2 if node.kind is MAP else _PER_ELEMENT.get(node.kind, 1)
