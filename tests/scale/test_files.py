@@ -395,3 +395,8 @@ def test_text_in_zarr_is_not_called_pickled(tmp_path):
     zarr.create_array(tmp_path / "names.zarr", shape=(3,), dtype=str)
     with pytest.raises(ten.DTypeError, match=r"names\.zarr holds String"):
         ten.load(tmp_path / "names.zarr")
+
+
+def test_a_long_name_in_wide_characters(path):
+    ten.save(path := path.with_stem("\u5b57" * 80), TABLE)
+    assert_same(only(ten.load(path)), TABLE)

@@ -79,7 +79,8 @@ class _Aside:
 
 def _prefix(path: str) -> str:
     folder, name = os.path.split(path)
-    return os.path.join(folder, f".{name[:80]}.{platform.node()[:64]}.")
+    start = os.fsencode(name)[:80].decode(errors="ignore")  # the limit on a name is in bytes
+    return os.path.join(folder, f".{start}.{platform.node()[:64]}.")
 
 
 def _beside(path: str, role: str) -> str:
