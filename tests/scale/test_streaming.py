@@ -233,3 +233,15 @@ def test_joining_many_files_spills_nothing(tmp_path):
         joined = ten.concat([ten.load(tmp_path / f"{number}.npy") for number in range(200)])
         np.testing.assert_allclose(joined.var(axis=0), pieces.var(axis=(0, 1)))
     assert (report.bytes_read, report.bytes_written) == (2 * pieces.nbytes, 0)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_shard_of_a_long_join_plans_only_its_own_pieces(table, monkeypatch, axis):
+    monkeypatch.delattr("tenfold._runtime.shards.views.update")
+    places = range(0, TABLE.shape[axis], -(-TABLE.shape[axis] // 40))
+
+    def program(x):
+        pieces = [x[at : at + places.step] if axis == 0 else x[:, at : at + places.step] for at in places]
+        return np.concatenate([piece + number for number, piece in enumerate(pieces)], axis)
+
+    np.testing.assert_array_equal(np.asarray(program(table)), program(TABLE), strict=True)

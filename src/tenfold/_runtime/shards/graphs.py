@@ -8,7 +8,7 @@ from tenfold._base.dtypes import INT64
 from tenfold._graph import build, indexed
 from tenfold._graph.elementwise import apply
 from tenfold._graph.layout import Layout, by_axis, row_major
-from tenfold._graph.node import CHECK, GATHER, LIBRARY, SCATTER, UPDATE, VIEW, Node
+from tenfold._graph.node import CHECK, CONCAT, GATHER, LIBRARY, SCATTER, UPDATE, VIEW, Node
 from tenfold._graph.operations import OPERATIONS
 from tenfold._graph.reductions import reduce
 from tenfold._graph.stored import stored_of
@@ -50,6 +50,27 @@ def _as_scatter(region: Layout, base: Node, value: Node) -> Node:
     return indexed.scatter(base, (None,) * len(indices), indices, build.broadcast_to(value, region.shape), "set")
 
 
+def _joined(last: Node) -> tuple[int, list[Node]] | None:
+    """The axis and pieces of a long join, which is recorded as assignments that every shard would have to walk."""
+    shape, strides = last.shape, row_major(last.shape).strides
+    if len(last.detail.shape) != len(shape) or last.detail.shape == shape:
+        return None
+    axis = next(axis for axis, extent in enumerate(shape) if last.detail.shape[axis] != extent)
+    node, stop, pieces = last, shape[axis], []
+    while stop and node.kind is UPDATE and node.data is None:
+        piece = node.inputs[1]
+        if len(piece.shape) != len(shape) or piece.dtype != last.dtype:
+            return None
+        start, slab = stop - piece.shape[axis], (*shape[:axis], piece.shape[axis], *shape[axis + 1 :])
+        if piece.shape != slab or node.detail != Layout(slab, strides, start * strides[axis]):
+            return None
+        pieces.append(piece)
+        node, stop = node.inputs[0], start
+    # What is overwritten must have no index to check.
+    is_blank = node.data is not None or (node.kind is VIEW and node.inputs[0].data is not None)
+    return (axis, pieces[::-1]) if is_blank and not stop else None
+
+
 def copied(nodes: Sequence[Node]) -> dict[Node, Node]:
     """Equal nodes have one copy, and so one pass."""
     copies: dict[Node, Node] = {}
@@ -59,6 +80,9 @@ def copied(nodes: Sequence[Node]) -> dict[Node, Node]:
         key = (node.kind, id(node.detail) if node.kind is LIBRARY else node.detail, inputs, node.shape, node.dtype)
         if key in equal:
             pass
+        elif node.kind is UPDATE and (join := _joined(node)):
+            pieces = tuple([copies.get(x, x) for x in join[1]])
+            equal[key] = Node(CONCAT, join[0], pieces, node.shape, node.size, node.dtype, node.source)
         elif node.kind is UPDATE and not _is_a_box(node.detail, inputs[0]):
             equal[key] = _as_scatter(node.detail, *inputs)
         else:

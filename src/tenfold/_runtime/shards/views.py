@@ -26,6 +26,19 @@ def taken(node: Node, box: Box) -> Node:
     return build.view(node, subscript(row_major(node.shape), boxes.key_of(box)))
 
 
+def _joined(pieces: Sequence[Node], axis: int) -> Node:
+    """Given many pieces, `build.concat` would read the small ones, which are only stand-ins."""
+    if len(pieces) <= build.MOST_FUSED_PIECES:
+        return build.concat(pieces, axis)
+    first = pieces[0]
+    shape = (*first.shape[:axis], sum([piece.shape[axis] for piece in pieces]), *first.shape[axis + 1 :])
+    result, start, strides = build.full(shape, 0, first.dtype), 0, row_major(shape).strides
+    for piece in pieces:
+        result = build.update(result, Layout(piece.shape, strides, start * strides[axis]), piece)
+        start += piece.shape[axis]
+    return result
+
+
 def broadcast_need(operand: Node, box: Sequence[range]) -> tuple[Node, Box]:
     spans = zip(box[len(box) - len(operand.shape) :], operand.shape, strict=True)
     return operand, tuple([range(1) if extent == 1 else span for span, extent in spans])
@@ -76,8 +89,7 @@ def view(node: Node, box: Box) -> Part:
         for axis in reversed(range(len(groups))):
             count = len(pieces[axis])
             level = [
-                build.concat(level[at : at + count], axis) if count > 1 else level[at]
-                for at in range(0, len(level), count)
+                _joined(level[at : at + count], axis) if count > 1 else level[at] for at in range(0, len(level), count)
             ]
         units, offset = row_major(level[0].shape).strides, 0
         for axis, group in enumerate(groups):
@@ -95,7 +107,7 @@ def concat(node: Node, box: Box) -> Part:
         if span := boxes.picked(box[axis], boxes.overlap(box[axis], start, start + piece.shape[axis])):
             needs.append((piece, boxes.replaced(box, axis, range(span.start - start, span.stop - start, span.step))))
         start += piece.shape[axis]
-    return Part(needs, lambda *parts: build.concat(parts, axis))
+    return Part(needs, lambda *parts: _joined(parts, axis))
 
 
 def update(node: Node, box: Box) -> Part:
