@@ -17,6 +17,7 @@ import tracemalloc
 import numpy as np
 
 from benchmarks.checks import check
+from benchmarks.processes import KEEP_HEAP
 
 
 def heat(initial, steps=500):
@@ -114,8 +115,6 @@ def measure_calls() -> dict[str, float]:
 
 
 def _in_process(code: str, cache: str, keep_heap: bool = False) -> dict[str, float]:
-    from benchmarks.__main__ import KEEP_HEAP
-
     # Python's own bytecode is cached, as it is after an installation.
     environment = {
         **os.environ,

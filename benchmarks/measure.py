@@ -1,17 +1,11 @@
-"""Timing one engine, in a process of its own so that thread pools do not compete. All times are in seconds.
-
-`python -m benchmarks.measure OUTPUT ENGINE REPEATS WORKLOAD...` writes the figures to OUTPUT as JSON.
-"""
+"""Timing one engine on the workloads. All times are in seconds."""
 
 from __future__ import annotations
 
 import functools
 import importlib
-import json
-import sys
 import timeit
 from collections.abc import Callable
-from pathlib import Path
 from time import perf_counter
 from typing import Any
 
@@ -20,7 +14,9 @@ import numpy as np
 from benchmarks import engines
 from benchmarks.checks import WrongResult, check
 from benchmarks.engines import Engine
+from benchmarks.fields import CORE
 from benchmarks.inputs import SIZES, Inputs
+from benchmarks.processes import in_rounds
 from benchmarks.workloads import WORKLOADS, Function, Workload
 
 CHAIN_LENGTH = 20
@@ -94,8 +90,9 @@ def measure(name: str, workloads: list[str], repeats: int) -> dict[str, Any]:
     for workload in map(WORKLOADS.get, workloads):
         if (function := engine.compile(workload.formula)) is None:
             continue
+        sizes = SIZES if workload.name in CORE else ["usual"]
         try:
-            by_size = {size: measure_size(engine, function, workload, size, repeats) for size in SIZES}
+            by_size = {size: measure_size(engine, function, workload, size, repeats) for size in sizes}
         except WrongResult as error:
             figures["wrong"][workload.name] = str(error)
         else:
@@ -103,6 +100,12 @@ def measure(name: str, workloads: list[str], repeats: int) -> dict[str, Any]:
     return {**figures, "tiny": measure_tiny(engine, repeats)}
 
 
-if __name__ == "__main__":
-    output, name, repeats, *workloads = sys.argv[1:]
-    Path(output).write_text(json.dumps(measure(name, workloads, int(repeats))))
+def measure_all(names: list[str], workloads: list[str], repeats: int, rounds: int, **variables: str) -> dict[str, Any]:
+    """By engine, NumPy first. A workload that was wrong in any round has no time."""
+    results = in_rounds(
+        "measure.measure", list(dict.fromkeys(["numpy", *names])), rounds, workloads, repeats, **variables
+    )
+    for figures in results.values():
+        for name in figures["wrong"]:
+            figures["workloads"].pop(name, None)
+    return results

@@ -75,7 +75,7 @@ def main() -> None:
         __import__(options.engine)
         print(json.dumps([least_time(options.engine, *case, options.seconds) for case in CASES]))
         return
-    from benchmarks.__main__ import KEEP_HEAP, UNSET
+    from benchmarks.processes import KEEP_HEAP, UNSET
 
     times: dict[str, list] = {"numpy": [], "tenfold": []}
     for _ in range(options.rounds):

@@ -189,7 +189,7 @@ def main() -> None:
     if options.engine:
         print(json.dumps([least_time(options.engine, *case) for case in cases.values()]))
         return
-    from benchmarks.__main__ import KEEP_HEAP, UNSET
+    from benchmarks.processes import KEEP_HEAP, UNSET
 
     times: dict[str, list] = {"numpy": [], "tenfold": []}
     for _ in range(options.rounds):

@@ -19,7 +19,7 @@ def _scatter(x, indices, values, op):
     return getattr(x.at[indices], op)(values)
 
 
-_namespace = Namespace(jnp, erf=jax.scipy.special.erf, top_k=_top_k, scatter=_scatter)
+_namespace = Namespace(jnp, cumulative_max=jax.lax.cummax, erf=jax.scipy.special.erf, top_k=_top_k, scatter=_scatter)
 
 
 def _compile(formula):

@@ -3,13 +3,12 @@
 import math
 
 import numpy as np
-from numba import njit, prange
+from numba import prange
 
-from benchmarks.engines import Engine
+from benchmarks.engines import Engine, numba_fields
+from benchmarks.engines.numba_fields import kernel, single
 from benchmarks.workloads import EPSILON, GELU_CUBIC, GELU_SCALE, INTEREST, VOLATILITY
 
-kernel = njit(parallel=True, fastmath=True, error_model="numpy")
-single = np.float32
 BLOCK = 64
 
 
@@ -180,4 +179,4 @@ def histogram(bins, x, weights):
     return bins + copies.sum(axis=0)
 
 
-ENGINE = Engine(lambda formula: globals().get(formula.__name__))
+ENGINE = Engine(lambda formula: (vars(numba_fields) | globals()).get(formula.__name__))

@@ -7,6 +7,7 @@ import scipy.special
 from numexpr import evaluate
 
 from benchmarks.engines import Engine
+from benchmarks.fields import TAPS
 from benchmarks.workloads import EPSILON, GELU_CUBIC, GELU_SCALE, INTEREST, VOLATILITY
 
 
@@ -59,6 +60,34 @@ def jacobi(grid):
 
 def transpose_add(matrix):
     return evaluate("matrix + transposed", {"matrix": matrix, "transposed": matrix.T})
+
+
+def fir_filter(signal, taps):
+    names = {f"x{k}": signal[k : len(signal) - TAPS + 1 + k] for k in range(TAPS)}
+    names |= {f"t{k}": taps[k] for k in range(TAPS)}
+    return evaluate(" + ".join(f"t{k} * x{k}" for k in range(TAPS)), names)
+
+
+def periodogram(times, values, frequencies):
+    names = {"v": values, "t": times, "w": -2j * math.pi * frequencies[:, None]}
+    return abs(evaluate("v * exp(w * t)", names).sum(axis=1)) ** 2
+
+
+def kernel_density(samples, grid):
+    terms = evaluate("exp(-0.5 * ((g - s) / 0.2) ** 2)", {"g": grid[:, None], "s": samples})
+    return terms.mean(axis=1) / (0.2 * math.sqrt(2 * math.pi))
+
+
+def moments(table):
+    names = {"x": table, "m": table.mean(axis=0)}
+    variance, third, fourth = (evaluate(f"(x - m) ** {power}", names).mean(axis=0) for power in (2, 3, 4))
+    return third / variance**1.5, fourth / variance**2 - 3
+
+
+def adam(weights, gradient, mean, spread):
+    names = {"w": weights, "g": gradient, "m": mean, "s": spread, **_single(a=0.9, b=0.1, c=0.999, d=0.001, e=1e-8)}
+    names.update(m=evaluate("a * m + b * g", names), s=evaluate("c * s + d * g * g", names))
+    return evaluate("w - d * m / (sqrt(s) + e)", names), names["m"], names["s"]
 
 
 ENGINE = Engine(lambda formula: globals().get(formula.__name__))

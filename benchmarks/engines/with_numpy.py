@@ -16,8 +16,10 @@ def _top_k(x, k):
 def _scatter(x, indices, values, op):
     """This is faster than `bincount`, which converts the weights to float64."""
     result = x.copy()
-    getattr(np, op).at(result, indices, values)
+    {"add": np.add, "min": np.minimum}[op].at(result, indices, values)
     return result
 
 
-ENGINE = Engine(Namespace(np, erf=scipy.special.erf, top_k=_top_k, scatter=_scatter).bind, array=np.asarray)
+_namespace = Namespace(np, cumulative_max=np.maximum.accumulate, erf=scipy.special.erf, top_k=_top_k, scatter=_scatter)
+
+ENGINE = Engine(_namespace.bind, array=np.asarray)

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 from benchmarks import engines, inputs
-from benchmarks.__main__ import merge
 from benchmarks.checks import WrongResult, check
+from benchmarks.fields import WORKLOADS
 from benchmarks.measure import measure_size
-from benchmarks.workloads import WORKLOADS
+from benchmarks.processes import merge
 
 
 @pytest.mark.parametrize("workload", WORKLOADS.values(), ids=WORKLOADS)
