@@ -191,12 +191,17 @@ def concat(pieces: Sequence[Node], axis: int) -> Node:
         return beside(filled[0], pieces)
     if 1 < len(filled) <= MOST_FUSED_PIECES:
         return beside(Node(CONCAT, axis, filled, shape, size, first.dtype, caller()), pieces)
-    # Each piece is written into its own place, by launches that share their code.
-    result, start, strides = full(shape, 0, first.dtype), 0, row_major(shape).strides
-    for piece in filled:
+    return beside(joined_by_updates(filled, axis) if filled else full(shape, 0, first.dtype), pieces)
+
+
+def joined_by_updates(pieces: Sequence[Node], axis: int) -> Node:
+    """Each piece is written into its own place, by launches that share their code."""
+    shape = layouts.resized(pieces[0].shape, axis, sum([piece.shape[axis] for piece in pieces]))
+    result, start, strides = full(shape, 0, pieces[0].dtype), 0, row_major(shape).strides
+    for piece in pieces:
         result = update(result, Layout(piece.shape, strides, start * strides[axis]), piece)
         start += piece.shape[axis]
-    return beside(result, pieces)
+    return result
 
 
 def library(

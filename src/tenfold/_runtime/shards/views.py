@@ -30,13 +30,7 @@ def _joined(pieces: Sequence[Node], axis: int) -> Node:
     """Given many pieces, `build.concat` would read the small ones, which are only stand-ins."""
     if len(pieces) <= build.MOST_FUSED_PIECES:
         return build.concat(pieces, axis)
-    first = pieces[0]
-    shape = (*first.shape[:axis], sum([piece.shape[axis] for piece in pieces]), *first.shape[axis + 1 :])
-    result, start, strides = build.full(shape, 0, first.dtype), 0, row_major(shape).strides
-    for piece in pieces:
-        result = build.update(result, Layout(piece.shape, strides, start * strides[axis]), piece)
-        start += piece.shape[axis]
-    return result
+    return build.joined_by_updates(pieces, axis)
 
 
 def broadcast_need(operand: Node, box: Sequence[range]) -> tuple[Node, Box]:
