@@ -11,6 +11,7 @@ from tenfold._base import dtypes
 from tenfold._base.dtypes import BOOL, DType
 from tenfold._base.errors import ArgumentError, DTypeError, ScalarOverflowError
 from tenfold._base.source import Source, caller
+from tenfold._graph import helpers
 from tenfold._graph.build import beside, full, literal
 from tenfold._graph.layout import broadcast_shapes, checked_size
 from tenfold._graph.node import MAP, Node, WeakNode
@@ -146,6 +147,8 @@ def _small_power(base: Operand, exponent: Operand, dtype: DType) -> Node | None:
         raise ArgumentError(f"{NEGATIVE_POWER} The exponent is {number}.")
     # A half type would round after each product, and complex products of infinities differ from NumPy's power.
     products = (3, 4) if whole or (dtype.kind == "f" and dtype.itemsize > 2) else ()
+    if isinstance(base, Node) and products and not whole and number in helpers.CONSTANT_POWERS:
+        return helpers.record(helpers.CONSTANT_POWERS[number], dtype, cast(base, dtype))
     if not isinstance(base, Node) or number not in (2, *products, *(() if whole else (0.5, -1))):
         return None
     x = cast(base, dtype)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,8 @@ from tenfold._base.dtypes import UINT32, UINT64, Array, DType
 from tenfold._base.source import caller
 from tenfold._graph.layout import broadcast_shapes, checked_size
 from tenfold._graph.node import MAP, Node
-from tenfold._graph.operations import CHEAP, HEAVY, Operation
-from tenfold._kernels.maths import bits
+from tenfold._graph.operations import CHEAP, HEAVY, MODERATE, Operation
+from tenfold._kernels.maths import bits, powers
 from tenfold._kernels.values import Value, select
 
 
@@ -36,6 +37,15 @@ def _wrap_index(index: Value, length: Value) -> Value:
 THREEFRY = Operation("random bits", _threefry, 3 * HEAVY, {"u": bits.threefry}, reference_effort=4 * HEAVY)
 ORDER_KEY = Operation("order key", _order_key, 4 * CHEAP, {"f": bits.order_key}, reference_effort=6)
 WRAP_INDEX = Operation("wrap index", lambda i, length: np.where(i < 0, i + length, i), CHEAP, {"i": _wrap_index})
+
+
+def _constant_power(exponent: float) -> Operation:
+    expansions: dict[str, Any] = {"f": functools.partial(powers.constant_power, exponent)}
+    return Operation(f"pow {exponent:g}", lambda x: np.power(x, exponent), 2 * MODERATE, expansions, reference_effort=8)
+
+
+# Products take a fraction of the time of a logarithm and an exponential. Each has a kernel of its own, so they are few.
+CONSTANT_POWERS = {x: _constant_power(x) for x in (*range(-12, -1), *range(5, 13), -2.5, -1.5, -0.5, 1.5, 2.5)}
 
 
 def record(operation: Operation, dtype: DType, *inputs: Node) -> Node:

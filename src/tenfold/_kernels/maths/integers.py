@@ -5,7 +5,7 @@ from __future__ import annotations
 from tenfold._base.dtypes import FLOAT32, FLOAT64, INT32, UINT64
 from tenfold._kernels.maths import has_exact_floats
 from tenfold._kernels.maths.floats import at_least, at_most, bits, format_of, signed_bits
-from tenfold._kernels.values import Value, floor, rarely, select, trunc
+from tenfold._kernels.values import Value, copysign, floor, rarely, select, trunc
 
 _DIRECT_EXPONENT_BITS = 6
 
@@ -51,23 +51,41 @@ def fmod(x: Value, y: Value) -> Value:
 def _quotient(x: Value, y: Value, downwards: bool) -> Value:
     """`x / y`, rounded down or towards zero. A zero divisor gives any number.
 
-    CPUs divide vectors of floats but not of integers, and a float quotient of integers that its fraction can hold
-    never rounds up to the next whole number.
+    CPUs divide vectors of floats but not of integers.
     """
     if not has_exact_floats.get():
         return x / at_least(y, 1) if x.dtype.kind == "u" else _signed_machine_quotient(x, y, downwards)
-    to_whole = floor if downwards else trunc
     if _width(x) <= 16:
-        return to_whole(x.to(FLOAT32) / y.to(FLOAT32)).to(INT32).to(x.dtype)
-    quotient = to_whole(_to_float64(x) / _to_float64(y))
+        return _whole_quotient(x.to(FLOAT32), y.to(FLOAT32), downwards).to(INT32).to(x.dtype)
+    quotient = _whole_quotient(_to_float64(x), _to_float64(y), downwards)
     rounder = quotient.like(format_of(quotient).rounder)
     fast = (signed_bits(quotient + rounder) - signed_bits(rounder)).to(x.dtype)
     if _width(x) == 32:
         return fast
     if x.dtype is UINT64:
-        return rarely(((x | y) >> 51).differs(0), x / at_least(y, 1), fast)
-    large = (bits((x + (1 << 51)) | (y + (1 << 51))) >> 52).differs(0)
-    return rarely(large, _signed_machine_quotient(x, y, downwards), fast)
+        slow = rarely((y >> 36).differs(0), x / at_least(y, 1), _quotient_in_two_steps(x, y, downwards))
+        return rarely(((x | y) >> 49).differs(0), slow, fast)
+    large = (bits((x + (1 << 49)) | (y + (1 << 49))) >> 50).differs(0)
+    is_wide = (bits(y + (1 << 36)) >> 37).differs(0)
+    slow = rarely(is_wide, _signed_machine_quotient(x, y, downwards), _quotient_in_two_steps(x, y, downwards))
+    return rarely(large, slow, fast)
+
+
+def _whole_quotient(x: Value, y: Value, downwards: bool) -> Value:
+    """Of whole floats with three bits to spare. A divisor that many share is inverted once.
+
+    Half a step from the exact quotient is too far from any whole number for the roundings to cross one.
+    """
+    inverse = 1.0 / y
+    rough, half_step = x * inverse, abs(inverse) * 0.5
+    return floor(rough + half_step) if downwards else trunc(rough + copysign(half_step, rough))
+
+
+def _quotient_in_two_steps(x: Value, y: Value, downwards: bool) -> Value:
+    """For a divisor below 2**36. The estimate errs towards zero, and leaves a remainder that a float can hold."""
+    divisor = y.to(FLOAT64)
+    estimate = (x.to(FLOAT64) * ((1.0 / divisor) * (1 - 2.0**-50))).to(x.dtype)
+    return estimate + _whole_quotient((x - estimate * y).to(FLOAT64), divisor, downwards).to(x.dtype)
 
 
 def _to_float64(x: Value) -> Value:

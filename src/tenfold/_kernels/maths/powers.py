@@ -7,6 +7,9 @@ a float: `10.0 ** 15` and `9.0 ** 0.5` come out whole.
 from __future__ import annotations
 
 import math
+import operator
+from collections.abc import Callable
+from typing import TypeVar
 
 from tenfold._base.dtypes import FLOAT32, FLOAT64, INT32
 from tenfold._kernels.maths import coefficients, extended, has_exact_floats
@@ -26,6 +29,8 @@ from tenfold._kernels.maths.floats import (
 from tenfold._kernels.maths.logarithms import exponent_and_fraction
 from tenfold._kernels.values import Value, call, copysign, fma, rarely, select, sqrt, trunc
 
+_Factor = TypeVar("_Factor", Value, Pair)
+
 
 def power(x: Value, y: Value) -> Value:
     if not has_exact_floats.get():
@@ -38,6 +43,41 @@ def power(x: Value, y: Value) -> Value:
     fast = flip_sign(select(vanishes, 0.0, fast), select(odd, x, 0.0))
     fast = select((x < 0.0) & ~whole, math.nan, fast)
     return rarely((is_not_positive_normal(magnitude) | out_of_range) & ~vanishes, call("pow", x, y), fast)
+
+
+def constant_power(exponent: float, x: Value) -> Value:
+    """By products, for a small multiple of a half. Many products are made in extra precision."""
+    if not has_exact_floats.get():
+        return power(x, x.like(exponent))
+    count, has_root = int(abs(exponent)), exponent % 1 != 0
+    is_brief = count - 1 + 2 * has_root + (exponent < 0) <= 3
+    if x.dtype is FLOAT32 and not is_brief:
+        wide = 1.0 / x.to(FLOAT64) if exponent < 0 else x.to(FLOAT64)
+        product = _repeated(wide, count, operator.mul)
+        if not has_root:
+            return product.to(FLOAT32)
+        # The roots of minus infinity and of minus zero are those of their magnitudes.
+        is_negative = (x < 0.0) & (x > -math.inf)
+        return select(is_negative, math.nan, abs(product * sqrt(abs(wide))).to(FLOAT32))
+    if is_brief:
+        rough = product = _repeated(x, count, operator.mul) if count else x.like(1.0)
+    else:
+        rough, low = _repeated(Pair(x, x.like(0.0)), count, extended.multiply)
+        product = copysign(rough + low, rough)
+    if has_root:
+        rough, product = (abs(each * sqrt(x)) for each in (rough, product))
+    result = 1.0 / product if exponent < 0 else product
+    tiny = format_of(x).smallest_normal * (1.0 if is_brief else 2.0**60)
+    strays = ((abs(rough) < tiny) | (abs(rough) > 1 / tiny)) & x.differs(0.0)
+    return rarely(strays | x.equals(-math.inf) if has_root else strays, call("pow", x, x.like(exponent)), result)
+
+
+def _repeated(x: _Factor, count: int, multiply: Callable[[_Factor, _Factor], _Factor]) -> _Factor:
+    result = x
+    for bit in bin(count)[3:]:
+        result = multiply(result, result)
+        result = multiply(result, x) if bit == "1" else result
+    return result
 
 
 def _power_float32(x: Value, y: Value) -> tuple[Value, Value]:
