@@ -170,3 +170,17 @@ def test_no_kernel_reads_past_a_buffer(dtype, compiled):
 def test_a_gather_from_a_total_waits_for_it(compiled):
     total = ten.asarray(np.ones(16, bool)).sum()
     assert np.take(total.ravel(), ten.asarray([3]), mode="wrap").tolist() == [16]
+
+
+def test_a_fused_function_surveys_neighbouring_indices_once(compiled):
+    @ten.fuse
+    def slope(table, x, step):
+        i = x.astype(np.int64)
+        return table[i + step] - table[i] + table[i - 1]
+
+    table, x = np.arange(10.0) ** 2, np.linspace(1, 8.5, 1001)
+    with ten.profile() as profile:
+        np.testing.assert_array_equal(slope(table, x, 1), slope.__wrapped__(table, x, 1))
+    assert profile.launches == 2
+    with pytest.raises(IndexError, match="index 10 is out"):
+        slope(table, x, 2)

@@ -16,7 +16,7 @@ from tenfold._base.source import caller
 from tenfold._graph import build, indexed
 from tenfold._graph.indexed import Axes, index_error
 from tenfold._graph.layout import Layout, broadcast_shapes, subscript
-from tenfold._graph.node import IOTA, MAP, VIEW, Node
+from tenfold._graph.node import IOTA, LITERAL, MAP, VIEW, Node
 from tenfold._graph.operations import HEAVY
 from tenfold._graph.reductions import reduce
 from tenfold._graph.walk import pending_nodes
@@ -26,6 +26,8 @@ Indices: TypeAlias = Tensor | Array
 ARRAYS = (Tensor, np.ndarray)
 
 _MOST_CHECKED_EARLY = 1 << 16  # a kernel checks more than this for less
+_MOST_KNOWN = 64
+_known_extremes: dict[int, tuple[int, int]] = {}  # by serial number
 
 
 def index_array(item: Any) -> Indices:
@@ -44,10 +46,26 @@ def extremes(node: Node) -> tuple[int, int]:
     """The least and the greatest of some integers, computed now. Costly ones are kept, to be computed only once."""
     if type(node.data) is np.ndarray and node.size <= _MOST_CHECKED_EARLY:
         return int(node.data.min()), int(node.data.max())
+    if node.data is None and node.kind is MAP and node.detail.name in ("add", "subtract") and node.dtype is INT64:
+        # A neighbour's index, such as `i + 1`, needs no pass of its own.
+        base, number = node.inputs
+        if number.kind is LITERAL:
+            shift, ends = int(data_of(number)) * (1 if node.detail.name == "add" else -1), _surveyed(base)
+            if max(map(abs, (shift, *ends))) < 1 << 62:
+                return ends[0] + shift, ends[1] + shift
+    return _surveyed(node)
+
+
+def _surveyed(node: Node) -> tuple[int, int]:
+    if node.data is None and (known := _known_extremes.get(node.serial)):  # memory may have been written to since
+        return known
     ends = [reduce(name, node, tuple(range(len(node.shape)))) for name in ("min", "max")]
     costs = [x.detail.cost if x.kind is MAP else 0 if x.kind in (VIEW, IOTA) else HEAVY for x in pending_nodes([node])]
     evaluate(ends if sum(costs) < HEAVY else [node, *ends])
-    return int(data_of(ends[0])), int(data_of(ends[1]))
+    if len(_known_extremes) > _MOST_KNOWN:
+        _known_extremes.clear()
+    _known_extremes[node.serial] = found = int(data_of(ends[0])), int(data_of(ends[1]))
+    return found
 
 
 def located(indices: Indices, axis: int, length: int, now: bool = False) -> Node:
