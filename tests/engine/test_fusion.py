@@ -119,3 +119,40 @@ def test_explaining_runs_and_compiles_nothing():
     assert not result.is_materialized
     assert all(words in str(plan) for words in ("tan, multiply", "a NumPy step reads it", "test_fusion.py:"))
     assert ten.explain(result.materialize()).kernels == []
+
+
+def test_pairwise_forces_store_no_pairs():
+    def forces(x):
+        offsets = x[None] - x[:, None]
+        return (offsets * (((offsets**2).sum(axis=2) + 0.1) ** -1.5)[:, :, None]).sum(axis=1)
+
+    result = forces(ten.asarray(x := normal(301, 3)))
+    assert ten.explain(result).buffer_sizes == (x.nbytes,)
+    np.testing.assert_allclose(result, forces(x), atol=1e-10)
+
+
+def test_padded_steps_store_each_state_once():
+    def steps(u):
+        for _ in range(3):
+            u = u + stencil(np.pad(u, 1)) ** 2 / 9
+        return u
+
+    result = steps(ten.asarray(x := normal(301, 257)))
+    assert len(ten.explain(result).kernels) == 3
+    np.testing.assert_array_equal(result, steps(x))
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "float16", "float32", "int64", "complex64", "complex128"])
+@pytest.mark.parametrize("shape", [(1, 17, 17), (1, 257, 65), (20, 33, 19), (2, 515, 131)], ids=str)
+def test_transposed_operands(dtype, shape):
+    def function(a, b):
+        return np.where(b.real > 0, a.mT[:, ::-1], a.mT) + b
+
+    arrays = (normal(*shape) * 9).astype(dtype), (normal(shape[0], shape[2], shape[1]) * 7).astype(dtype)
+    np.testing.assert_array_equal(function(*map(ten.asarray, arrays)), function(*arrays), strict=True)
+
+
+def test_results_too_large_for_the_caches():
+    x = normal(2051, 1027)
+    for function in (lambda a: a[:, 3:] * 2, lambda a: np.exp(a * 0) + a, softmax):
+        np.testing.assert_allclose(function(ten.asarray(x)), function(x), rtol=1e-13)

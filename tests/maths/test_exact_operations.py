@@ -78,3 +78,20 @@ def test_wide_integers_round_once_to_bfloat16():
 def test_any_byte_that_is_not_zero_is_true():
     x = any_bits(dtypes.BOOL, 1001, np.random.default_rng(0))
     assert_same(evaluate("logical_not", x), x.view(np.uint8) == 0)
+
+
+@pytest.mark.parametrize("dtype", [*dtypes.SIGNED[1:], *dtypes.UNSIGNED[1:]], ids=str)
+def test_integer_division_at_every_pair_of_magnitudes(dtype):
+    rng, bits = np.random.default_rng(0), 8 * dtype.itemsize
+    # Neighbouring lanes have the same magnitudes, so that each of the paths is taken.
+    shifts = np.indices((bits, bits, 128))[:2].reshape(2, -1).astype(dtype)
+    x, y = (any_bits(dtype, shifts.shape[1], rng) >> shift for shift in shifts)
+    for numerators in (x, x // y * y, x // y * y - dtype.type(1), np.full_like(x, np.iinfo(dtype).min)):
+        assert_matches(["floor_divide", "remainder", "fmod"], numerators, y)
+
+
+@half_dtypes
+def test_half_numbers_that_are_only_moved_keep_their_bits(dtype):
+    x = every_value(dtype).reshape(256, 256)
+    (actual,) = compiled(lambda t: [np.roll(t, 3, 1)[::-1]], x)
+    assert actual.tobytes() == np.roll(x, 3, 1)[::-1].tobytes()

@@ -96,3 +96,18 @@ def test_bad_input(call, kind, words):
     with pytest.raises(kind, match=words) as caught:
         call()
     assert isinstance(caught.value, ten.TenfoldError)
+
+
+@pytest.mark.parametrize("length", [50, 3000, 15_000])
+@pytest.mark.parametrize(("op", "ufunc"), [("add", np.add), ("multiply", np.multiply), ("min", np.minimum)])
+def test_overlapping_chunks_count_each_value_once(length, op, ufunc, compiled):
+    rng = np.random.default_rng(0)
+    places, values, expected = (
+        rng.integers(0, length, 140_023),
+        2 * rng.integers(-9, 9, 140_023) + 1,
+        np.ones(length, int),
+    )
+    result = ten.scatter(ten.asarray(expected), ten.asarray(places) + 0, values, op=op)
+    assert max(ten.explain(result).buffer_sizes) < places.nbytes / 2
+    ufunc.at(expected, places, values)
+    np.testing.assert_array_equal(result, expected)

@@ -10,14 +10,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TypeAlias
 
+import numpy as np
+
 from tenfold._base import dtypes
 from tenfold._base.dtypes import FLOAT32, INT64, Shape
 from tenfold._base.errors import IndexingError
 from tenfold._base.source import Source, caller, describe
 from tenfold._graph import build, helpers
-from tenfold._graph.elementwise import cast
+from tenfold._graph.elementwise import apply, cast
 from tenfold._graph.layout import Layout, checked_size, row_major, subscript
 from tenfold._graph.node import CHECK, GATHER, SCATTER, Node
+from tenfold._graph.operations import OPERATIONS
 from tenfold._graph.reductions import combine, operation_of, reduce
 from tenfold._kernels.monoids import Fold
 
@@ -27,7 +30,7 @@ Axes: TypeAlias = tuple[int | None, ...]
 COMBINATIONS = {"add": "sum", "multiply": "prod", "max": "max", "min": "min"}
 
 # Threads get private copies of a target if there are this many values, and this many for each element of the copies.
-_FEWEST_PRIVATE_VALUES, _VALUES_PER_PRIVATE_ELEMENT = 1 << 17, 8
+_FEWEST_PRIVATE_VALUES, _VALUES_PER_PRIVATE_ELEMENT = 1 << 17, 4
 _PRIVATE_COPIES = 32
 
 
@@ -60,12 +63,13 @@ def scatter(target: Node, axes: Axes, indices: Sequence[Node], values: Node, how
         return target
     if how in ("sum", "prod") and dtypes.is_half(target.dtype):
         return cast(scatter(cast(target, FLOAT32), axes, indices, cast(values, FLOAT32), how, may_copy), target.dtype)
-    crowded = values.size >= max(_FEWEST_PRIVATE_VALUES, _VALUES_PER_PRIVATE_ELEMENT * _PRIVATE_COPIES * target.size)
-    if may_copy and crowded and how in COMBINATIONS.values():
+    affordable = values.size // (_VALUES_PER_PRIVATE_ELEMENT * target.size)
+    if may_copy and affordable >= 2 and values.size >= _FEWEST_PRIVATE_VALUES and how in COMBINATIONS.values():
+        count = _PRIVATE_COPIES if affordable >= 2 * _PRIVATE_COPIES else 8 if affordable >= 16 else 2
         free = [axis for axis in range(len(values.shape)) if axis not in axes]
         longest = max(free, key=values.shape.__getitem__, default=None)
         if longest is not None and values.shape[longest] >= 32 * _PRIVATE_COPIES:
-            return _scatter_privately(target, axes, indices, values, how, longest)
+            return _scatter_privately(target, axes, indices, values, how, longest, count)
     return _scatter(target, axes, indices, values, how)
 
 
@@ -75,18 +79,31 @@ def _scatter(target: Node, axes: Axes, indices: Sequence[Node], values: Node, ho
     return Node(SCATTER, (operation, axes), inputs, target.shape, target.size, target.dtype, caller())
 
 
-def _scatter_privately(target: Node, axes: Axes, indices: Sequence[Node], values: Node, how: Fold, along: int) -> Node:
-    """Cut one axis of the domain into chunks that each fill a copy of their own, and then merge the copies."""
-    shape = (_PRIVATE_COPIES, *target.shape)
-    parts = [split_axis(build.broadcast_to(node, values.shape), along, _PRIVATE_COPIES) for node in (values, *indices)]
-    # A maximum may count the target any number of times, which saves finding each dtype's least value.
-    start = (
-        build.broadcast_to(target, shape) if how in ("max", "min") else build.full(shape, how == "prod", target.dtype)
+def _scatter_privately(
+    target: Node, axes: Axes, indices: Sequence[Node], values: Node, how: Fold, along: int, count: int
+) -> Node:
+    """Cut one axis of the domain into chunks that each fill a copy of their own, and then merge the copies.
+
+    One kernel serves any length, since the chunks overlap by the remainder. Only the last counts what it has extra.
+    """
+    (whole, strides, _), step = row_major(values.shape), values.shape[along] // count
+    length, shape = whole[along] - (count - 1) * step, (count, *target.shape)
+    chunks = Layout(
+        (*whole[:along], count, length, *whole[along + 1 :]),
+        (*strides[:along], step * strides[along], *strides[along:]),
+        0,
     )
+    values, *indices = [build.view(build.broadcast_to(node, whole), chunks) for node in (values, *indices)]
+    if how in ("max", "min"):  # these may count a value, or the target, any number of times
+        start = build.broadcast_to(target, shape)
+    else:
+        after = (1,) * (len(whole) - along - 1)
+        ends = build.adopt(np.array([step] * (count - 1) + [length], INT64).reshape(count, 1, *after))
+        is_own = apply(OPERATIONS["less"], (build.reshape(build.iota(length), (length, *after)), ends))
+        nothing = build.literal(how == "prod", target.dtype)
+        start, values = build.broadcast_to(nothing, shape), apply(OPERATIONS["where"], (is_own, values, nothing))
     moved = (along, *[axis if axis is None or axis < along else axis + 1 for axis in axes])
-    copies = _scatter(start, moved, [chunks for chunks, _ in parts[1:]], parts[0][0], how)
-    merged = combine(how, target, reduce(how, copies, (0,)))
-    return _scatter(merged, axes, [rest for _, rest in parts[1:]], parts[0][1], how)
+    return combine(how, target, reduce(how, _scatter(start, moved, indices, values, how), (0,)))
 
 
 def split_axis(node: Node, axis: int, count: int) -> tuple[Node, Node]:

@@ -54,13 +54,15 @@ class Operation:
     reference_effort: int = 1  # time per element, in units of a NumPy ufunc's
     signatures: dict[Any, Any] = field(default_factory=dict)  # memo of operand types to loop dtypes
 
-    def expand(self, operands: Sequence[Number], operand_dtypes: Sequence[DType], dtype: DType) -> Number:
+    def expand(
+        self, operands: Sequence[Number], operand_dtypes: Sequence[DType], dtype: DType, rounds: bool = True
+    ) -> Number:
         """The operation in the IR's primitives, on operands that already have the dtypes of a NumPy loop."""
         source = operand_dtypes[-1]
         kind = source.kind if source.kind in self.expansions else dtypes.kind(source)
         (expansion,) = [expansion for kinds, expansion in self.expansions.items() if kind in kinds]
         result = expansion(*operands, source, dtype) if self.needs_dtypes else expansion(*operands)
-        if is_half(dtype) and not self.exact:
+        if rounds and is_half(dtype) and not self.exact:
             assert isinstance(result, Value)
             return halves.round_to_half(result, dtype)
         return result
@@ -68,7 +70,8 @@ class Operation:
 
 def _numpy(name: str, cost: int, exact: bool = False, needs_dtypes: bool = False, **by_kind: Expansion) -> Operation:
     """A row whose reference is NumPy's function of the same name."""
-    return Operation(name, getattr(np, name), cost, by_kind, exact, needs_dtypes)
+    effort = 4 if cost >= HEAVY or name == "where" else 1
+    return Operation(name, getattr(np, name), cost, by_kind, exact, needs_dtypes, None, effort)
 
 
 def _same(x: Number) -> Number:

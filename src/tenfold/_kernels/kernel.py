@@ -33,6 +33,7 @@ from tenfold._kernels.monoids import Fold
 from tenfold._kernels.values import Value, in_order
 
 SHORT = 16  # an axis up to this long may be unrolled, so its extent may select a plan or a kernel
+MOST_SHARING = 4  # points that may share a costly value without its being stored
 
 
 class Access(NamedTuple):

@@ -6,6 +6,7 @@ is not always stored, since the forward sweep may put that group in one kernel w
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -27,7 +28,7 @@ from tenfold._graph.node import (
     VIEW,
 )
 from tenfold._graph.operations import HEAVY
-from tenfold._kernels.kernel import CONTRACTION
+from tenfold._kernels.kernel import CONTRACTION, MOST_SHARING, members
 from tenfold._planner import indices
 from tenfold._planner.indices import Index, axes_in, identity, moving_axes
 from tenfold._planner.program import LONG, SCALAR, Entry
@@ -77,6 +78,7 @@ class _Facts(NamedTuple):
     dense: bool  # it can be computed from a row-major position alone
     expands: bool  # it is larger than anything that it reads
     follows_product: bool = False  # it could be computed as a contraction stores its result
+    only_moves: bool = False  # it is the plan's inputs, rearranged
 
 
 def _facts(entries: Sequence[Entry]) -> list[_Facts]:
@@ -95,14 +97,18 @@ def _facts(entries: Sequence[Entry]) -> list[_Facts]:
             ((base, fact),) = operands
             repeats = any(step == 0 and length == LONG for step, length in zip(detail.steps, shape, strict=True))
             dense = not moving_axes(base) or (detail.reshapes and fact.dense)
-            facts.append(_Facts(fact.cost, dense, repeats or (fact.expands and all(detail.whole))))
+            facts.append(
+                _Facts(fact.cost, dense, repeats or (fact.expands and all(detail.whole)), False, fact.only_moves)
+            )
         elif kind is GATHER:
             facts.append(_Facts(min(2 + sum([fact.cost for _, fact in operands[1:]]), KERNEL_COST), False, False))
         elif kind is CONCAT:
-            facts.append(_Facts(1 + max([fact.cost for _, fact in operands]), False, False))
+            moves = all([fact.only_moves for _, fact in operands])
+            facts.append(_Facts(1 + max([fact.cost for _, fact in operands]), False, False, False, moves))
         else:
             is_product = kind is REDUCE and detail.strategy == CONTRACTION
-            facts.append(_Facts(int(kind is not SCALAR), kind is not INPUT or detail.contiguous, False, is_product))
+            dense = kind is not INPUT or detail.contiguous
+            facts.append(_Facts(int(kind is not SCALAR), dense, False, is_product, kind in (INPUT, SCALAR)))
     return facts
 
 
@@ -159,9 +165,7 @@ class _Sweep:
                 continue
             reason = self.required.get(slot) or self.reason_to_start(slot, uses)
             entry = self.entries[slot]
-            if (reason or slot in self.whole) and (
-                kind is not VIEW or entry.detail.reshapes or all(entry.detail.whole)
-            ):
+            if (reason or slot in self.whole) and (kind is not VIEW or entry.detail.covers):
                 self.whole.update(entry.inputs)
             if reason:
                 self.start_group(slot, reason, uses)
@@ -261,6 +265,25 @@ class _Sweep:
         free = self.entries[slot].detail.strategy is None
         return free and (self.is_short(slot) or runs_along_rows(self.entries, slot))
 
+    @staticmethod
+    def repeats_briefly(group: Group, axes: int, context: _Context) -> bool:
+        """Whether only a few results of a reduction share a value, such as a force's components, which are unrolled."""
+        extents, others = [extent for extent in group.domain if extent != 1], context.loops[-1] & ~axes
+        repeated = [extents[axis] if axis < len(extents) else LONG for axis in members(others)]
+        is_outside = group.reduces and not (others & group.inner or context.packed)
+        return is_outside and LONG not in repeated and math.prod(repeated) <= MOST_SHARING
+
+    def joins_stored_values(self, slot: int) -> bool:
+        """Whether a concat's costly pieces have other readers, so that storing it would store them twice."""
+        waiting = [slot]
+        while waiting:
+            for piece in self.entries[waiting.pop()].inputs:
+                if self.facts[piece].cost > RECOMPUTED_COST and piece not in self.uses and piece not in self.required:
+                    if self.entries[piece].kind not in (CONCAT, VIEW):
+                        return False
+                    waiting.append(piece)
+        return True
+
     def reason_to_start(self, slot: int, uses: _Uses) -> str | None:
         entry, facts = self.entries[slot], self.facts[slot]
         if entry.kind in SEALED:
@@ -273,20 +296,24 @@ class _Sweep:
             return "every index must be checked, though only some are used"
         if entry.kind is REDUCE:
             (group, index), context = next(iter(uses.items()))
-            once = len(uses) == 1 and not (index.flat or index.guards) and axes_in(*index.coordinates) in context.loops
+            axes = axes_in(*index.coordinates)
+            is_hoisted = axes in context.loops or (self.is_short(slot) and self.repeats_briefly(group, axes, context))
+            once = len(uses) == 1 and not (index.flat or index.guards) and is_hoisted
             fits = group.cost < KERNEL_COST and (self.is_short(slot) or (context.in_reduction and self.nests(slot)))
             return None if once and fits and entry.detail.strategy is None else "it is a reduction"
         if not facts.dense and any(index.flat for _, index in uses):
             return "a reshape reads across its axes"
         if entry.kind is VIEW and any(group.root - slot > _LONGEST_WAIT for group, _ in uses):
             base = self.entries[entry.inputs[0]]
-            if base.kind is not INPUT and entry.shape.count(LONG) < base.shape.count(LONG):
+            if not facts.only_moves and entry.shape.count(LONG) < base.shape.count(LONG):
                 return "it is a small part that is needed long after the rest"
         if entry.kind is IOTA or (entry.kind is VIEW and len(uses) <= KERNEL_COST):
             return None
         if entry.kind is CONCAT and any(axes_in(i.coordinates[entry.detail]).bit_count() > 1 for _, i in uses):
             return "a reshape splits the joined axis"
         if facts.cost <= RECOMPUTED_COST and len(uses) <= MOST_COPIES:
+            return None
+        if entry.kind is CONCAT and 2 < len(uses) <= MOST_COPIES and self.joins_stored_values(slot):
             return None
         if any(group.cost >= KERNEL_COST * (1 + facts.expands) for group, _ in uses):
             return "the kernel that reads it is full"
@@ -295,11 +322,11 @@ class _Sweep:
         # The two sides of a seam share the work between them.
         if len(uses) > (2 if all(index.guards for _, index in uses) else 1):
             return "it is needed more than once"
-        for (_, index), context in uses.items():
+        for (group, index), context in uses.items():
             axes = axes_in(*index.coordinates)
             is_packed = context.packed and facts.cost <= _MOST_PACKED_COST and not facts.follows_product
             hoisted = axes in context.loops or (axes & (axes + 1) == 0 and axes & ~context.loops[0] == 0)
-            if not hoisted and not index.guards and not is_packed:
+            if not hoisted and not index.guards and not is_packed and not self.repeats_briefly(group, axes, context):
                 return "it is costly and read through a broadcast"
         return None
 

@@ -45,6 +45,7 @@ class ViewForm(NamedTuple):
     steps: tuple[int | None, ...]  # None unless short
     whole: tuple[bool, ...]  # for each base axis, whether the view takes all of it, in order
     reshapes: bool  # it has all the base's elements, in their order
+    covers: bool  # it has them all, in any order and any number of times
 
 
 class ReduceForm(NamedTuple):
@@ -85,16 +86,19 @@ def _view_forms(shape: Shape, strides: tuple[int, ...], base: Shape) -> tuple[An
     dense = row_major(shape)
     moving = [axis for axis, extent in enumerate(shape) if extent > 1]
     reshapes = all(strides[axis] == dense.strides[axis] for axis in moving) and _size(shape) == _size(base)
+    reach = 1  # of the stretch with no gaps that the finest axes make
+    for stride, extent in sorted(zip(map(abs, strides), shape, strict=True)):
+        reach += (extent - 1) * stride * (stride <= reach)
 
     def known(steps: tuple[int, ...]) -> tuple[int | None, ...]:
         return tuple([0 if axis not in moving else s if abs(s) <= SHORT else None for axis, s in enumerate(steps)])
 
-    flat = None, known(strides), (False,) * len(base), reshapes
+    flat = None, known(strides), (False,) * len(base), reshapes, reach == _size(base)
     if (axes := axes_of(shape, strides, base)) is None:
         return None, flat, None
     taken = set(zip(axes.targets, axes.steps, shape, strict=True))
     whole = tuple([extent == 1 or (axis, 1, extent) in taken for axis, extent in enumerate(base)])
-    return axes, flat, (axes.targets, known(axes.steps), whole, reshapes)
+    return axes, flat, (axes.targets, known(axes.steps), whole, reshapes, flat[-1])
 
 
 def _size(shape: Shape) -> int:

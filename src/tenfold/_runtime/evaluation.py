@@ -5,6 +5,7 @@ The choice of back end depends on the graph alone, never on what is cached, so t
 
 from __future__ import annotations
 
+import collections
 import functools
 import math
 import os
@@ -40,6 +41,7 @@ from tenfold._graph.node import (
     rewriters,
 )
 from tenfold._graph.walk import pending_nodes
+from tenfold._kernels.kernel import SHORT
 from tenfold._runtime import holders, keeping, placement
 
 if TYPE_CHECKING:
@@ -48,6 +50,8 @@ if TYPE_CHECKING:
 # In elements that a ufunc would take: what finding and launching a known plan costs, in all and for each node.
 _PLAN_EFFORT, _NODE_EFFORT = 200_000, 3000
 _IRREGULAR_EFFORT, _SORTING_EFFORT = 4, 50  # for each element
+_SLOW_EFFORT = 8  # NumPy has no vectors for half types, and starts a loop for each short row
+_EFFORT_BY_TYPE = collections.defaultdict(lambda: 1, e=_SLOW_EFFORT, E=_SLOW_EFFORT, D=2)
 _LEAST_DEFAULT_LIMIT = 1 << 26  # bytes; asking the system for more takes milliseconds
 _LONG_PLAN = 64  # nodes
 _PRODUCTS_PER_EFFORT = 8  # BLAS is quicker still, but then starts threads that compete with ours
@@ -180,9 +184,10 @@ def is_past_memory(node: Node) -> bool:
 
 def needs_shards(nodes: list[Node], outputs: Sequence[Node]) -> bool:
     """Empty nodes are settled, unless the answer is plain."""
-    limit = setting("memory_limit") or _LEAST_DEFAULT_LIMIT
-    if not stored.alive and 16 * sum([node.size for node in nodes]) <= limit and setting("cluster") is None:
-        return False
+    if not stored.alive and setting("cluster") is None:
+        most = 16 * sum([node.size for node in nodes])
+        if most <= (setting("memory_limit") or _LEAST_DEFAULT_LIMIT) or most <= memory_limit():
+            return False
     from tenfold._runtime.shards import jobs  # programs that stay small never pay for these imports
 
     _settle_empty(nodes, outputs)
@@ -238,9 +243,11 @@ def _effort(nodes: list[Node], outputs: Sequence[Node]) -> int:
     for node in nodes:
         kind = node.kind
         if kind is MAP:
-            effort += node.size * node.detail.reference_effort
+            effort += node.size * max(node.detail.reference_effort, _EFFORT_BY_TYPE[node.dtype.char])
         elif kind is REDUCE:
-            effort += node.inputs[0].size
+            (operand,) = node.inputs
+            has_short_rows = node.size > 1 and operand.shape[-1] <= SHORT
+            effort += operand.size * (_SLOW_EFFORT if has_short_rows else _EFFORT_BY_TYPE[operand.dtype.char])
         elif kind is CONTRACT:
             products, semiring = math.prod(node.detail.domain), node.detail.semiring
             by_blas = semiring == STANDARD and node.dtype.kind in "fc"

@@ -35,11 +35,13 @@ def recall(loans: list[Node]) -> None:
     """
     with lock:
         ports.close_borrowers()
+        large = list(held_elsewhere(loans))
+        is_any_held, large = bool(large), [node for node in large if node.nbytes >= _WORTH_A_SEARCH]
         try:
-            if large := [node for node in held_elsewhere(loans) if node.nbytes >= _WORTH_A_SEARCH]:
+            if large:
                 _evaluate_small_readers(large)
         finally:
-            _copy_survivors(loans)
+            _copy_survivors(loans, is_any_held)
 
 
 def _evaluate_small_readers(loans: list[Node]) -> None:
@@ -60,10 +62,10 @@ def _evaluate_small_readers(loans: list[Node]) -> None:
                 node.data = _copy(data_of(node))
 
 
-def _copy_survivors(loans: list[Node]) -> None:
+def _copy_survivors(loans: list[Node], is_any_held: bool) -> None:
     loans[:] = [node for node in loans if not is_on_gpu(node)]
     lent = [weakref.ref(node.data) for node in loans if anchor_of(data_of(node)) is node.data]
-    for node in held_elsewhere(loans):
+    for node in held_elsewhere(loans) if is_any_held else ():
         node.data = _copy(data_of(node))
     loans.clear()
     # A view that was evaluated is a NumPy view of the memory, and has forgotten its input. Few outlive a call, so

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from tenfold._backends.cpu import indexed, turns
+from tenfold._backends.cpu import indexed, transposing, turns
 from tenfold._backends.cpu.emitter import Carried, Emitter
 from tenfold._backends.cpu.function import Register, literal
 from tenfold._backends.cpu.lowering import CHUNK, PLAIN, SCANNING, Phase, lower
@@ -25,7 +25,12 @@ from tenfold._kernels.values import Value
 
 _TASK = Register("%task", INT64)
 _SIGNATURE = "(ptr %arguments, ptr %frame, i64 %task, i64 %scratch, i64 %states, ptr %turn)"
-_EFFECTS = {"report": indexed.report, "scatter": indexed.scatter, "atomic add": indexed.add_atomically}
+_EFFECTS = {
+    "report": indexed.report,
+    "scatter": indexed.scatter,
+    "atomic add": indexed.add_atomically,
+    "stage": transposing.stage,
+}
 
 
 class Module(NamedTuple):
@@ -97,12 +102,15 @@ def _emit(phase: Phase, target: Target) -> Emitter:
         turns.pass_to(function, function.integer("add", _TASK, 1))
         return []
 
+    def fence() -> Carried:
+        function.do("fence seq_cst")  # stores that bypass the caches are not otherwise ordered
+        return []
+
     if phase.sharing is CHAINED:
         _cover(emitter, phase.roots)
         turns.wait_for(function, _TASK)
         take_turn()
         _cover(emitter, phase.closing)
-        function.do("fence seq_cst")  # stores that bypass the caches are not otherwise ordered
     elif phase.sharing is ATOMIC:
         function.branch(function.integer("eq", _TASK, 0), take_turn, list)
         turns.wait_for(function, literal(1))
@@ -111,11 +119,13 @@ def _emit(phase: Phase, target: Target) -> Emitter:
         function.branch(is_last, lambda: _cover(emitter, phase.closing), list)
     else:
         _cover_in_steps(emitter, emitter.loops_of(phase.chunked) if phase.in_steps else [], literal(True, BOOL))
+    if ("fits cache",) in emitter.parameters:
+        function.branch(function.integer("eq", emitter.argument("fits cache"), 0), fence, list)
     return emitter
 
 
 def generate(kernel: Kernel, schedule: Schedule, target: Target) -> Module:
-    phases, state_bytes = [lower(kernel, schedule)], 0
+    phases, state_bytes = [lower(kernel, schedule, target)], 0
     inner = kernel.inner & sum([1 << axis for axis in schedule.loops])
     if schedule.sharing in (PARTS, COLUMNS):
         *phases, state_bytes = split(phases[0], inner, kernel.rank)

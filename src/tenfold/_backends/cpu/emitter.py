@@ -155,7 +155,7 @@ class Emitter:
     def store(self, value: Value) -> Register:
         place, lanes = value.detail, self.lanes
         address, step, *parts = [self.known[operand] for operand in value.operands]
-        whole_lines = lanes and not lanes.mask and lanes.width * value.dtype.itemsize >= 64
+        whole_lines = lanes and lanes.width * value.dtype.itemsize >= 64
         if place.bypasses and lanes and whole_lines and (place.step, place.shifts) == (1, (0,)):
             memory.store_or_bypass(self.function, address, place, parts[0], lanes, self.argument("fits cache"))
         else:
@@ -310,7 +310,7 @@ class Emitter:
 
 
 _WRITES = frozenset({"store", "scatter", "atomic add"})
-_CONDITIONAL = frozenset({*_WRITES, "load", "reduce", "scan", "report", "call", "choose", "rarely", "seam"})
+_CONDITIONAL = frozenset({*_WRITES, "load", "reduce", "scan", "report", "call", "choose", "rarely", "seam", "stage"})
 
 
 def lane_numbers(dtype: DType, count: int) -> Register:

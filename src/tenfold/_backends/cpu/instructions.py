@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tenfold._backends.cpu.function import Function, Register, literal, suffix_of, type_of
-from tenfold._base.dtypes import BOOL, FLOAT64, DType
+from tenfold._base.dtypes import BOOL, FLOAT32, FLOAT64, DType
 from tenfold._kernels.values import Value
 
 # For float, signed and unsigned operands.
@@ -50,6 +50,11 @@ def primitive(function: Function, value: Value, operands: Sequence[Register]) ->
         return function.let(f"bitcast {first} to {type_of(dtype, lanes)}", dtype, lanes)
     if op == "convert":
         return convert(function, first, dtype)
+    if op in ("from half", "to half"):
+        half = type_of(FLOAT32, lanes).replace("float", "half")
+        there, back = ("bitcast", "fpext") if op == "from half" else ("fptrunc", "bitcast")
+        middle = function.name(f"{there} {first} to {half}")
+        return function.let(f"{back} {half} {middle} to {type_of(dtype, lanes)}", dtype, lanes)
     if op == "call":
         return _call_by_lane(function, value.detail, operands)
     return function.call(f"llvm.{_INTRINSICS[op]}.{suffix_of(dtype, lanes)}", dtype, lanes, *operands)

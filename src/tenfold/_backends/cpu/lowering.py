@@ -13,6 +13,8 @@ Besides the primitives, the result has these values:
     scan        a running state of its operands, likewise, inside a scanning pass
     bound       the start or stop of the task's box on an axis
     report      (whether it is bad, an index, that index counted from the front, an address): the last but one, or 0
+    from half, to half   between the bits of a float16 and a float32, rounding to the nearest
+    stage       (address, bytes between rows, rows, columns): the address of their transpose in scratch memory
     scatter     (address, step, whether this task owns it, *values) with `Memory` detail
 """
 
@@ -26,9 +28,11 @@ from typing import NamedTuple, TypeAlias
 
 from tenfold._backends.cpu.schedule import Schedule
 from tenfold._backends.cpu.sharing import COLUMNS, RANGES, WHOLE
-from tenfold._base.dtypes import BOOL, INT64, UINT64, DType
+from tenfold._backends.cpu.target import Target
+from tenfold._base.dtypes import BOOL, FLOAT16, FLOAT32, INT64, UINT16, UINT64, DType, is_half
 from tenfold._graph.operations import Operation
-from tenfold._kernels.kernel import Kernel, Store, members
+from tenfold._kernels.kernel import SHORT, Kernel, Store, members
+from tenfold._kernels.maths.floats import at_most
 from tenfold._kernels.maths.storage import from_storage, storage_dtype, to_storage
 from tenfold._kernels.monoids import Monoid, State
 from tenfold._kernels.values import Number, Value, constant, in_order, number_of, parts_of, select
@@ -51,6 +55,7 @@ class Memory(NamedTuple):
 PLAIN, SCANNING, RANKING = "plain", "scanning", "ranking"
 # The processor's own prefetcher stops at each page. Many rows read side by side each need less of a lead.
 PAGE_GROUP_BYTES, _PREFETCH_BYTES_ACROSS = 4 * 4096, 512
+TILE_ROWS, TILE_COLUMNS = 64, 256  # of a task with a transposed operand
 PAIR_BYTES = 16  # a ranking pass leaves a key and a place for each winner
 CHUNK = Value("chunk", INT64)  # which chunk of its rows a task has, or which range of a scatter's target
 
@@ -108,12 +113,14 @@ def fields(value: Value) -> State:
 
 
 class Lowering:
-    def __init__(self, kernel: Kernel, schedule: Schedule) -> None:
+    def __init__(self, kernel: Kernel, schedule: Schedule, target: Target) -> None:
+        self.target = target
         self.kernel = kernel
         self.schedule = schedule
         self.unrolled = dict(schedule.unrolled)
         self.looped = sum([1 << axis for axis in schedule.loops])
         self.numbers: dict[tuple[Value, _Point], Number] = {}
+        self.undecoded: dict[tuple[Value, DType], Value] = {}  # the bits of half numbers that are only moved
         self.addresses: dict[tuple[int, int | None, _Point], Value] = {}
 
     def points(self, axes: int) -> Iterator[_Point]:
@@ -224,7 +231,28 @@ class Lowering:
         stored = [
             self.memory("load", access, point, layout, storage_dtype(value.dtype), places=places) for layout in layouts
         ]
-        return number_of([from_storage(part, value.dtype) for part in stored])
+        if self.schedule.staged >> access & 1:
+            stored = self.staged(access, value.dtype, count)
+        parts = [self.decoded(part, value.dtype) for part in stored]
+        if is_half(value.dtype):
+            self.undecoded[parts[0], value.dtype] = stored[0]
+        return number_of(parts)
+
+    def staged(self, access: int, dtype: DType, parts: int) -> list[Value]:
+        """A box at the far end of an axis is widened backwards, since the least that can be transposed is a square."""
+        *others, across, along = self.schedule.loops
+        size, pitch = dtype.itemsize, TILE_COLUMNS * dtype.itemsize + 64
+        row, column = (at_most(bound(axis, 0), parameter("extent", axis) - SHORT) for axis in (along, across))
+        start = _frame("offset", access) + row * self.stride(access, along) + column
+        for axis in [each for each in others if self.schedule.strides[access][each] != 0]:
+            start = start + index(axis) * self.stride(access, axis)
+        source = _frame("address", access) + start * size, self.stride(access, along) * size
+        tile = Value("stage", INT64, (*source, bound(along, 1) - row, bound(across, 1) - column), (size, pitch))
+        operands = tile - row * size + (index(across) - column) * pitch, constant(0, INT64)
+        axes = operands[0].axes | 1 << along
+        return [
+            Value("load", storage_dtype(dtype), operands, Memory((part,), along, parts), axes) for part in range(parts)
+        ]
 
     scalar = gather = load
 
@@ -284,10 +312,25 @@ class Lowering:
         for point in self.points(self.kernel.accesses[access].axes):
             apart = tuple([pair for pair in point if self.schedule.strides[access][pair[0]] is None])
             for shift, part in enumerate(parts_of(self.at(store.value, point)), self.shift(access, point) * count):
-                together.setdefault(apart, {})[shift] = to_storage(part, dtype)
+                together.setdefault(apart, {})[shift] = self.encoded(part, dtype)
         for point, parts in together.items():
-            layout = self.layout(access, count, sorted(parts))
+            is_largest = self.kernel.accesses[access].axes == self.kernel.outer | self.kernel.inner
+            layout = self.layout(access, count, sorted(parts))._replace(
+                bypasses=self.target.gains_from_bypass and is_largest
+            )
             yield self.memory("store", access, point, layout, storage_dtype(dtype), *[parts[s] for s in layout.shifts])
+
+    def decoded(self, bits: Value, dtype: DType) -> Value:
+        if dtype is FLOAT16 and self.target.converts_halves:
+            return Value("from half", FLOAT32, (bits,))
+        return from_storage(bits, dtype)
+
+    def encoded(self, part: Value, dtype: DType) -> Value:
+        if (part, dtype) in self.undecoded:
+            return self.undecoded[part, dtype]
+        if dtype is FLOAT16 and self.target.converts_halves:
+            return Value("to half", UINT16, (part,))
+        return to_storage(part, dtype)
 
     def position(self, value: Value, point: _Point) -> Number:
         axis = self.vector_axis(value.detail)
@@ -295,8 +338,12 @@ class Lowering:
         return start if axis is None else start + index(axis) * self.stride(value.detail, axis)
 
     def apply(self, value: Value, point: _Point) -> Number:
-        operands = [self.at(operand, point) for operand in value.operands]
-        result: Number = value.detail.expand(operands, [operand.dtype for operand in value.operands], value.dtype)
+        operands, given = [self.at(operand, point) for operand in value.operands], [x.dtype for x in value.operands]
+        if value.dtype is FLOAT16 and self.target.converts_halves and not value.detail.exact:
+            bits = self.encoded(value.detail.expand(operands, given, FLOAT16, rounds=False), FLOAT16)
+            self.undecoded[(rounded := self.decoded(bits, FLOAT16)), FLOAT16] = bits
+            return rounded
+        result: Number = value.detail.expand(operands, given, value.dtype)
         return result
 
     def choose(self, value: Value, point: _Point) -> Number:
@@ -310,7 +357,11 @@ class Lowering:
         else:
             condition = start < 0
         sides = zip(parts_of(self.at(below, point)), parts_of(self.at(above, point)), strict=True)
-        return number_of([Value("choose", a.dtype, (condition, a, b)) for a, b in sides])
+        parts = [Value("choose", a.dtype, (condition, a, b)) for a, b in sides]
+        if is_half(value.dtype):
+            bits = [self.encoded(side, value.dtype) for side in parts[0].operands[1:]]
+            self.undecoded[parts[0], value.dtype] = Value("choose", bits[0].dtype, (condition, *bits))
+        return number_of(parts)
 
     def reduce(self, value: Value, point: _Point) -> Number:
         name, axes = value.detail
@@ -354,7 +405,7 @@ def rewrite(roots: Sequence[Value], change: Callable[[Value], Value] = lambda va
     return [results[root] for root in roots]
 
 
-def lower(kernel: Kernel, schedule: Schedule) -> Phase:
+def lower(kernel: Kernel, schedule: Schedule, target: Target) -> Phase:
     looped = sum([1 << axis for axis in schedule.loops])
-    roots = rewrite(Lowering(kernel, schedule).run())
+    roots = rewrite(Lowering(kernel, schedule, target).run())
     return Phase(roots, schedule.loops, kernel.outer & looped, schedule.vectorised, sharing=schedule.sharing)

@@ -185,6 +185,10 @@ def store_or_bypass(
         return []
 
     misfit = function.integer("and", function.integer("or", at, refusal), _LINE_BYTES - 1)
+    if lanes.mask:
+        misfit = function.integer(
+            "or", misfit, function.integer("xor", function.lane_bits(lanes.mask), (1 << lanes.width) - 1)
+        )
     function.branch(function.integer("eq", misfit, 0), bypass, keep)
 
 

@@ -8,7 +8,7 @@ from array import array
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from tenfold._backends.cpu import codegen, jit, pool
+from tenfold._backends.cpu import codegen, jit, pool, transposing
 from tenfold._backends.cpu.codegen import Module
 from tenfold._backends.cpu.products import driver, tiles
 from tenfold._backends.cpu.products.blocking import Blocking
@@ -22,7 +22,7 @@ from tenfold._kernels.kernel import Kernel, Launch, Placement
 
 MOST_KERNELS = 1024  # each keeps about 0.1 MB
 MOST_LAUNCHES = 4096
-_LARGEST_CACHED = 1 << 23  # bytes of results that their reader might still find in a cache
+_LARGEST_CACHED = 1 << 24, 1 << 23  # bytes of results that their reader might still find in a cache, and of a scan's
 _MOST_RANGES = 8  # each reads all the indices
 
 # A row of the pool's table, its arguments, and each (argument, access, field of its placement) still to be filled in.
@@ -98,7 +98,10 @@ class _Loops(Prepared):
         rows = math.prod([self.extents[axis] for axis in scheduled.schedule.loops if kernel.outer >> axis & 1])
         self.sizes = {"states": _round_up(chunks * rows), "row": _round_up(row), "tasks": self.cuts[0].tasks}
         stored = math.prod(launch.extents) * sum([store.value.dtype.itemsize for store in kernel.stores])
-        self.sizes["fits cache"] = int(stored < _LARGEST_CACHED)
+        # Lines that it reads are in the cache already.
+        words = [placement.address_word for placement in launch.placements]
+        is_in_place = any([words.count(words[store.access]) > 1 for store in kernel.stores])
+        self.sizes["fits cache"] = int(stored < _LARGEST_CACHED[self.sharing is CHAINED] or is_in_place)
         self.state_bytes = self.sizes["states"] * self.variant.module.state_bytes
         self.thread_bytes = self.sizes["row"] * self.variant.module.row_bytes
 
@@ -107,11 +110,15 @@ class _Loops(Prepared):
 
     def _make_steps(self, threads: int) -> Iterator[_Step]:
         # Each element of a scatter's target is written in the same order however many ranges there are.
-        ranges = min(threads, _MOST_RANGES) if self.sharing is RANGES and self.work >= pool.WAKING_WORK else 1
+        is_shared = self.sharing is RANGES and self.work >= pool.WAKING_WORK
+        ranges = min(-(-threads // self.cuts[0].tasks), _MOST_RANGES) if is_shared else 1
         sizes, memory = (
             {**self.sizes, "ranges": ranges},
             {"thread_bytes": self.thread_bytes, "state_bytes": self.state_bytes},
         )
+        for name, *_ in self.variant.module.parameters[0]:
+            if name.startswith("transpose"):
+                sizes[name] = transposing.routine(int(name.split()[1])).addresses[0]
         for phase, cuts in enumerate(self.cuts):
             yield self._step(phase, cuts, sizes, tasks=cuts.tasks * ranges, **memory)
 

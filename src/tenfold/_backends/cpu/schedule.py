@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 from tenfold._backends.cpu import sharing
 from tenfold._backends.cpu.target import Target, host
-from tenfold._kernels.kernel import SHORT, Kernel, Launch, Store, members
-from tenfold._kernels.values import Value
+from tenfold._kernels.kernel import MOST_SHARING, SHORT, Kernel, Launch, Store, members
+from tenfold._kernels.values import Value, eager_operands, in_order
 
 _NOMINAL_EXTENT, _NOMINAL_LANES = 1000, 8
 _MOST_UNROLLED_COST = 600  # about 25 ms to compile
@@ -30,6 +30,7 @@ class Schedule(NamedTuple):
     offsets: tuple[int | None, ...]
     sharing: str
     prefetched: int  # accesses, as a bit set
+    staged: int = 0  # likewise; they are contiguous along the last loop but one
 
 
 class Scheduled(NamedTuple):
@@ -81,6 +82,10 @@ class _Scheduler:
         self.items = [item for value in kernel.values if (item := _item(value))]
         self.items += [_store_item(kernel, store) for store in kernel.stores]
         dtypes = [access.dtype for access in kernel.accesses if access.dtype is not None and access.axes]
+        is_map = not (kernel.inner or kernel.ordered or reductions)
+        certain = in_order([store.value for store in kernel.stores], eager_operands) if is_map else ()
+        self.stageable = {x.detail for x in certain if x.op == "load" and x.dtype.itemsize <= 8}
+        self.stageable -= {store.access for store in kernel.stores}
         self.maskable = all(d.kind != "c" and d.itemsize >= (target.narrowest_masked or math.inf) for d in dtypes)
 
     def home(self, axes: int) -> int:
@@ -111,6 +116,13 @@ class _Scheduler:
         """The axes whose loops repeat an item. Short reductions will be unrolled, so they trap nothing inside."""
         return (item.axes | self.enclosing(self.home(item.axes & self.live & ~self.short))) & self.live
 
+    def is_staged(self, access: int | None, vector: int, across: int) -> bool:
+        """Whether a load runs along one of some long axes, and not the vectors', so that its tiles are transposed."""
+        if access is None or access not in self.stageable or abs((strides := self.strides[access])[vector]) <= SHORT:
+            return False
+        is_long = [extent > SHORT for extent in self.extents]
+        return is_long[vector] and any([strides[axis] == 1 and is_long[axis] for axis in members(across)])
+
     def cost(self, items: Sequence[_Item], vector: int | None) -> float:
         """Estimated instructions, with vectors along this axis."""
         total = 0.0
@@ -120,6 +132,7 @@ class _Scheduler:
                 each *= -(-self.nominal[vector] // _NOMINAL_LANES) / self.nominal[vector]
                 stride = 1 if item.access is None else abs(self.strides[item.access][vector])
                 stride = _NOMINAL_EXTENT if item.by_lane >> vector & 1 else stride
+                stride = 2 if self.is_staged(item.access, vector, self.live) else stride
                 each = max(each, 0 if stride <= 1 else 0.4 if stride <= 4 else 1 if stride <= SHORT else 2)
             total += each * math.prod([self.nominal[axis] for axis in members(axes)])
         return total
@@ -139,6 +152,11 @@ class _Scheduler:
                 options.append((self.cost(within, axis) + starts * (25 if scope in self.parents else 12), 1 << axis))
         return min(options, key=lambda option: option[0])
 
+    def shares_work(self, axis: int) -> bool:
+        """Whether a loop over this short axis would repeat costly work that is the same at each of its points."""
+        repeated = [x.cost for x in self.items if (self.runs_over(x) & ~x.axes) >> axis & 1 and x.axes & ~self.short]
+        return self.extents[axis] <= MOST_SHARING and sum(repeated) > 4
+
     def unroll(self, vectorised: int) -> int:
         kernel, unrolled = self.kernel, 0
         rolled = (
@@ -150,7 +168,7 @@ class _Scheduler:
             scope = self.home(1 << axis)
             brief = scope in self.parents and not scope & self.live & (~self.short | vectorised)
             interleaves = any(0 < abs(s[axis]) < abs(s[v]) <= SHORT for s in self.strides for v in members(vectorised))
-            unrolled |= (brief or interleaves) << axis
+            unrolled |= (brief or interleaves or self.shares_work(axis)) << axis
         while unrolled:
             copies = [math.prod([self.extents[a] for a in members(item.axes & unrolled)]) for item in self.items]
             cost = sum([item.cost * count for item, count in zip(self.items, copies, strict=True)])
@@ -242,6 +260,13 @@ class _Scheduler:
             offsets,
             self.sharing(looped, vectorised),
             0 if crossed else self.streams(vectorised),
+            sum(
+                [
+                    1 << x
+                    for x in self.stageable
+                    if crossed and not unrolled and self.is_staged(x, loops[-1], 1 << crossed[0])
+                ]
+            ),
         )
         work = sum([i.cost * math.prod([self.extents[a] for a in members(self.runs_over(i))]) for i in self.items])
         return Scheduled(schedule, self.extents, work, crossed[0] if crossed else None)

@@ -34,6 +34,16 @@ class Target(NamedTuple):
         return "sse4a" not in self.features
 
     @property
+    def gains_from_bypass(self) -> bool:
+        """Storing past the caches made large maps a quarter faster on AMD's processors, and slower on Intel's."""
+        return "sse4a" in self.features
+
+    @property
+    def converts_halves(self) -> bool:
+        """Every processor with AVX2 has F16C."""
+        return "avx2" in self.features
+
+    @property
     def narrowest_masked(self) -> int | None:
         """The smallest element, in bytes, that it can load and store under a mask."""
         return {64: 1, 32: 4}.get(self.vector_bytes)

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from tenfold._backends.cpu.lowering import TILE_COLUMNS, TILE_ROWS
 from tenfold._backends.cpu.schedule import Scheduled
 from tenfold._backends.cpu.sharing import ATOMIC, CHAINED, COLUMNS, INSERTION, RADIX, RANGES, WHOLE
 from tenfold._kernels.kernel import Kernel
@@ -18,7 +19,6 @@ _MOST_STATES = 1 << 18  # bounds the scratch memory of a reduction down columns
 _COLUMN_BLOCK, _COLUMN_ROWS = 4096, 64  # the states stay in the first cache, and are merged seldom
 _SCANNED_BYTES, _FEWEST_SCANNED_ROWS = 1 << 18, 16  # a chunk stays in the second cache
 _FEWEST_SORTED = 511
-_TILE_ROWS, _TILE_COLUMNS = 64, 128  # for a transposed operand
 
 
 class Cuts(NamedTuple):
@@ -61,6 +61,7 @@ def cut(kernel: Kernel, scheduled: Scheduled) -> Division:
     outer, inner = ([axis for axis in schedule.loops if axes >> axis & 1] for axes in (kernel.outer, kernel.inner))
     rows, length = (math.prod([extents[axis] for axis in axes]) for axes in (outer, inner))
     row = max([extents[axis] for axis in schedule.loops if axis not in outer], default=0)
+    row = TILE_ROWS if schedule.staged else row
     if schedule.sharing in (INSERTION, RADIX):
         wanted = extents[-1]
         row = 1 + (wanted if schedule.sharing is INSERTION else min(length, max(2 * wanted, _FEWEST_SORTED)))
@@ -93,11 +94,11 @@ def cut(kernel: Kernel, scheduled: Scheduled) -> Division:
 
 
 def _whole_rows(kernel: Kernel, scheduled: Scheduled, outer: list[int]) -> dict[int, int]:
-    schedule, extents, work, transposed = scheduled
-    uncut = {axis: extents[axis] for axis in outer if kernel.ordered >> axis & 1 or schedule.sharing is RANGES}
+    _, extents, work, transposed = scheduled
+    uncut = {axis: extents[axis] for axis in outer if kernel.ordered >> axis & 1}
     outer = [axis for axis in outer if axis not in uncut]
     points = TASK_WORK * math.prod([extents[axis] for axis in outer]) // work
     if transposed is None:
         return _fill(scheduled, outer, points) | uncut
-    tile = _fill(scheduled, outer[-1:], _TILE_COLUMNS) | _fill(scheduled, [transposed], _TILE_ROWS)
+    tile = _fill(scheduled, outer[-1:], TILE_COLUMNS) | _fill(scheduled, [transposed], TILE_ROWS)
     return _fill(scheduled, outer[:-2], points // math.prod(tile.values())) | tile

@@ -88,7 +88,11 @@ class _Driver:
         others = [axis for axis in members(self.product.live) if axis not in (across, along)]
         loops, offsets = (*others, across, along), (None,) * len(self.kernel.accesses)
         self.emitter.phase = self.emitter.phase._replace(loops=loops, vectorised=1 << along)
-        return Lowering(self.kernel, Schedule(loops, (), 1 << along, self.product.strides, offsets, WHOLE, prefetched))
+        return Lowering(
+            self.kernel,
+            Schedule(loops, (), 1 << along, self.product.strides, offsets, WHOLE, prefetched),
+            self.emitter.target,
+        )
 
     def run_stage(self, roots: Sequence[Value], block: Register, pitch: Register, plane: Register) -> Carried:
         self.emitter.supplied.update({_BLOCK.op: block, _PITCH.op: pitch, _PLANE.op: plane})

@@ -16,6 +16,7 @@ from tenfold._backends.cpu.lowering import Memory, Phase
 from tenfold._backends.cpu.memory import Lanes
 from tenfold._backends.cpu.products.recipe import Recipe, Tile, all_planes, tile_for
 from tenfold._backends.cpu.target import Target, host
+from tenfold._backends.cpu.transposing import transposed
 from tenfold._base.dtypes import INT64, DType
 from tenfold._kernels.monoids import State, pick
 from tenfold._kernels.values import Value
@@ -195,12 +196,8 @@ def _transposer(dtype: DType, tile: Tile) -> Function:
         for _row in range(lanes):
             rows.append(function.load(corner, dtype, lanes))
             corner = function.integer("add", corner, source_row)
-        half = lanes // 2
-        zips = [[start + lane // 2 + lane % 2 * lanes for lane in range(lanes)] for start in (0, half)]
-        for _level in range(half.bit_length()):
-            rows = [function.shuffle(rows[i], rows[i + half], picks) for i in range(half) for picks in zips]
         panel = function.integer("add", target, function.integer("mul", first, tile.columns * dtype.itemsize))
-        for number, row in enumerate(rows):
+        for number, row in enumerate(transposed(function, rows)):
             function.store(row, function.integer("add", panel, number * tile.columns * dtype.itemsize))
         return []
 
