@@ -68,7 +68,7 @@ def denoise(asarray, photograph):
         rise, run = np.diff(result, axis=0, append=result[-1:]), np.diff(result, axis=1, append=result[:, -1:])
         slope = np.sqrt(rise**2 + run**2)
         energy = float((divergence**2).sum() + 0.1 * slope.sum())
-        if abs(before - energy) < 2e-5 * energy:
+        if abs(before - energy) < 2e-6 * energy:
             break
         before, damping = energy, 1 + 2.5 * slope
         down, across = (down - 0.25 * rise) / damping, (across - 0.25 * run) / damping
