@@ -10,6 +10,7 @@ from typing import Any
 import cpuinfo
 import numpy as np
 
+from benchmarks.fields import CORE
 from benchmarks.measure import CHAIN_LENGTH
 from tenfold._base.options import thread_count
 
@@ -27,7 +28,7 @@ def _number(value: float) -> str:
     return f"{value:.0f}" if abs(value) >= 100 else f"{value:.1f}" if abs(value) >= 10 else f"{value:.2f}"
 
 
-def _table(heading: str, note: str, columns: list[str], rows: Iterable[list[str]]) -> str:
+def table(heading: str, note: str, columns: list[str], rows: Iterable[list[str]]) -> str:
     lines = [columns, ["---", *["--:"] * (len(columns) - 1)], *rows]
     return f"## {heading}\n\n{note}\n\n" + "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
@@ -40,7 +41,7 @@ def _extra(size: str) -> Figure:
     return lambda sizes: sizes[size]["first"] - sizes[size]["warm"]
 
 
-def _machine(results: Results) -> str:
+def machine(results: Results) -> str:
     cpu = cpuinfo.get_cpu_info()
     vectors = next((name for name in ("avx512f", "avx2", "asimd", "neon") if name in cpu.get("flags", ())), "baseline")
     versions = ", ".join(f"{name} {figures['version']}" for name, figures in results.items())
@@ -50,9 +51,9 @@ def _machine(results: Results) -> str:
     )
 
 
-def _warm(results: Results, workloads: list[str]) -> str:
+def warm(results: Results, workloads: list[str], heading: str = "Warm calls") -> str:
     times = {
-        engine: {name: sizes["usual"]["warm"] for name, sizes in figures["workloads"].items()}
+        engine: {name: sizes["usual"]["warm"] for name, sizes in figures["workloads"].items() if name in workloads}
         for engine, figures in results.items()
     }
     ratios = {
@@ -71,7 +72,7 @@ def _warm(results: Results, workloads: list[str]) -> str:
     rows = [[name, *[cell(engine, name) for engine in results]] for name in workloads]
     rows.append(["**Geometric mean**", *map(mean, ratios.values())])
     note = "Milliseconds, the least of all runs, and in brackets the speed over NumPy's."
-    return _table("Warm calls", note, ["Workload", *map(_title, results)], rows)
+    return table(heading, note, ["Workload", *map(_title, results)], rows)
 
 
 def _pairs(results: Results, workloads: list[str], heading: str, note: str, left: Figure, right: Figure) -> str:
@@ -83,23 +84,24 @@ def _pairs(results: Results, workloads: list[str], heading: str, note: str, left
 
     columns = []
     for figures in results.values():
-        pairs = {name: both(sizes) for name, sizes in figures["workloads"].items()}
+        pairs = {name: both(sizes) for name, sizes in figures["workloads"].items() if name in workloads}
         cells = [cell(pairs[name]) if name in pairs else _missing(figures, name) for name in workloads]
         columns.append([*cells, cell(np.median(list(pairs.values()), axis=0)) if pairs else "-"])
     rows = map(list, zip([*workloads, "**Median**"], *columns, strict=True))
-    return _table(heading, note, ["Workload", *map(_title, results)], rows)
+    return table(heading, note, ["Workload", *map(_title, results)], rows)
 
 
 def _counts(figures: dict[str, Any]) -> str:
     rows = [
         [name, *[f"{counts['plans']} / {counts['compilations']}" for counts in sizes.values()]]
         for name, sizes in figures["workloads"].items()
+        if name in CORE
     ]
     note = "Plans / compilations that `ten.profile()` counted in the first call at each size."
-    return _table("tenfold's plans and compilations", note, ["Workload", "Usual size", "Smaller", "Larger"], rows)
+    return table("tenfold's plans and compilations", note, ["Workload", "Usual size", "Smaller", "Larger"], rows)
 
 
-def _fixed_costs(results: Results) -> str:
+def fixed_costs(results: Results) -> str:
     def row(label: str, values: Iterable[float | None], unit: float) -> list[str]:
         return [label, *["-" if value is None else _number(value / unit) for value in values]]
 
@@ -109,7 +111,15 @@ def _fixed_costs(results: Results) -> str:
     def once(key: str) -> list[float | None]:
         return [None if engine == "numpy" else figures[key] for engine, figures in results.items()]
 
+    def typical(figure: Figure) -> list[float | None]:
+        found = [
+            [figure(sizes) for name, sizes in each["workloads"].items() if name in CORE] for each in results.values()
+        ]
+        return [statistics.median(each) if each else None for each in found]
+
     rows = [
+        row(f"Extra in a first call, median of the {len(CORE)} (ms)", typical(_extra("usual")), 1e-3),
+        row("Extra at a smaller size, likewise (ms)", typical(_extra("smaller")), 1e-3),
         row("Import, after NumPy's (ms)", once("import"), 1e-3),
         row("Compiler start-up, with one small kernel (ms)", once("start_up"), 1e-3),
         row("One operation, then a read (us)", tiny("single"), 1e-6),
@@ -117,20 +127,29 @@ def _fixed_costs(results: Results) -> str:
         row("A decorated call of five operations (us)", tiny("call"), 1e-6),
     ]
     note = "Operations are on arrays of 8 elements, undecorated except in the last row. A read is `np.asarray`."
-    return _table("Fixed costs", note, ["Cost", *map(_title, results)], rows)
+    return table("Fixed costs", note, ["Cost", *map(_title, results)], rows)
+
+
+def wrong(results: Results) -> list[str]:
+    return [f"Wrong: {_title(x)} on {name} gave {why}." for x in results for name, why in results[x]["wrong"].items()]
 
 
 def report(results: Results, workloads: list[str]) -> str:
     first = "Milliseconds for the first call / for compiling, which is that less a warm call. Start-up is apart, below."
     resized = "Extra milliseconds in the first call at a smaller / a larger size, over a warm call at that size."
     sections = [
-        _machine(results),
-        _warm(results, workloads),
+        machine(results),
+        warm(results, workloads),
         _pairs(results, workloads, "First calls", first, lambda sizes: sizes["usual"]["first"], _extra("usual")),
-        _pairs(results, workloads, "A known graph at a new size", resized, _extra("smaller"), _extra("larger")),
+        _pairs(
+            results,
+            [x for x in workloads if x in CORE],
+            "A known graph at a new size",
+            resized,
+            _extra("smaller"),
+            _extra("larger"),
+        ),
         *([_counts(results["tenfold"])] if "tenfold" in results else []),
-        _fixed_costs(results),
+        fixed_costs(results),
     ]
-    for engine, figures in results.items():
-        sections += [f"Wrong: {_title(engine)} on {name} gave {why}." for name, why in figures["wrong"].items()]
-    return "\n\n".join(sections)
+    return "\n\n".join(sections + wrong(results))

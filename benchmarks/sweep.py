@@ -124,6 +124,10 @@ def sweep(kinds: Sequence[str], dtypes: Sequence[str], layouts: Sequence[str], s
                 yield Cell(kind, dtype, layout, size, *times)
 
 
+def everything() -> list[Cell]:
+    return list(sweep(list(KINDS), DTYPES, list(LAYOUTS), SIZES))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.sweep", description=__doc__)
     for name, known in {"kinds": KINDS, "dtypes": DTYPES, "layouts": LAYOUTS}.items():

@@ -220,7 +220,7 @@ _RULES: dict[str, Callable[[Node], None]] = {
     SLOT: slots.refuse_to_read,
     IOTA: lambda node: node.settle(np.arange(node.size, dtype=INT64)),
     VIEW: _view,
-    CONCAT: lambda node: node.settle(np.ascontiguousarray(np.concatenate(_arrays(node), node.detail))),
+    CONCAT: lambda node: node.settle(np.concatenate(_arrays(node), node.detail, np.empty(node.shape, node.dtype))),
     UPDATE: _update,
     REDUCE: _reduce,
     CONTRACT: lambda node: node.settle(np.asarray(reference_algebra.contract(node.detail, *_arrays(node)), order="C")),

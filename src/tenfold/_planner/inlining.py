@@ -138,6 +138,19 @@ def _links_of_chains(entries: Sequence[Entry]) -> set[int]:
     return links
 
 
+def _is_transposed(view: Entry) -> bool:
+    """Whether a long axis other than the last runs along its base's rows."""
+    moving, last = moving_axes(view.shape), len(view.detail.whole) - 1
+    targets = view.detail.targets or (last,) * len(view.shape)
+    along = [axis for axis in moving if (targets[axis], view.detail.steps[axis], view.shape[axis]) == (last, 1, LONG)]
+    return (
+        bool(along)
+        and along[-1] != moving[-1]
+        and view.shape[moving[-1]] == LONG
+        and view.detail.steps[moving[-1]] != 0
+    )
+
+
 def passed_as_view(entries: Sequence[Entry], slot: int) -> bool:
     """Whether a NumPy step or a gather reads this operand as a view of its base, rather than as a copy."""
     entry = entries[slot]
@@ -307,6 +320,8 @@ class _Sweep:
             base = self.entries[entry.inputs[0]]
             if not facts.only_moves and entry.shape.count(LONG) < base.shape.count(LONG):
                 return "it is a small part that is needed long after the rest"
+        if entry.kind is VIEW and any(index.guards for _, index in uses) and _is_transposed(entry):
+            return "it is transposed before it is joined"
         if entry.kind is IOTA or (entry.kind is VIEW and len(uses) <= KERNEL_COST):
             return None
         if entry.kind is CONCAT and any(axes_in(i.coordinates[entry.detail]).bit_count() > 1 for _, i in uses):
