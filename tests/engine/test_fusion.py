@@ -146,7 +146,7 @@ def test_padded_steps_store_each_state_once():
 @pytest.mark.parametrize("shape", [(1, 17, 17), (1, 257, 65), (20, 33, 19), (2, 515, 131)], ids=str)
 def test_transposed_operands(dtype, shape):
     def function(a, b):
-        return np.where(b.real > 0, a.mT[:, ::-1], a.mT) + b
+        return np.where(b.real > 0, a.mT[:, ::-1], a.mT[..., ::-1]) + np.roll(a.mT, 1, 2)
 
     arrays = (normal(*shape) * 9).astype(dtype), (normal(shape[0], shape[2], shape[1]) * 7).astype(dtype)
     np.testing.assert_array_equal(function(*map(ten.asarray, arrays)), function(*arrays), strict=True)

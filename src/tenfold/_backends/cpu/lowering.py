@@ -231,24 +231,25 @@ class Lowering:
         stored = [
             self.memory("load", access, point, layout, storage_dtype(value.dtype), places=places) for layout in layouts
         ]
-        if self.schedule.staged >> access & 1:
-            stored = self.staged(access, value.dtype, count)
+        if step := dict(self.schedule.staged).get(access):
+            stored = self.staged(access, step, value.dtype, count)
         parts = [self.decoded(part, value.dtype) for part in stored]
         if is_half(value.dtype):
             self.undecoded[parts[0], value.dtype] = stored[0]
         return number_of(parts)
 
-    def staged(self, access: int, dtype: DType, parts: int) -> list[Value]:
+    def staged(self, access: int, step: int, dtype: DType, parts: int) -> list[Value]:
         """A box at the far end of an axis is widened backwards, since the least that can be transposed is a square."""
         *others, across, along = self.schedule.loops
         size, pitch = dtype.itemsize, TILE_COLUMNS * dtype.itemsize + 64
         row, column = (at_most(bound(axis, 0), parameter("extent", axis) - SHORT) for axis in (along, across))
-        start = _frame("offset", access) + row * self.stride(access, along) + column
+        lowest = column if step > 0 else bound(across, 1) - 1  # in memory
+        start = _frame("offset", access) + row * self.stride(access, along) + lowest * step
         for axis in [each for each in others if self.schedule.strides[access][each] != 0]:
             start = start + index(axis) * self.stride(access, axis)
         source = _frame("address", access) + start * size, self.stride(access, along) * size
         tile = Value("stage", INT64, (*source, bound(along, 1) - row, bound(across, 1) - column), (size, pitch))
-        operands = tile - row * size + (index(across) - column) * pitch, constant(0, INT64)
+        operands = tile - row * size + (index(across) - lowest) * (step * pitch), constant(0, INT64)
         axes = operands[0].axes | 1 << along
         return [
             Value("load", storage_dtype(dtype), operands, Memory((part,), along, parts), axes) for part in range(parts)

@@ -30,7 +30,7 @@ class Schedule(NamedTuple):
     offsets: tuple[int | None, ...]
     sharing: str
     prefetched: int  # accesses, as a bit set
-    staged: int = 0  # likewise; they are contiguous along the last loop but one
+    staged: tuple[tuple[int, int], ...] = ()  # accesses, with their stride of 1 or -1 along the last loop but one
 
 
 class Scheduled(NamedTuple):
@@ -121,7 +121,7 @@ class _Scheduler:
         if access is None or access not in self.stageable or abs((strides := self.strides[access])[vector]) <= SHORT:
             return False
         is_long = [extent > SHORT for extent in self.extents]
-        return is_long[vector] and any([strides[axis] == 1 and is_long[axis] for axis in members(across)])
+        return is_long[vector] and any([abs(strides[axis]) == 1 and is_long[axis] for axis in members(across)])
 
     def cost(self, items: Sequence[_Item], vector: int | None) -> float:
         """Estimated instructions, with vectors along this axis."""
@@ -252,6 +252,8 @@ class _Scheduler:
             for access, placement in zip(self.kernel.accesses, self.launch.placements, strict=True)
         )
         lengths = tuple([(axis, self.extents[axis]) for axis in members(unrolled)])
+        staged = sorted(self.stageable) if crossed and not unrolled else []
+        staged = [access for access in staged if self.is_staged(access, loops[-1], 1 << crossed[0])]
         schedule = Schedule(
             tuple(loops),
             lengths,
@@ -260,13 +262,7 @@ class _Scheduler:
             offsets,
             self.sharing(looped, vectorised),
             0 if crossed else self.streams(vectorised),
-            sum(
-                [
-                    1 << x
-                    for x in self.stageable
-                    if crossed and not unrolled and self.is_staged(x, loops[-1], 1 << crossed[0])
-                ]
-            ),
+            tuple([(access, self.strides[access][crossed[0]]) for access in staged]),
         )
         work = sum([i.cost * math.prod([self.extents[a] for a in members(self.runs_over(i))]) for i in self.items])
         return Scheduled(schedule, self.extents, work, crossed[0] if crossed else None)

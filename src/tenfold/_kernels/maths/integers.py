@@ -57,16 +57,14 @@ def _quotient(x: Value, y: Value, downwards: bool) -> Value:
         return x / at_least(y, 1) if x.dtype.kind == "u" else _signed_machine_quotient(x, y, downwards)
     if _width(x) <= 16:
         return _whole_quotient(x.to(FLOAT32), y.to(FLOAT32), downwards).to(INT32).to(x.dtype)
-    quotient = _whole_quotient(_to_float64(x), _to_float64(y), downwards)
-    rounder = quotient.like(format_of(quotient).rounder)
-    fast = (signed_bits(quotient + rounder) - signed_bits(rounder)).to(x.dtype)
+    fast = _narrow_quotient(x, y, downwards)
     if _width(x) == 32:
         return fast
     if x.dtype is UINT64:
-        slow = rarely((y >> 36).differs(0), x / at_least(y, 1), _quotient_in_two_steps(x, y, downwards))
+        slow = rarely((y >> 34).differs(0), x / at_least(y, 1), _quotient_in_two_steps(x, y, downwards))
         return rarely(((x | y) >> 49).differs(0), slow, fast)
     large = (bits((x + (1 << 49)) | (y + (1 << 49))) >> 50).differs(0)
-    is_wide = (bits(y + (1 << 36)) >> 37).differs(0)
+    is_wide = (bits(y + (1 << 34)) >> 35).differs(0)
     slow = rarely(is_wide, _signed_machine_quotient(x, y, downwards), _quotient_in_two_steps(x, y, downwards))
     return rarely(large, slow, fast)
 
@@ -81,11 +79,20 @@ def _whole_quotient(x: Value, y: Value, downwards: bool) -> Value:
     return floor(rough + half_step) if downwards else trunc(rough + copysign(half_step, rough))
 
 
+def _narrow_quotient(x: Value, y: Value, downwards: bool) -> Value:
+    """Of integers below 2**49 in magnitude."""
+    quotient = _whole_quotient(_to_float64(x), _to_float64(y), downwards)
+    rounder = quotient.like(format_of(quotient).rounder)
+    return (signed_bits(quotient + rounder) - signed_bits(rounder)).to(x.dtype)
+
+
 def _quotient_in_two_steps(x: Value, y: Value, downwards: bool) -> Value:
-    """For a divisor below 2**36. The estimate errs towards zero, and leaves a remainder that a float can hold."""
-    divisor = y.to(FLOAT64)
-    estimate = (x.to(FLOAT64) * ((1.0 / divisor) * (1 - 2.0**-50))).to(x.dtype)
-    return estimate + _whole_quotient((x - estimate * y).to(FLOAT64), divisor, downwards).to(x.dtype)
+    """Long division, for a divisor below 2**34 in magnitude."""
+    upper = _narrow_quotient(x >> 15, y, downwards=True) << 15
+    quotient = upper + _narrow_quotient(x - upper * y, y, downwards=True)
+    if downwards or x.dtype.kind == "u":
+        return quotient
+    return select((quotient * y).differs(x) & ((x ^ y) < 0), quotient + 1, quotient)
 
 
 def _to_float64(x: Value) -> Value:
