@@ -24,9 +24,9 @@ def test_real_functions_are_within_4_ulp(name, dtype):
 
 @pytest.mark.parametrize("dtype", [COMPLEX64, pytest.param(COMPLEX128, marks=needs_long_double)], ids=str)
 @pytest.mark.parametrize("name", COMPLEX_FUNCTIONS)
-def test_complex_functions_are_within_6_ulp_of_their_magnitude(name, dtype):
+def test_complex_functions_are_within_4_ulp_of_their_magnitude(name, dtype):
     error, operands = worst_error(name, dtype, 24_000)
-    assert error <= 6, operands
+    assert error <= 4, operands
 
 
 @pytest.mark.parametrize("name", ["sin", "cos", "tan"])

@@ -12,7 +12,7 @@ from tenfold._kernels.maths.extended import Pair
 from tenfold._kernels.maths.floats import flip_sign, format_of, is_finite, is_infinite
 from tenfold._kernels.maths.ordering import select_complex
 from tenfold._kernels.maths.trigonometry import sin_and_cos
-from tenfold._kernels.values import Complex, Value, copysign, fma, select
+from tenfold._kernels.values import Complex, Value, copysign, fma, select, sqrt
 
 
 def _direction(angle: Value) -> Complex:
@@ -50,7 +50,9 @@ def _extended_direction(angle: Pair) -> Complex:
 
 
 def extended_exp(real: Pair, imaginary: Pair) -> Complex:
-    direction = scale(_extended_direction(imaginary), _correction(real) + 1.0)
+    (cosine, sine), turn, stretch = _direction(imaginary.high), _correction(imaginary), _correction(real)
+    # The corrections are summed first, so that each part rounds once.
+    direction = Complex(cosine + fma(cosine, stretch, -sine * turn), sine + fma(sine, stretch, cosine * turn))
     result = _grow(direction, real.high, exponentials.accurate_exp, LN2)
     return _with_exponential_limits(Complex(real.high, imaginary.high), result)
 
@@ -91,13 +93,23 @@ def cosh(z: Complex) -> Complex:
     return Complex(real, select(vanishes, flip_sign(copysign(0.0, y), x), sinh * sine * rest))
 
 
+def _product_over(x: Value, y: Value, denominator: Pair) -> Value:
+    """With one rounding, since those of a plain product and quotient would take `tanh` past 4 ULP."""
+    numerator = extended.exact_product(x, y)
+    quotient = numerator.high / denominator.high
+    remainder = fma(-quotient, denominator.low, fma(-quotient, denominator.high, numerator.high) + numerator.low)
+    return copysign(quotient + remainder / denominator.high, quotient)
+
+
 def tanh(z: Complex) -> Complex:
     x, y = z
     (sinh, cosh), (cosine, sine) = exponentials.sinh_and_cosh(x), _direction(y)
-    denominator = fma(sinh, sinh, cosine * cosine)  # a sum of squares, so nothing cancels near the poles
+    # A sum of squares, so nothing cancels near the poles.
+    denominator = extended.add(extended.exact_product(sinh, sinh), extended.exact_product(cosine, cosine))
     saturated = (abs(x) > format_of(x).width * LN2 / 2) & is_finite(y)
-    real = select(saturated | is_infinite(x), copysign(1.0, x), sinh * cosh / denominator)
-    imaginary = sine * cosine / select(saturated, cosh, denominator) / select(saturated, cosh, 1.0)
+    root = sqrt(fma(sinh, sinh, 1.0))  # cosh, with the error of sinh, which the quotient then cancels
+    real = select(saturated | is_infinite(x), copysign(1.0, x), _product_over(sinh, root, denominator))
+    imaginary = select(saturated, sine * cosine / cosh / cosh, _product_over(sine, cosine, denominator))
     vanishes = y.equals(0.0) | (is_infinite(x) & ~is_finite(y))
     return Complex(select(x.equals(0.0), x, real), select(vanishes, copysign(0.0, y), imaginary))
 
