@@ -36,16 +36,25 @@ def numpy_result(name, arrays):
     return getattr(np, name)(*arrays)
 
 
+def _kind(inputs, expected):
+    return "c" if inputs[0].dtype.kind == "c" else dtypes.kind(dtypes.supported(expected.dtype))
+
+
+def is_inexact(name, inputs, expected):
+    return name in {"f": REAL_FUNCTIONS, "c": (*COMPLEX_FUNCTIONS, "square")}.get(_kind(inputs, expected), ())
+
+
 def disagreement(name, inputs, actual, expected):
     if actual.dtype != expected.dtype:
         return f"dtype {actual.dtype}, not {expected.dtype}"
-    kind = "c" if inputs[0].dtype.kind == "c" else dtypes.kind(dtypes.supported(expected.dtype))
-    if name not in {"f": REAL_FUNCTIONS, "c": (*COMPLEX_FUNCTIONS, "square")}.get(kind, ()):
+    if not is_inexact(name, inputs, expected):
         return describe(differs(actual, expected, signed_zeros=name not in EITHER_ZERO), inputs, actual, expected)
     wrong = ulp_errors(actual, expected) > (1 if dtypes.is_half(actual.dtype) else TOLERANCE)
-    if (name, kind) in LOOSE_IN_NUMPY:
+    if (name, _kind(inputs, expected)) in LOOSE_IN_NUMPY:
         slack = 500 * np.finfo(widened(actual).dtype).eps
         wrong &= ~(np.isfinite(expected) & np.isclose(widened(actual), widened(expected), rtol=slack, atol=slack))
+    if name == "expm1" and expected.dtype.kind == "c":  # NumPy's exponential overflows before it meets a zero sine
+        wrong &= ~(np.isfinite(inputs[0]) & ~np.isfinite(expected) & (inputs[0].imag == 0) & (actual.imag == 0))
     return describe(wrong, inputs, actual, expected)
 
 

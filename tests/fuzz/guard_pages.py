@@ -1,0 +1,34 @@
+"""Buffers beside a page that may not be touched, so that a stray read or write ends the process."""
+
+import contextlib
+import ctypes
+import mmap
+from unittest import mock
+
+import numpy as np
+
+from tenfold._backends.cpu import device
+from tenfold._base import buffers
+
+_protect = ctypes.CDLL(None).mprotect
+_protect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+
+
+@contextlib.contextmanager
+def guarded(at_end):
+    """Inputs, temporaries, results and scratch memory all end at such a page, or else start just after one."""
+
+    def take(nbytes):
+        inside = -(-nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+        block = np.frombuffer(mmap.mmap(-1, inside + 2 * mmap.PAGESIZE), np.uint8)
+        start = block.ctypes.data + mmap.PAGESIZE
+        assert _protect(start - mmap.PAGESIZE, mmap.PAGESIZE, 0) == _protect(start + inside, mmap.PAGESIZE, 0) == 0
+        return start + (inside - nbytes) * at_end, block
+
+    device._spare_scratch.clear()
+    with (
+        mock.patch.multiple(buffers, _take=take, SMALLEST_POOLED=1),
+        mock.patch.object(device, "_LARGEST_SPARE_SCRATCH", 0),
+        mock.patch.object(buffers, "_Lease", type("_Lease", (buffers._Lease,), {"__del__": lambda _: None})),
+    ):
+        yield
