@@ -93,6 +93,8 @@ def _cast(x, dtype):
 def _operation(name, *operands):
     if name in ("signbit", "copysign"):
         operands = (*operands[:-1], _without_nan(operands[-1]))
+    if name == "pow" and type(operands[1]) in (int, float) and operands[0].dtype.kind == "c":
+        return operands[0] ** operands[1]  # at infinities, `np.pow` has NaN where the operator has the true value
     if not any(isinstance(x, ten.Tensor) for x in operands):
         return numpy_result(name, operands)
     return getattr(ten if name in ("erf", "erfc") else np, name)(*operands)
