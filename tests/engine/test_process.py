@@ -1,24 +1,14 @@
-"""Threads, forks, Ctrl-C and exit."""
+"""Threads, other processes and exit."""
 
-import os
 import subprocess
 import sys
-import textwrap
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from child_process import output_of, posix_only
 
 import tenfold as ten
-
-posix_only = pytest.mark.skipif(os.name != "posix", reason="it needs fork and signals")
-
-
-def output_of(program):
-    source = "import os, signal, sys, threading, time, numpy as np, tenfold as ten\n" + textwrap.dedent(program)
-    result = subprocess.run([sys.executable, "-c", source], capture_output=True, text=True, timeout=120)
-    assert result.returncode == 0, result.stderr
-    return result.stdout.split()
 
 
 def test_many_threads_read_one_pending_tensor():
@@ -88,22 +78,66 @@ def test_a_forked_child_computes_and_compiles():
     assert output_of(program) == ["0"] * 3
 
 
-@posix_only
-def test_ctrl_c_stops_a_kernel_and_leaves_its_tensor_pending():
-    program = """
-        def total(length):
-            return ten.sin(ten.arange(length) * 0.0).sum()
-        total(10**7).item()
-        endless = total(10**14)
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
-        start = time.monotonic()
-        try:
-            endless.item()
-        except KeyboardInterrupt:
-            print(endless.is_materialized, total(10**7).item(), time.monotonic() - start < 10)
+POOLS = """
+import multiprocessing, sys
+import numpy as np, tenfold as ten
+
+def work(x):
+    return ten.maximum(x, 3).cumsum()  # it returns pending, and arrives computed
+
+if __name__ == "__main__":
+    a = np.arange(500_001.0) % 7
+    ten.exp(a).sum().item()  # the parent has threads and kernels already
+    with multiprocessing.get_context(sys.argv[1]).Pool(2) as pool:
+        for number, result in enumerate(pool.map(work, [ten.asarray(a) + number for number in range(4)])):
+            print(type(result).__name__, np.array_equal(result, np.maximum(a + number, 3).cumsum()))
+"""
+
+
+@pytest.mark.parametrize("method", [pytest.param("fork", marks=posix_only), "spawn"])
+def test_pools_of_processes(method, tmp_path):
+    (script := tmp_path / "pools.py").write_text(POOLS)
+    printed = subprocess.check_output([sys.executable, script, method], text=True, timeout=120)
+    assert printed.split() == ["Tensor", "True"] * 4
+
+
+@pytest.mark.parametrize("runs", [1, pytest.param(25, marks=pytest.mark.endurance)])
+@pytest.mark.parametrize(
+    "work",
+    [
+        "ten.sin(x[:, None] + x).sum().item()",
+        "(x * 2).materialize()",
+        "np.asarray(ten.asarray(np.ones((next(sizes) % 15 + 2, next(sizes) % 13 + 2, 40), 'D')) ** x[:40])",
+    ],
+    ids=["one long kernel", "many kernels", "compiling"],
+)
+def test_exit_while_another_thread_computes(work, runs, tmp_path, monkeypatch):
+    program = f"""
+        ten.configure(compile="always", threads=3)
+        x, sizes = ten.arange(3e6).materialize(), iter(range(10**9))
+        def work():
+            while True:
+                begun.set()
+                {work}
+        ten.exp(x).sum().item()
+        begun = threading.Event()
+        threading.Thread(target=work, daemon=True).start()
+        begun.wait()
+        time.sleep(0.2)
+        print("done")
     """
-    assert output_of(program) == ["False", "0.0", "True"]
+    for run in range(runs):
+        monkeypatch.setenv("TENFOLD_CACHE_DIR", str(tmp_path / str(run)))
+        assert output_of(program) == ["done"]
+
+
+def test_work_at_exit():
+    program = """
+        import atexit
+        atexit.register(lambda: print(ten.cos(ten.arange(2e6) * 0).sum().item()))
+        ten.configure(threads=3)
+    """
+    assert output_of(program) == ["2000000.0"]
 
 
 def test_the_pool_sleeps_when_idle():

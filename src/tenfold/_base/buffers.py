@@ -42,7 +42,7 @@ class _Lease:
         }
 
     def __del__(self, idle: dict[int, Array] = _idle, most_bytes: int = MOST_IDLE_BYTES) -> None:
-        if self.block.size > most_bytes:
+        if not hasattr(self, "block") or self.block.size > most_bytes:  # Ctrl-C can stop `__init__`
             return
         idle[self.address] = self.block
         total = sum(map(len, list(idle.values())))
