@@ -21,6 +21,7 @@ from tenfold._base.errors import (
     ShapeError,
     TenfoldError,
 )
+from tenfold._graph.layout import check_rank
 
 Integers: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 
@@ -43,6 +44,7 @@ def integers(values: Any, what: str) -> tuple[int, ...]:
 
 def checked_shape(shape: Any) -> Shape:
     extents = integers(shape, "an extent")
+    check_rank(extents)
     if extents and min(extents) < 0:
         raise ShapeError(f"negative dimensions are not allowed: {extents}")
     return extents

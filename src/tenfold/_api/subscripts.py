@@ -13,6 +13,7 @@ from tenfold._base.dtypes import Shape
 from tenfold._base.errors import ArgumentError, ShapeError
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
+_MOST_OPERANDS = 1024  # finding an order for them takes quadratic time
 
 
 class Subscripts(NamedTuple):
@@ -56,6 +57,8 @@ def _input(spec: str, number: int, term: str, rank: int) -> tuple[Hashable, ...]
 
 @functools.lru_cache(1024)
 def parse(spec: str, shapes: tuple[Shape, ...]) -> Subscripts:
+    if len(shapes) > _MOST_OPERANDS:
+        raise ArgumentError(f"einsum takes at most {_MOST_OPERANDS} operands, not {len(shapes)}. Contract in stages.")
     terms, arrow, result = spec.replace(" ", "").partition("->")
     if terms.count(",") + 1 != len(shapes):
         raise ArgumentError(f"einsum {spec!r} has {terms.count(',') + 1} terms, but was given {len(shapes)} operands")

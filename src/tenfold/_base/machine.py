@@ -6,27 +6,44 @@ import functools
 import math
 import os
 
+_ROOT = "/"
 
-def _container_numbers(*names: str) -> list[int]:
-    """The numbers in these control-group files, or nothing if one is missing or says "unlimited"."""
-    from pathlib import Path  # it would add a tenth to the time of importing tenfold
 
+def _words(path: str) -> list[str]:
     try:
-        numbers = [int(word) for name in names for word in Path("/sys/fs/cgroup", name).read_text().split()]
-    except (OSError, ValueError):
+        with open(os.path.join(_ROOT, path)) as file:
+            return file.read().split()
+    except OSError:
         return []
-    return numbers if all(number >= 0 for number in numbers) else []
+
+
+@functools.cache
+def _folders(controller: str) -> list[str]:
+    """This process's control group and those above it, in either version's tree. A batch job's quota is in one."""
+    found = ["sys/fs/cgroup", f"sys/fs/cgroup/{controller}"]
+    for line in _words("proc/self/cgroup"):
+        controllers, _, group = line.partition(":")[2].partition(":")
+        if not controllers or controller in controllers.split(","):
+            names = group.split("/")
+            found += [found[bool(controllers)] + "/".join(names[: count + 1]) for count in range(1, len(names))]
+    return found
+
+
+def _quotas(controller: str, *files: str) -> list[list[int]]:
+    """The numbers in these files, for each group that sets a limit."""
+    groups = [[word for file in files for word in _words(f"{folder}/{file}")] for folder in _folders(controller)]
+    return [list(map(int, words)) for words in groups if words and all(map(str.isdigit, words))]
 
 
 @functools.cache
 def usable_cores() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    quota = _container_numbers("cpu.max") or _container_numbers("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")
-    return min(cores, math.ceil(quota[0] / quota[1])) if quota else cores
+    quotas = _quotas("cpu", "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+    return min([cores, *[math.ceil(quota[0] / quota[-1]) for quota in quotas]])
 
 
 def _memory_quota() -> list[int]:
-    return _container_numbers("memory.max") or _container_numbers("memory/memory.limit_in_bytes")
+    return sorted([quota[0] for quota in _quotas("memory", "memory.max", "memory.limit_in_bytes")])
 
 
 @functools.cache

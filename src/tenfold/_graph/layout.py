@@ -37,10 +37,14 @@ class Layout(NamedTuple):
         return False
 
 
-def checked_size(shape: Shape, dtype: DType) -> int:
-    """The number of elements, for a shape that an array can have."""
+def check_rank(shape: Shape) -> None:
     if len(shape) > MAX_RANK:
         raise ShapeError(f"a tensor has at most {MAX_RANK} axes, not {len(shape)}")
+
+
+def checked_size(shape: Shape, dtype: DType) -> int:
+    """The number of elements, for a shape that an array can have."""
+    check_rank(shape)
     size = math.prod(shape)
     if shape and min(shape) < 0:
         raise ShapeError(f"negative dimensions are not allowed: {shape}")

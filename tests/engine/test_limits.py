@@ -1,0 +1,164 @@
+"""The stated limits, container quotas, and jobs that are very large or very long."""
+
+import os
+
+import numpy as np
+import pytest
+from child_process import output_of
+
+import tenfold as ten
+from tenfold._base import machine
+
+MANY = (2,) * 1_000_000  # multiplying these out would take a quarter of a minute
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: ten.ones(MANY),
+        lambda: ten.ones(4).reshape(MANY),
+        lambda: ten.broadcast_to(ten.ones(2), MANY),
+        lambda: ten.ones((1,) * 64)[None],
+        lambda: ten.stack([ten.ones((1,) * 64)] * 2),
+        lambda: ten.tensordot(ten.ones((1,) * 40), ten.ones((1,) * 40), 0),
+        lambda: ten.ones((1,) * 40)[np.zeros((1,) * 40, int)],
+    ],
+)
+def test_more_than_64_axes_are_refused(make):
+    with pytest.raises(ten.TenfoldError, match="at most 64 axes"):
+        make()
+
+
+def test_64_axes_work(compiled):
+    a = np.arange(1024).reshape((2,) * 10 + (1,) * 54)
+    order = np.random.default_rng(0).permutation(64)
+
+    def compute(x):
+        return (x.transpose(order) * 2).cumsum(axis=3).sum(axis=tuple(range(0, 64, 2)))
+
+    np.testing.assert_array_equal(compute(ten.asarray(a)), compute(a))
+
+
+def test_the_operands_of_einsum():
+    def product(count):
+        return ten.einsum(",".join("i" * count) + "->i", *[ten.asarray([1.0, -1.0, 0.5])] * count)
+
+    assert product(1024).tolist() == [1, 1, 0.5**1024]
+    with pytest.raises(ten.ArgumentError, match="at most 1024 operands, not 1025"):
+        product(1025)
+
+
+@pytest.fixture
+def control_group(tmp_path, monkeypatch):
+    def write(files):
+        for name, text in files.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(text + "\n")
+
+    monkeypatch.setattr(machine, "_ROOT", str(tmp_path))
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    for cached in (caches := (machine.usable_cores, machine.total_memory, machine._folders)):
+        cached.cache_clear()
+    yield write
+    for cached in caches:
+        cached.cache_clear()
+
+
+V1, V2 = "sys/fs/cgroup/cpu/cpu.cfs_", "sys/fs/cgroup/"
+
+
+@pytest.mark.parametrize(
+    ("files", "cores"),
+    [
+        ({}, 64),
+        ({V2 + "cpu.max": "max 100000"}, 64),
+        ({V2 + "cpu.max": "250000 100000"}, 3),
+        ({V2 + "cpu.max": "1000 100000"}, 1),
+        ({V1 + "quota_us": "-1", V1 + "period_us": "100000"}, 64),
+        ({V1 + "quota_us": "200000", V1 + "period_us": "50000"}, 4),
+        ({"proc/self/cgroup": "0::/job/step", V2 + "job/cpu.max": "5 1", V2 + "job/step/cpu.max": "7 1"}, 5),
+    ],
+)
+def test_a_processor_quota(files, cores, control_group):
+    control_group(files)
+    assert ten.thread_count() == cores
+
+
+@pytest.mark.parametrize(
+    ("group", "file"),
+    [
+        ("0::/", "memory.max"),
+        ("0::/job/step", "job/memory.max"),
+        ("4:memory:/elsewhere", "memory/memory.limit_in_bytes"),
+        ("5:cpu,cpuacct:/\n4:memory:/slurm/job", "memory/slurm/job/memory.limit_in_bytes"),
+    ],
+)
+def test_a_memory_quota(group, file, control_group):
+    control_group({"proc/self/cgroup": group, V2 + file: str(1 << 28)})
+    assert machine.total_memory() == 1 << 28
+    with pytest.raises(ten.OutOfMemory):
+        np.asarray(ten.arange(2.0**26))
+    assert ten.arange(2.0**26).sum().item() == 2**25 * (2**26 - 1)
+
+
+@pytest.mark.endurance
+def test_more_than_2_to_the_31_stored_elements():
+    length = 2**31 + 1001
+    x = (ten.arange(length) % 5).astype(ten.int8).materialize()
+    x[-2] = 9
+    assert (x.argmax().item(), x[::-1].argmax().item()) == (length - 2, 1)
+    assert x.sum().item() == length // 5 * 10 + sum(range(length % 5)) + 9 - (length - 2) % 5
+    assert x[ten.asarray([2**31 + 2, length - 2, -2])].tolist() == [(2**31 + 2) % 5, 9, 9]
+    assert [part.tolist() for part in ten.top_k(x, 1)] == [[9], [length - 2]]
+    assert ten.cumulative_max(x).materialize()[-3:].tolist() == [4, 9, 9]
+    assert ten.bincount(x, minlength=10)[9].item() == 1
+    np.add.at(x, [length - 2] * 2, 1)
+    rows = x[1001:].reshape(2**16, 2**15)
+    assert (rows.max(axis=1).argmax().item(), rows.max(axis=0).argmax().item()) == (2**16 - 1, 2**15 - 2)
+    assert rows.T.copy().materialize()[-2, -1].item() == 11
+
+
+RESIDENT = """
+    import psutil
+    def megabytes():
+        return psutil.Process().memory_info().rss >> 20
+    ten.configure(compile="always")
+"""
+
+
+@pytest.mark.endurance
+@pytest.mark.parametrize("step", ["x = x + 1", "x = x + 1; x[0].item()", "x[1:] = x[:-1] + 1; x[0] += 1"])
+def test_a_million_operations_in_flat_memory(step):
+    program = f"""
+    x = ten.zeros(1000)
+    for number in range(1, 1_000_001):
+        {step}
+        if number % 250_000 == 0:
+            print(megabytes())
+    print(x[-1].item())
+    """
+    *sizes, last = map(float, output_of(RESIDENT + program, timeout=1800))
+    assert last == 1e6
+    assert sizes[-1] - sizes[0] < 5
+
+
+@pytest.mark.endurance
+def test_10_000_kernels_in_flat_memory():
+    program = """
+    import itertools
+    a, count = np.arange(100.0), 0
+    functions = [np.add, np.subtract, np.multiply, np.maximum, np.minimum, np.copysign, np.fmax]
+    for number, chain in enumerate(itertools.islice(itertools.product(functions, repeat=5), 10_000), 1):
+        x, expected = ten.asarray(a), a
+        for place, function in enumerate(chain):
+            x, expected = function(x, place + 0.5), function(expected, place + 0.5)
+        with ten.profile() as profile:
+            assert np.array_equal(x, expected)
+        count += profile.compilations
+        if number % 2500 == 0:
+            print(megabytes())
+    print(count)
+    """
+    *sizes, count = map(int, output_of(RESIDENT + program, timeout=1800))
+    assert count == 10_000
+    assert sizes[-1] - sizes[0] < 20, sizes
