@@ -5,6 +5,7 @@ import typing as _typing
 from math import e, inf, nan, pi
 
 from tenfold import algebra, fft, lib, linalg, random, special
+from tenfold._api import arithmetic as _arithmetic
 from tenfold._api.arithmetic import (
     abs,
     absolute,
@@ -702,7 +703,8 @@ __all__ = [
     "zeros",
     "zeros_like",
 ]  # fmt: skip
-
+__all__ += _arithmetic.UNBOUND
+globals().update(_arithmetic.UNBOUND)
 
 _ON_DEMAND = {
     "_structure.declarations": ("Antisymmetric", "Hermitian", "Permutation", "Sectors", "Symmetric", "Threshold"),
@@ -721,3 +723,7 @@ def __getattr__(name: str) -> _typing.Any:
     if name == "bfloat16":
         return _dtypes.bfloat16()
     raise AttributeError(f"module 'tenfold' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

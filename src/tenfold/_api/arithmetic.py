@@ -297,3 +297,10 @@ def round(x: Any, /, decimals: int = 0) -> Tensor:
 
 
 around = round
+
+# A new row of the table is public at once. Binding it above only makes it known to editors and type checkers.
+UNBOUND = {
+    name: (_unary if getattr(row.typed_like or row.reference, "nin", 1) == 1 else _binary)(name)
+    for name, row in OPERATIONS.items()
+    if name not in globals() and name not in ("cast", "real", "imag")
+}
