@@ -1,7 +1,7 @@
 # Each target but gpu makes its own virtual environment, named after the extras that it installs.
 PYTHON ?= python3
 
-.PHONY: demo test gpu test-large lint benchmark clean
+.PHONY: demo test gpu test-large lint docs benchmark clean
 .PRECIOUS: .venv-%/installed
 
 demo: .venv-demo/installed
@@ -25,11 +25,14 @@ lint: .venv-lint/installed
 	.venv-lint/bin/mypy
 	.venv-lint/bin/lint-imports --no-cache
 
+docs: .venv-docs/installed
+	PATH="$(CURDIR)/.venv-docs/bin:$$PATH" zensical build --strict --clean
+
 benchmark: .venv-benchmark/installed
 	.venv-benchmark/bin/python -m benchmarks
 
 clean:
-	rm -rf .venv-demo .venv-test .venv-large .venv-lint .venv-benchmark dist out
+	rm -rf .venv-* .cache dist out
 
 .venv-%/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-$*

@@ -703,8 +703,7 @@ __all__ = [
     "zeros",
     "zeros_like",
 ]  # fmt: skip
-__all__ += _arithmetic.UNBOUND
-globals().update(_arithmetic.UNBOUND)
+globals().update(_arithmetic.UNBOUND, __all__=[*__all__, *_arithmetic.UNBOUND])
 
 _ON_DEMAND = {
     "_structure.declarations": ("Antisymmetric", "Hermitian", "Permutation", "Sectors", "Symmetric", "Threshold"),

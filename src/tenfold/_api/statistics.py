@@ -198,7 +198,8 @@ def min(
     return _of_some("min", as_node(x), axis, keepdims, initial, where)
 
 
-amax, amin = max, min
+amax = max
+amin = min
 
 
 def max_abs(x: Any, /, axis: Integers | None = None, keepdims: bool = False) -> Tensor:

@@ -41,6 +41,8 @@ class Graph:
 
 
 class Backend(Protocol):
+    """What computes graphs in tenfold's place."""
+
     def run(self, graph: Graph, inputs: Sequence[Array]) -> Sequence[Any]:
         """An array for each of the graph's outputs. The inputs are read-only, and may have any strides."""
 

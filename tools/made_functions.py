@@ -1,0 +1,35 @@
+"""A Griffe extension for the API reference. The source shows a function that a factory makes only as an assignment."""
+
+import importlib
+import inspect
+from typing import Any
+
+import griffe
+
+
+class MadeFunctions(griffe.Extension):
+    def on_module_members(self, *, mod: griffe.Module, **_: Any) -> None:
+        if mod.path.startswith(("tenfold._api", "tenfold.fft", "tenfold.linalg")):
+            _describe_members(mod, importlib.import_module(mod.path))
+
+
+def _describe_members(holder: griffe.Object, live: Any) -> None:
+    for name, member in list(holder.members.items()):
+        value = getattr(live, name, None)
+        if not member.is_alias and member.is_class:
+            _describe_members(member, value)
+        elif not member.is_alias and member.is_attribute and inspect.isfunction(value):
+            holder.set_member(name, _described(name, value))
+
+
+def _described(name: str, function: Any) -> griffe.Function:
+    parameters = [
+        griffe.Parameter(
+            each.name,
+            kind=griffe.ParameterKind[each.kind.name.lower()],
+            default=None if each.default is each.empty else repr(each.default).replace("<no value>", "..."),
+        )
+        for each in inspect.signature(function).parameters.values()
+    ]
+    docstring = griffe.Docstring(function.__doc__ or "")
+    return griffe.Function(name, parameters=griffe.Parameters(*parameters), docstring=docstring)
