@@ -47,6 +47,19 @@ def test_positions_are_logical(repeats, backend):
     assert (ten.argmax(m).item(), ten.asarray(m).T.argmax().item()) == (m.argmax(), m.T.argmax())
 
 
+@pytest.mark.parametrize("repeats", [1, 100_001])
+def test_nan_sorts_last_and_stays_in_a_running_maximum(repeats, backend):
+    x = np.tile([2, np.nan, 7, np.nan], repeats)
+    np.testing.assert_array_equal(ten.cumulative_max(x), np.maximum.accumulate(x))
+    np.testing.assert_array_equal(ten.argsort(x), np.argsort(x, stable=True))
+
+
+@pytest.mark.parametrize("length", [4, 400_001])
+def test_the_mean_of_integers_does_not_wrap(length, backend):
+    x = ten.asarray(np.full(length, 2**62))
+    assert (x.mean().item(), x.sum().item()) == (2.0**62, length % 4 * 2**62)
+
+
 def test_counters_have_64_bits():
     length = 2**31 + 1
     assert ten.broadcast_to(ten.asarray([1]), (length,)).sum().item() == length

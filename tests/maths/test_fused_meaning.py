@@ -59,6 +59,8 @@ EXACT = {
     "an undefined cast is still a number": (lambda x: x.astype(np.int32) * 0, [nan, 1e300, 2], int32(0, 0, 0)),
     "a scalar half power is a root": (lambda x: x**0.5, [-inf, -0.0], [nan, -0.0]),
     "an array half power is not": (lambda x, y: x**y, [-inf, -0.0], [0.5, 0.5], [inf, 0.0]),
+    "a scalar keeps all its digits": (lambda x: x + (2**53 + 1), [0], [2**53 + 1]),
+    "bytes compare with any integer": (lambda u: u > 300, np.uint8([200, 255]), [False, False]),
     "uint64 and int64 compare exactly": (lambda x, y: x > y, np.uint64([2**63, 0]), [2**63 - 1, -1], [True, True]),
 }
 

@@ -1,6 +1,7 @@
 """Products by outside libraries. Those by MKL run with `make test-large`."""
 
 import importlib.metadata
+import threading
 
 import numpy as np
 import pytest
@@ -41,6 +42,20 @@ def test_what_a_provider_lacks_is_compiled(provider):
     with ten.options(matmul=provider):
         assert not ten.explain(ten.matmul(x, x, algebra=ten.algebra.MIN_PLUS)).numpy_steps
         assert (x.astype(int) @ x.astype(int)).tolist() == (x[:, :0] @ x[:0] + 3).tolist() == [[3] * 3] * 3
+
+
+def test_threaded_blas_is_called_once_and_outside_the_pool(monkeypatch, compiled):
+    callers, matmul = [], np.matmul
+
+    def watched(*operands, **keywords):
+        callers.append(threading.current_thread())
+        return matmul(*operands, **keywords)
+
+    x = ten.asarray(np.ones((8, 301, 301)))
+    monkeypatch.setattr(np, "matmul", watched)
+    with ten.options(matmul="numpy", threads=4):
+        assert ((x + 1) @ x).max().item() == 602
+    assert callers == [threading.current_thread()]
 
 
 def test_asking_for_mkl_without_it(monkeypatch):

@@ -72,10 +72,6 @@ class Binding:
             offsets[which] += starts[slot][axis] * factor
         return offsets
 
-    @property
-    def frame_size(self) -> int:
-        return self.address_count + len(self._fixed_offsets)
-
     def shape_of(self, slot: int) -> Shape:
         return self.geometry[self.template.spares.get(slot, slot)][0]
 
