@@ -1,10 +1,13 @@
 import os
+import signal
 
 import pytest
 
 import tenfold as ten
 
 os.environ["SCIPY_ARRAY_API"] = "1"  # SciPy reads this when it is first imported
+# A shell's background job ignores Ctrl-C, and so would the processes that tests start.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(params=["never", "always"], ids=["reference", "compiled"])

@@ -134,7 +134,6 @@ def test_ctrl_c_stops_a_kernel_and_leaves_its_tensor_pending():
             return ten.sin(ten.arange(length) * 0.0).sum()
         total(10**7).item()
         endless = total(10**14)
-        signal.signal(signal.SIGINT, signal.default_int_handler)
         threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
         start = time.monotonic()
         try:
