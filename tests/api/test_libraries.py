@@ -19,6 +19,13 @@ import tenfold as ten
 pytestmark = pytest.mark.usefixtures("backend")
 
 
+def test_labels_are_encoded_in_order():
+    labels = ten.asarray([7, 1, 300, 1, -2, 7])
+    assert ten.unique_values(labels).tolist() == [-2, 1, 7, 300]
+    with sklearn.config_context(array_api_dispatch=True):
+        assert preprocessing.LabelEncoder().fit(labels).transform(labels).tolist() == [2, 1, 3, 1, 0, 2]
+
+
 def pixels(draw):
     figure = matplotlib.figure.Figure((2, 2), dpi=40)
     draw(figure.subplots())

@@ -91,8 +91,8 @@ def unique(x: Any, /, *arguments: Any, **keywords: Any) -> Any:
 
 
 def unique_values(x: Any, /) -> Tensor:
-    """The distinct elements."""
-    return as_tensor(_at_once(np.unique_values, x))
+    """The distinct elements, sorted. The standard allows any order, but scikit-learn relies on this one."""
+    return as_tensor(_at_once(np.unique, x, equal_nan=False))
 
 
 def unique_counts(x: Any, /) -> Any:
