@@ -412,6 +412,7 @@ class Tensor(RareMethods):
 
     numpy = exports.export
 
+    # There is no `__buffer__`. NumPy would prefer it, discard its errors and Ctrl-C, and hide whose export it returns.
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if dtype is not None and np.dtype(dtype) != self.dtype:
             if copy is False:
@@ -732,9 +733,6 @@ class Tensor(RareMethods):
         if self._place.accelerator is not None:
             return exports.from_gpu_to_dlpack(self, copy, stream, max_version, dl_device)
         return exports.to_dlpack(self, copy, stream=stream, max_version=max_version, dl_device=dl_device)
-
-    def __buffer__(self, flags: int, /) -> memoryview:
-        return exports.export(self).data
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return exports.dlpack_device(self.device)
