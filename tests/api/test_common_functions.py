@@ -73,7 +73,8 @@ def test_lazy_numpy_steps(line, backend):
     m.view("int64")[0] += 1; w = z.view(float); w[1] = 5; z[2] = 1; c[0].view("uint8")[1, 1] = 1; w
     w = v[:4].view(complex); w.imag[0] = 8; v[2] = 6; w, w.view("float32").shape, np.float32(1).view("int32")
     f.byteswap(), u.byteswap(inplace=True), c[0].byteswap(True).shape, np.rot90(m).__setitem__(0, 1)
-    w = m * 1; w.shape = (2, -1); w[1] = 0; x = v + 0; x.resize(2, 4); y = q.copy(); y.resize(2); w, x, y
+    w = m * 1; w.shape = (2, -1); w[1] = 0; x = v + 0; x.resize(2, 4, refcheck=False); w, x
+    y = q.copy(); y.resize(2, refcheck=False); y
     np.split(m, 2, 1)[1].__iadd__(1), np.moveaxis(c, 0, 2)[0].__imul__(2), np.add(f, 1, out=q[:, 1])
     q.ravel().put(0, 3), np.put(m, [[0, -1]], f[:2]), np.put(v, [1, 2, 3], [7, 8])
 """)
@@ -129,7 +130,8 @@ def test_the_standard_s_values_at_complex_infinities():
     z = np.array([complex(np.inf, 0), complex(-np.inf, np.nan), 1e-20j])
     assert np.asarray(ten.expm1(z)).tolist() == [complex(np.inf, 0), -1, np.expm1(1e-20j)]
     assert not np.signbit(np.asarray(ten.tanh(complex(np.inf, 2))).imag)
-    assert ten.linalg.eigvals(np.eye(2)).dtype == complex and np.linalg.eigvals(ten.eye(2)).dtype == float
+    assert ten.linalg.eigvals(np.eye(2)).dtype == complex
+    assert np.linalg.eigvals(ten.eye(2)).dtype == np.linalg.eigvals(np.eye(2)).dtype
 
 
 @pytest.mark.parametrize("bad", [np.array(["a"]), np.array([None]), np.zeros(1, "M8[D]"), np.ma.ones(1)])

@@ -4,7 +4,7 @@ import operator
 import numpy as np
 import pytest
 from every_dtype import ALL
-from numpy_oracle import assert_agrees_fused, assert_same, lines
+from numpy_oracle import assert_agrees_fused, assert_same, lines, run
 
 import tenfold as ten
 
@@ -47,7 +47,6 @@ def test_scalars_on_either_side(name):
     i + (2**53 + 1), 1 / (f * -0.0), i // 0, divmod(i, 2), divmod(7.5, f), 2**u, b**2
     xp.array([2**63], "uint64") > xp.array([2**63 - 1]), v == None, v != "a"
     xp.where(b, f, 0), xp.where(b, 1, 2.5), xp.where(i, u, 7), xp.where(True, s, f), np.where(b, z, f)
-    xp.where(b, -1, u), np.where(b, u, 300)
     xp.clip(v, -1, 3), xp.clip(u, -5, 300), v.clip(max=2), np.clip(i, None, 0.5), v.clip(min=0), xp.clip(f, s, 3)
     xp.clip(v, a_min=0, a_max=2), xp.clip(v, 3, 1)
     xp.round(v), v.round(1), xp.round(c * 7, -1), round(v[3], 1), round(v[1]), xp.round(f, 1)
@@ -59,3 +58,16 @@ def test_scalars_on_either_side(name):
 """)
 def test_operators_and_scalars(line, backend):
     assert_agrees_fused(line, backend)
+
+
+@lines("""
+    xp.where(b, -1, u)
+    np.where(b, u, 300)
+""")
+def test_where_with_an_integer_that_does_not_fit(line, backend):
+    if np.lib.NumpyVersion(np.__version__) < "2.5.0":
+        assert_agrees_fused(line, backend)
+    else:
+        for xp in (np, ten):
+            with pytest.raises(OverflowError, match="uint8"):
+                run(line, xp)

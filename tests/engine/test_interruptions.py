@@ -18,7 +18,9 @@ def interrupted_at(moment):
     """Python delivers a signal as a function starts, or as a native one returns. It yields a count of those."""
     seen = [0]
 
-    def count(frame, event, _):
+    def count(frame, event, native):
+        if event == "c_return" and native.__name__ == "__enter__":  # a `with` statement holds signals back
+            return
         if event in ("call", "c_return") and frame.f_code.co_filename not in (__file__, contextlib.__file__):
             seen[0] += 1
             if seen[0] == moment:

@@ -208,7 +208,7 @@ def where(condition: Any, x1: Any, x2: Any, /) -> Tensor:
     mask, choices = as_node(condition), [operand(x1), operand(x2)]
     try:
         return wrap_array(apply(elementwise.WHERE, (mask, *choices)))
-    except ScalarOverflowError:  # unlike its ufuncs, NumPy's `where` wraps a Python integer that does not fit
+    except ScalarOverflowError:  # before NumPy 2.5, its `where` wraps a Python integer that does not fit
         samples = [np.zeros((), x.dtype) if isinstance(x, Node) else x for x in choices]
         with translated("where"):
             numbers = np.where([True, False], *samples)

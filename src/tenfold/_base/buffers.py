@@ -38,6 +38,7 @@ class _Lease:
             "data": (address, False),
             "shape": shape,
             "typestr": dtype.str,
+            "descr": dtype,  # read only for bfloat16, which the line above cannot spell
             "version": 3,
         }
 
@@ -96,8 +97,6 @@ def empty(shape: Shape, dtype: DType) -> Array:
         array = np.empty(shape, dtype)
     else:
         array = np.asarray(_Lease(*_take(nbytes), shape, dtype))
-        if array.dtype is not dtype:  # the array interface cannot spell bfloat16
-            array.dtype = dtype  # type: ignore[misc]
     counters.count("bytes_allocated", nbytes)
     return array
 
