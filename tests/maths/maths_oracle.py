@@ -2,6 +2,7 @@
 
 import math
 
+import ml_dtypes
 import numpy as np
 import pytest
 from maths_checks import compiled, describe, differs, ulp_errors, widened
@@ -50,6 +51,9 @@ def disagreement(name, inputs, actual, expected):
     if not is_inexact(name, inputs, expected):
         return describe(differs(actual, expected, signed_zeros=name not in EITHER_ZERO), inputs, actual, expected)
     wrong = ulp_errors(actual, expected) > (1 if dtypes.is_half(actual.dtype) else TOLERANCE)
+    if _kind(inputs, expected) == "f":  # what underflows to zero may round up instead
+        least = np.copysign(ml_dtypes.finfo(actual.dtype).smallest_subnormal, expected)
+        wrong &= ~((expected == 0) & (inputs[0] != 0) & (actual == least))
     if (name, _kind(inputs, expected)) in LOOSE_IN_NUMPY:
         slack = 500 * np.finfo(widened(actual).dtype).eps
         wrong &= ~(np.isfinite(expected) & np.isclose(widened(actual), widened(expected), rtol=slack, atol=slack))

@@ -93,10 +93,7 @@ def _take(nbytes: int) -> tuple[int, Array]:
 
 def empty(shape: Shape, dtype: DType) -> Array:
     nbytes = math.prod(shape) * dtype.itemsize
-    if nbytes < SMALLEST_POOLED:
-        array = np.empty(shape, dtype)
-    else:
-        array = np.asarray(_Lease(*_take(nbytes), shape, dtype))
+    array = np.empty(shape, dtype) if nbytes < SMALLEST_POOLED else np.asarray(_Lease(*_take(nbytes), shape, dtype))
     counters.count("bytes_allocated", nbytes)
     return array
 
