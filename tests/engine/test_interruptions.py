@@ -130,6 +130,36 @@ def test_real_signals_while_importing_planning_compiling_and_running(seeds):
 
 
 @posix_only
+@pytest.mark.parametrize("name", ["SIGINT", "SIGALRM"])
+def test_a_signal_at_every_moment_of_a_call_to_llvm(name):
+    program = f"""
+        import itertools
+        from tenfold._backends.cpu import jit
+        signal.signal(signal.{name}, signal.default_int_handler)
+        def compile(number):
+            return jit.load("define i64 @{name}() {{ ret i64 %d }}" % number, ["{name}"])
+        def count(frame, event, _):
+            global left
+            if "llvmlite" in frame.f_code.co_filename and event in ("call", "c_return") and not (left := left - 1):
+                signal.raise_signal(signal.{name})
+        kept = [compile(0)]
+        for moment in itertools.count(1):
+            left = moment
+            try:
+                sys.setprofile(count)
+                kept.append(compile(moment))
+                break
+            except KeyboardInterrupt:
+                sys.setprofile(None)
+        sys.setprofile(None)
+        other = threading.Thread(target=compile, args=[0], daemon=True)
+        other.start(), other.join(20)
+        print(moment > 100, left > 0, other.is_alive())
+    """
+    assert output_of(program) == ["True", "True", "False"]
+
+
+@posix_only
 def test_ctrl_c_stops_a_kernel_and_leaves_its_tensor_pending():
     program = """
         def total(length):

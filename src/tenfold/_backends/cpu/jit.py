@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from tenfold._backends.cpu.target import Target, host
 from tenfold._base import counters, disk_cache, telemetry
+from tenfold._base.signals import uninterrupted
 
 _library_numbers = itertools.count()
 
@@ -50,10 +51,11 @@ def object_code(text: str, target: Target, triple: str | None = None) -> bytes:
 
 
 def load(text: str, names: Sequence[str], is_kernel: bool = True) -> Code:
-    import llvmlite
-    from llvmlite import binding
+    # An exception in the middle of llvmlite can free a module twice, or leave its lock held.
+    with uninterrupted(), counters.timed(counters.COMPILING, "compile"):
+        import llvmlite
+        from llvmlite import binding
 
-    with counters.timed(counters.COMPILING, "compile"):
         target = host()
         key = f"{llvmlite.__version__} {binding.get_process_triple()} {target.name} {target.flags}\n{text}"
         if (code := disk_cache.read(key)) is None:

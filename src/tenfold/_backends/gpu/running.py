@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import signal
-import threading
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -18,26 +15,11 @@ from tenfold._base.device_arrays import DeviceArray
 from tenfold._base.devices import THROUGH_THE_HOST, gpus
 from tenfold._base.dtypes import INT64
 from tenfold._base.errors import UnsupportedError
+from tenfold._base.signals import uninterrupted
 from tenfold._graph.indexed import index_error
 from tenfold._graph.node import Node
 from tenfold._planner.binding import Stretch
 from tenfold._planner.program import Instance
-
-
-@contextlib.contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """Put off Ctrl-C until the end of the block."""
-    if threading.current_thread() is not threading.main_thread() or not callable(signal.getsignal(signal.SIGINT)):
-        yield
-        return
-    caught: list[Any] = []
-    handler: Any = signal.signal(signal.SIGINT, lambda *arguments: caught.append(arguments))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, handler)
-        for arguments in caught[:1]:
-            handler(*arguments)
 
 
 class GpuRun(Run):
@@ -104,7 +86,7 @@ class GpuRun(Run):
                 batches.append(queue.commands(queue.steps(launch, frame), memories, idle))
         if reports is not None:
             batches[0].insert(0, gpu.clear(reports, reports.nbytes))
-        with _uninterrupted() if self.must_end else counters.NOTHING:
+        with uninterrupted() if self.must_end else counters.NOTHING:
             if labels is None:
                 gpu.submit([command for batch in batches for command in batch])
             for label, batch in zip(labels or (), batches, strict=False):

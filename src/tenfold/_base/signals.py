@@ -1,0 +1,40 @@
+"""Keeping signals out of short stretches that cannot be left halfway."""
+
+from __future__ import annotations
+
+import contextlib
+import signal
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+# Ctrl-C, and those whose handlers raise in order to time out or to exit.
+_RAISING = [number for number in signal.Signals if number.name in ("SIGINT", "SIGALRM", "SIGTERM")]
+
+
+@contextlib.contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Put off their handlers until the end of the block."""
+    caught: dict[int, Any] = {}
+    handlers: dict[int, Any] = {}
+    is_open = True
+
+    def put_off(number: int, frame: Any) -> None:
+        if is_open:
+            caught[number] = frame
+        else:  # another handler raised before this one was put back
+            handlers[number](number, frame)
+
+    try:
+        for number in _RAISING if threading.current_thread() is threading.main_thread() else ():
+            if callable(handler := signal.getsignal(number)):
+                handlers[number] = handler
+                signal.signal(number, put_off)
+        yield
+    finally:
+        is_open = False
+        for each, handler in handlers.items():
+            signal.signal(each, handler)
+        while caught:
+            each, frame = caught.popitem()
+            handlers[each](each, frame)
