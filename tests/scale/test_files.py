@@ -165,7 +165,9 @@ def test_writing_to_a_tensor_leaves_its_file(path):
     assert_same(own_read(path), TABLE)
 
 
-def test_saving_over_the_file_being_read(path):
+def test_saving_over_the_file_being_read(path, request):
+    gc.disable()  # the old contents must go with their last tensor
+    request.addfinalizer(gc.enable)
     own_write(path, TABLE)
     first = only(ten.load(path))
     with ten.options(memory_limit="100kB" if path.suffix in (".npy", ".zarr") else None):

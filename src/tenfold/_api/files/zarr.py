@@ -18,6 +18,7 @@ from tenfold._base.boxes import Box
 from tenfold._base.dtypes import Array, Shape
 from tenfold._base.errors import FileError, FormatError, file_errors
 from tenfold._base.options import memory_limit
+from tenfold._base.signals import uninterrupted
 from tenfold._graph.node import TILED, Node
 from tenfold._graph.stored import WINDOW, Stored
 from tenfold._runtime import evaluation
@@ -50,45 +51,48 @@ class _New(Stored):
                 if edges[axis] < extent and chunks[axis] % 2:
                     break
                 chunks[axis] = -(-chunks[axis] // 2)
-        zarr.create_array(
-            self.draft,
-            shape=self.shape,
-            dtype=self.dtype,
-            chunks=tuple(chunks),
-            compressors=None,
-            zarr_format=self.version,
-        )
+        with uninterrupted():
+            zarr.create_array(
+                self.draft,
+                shape=self.shape,
+                dtype=self.dtype,
+                chunks=tuple(chunks),
+                compressors=None,
+                zarr_format=self.version,
+            )
 
     def write(self, box: Box, array: Array) -> None:
         with file_errors(self.name):
             # Zarr would take a chunk of negative zeros or of unusual NaNs for its fill value.
             opened = zarr.open_array(self.draft, mode="r+").with_config({"write_empty_chunks": True})
             for part in boxes.tiles(box, opened.chunks):  # it copies all that it is given at once
-                opened[boxes.key_of(part)] = array[boxes.key_of(boxes.within(part, box))]
+                with uninterrupted():  # or Zarr's thread goes on writing after the draft has been removed
+                    opened[boxes.key_of(part)] = array[boxes.key_of(boxes.within(part, box))]
 
 
 def _witness(name: str) -> str | None:
     return next((each for each in _METADATA if os.path.isfile(os.path.join(name, each))), None)
 
 
+def _found(file: Loaded, item: Any) -> Node | dict[str, Any]:
+    label = os.path.join(file.name, item.path) if item.path else file.name
+    if isinstance(item, zarr.Array):
+        # A member can be replaced without its group, so each is watched alone.
+        return contents.node_of(_Old(Loaded(label, _witness(label) or "") if item.path else file, item))
+    members = {key: _found(file, member) for key, member in sorted(item.members()) if not is_temporary(key)}
+    return tiled.restored(label, item.attrs[tiled.KEY], members) if tiled.KEY in item.attrs else members
+
+
 def load(name: str) -> Node | dict[str, Any]:
     if (witness := _witness(name)) is None:
         raise FormatError(f"{name} is not a Zarr array or group: it has no {' or '.join(_METADATA)}")
 
-    def found(item: Any) -> Node | dict[str, Any]:
-        label = os.path.join(name, item.path) if item.path else name
-        if isinstance(item, zarr.Array):
-            # A member can be replaced without its group, so each is watched alone.
-            return contents.node_of(_Old(Loaded(label, _witness(label) or "") if item.path else file, item))
-        members = {key: found(member) for key, member in sorted(item.members()) if not is_temporary(key)}
-        return tiled.restored(label, item.attrs[tiled.KEY], members) if tiled.KEY in item.attrs else members
-
     with (file := Loaded(name, witness)).reading(_MALFORMED) as path:
         # Consolidated metadata goes stale when a member is replaced, and saves little in a folder.
         root = zarr.open(zarr.storage.LocalStore(path, read_only=True), mode="r")
-        return found(
-            root if isinstance(root, zarr.Array) else zarr.open_group(root.store, mode="r", use_consolidated=False)
-        )
+        if not isinstance(root, zarr.Array):
+            root = zarr.open_group(root.store, mode="r", use_consolidated=False)
+        return _found(file, root)
 
 
 def _write_array(name: str, draft: str, node: Node, version: int) -> None:
