@@ -83,8 +83,8 @@ def uses(code: CodeType) -> Uses:
         for place, step in enumerate(steps):
             if step.opcode in dis.hasname and not step.opname.startswith("IMPORT"):
                 (global_names if step.opname.endswith(("_GLOBAL", "_NAME")) else attributes).add(step.argval)
-            is_access = step.opname.startswith(("LOAD_", "STORE_", "DELETE_")) and step.opname != "LOAD_CLOSURE"
-            if place >= end and is_access and step.opcode in (*dis.hasname, *dis.hasfree):
+            is_named = step.opcode in dis.hasname or step.opname.endswith("DEREF")  # `hasfree` lacks some of those
+            if place >= end and is_named and step.opname.startswith(("LOAD_", "STORE_", "DELETE_")):
                 end = place + _tally_length(steps[place : place + 6])
                 (tallied if end > place else used).add(step.argval)
     return Uses(*map(frozenset, (global_names, attributes, tallied, used)))
