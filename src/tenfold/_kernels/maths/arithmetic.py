@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 
-from tenfold._base.dtypes import FLOAT16, DType
+import numpy as np
+
+from tenfold._base.dtypes import DType
 from tenfold._kernels.maths import has_exact_floats
 from tenfold._kernels.maths.floats import bits, format_of, is_nan
 from tenfold._kernels.maths.storage import from_storage, to_storage
@@ -65,5 +67,6 @@ def nextafter(x: Value, y: Value, _: DType, dtype: DType) -> Value:
     neighbour = from_storage((bits(stored) + step).bits_as(stored.dtype), dtype)
     smallest = from_storage(bits(stored).like(1).bits_as(stored.dtype), dtype)
     moved = select(x.equals(0.0), copysign(smallest, y), neighbour)
-    # Of two zeros NumPy returns the second, except in float16.
-    return select(is_nan(x) | is_nan(y), x + y, select(x.equals(y), x if dtype is FLOAT16 else y, moved))
+    # Of two zeros NumPy returns the second, except in float16 before version 2.5.
+    tied = y if np.signbit(np.nextafter(dtype.type(0.0), dtype.type(-0.0))) else x
+    return select(is_nan(x) | is_nan(y), x + y, select(x.equals(y), tied, moved))
