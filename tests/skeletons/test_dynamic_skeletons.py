@@ -203,6 +203,16 @@ def test_an_argument_that_is_also_named():
     assert [step(x)[0] for x in (np.ones(2), np.ones(2), state, state, state[:], np.ones(2))] == [0, 0, 1, 2, 3, 3]
 
 
+@pytest.mark.parametrize("repeats", [1, 50_001])
+def test_integer_exponents_are_checked_on_every_run(repeats):
+    power = ten.skeleton(lambda x, n: x**n + n)
+    x, n = np.tile([2, -3], repeats), np.tile([5, 3], repeats)
+    assert_array_equal(thrice(power, x, n), x**n + n)
+    assert_array_equal(n, np.tile([5, 3], repeats))
+    with pytest.raises(ValueError, match="One exponent is -3"):
+        power(n, x)
+
+
 def test_the_body_runs_once():
     calls, count = [], 0
 

@@ -15,7 +15,7 @@ from tenfold._api.arguments import checked_dtype, integer, translated
 from tenfold._api.registry import implements
 from tenfold._api.tensor import PYTHON_NUMBERS, Tensor, as_node, as_tensor, operand, wrap, wrap_array
 from tenfold._base.devices import resolve
-from tenfold._base.dtypes import DType
+from tenfold._base.dtypes import Array, DType
 from tenfold._base.errors import ArgumentError, DTypeError, ScalarOverflowError
 from tenfold._base.source import LIBRARIES, Source, caller
 from tenfold._graph import build, elementwise
@@ -24,6 +24,7 @@ from tenfold._graph.node import Node
 from tenfold._graph.operations import CLIP_UFUNC, OPERATIONS, Operation
 from tenfold._graph.places import holds
 from tenfold._graph.reductions import reduce
+from tenfold._graph.slots import is_traced
 
 
 class UnaryFunction(Protocol):
@@ -86,13 +87,20 @@ def _binary(name: str, record: Callable[..., Node] = binary) -> BinaryFunction:
 
 
 def record_power(operation: Operation, base: Operand, exponent: Operand, source: Source | None) -> Node:
-    """A power. Kernels cannot raise, so a tensor of signed exponents for an integer base is checked now."""
+    """A power. Kernels cannot raise, so signed exponents for an integer base are checked now, or in a traced step."""
     node = apply(operation, (base, exponent), source)
     if isinstance(exponent, Node) and node.dtype.kind == exponent.dtype.kind == "i" and node.size:
-        lowest = int(wrap(reduce("min", exponent, tuple(range(len(exponent.shape))))))
-        if lowest < 0:
-            raise ArgumentError(f"{elementwise.NEGATIVE_POWER} One exponent is {lowest}.")
+        if is_traced(exponent):
+            checked = build.library("exponent check", _checked_exponents, [exponent], exponent.shape, exponent.dtype)
+            return apply(operation, (base, checked), source)
+        _checked_exponents(wrap(reduce("min", exponent, tuple(range(len(exponent.shape)))))._array())
     return node
+
+
+def _checked_exponents(exponents: Array) -> Array:
+    if (lowest := exponents.min()) < 0:
+        raise ArgumentError(f"{elementwise.NEGATIVE_POWER} One exponent is {lowest}.")
+    return exponents
 
 
 abs = _unary("abs")
