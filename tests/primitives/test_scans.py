@@ -62,6 +62,13 @@ def test_particulars(backend):
         ten.cumulative_max(ten.ones((2, 2)))
 
 
+@pytest.mark.parametrize("length", [1, 3, 100_001])
+def test_a_complex_running_product_begins_with_its_first_element(length, backend):
+    z = np.ones((2, length), complex)
+    z[:, 0] = np.inf, complex(np.nan, 2)
+    np.testing.assert_array_equal(ten.cumprod(z, 1).numpy()[:, :1].copy().view(float), [[np.inf, 0], [np.nan, 2]])
+
+
 @pytest.mark.parametrize("dtype", HALF, ids=str)
 def test_half_types_accumulate_in_float32(dtype, backend):
     ones = ten.asarray(np.ones(4096, dtype))
