@@ -57,9 +57,9 @@ def disagreement(name, inputs, actual, expected):
     if (name, _kind(inputs, expected)) in LOOSE_IN_NUMPY:
         slack = 500 * np.finfo(widened(actual).dtype).eps
         wrong &= ~(np.isfinite(expected) & np.isclose(widened(actual), widened(expected), rtol=slack, atol=slack))
-        if wrong.any():
-            precise = numpy_result(name, [x.astype(np.result_type(widened(x), np.longdouble)) for x in inputs])
-            wrong &= ulp_errors(actual, precise) > 4
+    if expected.dtype.kind == "c" and wrong.any():  # NumPy may overflow early, so higher precision decides
+        precise = numpy_result(name, [x.astype(np.result_type(widened(x), np.longdouble)) for x in inputs])
+        wrong &= ulp_errors(actual, precise) > 4
     if name == "expm1" and expected.dtype.kind == "c":  # NumPy's exponential overflows before it meets a zero sine
         wrong &= ~(np.isfinite(inputs[0]) & ~np.isfinite(expected) & (inputs[0].imag == 0) & (actual.imag == 0))
     return describe(wrong, inputs, actual, expected)
