@@ -78,6 +78,14 @@ def test_large_operands_need_no_temporary(desc, x, out, indices, expected):
     assert_equal(run(desc, [x], out, indices), expected)
 
 
+@pytest.mark.parametrize("length", [3, 100_001])
+def test_a_complex_running_product_begins_with_its_first_element(length):
+    z = np.ones((2, length), complex)
+    z[:, 0] = np.inf, complex(np.nan, 2)
+    result = run(prims.Scan("prod", 1), [z], np.empty_like(z))
+    np.testing.assert_array_equal(result[:, :1].copy().view(float), [[np.inf, 0], [np.nan, 2]])
+
+
 @pytest.mark.parametrize("shape", [(2, 3), (100_003, 20), (0, 3)], ids=str)
 def test_alpha_and_beta(shape):
     x = np.arange(np.prod(shape), dtype=np.float64).reshape(shape) % 7

@@ -15,7 +15,7 @@ from tenfold._base.dtypes import BOOL
 from tenfold._base.errors import ArgumentError
 from tenfold._graph import build
 from tenfold._graph.elementwise import cast
-from tenfold._graph.layout import resized, row_major, subscript
+from tenfold._graph.layout import resized
 from tenfold._graph.node import Node
 from tenfold._graph.reductions import scan
 
@@ -26,10 +26,6 @@ def _scan(name: str, node: Node, axis: int | None, include_initial: bool = False
         raise ArgumentError(f"cumulative_{name} needs an axis for a tensor of shape {node.shape}")
     axis = checked_axis(0 if axis is None else axis, len(node.shape))
     result = scan(name, node, axis)
-    if name == "prod" and node.dtype.kind == "c" and node.size:
-        # Kernels begin by multiplying by 1, which makes a NaN beside an infinite part.
-        first = subscript(row_major(node.shape), (*[slice(None)] * axis, slice(1)))
-        result = build.update(result, first, build.view(node, first))
     if include_initial:
         result = build.concat((build.full(resized(node.shape, axis, 1), name == "prod", node.dtype), result), axis)
     return wrap(result)

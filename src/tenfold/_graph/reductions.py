@@ -9,8 +9,9 @@ from tenfold._base.dtypes import BOOL, FLOAT32, INT64
 from tenfold._base.errors import ShapeError
 from tenfold._base.source import caller
 from tenfold._graph import helpers
-from tenfold._graph.build import beside, full
+from tenfold._graph.build import beside, full, update, view
 from tenfold._graph.elementwise import cast
+from tenfold._graph.layout import row_major, subscript
 from tenfold._graph.node import REDUCE, SCAN, Node
 from tenfold._graph.operations import OPERATIONS, Operation
 from tenfold._kernels.kernel import Strategy
@@ -63,4 +64,9 @@ def scan(name: Fold, node: Node, axis: int) -> Node:
     if name in _OF_NOTHING and dtypes.is_half(node.dtype):
         return cast(scan(name, cast(node, FLOAT32), axis), node.dtype)
     name = _ON_BOOL.get(name, name) if node.dtype is BOOL else name
-    return Node(SCAN, (name, axis), (node,), node.shape, node.size, node.dtype, caller())
+    result = Node(SCAN, (name, axis), (node,), node.shape, node.size, node.dtype, caller())
+    if name == "prod" and node.dtype.kind == "c":
+        # Kernels begin by multiplying by 1, which makes a NaN beside an infinite part.
+        first = subscript(row_major(node.shape), (*[slice(None)] * axis, slice(1)))
+        return update(result, first, view(node, first))
+    return result
