@@ -50,12 +50,12 @@ def object_code(text: str, target: Target, triple: str | None = None) -> bytes:
     return code
 
 
+@uninterrupted()  # an exception in the middle of llvmlite can free a module twice, or leave its lock held
 def load(text: str, names: Sequence[str], is_kernel: bool = True) -> Code:
-    # An exception in the middle of llvmlite can free a module twice, or leave its lock held.
-    with uninterrupted(), counters.timed(counters.COMPILING, "compile"):
-        import llvmlite
-        from llvmlite import binding
+    import llvmlite
+    from llvmlite import binding
 
+    with counters.timed(counters.COMPILING, "compile"):
         target = host()
         key = f"{llvmlite.__version__} {binding.get_process_triple()} {target.name} {target.flags}\n{text}"
         if (code := disk_cache.read(key)) is None:

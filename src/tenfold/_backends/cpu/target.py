@@ -8,6 +8,7 @@ import platform
 from typing import NamedTuple
 
 from tenfold._base.errors import DeviceError
+from tenfold._base.signals import uninterrupted
 
 # The features that each of LLVM's x86-64 levels needs from the host, as far as kernels use them.
 _LEVELS = {
@@ -54,6 +55,7 @@ def level(name: str) -> Target:
 
 
 @functools.cache
+@uninterrupted()  # or llvmlite's lock may be left held
 def host() -> Target:
     """This machine's processor, or the lesser one that TENFOLD_CPU names."""
     from llvmlite import binding  # slow to import, and small programs never compile
