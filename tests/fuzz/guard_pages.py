@@ -27,7 +27,7 @@ def guarded(at_end):
 
     device._spare_scratch.clear()
     with (
-        mock.patch.multiple(buffers, _take=take, SMALLEST_POOLED=1),
+        mock.patch.multiple(buffers, _reused=take, SMALLEST_POOLED=1),
         mock.patch.object(device, "_LARGEST_SPARE_SCRATCH", 0),
         mock.patch.object(buffers, "_Lease", type("_Lease", (buffers._Lease,), {"__del__": lambda _: None})),
     ):

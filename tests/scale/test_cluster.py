@@ -16,7 +16,7 @@ from tenfold._runtime.shards import cutting, jobs
 
 
 def started(**settings):
-    return LocalCluster(n_workers=2, threads_per_worker=1, dashboard_address=None, **settings)
+    return LocalCluster(n_workers=2, threads_per_worker=1, dashboard_address="127.0.0.1:0", **settings)
 
 
 @pytest.fixture(scope="module")

@@ -8,6 +8,7 @@ from __future__ import annotations
 import ctypes
 import math
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -23,9 +24,21 @@ MOST_IDLE_BLOCKS = 64
 _MOST_SPARE_BYTES = 1 << 26
 SMALLEST_CHECKED = 1 << 28  # asking the system how much is free takes 0.2 ms
 
-# Blocks by address, oldest first. Finalisers run at any moment, so this takes no lock and relies on atomic pops.
-_idle: dict[int, Array] = {}
+# Blocks by address, oldest first. Finalisers run at any moment, so this takes no lock. It relies on atomic pops, and on
+# `list(_idle.values())`: unlike listing items, that makes no objects, so no collection can start half way through.
+_idle: dict[int, tuple[int, Array]] = {}
 _first_fields = ctypes.cast(object.__basicsize__, ctypes.POINTER(ctypes.c_int64))
+
+
+def trim(nbytes: int) -> None:
+    """Give the system back the oldest idle blocks, until this many bytes are left, and not too many blocks."""
+    blocks = list(_idle.values())
+    total = sum([block.size for _, block in blocks])
+    for address, block in blocks:
+        if total <= nbytes and len(_idle) <= MOST_IDLE_BLOCKS:
+            break
+        _idle.pop(address, None)
+        total -= block.size
 
 
 class _Lease:
@@ -42,18 +55,11 @@ class _Lease:
             "version": 3,
         }
 
-    def __del__(self, idle: dict[int, Array] = _idle, most_bytes: int = MOST_IDLE_BYTES) -> None:
-        if not hasattr(self, "block") or self.block.size > most_bytes:  # Ctrl-C can stop `__init__`
-            return
-        idle[self.address] = self.block
-        total = sum(map(len, list(idle.values())))
-        if total <= most_bytes and len(idle) <= MOST_IDLE_BLOCKS:
-            return
-        for address, block in list(idle.items()):
-            if total <= most_bytes and len(idle) <= MOST_IDLE_BLOCKS:
-                break
-            idle.pop(address, None)
-            total -= block.size
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        # At exit this module's names may be gone, and Ctrl-C can stop `__init__`.
+        if not is_finalizing() and hasattr(self, "block") and self.block.size <= MOST_IDLE_BYTES:
+            _idle[self.address] = self.address, self.block
+            trim(MOST_IDLE_BYTES)
 
 
 def require(nbytes: int) -> None:
@@ -65,23 +71,17 @@ def require(nbytes: int) -> None:
             raise OutOfMemory(nbytes, available)
 
 
-def trim(nbytes: int) -> None:
-    """Give the system back the oldest idle blocks, until this many bytes are left."""
-    total = sum(map(len, list(_idle.values())))
-    for address, block in list(_idle.items()) if total > nbytes else ():
-        if total > nbytes:
-            _idle.pop(address, None)
-            total -= block.size
-
-
-def _take(nbytes: int) -> tuple[int, Array]:
-    # The tightest fit, and among equals the most recent, which is likeliest to be in cache.
+def _reused(nbytes: int) -> tuple[int, Array] | None:
+    """The tightest fit, and among equals the most recent, which is likeliest to be in cache."""
     best, tightest = 0, 4 * nbytes
-    for address, idle in list(_idle.items()):
-        if nbytes + ALIGNMENT <= idle.size <= tightest:
-            best, tightest = address, idle.size
-    if (block := _idle.pop(best, None)) is not None:
-        return best, block
+    blocks = list(_idle.values())  # while they are held, no smaller block can come to have one of their addresses
+    for address, block in blocks:
+        if nbytes + ALIGNMENT <= block.size <= tightest:
+            best, tightest = address, block.size
+    return _idle.pop(best, None)
+
+
+def _fresh(nbytes: int) -> tuple[int, Array]:
     require(nbytes)
     try:
         # The spare half lets an array that grows keep its block, and takes no memory until it is touched.
@@ -93,7 +93,10 @@ def _take(nbytes: int) -> tuple[int, Array]:
 
 def empty(shape: Shape, dtype: DType) -> Array:
     nbytes = math.prod(shape) * dtype.itemsize
-    array = np.empty(shape, dtype) if nbytes < SMALLEST_POOLED else np.asarray(_Lease(*_take(nbytes), shape, dtype))
+    if nbytes < SMALLEST_POOLED:
+        array = np.empty(shape, dtype)
+    else:
+        array = np.asarray(_Lease(*(_reused(nbytes) or _fresh(nbytes)), shape, dtype))
     counters.count("bytes_allocated", nbytes)
     return array
 
