@@ -5,6 +5,7 @@ from properties import assert_equal
 
 import tenfold as ten
 from tenfold import prims
+from tenfold._backends.cpu import device
 from tenfold._base import disk_cache
 from tenfold._graph.operations import OPERATIONS
 from tenfold._runtime import autotuning
@@ -18,6 +19,7 @@ def run(desc, inputs, out, indices=None, **factors):
     shapes = [np.shape(each) for each in (*inputs, *([] if indices is None else [indices]), out)]
     plan = prims.plan(CONTEXT, desc, shapes=shapes, dtype=inputs[-1].dtype)
     tensors, result = [ten.asarray(each) for each in inputs], ten.asarray(out)
+    device._spare_scratch.clear()  # or the count would depend on earlier tests
     with ten.profile() as profile:
         prims.execute(CONTEXT, plan, inputs=tensors, indices=indices, out=result, **factors)
     assert (profile.plans, profile.compilations) == (0, 0)

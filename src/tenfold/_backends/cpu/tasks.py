@@ -76,6 +76,7 @@ def cut(kernel: Kernel, scheduled: Scheduled) -> Division:
     if schedule.sharing is CHAINED:
         blocks = _fill(scheduled, outer, _COLUMN_BLOCK if across else 1)
         points = _SCANNED_BYTES // max([value.dtype.itemsize for value in kernel.values if value.op == "scan"])
+        points //= math.prod([extent for axis, extent in schedule.unrolled if kernel.outer >> axis & 1])
         blocks |= _fill(scheduled, inner, max(points // math.prod(blocks.values()), _FEWEST_SCANNED_ROWS))
         cuts = _cuts(scheduled, blocks, work)
         return Division([cuts], cuts.counts[inner[0]], math.prod(blocks.values()))
