@@ -130,6 +130,28 @@ def test_real_signals_while_importing_planning_compiling_and_running(seeds):
 
 
 @posix_only
+def test_signals_wait_for_the_imports_of_a_first_evaluation(monkeypatch, tmp_path):
+    """An import that is cut short can leave a package half made, and Python 3.11 may turn the error into another."""
+    monkeypatch.delenv("TENFOLD_CACHE_DIR")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    program = """
+        import traceback
+        class Finder:
+            def find_spec(name, *_):
+                signal.raise_signal(signal.SIGINT)
+        def handle(*_):
+            cut.append(any(frame.name == "find_spec" for frame in traceback.extract_stack()))
+        ten.configure(compile="always", threads=3)
+        cut, x = [], ten.exp(ten.arange(1e8)).cumsum().max()
+        signal.signal(signal.SIGINT, handle)
+        sys.meta_path.insert(0, Finder)
+        x.materialize()
+        print(len(cut) > 0, sum(cut))
+    """
+    assert output_of(program) == ["True", "0"]
+
+
+@posix_only
 @pytest.mark.parametrize("name", ["SIGINT", "SIGALRM"])
 def test_a_signal_at_every_moment_of_a_call_to_llvm(name):
     program = f"""

@@ -5,6 +5,9 @@ from __future__ import annotations
 import functools
 import math
 import os
+from types import ModuleType
+
+from tenfold._base.signals import uninterrupted
 
 _ROOT = "/"
 
@@ -47,15 +50,20 @@ def _memory_quota() -> list[int]:
 
 
 @functools.cache
-def total_memory() -> int:
-    import psutil
+@uninterrupted()  # an import that is cut short can leave a package half made
+def _psutil() -> ModuleType:
+    import psutil  # only large allocations ask, so most programs never pay for the import
 
-    return int(min([psutil.virtual_memory().total, *_memory_quota()]))
+    return psutil
+
+
+@functools.cache
+def total_memory() -> int:
+    return int(min([_psutil().virtual_memory().total, *_memory_quota()]))
 
 
 def available_memory() -> int:
-    import psutil  # only large allocations ask, so most programs never pay for the import
-
+    psutil = _psutil()
     available: int = psutil.virtual_memory().available + psutil.swap_memory().free
     quota = _memory_quota()
     # The group's own usage figure includes file pages that the kernel would give back.

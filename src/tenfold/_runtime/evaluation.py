@@ -21,6 +21,7 @@ from tenfold._base.devices import HOST, Place, gpus
 from tenfold._base.dtypes import Array
 from tenfold._base.options import allows_numpy, memory_limit, setting
 from tenfold._base.quiet import quiet_context
+from tenfold._base.signals import uninterrupted
 from tenfold._graph import slots, stored
 from tenfold._graph.contractions import STANDARD
 from tenfold._graph.layout import row_major
@@ -66,6 +67,7 @@ if hasattr(os, "register_at_fork"):
 
 
 @functools.cache
+@uninterrupted()  # an import that is cut short can leave a package half made
 def planned_backend() -> PlannedBackend:
     # Programs that stay small never pay for these imports.
     with counters.timed(counters.COMPILING, "load the compiler"):
