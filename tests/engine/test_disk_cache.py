@@ -55,6 +55,7 @@ def test_an_unwritable_cache_costs_a_compile(folder):
 def test_another_processor_has_its_own_entries(monkeypatch):
     if "sse2" not in subprocess.check_output([sys.executable, "-m", "tenfold"], text=True):
         pytest.skip("the lesser processors are x86-64")
+    monkeypatch.delenv("TENFOLD_CPU", raising=False)
     compilations()
     monkeypatch.setenv("TENFOLD_CPU", "x86-64")
     assert compilations() > 0
