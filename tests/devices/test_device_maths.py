@@ -58,6 +58,14 @@ def test_casts(device, dtype):
         assert not describe(wrong, [x], actual, expected), target
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_rounding_near_halves_and_powers_of_two(device, dtype):
+    need(device, dtype)
+    x = (2.0 ** np.arange(-2, 70)[:, None] + [-1.5, -0.5, 0, 0.5, 1, 1.5]).astype(dtype).ravel()
+    x = np.concatenate([np.nextafter(x, 0, where=x != 0, out=x.copy()), x, x * (1 + np.finfo(dtype).eps)])
+    assert_agree(["floor", "ceil", "trunc", "rint"], [np.concatenate([x, -x])])
+
+
 def test_results_just_short_of_overflow(device):
     assert_agree(["sinh", "cosh", "exp", "expm1"], [np.linspace(87, 90, 1031, dtype=np.float32)])
 

@@ -70,6 +70,8 @@ fn f32_absolute(x: f32) -> f32 { return bitcast<f32>(bitcast<u32>(x) & 0x7ffffff
 fn f32_is_nan(x: f32) -> bool { return (bitcast<u32>(x) & 0x7fffffffu) > 0x7f800000u; }
 fn f32_is_finite(x: f32) -> bool { return (bitcast<u32>(x) & 0x7fffffffu) < 0x7f800000u; }
 fn f32_high_half(x: f32) -> f32 { return bitcast<f32>((bitcast<u32>(x) + 0x800u) & 0xfffff000u); }
+fn f32_trunc(x: f32) -> f32 { return trunc(x); }
+fn f32_rint(x: f32) -> f32 { return round(x); }
 fn f32_from_long(a: Long) -> f32 {
   let excess = max(long_width(a), 32u) - 32u;
   let top = long_shift_right(a, Long(excess, 0u));
@@ -98,6 +100,12 @@ fn f64_absolute(x: f64) -> f64 { return bitcast<f64>(bitcast<u64>(x) & 0x7ffffff
 fn f64_is_nan(x: f64) -> bool { return (bitcast<u64>(x) & 0x7ffffffffffffffflu) > 0x7ff0000000000000lu; }
 fn f64_is_finite(x: f64) -> bool { return (bitcast<u64>(x) & 0x7ffffffffffffffflu) < 0x7ff0000000000000lu; }
 fn f64_high_half(x: f64) -> f64 { return bitcast<f64>((bitcast<u64>(x) + 0x4000000lu) & 0xfffffffff8000000lu); }
+// Mesa's software driver gets f64's trunc and round wrong on processors without AVX-512.
+fn f64_trunc(x: f64) -> f64 { return f64_copysign(floor(f64_absolute(x)), x); }
+fn f64_rint(x: f64) -> f64 {
+  let whole = f64_subtract(f64_add(f64_absolute(x), 4503599627370496.0lf), 4503599627370496.0lf);
+  return select(x, f64_copysign(whole, x), (f64_bits(x).y & 0x7fffffffu) < 0x43300000u);
+}
 fn f64_from_long(a: Long) -> f64 { return f64(native(a)); }
 fn f64_from_signed(a: Long) -> f64 { return f64(bitcast<i64>(native(a))); }
 fn f64_to_long(x: f64) -> Long { return halves(bitcast<u64>(i64(x))); }

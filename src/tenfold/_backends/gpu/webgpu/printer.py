@@ -18,7 +18,7 @@ HEADER_WORDS = 3  # of 64 bits: two zeros; the count of groups and the number 2;
 
 _OPERATORS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "and": "&", "or": "|", "xor": "^"}
 _COMPARISONS = {"less": "<", "less_equal": "<=", "equal": "==", "not_equal": "!="}
-_BUILT_IN = {"sqrt": "sqrt", "floor": "floor", "ceil": "ceil", "trunc": "trunc", "rint": "round"}
+_BUILT_IN = ("sqrt", "floor", "ceil")
 
 
 def _is_long(dtype: DType) -> bool:
@@ -83,7 +83,7 @@ class WgslDialect(NamedTuple):
                 if value.detail == IN_A_SUM:
                     return f"fma({listed})"
                 op = "native_fma" if dtype in self.fused_dtypes or value.detail else "emulated_fma"
-            return f"{_BUILT_IN[op]}({listed})" if op in _BUILT_IN else f"{name}_{op}({listed})"
+            return f"{op}({listed})" if op in _BUILT_IN else f"{name}_{op}({listed})"
         return self._long(op, source, operands) if _is_long(source) else self._integer(op, source, operands)
 
     def _constant(self, pattern: int, dtype: DType) -> str:
