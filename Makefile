@@ -7,7 +7,9 @@ PYTHON ?= python3
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/quantise.py $(if $(value IMAGE),"$$IMAGE")
 
+# Tests start hundreds of interpreters, and where PYTHONDONTWRITEBYTECODE is set each would compile the source anew.
 test: .venv-test/installed
+	.venv-test/bin/python -m compileall -q src
 	.venv-test/bin/python -m pytest --numprocesses 2 --ignore tests/devices
 	.venv-test/bin/python -m pytest --numprocesses 2 tests/devices -rs
 

@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -8,6 +9,10 @@ import tenfold as ten
 os.environ["SCIPY_ARRAY_API"] = "1"  # SciPy reads this when it is first imported
 # A shell's background job ignores Ctrl-C, and so would the processes that tests start.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk every test and library
 
 
 @pytest.fixture(params=["never", "always"], ids=["reference", "compiled"])
