@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tenfold._api import creation, elements, scattering, selection
+from tenfold._api import creation, elements, picks, scattering, selection
 from tenfold._api.arguments import translated
 from tenfold._api.indices import index_array
 from tenfold._api.ports import open_cells
@@ -49,10 +49,18 @@ def _located(x: Tensor, key: Any) -> tuple[tuple[Any, ...], Layout | None]:
             raise
 
 
+def _is_basic_when_run(items: tuple[Any, ...]) -> bool:
+    """Whether all that is not basic is a traced integer."""
+    others = [item for item in items if type(item) not in _BASIC]
+    return all([type(item) is Tensor and item._is_scalar and item.dtype.kind in "iu" for item in others])
+
+
 def get(x: Tensor, key: Any) -> Any:
     items, region = _located(x, key)
     if region is None:
-        return selection.select(x, items)
+        part = selection.select(x, items)
+        is_view = _is_basic_when_run(items) and (part.shape or any([item is ... for item in items]))
+        return picks.picked(x, items, part.shape) if is_view else part
     if region.shape or Ellipsis in items:
         part = x._view(region)
         if open_cells and type(key) is not tuple and type(items[0]) is int:
@@ -76,7 +84,8 @@ def assign(x: Tensor, key: Any, value: Any) -> None:
         value = np.asarray(value).astype(x.dtype)
     items, region = _located(x, key)
     if region is None:
-        scattering.assign(x, items, value)
+        if not (_is_basic_when_run(items) and picks.is_in_place(x, items, value)):  # as after `x[i] += y`
+            scattering.assign(x, items, value)
     elif x._is_scalar:  # it takes the value but stays a scalar
         x._write(build.update(x._read(), region, creation.converted(value, x.dtype)))
     elif not region.shape and Ellipsis not in items and elements.is_eager(x, value):
