@@ -131,6 +131,8 @@ def _array(
     if not _holds_tensors(source) or not _is_numeric(dtype) or order not in (None, "C", "F", "K", "A"):
         return NotImplemented
     if type(source) is Tensor and order in ("C", "F"):
+        if scope.trace is not None:
+            scope.trace.asks_for_order = True
         in_order = source if order == "C" else source.T
         if copy is not False and (copy or not views.is_contiguous(in_order._logical_layout)):
             made = creation.array(in_order, dtype)

@@ -43,6 +43,7 @@ class Trace:
         self.draws: list[Callable[[], Any]] = []
         self.written: dict[int, int] = {}  # which value each of some outputs replaces
         self.needs_body = False  # it writes to an array with gaps, whose reshapes are not the views that they seemed
+        self.asks_for_order = False  # it may have taken such an array to be contiguous already
         self.effects: list[Builder] = []
         self._drawn: list[Node] = []
         self._outputs: list[Node] = []
@@ -157,7 +158,7 @@ class Trace:
 
     def _find_writes(self) -> None:
         stand_ins = self._stand_ins
-        reshapes = not stand_ins.survey.attributes.isdisjoint(("reshape", "ravel"))
+        reshapes = self.asks_for_order or not stand_ins.survey.attributes.isdisjoint(("reshape", "ravel"))
         for index, (slot, tensor) in enumerate(zip(stand_ins.slots, stand_ins.tensors, strict=True)):
             if not tensor._is_scalar and tensor._base_node is not stand_ins.unwritten[index]:
                 self.written[len(self._outputs)] = index
