@@ -55,6 +55,13 @@ def test_what_the_key_holds():
         lambda x, c: np.where(x == 1, x, c * c),
         lambda x, c: x + ten.asarray(c) if isinstance(x, ten.Tensor) else x + np.asarray(c),
         lambda x, c: np.float_power(x, c),
+        lambda x, c: x * ((c > 0) + (c > 1)),
+        lambda x, c: x * ((c > 1) - (c < 0)),
+        lambda x, c: x * (2 * (c > 1) + 1) + (c > 1) ** (c > 0),
+        lambda x, c: x * (2 + -(c > 1)) + ((c > 0) & (c > 1)) + c * (c < 1),
+        lambda x, c: x * np.add(c > 0, c > 1) + np.multiply(c > 1, 3),
+        lambda x, c: (x > -300 * (c > 1)) + (x == 257 * (c > 0)),
+        lambda x, c: x[(c > 0) + (c > 1)] + np.where(c > 1, x, 1),
     ],
 )
 def test_floats_promote_as_python_floats(body, dtype):
@@ -124,6 +131,70 @@ def test_writes_reach_the_caller(length, pick, convert):
     given = convert(expected)
     for dt in (0.1, 0.2, 0.3):
         assert_array_equal(skeleton(*pick(given), dt), update(*pick(expected), dt))
+    assert_array_equal(given, expected)
+
+
+def _item_of_a_row(x, i):
+    x[i][0] = 7
+
+
+def _least_row(x, i):
+    row = x[x.sum(1).argmin()]
+    row += 1
+    row[1:][::2].fill(3)
+
+
+def _column(x, i):
+    column = x[::-1, i]
+    column[0] = 3
+    x[:, i] += column.sum()
+    x[i] *= x[i - 1]
+
+
+def _rows_in_order(x, i):
+    for rank, row in enumerate(np.argsort(x[:, 0])):
+        x[row][i] = rank
+
+
+def _row_follows_the_whole(x, i):
+    row, element, lone = x[i], x[i, i], x[i, i, ...]
+    x *= 2
+    lone += 1
+    return row + element + lone
+
+
+def _row_of_a_local(x, i):
+    table = np.zeros((3, 2, 2))
+    table[i].T[i - 1] = x[i, :2]
+    table[0] = table[i]
+    table[i] = table[i][::-1]
+    return table
+
+
+@pytest.mark.parametrize("length", [5, 30_011])
+@pytest.mark.parametrize(
+    "body", [_item_of_a_row, _least_row, _column, _rows_in_order, _row_follows_the_whole, _row_of_a_local]
+)
+def test_a_run_time_index_makes_a_view(body, length):
+    skeleton, expected = ten.skeleton(body), np.random.default_rng(0).permutation(3.0 * np.arange(3 * length))
+    given = (expected := expected.reshape(3, length)).copy()
+    for i in np.array([1, 2, 0]):
+        assert_array_equal(skeleton(given, i), body(expected, i))
+        assert_array_equal(given, expected)
+    assert skeleton.cache_info().misses == 1
+
+
+@pytest.mark.parametrize("step", [1, 2, -1])
+@pytest.mark.parametrize(
+    "convert", [lambda x: np.ascontiguousarray(x), lambda x: np.asarray(x, order="C"), lambda x: np.asfortranarray(x)]
+)
+def test_an_argument_with_gaps_is_copied_to_make_it_contiguous(convert, step):
+    def body(x):
+        convert(x)[0] += 7
+
+    skeleton, given, expected = ten.skeleton(body), np.zeros(6), np.zeros(6)
+    for _ in range(3):
+        skeleton(given[::step]), body(expected[::step])
     assert_array_equal(given, expected)
 
 

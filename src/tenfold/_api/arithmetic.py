@@ -79,8 +79,10 @@ def _binary(name: str, record: Callable[..., Node] = binary) -> BinaryFunction:
             return _with_keywords(name, (x1, x2), keywords)
         if type(x1) in PYTHON_NUMBERS and type(x2) in PYTHON_NUMBERS:
             return wrap(apply(operation, (x1, x2)))
-        node = record(operation, operand(x1), operand(x2), caller())
-        return wrap(node if type(node) is Node else elementwise.strong(node))
+        left, right = operand(x1), operand(x2)
+        if type(left) is not Node and type(right) is not Node:  # unlike an operator, it makes NumPy scalars of them
+            left, right = (elementwise.strong(x) if isinstance(x, Node) else x for x in (left, right))
+        return wrap(record(operation, left, right, caller()))
 
     _published(name, function)
     return function

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from tenfold._api.scope import scope
+from tenfold._graph.elementwise import promoted_as
 from tenfold._graph.node import WeakNode
 
 _ASK_FOR_OTHERS = ("abc", "functools")
@@ -19,7 +20,8 @@ _ASK_FOR_OTHERS = ("abc", "functools")
 def passes_for(tensor: Any) -> type:
     if not tensor._is_scalar:
         return np.ndarray
-    return (complex if tensor.dtype.kind == "c" else float) if type(tensor._node) is WeakNode else tensor.dtype.type
+    kind: type = promoted_as(tensor._node) if type(tensor._node) is WeakNode else tensor.dtype.type
+    return kind
 
 
 def apparent_class(tensor: Any) -> type:

@@ -30,7 +30,7 @@ from tenfold._base.dtypes import BOOL, Array, DType, Shape
 from tenfold._base.errors import ArgumentError, DTypeError, ShapeError
 from tenfold._base.source import caller
 from tenfold._graph import build, elementwise
-from tenfold._graph.elementwise import Operand, binary, unary
+from tenfold._graph.elementwise import Operand, apply, binary, bools_as_ints, unary, weak
 from tenfold._graph.layout import Layout, broadcast_shapes, row_major
 from tenfold._graph.node import CACHED, FRESH, TILED, VIEW, Node, WeakNode
 from tenfold._graph.operations import OPERATIONS
@@ -63,8 +63,9 @@ def _unary_operator(name: str) -> Callable[[Tensor], Tensor]:
     operation = OPERATIONS[name]
 
     def method(self: Tensor) -> Tensor:
-        node = unary(operation, self._node or self._cell.read(self._layout), caller())
-        return wrap(elementwise.weak(node) if type(self._node) is WeakNode else node)
+        if type(self._node) is WeakNode:
+            return wrap(weak(apply(operation, bools_as_ints(operation, (self._node,)), caller())))
+        return wrap(unary(operation, self._node or self._cell.read(self._layout), caller()))
 
     return method
 
@@ -140,8 +141,10 @@ def _power(operation: Any, base: Any, exponent: Any, source: Any) -> Node:
     # NumPy's operator, unlike its function, squares an array with `square`, which takes bool to int8.
     if type(exponent) is int and exponent == 2 and base.dtype is BOOL and base.shape:
         return unary(OPERATIONS["square"], base, source)
-    node = arithmetic.record_power(operation, base, exponent, source)
-    return node if type(base) is Node or type(exponent) is Node else elementwise.weak(node)
+    if type(base) is Node or type(exponent) is Node:
+        return arithmetic.record_power(operation, base, exponent, source)
+    base, exponent = bools_as_ints(operation, (base, exponent))
+    return weak(arithmetic.record_power(operation, base, exponent, source))
 
 
 def _repeats(count: Tensor, other: Any) -> bool:

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tenfold._base import dtypes
-from tenfold._base.dtypes import BOOL, DType
+from tenfold._base.dtypes import BOOL, INT64, DType
 from tenfold._base.errors import ArgumentError, DTypeError, ScalarOverflowError
 from tenfold._base.source import Source, caller
 from tenfold._graph import helpers
@@ -23,6 +23,8 @@ Operand: TypeAlias = Node | complex
 
 CAST, WHERE, POWER = OPERATIONS["cast"], OPERATIONS["where"], OPERATIONS["pow"]
 _COMPARISONS = {OPERATIONS[n] for n in ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")}
+_KEEP_BOOLS = {OPERATIONS[name] for name in ("bitwise_and", "bitwise_or", "bitwise_xor")} | _COMPARISONS
+_PYTHON_TYPES = {"b": bool, "i": int, "f": float, "c": complex}
 NEGATIVE_POWER = "Integers to negative integer powers are not allowed."
 
 
@@ -36,19 +38,26 @@ def promoted_as(operand: Operand) -> Any:
     """A node's dtype, or the type of a Python number."""
     if not isinstance(operand, Node):
         return type(operand)
-    return operand.dtype if type(operand) is Node else complex if operand.dtype.kind == "c" else float
+    return operand.dtype if type(operand) is Node else _PYTHON_TYPES[operand.dtype.kind]
 
 
 def weak(node: Node) -> Node:
     """What Python's own arithmetic gives for Python numbers: another of them."""
-    if node.dtype.kind not in "fc" or not node.inputs:
+    if node.dtype.kind not in _PYTHON_TYPES or not node.inputs:
         return node
     return WeakNode(node.kind, node.detail, node.inputs, (), 1, node.dtype, node.source)
 
 
+def bools_as_ints(operation: Operation, operands: Sequence[Operand]) -> Sequence[Operand]:
+    """As Python's own arithmetic takes them."""
+    if operation in _KEEP_BOOLS:
+        return operands
+    return [weak(cast(x, INT64)) if isinstance(x, Node) and x.dtype is BOOL else x for x in operands]
+
+
 def strong(node: Node) -> Node:
     """What NumPy makes of a Python number."""
-    return node if type(node) is Node else Node(MAP, OPERATIONS["positive"], (node,), (), 1, node.dtype, node.source)
+    return node if type(node) is Node else Node(MAP, CAST, (node,), (), 1, node.dtype, node.source)
 
 
 def loop_dtypes(operation: Operation, types: tuple[Any, ...]) -> tuple[DType, ...]:
@@ -75,6 +84,8 @@ def loop_dtypes(operation: Operation, types: tuple[Any, ...]) -> tuple[DType, ..
 
 def apply(operation: Operation, operands: Sequence[Operand], source: Source | None = None) -> Node:
     """Any operation but `cast`. For an integer `pow` by a node, the caller checks that no exponent is negative."""
+    if operation in _COMPARISONS:  # a Python int is compared exactly, even with a dtype that cannot hold it
+        operands = [strong(x) if type(x) is WeakNode and x.dtype.kind == "i" else x for x in operands]
     loop = loop_dtypes(operation, tuple([x.dtype if type(x) is Node else promoted_as(x) for x in operands]))
     if operation is POWER and (expanded := _small_power(operands[0], operands[1], loop[-1])) is not None:
         return expanded
@@ -126,8 +137,9 @@ def binary(operation: Operation, left: Any, right: Any, source: Source | None) -
                     return Node(MAP, operation, (left, right), shape, left.size, dtype, source)
         except (AttributeError, KeyError, ScalarOverflowError):
             pass
-    node = apply(operation, (left, right), source)
-    return node if type(left) is Node or type(right) is Node else weak(node)
+    if type(left) is Node or type(right) is Node:
+        return apply(operation, (left, right), source)
+    return weak(apply(operation, bools_as_ints(operation, (left, right)), source))
 
 
 def converted(operand: Operand, dtype: DType) -> Node:

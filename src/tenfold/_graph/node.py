@@ -114,7 +114,7 @@ class Node:
 
 
 class WeakNode(Node):
-    """A Python float or complex that is known only at run time. It takes its precision from other operands."""
+    """A Python number that is known only at run time. It takes its precision from other operands."""
 
     __slots__ = ()
 
