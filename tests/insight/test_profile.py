@@ -5,6 +5,7 @@ import textwrap
 
 import numpy as np
 import pytest
+from child_process import output_of
 
 import tenfold as ten
 
@@ -41,6 +42,15 @@ def test_compiling_is_charged_to_the_kernel_s_line():
         y.materialize()
     writer, reader = sorted(counts.lines, key=lambda line: int(line.source.rpartition(":")[2]))
     assert counts.compilations == 1 and writer.compiling > 0 == reader.seconds
+
+
+def test_loading_the_compiler_is_charged_to_the_program():
+    program = """
+        with ten.options(compile="always"), ten.profile() as counts:
+            ten.sin(ten.arange(9.0)).sum().item()
+        print(*{line.source.partition(":")[0] for line in counts.lines})
+    """
+    assert output_of(program) == ["<string>"]
 
 
 def test_small_graphs_and_unasked_evaluations_are_named():

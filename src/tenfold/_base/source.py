@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 from types import CodeType, FrameType
@@ -12,8 +13,12 @@ import numpy as np
 # The line is looked up from the bytecode offset only when it is shown, since that is the slow part.
 Source: TypeAlias = tuple[CodeType, int]
 
-# NumPy's own Python may be what calls tenfold.
-LIBRARIES = (os.path.dirname(os.path.dirname(__file__)) + os.sep, os.path.dirname(np.__file__) + os.sep)
+# NumPy's own Python may be what calls tenfold, and a context manager that decorates a function adds a frame.
+LIBRARIES = (
+    os.path.dirname(os.path.dirname(__file__)) + os.sep,
+    os.path.dirname(np.__file__) + os.sep,
+    contextlib.contextmanager.__code__.co_filename,
+)
 _last_file = ""  # outside those, and far quicker to recognise than by its name
 
 
