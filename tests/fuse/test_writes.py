@@ -87,6 +87,16 @@ def test_swapping_two_arguments():
     check(swap_rows, lambda: [numbers(), numbers() + 1])
 
 
+def test_a_callback_writes_to_its_rows():
+    def median(row):
+        row.sort()
+        return row[len(row) // 2]
+
+    check(
+        lambda x: np.apply_along_axis(median, 1, -x) + np.apply_along_axis(median, 1, x[:, ::-1]), lambda: [numbers()]
+    )
+
+
 def test_a_result_that_was_also_written_is_independent():
     def store(x, y):
         value = y + 1

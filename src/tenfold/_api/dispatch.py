@@ -126,6 +126,8 @@ def _call_function(function: Any, implementation: Implementation | None, argumen
     out = given.get("out", keywords.get("out"))
     written = list(out) if isinstance(out, tuple) else [out]
     overwrites = given.get("overwrite_input") or (function is np.nan_to_num and not given.get("copy", True))
+    if function is np.apply_along_axis and scope.cells is not None:  # its callback may write to the rows
+        written += [x for x in [given.get("arr")] if type(x) is Tensor and (x._node is not None or x._writable)]
     if function in WRITE_FIRST_ARGUMENT or overwrites:
         written += arguments[:1] or list(given.values())[:1]
     # The undecorated function cannot dispatch back here, even if a tensor hides in some unknown container.
