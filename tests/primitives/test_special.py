@@ -61,6 +61,14 @@ def test_each_is_one_kernel_and_keeps_its_dtype(name, dtype):
     assert (result.dtype, len(ten.explain(result).kernels)) == (dtype, 1)
 
 
+@pytest.mark.parametrize("convert", [np.array, ten.asarray])
+def test_erf_into_an_output(convert):
+    out = convert([0.0, np.inf])
+    assert ten.erf(out, out=out) is out and out.tolist() == [0, 1]
+    with pytest.raises(TypeError, match=r"erf is not defined for \(complex128\)$"):
+        ten.erf(out * 1j)
+
+
 @modes
 @floats
 def test_integer_power_keeps_its_precision(mode, dtype):

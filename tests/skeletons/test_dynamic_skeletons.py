@@ -454,4 +454,7 @@ def test_bad_arguments_and_pickling():
         scaled(np.ones(1))
     with pytest.raises(ValueError, match="at least one"):
         ten.LRU(0)
+    for keywords in ({"cache": ten.LRU}, {"static": 0}):
+        with pytest.raises(ten.DTypeError, match=f"{next(iter(keywords))} must be"):
+            ten.skeleton(abs, **keywords)
     assert pickle.loads(pickle.dumps(scaled)) is scaled

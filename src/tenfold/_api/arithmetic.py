@@ -49,7 +49,12 @@ def _published(name: str, function: Any) -> Any:
 
 def _with_keywords(name: str, inputs: tuple[Any, ...], keywords: dict[str, Any]) -> Tensor:
     if not hasattr(np, name):
-        raise TypeError(f"{name} takes no keywords, but was given {', '.join(keywords)}")
+        if list(keywords) != ["out"]:
+            raise TypeError(f"{name} takes no keyword but out, and was given {', '.join(keywords)}")
+        made = wrap(apply(OPERATIONS[name], list(map(as_node, inputs))))
+        if (out := keywords["out"]) is not None:
+            np.copyto(out, made)
+        return made if out is None else out
     with translated(name):
         result: Tensor = getattr(np, name)(
             *[x if type(x) in PYTHON_NUMBERS else as_tensor(x) for x in inputs], **keywords

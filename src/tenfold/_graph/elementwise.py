@@ -78,7 +78,8 @@ def loop_dtypes(operation: Operation, types: tuple[Any, ...]) -> tuple[DType, ..
         found = operation.signatures[types] = tuple(map(dtypes.supported, resolved))
     except TypeError as error:
         names = ", ".join(each.__name__ if isinstance(each, type) else str(each) for each in types)
-        raise DTypeError(f"{operation.name} is not defined for ({names}): {error}") from None
+        reason = "" if operation.typed_like else f": {error}"  # or it would name another function
+        raise DTypeError(f"{operation.name} is not defined for ({names}){reason}") from None
     return found
 
 

@@ -80,8 +80,11 @@ class DynamicSkeleton(Decorated):
     ) -> None:
         if not callable(function):
             raise DTypeError(f"a skeleton needs a function, not {type(function).__name__}")
-        if cache is not None and not all([hasattr(cache, name) for name in ("added", "used", "removed")]):
+        is_policy = all([hasattr(cache, name) for name in ("added", "used", "removed")]) and not isinstance(cache, type)
+        if cache is not None and not is_policy:
             raise DTypeError(f"cache must be ten.LRU(n), ten.Unbounded() or another EvictionPolicy, not {cache!r}")
+        if not isinstance(static, Iterable):
+            raise DTypeError(f"static must be a parameter's name, or several, not {static!r}")
         functools.update_wrapper(self, function, updated=())
         self._function, self._policy = function, LRU(128) if cache is None else cache
         self._static = frozenset([static] if isinstance(static, str) else static)
