@@ -36,8 +36,9 @@ def test_each_line_has_its_own_costs():
     assert "program.py:3  evaluated for float() x 1" in str(counts) and "NumPy ran unique x 1" in str(counts)
 
 
-def test_compiling_is_charged_to_the_kernel_s_line():
-    with ten.options(compile="always"), ten.profile() as counts:
+def test_compiling_is_charged_to_the_kernel_s_line(compiled):
+    (ten.arange(9) + 1).materialize()  # loading the compiler is charged to the line that first reads
+    with ten.profile() as counts:
         y = ten.cbrt(ten.arange(99, dtype=ten.float32)) ** 7 // 3
         y.materialize()
     writer, reader = sorted(counts.lines, key=lambda line: int(line.source.rpartition(":")[2]))
