@@ -17,6 +17,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import safetensors.numpy
+import xarray
 import zarr
 from every_dtype import ALL
 
@@ -374,10 +375,33 @@ def test_saving_over_a_member_of_a_zarr_group(tmp_path, version):
     ten.save(path / "table", old.T + 1)
     new = ten.load(path)
     assert list(new) == ["table"]
-    assert_same(zarr.open_group(path, use_consolidated=False)["table"][...], TABLE.T + 1)
-    ten.save(path, np.zeros(3))
+    assert list(zarr.open_group(path)) == ["table"]
+    assert_same(zarr.open_group(path, use_consolidated=True)["table"][...], TABLE.T + 1)
+    with pytest.raises(OSError, match="members would be lost"):
+        ten.save(path, np.zeros(3))
     assert_same(old, TABLE)
     assert_same(new["table"], TABLE.T + 1)
+
+
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+@pytest.mark.parametrize("version", [2, 3])
+@pytest.mark.parametrize("group", ["", "inner"])
+def test_xarray_opens_a_dataset_after_its_members_are_saved_over(tmp_path, version, group):
+    dataset = xarray.Dataset({"x": ("t", np.arange(4.0), {"units": "m"}), "n": ("t", np.arange(4))})
+    dataset.to_zarr(path := tmp_path / "dataset.zarr", group=group, zarr_format=version)
+    old = ten.load(path / group)
+    ten.save(path / group / "x", old["x"] - 1)
+    ten.save(path / group / "n", old["n"] / 2)
+    found = xarray.open_zarr(path, group=group, chunks=None)
+    assert (sorted(found), found.x.dims, found.x.attrs) == (["n", "x"], ("t",), {"units": "m"})
+    assert (found.x.values.tolist(), found.n.values.tolist()) == ([-1, 0, 1, 2], [0, 0.5, 1, 1.5])
+
+
+def test_safetensors_keep_their_metadata(tmp_path):
+    safetensors.numpy.save_file({"w": TABLE}, path := tmp_path / "model.safetensors", {"format": "pt"})
+    ten.save(path, {"w": ten.load(path)["w"] + 1})
+    with safetensors.safe_open(path, "numpy") as opened:
+        assert opened.metadata() == {"format": "pt"}
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")

@@ -56,6 +56,8 @@ def save(path: str | os.PathLike[str], x: Tensor | Mapping[str, Any] | Any, /) -
 
     What was at the path stays whole until the new file is complete, and tensors loaded from it keep their values.
     """
-    write = _format(name := _name_of(path)).writer(name, x)
+    write = (kind := _format(name := _name_of(path))).writer(name, x)
     with replacing(name) as draft:
         write(draft)
+    if hasattr(kind, "after_saving"):
+        kind.after_saving(name)

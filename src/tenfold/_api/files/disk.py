@@ -68,12 +68,14 @@ class _Aside:
     """A folder cannot be replaced in one step, nor kept without a name."""
 
     def __init__(self, path: str) -> None:
-        self.path = _beside(path, "old")
+        self.folder = _beside(path, "old")
+        self.path = os.path.join(self.folder, os.path.basename(path))  # one level down, it is no member of a Zarr group
+        os.mkdir(self.folder)
 
     def expire(self) -> None:
         # A forked child must leave it to the parent, whose tensors still read it.
         weakref.finalize(
-            self, lambda owner, path: _remove(path) if os.getpid() == owner else None, os.getpid(), self.path
+            self, lambda owner, path: _remove(path) if os.getpid() == owner else None, os.getpid(), self.folder
         )
 
 
@@ -120,7 +122,7 @@ def _replace(draft: str, path: str) -> None:
         finally:
             if not os.path.exists(path):
                 os.rename(keeper.path, path)
-        keeper.expire()
+            keeper.expire()
     else:
         keeper = _Descriptor(path) if readers and os.path.isfile(path) else None
         os.replace(draft, path)

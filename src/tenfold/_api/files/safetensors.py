@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import os
 import re
@@ -63,6 +64,10 @@ def writer(name: str, x: Any) -> Callable[[str], None]:
     if "__metadata__" in members:
         raise ArgumentError(f"{name} cannot hold a tensor named __metadata__, which the format keeps for itself")
 
+    metadata = None  # the old file's, since loaders of models look for "format" there
+    with contextlib.suppress(OSError, safetensors.SafetensorError), safetensors.safe_open(name, "numpy") as opened:
+        metadata = opened.metadata()
+
     def write(draft: str) -> None:
         contents.require_space(name, draft, sum([node.nbytes for node in members.values()]))
         buffers.require(sum([node.nbytes for node in members.values() if node.data is None]))
@@ -70,7 +75,8 @@ def writer(name: str, x: Any) -> Callable[[str], None]:
             mode = os.fstat(file.fileno()).st_mode
         try:
             # The library ignores strides, so each array must be row-major.
-            safetensors.numpy.save_file({key: contents.array_of(node) for key, node in members.items()}, draft)
+            arrays = {key: contents.array_of(node) for key, node in members.items()}
+            safetensors.numpy.save_file(arrays, draft, metadata)
         except safetensors.SafetensorError as error:
             number = int(found[1]) if (found := re.search(r"os error (\d+)", str(error))) else errno.EIO
             raise OSError(number, os.strerror(number) if found else str(error)) from error

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import math
 import os
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -41,7 +43,7 @@ class _Old(Stored):
 
 
 class _New(Stored):
-    version: Any  # of Zarr
+    details: dict[str, Any]  # more keywords for `zarr.create_array`
 
     def prepare(self, edges: Shape) -> None:
         """Chunks divide the shards, so that no two writes share one."""
@@ -53,12 +55,7 @@ class _New(Stored):
                 chunks[axis] = -(-chunks[axis] // 2)
         with uninterrupted():
             zarr.create_array(
-                self.draft,
-                shape=self.shape,
-                dtype=self.dtype,
-                chunks=tuple(chunks),
-                compressors=None,
-                zarr_format=self.version,
+                self.draft, shape=self.shape, dtype=self.dtype, chunks=tuple(chunks), compressors=None, **self.details
             )
 
     def write(self, box: Box, array: Array) -> None:
@@ -83,39 +80,81 @@ def _found(file: Loaded, item: Any) -> Node | dict[str, Any]:
     return tiled.restored(label, item.attrs[tiled.KEY], members) if tiled.KEY in item.attrs else members
 
 
+def _opened(path: str) -> Any:
+    """Consolidated metadata may be stale, and saves little in a folder."""
+    root = zarr.open(zarr.storage.LocalStore(path, read_only=True), mode="r")
+    return root if isinstance(root, zarr.Array) else zarr.open_group(root.store, mode="r", use_consolidated=False)
+
+
+def _quietly() -> Any:
+    """Zarr warns of each hidden folder that a save has put in a group."""
+    return warnings.catch_warnings(action="ignore", category=UserWarning)
+
+
 def load(name: str) -> Node | dict[str, Any]:
     if (witness := _witness(name)) is None:
         raise FormatError(f"{name} is not a Zarr array or group: it has no {' or '.join(_METADATA)}")
 
-    with (file := Loaded(name, witness)).reading(_MALFORMED) as path:
-        # Consolidated metadata goes stale when a member is replaced, and saves little in a folder.
-        root = zarr.open(zarr.storage.LocalStore(path, read_only=True), mode="r")
-        if not isinstance(root, zarr.Array):
-            root = zarr.open_group(root.store, mode="r", use_consolidated=False)
-        return _found(file, root)
+    with (file := Loaded(name, witness)).reading(_MALFORMED) as path, _quietly():
+        return _found(file, _opened(path))
 
 
-def _write_array(name: str, draft: str, node: Node, version: int) -> None:
+def _write_array(name: str, draft: str, node: Node, **details: Any) -> None:
     stored = _New(name, node.shape, node.dtype)
-    stored.draft, stored.version = draft, version
+    stored.draft, stored.details = draft, details
     contents.write(node, stored)
+
+
+def _replaced(name: str) -> Any:
+    """The array that a save would replace, if there is one and it can be read."""
+    if not os.path.exists(name):
+        return None
+    if not (os.path.isdir(name) and (_witness(name) or not os.listdir(name))):
+        raise FileError(errno.EEXIST, "It exists and is not a Zarr array or group, so it is not replaced", name)
+    old = None
+    with contextlib.suppress(_MALFORMED):
+        old = _opened(name)
+    if not isinstance(old, zarr.Group):
+        return old
+    if tiled.KEY not in old.attrs and any([_witness(each.path) for each in os.scandir(name)]):
+        cure = "Save to a member's own path, or remove the group first"
+        raise FileError(errno.EEXIST, f"It is a Zarr group, whose members would be lost. {cure}", name)
+    return None
+
+
+def _inherited(old: Any, node: Node, version: int) -> dict[str, Any]:
+    """What describes the old array to other programs. xarray cannot open a group if a member lacks it."""
+    if old is None:
+        return {}
+    names = getattr(old.metadata, "dimension_names", None) if version == 3 and old.ndim == len(node.shape) else None
+    fill_value = old.fill_value if old.dtype == node.dtype else None
+    return {"attributes": dict(old.attrs), "dimension_names": names, "fill_value": fill_value}
 
 
 def writer(name: str, x: Any) -> Callable[[str], None]:
     node = contents.one(name, x, ("bfloat16",))
     with evaluation.lock:  # another thread's save may be between its renames
-        if os.path.exists(name) and not (os.path.isdir(name) and (_witness(name) or not os.listdir(name))):
-            raise FileError(errno.EEXIST, "It exists and is not a Zarr array or group, so it is not replaced", name)
+        old = _replaced(name)
 
     def write(draft: str) -> None:
         contents.require_space(name, draft, node.stored.nbytes)
         # A group does not see a member of another version.
         version: Any = 2 if _witness(os.path.dirname(draft)) == ".zgroup" else 3
         if node.kind is not TILED:
-            return _write_array(name, draft, node, version)
+            return _write_array(name, draft, node, zarr_format=version, **_inherited(old, node, version))
         description, members = tiled.taken_apart(node)
         zarr.create_group(draft, attributes={tiled.KEY: description}, zarr_format=version)
         for key, member in members.items():
-            _write_array(name, os.path.join(draft, key), member, version)
+            _write_array(name, os.path.join(draft, key), member, zarr_format=version)
 
     return write
+
+
+def after_saving(name: str) -> None:
+    """Readers that trust a group's consolidated metadata would decode the new chunks by the old description."""
+    folder = os.path.dirname(os.path.realpath(name))
+    with evaluation.lock, uninterrupted(), file_errors(name, _MALFORMED), _quietly():
+        while _witness(folder) and folder != os.path.dirname(folder):
+            if zarr.open_group(folder, mode="r").metadata.consolidated_metadata is not None:
+                zarr.consolidate_metadata(folder)
+            folder = os.path.dirname(folder)
