@@ -53,9 +53,18 @@ def test_what_a_back_end_sees():
     ]  # fmt: skip
 
 
+def test_a_back_end_may_compute_with_tensors():
+    with ten.options(backend=type("Nested", (), {"run": lambda _, graph, x: [ten.asarray(x[0]) + x[1]]})()):
+        assert (ten.asarray([1.0, 2]) + 1).tolist() == [2, 3]
+
+
 def test_a_faulty_back_end_loses_nothing():
     y, kept = ten.asarray([1.0, 2]) + 1, np.zeros(2)
-    for run, kind in [(lambda *_: [np.ones(3)], ten.UnsupportedError), (lambda _, x: x[0].fill(0), ValueError)]:
+    for run, kind in [
+        (lambda *_: [np.ones(3)], ten.UnsupportedError),
+        (lambda *_: None, ten.UnsupportedError),
+        (lambda _, x: x[0].fill(0), ValueError),
+    ]:
         with ten.options(backend=type("Faulty", (), {"run": staticmethod(run)})()), pytest.raises(kind):
             y.materialize()
     with ten.options(backend=type("Keeping", (), {"run": lambda *_: [kept]})()):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -12,6 +12,7 @@ from tenfold._backends.reference import ReferenceBackend
 from tenfold._base import buffers, counters, telemetry
 from tenfold._base.dtypes import Array, DType, Shape
 from tenfold._base.errors import UnsupportedError
+from tenfold._base.options import options
 from tenfold._graph import build, contractions
 from tenfold._graph.node import COMPUTED_BEFORE, CONCAT, CONTRACT, IOTA, MAP, REDUCE, SCAN, UPDATE, VIEW, Node
 from tenfold._graph.operations import OPERATIONS
@@ -81,8 +82,12 @@ def run(backend: Backend, nodes: list[Node], outputs: Sequence[Node]) -> None:
         operations.append(Operation(kind, name, operands, node.shape, node.dtype, parameters, model))
     graph = Graph(tuple([(x.shape, x.dtype) for x in leaves]), tuple(operations), tuple([places[x] for x in wanted]))
     inputs = [np.broadcast_to(np.asarray(leaf.data), leaf.shape) for leaf in leaves]  # which makes them read-only
-    with telemetry.span("execute"), counters.timed(counters.RUNNING, type(backend).__name__):
-        results = [np.asarray(result) for result in backend.run(graph, inputs)]
+    # A back end may itself compute with tensors.
+    with options(backend=None), telemetry.span("execute"), counters.timed(counters.RUNNING, type(backend).__name__):
+        if not isinstance(given := backend.run(graph, inputs), Iterable):
+            raise UnsupportedError(f"the back end {backend!r} gave {given!r}, not an array for each output")
+        results = [np.asarray(result) for result in given]
+        del given  # or the results would seem to be shared
     found, expected = ([(x.shape, str(x.dtype)) for x in group] for group in (results, wanted))
     if found != expected:
         raise UnsupportedError(f"the back end {backend!r} gave {found}, but the graph's outputs are {expected}")
