@@ -245,3 +245,14 @@ def test_a_shard_of_a_long_join_plans_only_its_own_pieces(table, monkeypatch, ax
         return np.concatenate([piece + number for number, piece in enumerate(pieces)], axis)
 
     np.testing.assert_array_equal(np.asarray(program(table)), program(TABLE), strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_writing_one_part_of_complex_numbers(tmp_path, dtype, backend):
+    np.save(path := tmp_path / "z.npy", expected := (np.arange(60_000) * (1 + 2j)).astype(dtype))
+    with ten.options(memory_limit="200kB"):
+        for z in (expected, tensor := ten.load(path)):
+            z.imag[::2] = np.inf
+            z.real *= -1
+        ten.save(path, tensor)
+    assert np.load(path).tobytes() == expected.tobytes()

@@ -14,7 +14,7 @@ from tenfold._api.registry import implements
 from tenfold._api.tensor import Tensor, as_tensor, view, wrap
 from tenfold._base.dtypes import Array, DType, Shape
 from tenfold._base.source import Source
-from tenfold._graph import build, elementwise
+from tenfold._graph import build, elementwise, helpers
 from tenfold._graph.layout import Layout, row_major, view_of
 from tenfold._graph.node import Node
 from tenfold._graph.operations import OPERATIONS
@@ -102,26 +102,16 @@ class PartCell(DerivedCell):
         return elementwise.apply(OPERATIONS[self._part], (self._whole.read(layout),))
 
     def write(self, region: Layout, value: Node, marks: Marks | None = None) -> None:
-        # Arithmetic cannot put two parts together without disturbing infinities and signed zeros.
-        value = build.update(self.read(region), row_major(region.shape), value)
-        function, dtype = functools.partial(_with_part, self._part), self._whole._node.dtype
-        self._whole.write(
-            region,
-            build.library(f"set {self._part}", function, (self._whole.read(region), value), region.shape, dtype),
-            marks,
-        )
+        whole = self._whole.read(region)
+        parts = {part: elementwise.apply(OPERATIONS[part], (whole,)) for part in ("real", "imag")}
+        parts[self._part] = build.update(parts[self._part], row_major(region.shape), value)
+        self._whole.write(region, helpers.record(helpers.FROM_PARTS, whole.dtype, *parts.values()), marks)
 
     def within(self, memory: Array, layout: Layout) -> Array:
         return getattr(self._whole.within(memory, layout), self._part)  # type: ignore[no-any-return]
 
     def array(self, layout: Layout) -> Array:
         return getattr(self._whole.array(layout), self._part)  # type: ignore[no-any-return]
-
-
-def _with_part(part: str, whole: Array, value: Array) -> Array:
-    result = whole.copy()
-    setattr(result, part, value)
-    return result
 
 
 def _part_of(x: Tensor, part: str) -> Tensor:

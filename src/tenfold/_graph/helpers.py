@@ -14,7 +14,7 @@ from tenfold._graph.layout import broadcast_shapes, checked_size
 from tenfold._graph.node import MAP, Node
 from tenfold._graph.operations import CHEAP, HEAVY, MODERATE, Operation
 from tenfold._kernels.maths import bits, powers
-from tenfold._kernels.values import Value, select
+from tenfold._kernels.values import Complex, Value, select
 
 
 def _threefry(counter: Array, key: Array) -> Any:
@@ -34,6 +34,14 @@ def _wrap_index(index: Value, length: Value) -> Value:
     return select(wrapped.bits_as(UINT64) < length.bits_as(UINT64), wrapped, 0)
 
 
+def _from_parts(real: Array, imaginary: Array) -> Array:
+    """Arithmetic cannot put two parts together without disturbing infinities and signed zeros."""
+    result = np.empty(np.broadcast_shapes(real.shape, imaginary.shape), np.result_type(real, 1j))
+    result.real, result.imag = real, imaginary
+    return result
+
+
+FROM_PARTS = Operation("from parts", _from_parts, CHEAP, {"f": Complex})
 THREEFRY = Operation("random bits", _threefry, 3 * HEAVY, {"u": bits.threefry}, reference_effort=4 * HEAVY)
 ORDER_KEY = Operation("order key", _order_key, 4 * CHEAP, {"f": bits.order_key}, reference_effort=6)
 WRAP_INDEX = Operation("wrap index", lambda i, length: np.where(i < 0, i + length, i), CHEAP, {"i": _wrap_index})
