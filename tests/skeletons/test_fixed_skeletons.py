@@ -54,7 +54,8 @@ def test_one_native_call_and_no_memory(monkeypatch):
     monkeypatch.setattr(pool, "run", lambda *arguments: calls.append(run(*arguments)))
     skeleton.run(x, out=out)
     assert len(calls) == 1 < len(skeleton.plan.kernels)
-    skeleton.run(x, out=out)
+    with ten.profile():  # a profiled run takes another path, with scratch memory of its own
+        skeleton.run(x, out=out)
     with ten.profile() as counts:
         skeleton.run(x, out=out)
     assert counts.bytes_allocated == 0
