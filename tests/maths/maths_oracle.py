@@ -60,6 +60,10 @@ def disagreement(name, inputs, actual, expected):
     if expected.dtype.kind == "c" and wrong.any():  # NumPy may overflow early, so higher precision decides
         precise = numpy_result(name, [x.astype(np.result_type(widened(x), np.longdouble)) for x in inputs])
         wrong &= ulp_errors(actual, precise) > 4
+    if name == "pow" and expected.dtype.kind == "c":  # at such angles only the magnitude is promised
+        exponent = inputs[1] * np.log(inputs[0].astype(np.clongdouble))
+        is_lost = abs(exponent.imag) * np.finfo(actual.dtype).eps > 16
+        wrong &= ~(is_lost & (ulp_errors(abs(actual), np.exp(exponent.real)) <= 8))
     if name == "expm1" and expected.dtype.kind == "c":  # NumPy's exponential overflows before it meets a zero sine
         wrong &= ~(np.isfinite(inputs[0]) & ~np.isfinite(expected) & (inputs[0].imag == 0) & (actual.imag == 0))
     return describe(wrong, inputs, actual, expected)
