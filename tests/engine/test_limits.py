@@ -142,6 +142,21 @@ def test_a_million_operations_in_flat_memory(step):
     assert sizes[-1] - sizes[0] < 5
 
 
+def test_unloaded_code_leaves_nothing_and_other_code_stays():
+    program = """
+    import ctypes
+    from tenfold._backends.cpu import jit
+    def load():
+        return jit.load("define i64 @seven() { ret i64 7 }", ["seven"])
+    kept = load()
+    all(load() for _ in range(500))
+    before = megabytes()
+    all(load() for _ in range(2000))
+    print(megabytes() - before < 6, ctypes.CFUNCTYPE(ctypes.c_int64)(kept.addresses[0])())
+    """
+    assert output_of(RESIDENT + program) == ["True", "7"]
+
+
 @pytest.mark.endurance
 def test_10_000_kernels_in_flat_memory():
     program = """

@@ -1,4 +1,4 @@
-"""LLVM text to machine code, in one JIT for the whole process. The text itself is the disk cache's key."""
+"""LLVM text to machine code. The text itself is the disk cache's key."""
 
 from __future__ import annotations
 
@@ -10,6 +10,9 @@ from typing import Any, NamedTuple
 from tenfold._backends.cpu.target import Target, host
 from tenfold._base import counters, disk_cache, telemetry
 from tenfold._base.signals import uninterrupted
+
+# A JIT keeps 9 KB of each unloaded library. It is freed with its last library, once another has taken its place.
+LIBRARIES_IN_A_JIT = 128
 
 _library_numbers = itertools.count()
 
@@ -31,8 +34,8 @@ def _machine(target: Target, triple: str | None) -> Any:
     )
 
 
-@functools.cache
-def _jit() -> Any:
+@functools.lru_cache(1)
+def _jit(generation: int) -> Any:
     from llvmlite import binding
 
     return binding.create_lljit_compiler(_machine(host(), None), use_jit_link=True)
@@ -66,5 +69,6 @@ def load(text: str, names: Sequence[str], is_kernel: bool = True) -> Code:
         builder = binding.JITLibraryBuilder().add_object_img(code).add_current_process()
         for name in names:
             builder.export_symbol(name)
-        library = builder.link(_jit(), f"tenfold{next(_library_numbers)}")
+        number = next(_library_numbers)
+        library = builder.link(_jit(number // LIBRARIES_IN_A_JIT), f"tenfold{number}")
     return Code([library[name] for name in names], library)

@@ -21,7 +21,7 @@ from tenfold._base import buffers, counters
 from tenfold._kernels.kernel import Kernel, Launch, Placement
 
 MOST_KERNELS = 1024  # each keeps about 0.1 MB
-MOST_LAUNCHES = 4096
+MOST_LAUNCHES = 2048  # each keeps its kernel too
 _LARGEST_CACHED = 1 << 24, 1 << 23  # bytes of results that their reader might still find in a cache, and of a scan's
 _MOST_RANGES = 8  # each reads all the indices
 

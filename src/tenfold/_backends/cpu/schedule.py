@@ -49,7 +49,7 @@ class _Item(NamedTuple):
     by_lane: int = 0  # vectors along these axes do it one lane at a time
 
 
-@functools.lru_cache(4096)
+@functools.lru_cache(2048)
 def _vector_axes(*key: Hashable) -> list[int]:
     return []
 
