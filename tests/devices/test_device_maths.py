@@ -66,6 +66,14 @@ def test_rounding_near_halves_and_powers_of_two(device, dtype):
     assert_agree(["floor", "ceil", "trunc", "rint"], [np.concatenate([x, -x])])
 
 
+def test_a_long_formula_of_numbers_alone(device):
+    def formula(x):
+        return np.exp(np.log(abs(np.tanh(x)) + 1))
+
+    found = formula(formula(ten.full(224, 0.5, dtype=ten.float32)))
+    np.testing.assert_allclose(found, formula(formula(0.5)), rtol=1e-5)
+
+
 def test_results_just_short_of_overflow(device):
     assert_agree(["sinh", "cosh", "exp", "expm1"], [np.linspace(87, 90, 1031, dtype=np.float32)])
 

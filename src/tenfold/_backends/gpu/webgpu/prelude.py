@@ -59,6 +59,7 @@ fn shifted_remainder(a: Long, count: Long, b: Long) -> Long {
 """
 
 _SINGLES = """
+var<private> zeros: vec2<u32>;
 fn f32_from_bits(a: u32) -> f32 { return bitcast<f32>(a); }
 fn f32_bits(x: f32) -> u32 { return bitcast<u32>(x); }
 fn f32_hidden(x: f32, zero: u32) -> f32 { return bitcast<f32>(bitcast<u32>(x) ^ zero); }
@@ -112,8 +113,8 @@ fn f64_to_long(x: f64) -> Long { return halves(bitcast<u64>(i64(x))); }
 """
 
 _FLOATS = """
-fn F_left(x: F) -> F { return F_hidden(x, words[0].x); }
-fn F_right(x: F) -> F { return F_hidden(x, words[0].y); }
+fn F_left(x: F) -> F { return F_hidden(x, zeros.x); }
+fn F_right(x: F) -> F { return F_hidden(x, zeros.y); }
 fn F_add(a: F, b: F) -> F { return F_left(a) + F_right(b); }
 fn F_subtract(a: F, b: F) -> F { return F_left(a) - F_right(b); }
 fn F_multiply(a: F, b: F) -> F { return F_left(a) * F_right(b); }

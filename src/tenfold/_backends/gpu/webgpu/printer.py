@@ -251,6 +251,8 @@ def source(dialect: WgslDialect, program: Program, banks: Sequence[Bank], page_b
         f"fn {ENTRY}(@builtin(local_invocation_index) own: u32, @builtin(workgroup_id) place: vec3<u32>,",
         "       @builtin(num_workgroups) grid: vec3<u32>) {",
         "  let thread = i32(own);",
+        # They seem to differ by thread, since Mesa 22 takes exponential time over a formula of arguments alone.
+        "  zeros = words[0].xy & vec2(own);",
         "  let group = i32(place.y * grid.x + place.x);",
         "  if (u32(group) >= words[0].z) { return; }",
     ]
