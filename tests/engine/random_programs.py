@@ -183,7 +183,8 @@ class Program:
         fitting = [extent for extent in self.extents if extent * x[0].size <= self.largest * length] or [1]
         count, ufunc = choose.choice(fitting), choose.choice([np.add, np.add, np.maximum, np.minimum])
         rows, lines = self.indices([count], length), self.indices((*before, count, *after), length)
-        points = [self.indices([count], extent) for extent in (shape[0], shape[-1])]
+        few = min(count, 20 * self.largest // max(math.prod(shape[1:-1]), 1) + 1)  # each takes all the middle axes
+        points = [self.indices([few], extent) for extent in (shape[0], shape[-1])]
         y, whole = self.partner((*before, count, *after)), (slice(None),) * axis
         k, mode = min(choose.choice([1, 2, 5, 20, 40, 700]), length), choose.choice(["largest", "smallest"])
 
@@ -217,12 +218,12 @@ class Program:
             (f"top {k} {axis} {mode}", top, x),
             (f"take {count} {axis}", lambda a, i: np.take(a, i, axis), x, rows),
             (f"take along {count} {axis}", lambda a, i: np.take_along_axis(a, i, axis), x, lines),
-            (f"points {count}", lambda a, i, j: a[i, ..., j], x, *points),
+            (f"points {few}", lambda a, i, j: a[i, ..., j], x, *points),
             (f"look up {axis}", lambda a, b: np.take(b.ravel(), a.real.astype(np.int64), mode="wrap"), x, y),
             (f"put {count} {axis}", lambda a, i, b: a.__setitem__((*whole, i), like(a, b)), x, rows, y),
             (f"put along {count} {axis}", lambda a, i, b: np.put_along_axis(a, i, like(a, b), axis), x, lines, y),
             (f"{ufunc.__name__} at {count} {axis}", lambda a, i, b: at(ufunc, a, (*whole, i), like(a, b)), x, rows, y),
-            (f"add at points {count}", lambda a, i, j: at(np.add, a, (i, ..., j), a.dtype.type(1)), x, *points),
+            (f"add at points {few}", lambda a, i, j: at(np.add, a, (i, ..., j), a.dtype.type(1)), x, *points),
             (f"add along {count} {axis}", add_along, x, lines, y),
             (f"change {count} {axis}", change, x, rows),
             *[(f"contract {count} {axis}", lambda a, b: np.tensordot(a, b, (axis, 0)), x, matrix)] * 2,
