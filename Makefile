@@ -1,7 +1,9 @@
 # Each target but gpu makes its own virtual environment, named after the extras that it installs.
 PYTHON ?= python3
 
-.PHONY: demo test gpu test-large lint docs benchmark clean
+DEVICE_KERNELS = tests/devices/test_device_kernels.py tests/devices/test_device_maths.py
+
+.PHONY: demo test test-kernels gpu test-large lint docs benchmark clean
 .PRECIOUS: .venv-%/installed
 
 demo: .venv-demo/installed
@@ -11,7 +13,11 @@ demo: .venv-demo/installed
 test: .venv-test/installed
 	.venv-test/bin/python -m compileall -q src
 	.venv-test/bin/python -m pytest --numprocesses 2 --ignore tests/devices
-	.venv-test/bin/python -m pytest --numprocesses 2 tests/devices -rs
+	.venv-test/bin/python -m pytest --numprocesses 2 tests/devices $(DEVICE_KERNELS:%=--ignore %) -rs
+
+# Every operation on every device. Compiling those takes minutes.
+test-kernels: .venv-test/installed
+	.venv-test/bin/python -m pytest --numprocesses 2 $(DEVICE_KERNELS) -rs
 
 # It installs nothing and needs no network: it uses PYTHON's own packages, with torch and CuPy if they are there.
 gpu:
