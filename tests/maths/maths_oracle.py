@@ -45,6 +45,16 @@ def is_inexact(name, inputs, expected):
     return name in {"f": REAL_FUNCTIONS, "c": (*COMPLEX_FUNCTIONS, "square")}.get(_kind(inputs, expected), ())
 
 
+def _has_the_power_s_magnitude(base, exponent, actual):
+    """Where no more is promised: at a huge angle, and in a part that is only rounding error, though it overflows."""
+    logarithm, step = exponent * np.log(base.astype(np.clongdouble)), np.finfo(actual.dtype).eps
+    excused = abs(logarithm.imag) * step > 16
+    cosine, sine = np.cos(logarithm.imag), np.sin(logarithm.imag)
+    excused |= (abs(sine) < 4 * step) & (actual.real == np.inf * cosine)
+    excused |= (abs(cosine) < 4 * step) & (actual.imag == np.inf * sine)
+    return excused & (ulp_errors(abs(actual), np.exp(logarithm.real)) <= 8)
+
+
 def disagreement(name, inputs, actual, expected):
     if actual.dtype != expected.dtype:
         return f"dtype {actual.dtype}, not {expected.dtype}"
@@ -60,10 +70,8 @@ def disagreement(name, inputs, actual, expected):
     if expected.dtype.kind == "c" and wrong.any():  # NumPy may overflow early, so higher precision decides
         precise = numpy_result(name, [x.astype(np.result_type(widened(x), np.longdouble)) for x in inputs])
         wrong &= ulp_errors(actual, precise) > 4
-    if name == "pow" and expected.dtype.kind == "c":  # at such angles only the magnitude is promised
-        exponent = inputs[1] * np.log(inputs[0].astype(np.clongdouble))
-        is_lost = abs(exponent.imag) * np.finfo(actual.dtype).eps > 16
-        wrong &= ~(is_lost & (ulp_errors(abs(actual), np.exp(exponent.real)) <= 8))
+    if name == "pow" and expected.dtype.kind == "c":
+        wrong &= ~_has_the_power_s_magnitude(*inputs, actual)
     if name == "expm1" and expected.dtype.kind == "c":  # NumPy's exponential overflows before it meets a zero sine
         wrong &= ~(np.isfinite(inputs[0]) & ~np.isfinite(expected) & (inputs[0].imag == 0) & (actual.imag == 0))
     return describe(wrong, inputs, actual, expected)
