@@ -256,3 +256,10 @@ def test_writing_one_part_of_complex_numbers(tmp_path, dtype, backend):
             z.real *= -1
         ten.save(path, tensor)
     assert np.load(path).tobytes() == expected.tobytes()
+
+
+def test_a_gather_from_a_reshape_that_needs_a_copy(backend):
+    array, rows = np.asfortranarray(np.arange(9 * 2047.0).reshape(3, 3, 2047)), np.arange(17) * 120
+    with ten.options(memory_limit="80kB"):
+        found = np.asarray(np.take(ten.asarray(array, copy=False).reshape(2047, 3, 3), ten.asarray(rows), 0))
+    assert np.array_equal(found, array.reshape(2047, 3, 3)[rows])

@@ -149,6 +149,8 @@ class Cutter:
                         seen.append(each.stops)
                         work = sum([costs.of_computing(x, box) for x, box, _ in sweep.computed if x.kind in _CHEAP])
                         is_fine = 16 * held <= room and held <= _SMALL_SHARD and work <= 16 * room
+                        # The estimate omits copies, such as a reshape's, so the last resort asks the planner.
+                        is_fine = is_fine and (level != EAGER or each.held_bytes(sweep) <= room)
                         is_last[edges] &= is_fine and each.shards >= 8 * self.workers
                 if is_last[edges]:
                     break
