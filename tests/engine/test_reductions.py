@@ -73,3 +73,10 @@ def test_empty_tensors(backend):
     assert (ten.ones((0, 3)).max(axis=1) + 1).shape == (0,)
     with pytest.raises(ValueError, match="empty"):
         ten.max(ten.zeros(0))
+
+
+@pytest.mark.parametrize("axis", [0, ()])
+def test_a_product_of_one_complex_number(axis, backend):
+    z = np.array([[complex(np.nan, 0), complex(np.inf, 0), complex(1, -np.inf), 2 + 3j]])
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_array_equal(np.asarray(ten.asarray(z).prod(axis)).view(float), z.prod(axis).view(float))

@@ -9,7 +9,7 @@ from tenfold._base.dtypes import BOOL, FLOAT32, INT64
 from tenfold._base.errors import ShapeError
 from tenfold._base.source import caller
 from tenfold._graph import helpers
-from tenfold._graph.build import beside, full, update, view
+from tenfold._graph.build import beside, full, literal, reshape, update, view
 from tenfold._graph.elementwise import cast
 from tenfold._graph.layout import row_major, subscript
 from tenfold._graph.node import REDUCE, SCAN, Node
@@ -51,6 +51,9 @@ def reduce(
         return beside(full(shape, _OF_NOTHING[name], node.dtype), (node,))
     if name in _OF_NOTHING and dtypes.is_half(node.dtype):
         return cast(reduce(name, cast(node, FLOAT32), axes, keepdims, strategy), node.dtype)
+    if name == "prod" and node.dtype.kind == "c" and math.prod(shape) == node.size:
+        # Kernels would skip the product with 1, which makes a NaN beside an infinite or NaN part.
+        return reshape(combine(name, literal(1, node.dtype), node), shape)
     if node.dtype is BOOL:
         name = _ON_BOOL.get(name, name)
     dtype = INT64 if finds_position(name) else node.dtype
