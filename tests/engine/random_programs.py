@@ -191,7 +191,8 @@ class Program:
         matrix = self.new([length, count])
 
         def of_sums(a, b):
-            return ufunc.reduce(a[..., None] + b, axis=-2) if a.size * count < 10 * self.largest else a
+            size = max(a.size * count, math.prod(np.broadcast_shapes((*a.shape, 1), b.shape)))
+            return ufunc.reduce(a[..., None] + b, axis=-2) if size < 10 * self.largest else a
 
         def like(a, b):
             return b.real.astype(a.dtype)
