@@ -82,3 +82,10 @@ def test_signed_zeros_choose_the_side_of_a_branch_cut(dtype):
 def test_whole_complex_powers_are_exact():
     z, w = np.array([1j, 1 + 2j, -2, 1 + 1j, 2j]), np.array([6, 5, 5, 40, -2], complex)
     np.testing.assert_array_equal(evaluate("pow", z, w), [-1, 41 - 38j, -32, 2**20, -0.25])
+
+
+@pytest.mark.parametrize("dtype", [COMPLEX64, COMPLEX128], ids=str)
+def test_powers_stay_on_the_unit_circle_at_any_angle(dtype):
+    angles = np.geomspace(1, 1e18, 2001).astype(dtype)
+    for turned in (evaluate("exp2", 1j * angles), evaluate("pow", np.full_like(angles, -1), angles)):
+        np.testing.assert_allclose(abs(turned), 1, rtol=4 * np.finfo(dtype).eps)

@@ -40,26 +40,26 @@ def exp(z: Complex) -> Complex:
 
 
 def _correction(x: Pair) -> Value:
-    """The low part, if it is small enough for a first-order correction."""
+    """The low part, if it is small enough for a second-order correction."""
     return select(abs(x.low) < 2.0 ** -(format_of(x.low).fraction_bits // 4), x.low, 0.0)
 
 
-def _extended_direction(angle: Pair) -> Complex:
+def _extended_direction(angle: Pair, stretch: Value) -> Complex:
     (cosine, sine), turn = _direction(angle.high), _correction(angle)
-    return Complex(fma(-sine, turn, cosine), fma(cosine, turn, sine))
+    stretch = fma(turn * -0.5, turn, stretch)  # a step along the tangent leaves the circle
+    # The corrections are summed first, so that each part rounds once.
+    return Complex(cosine + fma(cosine, stretch, -sine * turn), sine + fma(sine, stretch, cosine * turn))
 
 
 def extended_exp(real: Pair, imaginary: Pair) -> Complex:
-    (cosine, sine), turn, stretch = _direction(imaginary.high), _correction(imaginary), _correction(real)
-    # The corrections are summed first, so that each part rounds once.
-    direction = Complex(cosine + fma(cosine, stretch, -sine * turn), sine + fma(sine, stretch, cosine * turn))
-    result = _grow(direction, real.high, exponentials.accurate_exp, LN2)
+    result = _grow(_extended_direction(imaginary, _correction(real)), real.high, exponentials.accurate_exp, LN2)
     return _with_exponential_limits(Complex(real.high, imaginary.high), result)
 
 
 def exp2(z: Complex) -> Complex:
     angle = extended.scale(Pair(*map(z.real.like, coefficients.LN2[z.real.dtype])), z.imaginary)
-    return _with_exponential_limits(z, _grow(_extended_direction(angle), z.real, exponentials.exp2, 1.0))
+    direction = _extended_direction(angle, z.real.like(0.0))
+    return _with_exponential_limits(z, _grow(direction, z.real, exponentials.exp2, 1.0))
 
 
 def expm1(z: Complex) -> Complex:
