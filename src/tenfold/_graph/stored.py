@@ -17,6 +17,7 @@ from tenfold._base import boxes, buffers, counters, dtypes
 from tenfold._base.boxes import Box
 from tenfold._base.dtypes import UINT8, Array, DType, Shape
 from tenfold._base.errors import file_errors
+from tenfold._base.options import memory_limit
 from tenfold._graph.layout import row_major
 from tenfold._graph.node import LIBRARY, UPDATE, VIEW, Node
 
@@ -53,7 +54,9 @@ class Stored:
 
     def read(self, box: Box) -> Array:
         """The elements, perhaps as a map that must soon be dropped."""
-        edges = boxes.slab(self.shape, WINDOW // self.dtype.itemsize, self.chunks)
+        # Zarr reads a window's chunks on several threads, and malloc keeps what each of them has used.
+        window = min(WINDOW, max(memory_limit() // 4, WINDOW // 16))
+        edges = boxes.slab(self.shape, window // self.dtype.itemsize, self.chunks)
         result = buffers.empty(boxes.shape_of(box), self.dtype)
         for part in boxes.tiles(box, edges):
             result[boxes.key_of(boxes.within(part, box))] = self.window(part)
