@@ -45,10 +45,13 @@ def is_inexact(name, inputs, expected):
     return name in {"f": REAL_FUNCTIONS, "c": (*COMPLEX_FUNCTIONS, "square")}.get(_kind(inputs, expected), ())
 
 
-def _has_the_power_s_magnitude(base, exponent, actual):
+def _has_the_power_s_magnitude(base, exponent, actual, expected):
     """Where no more is promised: at a huge angle, and in a part that is only rounding error, though it overflows."""
     logarithm, step = exponent * np.log(base.astype(np.clongdouble)), np.finfo(actual.dtype).eps
     excused = abs(logarithm.imag) * step > 16
+    # At a large angle even long double is several ULP off. It still shows which result is the nearer.
+    precise = np.exp(logarithm)
+    excused |= (abs(logarithm.imag) > 1e4) & (abs(actual - precise) < abs(expected - precise) / 16)
     cosine, sine = np.cos(logarithm.imag), np.sin(logarithm.imag)
     excused |= (abs(sine) < 4 * step) & (actual.real == np.inf * cosine)
     excused |= (abs(cosine) < 4 * step) & (actual.imag == np.inf * sine)
@@ -71,7 +74,7 @@ def disagreement(name, inputs, actual, expected):
         precise = numpy_result(name, [x.astype(np.result_type(widened(x), np.longdouble)) for x in inputs])
         wrong &= ulp_errors(actual, precise) > 4
     if name == "pow" and expected.dtype.kind == "c":
-        wrong &= ~_has_the_power_s_magnitude(*inputs, actual)
+        wrong &= ~_has_the_power_s_magnitude(*inputs, actual, expected)
     if name == "expm1" and expected.dtype.kind == "c":  # NumPy's exponential overflows before it meets a zero sine
         wrong &= ~(np.isfinite(inputs[0]) & ~np.isfinite(expected) & (inputs[0].imag == 0) & (actual.imag == 0))
     return describe(wrong, inputs, actual, expected)
