@@ -21,9 +21,15 @@ from tenfold._base.options import memory_limit
 from tenfold._graph.layout import row_major
 from tenfold._graph.node import LIBRARY, UPDATE, VIEW, Node
 
-WINDOW = 1 << 24  # bytes of a file that one read may bring into memory, beside its result
+_LARGEST_WINDOW = 1 << 24
+_SMALLEST_READ = 1 << 20  # each read opens the file anew
 
 alive: set[weakref.ref[Stored]] = set()  # while it is empty, no graph needs searching for files
+
+
+def window_bytes() -> int:
+    """How much of a file is handled at once. It follows the limit, as malloc keeps what each Zarr thread has used."""
+    return min(_LARGEST_WINDOW, memory_limit() // 4)
 
 
 class Stored:
@@ -54,8 +60,7 @@ class Stored:
 
     def read(self, box: Box) -> Array:
         """The elements, perhaps as a map that must soon be dropped."""
-        # Zarr reads a window's chunks on several threads, and malloc keeps what each of them has used.
-        window = min(WINDOW, max(memory_limit() // 4, WINDOW // 16))
+        window = max(window_bytes(), _SMALLEST_READ)
         edges = boxes.slab(self.shape, window // self.dtype.itemsize, self.chunks)
         result = buffers.empty(boxes.shape_of(box), self.dtype)
         for part in boxes.tiles(box, edges):

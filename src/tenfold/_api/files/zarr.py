@@ -19,10 +19,9 @@ from tenfold._base import boxes
 from tenfold._base.boxes import Box
 from tenfold._base.dtypes import Array, Shape
 from tenfold._base.errors import FileError, FormatError, file_errors
-from tenfold._base.options import memory_limit
 from tenfold._base.signals import uninterrupted
 from tenfold._graph.node import TILED, Node
-from tenfold._graph.stored import WINDOW, Stored
+from tenfold._graph.stored import Stored, window_bytes
 from tenfold._runtime import evaluation
 
 _METADATA = ("zarr.json", ".zarray", ".zgroup")
@@ -47,7 +46,7 @@ class _New(Stored):
 
     def prepare(self, edges: Shape) -> None:
         """Chunks divide the shards, so that no two writes share one."""
-        chunks, largest = list(edges), min(WINDOW, memory_limit() // 4)
+        chunks, largest = list(edges), window_bytes()
         for axis, extent in enumerate(self.shape):
             while math.prod(chunks) * self.dtype.itemsize > largest and chunks[axis] > 1:
                 if edges[axis] < extent and chunks[axis] % 2:
