@@ -50,8 +50,8 @@ def _has_the_power_s_magnitude(base, exponent, actual, expected):
     logarithm, step = exponent * np.log(base.astype(np.clongdouble)), np.finfo(actual.dtype).eps
     excused = abs(logarithm.imag) * step > 16
     # At a large angle even long double is several ULP off. It still shows which result is the nearer.
-    precise = np.exp(logarithm)
-    excused |= (abs(logarithm.imag) > 1e4) & (abs(actual - precise) < abs(expected - precise) / 16)
+    precise, is_rough = np.exp(logarithm), abs(logarithm.imag) * np.finfo(np.longdouble).eps > 5 * step
+    excused |= is_rough & (abs(actual - precise) < abs(expected - precise) / 16)
     cosine, sine = np.cos(logarithm.imag), np.sin(logarithm.imag)
     excused |= (abs(sine) < 4 * step) & (actual.real == np.inf * cosine)
     excused |= (abs(cosine) < 4 * step) & (actual.imag == np.inf * sine)
