@@ -8,14 +8,14 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from tenfold._base.profiles import Profile
 from tenfold._base.source import LIBRARIES, Source, caller, describe
 
 PLANNING, COMPILING, RUNNING = "planning", "compiling", "running"
 
-Shares: TypeAlias = Mapping[Source | None, float]  # the weight of each line in some work
+Shares: TypeAlias = Mapping[Any, float]  # the weight of each line in some work, by its `Source` or its "file:line"
 
 NOTHING = contextlib.nullcontext()
 _CAUSES = {
@@ -68,7 +68,23 @@ def count_element(source: Source | None) -> None:
         counts._line(describe(source)).elements += 1
 
 
-def note(text: str, source: Source | None) -> None:
+def count_region(source: str, lines: Mapping[str, set[str]], start: float, seconds: float) -> None:
+    """One run of compiled code. `lines` are those that it covers, each with what it leaves to Python."""
+    for counts in active.get():
+        counts.regions += 1
+        counts._record(RUNNING, "region", {source: 1}, start, seconds, seconds, 0)
+        for line, notes in lines.items():
+            counts._line(line).is_native = True
+            counts._line(line).notes |= notes
+
+
+def count_exit(source: str, reason: str) -> None:
+    for counts in active.get():
+        counts.exits += 1
+        counts._line(source).exits[reason] += 1
+
+
+def note(text: str, source: Source | str | None) -> None:
     for counts in active.get():
         counts._line(describe(source)).notes.add(text)
 

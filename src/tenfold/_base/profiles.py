@@ -11,8 +11,10 @@ from typing import Any
 
 MOST_EVENTS = 100_000
 _ELEMENT_SECONDS = 3e-7  # too short to time
+_EXIT_SECONDS = 1e-5
 _MOST_PRINTED = 40  # lines
 _COUNTERS = ("launches", "numpy_steps", "compilations", "plans", "bytes_allocated", "bytes_transferred")
+_COMPILER_COUNTERS = ("regions", "exits")
 
 
 class Line:
@@ -25,6 +27,8 @@ class Line:
         self.evaluations: Counter[str] = Counter()  # that it forced, by cause
         self.numpy_steps: Counter[str] = Counter()  # by operation
         self.elements = 0  # that it read or wrote one at a time, in a fused call
+        self.is_native = False  # whether it is part of a compiled region that ran
+        self.exits: Counter[str] = Counter()  # from native code to Python, by reason
         self.notes: set[str] = set()
 
     @property
@@ -32,7 +36,9 @@ class Line:
         return self.planning + self.compiling + self.running
 
     def __repr__(self) -> str:
-        notes = [
+        notes = ["native"] * self.is_native
+        notes += [f"left native code {times:,} x: {reason}" for reason, times in self.exits.most_common()]
+        notes += [
             f"{title} {', '.join([f'{name} x {times:,}' for name, times in counts.most_common()])}"
             for title, counts in (("evaluated for", self.evaluations), ("NumPy ran", self.numpy_steps))
             if counts
@@ -45,6 +51,13 @@ class Line:
         return f"{times}{self.bytes_moved:>17,}  {self.source}  {'; '.join(notes)}".rstrip()
 
 
+def _rank(line: Line) -> tuple[float, str, int]:
+    """Lines that cost the same are in the order of their files."""
+    file, _, number = line.source.rpartition(":")
+    seconds = line.seconds + _ELEMENT_SECONDS * line.elements + _EXIT_SECONDS * line.exits.total()
+    return -seconds, file, int(number) if number.isdigit() else 0
+
+
 class Profile:
     """The work done inside a `with ten.profile()` block."""
 
@@ -53,6 +66,8 @@ class Profile:
         self.numpy_steps = 0
         self.compilations = 0
         self.plans = 0
+        self.regions = 0  # runs of compiled loops and functions
+        self.exits = 0  # from those to Python, before their ends
         self.bytes_allocated = 0
         self.bytes_transferred = 0  # between the host and a GPU
         self.shards = 0  # that this process ran
@@ -66,7 +81,7 @@ class Profile:
     @property
     def lines(self) -> list[Line]:
         """The costliest first."""
-        return sorted(self._lines.values(), key=lambda line: -line.seconds - _ELEMENT_SECONDS * line.elements)
+        return sorted(self._lines.values(), key=_rank)
 
     @property
     def seconds(self) -> float:
@@ -88,7 +103,11 @@ class Profile:
 
     def __repr__(self) -> str:
         lines, inside = self.lines, sum([line.seconds for line in self._lines.values()])
-        rows = [", ".join([f"{name} {getattr(self, name):,}" for name in _COUNTERS])]
+        rows = [
+            ", ".join(
+                [f"{name} {getattr(self, name):,}" for name in _COUNTERS + _COMPILER_COUNTERS * bool(self.regions)]
+            )
+        ]
         rows += [f"{self.seconds * 1e3:.3f} ms, of which {(self.seconds - inside) * 1e3:.3f} in Python and recording"]
         if lines:
             rows += [f"{'plan ms':>11}{'compile ms':>11}{'run ms':>11}{'bytes moved':>17}  line"]

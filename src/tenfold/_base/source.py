@@ -37,9 +37,9 @@ def caller(skip: int = 2) -> Source | None:
     return None
 
 
-def describe(source: Source | None) -> str:
-    if source is None:
-        return "unknown line"
+def describe(source: Source | str | None) -> str:
+    if source is None or isinstance(source, str):
+        return source or "unknown line"
     code, offset = source
     line = next((line for start, stop, line in code.co_lines() if start <= offset < stop), None)
     return f"{code.co_filename}:{line or code.co_firstlineno}"

@@ -1,5 +1,5 @@
-"""`ten.fuse`: running a NumPy function on tensors that borrow its arguments."""
+"""`ten.fuse`: compiling a NumPy function, or running it on tensors that borrow its arguments."""
 
-from tenfold._api.fuse.call import fuse
+from tenfold._api.fuse.routes import fuse
 
 __all__ = ["fuse"]

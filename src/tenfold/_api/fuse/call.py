@@ -1,22 +1,19 @@
-"""One fused call: lend the arguments, run the body, compute everything in one plan, and give the memory back.
+"""One fused call on tensors: lend the arguments, run the body, compute everything in one plan, and give the memory back.
 
 Reference counts tell what outlives the call, so the order in which references are dropped matters here.
 """
 
 from __future__ import annotations
 
-import functools
-import inspect
 import weakref
-from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import numpy as np
 
 from tenfold._api import exports, ports
 from tenfold._api.fuse.arguments import ArgumentCell, EagerCell, LazyCell, Ledger, Write, cell_for, deliver, has_layout
 from tenfold._api.fuse.containers import Swaps, leaves
-from tenfold._api.fuse.names import READ_BUFFERS, module_of, package_of, search
+from tenfold._api.fuse.names import READ_BUFFERS, module_of, search
 from tenfold._api.fuse.namespaces import Copies
 from tenfold._api.fuse.overlap import overlapping_groups
 from tenfold._api.fuse.results import Results
@@ -27,9 +24,6 @@ from tenfold._base.dtypes import BOOL
 from tenfold._base.source import caller
 from tenfold._graph.node import INPUT, Node
 from tenfold._runtime.evaluation import evaluate
-
-Parameters = ParamSpec("Parameters")
-Result = TypeVar("Result")
 
 _LENT_TYPES = (np.ndarray, np.memmap)
 # NumPy shuffles anything but an ndarray by swapping its items, which duplicates rows that are views. The others are
@@ -45,34 +39,17 @@ _WANT_INTEGERS = frozenset(("random", "fftfreq", "rfftfreq"))
 _READ_BYTES = frozenset(("view", "tobytes", "byteswap", "newbyteorder"))
 
 
-def fuse(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
-    """Run a NumPy function on lazy tensors, so that its operations fuse into native kernels.
-
-    The body runs on every call and gives the answers that it gave before. ndarrays go in without being copied and
-    fresh ndarrays come out; given any Tensor, it returns Tensors. Writes to an argument reach the caller's array.
-    """
-    if isinstance(function, staticmethod | classmethod):
-        return type(function)(fuse(function.__func__))
-    if not callable(function):
-        raise TypeError(f"fuse takes a function, not {type(function).__name__}. Write @ten.fuse above a def.")
-    kinds = (inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction)
-    if any(is_kind(function) for is_kind in kinds):
-        return function  # its body runs after the call has returned, when the arguments are no longer ours to borrow
-    package = package_of(function)
-
-    @functools.wraps(function)
-    def fused(*arguments: Parameters.args, **keywords: Parameters.kwargs) -> Result:
-        is_outermost = scope.cells is None
+def call_on_tensors(function: Any, package: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    is_outermost = scope.cells is None
+    if is_outermost:
+        scope.cells = {}
+    try:
+        return _Call(function, package, (*arguments, *keywords.values()), is_outermost).run(
+            function, arguments, keywords
+        )
+    finally:
         if is_outermost:
-            scope.cells = {}
-        try:
-            call = _Call(function, package, (*arguments, *keywords.values()), is_outermost)
-            return call.run(function, arguments, keywords)  # type: ignore[no-any-return]
-        finally:
-            if is_outermost:
-                exports.end_scope()
-
-    return fused
+            exports.end_scope()
 
 
 def _note_real_numpy(function: Any, why: str) -> None:

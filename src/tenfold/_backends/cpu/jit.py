@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tenfold._backends.cpu.target import Target, host
@@ -41,7 +41,7 @@ def _jit(generation: int) -> Any:
     return binding.create_lljit_compiler(_machine(host(), None), use_jit_link=True)
 
 
-def object_code(text: str, target: Target, triple: str | None = None) -> bytes:
+def object_code(text: str, target: Target, triple: str | None = None, is_optimised: bool = False) -> bytes:
     from llvmlite import binding
 
     machine = _machine(target, triple)
@@ -49,24 +49,50 @@ def object_code(text: str, target: Target, triple: str | None = None) -> bytes:
     with binding.create_context() as context, binding.parse_assembly(text, context) as module:
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         module.verify()  # a fault found later would end the process
+        if is_optimised:
+            _optimise(module, machine)
         code: bytes = machine.emit_object(module)
     return code
 
 
-@uninterrupted()  # an exception in the middle of llvmlite can free a module twice, or leave its lock held
+def _optimise(module: Any, machine: Any) -> None:
+    """Loops are not unrolled or vectorised: that doubles the time to compile, and kernels bring their own vectors."""
+    from llvmlite import binding
+
+    with binding.create_pipeline_tuning_options(speed_level=1) as tuning:
+        tuning.loop_unrolling = tuning.loop_vectorization = tuning.slp_vectorization = False
+        with binding.create_pass_builder(machine, tuning) as builder, builder.getModulePassManager() as passes:
+            passes.run(module, builder)
+
+
 def load(text: str, names: Sequence[str], is_kernel: bool = True) -> Code:
+    """Kernels are written as they should run, and skip LLVM's optimiser."""
+    return _load(text, lambda target: object_code(text, target), names, {}, is_kernel)
+
+
+def load_optimised(key: str, text: Callable[[], str], names: Sequence[str], imports: Mapping[str, int]) -> Code:
+    """`key` must determine the text. `imports` has the addresses of the symbols that the process does not export."""
+    return _load(f"optimised {key}", lambda target: object_code(text(), target, None, True), names, imports, False)
+
+
+@uninterrupted()  # an exception in the middle of llvmlite can free a module twice, or leave its lock held
+def _load(
+    key: str, make: Callable[[Target], bytes], names: Sequence[str], imports: Mapping[str, int], is_kernel: bool
+) -> Code:
     import llvmlite
     from llvmlite import binding
 
     with counters.timed(counters.COMPILING, "compile"):
         target = host()
-        key = f"{llvmlite.__version__} {binding.get_process_triple()} {target.name} {target.flags}\n{text}"
+        key = f"{llvmlite.__version__} {binding.get_process_triple()} {target.name} {target.flags}\n{key}"
         if (code := disk_cache.read(key)) is None:
             counters.count("compilations", is_kernel)
             with telemetry.span("compile"):
-                code = object_code(text, target)
+                code = make(target)
             disk_cache.write(key, code)
         builder = binding.JITLibraryBuilder().add_object_img(code).add_current_process()
+        for name, address in imports.items():
+            builder.import_symbol(name, address)
         for name in names:
             builder.export_symbol(name)
         number = next(_library_numbers)

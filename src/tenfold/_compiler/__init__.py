@@ -1,0 +1,11 @@
+"""The compiler behind `fuse`. User code runs on real NumPy objects, and its hot regions become native functions.
+
+A region is a loop or a whole function. Native code leaves a region by an exit, just before a statement that it cannot
+finish, and Python carries on from there. So errors, warnings and rare cases are always NumPy's own.
+"""
+
+import weakref
+from typing import Any
+
+# Functions that `fuse` has returned, and whose `__wrapped__` the compiler may inline in their place.
+FUSED: weakref.WeakSet[Any] = weakref.WeakSet()

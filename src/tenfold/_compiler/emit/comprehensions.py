@@ -1,0 +1,147 @@
+"""Comprehensions that feed `sum`, or fill an array. They must have no effect, since an exit starts them again."""
+
+from __future__ import annotations
+
+import ast
+import sys
+from collections.abc import Callable
+
+import numpy as np
+
+from tenfold._compiler import kinds, trees
+from tenfold._compiler.emit import (
+    expressions,
+    library,
+    loops,
+    names,
+    sequences,
+    statements,
+    sweeping,
+    variables,
+)
+from tenfold._compiler.emit.state import Emitter, Frame, Stop
+from tenfold._compiler.emit.values import Array, Number, Unsupported, Value, known, literal
+from tenfold._compiler.exits import Scope
+
+_TAKE_ARRAYS = (np.array, np.asarray, np.sum, np.prod, np.mean, np.max, np.min, np.argmax, np.argmin)
+Comprehension = ast.GeneratorExp | ast.ListComp
+
+
+def try_call(e: Emitter, node: ast.Call) -> Value | None:
+    comprehension = node.args[0]
+    assert isinstance(comprehension, Comprehension)
+    try:
+        with e.tentatively():
+            if len(node.args) > 1 or node.keywords or any([each.is_async for each in comprehension.generators]):
+                raise Unsupported
+            function = known(e.evaluate(node.func))
+            variables.commit(e)
+            if function is sum:
+                return _sum(e, comprehension)
+            if isinstance(comprehension, ast.ListComp) and any([function is each for each in _TAKE_ARRAYS]):
+                array = _fill(e, comprehension)
+                return array if function in _TAKE_ARRAYS[:2] else library.call(e, function, [array], {})
+            raise Unsupported
+    except (Unsupported, Stop):
+        return None
+
+
+def _within(e: Emitter, node: Comprehension, write: Callable[[Frame], Value]) -> Value:
+    outer = e.frame
+    own = set[str]().union(*[trees.free_names(each.target) for each in node.generators])
+    if own & trees.free_names(node.generators[0].iter) or node in outer.source.closures:
+        raise Unsupported
+    frame = e.frame = Frame(Scope(outer.source, outer.scope.function), (*outer.key, node), outer, True, own)
+    value = variables.stable(e, write(frame))
+    e.frame = outer
+    variables.save(e, e.scratch_slot(None, variables.owns(value)), value)
+    for name in frame.scope.slots:
+        variables.unbind(e, (frame.key, name))
+    return value
+
+
+def _bind(e: Emitter, target: ast.expr, item: Value) -> list[tuple[str, Value]]:
+    if isinstance(target, ast.Name):
+        return [(target.id, item)]
+    if not isinstance(target, ast.Tuple | ast.List):
+        raise Unsupported
+    parts = sequences.unpack(e, item, len(target.elts), target).items
+    return [pair for each, part in zip(target.elts, parts, strict=True) for pair in _bind(e, each, part)]
+
+
+def _walk(e: Emitter, generator: ast.comprehension) -> Value:
+    walk = loops.walk_of(e, generator.iter)
+    variables.assign(e, [(names.key_of(e, e.frame, generator), walk)])
+    e.finish()
+    return walk
+
+
+def _repeat(e: Emitter, generator: ast.comprehension, walk: Value, body: Callable[[str], None]) -> None:
+    def filtered(turn: str, tests: list[ast.expr]) -> None:
+        if tests:
+            statements.decide(e, tests[0], lambda: filtered(turn, tests[1:]), lambda: None)
+        else:
+            body(turn)
+
+    def take(item: Value) -> None:
+        names.assign(e, _bind(e, generator.target, item))
+
+    loops.repeat(e, generator, walk, "0", take, lambda turn: filtered(turn, generator.ifs))
+
+
+def _sum(e: Emitter, node: Comprehension) -> Value:
+    def write(frame: Frame) -> Value:
+        total = names.key_of(e, frame, "the sum")
+
+        def add(so_far: Value, term: Value) -> Value:
+            result = expressions.arithmetic(e, "add", so_far, term)
+            if result.kind in (float, complex) and sys.version_info >= (3, 12):  # whose `sum` is compensated
+                raise Unsupported
+            return result
+
+        def nest(generators: list[ast.comprehension]) -> None:
+            if generators:
+                return _repeat(e, generators[0], _walk(e, generators[0]), lambda _: nest(generators[1:]))
+            operands = [variables.load(e, total, "the sum"), e.evaluate(node.elt)]
+            variables.assign(e, [(total, variables.split(e, operands, add))])
+            e.finish()
+
+        variables.assign(e, [(total, literal(0))])
+        nest(node.generators)
+        return variables.load(e, total, "the sum")
+
+    return _within(e, node, write)
+
+
+def _fill(e: Emitter, node: ast.ListComp) -> Array:
+    generator, *others = node.generators
+    if others or generator.ifs:
+        raise Unsupported
+
+    def write(frame: Frame) -> Value:
+        # The first pass finds the kind of the elements.
+        found = e.knowledge.results.get(frame.key) or {float}
+        cls = next(iter(found))
+        if len(found) > 1 or not isinstance(cls, type):
+            raise Unsupported
+        walk, dtype = _walk(e, generator), kinds.NUMBERS[cls]
+        count = loops.count_of(e, walk)
+        e.check(e.f.test("sgt", count, 0), "the comprehension is empty")
+        array = sweeping.allocate(e, dtype, [count])
+        variables.assign(e, [(names.key_of(e, frame, "the array"), array)])
+
+        def body(turn: str) -> None:
+            element = e.evaluate(node.elt)
+            if not isinstance(element, Number):
+                raise Unsupported
+            e.knowledge.learn_result(frame.key, {element.cls})
+            e.check(e.f.test("ult", turn, count), "the list has grown")
+            sweeping.store_number(e.f, array.data, e.f.mul(turn, dtype.itemsize), element.dtype, element.halves)
+            e.finish()
+
+        _repeat(e, generator, walk, body)
+        return array
+
+    result = _within(e, node, write)
+    assert isinstance(result, Array)
+    return result

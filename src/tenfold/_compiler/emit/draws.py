@@ -1,0 +1,213 @@
+"""Single draws from NumPy's generators and from `random`, which leave each stream where the real call would.
+
+NumPy's draws run on the generator's own state, under its lock. Other draws are calls of Python.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import random
+import sys
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tenfold._backends.cpu.target import host
+from tenfold._compiler.emit import callouts, library, numeric, scalars, variables
+from tenfold._compiler.emit.arithmetic import Lanes
+from tenfold._compiler.emit.scalars import FLOAT64
+from tenfold._compiler.emit.state import Emitter
+from tenfold._compiler.emit.values import Number, Unsupported, Value, Watched, integer, literal
+from tenfold._compiler.native import ir, layout
+
+ZERO, ONE = literal(0.0), literal(1.0)
+_BAD_ARGUMENT = "a draw has a bad argument"
+# In a `bitgen_t`, and in the record that follows it in a RandomState.
+_NEXT_DOUBLE, _BITGEN_BYTES, _HAS_SPARE, _SPARE = 24, 40, 48, 56
+
+
+def _family(owner: Any) -> str | None:
+    module = sys.modules.get("numpy.random")
+    if owner is random._inst:  # type: ignore[attr-defined]
+        return "python"
+    return module and {module.RandomState: "legacy", module.Generator: "modern"}.get(type(owner))
+
+
+def is_generator(owner: Any, name: str) -> bool:
+    return (_family(owner), name) in _WRITERS
+
+
+@functools.cache
+def _offsets(family: str) -> tuple[int, int] | None:
+    """Where a generator keeps its `bitgen_t` and its lock, found by looking at one."""
+    bits = np.random.MT19937(0)
+    sample = np.random.RandomState(bits) if family == "legacy" else np.random.Generator(bits)
+    fields = [layout.peek(id(sample) + at) for at in range(0, type(sample).__basicsize__, 8)]
+    if id(bits.lock) not in fields or bits.ctypes.state_address not in fields:
+        return None
+    state = 8 * fields.index(bits.ctypes.state_address)
+    if family == "legacy" and fields[(state + _BITGEN_BYTES) // 8] != id(sample) + state:
+        return None
+    return state, 8 * fields.index(id(bits.lock))
+
+
+@functools.cache
+def _distribution(name: str) -> int | None:
+    """NumPy exports these for extensions to use."""
+    found = getattr(ctypes.CDLL(np.random._generator.__file__), f"random_{name}", None)  # type: ignore[attr-defined]
+    return found and ctypes.cast(found, ctypes.c_void_p).value
+
+
+class Stream(NamedTuple):
+    e: Emitter
+    family: str
+    number: int  # of the generator's watch
+
+    def open(self) -> str:
+        """Take the lock, and give the address of the `bitgen_t`. No check may follow."""
+        e = self.e
+        if (offsets := _offsets(self.family)) is None:
+            raise Unsupported
+        lock = variables.address_of(
+            e, Watched(e.watches.add(layout.FIELD, self.number, offsets[1], None, "a generator"))
+        )
+        e.check_risks()
+        with e.f.when(e.f.test("ne", e.field(e.run, "lock"), lock), is_rare=True):
+            e.check(e.f.test("ne", e.call("lock", e.run, lock), 0), None)
+        return e.f.add(variables.address_of(e, Watched(self.number)), offsets[0])
+
+    def next_double(self, bitgen: str) -> str:
+        f = self.e.f
+        return f.call_address(f.load(bitgen, _NEXT_DOUBLE), f.load(bitgen), result="double")
+
+    def call(self, name: str, *arguments: ir.Word, result: str = "double") -> str:
+        if (address := _distribution(name)) is None:
+            raise Unsupported
+        return self.e.f.call_address(self.e.draft.module.address(address), self.open(), *arguments, result=result)
+
+
+def draw(e: Emitter, number: int, name: str, arguments: list[Value], keywords: dict[str, Value]) -> Value:
+    family = _family(e.watches[number].sample)
+    assert family is not None
+    writer = _WRITERS[family, name]
+    e.spend(20)
+    e.gain(10)
+    return callouts.effect(e, lambda: library.apply(Stream(e, family, number), writer, arguments, keywords))  # type: ignore[arg-type]
+
+
+def _random(stream: Stream) -> Number:
+    e = stream.e
+    if stream.family != "python":
+        return Number(float, [stream.next_double(stream.open())])
+    e.check_risks()
+    bits = e.call("draw_real", e.run, e.draft.module.object(_PYTHON_RANDOM))
+    return Number(float, [e.f.convert("bitcast", bits, ir.WORD, "double")])
+
+
+def _scaled(e: Emitter, start: Number, scale: Number, x: Number) -> Number:
+    if not host().x86:  # other compilers contract this into a fused multiply-add
+        raise Unsupported
+    return scalars.operate(e, "add", start, scalars.operate(e, "multiply", scale, x))
+
+
+def _scale(e: Emitter, value: Value) -> Number:
+    scale = numeric.as_float(e, value)
+    e.check(
+        e.f.all(e.is_finite(scale), e.f.test("sge", e.f.convert("bitcast", scale.x, "double", ir.WORD), 0)),
+        _BAD_ARGUMENT,
+    )
+    return scale
+
+
+def _uniform(stream: Stream, low: Value = ZERO, high: Value = ONE) -> Number:
+    e, start = stream.e, numeric.as_float(stream.e, low)
+    return _scaled(
+        e, start, _scale(e, scalars.operate(e, "subtract", numeric.as_float(e, high), start)), _random(stream)
+    )
+
+
+def _python_uniform(stream: Stream, a: Value, b: Value) -> Number:
+    if not {a.kind, b.kind} <= {int, float}:
+        raise Unsupported
+    span = scalars.operate(stream.e, "subtract", numeric.number(b), numeric.number(a))
+    return _scaled(stream.e, numeric.number(a), span, _random(stream))
+
+
+def _standard_normal(stream: Stream) -> Number:
+    if stream.family == "modern":
+        return Number(float, [stream.call("standard_normal")])
+    if not host().x86:
+        raise Unsupported
+    # Marsaglia's polar method gives two at a time, and the generator keeps the spare one.
+    e, f, bitgen = stream.e, stream.e.f, stream.open()
+    result, has_spare = f.variable("double"), f.test("ne", f.load(bitgen, _HAS_SPARE, "i32"), 0, "i32")
+    f.set(result, f.load(bitgen, _SPARE, "double"), "double")
+    f.store(bitgen, _HAS_SPARE, f.select(has_spare, 0, 1, "i32"), "i32")
+    f.store(bitgen, _SPARE, 0)
+    with f.when(f.negate(has_spare)):
+        real = functools.partial(f.op, kind="double")
+        again, inside, lanes = f.fresh(), f.fresh(), Lanes(f)
+        f.start(again)
+        x, y = (real("fsub", real("fmul", stream.next_double(bitgen), "2.0"), "1.0") for _ in range(2))
+        square = real("fadd", real("fmul", x, x), real("fmul", y, y))
+        f.branch(
+            f.all(lanes.compare("lt", FLOAT64, square, "1.0"), lanes.compare("ne", FLOAT64, square, "0.0")),
+            inside,
+            again,
+        )
+        f.start(inside)
+        ratio = real("fdiv", real("fmul", scalars.libm(e, "log", FLOAT64, square), "-2.0"), square)
+        factor = lanes.intrinsic("sqrt", FLOAT64, ratio)
+        f.store(bitgen, _SPARE, real("fmul", factor, x), "double")
+        f.set(result, real("fmul", factor, y), "double")
+    return Number(float, [f.get(result, "double")])
+
+
+def _normal(stream: Stream, loc: Value = ZERO, scale: Value = ONE) -> Number:
+    return _scaled(stream.e, numeric.as_float(stream.e, loc), _scale(stream.e, scale), _standard_normal(stream))
+
+
+def _exponential(stream: Stream, scale: Value = ONE) -> Number:
+    e, factor = stream.e, _scale(stream.e, scale)
+    if stream.family == "modern":
+        return scalars.operate(e, "multiply", factor, Number(float, [stream.call("standard_exponential")]))
+    logarithm = scalars.libm(e, "log", FLOAT64, e.f.op("fsub", "1.0", _random(stream).x, "double"))
+    return scalars.operate(e, "multiply", factor, scalars.operate(e, "negative", Number(float, [logarithm])))
+
+
+def _span(e: Emitter, low: Value, high: Value | None) -> tuple[str, str]:
+    start, stop = ("0", scalars.index(e, low)) if high is None else (scalars.index(e, low), scalars.index(e, high))
+    e.check(e.f.test("slt", start, stop), _BAD_ARGUMENT)
+    return start, scalars.operate(e, "subtract", integer(stop), integer(start)).x
+
+
+def _integer(stream: Stream, low: Value, high: Value | None = None) -> Number:
+    e, is_legacy = stream.e, stream.family == "legacy"
+    (start, span), out = _span(e, low, high), e.f.stack(1)
+    stream.call("bounded_uint64_fill", start, e.f.sub(span, 1), 1, int(is_legacy), out, result=ir.WORD)
+    return Number(int if is_legacy else np.int64, [e.f.load(out)])
+
+
+def _python_range(stream: Stream, start: Value, stop: Value | None = None, /) -> Number:
+    e = stream.e
+    low, span = _span(e, start, stop)
+    e.check_risks()
+    return integer(e.f.add(low, e.call("draw_below", e.run, e.draft.module.object(_PYTHON_BITS), span)))
+
+
+def _python_integer(stream: Stream, a: Value, b: Value) -> Number:
+    return _python_range(stream, a, scalars.operate(stream.e, "add", numeric.number(b, "iu"), integer("1")))
+
+
+_PYTHON_RANDOM, _PYTHON_BITS = random._inst.random, random._inst.getrandbits  # type: ignore[attr-defined]
+_SHARED = {
+    **{"random": _random, "uniform": _uniform, "normal": _normal},
+    **{"standard_normal": _standard_normal, "exponential": _exponential},
+}
+_FAMILIES: dict[str, dict[str, Any]] = {
+    "modern": {**_SHARED, "integers": _integer},
+    "legacy": {**_SHARED, "rand": _random, "random_sample": _random, "randn": _standard_normal, "randint": _integer},
+    "python": {"random": _random, "uniform": _python_uniform, "randrange": _python_range, "randint": _python_integer},
+}
+_WRITERS = {(family, name): writer for family, writers in _FAMILIES.items() for name, writer in writers.items()}

@@ -1,0 +1,192 @@
+"""Calls of the user's own functions. They are inlined, but for a recursive call, which gets a native function."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Hashable
+from types import FunctionType, MethodType
+
+from tenfold._compiler import FUSED, kinds
+from tenfold._compiler.emit import callouts, functions, names, variables
+from tenfold._compiler.emit.state import Emitter, Frame
+from tenfold._compiler.emit.values import NONE, Compound, Union, Unsupported, Value, Watched
+from tenfold._compiler.emit.watches import class_attribute
+from tenfold._compiler.exits import Scope
+from tenfold._compiler.native import ir, layout
+from tenfold._compiler.rewriting import is_rewritable
+from tenfold._compiler.source import Source, Unreadable, is_helper, package_of, source_of
+
+MOST_INLINED = 12_000  # nodes
+MOST_DEPTH = 150  # of native calls, after which Python carries on and applies its own limit
+_CALLS_BETWEEN_PAUSES = 256
+
+
+def _resolve(e: Emitter, callee: Value) -> tuple[int, list[Value]]:
+    """The watch of the Python function that a call runs, and the arguments that are bound to it."""
+    watches = e.watches
+    if isinstance(callee, Compound) and callee.maker is MethodType:
+        return _resolve(e, callee.items[0])[0], [callee.items[1]]
+    if not isinstance(callee, Watched):
+        raise Unsupported
+    number, sample = callee.number, watches[callee.number].sample
+    if type(sample) is MethodType:
+        owner = names.watched_value(e, watches.getter(number, "PyMethod_Self", "__self__"))
+        function = watches.getter(number, "PyMethod_Function", "__func__")
+        if type(watches[function].sample) is not FunctionType:
+            raise Unsupported
+        return _resolve(e, names.watched_value(e, function))[0], [owner]
+    if type(sample) is not FunctionType:
+        if type(member := class_attribute(type(sample), "__call__")) is not FunctionType:
+            raise Unsupported
+        watches.add(layout.CLASS, watches.fixed(type(sample)), "__call__", member, pin=True)
+        return _resolve(e, names.function_value(e, member))[0], [callee]
+    if sample in FUSED:
+        watches[number].is_pinned = True
+        return watches.fixed(sample.__wrapped__), []
+    return number, []
+
+
+def guard_function(e: Emitter, number: int) -> None:
+    e.watches.getter(number, "PyFunction_GetCode", "__code__", pin=True)
+    if e.watches[number].how != layout.FIXED:
+        e.watches.getter(number, "PyFunction_GetGlobals", "__globals__", pin=True)
+
+
+def _default(e: Emitter, number: int, source: Source, name: str) -> Value:
+    code, watches = source.code, e.watches
+    position = source.parameters.index(name)
+    is_positional = position < code.co_argcount
+    getter = (
+        ("PyFunction_GetDefaults", "__defaults__") if is_positional else ("PyFunction_GetKwDefaults", "__kwdefaults__")
+    )
+    defaults = watches.getter(number, *getter)
+    if type(watches[defaults].sample) not in (tuple, dict) or not (is_positional or watches[defaults].sample):
+        raise Unsupported
+    watches[defaults].is_pinned |= not is_positional
+    how, key = (layout.ITEM, position - code.co_argcount) if is_positional else (layout.KEY, name)
+    return names.outside(e, how, defaults, key, f"the default of {name}")
+
+
+def _bind(
+    e: Emitter, number: int, source: Source, arguments: list[Value], keywords: dict[str, Value]
+) -> dict[str, Value]:
+    code, parameters = source.code, source.parameters
+    named = parameters[code.co_posonlyargcount : code.co_argcount + code.co_kwonlyargcount]
+    given = dict(zip(parameters[: code.co_argcount], arguments, strict=False))
+    if code.co_flags & inspect.CO_VARKEYWORDS or any([name in given or name not in named for name in keywords]):
+        raise Unsupported
+    if code.co_flags & inspect.CO_VARARGS:
+        given[parameters[-1]] = Compound(None, arguments[code.co_argcount :])
+    elif len(arguments) > code.co_argcount:
+        raise Unsupported
+    given.update(keywords)
+    return {name: given[name] if name in given else _default(e, number, source, name) for name in parameters}
+
+
+def call(e: Emitter, callee: Value, arguments: list[Value], keywords: dict[str, Value]) -> Value:
+    number, bound = _resolve(e, callee)
+    function, caller = e.watches[number].sample, e.frame
+    if not is_helper(function, package_of(e.watches[caller.scope.function].sample)):
+        raise Unsupported
+    try:
+        source = source_of(function)
+    except Unreadable:
+        raise Unsupported from None
+    e.draft.size += source.size
+    if source.shared or e.draft.size > MOST_INLINED or not is_rewritable(source):
+        raise Unsupported
+    guard_function(e, number)
+    given = _bind(e, number, source, [*bound, *arguments], keywords)
+    given = {name: variables.alias(names.escape(e, variables.stable(e, value))) for name, value in given.items()}
+    variables.commit(e)
+    e.gain(2)
+    frame: Frame | None = caller
+    while frame is not None and frame.source is not source:
+        frame = frame.parent
+    scope = Scope(source, number)
+    return _inline(e, scope, given) if frame is None else _call_recursively(e, scope, given)
+
+
+def _enter(e: Emitter, given: dict[str, Value]) -> None:
+    frame = e.frame
+    if given:
+        names.assign(e, list(given.items()))
+    frame.fixed.update({name: value for name, value in given.items() if name not in frame.source.assigned})
+
+
+def _inline(e: Emitter, scope: Scope, given: dict[str, Value]) -> Value:
+    caller = e.frame
+    frame = Frame(scope, (*caller.key, caller.node, scope.source, scope.function), caller, caller.is_pure)
+    join, slot = variables.Join(e), e.scratch_slot(caller.node, owns=False)
+
+    def on_return(value: Value) -> None:
+        value = names.escape(e, variables.stable(e, value))
+        e.check_risks()
+        e.frame = caller
+        variables.save(e, slot, value)
+        e.owning_slots.update([slot] * variables.owns(value))
+        e.frame = frame
+        e.finish()
+        for name in scope.slots:
+            variables.unbind(e, (frame.key, name))
+        join.arrive(variables.alias(value))
+
+    e.frame, frame.on_return = frame, on_return
+    _enter(e, given)
+    _run_body(e)
+    e.frame = caller
+    if not join.states and not e.knowledge.has_grown:
+        raise Unsupported
+    return join.value()
+
+
+def _run_body(e: Emitter) -> None:
+    e.block(e.frame.source.body)
+    if e.f.is_open:
+        assert e.frame.on_return is not None
+        e.frame.on_return(NONE)
+
+
+def _call_recursively(e: Emitter, scope: Scope, given: dict[str, Value]) -> Value:
+    f, knowledge = e.f, e.knowledge
+    if any([isinstance(each, Compound | Union) for each in given.values()]):
+        raise Unsupported
+    callouts.require_effects(e)
+    signature = [each.kind for each in given.values()]
+    key: Hashable = (scope.source, scope.function, *signature)
+    if key not in e.draft.functions:
+        e.draft.functions[key] = name = f"helper{len(e.draft.functions)}"
+        _write_function(e, name, scope, signature, key)
+    # Until a return has been seen, a guess lets the rest of the expression be written.
+    results = knowledge.in_order(knowledge.results.setdefault(key, {int}))
+    if any([isinstance(kind, kinds.CompoundKind | kinds.WatchedKind) for kind in results]):
+        raise Unsupported
+    calls, depth = f.add(e.field(e.run, "calls"), 1), e.field(e.run, "depth")
+    e.check(f.test("slt", depth, MOST_DEPTH), "the recursion is deep")
+    f.store(e.run, layout.RUN["calls"], calls)
+    with f.when(f.test("eq", f.op("and", calls, _CALLS_BETWEEN_PAUSES - 1), 0), is_rare=True):
+        e.check(f.test("ne", e.call("pause", e.run), 0), "", is_demotable=False)
+    slot = e.scratch_slot(e.frame.node, any([kinds.tag_of(kind) & 1 for kind in results]))
+    operands = variables.lend(e, list(given.values()))
+    f.store(e.run, layout.RUN["depth"], f.add(depth, 1))
+    has_returned = f.call(e.draft.functions[key], e.run, operands, e.slot(slot))
+    f.store(e.run, layout.RUN["depth"], depth)
+    e.check(f.test("ne", has_returned, 0), None)
+    return variables.narrow(e, e.slot(slot), results, lambda: f.end("unreachable"))
+
+
+def _write_function(caller: Emitter, name: str, scope: Scope, signature: list[kinds.Kind], key: Hashable) -> None:
+    f = ir.Function(caller.draft.module, name, 3)
+    run, operands, result = f.parameters
+    e = Emitter(caller.draft, f, run, Frame(scope, (key,), None))
+
+    def on_return(value: Value) -> None:
+        value = names.escape(e, variables.stable(e, value))
+        e.knowledge.learn_result(key, {each.kind for each in (value.choices if isinstance(value, Union) else [value])})
+        functions.give_result(e, result, value)
+
+    e.frame.on_return = on_return
+    values = [variables.read(e, f.add(operands, layout.SLOT_BYTES * at), kind) for at, kind in enumerate(signature)]
+    _enter(e, dict(zip(scope.source.parameters, values, strict=True)))
+    _run_body(e)
+    functions.close(e, [], lambda has_returned: f.convert("zext", has_returned, "i1", ir.WORD))

@@ -1,0 +1,133 @@
+"""Reductions. NumPy's own loops do the work, in NumPy's order, so sums have its bits."""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+
+from tenfold._compiler import kinds
+from tenfold._compiler.emit import constructors, indexing, library, scalars, sweeping, ufuncs
+from tenfold._compiler.emit.state import Emitter
+from tenfold._compiler.emit.values import (
+    NONE,
+    Array,
+    Lazy,
+    Number,
+    Unsupported,
+    Value,
+    integer,
+    is_none,
+    known,
+    literal,
+    register_type,
+)
+from tenfold._compiler.kinds import Dtype
+from tenfold._compiler.native import linking, sweeps
+
+FALSE = literal(False)
+_IDENTITIES = {np.add: 0, np.multiply: 1, np.logical_or: 0, np.logical_and: 1}
+
+
+def _accumulator(ufunc: np.ufunc, dtype: Dtype) -> Dtype:
+    return kinds.NUMBERS[type(ufunc.reduce(np.ones(1, dtype)))]
+
+
+def reduce(e: Emitter, ufunc: np.ufunc, a: Value, axis: Value, keepdims: Value, dtype: Dtype | None = None) -> Value:
+    value = constructors.as_array(e, a)
+    axes, keeps = constructors.axes_of(axis, value.ndim), known(keepdims)
+    dtype = dtype or _accumulator(ufunc, value.dtype)
+    if not axes or type(keeps) is not bool or (loop := linking.inner_loop(ufunc, (dtype, dtype))) is None:
+        raise Unsupported
+    is_ordered = dtype.kind in "fc"
+    converted = ufuncs.cast(e, value, dtype)
+    assert isinstance(converted, Array | Lazy)
+    is_free = not is_ordered and len(axes) >= value.ndim - 1 and not keeps
+    source = sweeping.whole(e, sweeping.force(e, converted, sweeps.ANY_ORDER * is_free))
+    size = e.f.product(source.shape)
+    if is_ordered and dtype != value.dtype:  # NumPy converts, and sums, a buffer at a time
+        e.check(e.f.test("sle", size, sweeps.BUFFER_SIZE), "NumPy sums a large array of integers in pieces")
+    identity = "0"
+    if ufunc in _IDENTITIES:
+        number = literal(dtype.type(_IDENTITIES[ufunc]))
+        assert isinstance(number, Number)
+        identity = sweeping.on_stack(e, number).data
+    e.check_risks()
+    mask = sum([1 << each for each in axes])
+    dropped, address = 0 if keeps else mask, sweeping.loop_address(e, loop)
+    header = e.make("reduce", source.header, mask, dropped, address, identity, int(is_ordered))
+    e.spend(size)
+    e.gain(20)
+    result = e.array_in(header, dtype, source.ndim - dropped.bit_count(), is_fresh=True)
+    return result if result.ndim else indexing.element(e, result)
+
+
+def _reduction(ufunc: np.ufunc, e: Emitter, a: Value, /, axis: Value = NONE, *, keepdims: Value = FALSE) -> Value:
+    return reduce(e, ufunc, a, axis, keepdims)
+
+
+for _ufunc, _names in {
+    **{np.add: "sum", np.multiply: "prod", np.maximum: "max amax", np.minimum: "min amin"},
+    **{np.logical_or: "any", np.logical_and: "all"},
+}.items():
+    _functions = [getattr(np, name) for name in _names.split()]
+    library.function(*_functions, method=_names.split()[0])(functools.partial(_reduction, _ufunc))
+
+
+@library.function(np.mean, method="mean")
+def _mean(e: Emitter, a: Value, /, axis: Value = NONE, *, keepdims: Value = FALSE) -> Value:
+    source = ufuncs.array(e, constructors.as_array(e, a))
+    count = e.f.product([source.shape[each] for each in constructors.axes_of(axis, source.ndim)])
+    e.check(e.f.test("ne", count, 0), "the mean of an empty array", is_demotable=False)
+    dtype = source.dtype if source.dtype.kind in "fc" else scalars.FLOAT64
+    total = ufuncs.operand(reduce(e, np.add, source, axis, keepdims, dtype))
+    # The count is a NumPy integer, so single precision divides in double.
+    if isinstance(total, Number):
+        return scalars.convert(e, scalars.operate(e, "divide", total, Number(np.int64, [count])), dtype.type)
+    return ufuncs.cast(e, ufuncs.apply(e, np.divide, total, Number(np.int64, [count])), dtype)
+
+
+def _position(name: str, e: Emitter, a: Value, /, axis: Value = NONE) -> Value:
+    value = constructors.as_array(e, a)
+    if not is_none(axis) and (value.ndim > 1 or constructors.axis_of(axis, 1)):
+        raise Unsupported
+    is_packed = isinstance(value, Lazy) and value.ndim == 1
+    source = sweeping.force(e, value) if is_packed else sweeping.copy(e, sweeping.force(e, value), sweeps.C_ORDER)
+    size, found = e.f.product(source.shape), e.f.stack(1)
+    e.check(e.f.test("ne", size, 0), "the array is empty", is_demotable=False)
+    e.f.call_address(e.draft.module.address(linking.dtype_function(source.dtype, name)), source.data, size, found, 0)
+    e.spend(size)
+    return Number(np.int64, [e.f.load(found)])
+
+
+for _name in ("argmax", "argmin"):
+    library.function(getattr(np, _name), method=_name)(functools.partial(_position, _name))
+
+
+@library.function(sum)
+def _builtin_sum(e: Emitter, a: Value, /) -> Value:
+    """Python adds a vector's elements one by one, starting from the integer 0."""
+    source = ufuncs.array(e, a)
+    if source.ndim > 1:
+        raise Unsupported
+    f, zero = e.f, integer("0")
+    e.check(f.test("ne", source.shape[0], 0), "the array is empty")
+    total = scalars.operate(e, "add", zero, indexing.element(e, source))
+    e.check_risks()
+    kind = register_type(total.dtype)
+    registers = [f.variable(kind) for _ in total.halves]
+
+    def keep(number: Number) -> None:
+        for register, half in zip(registers, number.halves, strict=True):
+            f.set(register, half, kind)
+
+    def so_far() -> Number:
+        return Number(total.cls, [f.get(register, kind) for register in registers])
+
+    keep(total)
+    with f.count(1, source.shape[0]) as at:
+        item = source.view([], [], f.add(source.data, f.mul(at, source.strides[0])))
+        keep(scalars.operate(e, "add", so_far(), indexing.element(e, item)))
+        e.check_risks()
+    e.spend(source.shape[0])
+    return so_far()

@@ -1,0 +1,196 @@
+"""Compiling a region, for the values that are live at its entry.
+
+The entry of a function takes the function and its parameters. That of a loop takes the function, each variable or, if
+it is shared, its cell, the number of the next turn, and the leaves of the walk.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tenfold._compiler import kinds, trees
+from tenfold._compiler.cursors import FOREVER, UNBOUND, Walk, make_walk
+from tenfold._compiler.emit import (  # noqa: F401  # some only fill the tables
+    calls,
+    constructors,
+    functions,
+    helpers,
+    loops,
+    names,
+    numeric,
+    reductions,
+    statements,
+    variables,
+)
+from tenfold._compiler.emit.state import Draft, Emitter, Frame, Knowledge, Restart, Stop
+from tenfold._compiler.emit.values import NONE, Compound, Constant, Number, Unsupported, Value, Watched
+from tenfold._compiler.exits import Compiled, Scope
+from tenfold._compiler.kinds import AS_ENTERED, Kind
+from tenfold._compiler.native import ir, layout, linking
+from tenfold._compiler.observing import CURRENT, Observer
+from tenfold._compiler.source import Source
+
+MOST_PASSES = 40
+
+
+class Unprofitable(Exception):
+    """The message says why the region stays in Python."""
+
+
+@dataclass
+class Request:
+    source: Source
+    loop: ast.For | None
+    inputs: Sequence[Any]
+    walk: Any
+    entry_kinds: Mapping[str, set[Kind]]  # what each variable that the region assigns has held on entry
+    volatile: set[str]
+    adopt: Callable[[Any], Any]
+    may_observe: bool
+    is_forced: bool
+
+
+def compile_region(request: Request) -> Compiled:
+    observer = Observer()
+    try:
+        while True:  # each restart has found another volatile name
+            knowledge = Knowledge(request.volatile, observer if request.may_observe else None, request.adopt)
+            try:
+                draft = _settle(knowledge, request, observer)
+                break
+            except Restart:
+                continue
+            finally:
+                knowledge.forget_samples()
+    finally:
+        request.inputs = request.walk = ()
+    if draft.gain <= 0 and not request.is_forced:
+        raise Unprofitable("most of its work would be left to Python")
+    watch_names = [row.name for row in knowledge.watches.rows]
+    return Compiled(linking.load(draft.module, "region"), draft.exits, watch_names, draft.lines, observer)
+
+
+def _settle(knowledge: Knowledge, request: Request, observer: Observer) -> Draft:
+    for _ in range(MOST_PASSES):
+        knowledge.has_grown, draft = False, Draft(knowledge)
+        try:
+            _write(draft, request, observer)
+        except (Stop, Unsupported) as why:
+            raise Unprofitable(str(why) or "its variables have unusual values") from None
+        if not knowledge.has_grown:
+            return draft
+    raise Unprofitable("the types of its variables never settle")
+
+
+def _write(draft: Draft, request: Request, observer: Observer) -> None:
+    source, loop, watches = request.source, request.loop, draft.knowledge.watches
+    f = ir.Function(draft.module, "region", 3)
+
+    def watch_input(position: int, name: str = "") -> int:
+        return watches.add(layout.INPUT, 0, position, request.inputs[position], name)
+
+    frame = Frame(Scope(source, watch_input(0)), (), None)
+    e = Emitter(draft, f, "%run", frame)
+    watches.add(layout.KEY, watches.fixed(observer.state), CURRENT, True, pin=True)
+    helpers.guard_function(e, frame.scope.function)
+    listed = source.variables if loop else source.parameters
+    assigned = trees.assigned_names([loop]) if loop else source.assigned
+    numbers = {name: lambda at=at, name=name: watch_input(at, name) for at, name in enumerate(listed, 1)}
+    for name in listed:
+        if name in source.shared:
+            draft.knowledge.cells[name] = numbers[name]()
+        elif name in assigned:
+            e.kinds[frame.key, name] = frozenset([AS_ENTERED])
+        else:
+            frame.fixed[name] = lambda name=name: _fixed_input(e, numbers[name](), name)  # type: ignore[misc]
+    entered: dict[str, frozenset[Kind]] = {}
+
+    def load_input(name: str) -> frozenset[Kind]:
+        if name not in entered:
+            entered[name] = _changing_input(e, numbers[name](), name, request.entry_kinds[name])
+        return entered[name]
+
+    e.inputs, result = load_input, f.stack(layout.SLOT_WORDS)
+    if loop:
+        inputs = (names.watched_value(e, watch_input(at)) for at in range(len(listed) + 1, len(request.inputs)))
+        turn = next(inputs).parts[0]
+        loops.run_loop(e, loop, _walk(e, request.walk, inputs), turn)
+        e.begin(loop, "done")
+        e.leave(None)
+    else:
+        frame.on_return = lambda value: functions.give_result(e, result, variables.stable(e, value))
+        e.block(source.body)
+        if f.is_open:
+            frame.on_return(NONE)
+    _close(e, result)
+
+
+def _fixed_input(e: Emitter, number: int, name: str) -> Value:
+    if e.watches[number].sample is UNBOUND:
+        e.watches[number].is_pinned = True
+        raise Stop(f"`{name}` has no value yet")
+    return names.watched_value(e, number)
+
+
+def _changing_input(e: Emitter, number: int, name: str, possible: set[Kind]) -> frozenset[Kind]:
+    watch, key = e.watches[number], ((), name)
+    watch.tag = layout.ANY_TAG
+    root = e.frame
+    while root.parent is not None:
+        root = root.parent
+    root.samples.setdefault(name, e.knowledge.borrow([watch.sample]))
+    with e.at_entry():
+        f, slot, bound = e.f, names.watch_slot(e, number), e.knowledge.in_order(possible - {UNBOUND})
+        risks, e.risks = e.risks, []
+        with f.when(f.test("ne", f.load(slot), layout.EMPTY) if UNBOUND in possible else "true"):
+            if bound:
+                variables.initialise(e, key, variables.narrow(e, slot, bound, lambda: f.jump("declined")))
+            else:
+                f.jump("declined")
+        e.risks = risks
+    return frozenset(possible)
+
+
+def _walk(e: Emitter, walk: Any, leaves: Iterator[Value], is_whole: bool = True) -> Value:
+    if type(walk) is Walk:
+        return Compound(make_walk, [_walk(e, part, leaves, False) for part in walk])
+    if type(walk) is range:
+        bounds = [next(leaves) for _ in range(3)]
+        if not all([isinstance(each, Number) for each in bounds]):
+            raise Unsupported
+        return Compound(range, bounds)
+    leaf = next(leaves)
+    if walk is FOREVER:
+        return Constant(FOREVER)
+    if isinstance(leaf, Watched):
+        if not is_whole or not isinstance(walk, Iterator):
+            raise Unsupported
+        e.watches[leaf.number].tag = layout.OBJECT
+        with e.at_entry():
+            return variables.read(e, names.watch_slot(e, leaf.number), kinds.OBJECT)
+    return leaf
+
+
+def _close(e: Emitter, result: str) -> None:
+    f, (table, kept), count = e.f, e.watches.table(), len(e.watches.rows)
+    e.draft.module.kept += [table, kept]
+    value = f.variable()
+
+    def take_result(has_returned: str) -> None:
+        f.set(value, 0)
+        with f.when(has_returned):
+            f.set(value, e.call("take_result", e.run, result))
+
+    body, f.lines, is_open, f.is_open, f.known = f.lines, [], f.is_open, True, {}
+    watched, slots = f.stack(count), f.stack(layout.SLOT_WORDS * count)
+    run = e.call("enter", e.draft.module.address(linking.address_of(table)), count, watched, slots, f.parameters[1])
+    f.do(f"%run = add i64 {run}, 0")
+    f.branch(f.test("eq", e.field(e.run, "why"), 0), "accepted", "declined")
+    f.start("declined")
+    f.end(f"ret i64 {e.call('leave', e.run, 0, count)}")
+    f.start("accepted")
+    head, f.lines, f.is_open = f.lines, body, is_open
+    functions.close(e, head, lambda _: e.call("leave", e.run, f.get(value), count), take_result)

@@ -1,0 +1,134 @@
+"""Tuples and lists."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+from tenfold._compiler.emit import callouts, indexing, scalars, sweeping, variables
+from tenfold._compiler.emit.state import Emitter
+from tenfold._compiler.emit.values import (
+    NONE,
+    Array,
+    Compound,
+    Lazy,
+    Number,
+    Object,
+    Unsupported,
+    Value,
+    integer,
+    items_of,
+    known,
+)
+from tenfold._compiler.emit.watches import some_items
+from tenfold._compiler.native import ir, layout
+
+
+def is_list(value: Value) -> bool:
+    return isinstance(value, Object) and value.cls is list
+
+
+def range_length(e: Emitter, start: str, stop: str, step: str) -> str:
+    """As an unsigned word, which cannot overflow."""
+    f = e.f
+    is_backward = f.test("slt", step, 0)
+    low, high = f.select(is_backward, stop, start), f.select(is_backward, start, stop)
+    span = f.sub(high, low)
+    if step not in ("1", "-1"):
+        span = f.add(f.op("udiv", f.sub(span, 1), f.select(is_backward, f.sub(0, step), step)), 1)
+    return f.select(f.test("slt", low, high), span, 0)
+
+
+def length(e: Emitter, value: Value) -> str:
+    if isinstance(value, Array | Lazy):
+        return sweeping.force(e, value).shape[0]
+    if isinstance(value, Object) and value.cls:
+        e.hold_gil()
+        return e.field(value.address, "ob_size")
+    if (items := items_of(value)) is None:
+        raise Unsupported
+    return str(len(items))
+
+
+def item_at(e: Emitter, value: Value, position: str, key: Hashable) -> Value:
+    """`position` is within bounds. For a list, nothing has let go of the GIL since its length was read."""
+    f = e.f
+    if isinstance(value, Array):
+        row = value.view(value.shape[1:], value.strides[1:], f.add(value.data, f.mul(position, value.strides[0])))
+        return row if row.ndim else indexing.element(e, row)
+    if isinstance(value, Object):
+        is_tuple = value.cls is tuple
+        items = f.add(value.address, layout.PYTHON["tuple_items"]) if is_tuple else e.field(value.address, "ob_item")
+        samples, at = some_items(value.samples), ir.literal(position)
+        if is_tuple and at is not None:
+            samples = [each[at] for each in value.samples if type(each) is tuple and at < len(each)]
+        return callouts.receive(e, key, f.load(items, f.mul(position, 8)), samples)
+    assert isinstance(value, Compound)
+    if not value.items:
+        raise Unsupported
+    if (at := ir.literal(position)) is not None:
+        return value.items[at]
+    result = value.items[-1]
+    for at, item in reversed(list(enumerate(value.items[:-1]))):
+        result = variables.choose(e, f.test("eq", position, at), item, result)
+    return result
+
+
+def get(e: Emitter, container: Value, key: Value) -> Value:
+    if isinstance(container, Compound) and isinstance(key, Compound) and key.maker is slice:
+        if (items := items_of(container)) is None or 0 in (bounds := [known(each) for each in key.items])[2:]:
+            raise Unsupported
+        if not all([each is None or type(each) is int for each in bounds]):
+            raise Unsupported
+        return Compound(container.maker, items[slice(*bounds)])
+    if not isinstance(key, Number):
+        raise Unsupported
+    size = length(e, container)
+    if isinstance(container, Compound) and key.literal is not None and not -int(size) <= key.literal < int(size):
+        raise Unsupported
+    e.gain(0.5)
+    return item_at(e, container, indexing.position(e, key, size), (e.frame.node, "item"))
+
+
+def put(e: Emitter, container: Value, key: Value, value: Value) -> None:
+    if not isinstance(container, Object) or container.cls is not list:
+        raise Unsupported
+    callouts.require_effects(e)
+    scalars.index(e, key)
+    slot = variables.lend(e, [value])
+    e.check_risks()
+    e.call("replace_item", e.run, container.address, indexing.position(e, key, length(e, container)), slot)
+
+
+def append(e: Emitter, container: Value, value: Value) -> Value:
+    assert isinstance(container, Object)
+
+    def action() -> Value:
+        slot = variables.lend(e, [value])
+        e.check_risks()
+        e.check(e.f.test("ne", e.call("append", e.run, container.address, slot), 0), "there is no memory left")
+        return NONE
+
+    return callouts.effect(e, action)
+
+
+def unpack(e: Emitter, value: Value, count: int, key: Hashable) -> Compound:
+    if isinstance(value, Lazy):
+        value = sweeping.force(e, value)
+    has_count = e.f.test("eq", length(e, value), count)
+    if has_count == "false":
+        raise Unsupported
+    e.check(has_count, "the wrong number of values to unpack", is_demotable=False)
+    return Compound(None, [item_at(e, value, str(at), (key, at)) for at in range(count)])
+
+
+def extents(e: Emitter, shape: Value) -> list[str]:
+    """A shape as NumPy's functions take it."""
+    if isinstance(shape, Object) and shape.cls and shape.samples and type(shape.samples[0]) is shape.cls:
+        e.check(e.f.test("eq", length(e, shape), len(shape.samples[0])), "a shape has a new number of axes")
+        shape = unpack(e, shape, len(shape.samples[0]), (e.frame.node, "shape"))
+    items = items_of(shape)
+    return [scalars.index(e, each) for each in ([shape] if items is None else items)]
+
+
+def shape_of(array: Array) -> Compound:
+    return Compound(None, [*map(integer, array.shape)])

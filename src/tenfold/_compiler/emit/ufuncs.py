@@ -1,0 +1,159 @@
+"""Ufuncs, and the operators of arrays. Exact operations fuse. The others run NumPy's own inner loops, for its bits."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from tenfold._compiler import kinds
+from tenfold._compiler.emit import arithmetic, scalars, sweeping
+from tenfold._compiler.emit.arithmetic import Lanes
+from tenfold._compiler.emit.state import Emitter
+from tenfold._compiler.emit.values import Array, Lazy, Number, Operand, Unsupported, Value, items_of, literal
+from tenfold._compiler.kinds import Dtype
+from tenfold._compiler.native import linking, sweeps
+
+_SHORT_POWERS = {(int, 2): np.square, (int, -1): np.reciprocal, (float, 0.5): np.sqrt}
+_REUSED_BYTES = 256 * 1024  # NumPy computes into a temporary of this size, and may swap the operands to do so
+
+
+def operand(value: Value) -> Operand:
+    if not isinstance(value, Number | Array | Lazy):
+        raise Unsupported
+    return value
+
+
+def array(e: Emitter, value: Value) -> Array:
+    if not isinstance(value, Array | Lazy):
+        raise Unsupported
+    return sweeping.force(e, value)
+
+
+def lazy(e: Emitter, operation: str, operands: list[Operand], dtype: Dtype) -> Lazy:
+    if sum(map(sweeping.count_leaves, operands)) > sweeping.MOST_LEAVES:
+        operands = [each if isinstance(each, Number) else sweeping.force(e, each) for each in operands]
+    e.gain(8)
+    return Lazy(operation, operands, dtype, max([each.ndim for each in operands]), e.frame.node)
+
+
+def cast(e: Emitter, value: Operand, dtype: Dtype) -> Operand:
+    if isinstance(value, Number):
+        return scalars.convert(e, value, dtype.type)
+    if value.dtype == dtype:
+        return value
+    if not arithmetic.can_cast(value.dtype, dtype):
+        raise Unsupported
+    return lazy(e, "cast", [value], dtype)
+
+
+def promotion_key(value: Operand) -> Any:
+    """Python's numbers take the type of what they meet."""
+    return value.cls if isinstance(value, Number) and value.cls in (int, float, complex) else value.dtype
+
+
+@functools.cache
+def _resolve(ufunc: np.ufunc, keys: tuple[Any, ...]) -> tuple[Dtype, ...] | None:
+    try:
+        dtypes = ufunc.resolve_dtypes((*keys, None))
+    except TypeError:
+        return None
+    return dtypes if all(map(kinds.is_native, dtypes)) else None
+
+
+def apply(e: Emitter, ufunc: Any, *values: Value) -> Operand:
+    operands = [operand(each) for each in values]
+    if len(operands) != ufunc.nin or ufunc.nout != 1 or ufunc.signature or ufunc.nargs > 4:
+        raise Unsupported
+    if (dtypes := _resolve(ufunc, tuple(map(promotion_key, operands)))) is None:
+        raise Unsupported
+    name, inputs, result = ufunc.__name__, dtypes[:-1], dtypes[-1]
+    is_numpys = getattr(np, name, None) is ufunc
+    if name.startswith("logical") and any([each.dtype != dtype for each, dtype in zip(operands, inputs, strict=True)]):
+        inputs = (result,) * len(inputs)
+    operands = [cast(e, each, dtype) for each, dtype in zip(operands, inputs, strict=True)]
+    numbers = [each for each in operands if isinstance(each, Number)]
+    is_scalar = len(numbers) == len(operands)
+    if is_numpys and len(set(inputs)) == 1 and arithmetic.has(name, inputs[0]):
+        if not is_scalar:
+            return lazy(e, name, operands, result)
+        e.gain(8)
+        number = scalars.real_operation(e, name, result.type, *numbers)
+        if result.kind == "c":
+            scalars.require_finite(e, number)
+        return number
+    if not is_numpys or (loop := linking.inner_loop(ufunc, inputs)) is None:  # others may warn by themselves
+        raise Unsupported
+    if ufunc is np.power and result.kind == "i":  # the loop itself would raise
+        if not isinstance(exponent := operands[1], Number):
+            raise Unsupported
+        e.check(Lanes(e.f).compare("ge", result, exponent.x, "0"), "a negative power of an integer")
+    e.gain(6)
+    e.check_risks()
+    if is_scalar:
+        return _on_numbers(e, loop, numbers)
+    arrays = [sweeping.on_stack(e, each) if isinstance(each, Number) else sweeping.force(e, each) for each in operands]
+    kernel = sweeping.function_address(e, "numpy_rows"), sweeping.loop_address(e, loop)
+    computed = sweeping.evaluate(e, arrays, result, max([each.ndim for each in arrays]), kernel, sweeps.MAY_FAIL)
+    size = e.f.product(computed.shape)
+    e.spend(e.f.mul(size, 10))
+    if ufunc is np.multiply and not isinstance(values[1], Number) and not getattr(values[0], "is_fresh", False):
+        if isinstance(values[1], Lazy) or getattr(values[1], "is_fresh", False):  # a complex product is not symmetric
+            e.check(e.f.test("slt", size, _REUSED_BYTES // result.itemsize), "NumPy reuses a large temporary")
+    return computed
+
+
+def _on_numbers(e: Emitter, loop: linking.Loop, numbers: list[Number]) -> Number:
+    result, out = loop.dtypes[-1], e.f.stack(2)
+    addresses = sweeping.words(e, [*[sweeping.on_stack(e, each).data for each in numbers], out])
+    strides = sweeping.words(e, [*[0] * len(numbers), result.itemsize])
+    extents = sweeping.words(e, [1])
+    succeeded = e.call(
+        "call_loop", e.run, sweeping.loop_address(e, loop), len(numbers) + 1, addresses, extents, strides, 0
+    )
+    e.check(e.f.test("ne", succeeded, 0), "")
+    e.spend(30)
+    return Number(result.type, sweeping.load_number(e.f, out, 0, result))
+
+
+def operate(e: Emitter, name: str, *values: Value) -> Operand:
+    """An operator of which at least one operand is an array."""
+    base, exponent = operand(values[0]), values[-1]
+    if name == "power" and not isinstance(base, Number) and isinstance(exponent, Number):
+        for (cls, value), ufunc in _SHORT_POWERS.items():
+            if exponent.cls is not cls or (ufunc is not np.square and base.dtype.kind not in "fc"):
+                continue
+            if exponent.literal == value:
+                return apply(e, ufunc, base)
+            if exponent.literal is None and (base.dtype.kind in "cb" or ufunc is np.sqrt):
+                differs = scalars.operate(e, "not_equal", exponent, literal(value))  # type: ignore[arg-type]
+                e.check(differs.x, "NumPy has a short cut for this power")
+    return apply(e, getattr(np, name), *values)
+
+
+def store_result(e: Emitter, target: Array, result: Operand) -> None:
+    """As a ufunc's `out` takes it."""
+    if result.ndim > target.ndim or not np.can_cast(result.dtype, target.dtype, "same_kind"):
+        raise Unsupported
+    if isinstance(result, Number) and result.dtype != target.dtype:
+        raise Unsupported
+    sweeping.store(e, target, cast(e, result, target.dtype))
+
+
+def fill(e: Emitter, target: Array, value: Value) -> None:
+    """`target[...] = value`"""
+    if (items := items_of(value)) is not None and target.ndim == 1:
+        numbers = [cast(e, each, target.dtype) if isinstance(each, Number) else operand(value) for each in items]
+        value = vector(e, numbers, target.dtype)
+    source = operand(value)
+    if source.ndim > target.ndim:
+        raise Unsupported
+    sweeping.store(e, target, cast(e, source, target.dtype))
+
+
+def vector(e: Emitter, numbers: list[Any], dtype: Dtype, shape: list[str] | None = None) -> Array:
+    result = sweeping.allocate(e, dtype, shape or [str(len(numbers))])
+    for position, number in enumerate(numbers):
+        sweeping.store_number(e.f, result.data, position * dtype.itemsize, dtype, number.halves)
+    return result

@@ -1,0 +1,238 @@
+"""Values while a region is being written. Each has a kind, and parts that are LLVM values."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tenfold._compiler import kinds
+from tenfold._compiler.kinds import NUMBERS, PYTHON_NUMBERS, Dtype, Kind
+from tenfold._compiler.native import ir
+
+
+class Unsupported(Exception):
+    """Native code cannot do this operation, so Python will."""
+
+
+def register_type(dtype: Dtype) -> str:
+    """The LLVM type of a number, or of each half of a complex one."""
+    if dtype.kind in "fc":
+        return "float" if dtype.char in "fF" else "double"
+    return "i1" if dtype.kind == "b" else f"i{8 * dtype.itemsize}"
+
+
+def part_types(kind: Kind) -> list[str]:
+    match kind:
+        case type():
+            return [register_type(NUMBERS[kind])] * (1 + (NUMBERS[kind].kind == "c"))
+        case kinds.ArrayKind(_, ndim):
+            return [ir.WORD] * (3 + 2 * ndim)
+        case kinds.ObjectKind():
+            return [ir.WORD] * 2
+    return []
+
+
+@dataclass(eq=False)
+class Value:
+    @property
+    def kind(self) -> Kind:
+        raise NotImplementedError
+
+    @property
+    def parts(self) -> list[str]:
+        return []
+
+
+@dataclass(eq=False)
+class Number(Value):
+    cls: type
+    halves: list[str]  # one, or the real and the imaginary
+    literal: Any = None  # the Python number that it is known to be
+
+    @property
+    def kind(self) -> Kind:
+        return self.cls
+
+    @property
+    def parts(self) -> list[str]:
+        return self.halves
+
+    @property
+    def x(self) -> str:
+        return self.halves[0]
+
+    @property
+    def dtype(self) -> Dtype:
+        return NUMBERS[self.cls]
+
+    @property
+    def is_python(self) -> bool:
+        return self.cls in PYTHON_NUMBERS
+
+    ndim = 0
+
+
+@dataclass(eq=False)
+class Array(Value):
+    dtype: Dtype
+    header: str  # which keeps the memory alive
+    writable: str
+    data: str
+    shape: list[str]
+    strides: list[str]
+    is_whole: bool = False  # whether the header describes this very array, and not one that this is a view of
+    is_fresh: bool = False  # whether it is a temporary that nothing else refers to
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def kind(self) -> Kind:
+        return kinds.ArrayKind(self.dtype.type, self.ndim)
+
+    @property
+    def parts(self) -> list[str]:
+        return [self.header, self.writable, self.data, *self.shape, *self.strides]
+
+    def view(self, shape: list[str], strides: list[str], data: str | None = None) -> Array:
+        return Array(self.dtype, self.header, self.writable, data or self.data, shape, strides)
+
+
+@dataclass(eq=False)
+class Lazy(Value):
+    """An element-wise operation that has not run yet, so that it can share a kernel with its consumer."""
+
+    operation: str
+    operands: list[Number | Array | Lazy]
+    dtype: Dtype
+    ndim: int
+    node: ast.AST | None
+    result: Array | None = None
+
+    @property
+    def kind(self) -> Kind:
+        return kinds.ArrayKind(self.dtype.type, self.ndim)
+
+
+@dataclass(eq=False)
+class Object(Value):
+    cls: type | None
+    header: str
+    address: str
+    samples: list[Any] = field(default_factory=list)  # objects like it, to guess the kinds of its items from
+
+    @property
+    def kind(self) -> Kind:
+        return kinds.ObjectKind(self.cls)
+
+    @property
+    def parts(self) -> list[str]:
+        return [self.header, self.address]
+
+
+@dataclass(eq=False)
+class Constant(Value):
+    value: Any
+
+    @property
+    def kind(self) -> Kind:
+        return kinds.ConstantKind(self.value)
+
+
+@dataclass(eq=False)
+class Watched(Value):
+    number: int
+
+    @property
+    def kind(self) -> Kind:
+        return kinds.WatchedKind(self.number)
+
+
+@dataclass(eq=False)
+class Compound(Value):
+    maker: Callable[..., Any] | None  # None for a tuple
+    items: list[Value]
+
+    @property
+    def kind(self) -> Kind:
+        return kinds.CompoundKind(self.maker, len(self.items))
+
+
+@dataclass(eq=False)
+class Union(Value):
+    """One of several values. `which` is the number that the emitter gives to its kind."""
+
+    which: str
+    choices: list[Value]
+
+
+Operand = Number | Array | Lazy
+NONE = Constant(None)
+
+
+def make_list(*items: Any) -> list[Any]:
+    """The maker of a list display, for as long as nothing else can refer to the list."""
+    return list(items)
+
+
+def from_parts(kind: Kind, parts: list[str]) -> Value:
+    match kind:
+        case type():
+            return Number(kind, parts)
+        case kinds.ArrayKind(element, ndim):
+            header, writable, data = parts[:3]
+            return Array(NUMBERS[element], header, writable, data, parts[3 : 3 + ndim], parts[3 + ndim :], True)
+        case kinds.ObjectKind(cls):
+            return Object(cls, parts[0], parts[1])
+        case kinds.WatchedKind(number):
+            return Watched(number)
+    assert isinstance(kind, kinds.ConstantKind), kind
+    return Constant(kind.value)
+
+
+def literal(value: Any) -> Value:
+    cls = type(value)
+    if cls is tuple:
+        return Compound(None, [literal(each) for each in value])
+    if not isinstance(kinds.kind_of(value), type):
+        return Constant(value)
+    if isinstance(value, bool | np.bool):
+        halves = ["true" if value else "false"]
+    elif NUMBERS[cls].kind == "c":
+        halves = [ir.real(value.real), ir.real(value.imag)]
+    else:
+        halves = [ir.real(value) if NUMBERS[cls].kind == "f" else str(value)]
+    return Number(cls, halves, value)
+
+
+def integer(word: str) -> Number:
+    return Number(int, [word], ir.literal(word))
+
+
+def boolean(condition: str, cls: type = bool) -> Number:
+    return Number(cls, [condition], {"true": True, "false": False}.get(condition))
+
+
+def is_none(value: Value) -> bool:
+    return isinstance(value, Constant) and value.value is None
+
+
+def known(value: Value) -> Any:
+    """The Python value of something that is fixed when the region is compiled."""
+    if isinstance(value, Constant):
+        return value.value
+    if isinstance(value, Number) and value.literal is not None and value.is_python:
+        return value.literal
+    if isinstance(value, Compound) and value.maker is None:
+        return tuple(map(known, value.items))
+    raise Unsupported
+
+
+def items_of(value: Value) -> list[Value] | None:
+    """The items of a tuple or a list display."""
+    return value.items if isinstance(value, Compound) and value.maker in (None, make_list) else None

@@ -1,0 +1,124 @@
+"""The outside objects that a region reads: its inputs, globals, cells and attributes.
+
+Every read of the outside world goes through this table, which the run-time library checks on entry and after any
+Python code. A name that the region assigns, or that was seen to change under it, is volatile: it is read at each use.
+"""
+
+from __future__ import annotations
+
+import builtins
+import random
+import sys
+from dataclasses import dataclass
+from types import BuiltinFunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from tenfold._compiler import kinds
+from tenfold._compiler.cursors import Marker
+from tenfold._compiler.native import layout, linking
+
+MISSING = Marker("MISSING")
+_BY_IDENTITY = (ModuleType, type, np.ufunc, np.dtype, type(np.sum), type(...))
+
+
+@dataclass(eq=False)
+class Watch:
+    how: int
+    parent: int
+    key: Any
+    sample: Any  # the object at the time of compiling
+    name: str  # what the user calls it
+    is_pinned: bool = False  # it must be the sample itself
+    tag: int = 0  # if not 0, it is captured in a slot, and must have this tag
+
+
+def is_identified(value: Any) -> bool:
+    """Whether a region should be compiled for this very object."""
+    if type(value) is str:
+        return len(value) < 64 and sys.intern(value) is value
+    owner = value.__self__ if callable(value) and type(value).__name__ in _METHODS else MISSING
+    if type(value) is BuiltinFunctionType and (owner is None or isinstance(owner, ModuleType)):
+        return True
+    is_global_draw = owner is random._inst or (owner is not MISSING and type(owner) is _random_state())  # type: ignore[attr-defined]
+    return value is None or issubclass(type(value), _BY_IDENTITY) or is_global_draw
+
+
+_METHODS = ("builtin_function_or_method", "method")
+
+
+def _random_state() -> Any:
+    return getattr(sys.modules.get("numpy.random"), "RandomState", None)
+
+
+def class_attribute(cls: type, name: str) -> Any:
+    return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), MISSING)
+
+
+class Watches:
+    def __init__(self) -> None:
+        self.rows = [Watch(layout.CONTEXT, 0, linking.ERROR_STATE, None, "NumPy's error state")]
+        self._numbers: dict[tuple[int, int, Any], int] = {}
+
+    def __getitem__(self, number: int) -> Watch:
+        return self.rows[number]
+
+    def add(self, how: int, parent: int, key: Any, sample: Any, name: str = "", pin: bool = False) -> int:
+        identity = (how, parent, id(key) if how == layout.FIXED else key)
+        if (number := self._numbers.get(identity)) is None:
+            number = self._numbers[identity] = len(self.rows)
+            self.rows.append(Watch(how, parent, key, sample, name))
+        self.rows[number].is_pinned |= pin or sample is MISSING
+        return number
+
+    def fixed(self, value: Any) -> int:
+        return self.add(layout.FIXED, 0, value, value)
+
+    def getter(self, parent: int, function: str, attribute: str, pin: bool = False) -> int:
+        """Through a function of CPython's that gives a borrowed reference, or NULL for None."""
+        sample = getattr(self[parent].sample, attribute)
+        key = linking.python_address(function)
+        return self.add(layout.GETTER, parent, key, MISSING if sample is None else sample, attribute, pin)
+
+    def class_of(self, parent: int) -> type:
+        cls = type(self[parent].sample)
+        self.add(layout.FIELD, parent, layout.PYTHON["ob_type"], cls, pin=True)
+        return cls
+
+    def look(self, how: int, parent: int, key: Any) -> Any:
+        """What the run-time library's `fetch` would find."""
+        owner = self[parent].sample
+        match how:
+            case layout.GLOBAL:
+                return owner.get(key, vars(builtins).get(key, MISSING))
+            case layout.KEY:
+                return owner.get(key, MISSING)
+            case layout.CLASS:
+                return class_attribute(owner, key)
+            case layout.INSTANCE:
+                return object.__getattribute__(owner, "__dict__").get(key, MISSING)
+            case layout.ITEM:
+                return owner[key] if -len(owner) <= key < len(owner) else MISSING
+        try:
+            return owner.cell_contents
+        except ValueError:
+            return MISSING
+
+    def table(self) -> tuple[Any, list[Any]]:
+        """The words that the run-time library reads, and the objects that they point to."""
+        words, kept = [], []
+        for row in self.rows:
+            is_object = row.how == layout.FIXED or type(row.key) is not int
+            required = 0 if not row.is_pinned else layout.ABSENT if row.sample is MISSING else id(row.sample)
+            words += [row.how, row.parent, id(row.key) if is_object else row.key, required, row.tag]
+            kept += [row.key, row.sample if row.is_pinned else None]
+        return linking.words(words), kept
+
+
+def sample_kinds(samples: list[Any]) -> set[kinds.Kind]:
+    return {kinds.kind_of(each) for each in samples}
+
+
+def some_items(samples: list[Any]) -> list[Any]:
+    return [item for each in samples[:4] if type(each) in (list, tuple) for item in (*each[:4], *each[-4:])]

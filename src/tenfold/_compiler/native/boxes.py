@@ -1,0 +1,177 @@
+"""Run-time library: between Python objects and slots. All of these need the GIL."""
+
+from __future__ import annotations
+
+from tenfold._compiler.native.layout import (
+    ALIGNED,
+    ARRAY,
+    BOOL,
+    COMPLEX,
+    COMPOUND,
+    CONSTANT,
+    EMPTY,
+    FLOAT,
+    INT,
+    LIST,
+    MOST_DIMENSIONS,
+    NUMBER,
+    OBJECT,
+    OWNS_DATA,
+    SLOT_BYTES,
+    TUPLE,
+    WRITEABLE,
+)
+from tenfold._compiler.native.lowlevel import Word, as_double, c, inline, int32, load8, load32, stack, store32
+from tenfold._compiler.native.memory import hold, new_header
+
+TYPE_NUMBERS = 16
+SWAPPED = ord(">")
+WARNS_ON_WRITE = 1 << 31
+
+
+@inline
+def native_type_number(array: Word) -> Word:
+    """-1 for an array that native code does not handle."""
+    descr, flags = array.array_descr, load32(array + 64)
+    number = load32(descr + 28)
+    if number >= TYPE_NUMBERS or not c.descriptors[number] or load8(descr + 26) == SWAPPED or descr.descr_metadata:
+        return -1
+    return number if flags & (ALIGNED | WARNS_ON_WRITE) == ALIGNED else -1
+
+
+def capture_object(run: Word, slot: Word, value: Word) -> Word:
+    """The slot borrows a temporary header, as it does after `capture`."""
+    header = new_header(run)
+    c.Py_IncRef(value)
+    header.object, slot.tag, slot.first = value, OBJECT, header
+    return header
+
+
+def capture(run: Word, slot: Word, value: Word) -> Word:
+    kind = value.ob_type
+    if kind == c.float_type:
+        slot.tag, slot.first = FLOAT, value.ob_value
+        return 0
+    if kind == c.int_type:
+        overflow = stack(1)
+        slot.tag, slot.first = INT, c.PyLong_AsLongLongAndOverflow(value, overflow)
+        if not int32(overflow[0]):
+            return 0
+    elif kind == c.ndarray:
+        ndim, number = load32(value + 24), native_type_number(value)
+        if number >= 0 and ndim > 0 and ndim <= MOST_DIMENSIONS:
+            header = capture_object(run, slot, value)
+            header.data, header.ndim, header.type_number = value.array_data, ndim, number
+            header.writable = load32(value + 64) & WRITEABLE != 0
+            for axis in range(ndim):
+                header.shape[axis], header.strides[axis] = value.array_shape[axis], value.array_strides[axis]
+            slot.tag = ARRAY | number << 8 | ndim << 16
+            return 0
+    elif kind == c.list_type or kind == c.tuple_type:
+        capture_object(run, slot, value)
+        slot.tag = LIST if kind == c.list_type else TUPLE
+        return 0
+    elif kind == c.bool_type:
+        slot.tag, slot.first = BOOL, value == c.true_object
+        return 0
+    elif kind == c.complex_type:
+        slot.tag, slot.first, slot.second = COMPLEX, value.ob_value, value.ob_imag
+        return 0
+    elif value == c.none_object or value == c.unbound_object:
+        slot.tag, slot.first = CONSTANT if value == c.none_object else EMPTY, value
+        return 0
+    else:
+        for step in range(TYPE_NUMBERS):
+            number = TYPE_NUMBERS - 1 - step
+            if kind == c.scalar_types[number]:
+                slot.tag, slot.first = NUMBER | number << 8, value.ob_value
+                if c.itemsizes[number] > 8:
+                    slot.second = value.ob_imag
+                return 0
+    capture_object(run, slot, value)
+
+
+def box_header(run: Word, header: Word) -> Word:
+    """A borrowed reference. An array keeps its object, so that aliases stay the same object."""
+    if header.object:
+        return header.object
+    descr = c.descriptors[header.type_number]
+    c.Py_IncRef(descr)
+    flags = WRITEABLE if header.writable else 0
+    array = c.PyArray_NewFromDescr(c.ndarray, descr, header.ndim, header.shape, header.strides, header.data, flags, 0)
+    if not array:
+        return c.none_object  # with MemoryError set
+    if header.buffer:
+        c.Py_IncRef(c.handler)
+        array.array_handler, header.buffer = c.handler, 0
+        store32(array + 64, load32(array + 64) | OWNS_DATA)
+    else:
+        base = box_header(run, header.parent)
+        c.Py_IncRef(base)
+        c.PyArray_SetBaseObject(array, base)
+    header.object = array
+    return array
+
+
+def box(run: Word, slot: Word) -> Word:
+    """A new reference."""
+    hold(run)
+    kind, value = slot.tag & 255, 0
+    if kind == FLOAT:
+        value = c.PyFloat_FromDouble(as_double(slot.first))
+    elif kind == INT:
+        value = c.PyLong_FromLongLong(slot.first)
+    elif kind == NUMBER:
+        value = c.PyArray_Scalar(slot + 8, c.descriptors[slot.tag >> 8], 0)
+    elif kind == COMPLEX:
+        value = c.PyComplex_FromDoubles(as_double(slot.first), as_double(slot.second))
+    elif kind == COMPOUND:
+        value = box_all(run, slot.first, slot.tag >> 8)
+        if slot.second:
+            parts, value = value, c.PyObject_Call(slot.second, value, 0)
+            c.Py_DecRef(parts)
+    else:
+        if kind & 1:
+            value = box_header(run, slot.first)
+        elif kind == BOOL:
+            value = c.true_object if slot.first & 1 else c.false_object
+        else:
+            value = slot.first if kind == CONSTANT else c.unbound_object
+        c.Py_IncRef(value)
+    if not value:
+        value = c.none_object  # with MemoryError set
+        c.Py_IncRef(value)
+    return value
+
+
+def box_all(run: Word, slots: Word, count: Word) -> Word:
+    values = c.PyTuple_New(count)
+    for index in range(count):
+        values.tuple_items[index] = box(run, slots + SLOT_BYTES * index)
+    return values
+
+
+def is_unchanged(header: Word) -> Word:
+    """Python code can assign to an array's shape, dtype and flags."""
+    array = header.object
+    if array.array_data != header.data or load32(array + 24) != header.ndim:
+        return 0
+    if native_type_number(array) != header.type_number or (load32(array + 64) & WRITEABLE != 0) != header.writable:
+        return 0
+    for axis in range(header.ndim):
+        if array.array_shape[axis] != header.shape[axis] or array.array_strides[axis] != header.strides[axis]:
+            return 0
+    return 1
+
+
+def append(run: Word, items: Word, slot: Word) -> Word:
+    value = box(run, slot)
+    failed = int32(c.PyList_Append(items, value))
+    c.Py_DecRef(value)
+    if failed:
+        c.PyErr_Clear()
+    return failed == 0
+
+
+def replace_item(run: Word, items: Word, index: Word, slot: Word) -> Word:
+    c.PyList_SetItem(items, index, box(run, slot))

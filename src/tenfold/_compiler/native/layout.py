@@ -1,0 +1,86 @@
+"""The records that native code reads: CPython's, NumPy's and our own. All offsets are in bytes."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import sys
+import sysconfig
+
+import numpy as np
+
+MOST_DIMENSIONS = 8
+SIZE_CLASSES = 96
+
+DTYPES = [np.dtype(name) for name in "? i1 i2 i4 i8 u1 u2 u4 u8 f4 f8 c8 c16".split()]  # noqa: SIM905
+
+# A slot is a tag and two words of payload. An odd tag owns the header in the first word.
+SLOT_WORDS = 3
+SLOT_BYTES = 8 * SLOT_WORDS
+EMPTY, OBJECT, CONSTANT, ARRAY, NUMBER, BOOL, INT, FLOAT, COMPLEX, COMPOUND = 0, 1, 2, 3, 4, 6, 8, 10, 12, 14
+LIST, TUPLE = OBJECT | 1 << 8, OBJECT | 2 << 8
+# NUMBER and ARRAY have NumPy's type number in the second byte. ARRAY has its rank in the third, and COMPOUND its
+# length in the second, the address of its parts' slots in the first word, and what makes it in the second word.
+
+# How a watch finds its object, given its parent's.
+INPUT, FIXED, GLOBAL, KEY, FIELD, GETTER, INSTANCE, CLASS, ITEM, CONTEXT = range(10)
+ABSENT = 1  # in place of an object
+WATCH_WORDS = 5  # how, the parent's number, the key, the object required, the tag required
+ANY_TAG = -1
+
+# Why the run-time library gave up.
+BAD_SHAPES, FLOATING_POINT, UNUSUAL_LAYOUT, NO_MEMORY, BAD_INDEX = 1, 2, 3, 4, 5
+
+WRITEABLE, OWNS_DATA, ALIGNED = 0x400, 0x4, 0x100
+
+
+def _record(names: str) -> dict[str, int]:
+    return {name: 8 * index for index, name in enumerate(names.split())}
+
+
+# A header holds an object, an array, or both. `shape` and `strides` are in line.
+HEADER = _record("count next chain object parent buffer size_class data ndim type_number writable shape")
+HEADER["strides"] = HEADER["shape"] + 8 * MOST_DIMENSIONS
+HEADER_BYTES = HEADER["strides"] + 8 * MOST_DIMENSIONS
+# A run is one call of a region. `pools` is in line.
+RUN = _record(
+    "next_run spare headers temporaries thread needed deadline errors why error outcome "
+    "watches watch_count watched watch_slots pooled depth calls lock pools"
+)
+RUN_BYTES = RUN["pools"] + 8 * SIZE_CLASSES
+PYTHON = {
+    **{"ob_type": 8, "ob_size": 16, "ob_item": 24, "ob_value": 16, "ob_imag": 24, "tuple_items": tuple.__basicsize__},
+    **{"array_data": 16, "array_ndim": 24, "array_shape": 32, "array_strides": 40, "array_descr": 56},
+    **{"array_flags": 64, "array_handler": 88, "descr_order": 26, "descr_number": 28, "descr_metadata": 56},
+}
+FIELDS = {**HEADER, **RUN, **PYTHON, **_record("tag first second")}
+IN_LINE = frozenset(("shape", "strides", "pools", "tuple_items"))
+
+
+def peek(address: int, kind: type[ctypes.c_int64 | ctypes.c_int32] = ctypes.c_int64) -> int:
+    return kind.from_address(address).value
+
+
+@functools.cache
+def is_as_expected() -> bool:
+    """Whether this Python and NumPy lay their objects out as above. If not, nothing is compiled."""
+    if sys.implementation.name != "cpython" or sys.platform == "win32" or sys.byteorder != "little":
+        return False
+    if sysconfig.get_config_var("Py_GIL_DISABLED") or object.__basicsize__ != 16:
+        return False
+    array, items, number = np.zeros((3, 5), np.int32), [None], np.int64(77)
+    pair, at, descr = (items, array), id(array), id(array.dtype)
+    return (
+        peek(at + PYTHON["array_data"]) == array.ctypes.data
+        and peek(at + PYTHON["array_descr"]) == descr
+        and peek(at + PYTHON["array_ndim"], ctypes.c_int32) == 2
+        and peek(at + PYTHON["array_flags"], ctypes.c_int32) == array.flags.num
+        and peek(peek(at + PYTHON["array_shape"]) + 8) == 5
+        and peek(peek(at + PYTHON["array_strides"])) == 20
+        and np.ndarray.__basicsize__ >= PYTHON["array_handler"] + 8
+        and peek(descr + PYTHON["descr_number"], ctypes.c_int32) == array.dtype.num
+        and peek(descr + PYTHON["descr_metadata"]) == 0
+        and peek(id(number) + PYTHON["ob_value"]) == 77
+        and peek(id(pair) + PYTHON["tuple_items"] + 8) == at
+        and peek(peek(id(items) + PYTHON["ob_item"])) == id(None)
+    )

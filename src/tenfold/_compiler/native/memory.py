@@ -1,0 +1,196 @@
+"""Run-time library: headers and buffers, and the GIL.
+
+Headers are counted without the GIL, and both they and small buffers are recycled by their run, so arrays that do not
+escape cost no heap traffic. A new header belongs to the run's temporaries, which each statement drains at its end.
+"""
+
+from __future__ import annotations
+
+from tenfold._compiler.native.layout import HEADER_BYTES, NO_MEMORY, SIZE_CLASSES, SLOT_BYTES
+from tenfold._compiler.native.lowlevel import Word, c, inline, leading_zeros
+
+LARGE_BYTES = 1 << 22  # from here on NumPy allocates, since it asks for huge pages
+MOST_POOLED_BYTES = 1 << 24
+
+
+@inline
+def hold(run: Word) -> Word:
+    """Take the GIL, which is then kept until a pause finds that it was not needed."""
+    run.needed = 1
+    if run.thread:
+        c.PyEval_RestoreThread(run.thread)
+        run.thread = 0
+
+
+def let_go(run: Word) -> Word:
+    if not run.thread:
+        run.thread = c.PyEval_SaveThread()
+
+
+@inline
+def give_up(run: Word, why: Word) -> Word:
+    run.why = why
+    return 0
+
+
+@inline
+def new_header(run: Word) -> Word:
+    header = run.spare
+    if header:
+        run.spare = header.next
+    else:
+        header = c.malloc(HEADER_BYTES)
+        header.chain, run.headers = run.headers, header
+    header.count, header.ndim = 1, -1
+    header.object = header.parent = header.buffer = 0
+    header.next, run.temporaries = run.temporaries, header
+    return header
+
+
+def new_view(run: Word, source: Word, ndim: Word, type_number: Word) -> Word:
+    """The caller fills in the data, shape and strides."""
+    header = new_header(run)
+    header.ndim, header.type_number, header.writable = ndim, type_number, source.writable
+    if source.parent:  # so that `x = x[1:]` makes no chain
+        source = source.parent
+    header.parent = source
+    source.count += 1
+    return header
+
+
+@inline
+def capacity(size_class: Word) -> Word:
+    return (5 + (size_class & 3)) << ((size_class >> 2) - 2)
+
+
+@inline
+def reserve(run: Word, header: Word, nbytes: Word) -> Word:
+    """Give a header a buffer. There are four size classes for each power of two."""
+    last = max(nbytes, 64) - 1
+    top = 63 - leading_zeros(last)
+    size_class = 4 * top + ((last >> (top - 2)) & 3)
+    buffer = run.pools[size_class]
+    if buffer:
+        run.pools[size_class] = buffer[0]
+        run.pooled -= capacity(size_class)
+    elif nbytes > 1024:
+        buffer = c.aligned_alloc(64, capacity(size_class))
+    else:
+        buffer = c.malloc(capacity(size_class))
+    header.buffer = header.data = buffer
+    header.size_class = size_class
+    return buffer
+
+
+def allocate(run: Word, type_number: Word, ndim: Word, shape: Word, order: Word, is_zeroed: Word) -> Word:
+    """A new array. `order` lists its axes, the innermost first; 0 means C order."""
+    header = new_header(run)
+    nbytes = c.itemsizes[type_number]
+    for step in range(ndim):
+        axis = ndim - 1 - step
+        if order:
+            axis = order[step]
+        extent = shape[axis]
+        if leading_zeros(extent) + leading_zeros(nbytes) < 70:  # negative or absurd
+            return give_up(run, NO_MEMORY)
+        header.shape[axis], header.strides[axis] = extent, nbytes
+        nbytes *= extent
+    if not nbytes:
+        for axis in range(ndim):
+            header.strides[axis] = 0
+    header.type_number, header.writable = type_number, 1
+    if nbytes >= LARGE_BYTES:
+        if not allocate_large(run, header, ndim, is_zeroed):
+            return give_up(run, NO_MEMORY)
+    elif not reserve(run, header, nbytes):
+        return give_up(run, NO_MEMORY)
+    elif is_zeroed:
+        c.memset(header.data, 0, nbytes)
+    header.ndim = ndim
+    return header
+
+
+def allocate_large(run: Word, header: Word, ndim: Word, is_zeroed: Word) -> Word:
+    hold(run)
+    descr = c.descriptors[header.type_number]
+    c.Py_IncRef(descr)
+    if is_zeroed:  # which leaves the pages untouched
+        array = c.PyArray_Zeros(ndim, header.shape, descr, 0)
+    else:
+        array = c.PyArray_NewFromDescr(c.ndarray, descr, ndim, header.shape, header.strides, 0, 0, 0)
+    if not array:
+        c.PyErr_Clear()
+        return 0
+    for axis in range(ndim):
+        array.array_strides[axis] = header.strides[axis]
+    c.PyArray_UpdateFlags(array, 3)
+    header.object, header.data = array, array.array_data
+    return 1
+
+
+def destroy(run: Word, header: Word) -> Word:
+    value, parent, buffer = header.object, header.parent, header.buffer
+    header.next, run.spare = run.spare, header
+    if buffer:
+        if run.pooled > MOST_POOLED_BYTES:
+            c.free(buffer)
+        else:
+            buffer[0], run.pools[header.size_class] = run.pools[header.size_class], buffer
+            run.pooled += capacity(header.size_class)
+    if value:
+        hold(run)
+        c.Py_DecRef(value)
+    if parent:
+        parent.count -= 1
+        if not parent.count:
+            destroy(run, parent)
+
+
+@inline
+def release(run: Word, header: Word) -> Word:
+    header.count -= 1
+    if not header.count:
+        destroy(run, header)
+
+
+def drain(run: Word) -> Word:
+    while run.temporaries:
+        header = run.temporaries
+        run.temporaries = header.next
+        release(run, header)
+
+
+def clear(run: Word, slots: Word, count: Word) -> Word:
+    for index in range(count):
+        slot = slots + SLOT_BYTES * index
+        tag, slot.tag = slot.tag, 0
+        if tag & 1:
+            release(run, slot.first)
+
+
+def empty_pools(run: Word) -> Word:
+    for size_class in range(SIZE_CLASSES):
+        while run.pools[size_class]:
+            buffer = run.pools[size_class]
+            run.pools[size_class] = buffer[0]
+            c.free(buffer)
+    run.pooled = 0
+
+
+# A buffer that escapes belongs to its ndarray, whose memory handler is these four.
+
+
+def handler_malloc(context: Word, nbytes: Word) -> Word:
+    return c.malloc(nbytes)
+
+
+def handler_calloc(context: Word, count: Word, itemsize: Word) -> Word:
+    return c.calloc(count, itemsize)
+
+
+def handler_realloc(context: Word, buffer: Word, nbytes: Word) -> Word:
+    return c.realloc(buffer, nbytes)
+
+
+def handler_free(context: Word, buffer: Word, nbytes: Word) -> Word:
+    c.free(buffer)

@@ -1,0 +1,326 @@
+"""Run-time library: entering and leaving a region, and what it does with Python in between.
+
+A watch is an outside object that a region depends on, such as a global. Watches are read on entry, and read again
+whenever Python code may have run. The region goes on only if every one is still the same object.
+"""
+
+from __future__ import annotations
+
+import time
+
+from tenfold._compiler.native.boxes import box, box_all, capture, capture_object, is_unchanged
+from tenfold._compiler.native.layout import (
+    ABSENT,
+    ANY_TAG,
+    CLASS,
+    CONTEXT,
+    FIELD,
+    FIXED,
+    GETTER,
+    GLOBAL,
+    INPUT,
+    INSTANCE,
+    KEY,
+    RUN_BYTES,
+    SLOT_BYTES,
+    WATCH_WORDS,
+)
+from tenfold._compiler.native.lowlevel import Word, c, call, inline, int32, leading_zeros, load32, stack
+from tenfold._compiler.native.memory import clear, drain, empty_pools, hold, let_go
+
+CLOCK = time.CLOCK_MONOTONIC
+# Taking the GIL back from a busy thread costs a switch interval of 5 ms, so pauses without it are further apart.
+HELD_NANOSECONDS, RELEASED_NANOSECONDS = 5_000_000, 40_000_000
+KEPT_BYTES = 1 << 20  # of buffers, between runs
+MOST_OPERANDS = 64
+MAGNITUDE, INFINITY = 0x7FFF_FFFF_FFFF_FFFF, 0x7FF0_0000_0000_0000
+
+
+def fetch(how: Word, parent: Word, key: Word) -> Word:
+    """A borrowed reference, or ABSENT. It runs no Python code."""
+    value = 0
+    if how == KEY:
+        value = c.PyDict_GetItem(parent, key)
+    elif how == GLOBAL:
+        value = c.PyDict_GetItem(parent, key)
+        if not value:
+            value = c.PyDict_GetItem(c.builtins, key)
+    elif how == FIELD:
+        value = (parent + key)[0]
+    elif how == GETTER:
+        value = call(key, parent)
+    elif how == CLASS:
+        value = c._PyType_Lookup(parent, key)
+    elif how == INSTANCE:
+        names = c.PyObject_GenericGetDict(parent, 0)
+        value = c.PyDict_GetItem(names, key)
+        c.Py_DecRef(names)
+    elif how == CONTEXT:
+        found = stack(1)
+        c.PyContextVar_Get(key, 0, found)
+        value = found[0]
+        c.Py_DecRef(value)
+    elif parent != ABSENT and parent.ob_type == c.tuple_type and key < parent.ob_size and -key <= parent.ob_size:
+        value = parent.tuple_items[key + parent.ob_size if key < 0 else key]
+    return value if value else ABSENT
+
+
+def publish(run: Word, how: Word, parent: Word, key: Word, slot: Word) -> Word:
+    """Assign to a global, an attribute or a cell."""
+    value = box(run, slot)
+    if how == GLOBAL:
+        c.PyDict_SetItem(parent, key, value)
+    elif how == INSTANCE:
+        c.PyObject_GenericSetAttr(parent, key, value)
+    else:
+        c.PyCell_Set(parent, value)
+    c.Py_DecRef(value)
+
+
+def enter(watches: Word, count: Word, watched: Word, slots: Word, inputs: Word) -> Word:
+    """A run, whose `why` is not 0 if a guard failed. Watch 0 is NumPy's error state."""
+    run = c.spare_runs[0]
+    if run:
+        c.spare_runs[0] = run.next_run
+    else:
+        run = c.calloc(1, RUN_BYTES)
+    run.watches, run.watched, run.watch_slots = watches, watched, slots
+    run.watch_count = run.deadline = run.error = run.outcome = run.depth = run.calls = 0
+    run.why = 1
+    c.memset(slots, 0, SLOT_BYTES * count)
+    for index in range(count):
+        watch = watches + 8 * WATCH_WORDS * index
+        value = watch[2]
+        if watch[0] == INPUT:
+            value = inputs[value]
+        elif watch[0] != FIXED:
+            value = fetch(watch[0], watched[watch[1]], value)
+        if watch[3] and value != watch[3]:
+            return run
+        if watch[4]:
+            if value == ABSENT:
+                return run
+            slot = slots + SLOT_BYTES * index
+            capture(run, slot, value)
+            if slot.tag & 1:
+                slot.first.count += 1
+            if slot.tag != watch[4] and watch[4] != ANY_TAG:
+                return run
+        watched[index], run.watch_count = value, index + 1
+        if value != ABSENT:
+            c.Py_IncRef(value)
+    state = c.PyCapsule_GetPointer(watched[0], c.error_state_name)
+    modes = load32(state)
+    run.errors = (modes & 7 != 0) | (modes >> 3 & 7 != 0) << 1 | (modes >> 9 & 7 != 0) << 3
+    # Underflow is not looked for, and the size of NumPy's buffers can change the order of a sum.
+    run.why = (modes >> 6 & 7 != 0) | (state[1] != 8192)
+    return run
+
+
+def is_current(run: Word) -> Word:
+    for index in range(run.watch_count):
+        watch = run.watches + 8 * WATCH_WORDS * index
+        if watch[0] > FIXED and fetch(watch[0], run.watched[watch[1]], watch[2]) != run.watched[index]:
+            run.why = -1 - index
+            return 0
+    header = run.headers
+    while header:
+        if header.count and header.object and header.ndim > 0 and not is_unchanged(header):
+            return 0
+        header = header.chain
+    return 1
+
+
+def catch(run: Word) -> Word:
+    """Keep the present exception, for the continuation to raise."""
+    parts = stack(3)
+    c.PyErr_Fetch(parts, parts + 8, parts + 16)
+    c.PyErr_NormalizeException(parts, parts + 8, parts + 16)
+    if parts[2]:
+        c.PyException_SetTraceback(parts[1], parts[2])
+    run.error = parts[1]
+    c.Py_DecRef(parts[0])
+    c.Py_DecRef(parts[2])
+
+
+def keep(run: Word, slot: Word, value: Word, is_typed: Word) -> Word:
+    """Put an object in an empty slot, which owns it. Unless `is_typed`, even a number stays an object."""
+    if is_typed:
+        capture(run, slot, value)
+    else:
+        capture_object(run, slot, value)
+    if slot.tag & 1:
+        slot.first.count += 1
+
+
+def call_method(owner: Word, name: Word) -> Word:
+    arguments = stack(1)
+    arguments[0] = owner
+    result = c.PyObject_VectorcallMethod(name, arguments, 1, 0)
+    c.Py_DecRef(result)
+    return result
+
+
+@inline
+def unlock(run: Word) -> Word:
+    """Get ready to run Python code, which may draw from the generator whose lock the run holds."""
+    hold(run)
+    if run.lock:
+        call_method(run.lock, c.release_name)
+        run.lock = 0
+
+
+def lock(run: Word, generators_lock: Word) -> Word:
+    """It is kept until the next pause, or until Python code runs. It returns 0 if the wait was interrupted."""
+    unlock(run)
+    if not call_method(generators_lock, c.acquire_name):
+        return catch(run)
+    run.lock = generators_lock
+    return 1
+
+
+def call_python(run: Word, function: Word, operands: Word, count: Word, slot: Word, is_typed: Word) -> Word:
+    """The result goes to an empty slot, which owns it. It returns 0 if the function raised."""
+    unlock(run)
+    values = stack(MOST_OPERANDS)
+    for index in range(count):
+        values[index] = box(run, operands + SLOT_BYTES * index)
+    value = c.PyObject_Vectorcall(function, values, count, 0)
+    if not value:
+        catch(run)
+    for index in range(count):
+        c.Py_DecRef(values[index])
+    if value:
+        keep(run, slot, value, is_typed)
+        c.Py_DecRef(value)
+    return value
+
+
+def forget_error(run: Word) -> Word:
+    """Python is about to repeat the call, and will raise this on the right line."""
+    c.Py_DecRef(run.error)
+    run.error = 0
+
+
+def next_item(run: Word, iterator: Word, slot: Word, is_typed: Word) -> Word:
+    unlock(run)
+    value = c.PyIter_Next(iterator)
+    if value:
+        keep(run, slot, value, is_typed)
+        c.Py_DecRef(value)
+    elif c.PyErr_Occurred():
+        catch(run)
+    return value
+
+
+def draw_real(run: Word, method: Word) -> Word:
+    """The bits of `random.random()`."""
+    hold(run)
+    value = c.PyObject_Vectorcall(method, 0, 0, 0)
+    if not value:
+        return 0  # with MemoryError set
+    bits = value.ob_value
+    c.Py_DecRef(value)
+    return bits
+
+
+def draw_below(run: Word, get_bits: Word, limit: Word) -> Word:
+    """As `random.randrange` does, it draws as many bits as the limit has until they are below it."""
+    hold(run)
+    arguments, drawn = stack(1), limit
+    arguments[0] = c.PyLong_FromLongLong(64 - leading_zeros(limit))  # which is small, and never freed
+    while drawn >= limit:
+        value = c.PyObject_Vectorcall(get_bits, arguments, 1, 0)
+        drawn = c.PyLong_AsLongLong(value)
+        c.Py_DecRef(value)
+    c.Py_DecRef(arguments[0])
+    return drawn
+
+
+def pause(run: Word) -> Word:
+    """Let signal handlers and other threads run, if that is due. It returns whether the region may go on."""
+    clock = stack(2)
+    c.clock_gettime(CLOCK, clock)
+    now = clock[0] * 1_000_000_000 + clock[1]
+    if not run.deadline:
+        run.deadline, run.needed = now + HELD_NANOSECONDS // 5, 0
+    if now < run.deadline:
+        return 1
+    was_needed = run.needed
+    unlock(run)
+    result = c.PyObject_Vectorcall(c.poll, 0, 0, 0)  # the interpreter does both on entering any function
+    if not result:
+        catch(run)
+        return 0
+    c.Py_DecRef(result)
+    if not is_current(run):
+        return 0
+    run.needed, run.deadline = 0, now + (HELD_NANOSECONDS if was_needed else RELEASED_NANOSECONDS)
+    if not was_needed:
+        let_go(run)
+    return 1
+
+
+def record(run: Word, value: Word) -> Word:
+    if not run.outcome:
+        run.outcome = c.PyObject_Vectorcall(c.outcome_type, 0, 0, 0)
+    c.PyList_Append(run.outcome, value)
+    c.Py_DecRef(value)
+
+
+def unwind(run: Word, number: Word, slots: Word, count: Word) -> Word:
+    """Add an exit's number and its function's slots to the outcome."""
+    unlock(run)
+    record(run, c.PyLong_FromLongLong(number))
+    record(run, box_all(run, slots, count))
+    clear(run, slots, count)
+
+
+def take_result(run: Word, slot: Word) -> Word:
+    value = box(run, slot)
+    clear(run, slot, 1)
+    return value
+
+
+def leave(run: Word, value: Word, count: Word) -> Word:
+    """The value returned, or an outcome if that is 0. `count` is the number of watches."""
+    unlock(run)
+    if not value:
+        objects = c.PyTuple_New(run.watch_count)
+        for index in range(run.watch_count):
+            each = c.none_object if run.watched[index] == ABSENT else run.watched[index]
+            c.Py_IncRef(each)
+            objects.tuple_items[index] = each
+        record(run, objects)
+        record(run, c.PyLong_FromLongLong(run.why))
+        if run.error:
+            record(run, run.error)
+        else:
+            c.Py_IncRef(c.none_object)
+            record(run, c.none_object)
+        value = run.outcome
+    clear(run, run.watch_slots, count)
+    drain(run)
+    for index in range(run.watch_count):
+        if run.watched[index] != ABSENT:
+            c.Py_DecRef(run.watched[index])
+    if run.pooled > KEPT_BYTES:
+        empty_pools(run)
+    run.next_run, c.spare_runs[0] = c.spare_runs[0], run
+    if c.PyErr_Occurred():
+        c.Py_DecRef(value)
+        return 0
+    return value
+
+
+def has_errors(run: Word) -> Word:
+    """Whether the processor has flagged an error that NumPy would report. It clears the flags."""
+    return int32(c.PyUFunc_getfperr()) & run.errors
+
+
+def is_new_error(run: Word, result: Word, left: Word, right: Word) -> Word:
+    """Whether a double is infinite or NaN, and its operands do not explain that. All are given as bits."""
+    result, operand = result & MAGNITUDE, max(left & MAGNITUDE, right & MAGNITUDE)
+    if result > INFINITY:
+        return (operand <= INFINITY) & (run.errors >> 3)
+    return (result == INFINITY) & (operand < INFINITY) & (run.errors & 3 != 0)

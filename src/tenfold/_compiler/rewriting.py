@@ -1,0 +1,233 @@
+"""Python functions generated from a source's tree. They keep its name, file, lines, globals and closure.
+
+- The **cold** version is the function itself, with a hook at the head of each loop.
+- A **continuation** carries on from an exit. Python cannot jump into a loop, so the rest of the present turn runs in a
+  loop of one turn, whose `else` starts the real loop again at the next turn.
+- A **piece** does one operation for native code.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from types import CellType, CodeType, FunctionType
+from typing import Any, Literal, TypeAlias
+
+from tenfold._compiler import normalising, parsing, trees
+from tenfold._compiler.source import Source
+from tenfold._compiler.trees import HIDDEN, at, call, load, store
+
+# Where an exit is: before or after a statement, at the head of a loop's next turn, or past the region's own loop.
+Phase: TypeAlias = Literal["before", "after", "head", "done"]
+
+HOOKS = f"{HIDDEN}hooks"  # a free variable that holds the function's `tiers.Hooks`
+CELLS = f"{HIDDEN}cells"  # a closure over every variable, through which regions read and write them
+STATE = f"{HIDDEN}state"  # a continuation's `resuming.State`
+
+
+def _hook(name: str) -> ast.expr:
+    return ast.Attribute(load(HOOKS), name, ast.Load())
+
+
+def _state(name: str, key: int | None = None) -> ast.expr:
+    field = ast.Attribute(load(STATE), name, ast.Load())
+    return field if key is None else ast.Subscript(field, ast.Constant(key), ast.Load())
+
+
+def _compile(source: Source, arguments: ast.arguments, body: list[ast.stmt], free: Collection[str]) -> CodeType:
+    """The code of a function that may use the `free` variables."""
+    code, origin = source.code, source.node
+    declarations: list[ast.stmt] = [ast.Nonlocal(sorted(free))] * bool(free)
+    declarations += [ast.Global(sorted(source.globals))] * bool(source.globals)
+    outer: Any = ast.parse(f"def {HIDDEN}outer():\n def {HIDDEN}inner(): pass").body[0]
+    inner = ast.copy_location(outer.body[0], origin)
+    inner.args, inner.body = at(origin, arguments), [at(origin, each) for each in (*declarations, *body)]
+    outer.args = at(origin, trees.parameters(free))
+    module = parsing.compile_quietly(ast.Module([outer], []), code.co_filename, code.co_flags & parsing.ANNOTATIONS)
+    result = next(each for each in parsing.nested_codes(module) if each.co_name == f"{HIDDEN}inner")
+    return _rename(result, result.co_qualname, code.co_qualname).replace(co_name=code.co_name)
+
+
+def _rename(code: CodeType, old: str, new: str) -> CodeType:
+    def renamed(constant: Any) -> Any:
+        if isinstance(constant, CodeType):
+            return _rename(constant, old, new)
+        return constant.replace(old, new) if isinstance(constant, str) and constant.startswith(old) else constant
+
+    return code.replace(co_qualname=renamed(code.co_qualname), co_consts=tuple(map(renamed, code.co_consts)))
+
+
+def instantiate(code: CodeType, function: FunctionType, cells: Mapping[str, CellType]) -> FunctionType:
+    known = {**dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)), **cells}
+    return FunctionType(code, function.__globals__, None, None, tuple([known[name] for name in code.co_freevars]))
+
+
+def _cached(source: Source, key: Hashable, make: Callable[[], CodeType]) -> CodeType:
+    if key not in source.generated:
+        source.generated[key] = make()
+    return source.generated[key]
+
+
+class _Rewriter:
+    """Copies a tree, adding the hooks and putting `replacements` in place of their nodes."""
+
+    def __init__(self, source: Source, replacements: Mapping[ast.AST, ast.expr] | None = None) -> None:
+        self.source = source
+        self.replacements = replacements or {}
+
+    def block(self, statements: Sequence[ast.stmt]) -> list[ast.stmt]:
+        return [self.visit(each) for each in statements]
+
+    def visit(self, node: ast.AST) -> Any:
+        if node in self.replacements and not isinstance(node, ast.stmt):
+            return at(node, self.replacements[node])
+        if isinstance(node, (*trees.DEFINITIONS, *trees.COMPREHENSIONS)):
+            return node
+        if isinstance(node, ast.For):
+            return self.loop(node, _hook("forever") if normalising.is_while(node) else self.walk(node.iter))
+        copy = trees.rebuild(node, self.visit)
+        if isinstance(node, ast.Call) and isinstance(copy, ast.Call) and node not in self.source.library_calls:
+            copy.func = at(node.func, call(_hook("adopt"), copy.func))
+        return copy
+
+    def walk(self, node: ast.expr) -> ast.expr:
+        match node:
+            case ast.Call(ast.Name(name) | ast.Attribute(_, name) as function, arguments, []) if (
+                name in normalising.WALKS and node not in self.replacements
+            ):
+                return at(node, call(_hook("describe"), self.visit(function), *map(self.walk, arguments)))
+        result: ast.expr = self.visit(node)
+        return result
+
+    def loop(self, node: ast.For, walk: ast.expr, *turn: ast.expr) -> ast.stmt:
+        number = ast.Constant(self.source.loops.index(node))
+        turns = at(node.iter, call(_hook("turns"), number, walk, load(CELLS), *turn))
+        loop = trees.replace(node, iter=turns, body=_Rewriter(self.source).block(node.body))
+        name = f"{HIDDEN}leave"
+        returning = ast.Return(call(ast.Attribute(load(name), "result", ast.Load())))
+        return at(node, ast.Try([loop], [ast.ExceptHandler(_hook("Leave"), name, [returning])], [], []))
+
+
+def _open_cells(source: Source) -> ast.stmt:
+    names = ast.Tuple([load(name) for name in source.variables], ast.Load())
+    return ast.Assign([store(CELLS)], ast.Lambda(trees.parameters([]), names))
+
+
+def _signature(source: Source) -> ast.arguments:
+    def plain(each: ast.arg | None) -> Any:
+        return each and ast.arg(each.arg)
+
+    old = source.node.args
+    first, second, named = ([*map(plain, listed)] for listed in (old.posonlyargs, old.args, old.kwonlyargs))
+    return ast.arguments(first, second, plain(old.vararg), named, [None] * len(named), plain(old.kwarg), [])
+
+
+def binding_code(source: Source) -> CodeType:
+    """It takes the function's arguments, and returns its parameters."""
+    body: list[ast.stmt] = [ast.Return(ast.Tuple([*map(load, source.parameters)], ast.Load()))]
+    return _cached(source, "binding", lambda: _compile(source, _signature(source), body, []))
+
+
+def cold_code(source: Source, is_counted: bool) -> CodeType:
+    """A function that `is_counted` first offers each call to its own region."""
+
+    def make() -> CodeType:
+        body = [_open_cells(source)] * bool(source.loops) + _Rewriter(source).block(source.body)
+        if is_counted:
+            name = f"{HIDDEN}result"
+            attempt = ast.NamedExpr(store(name), call(_hook("begin"), *map(load, source.parameters)))
+            body.insert(0, ast.If(ast.Compare(attempt, [ast.IsNot()], [load(HOOKS)]), [ast.Return(load(name))], []))
+        return _compile(source, _signature(source), body, [*source.code.co_freevars, HOOKS])
+
+    return _cached(source, ("cold", is_counted), make)
+
+
+def continuation_code(
+    source: Source,
+    root: ast.For | None,
+    statement: ast.stmt,
+    phase: Phase,
+    saved: tuple[ast.AST, ...],
+    raising: ast.AST | None,
+) -> CodeType:
+    """It takes a `State` and each variable that is not shared. `saved` lists the nodes whose values the state has.
+
+    It runs to the end of the function, or, given the `root` loop of a region, to the end of that loop's turn.
+    """
+
+    def again(loop: ast.For, step: int) -> ast.stmt:
+        number = source.loops.index(loop)
+        turn = ast.BinOp(_state("turns", number), ast.Add(), ast.Constant(step))
+        return _Rewriter(source).loop(loop, _state("walks", number), turn)
+
+    def make() -> CodeType:
+        plain = _Rewriter(source)
+        body: list[ast.stmt] = []
+        if raising is not None:
+            body = [at(raising, ast.Raise(call(_state("take_error"))))]
+        elif phase == "head":
+            assert isinstance(statement, ast.For)
+            body = [again(statement, 0)]
+        elif phase == "before":
+            body = _resumed(_Rewriter(source, {node: _state("saved", n) for n, node in enumerate(saved)}), statement)
+        node = statement
+        while node is not root:
+            parent, block, number = source.positions[node]
+            body = (body + plain.block(block[number + 1 :])) or [at(node, ast.Pass())]
+            if parent is None:
+                break
+            if isinstance(parent, ast.For):
+                rest = ast.Return(_state("NEXT")) if parent is root else again(parent, 1)
+                body = [at(parent, ast.For(store(f"{HIDDEN}once"), ast.Constant((0,)), body, [rest]))]
+            elif isinstance(parent, ast.Try) and block is parent.body:
+                handlers = [plain.visit(each) for each in parent.handlers]
+                body = [trees.replace(parent, body=body, handlers=handlers, orelse=plain.block(parent.orelse))]
+            node = parent
+        own = [name for name in source.variables if name not in source.shared]
+        head: list[ast.stmt] = [_open_cells(source), ast.Expr(call(_state("open"), load(CELLS)))]
+        for name in own:
+            is_unbound = ast.Compare(load(name), [ast.Is()], [_state("UNBOUND")])
+            head.append(ast.If(is_unbound, [ast.Delete([ast.Name(name, ast.Del())])], []))
+        tail: list[ast.stmt] = [ast.Return(_state("BREAK"))] * (root is not None)
+        free = [*source.code.co_freevars, *source.shared, HOOKS]
+        return _compile(source, trees.parameters([STATE, *own]), head + body + tail, free)
+
+    return _cached(source, (root, statement, phase, saved, raising), make)
+
+
+def _resumed(rewriter: _Rewriter, statement: ast.stmt) -> list[ast.stmt]:
+    """An augmented assignment has two values that are no expression: its target's old one, and the new one."""
+    saved = rewriter.replacements
+    if not isinstance(statement, ast.AugAssign) or not saved:
+        return [rewriter.visit(statement)]
+    target, value = statement.target, f"{HIDDEN}new"
+    steps: list[ast.stmt] = []
+
+    def held(name: str) -> ast.expr:
+        steps.append(ast.Assign([store(HIDDEN + name)], rewriter.visit(getattr(statement.target, name))))
+        return at(statement.target, load(HIDDEN + name))
+
+    if isinstance(target, ast.Subscript):
+        target = trees.replace(target, value=held("value"), slice=held("slice"))
+    elif isinstance(target, ast.Attribute):
+        target = trees.replace(target, value=held("value"))
+    if statement in saved:
+        steps.append(ast.Assign([store(value)], saved[statement]))
+    else:
+        steps.append(ast.Assign([store(value)], saved.get(statement.target) or trees.replace(target, ctx=ast.Load())))
+        steps.append(ast.AugAssign(store(value), statement.op, rewriter.visit(statement.value)))
+    return [at(statement, each) for each in (*steps, ast.Assign([target], load(value)))]
+
+
+def piece_code(source: Source, origin: ast.AST, names: Sequence[str], body: list[ast.stmt]) -> CodeType:
+    key = (origin, *names, *map(ast.dump, body))
+    return _cached(source, key, lambda: _compile(source, trees.parameters(names), body, []))
+
+
+def is_rewritable(source: Source) -> bool:
+    """The hooks can take a deep nest past Python's limit on blocks. A continuation is never deeper than cold code."""
+    try:
+        cold_code(source, is_counted=True)
+    except SyntaxError:
+        return False
+    return True

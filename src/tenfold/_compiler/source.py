@@ -1,0 +1,175 @@
+"""A function's normalised tree, its variables, and what has been learnt about it while it ran."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import functools
+import inspect
+import os
+import sysconfig
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+from tenfold._base.source import LIBRARIES
+from tenfold._compiler import parsing, trees
+from tenfold._compiler.normalising import Normaliser
+
+# These depend on the frame that they run in, or on reference counts.
+_INTROSPECTIVE = frozenset(("locals", "vars", "dir", "eval", "exec", "breakpoint"))
+_INTROSPECTIVE_ATTRIBUTES = frozenset(("_getframe", "currentframe", "getrefcount", "resize", "warn", "set_trace"))
+# These are done with a generator expression, or a key function, by the time that they return.
+_CONSUMERS = frozenset("sum min max any all list tuple set dict sorted sort join fsum prod fromiter extend".split())  # noqa: SIM905
+_COMMON_METHODS = frozenset(("append", "sum", "dot", "copy", "max", "min", "mean", "reshape", "astype", "random"))
+_SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+_INSTALLED = (sysconfig.get_path("purelib") + os.sep, sysconfig.get_path("platlib") + os.sep)
+MOST_SOURCES = 1024
+
+
+class Position(NamedTuple):
+    parent: ast.stmt | None
+    block: list[ast.stmt]
+    number: int
+
+
+class Unreadable(Exception):
+    """A function that must run as it is. The message says why."""
+
+
+def is_closure(node: ast.AST) -> bool:
+    return isinstance(node, (*trees.DEFINITIONS, ast.GeneratorExp))
+
+
+def consumed_closures(node: ast.Call) -> list[ast.expr]:
+    if getattr(node.func, "id", None) not in _CONSUMERS and getattr(node.func, "attr", None) not in _CONSUMERS:
+        return []
+    keys = [each.value for each in node.keywords if each.arg == "key" and isinstance(each.value, ast.Lambda)]
+    return [*[each for each in node.args[:1] if isinstance(each, ast.GeneratorExp)], *keys]
+
+
+class Source:
+    def __init__(self, code: CodeType, names: dict[str, Any]) -> None:
+        if code.co_flags & _SUSPENDS:
+            raise Unreadable("it is a generator or a coroutine")
+        if (found := parsing.find(code, names)) is None:
+            raise Unreadable("its source is missing, or is not what is running")
+        self.code = code
+        self.node, top = found
+        node = self.node
+        body = node.body if isinstance(node, ast.FunctionDef) else [trees.at(node.body, ast.Return(node.body))]
+        originals = list(trees.walk(body))
+        self.globals = {name for each in originals if isinstance(each, ast.Global) for name in each.names}
+        self.parameters = trees.parameter_names(node.args)
+        normaliser = Normaliser(_class_of(node, top), (*self.parameters, None)[0], {*self.globals, *code.co_freevars})
+        self._refuse_introspection(normaliser)
+        self.body = normaliser.block(body)
+        self.assigned = trees.assigned_names(self.body)
+        self.variables = sorted({*self.parameters, *self.assigned} - normaliser.outside)
+
+        nodes = list(trees.walk(self.body))
+        consumed = {inner for each in nodes if isinstance(each, ast.Call) for inner in consumed_closures(each)}
+        self.closures = {each for each in nodes if is_closure(each) and each not in consumed}
+        captured = {each.id for closure in self.closures for each in ast.walk(closure) if isinstance(each, ast.Name)}
+        # Variables that a closure may read or write at any time. They stay in their cells.
+        self.shared = frozenset(captured & {*code.co_cellvars} & {*self.variables})
+        self.rebound = {name for each in ast.walk(top) if isinstance(each, ast.Nonlocal) for name in each.names}
+        self.loops = [each for each in nodes if isinstance(each, ast.For)]
+        self.calls = [each for each in nodes if isinstance(each, ast.Call)]
+        self.library_calls = {each for each in self.calls if self._is_library(each.func, names)}
+        self.size = len(nodes)
+        self.positions: dict[ast.stmt, Position] = {}
+        self._place(None, self.body)
+        for loop in self.loops:
+            if loop not in self.positions:  # it is inside a `with` or a handler
+                self._place(None, [loop])
+
+        self.seen: dict[Any, set[Any]] = {}  # the kinds that a node has given, where they cannot be inferred
+        self.demoted: dict[ast.AST, str] = {}  # operations that are left to Python since they kept exiting, and why
+        self.regions: Any = None  # a `tiers.Regions`
+        self.generated: dict[Any, CodeType] = {}
+
+    def _refuse_introspection(self, normaliser: Normaliser) -> None:
+        for each in ast.walk(self.node):
+            match each:
+                case ast.Call(ast.Name(name)) if name in _INTROSPECTIVE or name == "warn":
+                    raise Unreadable(f"it calls {name}")
+                case ast.Attribute(_, name) if name in _INTROSPECTIVE_ATTRIBUTES:
+                    raise Unreadable(f"it uses {name}")
+        # Outside its class, only the function's own names and attributes are mangled as Python would.
+        inner = [each for each in ast.walk(self.node) if each is not self.node and isinstance(each, trees.DEFINITIONS)]
+        hidden = [*self.parameters, *self.globals]
+        hidden += [value for each in inner for part in ast.walk(each) for _, value in ast.iter_fields(part)]
+        if any([isinstance(name, str) and normaliser.mangle(name) != name for name in hidden]):
+            raise Unreadable("it has a private name in an unusual place")
+
+    def _is_library(self, function: ast.expr, names: dict[str, Any]) -> bool:
+        """A guess, which only decides whether cold code looks for loops in what is called."""
+        if isinstance(function, ast.Attribute) and function.attr in _COMMON_METHODS:
+            return True
+        while isinstance(function, ast.Attribute):
+            function = function.value
+        if not isinstance(function, ast.Name) or function.id in (*self.variables, *self.code.co_freevars):
+            return False
+        value = names.get(function.id, vars(builtins).get(function.id))
+        module = value.__name__ if isinstance(value, ModuleType) else getattr(type(value), "__module__", "")
+        is_native = isinstance(value, type | BuiltinFunctionType)
+        return is_native or str(module).partition(".")[0] in ("numpy", "math", "cmath", "random", "scipy")
+
+    def _place(self, parent: ast.stmt | None, block: list[ast.stmt]) -> None:
+        for number, statement in enumerate(block):
+            self.positions[statement] = Position(parent, block, number)
+            if isinstance(statement, ast.For | ast.If | ast.Try):
+                self._place(statement, statement.body)
+                self._place(statement, statement.orelse)
+
+    def loops_around(self, statement: ast.stmt) -> list[ast.For]:
+        """The innermost first. Those outside a `with` or a handler do not count, since no region spans one."""
+        found = []
+        while statement in self.positions and (parent := self.positions[statement].parent):
+            statement = parent
+            if isinstance(parent, ast.For):
+                found.append(parent)
+        return found
+
+
+def _class_of(node: ast.AST, top: ast.stmt) -> str | None:
+    classes = [each for each in ast.walk(top) if isinstance(each, ast.ClassDef) and node in ast.walk(each)]
+    return classes[-1].name if classes else None
+
+
+# Equal code objects can come from different files, so they are told apart by identity.
+_sources: dict[int, tuple[CodeType, Source | str]] = {}
+
+
+def source_of(function: FunctionType) -> Source:
+    code = function.__code__
+    if (known := _sources.get(id(code))) is None:
+        if len(_sources) >= MOST_SOURCES:
+            _sources.clear()
+        try:
+            known = code, Source(code, function.__globals__)
+        except Unreadable as why:
+            known = code, str(why)
+        except RecursionError:
+            known = code, "it is nested too deeply"
+        _sources[id(code)] = known
+    if isinstance(known[1], str):
+        raise Unreadable(known[1])
+    return known[1]
+
+
+@functools.lru_cache(4096)
+def _is_users(filename: str, package: str, callers_package: str) -> bool:
+    if filename.startswith(_INSTALLED) or f"-packages{os.sep}" in filename:
+        return package == callers_package and not filename.startswith(LIBRARIES)
+    return not filename.startswith((*LIBRARIES, _STANDARD_LIBRARY, "<frozen"))
+
+
+def package_of(function: FunctionType) -> str:
+    return str(function.__module__).partition(".")[0]
+
+
+def is_helper(function: FunctionType, callers_package: str) -> bool:
+    """Whether it is the user's own code. Libraries spend their Python on checking arguments, and are just called."""
+    return _is_users(function.__code__.co_filename, package_of(function), callers_package)

@@ -1,0 +1,262 @@
+"""The hooks in cold code, which time it and hand it over to native code."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import itertools
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from types import CellType, CodeType, FunctionType, MethodType
+from typing import Any
+
+from tenfold._base import counters
+from tenfold._base.options import setting
+from tenfold._compiler import cursors, resuming, rewriting
+from tenfold._compiler.cursors import FOREVER, UNBOUND, Outcome, Walk
+from tenfold._compiler.exits import Compiled
+from tenfold._compiler.regions import Clock, Region
+from tenfold._compiler.resuming import BREAK, NEXT, contents
+from tenfold._compiler.source import MOST_SOURCES, Source, Unreadable, is_helper, package_of, source_of
+
+SHORT_SECONDS = 50e-6
+SAMPLING = 16  # a short, cold loop is timed once in this many times, since timing it costs several turns
+CHUNK_SECONDS = 1e-3  # between looks at a long loop
+SECONDS_A_NODE = 2e-8  # the least that Python takes, for helpers, whose calls are counted and not timed
+_PATIENCE = 3  # an inner loop waits this many times as long, so that the loop around it is compiled in its place
+
+
+class Leave(BaseException):
+    """Ends a cold function from inside the iterator of one of its loops."""
+
+    def __init__(self, value: Any, error: StopIteration | None = None) -> None:
+        self.value, self.error = value, error
+
+    def result(self) -> Any:
+        if self.error is not None:
+            raise self.error from self.error.__cause__
+        return self.value
+
+
+class Loop(Region):
+    def __init__(self, source: Source, loop: ast.For) -> None:
+        super().__init__(source, loop, _adopter)
+        self.skips = 0
+        self.fewest_turns = 0  # that are worth timing each time
+        self.outer: list[Loop] = []
+
+
+class Regions:
+    """Those of one source, which all functions made from it share."""
+
+    def __init__(self, source: Source) -> None:
+        self.whole = Region(source, None, _adopter)
+        self.loops = [Loop(source, loop) for loop in source.loops]
+        for loop in self.loops:
+            assert loop.loop is not None
+            loop.outer = [self.loops[source.loops.index(each)] for each in source.loops_around(loop.loop)]
+        self.calls = 0
+        self.ready: Compiled | None = None  # the variant that ran the last call to its end
+
+
+def is_forced(region: Region, turn: int = 0) -> bool:
+    return bool(setting("compile") == "always")
+
+
+class Hooks:
+    """Those of one function."""
+
+    Leave, forever, describe = Leave, FOREVER, staticmethod(cursors.describe)
+
+    def __init__(self, function: FunctionType) -> None:
+        self.function, self.source = function, source_of(function)
+        if self.source.regions is None:
+            self.source.regions = Regions(self.source)
+        self.regions: Regions = self.source.regions
+        self.loops, self.whole = self.regions.loops, self.regions.whole
+        self.adopt = _adopter(package_of(function))
+
+    def version(self, code: CodeType) -> FunctionType:
+        """A function with this one's closure and defaults."""
+        made = rewriting.instantiate(code, self.function, {rewriting.HOOKS: CellType(self)})
+        made.__defaults__, made.__kwdefaults__ = self.function.__defaults__, self.function.__kwdefaults__
+        return made
+
+    # Whole calls
+
+    def begin(self, *parameters: Any) -> Any:
+        """Offer a helper's call to its region. It gives the result, or the hooks themselves."""
+        whole = self.whole
+        whole.spent += SECONDS_A_NODE * self.source.size
+        self.regions.calls += 1
+        if not whole.variants and self.regions.calls & 63 != 1:
+            return self
+        return self.call(parameters, whole.pays())
+
+    def call(self, parameters: Sequence[Any], may_compile: bool) -> Any:
+        whole, inputs, forced = self.whole, (self.function, *parameters), is_forced(self.whole)
+        if whole.refusal or setting("compile") == "never":
+            return self
+        entered = whole.enter(inputs)
+        if entered is None and (may_compile or forced or whole.is_due):
+            whole.compile(inputs, None, None, forced)
+            entered = whole.enter(inputs)
+        if entered is None:
+            return self
+        compiled, result = entered
+        self.regions.ready = None if type(result) is Outcome else compiled
+        return self.finish(compiled, result, parameters) if type(result) is Outcome else result
+
+    def finish(self, compiled: Compiled, outcome: Outcome, parameters: Sequence[Any]) -> Any:
+        start = time.perf_counter() - Clock.native
+        (*helpers, own), error = self.whole.open(compiled, outcome, is_forced(self.whole))
+        result, error = resuming.finish_helpers(helpers, error, _hooks_cell)
+        continuation, state = own.prepare(None, result, error, {rewriting.HOOKS: CellType(self)})
+        values = {**dict(zip(self.source.parameters, parameters, strict=True)), **own.variables()}
+        del error
+        try:
+            return continuation(state, *[values.get(name, UNBOUND) for name in self.source.variables])
+        finally:
+            self.whole.spent += time.perf_counter() - Clock.native - start
+
+    # Loops
+
+    def turns(self, number: int, walk: Any, closure: FunctionType, turn: int = 0) -> Any:
+        """What a cold loop iterates over. Native code may run any of the turns in between two of its items."""
+        loop = self.loops[number]
+        if loop.skips and walk is not FOREVER and 0 < cursors.length(walk) < loop.fewest_turns:
+            loop.skips -= 1
+        elif not loop.refusal:
+            if type(walk) is not Walk and walk is not FOREVER and not cursors.is_sequence(walk) and not turn:
+                walk = iter(walk)
+            return itertools.chain.from_iterable(self._chunks(loop, walk, turn, closure.__closure__ or ()))
+        elif counters.active.get():
+            counters.note(f"this loop is not compiled: {loop.refusal}", loop.line)
+        return cursors.iterator_at(walk, turn) if turn or walk is FOREVER else walk
+
+    def _chunks(self, loop: Loop, walk: Any, turn: int, cells: tuple[CellType, ...]) -> Iterator[Iterable[Any]]:
+        """Python runs a chunk of turns at full speed, and the clock is read in between."""
+        is_sized = type(walk) is Walk or cursors.is_sequence(walk)
+        weight = SAMPLING if loop.fewest_turns and not loop.variants else 1
+        size, seconds, turns, is_never = 1, 0.0, 0, setting("compile") == "never"
+        if not loop.entry_kinds:  # so that later runs of the loop can enter at its first turn
+            loop.note_kinds([None, *map(contents, cells)])
+        while not loop.refusal and not is_never:
+            left = cursors.length(walk) - turn if is_sized else 0
+            if is_sized and left <= 0:
+                return
+            remaining = 0.0 if loop.may_stop_early or turns < 3 else seconds / turns * left
+            is_due = is_forced(loop, turn) or self._is_due(loop, seconds, remaining)
+            if loop.variants or is_due:
+                try:
+                    reached, is_stuck = self._enter(loop, walk, turn, cells, is_due)
+                except StopIteration as error:  # which must not pass through this generator
+                    raise Leave(None, error) from None
+                if reached is None:
+                    return
+                size, turn = 1 if reached != turn else size, reached
+                if not is_stuck:
+                    continue
+            taken = itertools.count(1)
+            chunk: Iterator[Any] = itertools.islice(cursors.iterator_at(walk, turn), size)
+            start = time.perf_counter() - Clock.native
+            try:
+                yield chunk if is_sized or walk is FOREVER else itertools.compress(chunk, taken)
+            finally:
+                elapsed = time.perf_counter() - Clock.native - start
+                loop.spent += elapsed * weight
+            if not is_sized and walk is not FOREVER and next(taken) <= size:
+                return
+            seconds, turns, turn = seconds + elapsed, turns + min(size, left or size), turn + size
+            if is_sized and size >= left:
+                loop.skips, loop.fewest_turns = (SAMPLING - 1, 2 * turns) if seconds < SHORT_SECONDS else (0, 0)
+            size = max(1, min(16 * size, int(size * CHUNK_SECONDS / max(elapsed, 1e-7))))
+        yield cursors.iterator_at(walk, turn)
+
+    def _is_due(self, loop: Loop, seconds: float, remaining: float) -> bool:
+        """`seconds` and `remaining` are those of this run of the loop."""
+        if loop.is_due or any([not outer.refusal for outer in loop.outer]):
+            return loop.pays(min(seconds + remaining, loop.spent / _PATIENCE + remaining) - loop.spent)
+        may_guess = self.regions.calls > 1 and bool(self.whole.refusal)
+        return loop.pays(remaining) or (may_guess and loop.is_promising())
+
+    def _enter(
+        self, loop: Loop, walk: Any, turn: int, cells: tuple[CellType, ...], may_compile: bool
+    ) -> tuple[int | None, bool]:
+        """The next turn, or None if the loop is over, and whether Python must run that turn."""
+        source, forced = self.source, is_forced(loop, turn)
+        named = dict(zip(source.variables, cells, strict=True))
+        inputs = [
+            self.function,
+            *[cell if name in source.shared else contents(cell) for name, cell in named.items()],
+            turn,
+        ]
+        structure = cursors.flatten(walk, inputs)
+        entered = loop.enter(inputs, structure)
+        if entered is None and (may_compile or loop.is_due):
+            loop.compile(inputs, walk, structure, forced)
+            entered = loop.enter(inputs, structure)
+        if entered is None:
+            return turn, True
+        del inputs
+        start = time.perf_counter() - Clock.native
+        (*helpers, own), error = loop.open(*entered, forced)
+        assert loop.loop is not None
+        for name, value in own.variables().items():
+            named[name].cell_contents = value
+        turn = own.turn(loop.loop)
+        if own.place.statement is loop.loop and error is None:
+            return (None if own.place.phase == "done" else turn), True
+        result, error = resuming.finish_helpers(helpers, error, _hooks_cell)
+        continuation, state = own.prepare(loop.loop, result, error, {**named, rewriting.HOOKS: CellType(self)})
+        del error
+        try:
+            result = continuation(state, *[contents(cell) for name, cell in named.items() if name not in source.shared])
+        finally:
+            for cell, newer in zip(cells, state.cells, strict=False):
+                resuming.copy_cell(newer, cell)
+            loop.spent += time.perf_counter() - Clock.native - start
+        if result is not NEXT and result is not BREAK:
+            raise Leave(result)
+        return (turn + 1 if result is NEXT else None), False
+
+
+def _hooks_cell(function: FunctionType) -> CellType:
+    return CellType(Hooks(function))
+
+
+@functools.cache
+def _adopter(package: str) -> Callable[[Any], Any]:
+    """Makes the function that gives the cold version of a helper of this package's, and any other callee unchanged."""
+    known: dict[int, tuple[CodeType, bool, FunctionType | None, Any]] = {}
+
+    def adopt(callee: Any) -> Any:
+        if type(callee) is not FunctionType:
+            is_method = type(callee) is MethodType and type(callee.__func__) is FunctionType
+            return MethodType(adopt(callee.__func__), callee.__self__) if is_method else callee
+        code = callee.__code__
+        if (entry := known.get(id(code))) is None:
+            if len(known) >= MOST_SOURCES:
+                known.clear()
+            entry = known[id(code)] = (code, _is_worth_hooks(callee, package), None, None)
+        if not entry[1]:
+            return callee
+        cold = entry[3]
+        if entry[2] is callee and cold.__defaults__ is callee.__defaults__ and callee.__kwdefaults__ is None:
+            return cold
+        hooks = Hooks(callee)
+        cold = hooks.version(rewriting.cold_code(hooks.source, is_counted=True))
+        if not callee.__closure__:  # which might hold large arrays
+            known[id(code)] = (code, True, callee, cold)
+        return cold
+
+    return adopt
+
+
+def _is_worth_hooks(function: FunctionType, package: str) -> bool:
+    try:
+        source = source_of(function) if is_helper(function, package) else None
+    except Unreadable:
+        return False
+    is_leaf = source is None or not (source.loops or len(source.calls) > len(source.library_calls))
+    return source is not None and not is_leaf and rewriting.is_rewritable(source)

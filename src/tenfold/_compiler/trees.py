@@ -1,0 +1,107 @@
+"""Small tools for syntax trees."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+Node = TypeVar("Node", bound=ast.AST)
+
+HIDDEN = "_tenfold_"  # the prefix of every name that we add
+COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
+
+
+def load(name: str) -> ast.Name:
+    return ast.Name(name, ast.Load())
+
+
+def store(name: str) -> ast.Name:
+    return ast.Name(name, ast.Store())
+
+
+def call(function: ast.expr, *arguments: ast.expr) -> ast.Call:
+    return ast.Call(function, list(arguments), [])
+
+
+def at(origin: ast.AST, node: Node) -> Node:
+    """Give the new parts of `node` the position of `origin`."""
+    pending: list[ast.AST] = [node]
+    for each in pending:
+        if "lineno" in each._attributes:
+            if hasattr(each, "lineno"):
+                continue
+            ast.copy_location(each, origin)
+        pending += ast.iter_child_nodes(each)
+    return node
+
+
+def replace(node: Node, **fields: Any) -> Node:
+    """A shallow copy with other fields."""
+    return ast.copy_location(type(node)(**{**dict(ast.iter_fields(node)), **fields}), node)
+
+
+def rebuild(node: Node, change: Callable[[Any], Any]) -> Node:
+    """A copy whose children have gone through `change`, which may give a list in place of a statement."""
+    fields: dict[str, Any] = {}
+    for name, value in ast.iter_fields(node):
+        if isinstance(value, list):
+            results = [change(each) if isinstance(each, ast.AST) else each for each in value]
+            fields[name] = [each for result in results for each in (result if isinstance(result, list) else [result])]
+        elif isinstance(value, ast.AST) and not isinstance(value, ast.expr_context):
+            fields[name] = change(value)
+    return replace(node, **fields)
+
+
+def walk(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    """Like `ast.walk`, but it does not look inside functions and classes."""
+    pending = list(nodes)
+    for node in pending:
+        yield node
+        if not isinstance(node, DEFINITIONS):
+            pending += ast.iter_child_nodes(node)
+
+
+def assigned_names(nodes: Iterable[ast.AST]) -> set[str]:
+    found = list(walk(nodes))
+    private = {each for node in found if isinstance(node, ast.comprehension) for each in ast.walk(node.target)}
+    names: set[str | None] = set()
+    for node in found:
+        match node:
+            case ast.Name(name, ast.Store() | ast.Del()) if node not in private:
+                names.add(name)
+            case ast.alias(name, alias):
+                names.add(alias or name.partition(".")[0])
+            case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef() | ast.ExceptHandler():
+                names.add(node.name)
+            case ast.MatchAs(name=other) | ast.MatchStar(name=other) | ast.MatchMapping(rest=other):
+                names.add(other)
+    return {name for name in names if name}
+
+
+def free_names(node: ast.AST) -> set[str]:
+    """The names that an expression reads from outside itself."""
+    if isinstance(node, ast.Name):
+        return {node.id}
+    inner = set[str]().union(*map(free_names, ast.iter_child_nodes(node)))
+    if isinstance(node, COMPREHENSIONS):
+        own = set[str]().union(*[free_names(each.target) for each in node.generators])
+        return (inner - own) | free_names(node.generators[0].iter)
+    if isinstance(node, ast.Lambda):
+        return (inner - set(parameter_names(node.args))) | free_names(node.args)
+    return inner
+
+
+def parameter_names(arguments: ast.arguments) -> list[str]:
+    listed = (*arguments.posonlyargs, *arguments.args, *arguments.kwonlyargs, arguments.vararg, arguments.kwarg)
+    return [each.arg for each in listed if each]
+
+
+def parameters(names: Iterable[str]) -> ast.arguments:
+    return ast.arguments([], [ast.arg(name) for name in names], None, [], [], None, [])
+
+
+def excerpt(node: ast.AST) -> str:
+    text = ast.unparse(node).partition("\n")[0]
+    return text if len(text) <= 48 else f"{text[:45]}..."

@@ -1,0 +1,61 @@
+"""Making the compiler take paths that it would otherwise reach only by chance."""
+
+import contextlib
+import random
+
+import pytest
+
+import tenfold as ten
+from tenfold._api.fuse import routes
+from tenfold._compiler import tiers
+from tenfold._compiler.emit import functions, loops
+from tenfold._compiler.emit.state import Emitter
+from tenfold._compiler.native import linking
+
+MODES = ("function", "loops", "exits", "loops and exits")
+
+_countdown = linking.words([0, 0])  # the checks until the next forced exit, and between two of them
+
+
+def _failing(check):
+    """Every check also fails when a countdown that they share runs out, so any of them may be the one that exits."""
+
+    def patched(e, condition, reason, is_demotable=True):
+        check(e, condition, reason, is_demotable)
+        if reason is None or (reason == "" and e.last_call == "assign") or e.last_call == "append":
+            return  # these say what has happened, and are no checks
+        f, address = e.f, e.draft.module.address(linking.address_of(_countdown))
+        left = f.sub(f.load(address), 1)
+        is_due = f.test("sle", left, 0)
+        f.store(address, 0, f.select(is_due, f.load(address, 8), left))
+        check(e, f.negate(is_due), "the test forced it", False)
+
+    return patched
+
+
+def _remembering(call):
+    def patched(e, name, *arguments):
+        e.last_call = name
+        return call(e, name, *arguments)
+
+    return patched
+
+
+@contextlib.contextmanager
+def forced(mode, seed=0):
+    """With "loops", a loop is entered in mid course. With "exits", checks fail at random and every turn pauses."""
+    rng = random.Random(seed)
+    with pytest.MonkeyPatch.context() as patch, ten.options(compile="always"):
+        patch.setattr(routes, "prefers_tensors", lambda *_: False)
+        if "loops" in mode:
+            first = rng.choice([0, 0, 1, 2])
+            patch.setattr(tiers, "is_forced", lambda region, turn=0: region.loop is not None and turn >= first)
+            patch.setattr(tiers, "CHUNK_SECONDS", 0)
+        if "exits" in mode:
+            _countdown[:] = rng.randint(1, 12), rng.choice([1, 2, 3, 5, 7, 11, 19, 37])
+            patch.setattr(Emitter, "last_call", "", raising=False)
+            patch.setattr(Emitter, "call", _remembering(Emitter.call))
+            patch.setattr(Emitter, "check", _failing(Emitter.check))
+            for module in (functions, loops):
+                patch.setattr(module, "FUEL", -1)
+        yield
