@@ -1,12 +1,17 @@
 """Making the compiler take paths that it would otherwise reach only by chance."""
 
 import contextlib
+import functools
 import random
+import types
 
 import pytest
+from llvmlite import binding
 
 import tenfold as ten
 from tenfold._api.fuse import routes
+from tenfold._backends.cpu import jit
+from tenfold._backends.cpu.target import host
 from tenfold._compiler import tiers
 from tenfold._compiler.emit import functions, loops
 from tenfold._compiler.emit.state import Emitter
@@ -41,12 +46,30 @@ def _remembering(call):
     return patched
 
 
+@functools.cache
+def _plain_machine():
+    target = host()
+    return binding.Target.from_triple(binding.get_process_triple()).create_target_machine(
+        cpu=target.name, features=target.flags, opt=0, reloc="pic", codemodel="small", jit=True
+    )
+
+
+def _skip_optimisation(patch):
+    """LLVM is then eight times as quick. What it makes must stay out of the disk cache."""
+    linking.library()
+    patch.setattr(jit, "_optimise", lambda *_: None)
+    patch.setattr(jit, "_machine", lambda *_: _plain_machine())
+    patch.setattr(jit, "disk_cache", types.SimpleNamespace(read=lambda key: None, write=lambda key, code: None))
+
+
 @contextlib.contextmanager
-def forced(mode, seed=0):
+def forced(mode, seed=0, is_optimised=True):
     """With "loops", a loop is entered in mid course. With "exits", checks fail at random and every turn pauses."""
     rng = random.Random(seed)
     with pytest.MonkeyPatch.context() as patch, ten.options(compile="always"):
         patch.setattr(routes, "prefers_tensors", lambda *_: False)
+        if not is_optimised:
+            _skip_optimisation(patch)
         if "loops" in mode:
             first = rng.choice([0, 0, 1, 2])
             patch.setattr(tiers, "is_forced", lambda region, turn=0: region.loop is not None and turn >= first)

@@ -37,6 +37,8 @@ import tenfold as ten
 PATIENCE = 60  # seconds for one program, after which its worker counts as hung
 CODE = (types.ModuleType, types.FunctionType, type)
 
+OPTIMISED_EVERY = 11  # seeds. For the rest LLVM does not optimise, which would take most of the time.
+
 
 class Difference(NamedTuple):
     subject: str
@@ -291,7 +293,7 @@ def find_difference(program, seed, mode):
             code = compile(program.source, filename, "exec")
         setups = [compile(call.setup, "<setup>", "exec") for call in program.calls]
         plain = execute(program, code, setups, seed, lambda function: function)
-        with forcing.forced(mode, seed):
+        with forcing.forced(mode, seed, is_optimised=seed % OPTIMISED_EVERY == 0):
             fused = execute(program, code, setups, seed, ten.fuse)
     if difference := compare_observations(plain, fused):
         return difference

@@ -55,6 +55,7 @@ class Caller:
             counters.note(f"this function is not compiled as a whole: {whole.refusal}", whole.line)
         start = time.perf_counter() - Clock.native
         try:
-            return self._with_defaults(self.cold)(*arguments, **keywords)
+            is_plain = hooks.regions.are_refused and not hooks.regions.has_helpers and not counters.active.get()
+            return (self.function if is_plain else self._with_defaults(self.cold))(*arguments, **keywords)
         finally:
             whole.spent += time.perf_counter() - Clock.native - start

@@ -51,7 +51,7 @@ def make_walk(*parts: Any) -> Walk:
 
 def is_sequence(value: Any) -> bool:
     kind = type(value)
-    return kind is range or kind is list or kind is tuple or (kind is np.ndarray and value.ndim > 0)
+    return kind is range or kind is list or kind is tuple or kind is str or (kind is np.ndarray and value.ndim > 0)
 
 
 def describe(function: Any, *arguments: Any) -> Any:

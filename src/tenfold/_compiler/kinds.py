@@ -29,7 +29,7 @@ class ArrayKind:
 
 @dataclass(frozen=True)
 class ObjectKind:
-    cls: type | None  # list, tuple, or None for any object at all
+    cls: type | None  # one of `layout.CONTAINERS`, or None for any object at all
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ def kind_of(value: Any) -> Kind:
             return ArrayKind(value.dtype.type, value.ndim)
     elif cls in NUMBERS:
         return OBJECT if cls is int and not -(2**63) <= value < 2**63 else cls
-    elif cls is list or cls is tuple:
+    elif cls in layout.CONTAINERS:
         return ObjectKind(cls)
     return UNBOUND if value is UNBOUND else NONE if value is None else OBJECT
 
@@ -93,7 +93,7 @@ def tag_of(kind: Kind) -> int:
         case ArrayKind(element, ndim):
             return layout.ARRAY | NUMBERS[element].num << 8 | ndim << 16
         case ObjectKind(cls):
-            return layout.OBJECT if cls is None else layout.LIST if cls is list else layout.TUPLE
+            return layout.OBJECT | (None, *layout.CONTAINERS).index(cls) << 8
         case CompoundKind(_, length):
             return layout.COMPOUND | length << 8
     return layout.EMPTY if isinstance(kind, Marker) else layout.CONSTANT

@@ -7,6 +7,8 @@ that. Every tier gives the same bits, so none of this can change a result.
 from __future__ import annotations
 
 import ast
+import functools
+import math
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -21,11 +23,13 @@ from tenfold._compiler.source import Source
 
 # Seconds, as measured on one core of an AMD EPYC.
 SECONDS_A_REGION, SECONDS_A_NODE = 0.012, 0.00008
-SECONDS_TO_START = 0.35  # to import LLVM and the emitter, and to compile the run-time library with an empty cache
+SECONDS_TO_IMPORT = 0.08  # LLVM and the emitter
+SECONDS_FOR_LIBRARY = 0.35  # to compile the run-time library, unless it is in the disk cache
 SECONDS_AN_EXIT = 10e-6
 GUESS = 8  # a function that is called again is expected to run this many times as long as it has
 GUESSING_ALLOWANCE, GUESSING_SHARE = 0.15, 0.1  # of the process's time, for regions that are compiled on a guess
 MOST_VARIANTS, MOST_COMPILATIONS = 4, 10
+_LEEWAY = 2  # compiling is put off if it turns out to cost this many times what it is worth
 _FEWEST_EXITS = 100  # before a region is dropped
 
 _WHY = {
@@ -48,6 +52,14 @@ def may_guess() -> bool:
     return Clock.guessed < GUESSING_ALLOWANCE + GUESSING_SHARE * (time.perf_counter() - _START)
 
 
+@functools.cache
+def _is_library_cached() -> bool:
+    """The library's own key needs LLVM, so an empty entry stands for it."""
+    from tenfold._base import disk_cache
+
+    return disk_cache.read(layout.LIBRARY_MARK) is not None
+
+
 class Region:
     def __init__(self, source: Source, loop: ast.For | None, adopter: Callable[[Any], Any]) -> None:
         self.source, self.loop, self.adopter = source, loop, adopter
@@ -59,6 +71,7 @@ class Region:
         self.entry_kinds: dict[str, set[kinds.Kind]] = {}
         self.volatile: set[str] = set()
         self.spent = 0.0  # in Python, since it was last compiled
+        self.worth = 0.0
         self.is_due = False  # to be compiled again, for what it has learnt
         self.compilations = 0
         self.refusal = ""  # why it stays in Python
@@ -73,10 +86,16 @@ class Region:
         return f"{self.source.code.co_filename}:{(self.loop or self.source.node).lineno}"
 
     def pays(self, remaining: float = 0.0) -> bool:
-        return self.is_due or self.spent + remaining >= self.cost + SECONDS_TO_START * (not Clock.has_started)
+        """It also notes what compiling is worth, in case the estimate of its cost is far too low."""
+        self.worth = self.spent + remaining
+        if self.is_due or self.worth < self.cost or Clock.has_started:
+            return self.is_due or self.worth >= self.cost
+        spare = self.worth - self.cost - SECONDS_TO_IMPORT
+        return spare >= SECONDS_FOR_LIBRARY or (spare >= 0 and _is_library_cached())
 
     def is_promising(self) -> bool:
-        return GUESS * self.spent >= self.cost and may_guess()
+        self.worth = GUESS * self.spent
+        return self.worth >= self.cost and may_guess()
 
     def note_kinds(self, inputs: Sequence[Any]) -> None:
         for name, value in zip(
@@ -88,28 +107,38 @@ class Region:
     def compile(self, inputs: Sequence[Any], walk: Any, structure: Any, is_forced: bool) -> None:
         from tenfold._compiler.emit import regions  # most programs never get here
 
-        start, is_guess, was_started = time.perf_counter(), not self.pays(), Clock.has_started
-        self.compilations += 1
-        self.spent, self.is_due, self.exits, self.seconds_before_exits = 0.0, False, 0, 0.0
+        start, is_guess = time.perf_counter(), self.spent < self.cost
         self.note_kinds(inputs)
-        may_observe = self.compilations < MOST_COMPILATIONS - 2
         request = regions.Request(
-            self.source, self.loop, inputs, walk, self.entry_kinds, self.volatile, self.adopter, may_observe, is_forced
+            self.source,
+            self.loop,
+            inputs,
+            walk,
+            self.entry_kinds,
+            self.volatile,
+            self.adopter,
+            may_observe=self.compilations < MOST_COMPILATIONS - 3,
+            is_forced=is_forced,
+            seconds=math.inf if is_forced or self.is_due else _LEEWAY * max(self.worth, self.cost),
         )
         try:
-            if self.compilations > MOST_COMPILATIONS:
+            if self.compilations == MOST_COMPILATIONS:
                 raise regions.Unprofitable("what it works on keeps changing")
             with counters.timed(counters.COMPILING, "compile", {self.line: 1}):
                 compiled = regions.compile_region(request)
+        except regions.TooCostly as estimate:
+            self.cost = max(estimate.args[0], 2 * request.seconds)
         except (regions.Unprofitable, RecursionError) as why:
             self.refusal = str(why)
         else:
-            Clock.has_started = True
             counters.count("compilations")
             self.variants = [(structure, compiled), *self.variants][:MOST_VARIANTS]
-            self.cost = time.perf_counter() - start if was_started else self.cost
+            self.cost = time.perf_counter() - start if Clock.has_started else self.cost
+            self.compilations, Clock.has_started = self.compilations + 1, True
+            self.spent, self.exits, self.seconds_before_exits = 0.0, 0, 0.0
             compiled.observer.patience = 0 if is_forced else self.cost / 4
-        Clock.guessed += self.cost * is_guess
+        self.is_due = False
+        Clock.guessed += min(self.cost, time.perf_counter() - start) * is_guess
         Clock.native += time.perf_counter() - start
 
     def enter(self, inputs: Sequence[Any], structure: Any = None) -> tuple[Compiled, Any] | None:

@@ -259,10 +259,11 @@ class _Frame:
             grid = count(self.weight, Shape(tuple([math.prod(each.extents) for each in shapes])))
             return (grid,) * len(shapes) if name == "meshgrid" else grid
         if name == "reshape" and isinstance(first, Shape):
-            wanted = _extents(arguments[1] if len(arguments) == 2 else tuple(arguments[1:]))
-            return Shape(
-                (max(1, math.prod(first.extents) // math.prod(wanted)) * wanted[0], *wanted[1:]) if wanted else ()
-            )
+            given = arguments[1] if len(arguments) == 2 else tuple(arguments[1:])
+            wanted = list(_extents(given))
+            if -1 in (listed := list(given) if type(given) is tuple else [given]):
+                wanted[listed.index(-1)] = math.prod(first.extents) // math.prod(wanted)
+            return Shape(tuple(wanted))
         if sized is not None or name in ("linspace", "normal", "uniform", "integers", "randint"):
             extents = _extents(sized or (*arguments, None, None, None)[2])
         elif name in _MAKERS:

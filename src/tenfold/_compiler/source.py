@@ -21,6 +21,7 @@ _INTROSPECTIVE_ATTRIBUTES = frozenset(("_getframe", "currentframe", "getrefcount
 # These are done with a generator expression, or a key function, by the time that they return.
 _CONSUMERS = frozenset("sum min max any all list tuple set dict sorted sort join fsum prod fromiter extend".split())  # noqa: SIM905
 _COMMON_METHODS = frozenset(("append", "sum", "dot", "copy", "max", "min", "mean", "reshape", "astype", "random"))
+_OPERATIONS = (ast.Subscript, ast.BinOp)
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _INSTALLED = (sysconfig.get_path("purelib") + os.sep, sysconfig.get_path("platlib") + os.sep)
@@ -77,6 +78,10 @@ class Source:
         self.loops = [each for each in nodes if isinstance(each, ast.For)]
         self.calls = [each for each in nodes if isinstance(each, ast.Call)]
         self.library_calls = {each for each in self.calls if self._is_library(each.func, names)}
+        self.named_in_expressions = {each.target.id for each in nodes if isinstance(each, ast.NamedExpr)}
+        operands = {part for each in nodes if isinstance(each, _OPERATIONS) for part in ast.iter_child_nodes(each)}
+        # The others are only ever operands, so it does not matter if a view is made anew for each use.
+        self.escaping = {each.id for each in nodes if isinstance(each, ast.Name) and each not in operands}
         self.size = len(nodes)
         self.positions: dict[ast.stmt, Position] = {}
         self._place(None, self.body)

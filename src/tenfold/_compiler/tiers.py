@@ -55,8 +55,13 @@ class Regions:
         for loop in self.loops:
             assert loop.loop is not None
             loop.outer = [self.loops[source.loops.index(each)] for each in source.loops_around(loop.loop)]
+        self.has_helpers = len(source.calls) > len(source.library_calls)
         self.calls = 0
         self.ready: Compiled | None = None  # the variant that ran the last call to its end
+
+    @property
+    def are_refused(self) -> bool:
+        return bool(self.whole.refusal) and all([loop.refusal for loop in self.loops])
 
 
 def is_forced(region: Region, turn: int = 0) -> bool:
@@ -145,7 +150,9 @@ class Hooks:
             left = cursors.length(walk) - turn if is_sized else 0
             if is_sized and left <= 0:
                 return
-            remaining = 0.0 if loop.may_stop_early or turns < 3 else seconds / turns * left
+            # The first turns are often the slowest, or the longest.
+            is_measured = turns >= 3 and seconds > 2 * CHUNK_SECONDS and not loop.may_stop_early
+            remaining = seconds / turns * left / 2 if is_measured else 0.0
             is_due = is_forced(loop, turn) or self._is_due(loop, seconds, remaining)
             if loop.variants or is_due:
                 try:

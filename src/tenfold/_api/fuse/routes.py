@@ -33,7 +33,7 @@ Result = TypeVar("Result")
 
 # The mean number of elements in an operation from which tensors win, since they fuse across statements and use every
 # core. Recording costs microseconds for each operation, and in a loop the compiler's exact kernels stay in the cache.
-TENSOR_ELEMENTS, TENSOR_ELEMENTS_IN_LOOPS = 4_000, 40_000
+TENSOR_ELEMENTS, TENSOR_ELEMENTS_IN_LOOPS = 4_000, 100_000
 MOST_ROUTES = 1024
 _MOST_ITEMS, _DEEPEST = 16, 3  # that are looked at in containers
 

@@ -56,13 +56,17 @@ def object_code(text: str, target: Target, triple: str | None = None, is_optimis
 
 
 def _optimise(module: Any, machine: Any) -> None:
-    """Loops are not unrolled or vectorised: that doubles the time to compile, and kernels bring their own vectors."""
+    """LLVM's O1 takes as long again as code generation, which hoists from loops and reduces strength by itself."""
     from llvmlite import binding
 
-    with binding.create_pipeline_tuning_options(speed_level=1) as tuning:
-        tuning.loop_unrolling = tuning.loop_vectorization = tuning.slp_vectorization = False
-        with binding.create_pass_builder(machine, tuning) as builder, builder.getModulePassManager() as passes:
-            passes.run(module, builder)
+    with (
+        binding.create_pipeline_tuning_options(speed_level=1) as tuning,
+        binding.create_pass_builder(machine, tuning) as builder,
+        binding.create_new_module_pass_manager() as passes,
+    ):
+        for name in ("sroa", "always_inliner", "simplify_cfg", "instruction_combine", "simplify_cfg"):
+            getattr(passes, f"add_{name}_pass")()
+        passes.run(module, builder)
 
 
 def load(text: str, names: Sequence[str], is_kernel: bool = True) -> Code:

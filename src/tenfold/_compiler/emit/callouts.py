@@ -8,17 +8,20 @@ from collections.abc import Callable, Hashable, Sequence
 from types import FunctionType
 from typing import Any
 
+import numpy as np
+
 from tenfold._compiler import kinds, rewriting, trees
-from tenfold._compiler.emit import variables
+from tenfold._compiler.emit import sweeping, variables
 from tenfold._compiler.emit.state import Emitter, Stop
 from tenfold._compiler.emit.values import Constant, Number, Object, Union, Unsupported, Value
 from tenfold._compiler.emit.watches import sample_kinds
 from tenfold._compiler.kinds import Kind
-from tenfold._compiler.native import layout, runs
+from tenfold._compiler.native import layout, linking, runs
 
 MOST_KINDS = 4  # that a value is specialised for
 MOST_COMBINATIONS = 16  # of its operands' kinds that an operation is written for
 UNEXPECTED = "a value has a new type"
+_INLINE = frozenset((bool, int, float, np.float64, np.int64, np.float32))  # are unboxed with no slot
 _COST = 3  # of boxing, calling and checking the watches, in Python's operations
 
 Body = Callable[[list[ast.expr]], ast.expr | list[ast.stmt]]  # a piece's code, given the names of its operands
@@ -38,7 +41,9 @@ def _expected(e: Emitter, key: Hashable, samples: Sequence[Any] = ()) -> list[Ki
 
 
 def _is_unobserved(e: Emitter, key: Hashable) -> bool:
-    return e.knowledge.observer is not None and not e.frame.source.seen[key]
+    is_unobserved = e.knowledge.observer is not None and not e.frame.source.seen[key]
+    e.draft.is_observing |= is_unobserved
+    return is_unobserved
 
 
 def _narrow(e: Emitter, key: Hashable, slot: int, expected: list[Kind], samples: Sequence[Any] = ()) -> Value:
@@ -92,12 +97,21 @@ def call(
     return _narrow(e, key, slot, expected)
 
 
-def call_quietly(e: Emitter, function: Any, operands: Sequence[Value], kind: Kind) -> Value:
-    """Call a C function that has no effect and never warns. If it raises, Python repeats it."""
-    slot = e.scratch_slot()
-    with e.f.when(e.f.negate(_call(e, function, operands, slot, True)), is_rare=True):
+def call_quietly(e: Emitter, function: Any, operands: Sequence[Value], kind: Kind | None, samples: Any = ()) -> Value:
+    """Call a C function that never warns or runs Python code. If it raises, it has done nothing, and Python repeats it.
+
+    With no `kind`, that of its result is observed.
+    """
+    key, slot = (e.frame.node, "value"), e.scratch_slot()
+    expected = [kind] if kind else _expected(e, key, samples)
+    if kind is None and _is_unobserved(e, key):
+        assert e.knowledge.observer is not None
+        function = e.knowledge.observer.recording(function, e.frame.source.seen[key])
+    with e.f.when(e.f.negate(_call(e, function, operands, slot, bool(expected))), is_rare=True):
         e.call("forget_error", e.run)
         e.leave("a function raised an error")
+    if kind is None:
+        return _narrow(e, key, slot, expected, samples)
     return variables.narrow(e, e.slot(slot), [kind], lambda: e.f.jump(e.exit_label(UNEXPECTED)))
 
 
@@ -105,17 +119,41 @@ def _itself(value: Any) -> Any:
     return value
 
 
+def _receive_number(e: Emitter, address: str, expected: list[Any], seen: set[Kind]) -> Value:
+    f, slot = e.f, e.scratch_slot(owns=False)
+
+    def require(condition: str) -> None:
+        with f.when(f.negate(condition), is_rare=True):
+            e.call("keep", e.run, e.slot(slot), address, 1)
+            e.leave(UNEXPECTED, (seen, slot))
+
+    def unbox(cls: type) -> Number:
+        if cls is bool:
+            return Number(bool, [f.test("eq", address, e.draft.module.object(True))])
+        if cls is not int:
+            return Number(cls, sweeping.load_number(f, address, layout.PYTHON["ob_value"], kinds.NUMBERS[cls]))
+        overflow, function = f.stack(1), e.draft.module.address(linking.python_address("PyLong_AsLongLongAndOverflow"))
+        word = f.call_address(function, address, overflow)
+        require(f.test("eq", f.load(overflow, 0, "i32"), 0, "i32"))
+        return Number(int, [word])
+
+    own = e.field(address, "ob_type")
+    tests = [f.test("eq", own, e.draft.module.object(cls)) for cls in expected]
+    require(f.any(*tests))
+    if len(expected) == 1:
+        return unbox(expected[0])
+    e.check_risks()
+    join = variables.Join(e)
+    for arm in variables.arms(e, tests[:-1]):
+        join.arrive(unbox(expected[arm]))
+    return join.value()
+
+
 def receive(e: Emitter, key: Hashable, address: str, samples: Sequence[Any] = ()) -> Value:
     """An object that has been read from a container. The GIL must be held."""
-    f, expected = e.f, _expected(e, key, samples)
-    if len(expected) == 1 and expected[0] in (float, kinds.NUMBERS[float].type):
-        cls = expected[0]
-        assert isinstance(cls, type)
-        with f.when(f.test("ne", e.field(address, "ob_type"), e.draft.module.object(cls)), is_rare=True):
-            slot = e.scratch_slot(owns=False)
-            e.call("keep", e.run, e.slot(slot), address, 1)
-            e.leave(UNEXPECTED, (e.frame.source.seen[key], slot))
-        return Number(cls, [f.load(address, layout.PYTHON["ob_value"], "double")])
+    expected = _expected(e, key, samples)
+    if expected and all([kind in _INLINE for kind in expected]):
+        return _receive_number(e, address, expected, e.frame.source.seen[key])
     owns = not expected or any([kinds.tag_of(kind) & 1 for kind in expected])
     slot = e.scratch_slot(owns=owns)
     e.has_temporaries |= owns
@@ -140,7 +178,7 @@ def operate(
 
     Its `role` is "value", "store" or "dropped", or the name of a step that is not the node's own value.
     """
-    frame = e.frame
+    frame, phase = e.frame, e.frame.phase
 
     def in_python(*values: Value) -> Value:
         frame.consumed = len(operands) if consumed is None else consumed
@@ -158,11 +196,16 @@ def operate(
                 return native(*values)
         except Unsupported:
             return in_python(*values)
+        finally:
+            frame.phase = phase
 
     frame.node = node
     unions = [leaf for value in operands for leaf in variables.leaves(value) if isinstance(leaf, Union)]
-    if node in frame.source.demoted or math.prod([len(each.choices) for each in unions]) > MOST_COMBINATIONS:
+    if node in frame.source.demoted:
         return in_python(*operands)
+    if math.prod([len(each.choices) for each in unions]) > MOST_COMBINATIONS:
+        is_pairwise = isinstance(operands[0], Constant) and (operands[0].value is min or operands[0].value is max)
+        return either(*operands) if is_pairwise else in_python(*operands)
     return variables.split(e, operands, either)
 
 

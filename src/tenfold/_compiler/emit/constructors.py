@@ -157,6 +157,20 @@ def as_array(e: Emitter, value: Value, /, dtype: Value = NONE) -> Array | Lazy:
     return value if is_ready else array(e, value, dtype)  # type: ignore[return-value]
 
 
+def _at_least(ndim: int, e: Emitter, x: Value, /) -> Value:
+    value = ufuncs.operand(x)
+    if isinstance(value, Number):
+        return ufuncs.vector(e, [value], value.dtype, ["1"] * ndim)
+    if value.ndim >= ndim:
+        return value
+    row = sweeping.force(e, value)
+    return row.view(["1", *row.shape], ["0", *row.strides])
+
+
+library.function(np.atleast_1d)(functools.partial(_at_least, 1))
+library.function(np.atleast_2d)(functools.partial(_at_least, 2))
+
+
 @library.function(method="astype")
 def _astype(e: Emitter, a: Array | Lazy, /, dtype: Value) -> Value:
     target = dtype_of(dtype, scalars.FLOAT64)

@@ -190,6 +190,8 @@ def _all_or_any(e: Emitter, node: ast.BoolOp, start: int) -> Any:
 def _is_same(e: Emitter, left: Value, right: Value) -> str:
     if isinstance(left, Constant) and isinstance(right, Constant):
         return "true" if left.value is right.value else "false"
+    if isinstance(left, Number) and right.kind is bool:
+        return e.f.test("eq", left.x, right.parts[0], "i1") if left.cls is bool else "false"
     if not is_none(right):
         raise Unsupported
     if isinstance(left, Object):
@@ -203,15 +205,28 @@ def _compare(e: Emitter, op: ast.cmpop, left: Value, right: Value) -> Value:
         is_same = _is_same(e, left, right)
         return boolean(is_same if isinstance(op, ast.Is) else e.f.negate(is_same))
     if isinstance(op, ast.In | ast.NotIn):
+        if isinstance(right, Object):
+            found = sequences.contains(e, right, left)
+            return boolean(found if isinstance(op, ast.In) else e.f.negate(found))
         if (items := items_of(right)) is None or not all([isinstance(each, Number) for each in (left, *items)]):
             raise Unsupported
         if left.dtype.kind not in "iub":  # type: ignore[attr-defined]  # a NaN is found by identity
             raise Unsupported
         found = e.f.any(*[scalars.operate(e, "equal", item, left).x for item in items])  # type: ignore[arg-type]
         return boolean(found if isinstance(op, ast.In) else e.f.negate(found))
-    texts = [each.value for each in (left, right) if isinstance(each, Constant) and type(each.value) is str]
-    if len(texts) == 2:
-        return literal(scalars.OPERATORS[OPERATORS[type(op)]](*texts))
+    if isinstance(left, Compound) and isinstance(right, Compound) and isinstance(op, ast.Eq | ast.NotEq):
+        if (
+            left.maker
+            or right.maker
+            or any([getattr(each, "cls", None) is not int for each in left.items + right.items])
+        ):
+            raise Unsupported
+        pairs = [e.f.test("eq", a.parts[0], b.parts[0]) for a, b in zip(left.items, right.items, strict=False)]
+        are_equal = e.f.all(*pairs) if len(left.items) == len(right.items) else "false"
+        return boolean(are_equal if isinstance(op, ast.Eq) else e.f.negate(are_equal))
+    if sequences.is_text(left) and sequences.is_text(right) and isinstance(op, ast.Eq | ast.NotEq):
+        are_equal = sequences.are_equal_texts(e, left, right)
+        return boolean(are_equal if isinstance(op, ast.Eq) else e.f.negate(are_equal))
     return arithmetic(e, OPERATORS[type(op)], left, right)
 
 

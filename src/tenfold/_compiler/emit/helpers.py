@@ -9,7 +9,7 @@ from types import FunctionType, MethodType
 from tenfold._compiler import FUSED, kinds
 from tenfold._compiler.emit import callouts, functions, names, variables
 from tenfold._compiler.emit.state import Emitter, Frame
-from tenfold._compiler.emit.values import NONE, Compound, Union, Unsupported, Value, Watched
+from tenfold._compiler.emit.values import NONE, Array, Compound, Object, Union, Unsupported, Value, Watched
 from tenfold._compiler.emit.watches import class_attribute
 from tenfold._compiler.exits import Scope
 from tenfold._compiler.native import ir, layout
@@ -97,21 +97,35 @@ def call(e: Emitter, callee: Value, arguments: list[Value], keywords: dict[str, 
         raise Unsupported
     guard_function(e, number)
     given = _bind(e, number, source, [*bound, *arguments], keywords)
-    given = {name: variables.alias(names.escape(e, variables.stable(e, value))) for name, value in given.items()}
-    variables.commit(e)
     e.gain(2)
     frame: Frame | None = caller
     while frame is not None and frame.source is not source:
         frame = frame.parent
+    may_be_views = set() if frame else {*given} - source.escaping
+    given = {name: _pass(e, value, name in may_be_views) for name, value in given.items()}
+    variables.commit(e)
     scope = Scope(source, number)
     return _inline(e, scope, given) if frame is None else _call_recursively(e, scope, given)
 
 
+def _pass(e: Emitter, value: Value, may_be_view: bool) -> Value:
+    """An argument that the caller keeps alive until its statement ends."""
+    if isinstance(value, Array | Object) and value.is_named and (may_be_view or getattr(value, "is_whole", True)):
+        return value
+    value = variables.alias(names.escape(e, variables.stable(e, value)))
+    if isinstance(value, Array | Object):
+        variables.save(e, e.scratch_slot(), value)
+    return value
+
+
 def _enter(e: Emitter, given: dict[str, Value]) -> None:
     frame = e.frame
-    if given:
-        names.assign(e, list(given.items()))
     frame.fixed.update({name: value for name, value in given.items() if name not in frame.source.assigned})
+    borrowed = {name: value for name, value in frame.fixed.items() if isinstance(value, Array | Object)}
+    if owned := [(name, value) for name, value in given.items() if name not in borrowed]:
+        names.assign(e, owned)
+    for name, value in borrowed.items():
+        variables.borrow(e, names.key_of(e, frame, name), value)
 
 
 def _inline(e: Emitter, scope: Scope, given: dict[str, Value]) -> Value:
@@ -120,7 +134,7 @@ def _inline(e: Emitter, scope: Scope, given: dict[str, Value]) -> Value:
     join, slot = variables.Join(e), e.scratch_slot(caller.node, owns=False)
 
     def on_return(value: Value) -> None:
-        value = names.escape(e, variables.stable(e, value))
+        value = variables.stable(e, value)
         e.check_risks()
         e.frame = caller
         variables.save(e, slot, value)

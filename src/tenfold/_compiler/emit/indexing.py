@@ -17,15 +17,27 @@ _INDEX_TYPES = (np.int64, np.int32, np.uint32)
 
 
 class Selection(NamedTuple):
-    """Blocks of an array, at listed offsets from its data."""
+    """Blocks of an array, chosen by a mask or listed by their offsets."""
 
-    offsets: str  # a header
+    header: str  # of the mask or the offsets
+    strides: str | None  # the address of those that a mask covers
     block: Array  # the one at offset 0
+
+    def size(self, e: Emitter) -> str:
+        return e.call("apply_mask", 0, self.header, 0, self.strides) if self.strides else e.field(self.header, "shape")
+
+    def move(self, e: Emitter, packed: str, is_repeated: bool, count: str, is_store: bool) -> None:
+        nbytes = e.f.product([str(self.block.dtype.itemsize), *self.block.shape])
+        job = sweeping.words(e, [packed, 0 if is_repeated else nbytes, nbytes, count, int(is_store)])
+        if self.strides:
+            e.call("apply_mask", job, self.header, self.block.data, self.strides)
+        else:
+            e.call("apply_offsets", job, self.header, self.block.data)
 
 
 def position(e: Emitter, value: Value, extent: str) -> str:
     f, index = e.f, scalars.index(e, value)
-    index = f.select(f.test("slt", index, 0), f.add(index, extent), index)
+    index = f.select(e.is_negative(index), f.add(index, extent), index)
     e.check(f.test("ult", index, extent), OUT_OF_BOUNDS, is_demotable=False)
     return index
 
@@ -44,7 +56,7 @@ def _slice(e: Emitter, bounds: list[Value], extent: str) -> tuple[str, str, str]
         index = scalars.index(e, bound)
         if (known := ir.literal(index)) is not None:
             return f.most(f.add(index, extent), low) if known < 0 else low if index == low else f.least(index, high)
-        return f.select(f.test("slt", index, 0), f.most(f.add(index, extent), low), f.least(index, high))
+        return f.select(e.is_negative(index), f.most(f.add(index, extent), low), f.least(index, high))
 
     start, stop = clamp(bounds[0], low, high), clamp(bounds[1], high, low)
     span = f.sub(stop, start) if step == "1" else f.select(is_backward, f.sub(start, stop), f.sub(stop, start))
@@ -94,7 +106,7 @@ def _locate(e: Emitter, array: Array, key: Value) -> tuple[Array, bool] | Select
 
 def _select(e: Emitter, array: Array, items: list[Value]) -> Selection:
     """Integers, vectors of indices or one mask, on the leading axes. The other axes are taken whole."""
-    f, data, offsets, axis = e.f, array.data, "0", 0
+    f, data, header, strides, axis = e.f, array.data, "0", None, 0
     while _is_slice(items[-1]) and all(map(is_none, items[-1].items)):  # type: ignore[attr-defined]
         items = items[:-1]
     for item in items:
@@ -105,19 +117,21 @@ def _select(e: Emitter, array: Array, items: list[Value]) -> Selection:
             mask, covered = sweeping.whole(e, item), slice(axis, axis := axis + item.ndim)
             pairs = zip(mask.shape, array.shape[covered], strict=True)
             e.check(f.all(*[f.test("eq", *pair) for pair in pairs]), "a mask has the wrong shape", is_demotable=False)
-            offsets = e.make("mask_offsets", mask.header, sweeping.words(e, array.strides[covered]))
+            mask = sweeping.copy(e, mask) if array.dtype.kind == "b" and not mask.is_fresh else mask  # it may overlap
+            header, strides = mask.header, sweeping.words(e, array.strides[covered])
             e.spend(f.product(mask.shape))
         elif item.dtype.kind in "iu" and item.ndim == 1 and item.dtype.type is not np.uint64:
             wide = item if item.dtype.type in _INDEX_TYPES else ufuncs.cast(e, item, scalars.INT64)
             indices = sweeping.whole(e, ufuncs.array(e, wide))
-            offsets = e.make("index_offsets", offsets, indices.header, array.shape[axis], array.strides[axis])
+            header = e.make("index_offsets", header, indices.header, array.shape[axis], array.strides[axis])
+            e.spend(indices.shape[0])
             axis += 1
         else:
             raise Unsupported
     block = array.view(array.shape[axis:], array.strides[axis:], data)
     e.check(sweeping.is_contiguous(e, array.dtype, block.shape, block.strides), _LAYOUT)
     e.gain(8)
-    return Selection(offsets, block)
+    return Selection(header, strides, block)
 
 
 def element(e: Emitter, view: Array) -> Number:
@@ -128,9 +142,8 @@ def get(e: Emitter, array: Array, key: Value) -> Value:
     found = _locate(e, array, key)
     if not isinstance(found, Selection):
         return element(e, found[0]) if found[1] else found[0]
-    offsets, block = found
-    result = sweeping.allocate(e, array.dtype, [e.field(offsets, "shape"), *block.shape])
-    e.call("gather", offsets, block.data, result.data, e.f.product([str(array.dtype.itemsize), *block.shape]))
+    result = sweeping.allocate(e, array.dtype, [found.size(e), *found.block.shape])
+    found.move(e, result.data, False, result.shape[0], is_store=False)
     return result
 
 
@@ -150,21 +163,19 @@ def put(e: Emitter, array: Array, key: Value, value: Value) -> None:
 
 
 def _scatter(e: Emitter, selection: Selection, value: Value) -> None:
-    f, (offsets, block) = e.f, selection
-    source, count = ufuncs.cast(e, ufuncs.operand(value), block.dtype), e.field(offsets, "shape")
-    nbytes = step = f.product([str(block.dtype.itemsize), *block.shape])
-    if isinstance(source, Number) and not block.ndim:
-        data, step = sweeping.on_stack(e, source).data, "0"
-    elif isinstance(source, Array) and source.is_fresh and source.ndim == 1 and not block.ndim:
-        e.check(f.test("eq", source.shape[0], count), "the values are broadcast")
-        data = source.data
+    block = selection.block
+    source = ufuncs.cast(e, ufuncs.operand(value), block.dtype)
+    is_repeated = isinstance(source, Number) and not block.ndim
+    count = str(2**62) if is_repeated and selection.strides else selection.size(e)
+    if isinstance(source, Number) and is_repeated:
+        packed = sweeping.on_stack(e, source)
+    elif source.ndim == 1 and not block.ndim and (packed := ufuncs.array(e, source)).is_fresh:
+        e.check(e.f.test("eq", packed.shape[0], count), "the values are broadcast")
     else:  # a copy cannot overlap the target
-        spare = sweeping.allocate(e, block.dtype, [count, *block.shape])
-        ufuncs.fill(e, spare, source)
-        data = spare.data
+        packed = sweeping.allocate(e, block.dtype, [count, *block.shape])
+        ufuncs.fill(e, packed, source)
     e.check_risks()
-    e.call("scatter", offsets, block.data, data, step, nbytes)
-    e.spend(count)
+    selection.move(e, packed.data, is_repeated, count, is_store=True)
 
 
 def reshaped(e: Emitter, array: Array, shape: list[str]) -> Array:

@@ -31,7 +31,7 @@ from tenfold._compiler.emit.values import (
 def _is_sequence(value: Value) -> bool:
     if isinstance(value, Compound):
         return value.maker in (range, make_walk) or (bool(items_of(value)) and len(value.items) <= 16)
-    return isinstance(value, Array) or (isinstance(value, Object) and value.cls is not None)
+    return isinstance(value, Array) or (isinstance(value, Object) and value.cls in (list, tuple, str))
 
 
 def _call_as_walk(e: Emitter, function: Value, arguments: list[Value]) -> Value:
@@ -123,7 +123,12 @@ def has_list(walk: Value) -> bool:
 def _item(e: Emitter, walk: Value, turn: str, key: Hashable) -> Value:
     f = e.f
     if isinstance(walk, Compound) and walk.maker is range:
-        return integer(f.add(walk.items[0].parts[0], f.mul(turn, walk.items[2].parts[0])))
+        start, stop, step = (each.parts[0] for each in walk.items)
+        item, is_backward = f.add(start, f.mul(turn, step)), e.is_negative(step)
+        lowest = start if is_backward == "false" else f.add(stop, 1) if stop == "-1" else stop
+        if is_backward in ("true", "false") and e.is_negative(lowest) == "false":
+            e.non_negative.add(item)
+        return integer(item)
     if not isinstance(walk, Compound) or walk.maker is not make_walk:
         return sequences.item_at(e, walk, turn, key)
     maker, parts = known(walk.items[0]), walk.items[1:]
@@ -171,9 +176,14 @@ def repeat(
     head, known_before = f.fresh(), f.known
     assumed = variables.merge([e.kinds, knowledge.heads.get(key, e.kinds)])
     f.start(head, dict(known_before))
+    changing = {
+        (frame.key, name) for name in (trees.assigned_names([node]) if isinstance(node, ast.For) else frame.scope.slots)
+    }
+    e.current = {each: value for each, value in e.current.items() if each not in changing}
     e.kinds, outer_cost, e.cost = dict(assumed), e.cost, 1
     e.weight *= TURNS_OF_A_LOOP
     turn = f.get(counter)
+    e.non_negative.add(turn)
     if isinstance(node, ast.For):
         e.begin(node, "head")
         variables.assign(e, [(names.key_of(e, frame, (node, "turn")), integer(turn))])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import dataclasses
 from collections.abc import Hashable
 from types import FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
@@ -10,7 +11,17 @@ from typing import Any
 from tenfold._compiler import kinds
 from tenfold._compiler.emit import callouts, variables
 from tenfold._compiler.emit.state import Emitter, Frame, Restart, Stop, expression
-from tenfold._compiler.emit.values import Compound, Constant, Object, Union, Unsupported, Value, Watched, make_list
+from tenfold._compiler.emit.values import (
+    Array,
+    Compound,
+    Constant,
+    Object,
+    Union,
+    Unsupported,
+    Value,
+    Watched,
+    make_list,
+)
 from tenfold._compiler.emit.watches import MISSING, class_attribute, is_identified
 from tenfold._compiler.native import layout
 
@@ -120,7 +131,10 @@ def read(e: Emitter, name: str) -> Value:
 
 @expression(ast.Name)
 def _name(e: Emitter, node: ast.Name) -> Value:
-    return read(e, node.id)
+    value = read(e, node.id)
+    # No later part of this statement may assign to the name.
+    is_steady = node.id not in e.knowledge.volatile and node.id not in e.frame.source.named_in_expressions
+    return dataclasses.replace(value, is_named=True) if isinstance(value, Array | Object) and is_steady else value
 
 
 def assign(e: Emitter, pairs: list[tuple[str, Value]]) -> None:

@@ -17,6 +17,7 @@ from tenfold._compiler.emit.state import Emitter
 from tenfold._compiler.emit.values import (
     Array,
     Compound,
+    Constant,
     Lazy,
     Number,
     Unsupported,
@@ -80,6 +81,8 @@ def _rounded(name: str, e: Emitter, x: Value, /) -> Value:
 
 def _convert(cls: type, e: Emitter, x: Value, /) -> Value:
     e.gain(2)
+    if cls is float and isinstance(x, Constant) and x.value in ("inf", "-inf", "nan"):
+        return literal(float(x.value))
     return (
         boolean(scalars.truth(e, number(x)), cls)
         if kinds.NUMBERS[cls].kind == "b"
@@ -197,6 +200,11 @@ def _is_instance(e: Emitter, x: Value, classes: Value, /) -> Value:
         raise Unsupported
     variables.stable(e, x)  # for its errors
     return literal(issubclass(x.cls if isinstance(x, Number) else np.ndarray, wanted))
+
+
+@library.function(np.isscalar)
+def _is_scalar(e: Emitter, x: Value, /) -> Value:
+    return literal(isinstance(variables.stable(e, ufuncs.operand(x)), Number))
 
 
 @library.method("number", "conjugate", "conj")

@@ -9,10 +9,22 @@ import numpy as np
 from numpy.linalg import _umath_linalg
 
 from tenfold._compiler import kinds
-from tenfold._compiler.emit import constructors, indexing, library, scalars, sweeping, ufuncs
+from tenfold._compiler.emit import constructors, indexing, library, reductions, scalars, sweeping, ufuncs
 from tenfold._compiler.emit.state import FLOATING_POINT, Emitter
-from tenfold._compiler.emit.values import Array, Constant, Number, Unsupported, Value, register_type
-from tenfold._compiler.native import linking, sweeps
+from tenfold._compiler.emit.values import (
+    NONE,
+    Array,
+    Constant,
+    Number,
+    Unsupported,
+    Value,
+    is_none,
+    known,
+    register_type,
+)
+from tenfold._compiler.emit.arithmetic import Lanes
+from tenfold._compiler.emit.reductions import FALSE
+from tenfold._compiler.native import ir, linking, sweeps
 
 _MISMATCH = "the shapes do not match"
 _LAYOUT = "an operand of `dot` has a shape or a layout that NumPy treats specially"
@@ -112,8 +124,10 @@ def dot(e: Emitter, a: Value, b: Value, /) -> Value:
         with f.when(is_lone, is_rare=True):
             f.set(register, f.op("fmul", *[indexing.element(e, each).x for each in operands], kind), kind)  # type: ignore[call-arg]
         return Number(dtype.type, [f.get(register, kind)])
+    # An operand of one element is a scalar to `dot`. An outer product of reals is the same whoever computes it.
+    sizes = [f.test("sgt", f.product(each.shape), 1) for each in operands]
+    e.check(f.all(*sizes, f.test("sgt", operands[1].shape[0], 1) if dtype.kind == "c" else "true"), _LAYOUT)
     for at, each in enumerate(operands):
-        e.check(f.all(*[f.test("sgt", extent, 1) for extent in each.shape]), _LAYOUT)
         if each.ndim == 1:
             operands[at] = _for_blas(e, each)
         else:
@@ -155,11 +169,28 @@ def _cross(e: Emitter, a: Value, b: Value, /) -> Value:
 
 
 @library.function(np.linalg.norm)
-def _norm(e: Emitter, x: Value, /) -> Value:
+def _norm(e: Emitter, x: Value, /, ord: Value = NONE, axis: Value = NONE, keepdims: Value = FALSE) -> Value:
     value = constructors.as_array(e, x)
     if value.dtype.kind == "c":
         raise Unsupported
     source = ufuncs.array(e, value if value.dtype.kind == "f" else ufuncs.cast(e, value, scalars.FLOAT64))
+    order = known(ord) if isinstance(ord, Constant) or getattr(ord, "literal", None) is not None else None
+    if order is None and ord.kind is float:  # `np.inf` is read from its module like any other number
+        e.check(Lanes(e.f).compare("eq", scalars.FLOAT64, ord.parts[0], ir.real(np.inf)), "the norm is unusual")
+        order = np.inf
+    is_of_vectors = len(constructors.axes_of(axis, source.ndim)) == 1
+    if order not in (None, 1, 2, np.inf) or not (is_none(ord) or order) or not (is_of_vectors or is_none(ord)):
+        raise Unsupported
+    if order in (1, np.inf):
+        return reductions.reduce(
+            e, np.add if order == 1 else np.maximum, ufuncs.apply(e, np.abs, source), axis, keepdims
+        )
+    if not is_none(axis) and is_of_vectors:
+        return ufuncs.apply(
+            e, np.sqrt, reductions.reduce(e, np.add, ufuncs.apply(e, np.square, source), axis, keepdims)
+        )
+    if not is_none(axis) or known(keepdims):
+        raise Unsupported
     if source.ndim > 1:
         e.check(sweeping.is_contiguous(e, source.dtype, source.shape, source.strides), "the matrix is not in C order")
     elif not source.is_fresh:

@@ -7,6 +7,7 @@ it is shared, its cell, the number of the next turn, and the leaves of the walk.
 from __future__ import annotations
 
 import ast
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -25,7 +26,7 @@ from tenfold._compiler.emit import (  # noqa: F401  # some only fill the tables
     statements,
     variables,
 )
-from tenfold._compiler.emit.state import Draft, Emitter, Frame, Knowledge, Restart, Stop
+from tenfold._compiler.emit.state import Draft, Emitter, Frame, Knowledge, Restart, Stop, TooCostly
 from tenfold._compiler.emit.values import NONE, Compound, Constant, Number, Unsupported, Value, Watched
 from tenfold._compiler.exits import Compiled, Scope
 from tenfold._compiler.kinds import AS_ENTERED, Kind
@@ -34,6 +35,7 @@ from tenfold._compiler.observing import CURRENT, Observer
 from tenfold._compiler.source import Source
 
 MOST_PASSES = 40
+SECONDS_A_LINE = 25e-6  # of LLVM text, as measured on one core of an AMD EPYC
 
 
 class Unprofitable(Exception):
@@ -51,13 +53,15 @@ class Request:
     adopt: Callable[[Any], Any]
     may_observe: bool
     is_forced: bool
+    seconds: float  # that compiling may take
 
 
 def compile_region(request: Request) -> Compiled:
-    observer = Observer()
+    observer, deadline = Observer(), time.perf_counter() + request.seconds / 2
     try:
         while True:  # each restart has found another volatile name
             knowledge = Knowledge(request.volatile, observer if request.may_observe else None, request.adopt)
+            knowledge.deadline = deadline
             try:
                 draft = _settle(knowledge, request, observer)
                 break
@@ -67,8 +71,11 @@ def compile_region(request: Request) -> Compiled:
                 knowledge.forget_samples()
     finally:
         request.inputs = request.walk = ()
-    if draft.gain <= 0 and not request.is_forced:
+    # A function need not wait for observations, since its loops can be compiled for the values that they meet.
+    if draft.gain <= 0 and not request.is_forced and not (draft.is_observing and request.loop):
         raise Unprofitable("most of its work would be left to Python")
+    if (seconds := SECONDS_A_LINE * sum([len(each.lines) for each in draft.module.functions])) > request.seconds:
+        raise TooCostly(seconds)
     watch_names = [row.name for row in knowledge.watches.rows]
     return Compiled(linking.load(draft.module, "region"), draft.exits, watch_names, draft.lines, observer)
 

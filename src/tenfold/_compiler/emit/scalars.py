@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import operator
+import platform
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -157,7 +158,10 @@ def _checked(e: Emitter, name: str, number: Number, a: str, b: str) -> str:
     else:
         with f.when(overflows, is_rare=True):
             e.check(f.test("eq", f.op("and", e.field(e.run, "errors"), _OVERFLOW_FLAG), 0), OVERFLOW)
-    return f.pure(f"extractvalue {pair} {both}, 0")
+    result = f.pure(f"extractvalue {pair} {both}, 0")
+    if number.is_python and name != "sub" and e.is_negative(a) == e.is_negative(b) == "false":
+        e.non_negative.add(result)
+    return result
 
 
 def _integer(e: Emitter, name: str, left: Number, right: Number) -> str:
@@ -190,6 +194,9 @@ def _divide_integers(e: Emitter, name: str, dtype: Dtype, a: str, b: str) -> str
     if divisor > 0 and divisor.bit_count() == 1:
         is_remainder = name == "remainder"
         return f.op("and", a, divisor - 1, kind) if is_remainder else f.op("ashr", a, divisor.bit_length() - 1, kind)
+    if kind == ir.WORD and e.is_negative(a) == e.is_negative(b) == "false":
+        e.non_negative.add(result := f.op("urem" if name == "remainder" else "udiv", a, b))
+        return result
     e.check(f.any(f.test("ne", b, -1, kind), f.test("ne", a, np.iinfo(dtype).min, kind)), OVERFLOW)
     rest = f.op("srem", a, b, kind)
     is_short = f.all(f.test("ne", rest, 0, kind), f.test("slt", f.op("xor", rest, b, kind), 0, kind))
@@ -252,20 +259,36 @@ def _real(e: Emitter, name: str, left: Number, right: Number) -> str:
 
 
 def _power(e: Emitter, base: Number, exponent: Number) -> str:
-    f, lanes = e.f, Lanes(e.f)
-    if exponent.literal != 2 or base.dtype != FLOAT64 or "fma" not in host().features:
-        return libm(e, "pow", base.dtype, base.x, exponent.x)
-    # `pow` errs by under 0.55 ulp, so it gives the rounded square unless that lies almost midway between two doubles.
-    square, result = f.op("fmul", base.x, base.x, "double"), f.variable("double")
-    error = lanes.intrinsic("fma", FLOAT64, base.x, base.x, f.pure(f"fneg double {square}"))
-    nudged = lanes.intrinsic("fma", FLOAT64, error, ir.real(1.12), square)
-    is_normal = f.any(
-        lanes.compare("gt", FLOAT64, square, ir.real(1e-280)), lanes.compare("eq", FLOAT64, base.x, "0.0")
-    )
-    f.set(result, square, "double")
-    with f.when(f.negate(f.all(lanes.compare("eq", FLOAT64, nudged, square), is_normal)), is_rare=True):
-        f.set(result, libm(e, "pow", FLOAT64, base.x, exponent.x), "double")
+    """A small whole power is first computed to twice the precision.
+
+    Between 1e-30 and 1e30 the C library's `pow` errs by under 0.513 ulp. So it gives the rounded power, unless that
+    lies almost midway between two doubles, as it does one time in thirty.
+    """
+    f, lanes, x = e.f, Lanes(e.f), base.x
+    if exponent.literal not in range(2, 13) or base.dtype != FLOAT64 or not _is_pow_known():
+        return libm(e, "pow", base.dtype, x, exponent.x)
+    fma, high, low = functools.partial(lanes.intrinsic, "fma", FLOAT64), x, None
+    for _ in range(int(exponent.literal) - 1):
+        product = f.op("fmul", high, x, "double")
+        error = fma(high, x, f.pure(f"fneg double {product}"))
+        high, low = product, error if low is None else fma(low, x, error)
+    if exponent.literal > 2:
+        assert low is not None
+        total = f.op("fadd", high, low, "double")
+        high, low = total, f.op("fadd", f.op("fsub", high, total, "double"), low, "double")
+    size, result = lanes.intrinsic("fabs", FLOAT64, high), f.variable("double")
+    is_moderate = f.all(*[lanes.compare(test, FLOAT64, size, ir.real(x)) for test, x in (("gt", 1e-30), ("lt", 1e30))])
+    is_clear = f.all(lanes.compare("eq", FLOAT64, fma(low, ir.real(1.035), high), high), is_moderate)
+    f.set(result, high, "double")
+    with f.when(f.negate(is_clear), is_rare=True):
+        f.set(result, libm(e, "pow", FLOAT64, x, exponent.x), "double")
     return f.get(result, "double")
+
+
+@functools.cache
+def _is_pow_known() -> bool:
+    name, version = platform.libc_ver()
+    return name == "glibc" and [*map(int, version.split(".")[:2])] >= [2, 28] and "fma" in host().features
 
 
 def _divide_reals(e: Emitter, name: str, left: Number, right: Number) -> str:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Hashable
 
+from tenfold._compiler import kinds
 from tenfold._compiler.emit import callouts, indexing, scalars, sweeping, variables
 from tenfold._compiler.emit.state import Emitter
 from tenfold._compiler.emit.values import (
     NONE,
     Array,
     Compound,
+    Constant,
     Lazy,
     Number,
     Object,
@@ -20,7 +23,10 @@ from tenfold._compiler.emit.values import (
     known,
 )
 from tenfold._compiler.emit.watches import some_items
-from tenfold._compiler.native import ir, layout
+from tenfold._compiler.native import ir, layout, linking
+
+
+_INDEXED = (list, tuple)  # their items are read in place
 
 
 def is_list(value: Value) -> bool:
@@ -43,6 +49,8 @@ def length(e: Emitter, value: Value) -> str:
         return sweeping.force(e, value).shape[0]
     if isinstance(value, Object) and value.cls:
         e.hold_gil()
+        if value.cls not in _INDEXED:
+            return e.f.call_address(e.draft.module.address(linking.python_address("PyObject_Size")), value.address)
         return e.field(value.address, "ob_size")
     if (items := items_of(value)) is None:
         raise Unsupported
@@ -55,7 +63,13 @@ def item_at(e: Emitter, value: Value, position: str, key: Hashable) -> Value:
     if isinstance(value, Array):
         row = value.view(value.shape[1:], value.strides[1:], f.add(value.data, f.mul(position, value.strides[0])))
         return row if row.ndim else indexing.element(e, row)
+    if isinstance(value, Object) and value.cls is str:
+        e.has_temporaries = True
+        header = e.call("character", e.run, value.address, position)
+        return Object(str, header, e.field(header, "object"))
     if isinstance(value, Object):
+        if value.cls not in _INDEXED:
+            raise Unsupported
         is_tuple = value.cls is tuple
         items = f.add(value.address, layout.PYTHON["tuple_items"]) if is_tuple else e.field(value.address, "ob_item")
         samples, at = some_items(value.samples), ir.literal(position)
@@ -73,7 +87,43 @@ def item_at(e: Emitter, value: Value, position: str, key: Hashable) -> Value:
     return result
 
 
+def is_text(value: Value) -> bool:
+    return (isinstance(value, Object) and value.cls is str) or (
+        isinstance(value, Constant) and type(value.value) is str
+    )
+
+
+def are_equal_texts(e: Emitter, *texts: Value) -> str:
+    e.hold_gil()
+    e.gain(0.5)
+    addresses = [each.address if isinstance(each, Object) else variables.address_of(e, each) for each in texts]  # type: ignore[arg-type]
+    return e.f.test("ne", e.call("are_equal_texts", *addresses), 0)
+
+
+def _is_plain_key(key: Value) -> bool:
+    """Whether hashing and comparing it is the interpreter's own work. NaNs are keys by their identity."""
+    if isinstance(key, Compound):
+        return key.maker is None and all(map(_is_plain_key, key.items))
+    return is_text(key) or (isinstance(key, Number) and key.dtype.kind in "iu")
+
+
+def _is_other(container: Value, key: Value) -> bool:
+    return isinstance(container, Object) and container.cls not in (None, str, *_INDEXED) and _is_plain_key(key)
+
+
+def contains(e: Emitter, container: Value, key: Value) -> str:
+    if not _is_other(container, key) or container.kind not in (kinds.ObjectKind(dict), kinds.ObjectKind(set)):
+        raise Unsupported
+    return callouts.call_quietly(e, operator.contains, [container, key], bool).parts[0]
+
+
 def get(e: Emitter, container: Value, key: Value) -> Value:
+    if _is_other(container, key):
+        assert isinstance(container, Object)
+        samples = some_items(container.samples)
+        if isinstance(key, Constant):
+            samples = [each[key.value] for each in container.samples if type(each) is dict and key.value in each]
+        return callouts.call_quietly(e, operator.getitem, [container, key], None, samples)
     if isinstance(container, Compound) and isinstance(key, Compound) and key.maker is slice:
         if (items := items_of(container)) is None or 0 in (bounds := [known(each) for each in key.items])[2:]:
             raise Unsupported
@@ -90,6 +140,11 @@ def get(e: Emitter, container: Value, key: Value) -> Value:
 
 
 def put(e: Emitter, container: Value, key: Value, value: Value) -> None:
+    if _is_other(container, key) and (container.kind == kinds.ObjectKind(dict) or value.kind in (int, float)):
+        callouts.require_effects(e)
+        callouts.call_quietly(e, operator.setitem, [container, key, value], kinds.NONE)
+        e.frame.phase = "after"
+        return callouts.check_watches(e) if container.kind == kinds.ObjectKind(dict) else None  # it may be the globals
     if not isinstance(container, Object) or container.cls is not list:
         raise Unsupported
     callouts.require_effects(e)
@@ -123,7 +178,7 @@ def unpack(e: Emitter, value: Value, count: int, key: Hashable) -> Compound:
 
 def extents(e: Emitter, shape: Value) -> list[str]:
     """A shape as NumPy's functions take it."""
-    if isinstance(shape, Object) and shape.cls and shape.samples and type(shape.samples[0]) is shape.cls:
+    if isinstance(shape, Object) and shape.cls in _INDEXED and shape.samples and type(shape.samples[0]) is shape.cls:
         e.check(e.f.test("eq", length(e, shape), len(shape.samples[0])), "a shape has a new number of axes")
         shape = unpack(e, shape, len(shape.samples[0]), (e.frame.node, "shape"))
     items = items_of(shape)

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import math
+import time
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
@@ -37,6 +39,10 @@ class Restart(Exception):
     """Something that was assumed is untrue, and the region must be written afresh."""
 
 
+class TooCostly(Exception):
+    """Compiling would not pay yet. It holds a better estimate of the seconds."""
+
+
 class Risk(NamedTuple):
     """An operation on NumPy's real scalars that has not been checked for errors yet."""
 
@@ -50,6 +56,7 @@ class Knowledge:
 
     def __init__(self, volatile: set[str], observer: Observer | None, adopt: Callable[[Any], Any]) -> None:
         self.volatile = volatile
+        self.deadline = math.inf  # for writing the region
         self.observer = observer
         self.adopt = adopt  # given a package, it gives what turns its helpers into their cold versions
         self.watches = Watches()
@@ -94,6 +101,7 @@ class Draft:
         self.lines: dict[str, set[str]] = {}
         self.functions: dict[Hashable, str] = {}  # kernels and recursive helpers
         self.gain = 0.0  # roughly, in the time of one operation of Python's
+        self.is_observing = False
         self.size = 0  # of the trees that have been inlined
 
 
@@ -132,6 +140,8 @@ class Emitter:
         self.draft, self.knowledge, self.watches = draft, draft.knowledge, draft.knowledge.watches
         self.f, self.run, self.frame = f, run, frame
         self.kinds: Kinds = {}
+        self.current: dict[Hashable, Value] = {}  # the variables whose values are at hand, and need no load
+        self.non_negative: set[str] = set()
         self.variables: dict[Hashable, Any] = {}
         self.watched: dict[int, Value] = {}
         self.inputs: Callable[[str], frozenset[Kind]] | None = None  # loads a variable on entry, and gives its kinds
@@ -162,6 +172,9 @@ class Emitter:
 
     def field(self, address: str, name: str, index: int = 0) -> str:
         return self.f.load(address, layout.FIELDS[name] + 8 * index)
+
+    def is_negative(self, word: str) -> str:
+        return "false" if word in self.non_negative else self.f.test("slt", word, 0)
 
     def hold_gil(self) -> None:
         self.f.store(self.run, layout.RUN["needed"], 1)
@@ -283,7 +296,7 @@ class Emitter:
         f, frame = self.f, self.frame
         code = len(f.lines), f.block, len(f.known), f.known
         state = dict(self.kinds), list(self.risks), list(frame.pending), frame.node, self.weight, self.draft.gain
-        forced, depth = len(self.forced), len(frame.loops)
+        forced, depth, current = len(self.forced), len(frame.loops), dict(self.current)
         try:
             yield
         except (Unsupported, Stop):
@@ -291,7 +304,7 @@ class Emitter:
             f.block, f.is_open, f.known = code[1], True, code[3]
             while len(f.known) > code[2]:
                 f.known.popitem()
-            self.frame = frame
+            self.frame, self.current = frame, current
             self.kinds, self.risks, frame.pending, frame.node, self.weight, self.draft.gain = state
             while len(self.forced) > forced:
                 self.forced.pop().result = None
@@ -301,10 +314,10 @@ class Emitter:
     def at_entry(self) -> Iterator[None]:
         """Write code that runs before the body."""
         f = self.f
-        outer = f.lines, f.block, f.is_open, f.known
-        f.lines, f.is_open, f.known = self.entry, True, {}
+        outer = f.lines, f.block, f.is_open, f.known, self.current
+        f.lines, f.is_open, f.known, self.current = self.entry, True, {}, {}
         yield
-        f.lines, f.block, f.is_open, f.known = outer
+        f.lines, f.block, f.is_open, f.known, self.current = outer
 
     # Trees
 
@@ -320,6 +333,8 @@ class Emitter:
         for statement in statements:
             if not self.f.is_open:
                 break
+            if time.perf_counter() > self.knowledge.deadline:
+                raise TooCostly(0.0)
             self.begin(statement)
             self.cost += 2
             try:
@@ -337,6 +352,7 @@ class Emitter:
 
     def array_in(self, header: str, dtype: Any, ndim: int, is_fresh: bool = False) -> Array:
         shape, strides = ([self.field(header, name, axis) for axis in range(ndim)] for name in ("shape", "strides"))
+        self.non_negative.update(shape)
         writable = "1" if is_fresh else self.field(header, "writable")
         return Array(dtype, header, writable, self.field(header, "data"), shape, strides, True, is_fresh)
 

@@ -68,16 +68,20 @@ def allocate(e: Emitter, dtype: Dtype, shape: Sequence[str], is_zeroed: bool = F
     return Array(dtype, header, "1", e.field(header, "data"), list(shape), strides, True, True)
 
 
+def describe(e: Emitter, header: str, array: Array) -> None:
+    e.f.store(header, layout.HEADER["data"], array.data)
+    for name, values in (("shape", array.shape), ("strides", array.strides)):
+        for axis, value in enumerate(values):
+            e.f.store(header, layout.HEADER[name] + 8 * axis, value)
+
+
 def whole(e: Emitter, value: Array | Lazy) -> Array:
     array = force(e, value)
     if array.is_whole:
         return array
-    f, e.has_temporaries = e.f, True
+    e.has_temporaries = True
     header = e.call("new_view", e.run, array.header, array.ndim, array.dtype.num)
-    f.store(header, layout.HEADER["data"], array.data)
-    for name, values in (("shape", array.shape), ("strides", array.strides)):
-        for axis, value_at in enumerate(values):
-            f.store(header, layout.HEADER[name] + 8 * axis, value_at)
+    describe(e, header, array)
     return Array(array.dtype, header, array.writable, array.data, array.shape, array.strides, True)
 
 

@@ -105,16 +105,22 @@ def apply(e: Emitter, ufunc: Any, *values: Value) -> Operand:
 
 
 def _on_numbers(e: Emitter, loop: linking.Loop, numbers: list[Number]) -> Number:
-    result, out = loop.dtypes[-1], e.f.stack(2)
+    f, dtype, out, record = e.f, loop.dtypes[-1], e.f.stack(2), sweeping.loop_address(e, loop)
     addresses = sweeping.words(e, [*[sweeping.on_stack(e, each).data for each in numbers], out])
-    strides = sweeping.words(e, [*[0] * len(numbers), result.itemsize])
-    extents = sweeping.words(e, [1])
-    succeeded = e.call(
-        "call_loop", e.run, sweeping.loop_address(e, loop), len(numbers) + 1, addresses, extents, strides, 0
-    )
-    e.check(e.f.test("ne", succeeded, 0), "")
+    tables = addresses, sweeping.words(e, [1]), sweeping.words(e, [*[0] * len(numbers), dtype.itemsize])
+
+    def result() -> Number:
+        return Number(dtype.type, sweeping.load_number(f, out, 0, dtype))
+
+    # Reading the flags takes as long as most functions, and a real one that sets them gives no finite result.
+    is_suspect = "true"
+    if dtype.kind == "f" and len(numbers) == 1 and numbers[0].dtype == dtype:
+        f.call_address(f.load(record), f.load(record, 8), *tables, f.load(record, 16))
+        is_suspect = f.negate(f.all(e.is_finite(result()), e.is_finite(numbers[0])))
+    with f.when(is_suspect, is_rare=is_suspect != "true"):
+        e.check(f.test("ne", e.call("call_loop", e.run, record, len(numbers) + 1, *tables, 0), 0), "")
     e.spend(30)
-    return Number(result.type, sweeping.load_number(e.f, out, 0, result))
+    return result()
 
 
 def operate(e: Emitter, name: str, *values: Value) -> Operand:

@@ -86,6 +86,7 @@ class Array(Value):
     strides: list[str]
     is_whole: bool = False  # whether the header describes this very array, and not one that this is a view of
     is_fresh: bool = False  # whether it is a temporary that nothing else refers to
+    is_named: bool = False  # whether a variable or a watch owns the header
 
     @property
     def ndim(self) -> int:
@@ -100,7 +101,7 @@ class Array(Value):
         return [self.header, self.writable, self.data, *self.shape, *self.strides]
 
     def view(self, shape: list[str], strides: list[str], data: str | None = None) -> Array:
-        return Array(self.dtype, self.header, self.writable, data or self.data, shape, strides)
+        return Array(self.dtype, self.header, self.writable, data or self.data, shape, strides, is_named=self.is_named)
 
 
 @dataclass(eq=False)
@@ -125,6 +126,7 @@ class Object(Value):
     header: str
     address: str
     samples: list[Any] = field(default_factory=list)  # objects like it, to guess the kinds of its items from
+    is_named: bool = False
 
     @property
     def kind(self) -> Kind:
@@ -169,6 +171,10 @@ class Union(Value):
 
     which: str
     choices: list[Value]
+
+    @property
+    def kind(self) -> Kind:
+        raise Unsupported
 
 
 Operand = Number | Array | Lazy

@@ -92,6 +92,7 @@ class Join:
         self.e, self.label, self.known = e, e.f.fresh(), dict(e.f.known)
         self.states: list[Kinds] = []
         self.results: list[Kinds] = []
+        self.current: dict[Hashable, Value] = {}
 
     def arrive(self, value: Value | None = None) -> None:
         e = self.e
@@ -103,13 +104,14 @@ class Join:
             _put(e, self.label, value, False)
             self.results.append(e.kinds)
             e.kinds = outer
+        self.current = {key: x for key, x in e.current.items() if not self.states or self.current.get(key) is x}
         self.states.append(dict(e.kinds))
         e.f.jump(self.label)
 
     def close(self) -> bool:
         if self.states:
             self.e.f.start(self.label, self.known)
-            self.e.kinds = merge(self.states)
+            self.e.kinds, self.e.current = merge(self.states), self.current
         return bool(self.states)
 
     def value(self) -> Value:
@@ -120,15 +122,15 @@ class Join:
 
 def arms(e: Emitter, conditions: Sequence[str]) -> Iterator[int]:
     """Write an arm for each condition, and a last one for none of them. Each arm must end its block."""
-    f, state, known = e.f, e.kinds, e.f.known
+    f, state, current, known = e.f, e.kinds, e.current, e.f.known
     for index, condition in enumerate(conditions):
         inside, onward = f.fresh(), f.fresh()
         f.branch(condition, inside, onward)
         f.start(inside, dict(known))
-        e.kinds = dict(state)
+        e.kinds, e.current = dict(state), dict(current)
         yield index
         f.start(onward, dict(known))
-    e.kinds = dict(state)
+    e.kinds, e.current = dict(state), dict(current)
     yield len(conditions)
 
 
@@ -376,6 +378,7 @@ def unbind(e: Emitter, key: Hashable) -> None:
         e.empty_slot(slot_of(e, key), False)
         e.f.set(variable(e, key).which, e.knowledge.number(UNBOUND))
         del e.kinds[key]
+        e.current.pop(key, None)
 
 
 def assign(e: Emitter, pairs: Sequence[tuple[Hashable, Value]]) -> None:
@@ -388,6 +391,20 @@ def assign(e: Emitter, pairs: Sequence[tuple[Hashable, Value]]) -> None:
         retain(e, value)
     for (key, _), value in zip(pairs, values, strict=True):
         _put(e, key, value, True)
+        e.current[key] = alias(value)
+
+
+def borrow(e: Emitter, key: Hashable, value: Array | Object) -> None:
+    """Write the slot of a parameter that is never assigned, and that its caller keeps alive."""
+    record = "0"
+    if isinstance(value, Array) and not value.is_whole:
+        record = e.f.stack(layout.HEADER_BYTES // 8)
+        for name, word in (("ndim", value.ndim), ("type_number", value.dtype.num)):
+            e.f.store(record, layout.HEADER[name], word)
+        sweeping.describe(e, record, value)
+    for at, part in enumerate((layout.BORROWED, value.header, record)):
+        e.f.store(e.slots, layout.SLOT_BYTES * slot_of(e, key) + 8 * at, part)
+    e.kinds[key] = frozenset([kinds.NONE])  # like a constant, it has nothing to release
 
 
 def _get(e: Emitter, key: Hashable, state: Kinds) -> Value:
@@ -409,6 +426,8 @@ def initialise(e: Emitter, key: Hashable, value: Value) -> frozenset[Kind]:
 
 
 def load(e: Emitter, key: Hashable, name: str) -> Value:
+    if key in e.current:
+        return e.current[key]
     possible = e.kinds.get(key, NOTHING)
     if AS_ENTERED in possible:
         assert e.inputs is not None
@@ -418,4 +437,5 @@ def load(e: Emitter, key: Hashable, name: str) -> Value:
     if UNBOUND in possible:
         is_bound = e.f.test("ne", e.f.get(variable(e, key).which), e.knowledge.number(UNBOUND))
         e.check(is_bound, f"`{name}` has no value yet", is_demotable=False)
-    return _get(e, key, {**e.kinds, key: possible})
+    e.current[key] = _get(e, key, {**e.kinds, key: possible})
+    return e.current[key]

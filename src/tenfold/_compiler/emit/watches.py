@@ -7,6 +7,7 @@ Python code. A name that the region assigns, or that was seen to change under it
 from __future__ import annotations
 
 import builtins
+import itertools
 import random
 import sys
 from dataclasses import dataclass
@@ -36,8 +37,6 @@ class Watch:
 
 def is_identified(value: Any) -> bool:
     """Whether a region should be compiled for this very object."""
-    if type(value) is str:
-        return len(value) < 64 and sys.intern(value) is value
     owner = value.__self__ if callable(value) and type(value).__name__ in _METHODS else MISSING
     if type(value) is BuiltinFunctionType and (owner is None or isinstance(owner, ModuleType)):
         return True
@@ -121,4 +120,9 @@ def sample_kinds(samples: list[Any]) -> set[kinds.Kind]:
 
 
 def some_items(samples: list[Any]) -> list[Any]:
-    return [item for each in samples[:4] if type(each) in (list, tuple) for item in (*each[:4], *each[-4:])]
+    found: list[Any] = []
+    for each in samples[:4]:
+        if type(each) in layout.CONTAINERS:
+            found += itertools.islice(each.values() if type(each) is dict else each, 4)
+            found += each[-4:] if type(each) in (list, tuple) else ()
+    return found

@@ -12,19 +12,20 @@ from tenfold._compiler.native.layout import (
     EMPTY,
     FLOAT,
     INT,
-    LIST,
+    BORROWED,
+    CONTAINERS,
     MOST_DIMENSIONS,
     NUMBER,
     OBJECT,
     OWNS_DATA,
     SLOT_BYTES,
-    TUPLE,
     WRITEABLE,
 )
 from tenfold._compiler.native.lowlevel import Word, as_double, c, inline, int32, load8, load32, stack, store32
-from tenfold._compiler.native.memory import hold, new_header
+from tenfold._compiler.native.memory import hold, new_header, new_view
 
 TYPE_NUMBERS = 16
+CONTAINER_COUNT = len(CONTAINERS)
 SWAPPED = ord(">")
 WARNS_ON_WRITE = 1 << 31
 
@@ -67,10 +68,6 @@ def capture(run: Word, slot: Word, value: Word) -> Word:
                 header.shape[axis], header.strides[axis] = value.array_shape[axis], value.array_strides[axis]
             slot.tag = ARRAY | number << 8 | ndim << 16
             return 0
-    elif kind == c.list_type or kind == c.tuple_type:
-        capture_object(run, slot, value)
-        slot.tag = LIST if kind == c.list_type else TUPLE
-        return 0
     elif kind == c.bool_type:
         slot.tag, slot.first = BOOL, value == c.true_object
         return 0
@@ -81,6 +78,11 @@ def capture(run: Word, slot: Word, value: Word) -> Word:
         slot.tag, slot.first = CONSTANT if value == c.none_object else EMPTY, value
         return 0
     else:
+        for index in range(CONTAINER_COUNT):
+            if kind == c.container_types[index]:
+                capture_object(run, slot, value)
+                slot.tag = OBJECT | (index + 1) << 8
+                return 0
         for step in range(TYPE_NUMBERS):
             number = TYPE_NUMBERS - 1 - step
             if kind == c.scalar_types[number]:
@@ -113,6 +115,14 @@ def box_header(run: Word, header: Word) -> Word:
     return array
 
 
+def copy_view(run: Word, source: Word, record: Word) -> Word:
+    header = new_view(run, source, record.ndim, record.type_number)
+    header.data = record.data
+    for axis in range(record.ndim):
+        header.shape[axis], header.strides[axis] = record.shape[axis], record.strides[axis]
+    return header
+
+
 def box(run: Word, slot: Word) -> Word:
     """A new reference."""
     hold(run)
@@ -131,7 +141,9 @@ def box(run: Word, slot: Word) -> Word:
             parts, value = value, c.PyObject_Call(slot.second, value, 0)
             c.Py_DecRef(parts)
     else:
-        if kind & 1:
+        if kind == BORROWED and slot.second:
+            value = box_header(run, copy_view(run, slot.first, slot.second))
+        elif kind & 1 or kind == BORROWED:
             value = box_header(run, slot.first)
         elif kind == BOOL:
             value = c.true_object if slot.first & 1 else c.false_object
@@ -175,3 +187,16 @@ def append(run: Word, items: Word, slot: Word) -> Word:
 
 def replace_item(run: Word, items: Word, index: Word, slot: Word) -> Word:
     c.PyList_SetItem(items, index, box(run, slot))
+
+
+def character(run: Word, text: Word, index: Word) -> Word:
+    """A temporary header."""
+    header = new_header(run)
+    header.object = c.PyUnicode_FromOrdinal(c.PyUnicode_ReadChar(text, index))
+    return header
+
+
+def are_equal_texts(left: Word, right: Word) -> Word:
+    if left == right:
+        return 1
+    return int32(c.PyUnicode_Compare(left, right)) == 0

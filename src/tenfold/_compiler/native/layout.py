@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import array
+import collections
 import ctypes
 import functools
 import sys
@@ -9,6 +11,7 @@ import sysconfig
 
 import numpy as np
 
+LIBRARY_MARK = "the run-time library has been compiled"  # a key in the disk cache
 MOST_DIMENSIONS = 8
 SIZE_CLASSES = 96
 
@@ -18,7 +21,9 @@ DTYPES = [np.dtype(name) for name in "? i1 i2 i4 i8 u1 u2 u4 u8 f4 f8 c8 c16".sp
 SLOT_WORDS = 3
 SLOT_BYTES = 8 * SLOT_WORDS
 EMPTY, OBJECT, CONSTANT, ARRAY, NUMBER, BOOL, INT, FLOAT, COMPLEX, COMPOUND = 0, 1, 2, 3, 4, 6, 8, 10, 12, 14
-LIST, TUPLE = OBJECT | 1 << 8, OBJECT | 2 << 8
+# An OBJECT of one of these classes has its position, from 1, in the second byte.
+CONTAINERS = (list, tuple, str, dict, set, array.array, bytes, bytearray, collections.deque)
+BORROWED = 16  # a header that a caller owns, and in the second word 0 or a header-like record of a view of it
 # NUMBER and ARRAY have NumPy's type number in the second byte. ARRAY has its rank in the third, and COMPOUND its
 # length in the second, the address of its parts' slots in the first word, and what makes it in the second word.
 

@@ -15,6 +15,7 @@ import numpy as np
 from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
 from tenfold._backends.cpu import jit
+from tenfold._base import disk_cache
 from tenfold._compiler.cursors import UNBOUND, Outcome
 from tenfold._compiler.native import boxes, ir, layout, lowlevel, memory, runs, selections, sweeps
 
@@ -89,7 +90,7 @@ def library() -> dict[str, int]:
     handler = _immortal(_Handler(b"tenfold", 1))
     new_capsule = _python("PyCapsule_New", _Object, _Address, ctypes.c_char_p, _Address)
     objects = {
-        **{f"{kind.__name__}_type": kind for kind in (float, int, bool, complex, list, tuple)},
+        **{f"{kind.__name__}_type": kind for kind in (float, int, bool, complex, tuple)},
         **{"true_object": True, "none_object": None, "false_object": False, "unbound_object": UNBOUND},
         **{"ndarray": np.ndarray, "outcome_type": Outcome, "poll": _poll, "builtins": vars(builtins)},
         **{"acquire_name": "acquire", "release_name": "release"},
@@ -103,12 +104,15 @@ def library() -> dict[str, int]:
         "descriptors": _by_type_number(id),
         "scalar_types": _by_type_number(lambda dtype: id(dtype.type)),
         "itemsizes": _by_type_number(lambda dtype: dtype.itemsize),
+        "container_types": ctypes.addressof(_immortal(words([*map(id, layout.CONTAINERS)]))),
         "spare_runs": ctypes.addressof(_immortal(words([0]))),
         "error_state_name": _capsule_name(ERROR_STATE.get()),
     }
     names = [f"tenfold_{name}" for each in _LIBRARY for name, value in vars(each).items() if _is_own(value, each)]
     key = f"{layout.FIELDS} {source}"  # so that the library is translated only when it is not in the cache
     code = _immortal(jit.load_optimised(key, lambda: lowlevel.translate(_LIBRARY), names, imports))
+    if disk_cache.read(layout.LIBRARY_MARK) is None:
+        disk_cache.write(layout.LIBRARY_MARK, b"")
     addresses = dict(zip(names, code.addresses, strict=True))
     for index, name in enumerate(("malloc", "calloc", "realloc", "free"), 1):
         handler.functions[index] = addresses[f"tenfold_handler_{name}"]

@@ -10,7 +10,7 @@ from tenfold._compiler.native.layout import HEADER_BYTES, NO_MEMORY, SIZE_CLASSE
 from tenfold._compiler.native.lowlevel import Word, c, inline, leading_zeros
 
 LARGE_BYTES = 1 << 22  # from here on NumPy allocates, since it asks for huge pages
-MOST_POOLED_BYTES = 1 << 24
+MOST_POOLED_BYTES = 1 << 23  # they stay between runs, since fresh pages cost more than most kernels
 
 
 @inline
@@ -133,10 +133,9 @@ def destroy(run: Word, header: Word) -> Word:
     header.next, run.spare = run.spare, header
     if buffer:
         if run.pooled > MOST_POOLED_BYTES:
-            c.free(buffer)
-        else:
-            buffer[0], run.pools[header.size_class] = run.pools[header.size_class], buffer
-            run.pooled += capacity(header.size_class)
+            empty_pools(run)
+        buffer[0], run.pools[header.size_class] = run.pools[header.size_class], buffer
+        run.pooled += capacity(header.size_class)
     if value:
         hold(run)
         c.Py_DecRef(value)

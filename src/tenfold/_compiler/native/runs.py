@@ -26,12 +26,11 @@ from tenfold._compiler.native.layout import (
     WATCH_WORDS,
 )
 from tenfold._compiler.native.lowlevel import Word, c, call, inline, int32, leading_zeros, load32, stack
-from tenfold._compiler.native.memory import clear, drain, empty_pools, hold, let_go
+from tenfold._compiler.native.memory import clear, drain, hold, let_go
 
 CLOCK = time.CLOCK_MONOTONIC
 # Taking the GIL back from a busy thread costs a switch interval of 5 ms, so pauses without it are further apart.
 HELD_NANOSECONDS, RELEASED_NANOSECONDS = 5_000_000, 40_000_000
-KEPT_BYTES = 1 << 20  # of buffers, between runs
 MOST_OPERANDS = 64
 MAGNITUDE, INFINITY = 0x7FFF_FFFF_FFFF_FFFF, 0x7FF0_0000_0000_0000
 
@@ -304,8 +303,6 @@ def leave(run: Word, value: Word, count: Word) -> Word:
     for index in range(run.watch_count):
         if run.watched[index] != ABSENT:
             c.Py_DecRef(run.watched[index])
-    if run.pooled > KEPT_BYTES:
-        empty_pools(run)
     run.next_run, c.spare_runs[0] = c.spare_runs[0], run
     if c.PyErr_Occurred():
         c.Py_DecRef(value)

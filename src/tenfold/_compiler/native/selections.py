@@ -1,15 +1,16 @@
-"""Run-time library: gathers, scatters and masks. Each first turns its index into a list of byte offsets."""
+"""Run-time library: gathers, scatters and masks. Indices are first checked, and turned into byte offsets."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from tenfold._compiler.native.layout import BAD_INDEX, MOST_DIMENSIONS
-from tenfold._compiler.native.lowlevel import Word, inline, int32, load8, load32, stack, trailing_zeros
+from tenfold._compiler.native.lowlevel import Word, c, inline, int32, load8, load32, stack, trailing_zeros
 from tenfold._compiler.native.memory import allocate, give_up
 from tenfold._compiler.native.sweeps import coalesce, copy_item, strides_of
 
 INT64, INT32, UINT32 = np.dtype(np.int64).num, np.dtype(np.int32).num, np.dtype(np.uint32).num
+PACKED, STEP, NBYTES, COUNT, IS_STORE = range(5)  # the words of a job
 LOW_BITS = 0x7F7F7F7F7F7F7F7F
 ONES = 0x0101010101010101
 
@@ -49,54 +50,78 @@ def true_bytes(word: Word) -> Word:
     return (((word & LOW_BITS) + LOW_BITS) | word) >> 7 & ONES
 
 
-def scan_mask(mask: Word, offset: Word, count: Word, extents: Word, rows: Word, out: Word, found: Word) -> Word:
-    """Count the true elements, and list their offsets if `out` is not 0."""
-    extent, step, stride = extents[count - 1], rows[count - 1][0], rows[count - 1][1]
-    if count > 1:
-        for index in range(extent):
-            found = scan_mask(mask + index * step, offset + index * stride, count - 1, extents, rows, out, found)
-        return found
-    words = extent >> 3 if step == 1 else 0
-    if out:
-        for index in range(words):
-            word = mask[index]
-            if word:
-                word = true_bytes(word)
-                while word:
-                    out[found] = offset + (8 * index + (trailing_zeros(word) >> 3)) * stride
-                    found, word = found + 1, word & (word - 1)
-    else:
-        for index in range(words):
-            found += true_bytes(mask[index]) * ONES >> 56
+def count_row(mask: Word, extent: Word, step: Word) -> Word:
+    found, words = 0, extent >> 3 if step == 1 else 0
+    for index in range(words):
+        found += true_bytes(mask[index]) * ONES >> 56
     for index in range(8 * words, extent):
-        if load8(mask + index * step):
-            if out:
-                out[found] = offset + index * stride
-            found += 1
+        found += load8(mask + index * step) != 0
     return found
 
 
-def mask_offsets(run: Word, mask: Word, strides: Word) -> Word:
-    """The mask must be the region's own, or another thread could change it between the two passes."""
+@inline
+def move(job: Word, place: Word, done: Word, nbytes: Word) -> Word:
+    if job[IS_STORE]:
+        copy_item(place, job[PACKED] + done * job[STEP], nbytes)
+    else:
+        copy_item(job[PACKED] + done * job[STEP], place, nbytes)
+
+
+def move_row(job: Word, mask: Word, place: Word, extent: Word, step: Word, stride: Word, done: Word) -> Word:
+    """The count is checked as it goes, since another thread may have changed the mask."""
+    nbytes, count, words, index = job[NBYTES], job[COUNT], extent >> 3 if step == 1 else 0, 0
+    while index < words:
+        word, start = mask[index], index
+        index += 1
+        if word == ONES and stride == nbytes and job[STEP] == nbytes:
+            while index < words and mask[index] == ONES:
+                index += 1
+            length, own, packed = min(8 * (index - start), count - done), place + 8 * start * stride, job[PACKED]
+            packed += done * nbytes
+            c.memcpy(own if job[IS_STORE] else packed, packed if job[IS_STORE] else own, length * nbytes)
+            done += length
+        elif word:
+            word = true_bytes(word)
+            while word and done < count:
+                move(job, place + (8 * start + (trailing_zeros(word) >> 3)) * stride, done, nbytes)
+                done, word = done + 1, word & (word - 1)
+    for index in range(8 * words, extent):
+        if load8(mask + index * step) and done < count:
+            move(job, place + index * stride, done, nbytes)
+            done += 1
+    return done
+
+
+def visit_mask(job: Word, mask: Word, place: Word, count: Word, extents: Word, rows: Word, done: Word) -> Word:
+    extent, step, stride = extents[count - 1], rows[count - 1][0], rows[count - 1][1]
+    if count > 1:
+        for index in range(extent):
+            done = visit_mask(job, mask + index * step, place + index * stride, count - 1, extents, rows, done)
+        return done
+    if job:
+        return move_row(job, mask, place, extent, step, stride, done)
+    return done + count_row(mask, extent, step)
+
+
+def apply_mask(job: Word, mask: Word, data: Word, strides: Word) -> Word:
+    """Move the selected blocks to or from packed memory, as the job says. With no job, it only counts them."""
     task, order = stack(2 + 4 * MOST_DIMENSIONS), stack(MOST_DIMENSIONS)
     extents, rows = stack(MOST_DIMENSIONS), stack(MOST_DIMENSIONS)
     for axis in range(mask.ndim):
         strides_of(task, 2, axis)[0], strides_of(task, 2, axis)[1] = mask.strides[axis], strides[axis]
         order[axis] = mask.ndim - 1 - axis
     count = max(1, coalesce(task, 2, mask.ndim, mask.shape, order, extents, rows))
-    offsets = new_offsets(run, scan_mask(mask.data, 0, count, extents, rows, 0, 0))
-    if offsets:
-        scan_mask(mask.data, 0, count, extents, rows, offsets.data, 0)
-    return offsets
+    return visit_mask(job, mask.data, data, count, extents, rows, 0)
 
 
-def gather(offsets: Word, source: Word, target: Word, nbytes: Word) -> Word:
-    items = offsets.data
-    for index in range(offsets.shape[0]):
-        copy_item(target + index * nbytes, source + items[index], nbytes)
-
-
-def scatter(offsets: Word, target: Word, source: Word, step: Word, nbytes: Word) -> Word:
-    items = offsets.data
-    for index in range(offsets.shape[0]):
-        copy_item(target + items[index], source + index * step, nbytes)
+def apply_offsets(job: Word, offsets: Word, data: Word) -> Word:
+    items, packed, step, nbytes = offsets.data, job[PACKED], job[STEP], job[NBYTES]
+    if nbytes != 8:
+        for index in range(job[COUNT]):
+            move(job, data + items[index], index, nbytes)
+    elif job[IS_STORE]:
+        for index in range(job[COUNT]):
+            (data + items[index])[0] = (packed + index * step)[0]
+    else:
+        for index in range(job[COUNT]):
+            packed[index] = (data + items[index])[0]
