@@ -105,7 +105,7 @@ class Region:
                 self.entry_kinds.setdefault(name, set()).add(kinds.kind_of(value))
 
     def compile(self, inputs: Sequence[Any], walk: Any, structure: Any, is_forced: bool) -> None:
-        from tenfold._compiler.emit import regions  # most programs never get here
+        from tenfold._compiler.emit import regions, state  # most programs never get here
 
         start, is_guess = time.perf_counter(), self.spent < self.cost
         self.note_kinds(inputs)
@@ -126,7 +126,7 @@ class Region:
                 raise regions.Unprofitable("what it works on keeps changing")
             with counters.timed(counters.COMPILING, "compile", {self.line: 1}):
                 compiled = regions.compile_region(request)
-        except regions.TooCostly as estimate:
+        except state.TooCostly as estimate:
             self.cost = max(estimate.args[0], 2 * request.seconds)
         except (regions.Unprofitable, RecursionError) as why:
             self.refusal = str(why)

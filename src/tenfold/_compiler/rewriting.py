@@ -178,7 +178,9 @@ def continuation_code(
                 break
             if isinstance(parent, ast.For):
                 rest = ast.Return(_state("NEXT")) if parent is root else again(parent, 1)
-                body = [at(parent, ast.For(store(f"{HIDDEN}once"), ast.Constant((0,)), body, [rest]))]
+                body = [
+                    at(parent, ast.For(store(f"{HIDDEN}once"), ast.Tuple([ast.Constant(0)], ast.Load()), body, [rest]))
+                ]
             elif isinstance(parent, ast.Try) and block is parent.body:
                 handlers = [plain.visit(each) for each in parent.handlers]
                 body = [trees.replace(parent, body=body, handlers=handlers, orelse=plain.block(parent.orelse))]

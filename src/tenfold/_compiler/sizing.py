@@ -102,6 +102,7 @@ class _Frame:
                     self.block(list(ast.iter_child_nodes(node)))
 
     def loop(self, target: ast.expr, items: Any, body: list[Any]) -> None:
+        item: Any
         turns, item = UNKNOWN_TURNS, None
         if isinstance(items, range):
             turns, item = max(0, (items.stop - items.start) // items.step), (items.start + items.stop) // 2

@@ -58,6 +58,7 @@ class Source:
         self.code = code
         self.node, top = found
         node = self.node
+        body: list[ast.stmt]
         body = node.body if isinstance(node, ast.FunctionDef) else [trees.at(node.body, ast.Return(node.body))]
         originals = list(trees.walk(body))
         self.globals = {name for each in originals if isinstance(each, ast.Global) for name in each.names}

@@ -235,7 +235,7 @@ def _hooks_cell(function: FunctionType) -> CellType:
 @functools.cache
 def _adopter(package: str) -> Callable[[Any], Any]:
     """Makes the function that gives the cold version of a helper of this package's, and any other callee unchanged."""
-    known: dict[int, tuple[CodeType, bool, FunctionType | None, Any]] = {}
+    known: dict[int, tuple[CodeType, bool, Any, Any]] = {}
 
     def adopt(callee: Any) -> Any:
         if type(callee) is not FunctionType:
@@ -248,7 +248,7 @@ def _adopter(package: str) -> Callable[[Any], Any]:
             entry = known[id(code)] = (code, _is_worth_hooks(callee, package), None, None)
         if not entry[1]:
             return callee
-        cold = entry[3]
+        cold: Any = entry[3]
         if entry[2] is callee and cold.__defaults__ is callee.__defaults__ and callee.__kwdefaults__ is None:
             return cold
         hooks = Hooks(callee)

@@ -1,4 +1,4 @@
-"""One fused call on tensors: lend the arguments, run the body, compute everything in one plan, and give the memory back.
+"""One fused call on tensors: lend the arguments, run the body, compute all in one plan, and give the memory back.
 
 Reference counts tell what outlives the call, so the order in which references are dropped matters here.
 """

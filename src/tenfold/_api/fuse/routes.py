@@ -125,7 +125,8 @@ class _Router:
         function, setting = self.function, options.setting
         if type(function) is FunctionType and function.__code__ is not self.code:
             self._read()
-        is_default = setting("device") == "cpu" and setting("backend") is None and scope.cells is scope.trace is None
+        is_outermost = scope.cells is None and scope.trace is None
+        is_default = is_outermost and setting("device") == "cpu" and setting("backend") is None
         if (caller := self.caller) is None or not is_default:
             if self.refusal and counters.active.get():
                 counters.note(f"its loops are not compiled, since {self.refusal}", (function.__code__, 0))

@@ -92,7 +92,7 @@ class Lanes:
         if dtype.kind == "b":
             return halves[0]
         tests = [self.compare("ne", dtype, half, self.constant(dtype, 0)) for half in halves]
-        return tests[0] if len(tests) == 1 else self.f.op("or", *tests, self.widen("i1"))  # type: ignore[call-arg,misc]
+        return tests[0] if len(tests) == 1 else self.f.op("or", tests[0], tests[1], self.widen("i1"))
 
     def cast(self, source: Dtype, target: Dtype, halves: list[str]) -> list[str]:
         if target.kind == "b":

@@ -48,9 +48,8 @@ def _call_function(e: Emitter, function: Value, arguments: list[Value], keywords
 
 @expression(ast.Call)
 def _call(e: Emitter, node: ast.Call) -> Value:
-    if node.args and isinstance(node.args[0], ast.GeneratorExp | ast.ListComp) and node not in e.frame.source.demoted:
-        if (result := comprehensions.try_call(e, node)) is not None:
-            return result
+    if (result := comprehensions.try_call(e, node)) is not None:
+        return result
     is_spread = any([isinstance(each, ast.Starred) for each in node.args] + [not each.arg for each in node.keywords])
     if is_spread or consumed_closures(node):
         return expressions.in_python(e, node)

@@ -28,8 +28,8 @@ Comprehension = ast.GeneratorExp | ast.ListComp
 
 
 def try_call(e: Emitter, node: ast.Call) -> Value | None:
-    comprehension = node.args[0]
-    assert isinstance(comprehension, Comprehension)
+    if not node.args or not isinstance(comprehension := node.args[0], Comprehension) or node in e.frame.source.demoted:
+        return None
     try:
         with e.tentatively():
             if len(node.args) > 1 or node.keywords or any([each.is_async for each in comprehension.generators]):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from typing import Any
 
 import numpy as np
@@ -29,17 +30,15 @@ from tenfold._compiler.kinds import Dtype
 from tenfold._compiler.native import layout, sweeps
 
 ZERO, ONE = literal(0), literal(1)
+_DTYPE_NAMES = {*kinds.NUMBERS, *[name for each in layout.DTYPES for name in (each.name, each.str[1:])], "float", "int"}
 
 
 def dtype_of(value: Value, default: Dtype) -> Dtype:
     if is_none(value):
         return default
     given = known(value)
-    if not isinstance(given, np.dtype) and not (type(given) is type and given in kinds.NUMBERS):
-        if type(given) is not str or given not in [
-            name for each in layout.DTYPES for name in (each.name, each.str[1:])
-        ]:
-            raise Unsupported
+    if not isinstance(given, np.dtype) and not (type(given) in (type, str) and given in _DTYPE_NAMES):
+        raise Unsupported
     if not kinds.is_native(dtype := np.dtype(given)):
         raise Unsupported
     return kinds.NUMBERS[dtype.type]
@@ -73,7 +72,7 @@ def _new(value: Value | None, e: Emitter, /, shape: Value, dtype: Value = NONE) 
 def _like(value: Value | None, e: Emitter, a: Value, /, dtype: Value = NONE) -> Value:
     f, model = e.f, ufuncs.array(e, a)
     sizes = [f.most(stride, f.sub(0, stride)) for stride in model.strides]
-    is_descending = f.all(*[f.test("sge", *pair) for pair in zip(sizes, sizes[1:], strict=False)])
+    is_descending = f.all(*[f.test("sge", *pair) for pair in itertools.pairwise(sizes)])
     e.check(is_descending, "the model is not in C order")
     return _filled(e, model.shape, dtype_of(dtype, model.dtype), value)
 
@@ -128,7 +127,7 @@ def _nested(value: Value) -> tuple[list[int], list[Any]]:
 
 
 def _common_dtype(operands: list[Any]) -> Dtype:
-    return functools.reduce(np.promote_types, [each.dtype for each in operands])  # type: ignore[no-any-return]
+    return functools.reduce(np.promote_types, [each.dtype for each in operands])
 
 
 @library.function(np.array)

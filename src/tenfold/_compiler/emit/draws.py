@@ -29,9 +29,9 @@ _NEXT_DOUBLE, _BITGEN_BYTES, _HAS_SPARE, _SPARE = 24, 40, 48, 56
 
 def _family(owner: Any) -> str | None:
     module = sys.modules.get("numpy.random")
-    if owner is random._inst:  # type: ignore[attr-defined]
+    if owner is random._inst:
         return "python"
-    return module and {module.RandomState: "legacy", module.Generator: "modern"}.get(type(owner))
+    return {module.RandomState: "legacy", module.Generator: "modern"}.get(type(owner)) if module else None
 
 
 def is_generator(owner: Any, name: str) -> bool:
@@ -55,7 +55,7 @@ def _offsets(family: str) -> tuple[int, int] | None:
 @functools.cache
 def _distribution(name: str) -> int | None:
     """NumPy exports these for extensions to use."""
-    found = getattr(ctypes.CDLL(np.random._generator.__file__), f"random_{name}", None)  # type: ignore[attr-defined]
+    found = getattr(ctypes.CDLL(np.random._generator.__file__), f"random_{name}", None)
     return found and ctypes.cast(found, ctypes.c_void_p).value
 
 
@@ -200,7 +200,7 @@ def _python_integer(stream: Stream, a: Value, b: Value) -> Number:
     return _python_range(stream, a, scalars.operate(stream.e, "add", numeric.number(b, "iu"), integer("1")))
 
 
-_PYTHON_RANDOM, _PYTHON_BITS = random._inst.random, random._inst.getrandbits  # type: ignore[attr-defined]
+_PYTHON_RANDOM, _PYTHON_BITS = random._inst.random, random._inst.getrandbits
 _SHARED = {
     **{"random": _random, "uniform": _uniform, "normal": _normal},
     **{"standard_normal": _standard_normal, "exponential": _exponential},

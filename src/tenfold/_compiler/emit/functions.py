@@ -34,9 +34,9 @@ def close(
 ) -> None:
     """Put the function together. `head` comes before all else, and `result` is told whether the function returned."""
     f = e.f
-    for label, number in e.exit_labels.values():
+    for label, own in e.exit_labels.values():
         f.start(label)
-        f.set(e.exit_number, number)
+        f.set(e.exit_number, own)
         f.jump(END)
     f.start(END)
     number = f.get(e.exit_number)

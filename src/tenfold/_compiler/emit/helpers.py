@@ -42,7 +42,7 @@ def _resolve(e: Emitter, callee: Value) -> tuple[int, list[Value]]:
         return _resolve(e, names.function_value(e, member))[0], [callee]
     if sample in FUSED:
         watches[number].is_pinned = True
-        return watches.fixed(sample.__wrapped__), []
+        return watches.fixed(vars(sample)["__wrapped__"]), []
     return number, []
 
 

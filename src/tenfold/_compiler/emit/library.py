@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from tenfold._compiler.emit.state import Emitter
 from tenfold._compiler.emit.values import Array, Constant, Lazy, Number, Unsupported, Value
 
 Writer = Callable[..., Value]  # it takes the emitter, and then the call's own arguments
+AnyWriter = TypeVar("AnyWriter", bound=Writer)
 
 _functions: dict[int, Writer] = {}
 _methods: dict[tuple[str, str], Writer] = {}  # by "array", "number" or "ufunc", and name
@@ -32,8 +33,8 @@ def function(*functions: Any, method: str = "") -> Callable[[Any], Any]:
     return register
 
 
-def method(owner: str, *names: str) -> Callable[[Any], Any]:
-    def register(writer: Any) -> Any:
+def method(owner: str, *names: str) -> Callable[[AnyWriter], AnyWriter]:
+    def register(writer: AnyWriter) -> AnyWriter:
         _methods.update({(owner, name): writer for name in names})
         return writer
 
@@ -79,7 +80,7 @@ def _call_ufunc(e: Emitter, ufunc: np.ufunc, /, *operands: Value, out: Value | N
     target = ufuncs.array(e, out)
 
     def action() -> Value:
-        ufuncs.store_result(e, target, ufuncs.apply(e, ufunc, *operands))
+        ufuncs.store_result(e, target, ufuncs.apply(e, ufunc, *operands), operands)
         return target
 
     return callouts.effect(e, action)

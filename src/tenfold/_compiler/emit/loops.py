@@ -135,9 +135,9 @@ def _item(e: Emitter, walk: Value, turn: str, key: Hashable) -> Value:
     if maker is zip:
         return Compound(None, [_item(e, each, turn, (key, at)) for at, each in enumerate(parts)])
     if maker is enumerate:
-        start = parts[1] if len(parts) > 1 else literal(0)
-        assert isinstance(start, Number)
-        return Compound(None, [scalars.operate(e, "add", start, integer(turn)), _item(e, parts[0], turn, (key, 0))])
+        first = parts[1] if len(parts) > 1 else literal(0)
+        assert isinstance(first, Number)
+        return Compound(None, [scalars.operate(e, "add", first, integer(turn)), _item(e, parts[0], turn, (key, 0))])
     indices: list[Value] = []
     for extent in reversed(parts[1:]):
         indices.insert(0, integer(f.op("urem", turn, extent.parts[0])))

@@ -10,6 +10,8 @@ from numpy.linalg import _umath_linalg
 
 from tenfold._compiler import kinds
 from tenfold._compiler.emit import constructors, indexing, library, reductions, scalars, sweeping, ufuncs
+from tenfold._compiler.emit.arithmetic import Lanes
+from tenfold._compiler.emit.reductions import FALSE
 from tenfold._compiler.emit.state import FLOATING_POINT, Emitter
 from tenfold._compiler.emit.values import (
     NONE,
@@ -22,8 +24,6 @@ from tenfold._compiler.emit.values import (
     known,
     register_type,
 )
-from tenfold._compiler.emit.arithmetic import Lanes
-from tenfold._compiler.emit.reductions import FALSE
 from tenfold._compiler.native import ir, linking, sweeps
 
 _MISMATCH = "the shapes do not match"
@@ -149,7 +149,7 @@ def _outer(e: Emitter, ufunc: Constant, a: Value, b: Value, /) -> Value:
 @library.function(np.outer)
 def _outer_product(e: Emitter, a: Value, b: Value, /) -> Value:
     vectors = [indexing.flattened(e, constructors.as_array(e, each)) for each in (a, b)]
-    return _outer(e, Constant(np.multiply), *vectors)  # type: ignore[no-any-return]
+    return _outer(e, Constant(np.multiply), *vectors)
 
 
 @library.function(np.cross)

@@ -66,10 +66,11 @@ def _reduction(ufunc: np.ufunc, e: Emitter, a: Value, /, axis: Value = NONE, *, 
     return reduce(e, ufunc, a, axis, keepdims)
 
 
-for _ufunc, _names in {
-    **{np.add: "sum", np.multiply: "prod", np.maximum: "max amax", np.minimum: "min amin"},
-    **{np.logical_or: "any", np.logical_and: "all"},
-}.items():
+_REDUCTIONS: list[tuple[np.ufunc, str]] = [
+    *((np.add, "sum"), (np.multiply, "prod"), (np.maximum, "max amax"), (np.minimum, "min amin")),
+    *((np.logical_or, "any"), (np.logical_and, "all")),
+]
+for _ufunc, _names in _REDUCTIONS:
     _functions = [getattr(np, name) for name in _names.split()]
     library.function(*_functions, method=_names.split()[0])(functools.partial(_reduction, _ufunc))
 

@@ -100,9 +100,13 @@ def operate(e: Emitter, name: str, *operands: Number) -> Number:
     if (cls := result_kind(OPERATORS[name], *[each.cls for each in operands])) is None:
         raise Unsupported
     e.gain(1)
-    if all([type(each.literal) is each.cls is int for each in operands]) and name in ("negative", "add", "subtract"):
-        if isinstance(folded := literal(OPERATORS[name](*[each.literal for each in operands])), Number):
-            return folded
+    are_known = all([type(each.literal) is each.cls is int for each in operands]) and name in (
+        "negative",
+        "add",
+        "subtract",
+    )
+    if are_known and isinstance(folded := literal(OPERATORS[name](*[each.literal for each in operands])), Number):
+        return folded
     if name == "negative" and type(operands[0].literal) is cls is float:
         return Number(float, [ir.real(-operands[0].literal)], -operands[0].literal)
     if name in COMPARISONS:
@@ -267,13 +271,12 @@ def _power(e: Emitter, base: Number, exponent: Number) -> str:
     f, lanes, x = e.f, Lanes(e.f), base.x
     if exponent.literal not in range(2, 13) or base.dtype != FLOAT64 or not _is_pow_known():
         return libm(e, "pow", base.dtype, x, exponent.x)
-    fma, high, low = functools.partial(lanes.intrinsic, "fma", FLOAT64), x, None
+    fma, high, low = functools.partial(lanes.intrinsic, "fma", FLOAT64), x, ""
     for _ in range(int(exponent.literal) - 1):
         product = f.op("fmul", high, x, "double")
         error = fma(high, x, f.pure(f"fneg double {product}"))
-        high, low = product, error if low is None else fma(low, x, error)
+        high, low = product, fma(low, x, error) if low else error
     if exponent.literal > 2:
-        assert low is not None
         total = f.op("fadd", high, low, "double")
         high, low = total, f.op("fadd", f.op("fsub", high, total, "double"), low, "double")
     size, result = lanes.intrinsic("fabs", FLOAT64, high), f.variable("double")
@@ -357,7 +360,7 @@ def _mixed(e: Emitter, name: str, operands: list[Number], was_real: list[bool]) 
         imaginary = b if was_real[1] else d if name == "add" else f.pure(f"fneg double {d}")
         return [f.op(f"f{name[:3]}", a, c, "double"), imaginary]
     if name == "multiply":
-        return [f.op("fmul", a, c, "double"), f.op("fmul", *((b, c) if was_real[1] else (a, d)), "double")]  # type: ignore[call-arg]
+        return [f.op("fmul", a, c, "double"), f.op("fmul", *((b, c) if was_real[1] else (a, d)), "double")]
     if name == "divide" and was_real[1]:
         return [f.op("fdiv", a, c, "double"), f.op("fdiv", b, c, "double")]
     raise Unsupported

@@ -25,7 +25,6 @@ from tenfold._compiler.emit.values import (
 from tenfold._compiler.emit.watches import some_items
 from tenfold._compiler.native import ir, layout, linking
 
-
 _INDEXED = (list, tuple)  # their items are read in place
 
 

@@ -12,7 +12,7 @@ import math
 import time
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from tenfold._compiler.emit.values import Array, Lazy, Number, Unsupported, Value
 from tenfold._compiler.emit.watches import Watches
@@ -23,6 +23,7 @@ from tenfold._compiler.observing import Observer
 from tenfold._compiler.rewriting import Phase
 from tenfold._compiler.source import Source
 
+Handler = TypeVar("Handler", bound=Callable[..., Any])
 Kinds: TypeAlias = dict[
     Hashable, frozenset[Kind]
 ]  # what each variable may hold at some point; a missing one is unbound
@@ -357,16 +358,16 @@ class Emitter:
         return Array(dtype, header, writable, self.field(header, "data"), shape, strides, True, is_fresh)
 
 
-def expression(*kinds: type) -> Callable[[Any], Any]:
-    def register(function: Any) -> Any:
+def expression(*kinds: type) -> Callable[[Handler], Handler]:
+    def register(function: Handler) -> Handler:
         Emitter.expressions.update(dict.fromkeys(kinds, function))
         return function
 
     return register
 
 
-def statement(*kinds: type) -> Callable[[Any], Any]:
-    def register(function: Any) -> Any:
+def statement(*kinds: type) -> Callable[[Handler], Handler]:
+    def register(function: Handler) -> Handler:
         Emitter.statements.update(dict.fromkeys(kinds, function))
         return function
 

@@ -114,7 +114,7 @@ def _augmented(e: Emitter, node: ast.AugAssign) -> None:
             raise Unsupported
 
         def in_place() -> Value:
-            ufuncs.store_result(e, old, ufuncs.operate(e, name, old, value))
+            ufuncs.store_result(e, old, ufuncs.operate(e, name, old, value), [old, value])
             return old
 
         callouts.require_effects(e)

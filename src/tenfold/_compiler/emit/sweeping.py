@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Iterator, Sequence
 
 from tenfold._compiler.emit import arithmetic
@@ -54,6 +55,18 @@ def c_strides(e: Emitter, dtype: Dtype, shape: Sequence[str]) -> list[str]:
 def is_contiguous(e: Emitter, dtype: Dtype, shape: Sequence[str], strides: Sequence[str]) -> str:
     triples = zip(shape, strides, c_strides(e, dtype, shape), strict=True)
     return e.f.all(*[e.f.any(e.f.test("eq", n, 1), e.f.test("eq", own, wanted)) for n, own, wanted in triples])
+
+
+def are_apart(e: Emitter, *arrays: Array) -> str:
+    """Whether the bounds of two arrays do not overlap."""
+    f, lows, highs = e.f, [], []
+    for each in arrays:
+        spans = [f.mul(f.sub(extent, 1), stride) for extent, stride in zip(each.shape, each.strides, strict=True)]
+        lows.append(functools.reduce(f.add, [f.least(span, 0) for span in spans], each.data))
+        highs.append(
+            functools.reduce(f.add, [f.most(span, 0) for span in spans], f.add(each.data, each.dtype.itemsize))
+        )
+    return f.any(f.test("sle", highs[0], lows[1]), f.test("sle", highs[1], lows[0]))
 
 
 def allocate(e: Emitter, dtype: Dtype, shape: Sequence[str], is_zeroed: bool = False) -> Array:
@@ -145,7 +158,7 @@ def count_leaves(value: Operand) -> int:
 
 
 def task(e: Emitter, inputs: Sequence[Array], ndim: int, output: Array | None = None) -> str:
-    operands = [*inputs, *[output] * (output is not None)]
+    operands = [*inputs, output] if output else inputs
     n = len(inputs) + 1
     address = e.f.stack(n * (1 + 2 * ndim))
     for index, array in enumerate(operands):

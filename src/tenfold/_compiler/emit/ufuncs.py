@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from tenfold._compiler.kinds import Dtype
 from tenfold._compiler.native import linking, sweeps
 
 _SHORT_POWERS = {(int, 2): np.square, (int, -1): np.reciprocal, (float, 0.5): np.sqrt}
+_SPECIAL_OUTPUT = "the output is reversed, or lies among the operands"
 _REUSED_BYTES = 256 * 1024  # NumPy computes into a temporary of this size, and may swap the operands to do so
 
 
@@ -98,10 +100,15 @@ def apply(e: Emitter, ufunc: Any, *values: Value) -> Operand:
     computed = sweeping.evaluate(e, arrays, result, max([each.ndim for each in arrays]), kernel, sweeps.MAY_FAIL)
     size = e.f.product(computed.shape)
     e.spend(e.f.mul(size, 10))
-    if ufunc is np.multiply and not isinstance(values[1], Number) and not getattr(values[0], "is_fresh", False):
-        if isinstance(values[1], Lazy) or getattr(values[1], "is_fresh", False):  # a complex product is not symmetric
-            e.check(e.f.test("slt", size, _REUSED_BYTES // result.itemsize), "NumPy reuses a large temporary")
+    if (
+        ufunc is np.multiply and _is_temporary(values[1]) and not isinstance(values[0], Lazy)
+    ):  # a complex product is not symmetric
+        e.check(e.f.test("slt", size, _REUSED_BYTES // result.itemsize), "NumPy reuses a large temporary")
     return computed
+
+
+def _is_temporary(value: Value) -> bool:
+    return isinstance(value, Lazy) or (isinstance(value, Array) and value.is_whole and not value.is_named)
 
 
 def _on_numbers(e: Emitter, loop: linking.Loop, numbers: list[Number]) -> Number:
@@ -138,8 +145,19 @@ def operate(e: Emitter, name: str, *values: Value) -> Operand:
     return apply(e, getattr(np, name), *values)
 
 
-def store_result(e: Emitter, target: Array, result: Operand) -> None:
+def _is_same(e: Emitter, a: Array, b: Array) -> str:
+    pairs = zip(a.parts[2:], b.parts[2:], strict=False)
+    return e.f.all(*[e.f.test("eq", *pair) for pair in pairs]) if a.kind == b.kind else "false"
+
+
+def store_result(e: Emitter, target: Array, result: Operand, operands: Sequence[Value]) -> None:
     """As a ufunc's `out` takes it."""
+    if isinstance(result, Array) and result.dtype.kind in "fc":
+        # NumPy's inexact loops round differently where they cannot use vectors, which depends on their output too.
+        e.check(e.f.all(*[e.f.test("sgt", stride, 0) for stride in target.strides]), _SPECIAL_OUTPUT)
+        for each in operands:
+            if isinstance(each, Array) and not each.is_fresh:
+                e.check(e.f.any(_is_same(e, each, target), sweeping.are_apart(e, each, target)), _SPECIAL_OUTPUT)
     if result.ndim > target.ndim or not np.can_cast(result.dtype, target.dtype, "same_kind"):
         raise Unsupported
     if isinstance(result, Number) and result.dtype != target.dtype:

@@ -402,7 +402,7 @@ def borrow(e: Emitter, key: Hashable, value: Array | Object) -> None:
         for name, word in (("ndim", value.ndim), ("type_number", value.dtype.num)):
             e.f.store(record, layout.HEADER[name], word)
         sweeping.describe(e, record, value)
-    for at, part in enumerate((layout.BORROWED, value.header, record)):
+    for at, part in enumerate((str(layout.BORROWED), value.header, record)):
         e.f.store(e.slots, layout.SLOT_BYTES * slot_of(e, key) + 8 * at, part)
     e.kinds[key] = frozenset([kinds.NONE])  # like a constant, it has nothing to release
 

@@ -40,7 +40,7 @@ def is_identified(value: Any) -> bool:
     owner = value.__self__ if callable(value) and type(value).__name__ in _METHODS else MISSING
     if type(value) is BuiltinFunctionType and (owner is None or isinstance(owner, ModuleType)):
         return True
-    is_global_draw = owner is random._inst or (owner is not MISSING and type(owner) is _random_state())  # type: ignore[attr-defined]
+    is_global_draw = owner is random._inst or (owner is not MISSING and type(owner) is _random_state())
     return value is None or issubclass(type(value), _BY_IDENTITY) or is_global_draw
 
 

@@ -157,8 +157,8 @@ def load(module: ir.Module, name: str) -> Callable[..., Any]:
     text, functions = module.text(), library()
     imports = {name: address for name, address in functions.items() if name in module.declarations}
     code = jit.load_optimised(text, lambda: text, [name], {**imports, **module.imports})
-    label = b"region"
-    definition = words([ctypes.cast(label, _Address).value or 0, code.addresses[0], _FAST_CALL, 0])
+    label = ctypes.create_string_buffer(b"region")
+    definition = words([ctypes.addressof(label), code.addresses[0], _FAST_CALL, 0])
     new_function = _python("PyCFunction_NewEx", _Object, _Address, _Object, _Address)
     # CPython reads the definition while it frees the function, but before it drops `self`.
     return new_function(ctypes.addressof(definition), (code, definition, label, module.kept), None)  # type: ignore[no-any-return]
