@@ -66,6 +66,7 @@ Kind: TypeAlias = type | ArrayKind | ObjectKind | CompoundKind | WatchedKind | C
 
 OBJECT, LIST, TUPLE, NONE = ObjectKind(None), ObjectKind(list), ObjectKind(tuple), ConstantKind(None)
 AS_ENTERED = Marker("AS_ENTERED")  # a variable that the region has not assigned yet
+BORROWED = Marker("BORROWED")  # a parameter whose value the caller owns
 
 
 def is_native(dtype: Dtype) -> bool:
@@ -96,4 +97,6 @@ def tag_of(kind: Kind) -> int:
             return layout.OBJECT | (None, *layout.CONTAINERS).index(cls) << 8
         case CompoundKind(_, length):
             return layout.COMPOUND | length << 8
+    if kind is BORROWED:
+        return layout.BORROWED
     return layout.EMPTY if isinstance(kind, Marker) else layout.CONSTANT

@@ -242,14 +242,15 @@ def _adopter(package: str) -> Callable[[Any], Any]:
             is_method = type(callee) is MethodType and type(callee.__func__) is FunctionType
             return MethodType(adopt(callee.__func__), callee.__self__) if is_method else callee
         code = callee.__code__
-        if (entry := known.get(id(code))) is None:
+        found: Any = known.get(id(code))
+        if found is None:
             if len(known) >= MOST_SOURCES:
                 known.clear()
-            entry = known[id(code)] = (code, _is_worth_hooks(callee, package), None, None)
-        if not entry[1]:
+            found = known[id(code)] = (code, _is_worth_hooks(callee, package), None, None)
+        _, is_worth_hooks, last, cold = found
+        if not is_worth_hooks:
             return callee
-        cold: Any = entry[3]
-        if entry[2] is callee and cold.__defaults__ is callee.__defaults__ and callee.__kwdefaults__ is None:
+        if last is callee and cold.__defaults__ is callee.__defaults__ and callee.__kwdefaults__ is None:
             return cold
         hooks = Hooks(callee)
         cold = hooks.version(rewriting.cold_code(hooks.source, is_counted=True))

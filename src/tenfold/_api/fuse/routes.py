@@ -139,6 +139,10 @@ class _Router:
             del parameters  # the tensor path counts references
             return call_on_tensors(function, self.package, arguments, keywords)
         result = caller.call(parameters, arguments, keywords)
+        if caller.hooks.regions.calls == 1 and any([isinstance(value, Tensor) for value in leaves([result])]):
+            self.caller = None  # another package's helper uses tenfold
+            FUSED.discard(self.fused())
+            return call_on_tensors(lambda: result, self.package, (), {})
         if compiled := caller.ready:
             finish = functools.partial(caller.hooks.finish, compiled)
             self.ready = _Ready(compiled.entry, finish, caller.bind, caller.count, self.keys, *options.all_settings())
@@ -151,7 +155,11 @@ class _Router:
         self.routes.clear()
         self.keys.clear()
         named, attributes, modules = search(self.function, self.package, ())
-        if "numpy" in attributes or any([isinstance(value, Tensor) for value in named]) or _names_tenfold(modules):
+        if (
+            {"numpy", "tenfold"} & attributes
+            or any([isinstance(value, Tensor) for value in named])
+            or _names_tenfold(modules)
+        ):
             FUSED.discard(self.fused())
             return
         try:

@@ -282,7 +282,7 @@ def _transpose(e: Emitter, a: Value, axes: Value = NONE) -> Value:
 
 @library.function(method="transpose")
 def _transposed(e: Emitter, a: Value, /, *axes: Value) -> Value:
-    return _transpose(e, a, axes[0] if len(axes) == 1 else Compound(None, list(axes)) if axes else NONE)  # type: ignore[no-any-return]
+    return _transpose(e, a, axes[0] if len(axes) == 1 else Compound(None, list(axes)) if axes else NONE)
 
 
 @library.function(np.flip)
@@ -300,7 +300,7 @@ def _reshape(e: Emitter, a: Value, /, shape: Value) -> Value:
 
 @library.function(method="reshape")
 def _reshaped(e: Emitter, a: Value, /, *shape: Value) -> Value:
-    return _reshape(e, a, shape[0] if len(shape) == 1 else Compound(None, list(shape)))  # type: ignore[no-any-return]
+    return _reshape(e, a, shape[0] if len(shape) == 1 else Compound(None, list(shape)))
 
 
 @library.function(np.ravel, method="ravel")

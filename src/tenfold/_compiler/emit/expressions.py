@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
-from typing import Any
 
 from tenfold._compiler import trees
 from tenfold._compiler.emit import (
@@ -169,7 +168,7 @@ def condition(e: Emitter, node: ast.expr) -> str:
     """The truth of an expression whose value is of no other use. That truth is what is left waiting."""
     waiting = len(e.frame.pending)
     if isinstance(node, ast.BoolOp):
-        result = _all_or_any(e, node, 0).x
+        result = _all_or_any(e, node, 0).parts[0]
     elif isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
         result = e.f.negate(condition(e, node.operand))
     else:
@@ -178,7 +177,7 @@ def condition(e: Emitter, node: ast.expr) -> str:
     return result
 
 
-def _all_or_any(e: Emitter, node: ast.BoolOp, start: int) -> Any:
+def _all_or_any(e: Emitter, node: ast.BoolOp, start: int) -> Value:
     first = condition(e, node.values[start])
     if start == len(node.values) - 1:
         return boolean(first)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from tenfold._compiler.emit import variables
+from tenfold._compiler.emit import tags, variables
 from tenfold._compiler.emit.state import Emitter
 from tenfold._compiler.emit.values import Compound, Value
 from tenfold._compiler.native import layout
@@ -33,7 +33,7 @@ def close(
     e: Emitter, head: list[str], result: Callable[[str], str], before: Callable[[str], None] | None = None
 ) -> None:
     """Put the function together. `head` comes before all else, and `result` is told whether the function returned."""
-    f = e.f
+    f, tables = e.f, tags.move_to_table(e)
     for label, own in e.exit_labels.values():
         f.start(label)
         f.set(e.exit_number, own)
@@ -44,7 +44,7 @@ def close(
     if before:
         before(has_returned)
     with f.when(f.negate(has_returned), is_rare=True):
-        e.call("unwind", e.run, number, e.slots, e.slot_count)
+        e.call("unwind", e.run, number, e.slots, e.slot_count, tables)
     if e.may_own:
         e.call("clear", e.run, e.slots, e.slot_count)
     f.end(f"ret i64 {result(has_returned)}")

@@ -22,10 +22,10 @@ _attributes: dict[str, Writer] = {}
 _signature = functools.cache(inspect.signature)
 
 
-def function(*functions: Any, method: str = "") -> Callable[[Any], Any]:
+def function(*functions: Any, method: str = "") -> Callable[[AnyWriter], AnyWriter]:
     """Register a writer for these functions, and for a method of arrays that takes the same arguments."""
 
-    def register(writer: Any) -> Any:
+    def register(writer: AnyWriter) -> AnyWriter:
         _functions.update(dict.fromkeys(map(id, functions), writer))
         _methods.update({("array", name): writer for name in method.split()})
         return writer

@@ -11,7 +11,7 @@ from tenfold._compiler import kinds, normalising, trees
 from tenfold._compiler.cursors import FOREVER, make_walk
 from tenfold._compiler.emit import callouts, names, scalars, sequences, variables
 from tenfold._compiler.emit.functions import FUEL
-from tenfold._compiler.emit.state import TURNS_OF_A_LOOP, Emitter, statement
+from tenfold._compiler.emit.state import NOTHING, TURNS_OF_A_LOOP, Emitter, merge, statement
 from tenfold._compiler.emit.values import (
     Array,
     Compound,
@@ -174,7 +174,7 @@ def repeat(
     counter, key, done = f.variable(), (frame.key, node), variables.Join(e)
     f.set(counter, first_turn)
     head, known_before = f.fresh(), f.known
-    assumed = variables.merge([e.kinds, knowledge.heads.get(key, e.kinds)])
+    assumed = merge([e.kinds, knowledge.heads.get(key, e.kinds)])
     f.start(head, dict(known_before))
     changing = {
         (frame.key, name) for name in (trees.assigned_names([node]) if isinstance(node, ast.For) else frame.scope.slots)
@@ -207,8 +207,8 @@ def repeat(
         f.set(counter, f.add(turn, 1))
         f.set(e.fuel, f.sub(f.get(e.fuel), e.cost))
         f.jump(head)
-        grown = variables.merge([assumed, e.kinds])
-        if any([kinds_at != assumed.get(each, variables.NOTHING) for each, kinds_at in grown.items()]):
+        grown = merge([assumed, e.kinds])
+        if any([kinds_at != assumed.get(each, NOTHING) for each, kinds_at in grown.items()]):
             knowledge.heads[key], knowledge.has_grown = grown, True
     e.cost, e.weight = outer_cost, e.weight / TURNS_OF_A_LOOP
     done.close()

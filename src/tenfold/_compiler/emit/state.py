@@ -10,11 +10,12 @@ import ast
 import contextlib
 import math
 import time
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from tenfold._compiler.emit.values import Array, Lazy, Number, Unsupported, Value
+from tenfold._compiler.cursors import UNBOUND
+from tenfold._compiler.emit.values import Array, Lazy, Number, Unsupported, Value, register_type
 from tenfold._compiler.emit.watches import Watches
 from tenfold._compiler.exits import Exit, Place, Scope
 from tenfold._compiler.kinds import Kind, tag_of
@@ -28,8 +29,19 @@ Kinds: TypeAlias = dict[
     Hashable, frozenset[Kind]
 ]  # what each variable may hold at some point; a missing one is unbound
 
+NOTHING: frozenset[Kind] = frozenset([UNBOUND])
 FLOATING_POINT = "a floating-point error, which NumPy reports"
 TURNS_OF_A_LOOP = 8  # for weighing what is gained inside a loop against what is lost outside it
+
+
+def merge(states: Sequence[Kinds]) -> Kinds:
+    keys = {key: None for state in states for key in state}
+    merged = dict(states[0])
+    for state in states[1:]:
+        for key in keys:
+            if merged.get(key) is not state.get(key):
+                merged[key] = merged.get(key, NOTHING) | state.get(key, NOTHING)
+    return merged
 
 
 class Stop(Exception):
@@ -157,6 +169,8 @@ class Emitter:
         self.fuel, self.exit_number = f.variable(), f.variable()
         self.cost = 0  # of the statements so far in the present turn
         self.exit_labels: dict[Hashable, tuple[str, int]] = {}
+        self.exit_kinds: dict[int, Kinds] = {}  # by an exit's number
+        self.stored_tags: set[int] = set()  # the slots of variables whose tags no table can give
         self.entry: list[str] = []  # runs once, before the body
 
     # The run-time library
@@ -250,7 +264,10 @@ class Emitter:
             places = [Place(each.scope, each.statement, each.phase, list(each.saved), each.node) for each in frames]
             self.draft.exits.append(Exit(places, reason, feedback, is_demotable))
             self.exit_labels[key] = self.f.fresh("exit"), len(self.draft.exits) - 1
-        return self.exit_labels[key][0]
+        label, number = self.exit_labels[key]
+        if self.exit_kinds.get(number) != self.kinds:
+            self.exit_kinds[number] = merge([self.kinds, self.exit_kinds.get(number, self.kinds)])
+        return label
 
     def check(self, condition: str, reason: str | None, is_demotable: bool = True) -> None:
         """Go on only if the condition holds."""
@@ -285,9 +302,10 @@ class Emitter:
         return self.f.convert("bitcast", wide, "double", ir.WORD)
 
     def is_finite(self, number: Number) -> str:
-        kind, name = ("float", "f32") if number.dtype.char in "fF" else ("double", "f64")
-        sizes = [self.f.intrinsic(f"fabs.{name}", kind, (kind, half)) for half in number.halves]
-        return self.f.all(*[self.f.pure(f"fcmp olt {kind} {size}, 0x7FF0000000000000") for size in sizes])
+        """`x - x` is 0 or NaN, and testing that needs no integer register."""
+        f, kind = self.f, register_type(number.dtype)
+        zeros = [f.op("fsub", half, half, kind) for half in number.halves]
+        return f.pure(f"fcmp ord {kind} {zeros[0]}, {zeros[-1]}")
 
     # Trying
 

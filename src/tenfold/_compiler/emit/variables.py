@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 
 from tenfold._compiler import kinds
 from tenfold._compiler.cursors import UNBOUND
-from tenfold._compiler.emit import sweeping
-from tenfold._compiler.emit.state import Emitter, Kinds, Stop
+from tenfold._compiler.emit import sweeping, tags
+from tenfold._compiler.emit.state import NOTHING, Emitter, Kinds, Stop, merge
 from tenfold._compiler.emit.values import (
     Array,
     Compound,
@@ -30,7 +30,6 @@ from tenfold._compiler.kinds import AS_ENTERED, CompoundKind, Kind, tag_of
 from tenfold._compiler.native import layout
 
 MOST_NESTING = 4
-NOTHING: frozenset[Kind] = frozenset([UNBOUND])
 
 
 @dataclass(eq=False)
@@ -73,16 +72,6 @@ def _part_keys(e: Emitter, key: Hashable, kind: CompoundKind, has_slots: bool) -
 
 
 # Control flow that carries kinds and values
-
-
-def merge(states: Sequence[Kinds]) -> Kinds:
-    keys = {key: None for state in states for key in state}
-    merged = dict(states[0])
-    for state in states[1:]:
-        for key in keys:
-            if merged.get(key) is not state.get(key):
-                merged[key] = merged.get(key, NOTHING) | state.get(key, NOTHING)
-    return merged
 
 
 class Join:
@@ -250,12 +239,16 @@ def address_of(e: Emitter, value: Constant | Watched) -> str:
 
 def write(e: Emitter, base: str, at: int, value: Value, place_parts: Callable[[Compound], str]) -> None:
     """Write a stable value to the slot `at` bytes from `base`. `place_parts` writes a compound's, and says where."""
-    f = e.f
     if isinstance(value, Union):
         return for_each(e, value, lambda choice: write(e, base, at, choice, place_parts))
-    f.store(base, at, tag_of(value.kind))
+    e.f.store(base, at, tag_of(value.kind))
+    _write_payload(e, base, at, value, place_parts)
+
+
+def _write_payload(e: Emitter, base: str, at: int, value: Value, place_parts: Callable[[Compound], str]) -> None:
+    f = e.f
     if isinstance(value, Number):
-        _write_number(e, base, at + 8, value)
+        sweeping.store_number(f, base, at + 8, value.dtype, value.halves)
     elif isinstance(value, Array | Object):
         f.store(base, at + 8, value.header)
     elif isinstance(value, Compound):
@@ -264,10 +257,6 @@ def write(e: Emitter, base: str, at: int, value: Value, place_parts: Callable[[C
     else:
         assert isinstance(value, Constant | Watched)
         f.store(base, at + 8, address_of(e, value))
-
-
-def _write_number(e: Emitter, base: str, at: int, number: Number) -> None:
-    sweeping.store_number(e.f, base, at, number.dtype, number.halves)
 
 
 def lend(e: Emitter, values: Sequence[Value]) -> str:
@@ -353,11 +342,12 @@ def _put(e: Emitter, key: Hashable, value: Value, has_slot: bool) -> None:
         for part_key, item in zip(_part_keys(e, key, kind, has_slot), value.items, strict=True):
             _put(e, part_key, item, has_slot)
     if has_slot:
-        at = layout.SLOT_BYTES * slot_of(e, key)
-        if isinstance(value, Number) and old == {kind}:
-            _write_number(e, e.slots, at + 8, value)
-        else:
-            write(e, e.slots, at, value, lambda _: e.slot(variable(e, key).first_parts[kind]))
+        slot = slot_of(e, key)
+        if old != {kind} or tag_of(kind) & 1:
+            tags.store(e, slot, tag_of(kind))
+        _write_payload(
+            e, e.slots, layout.SLOT_BYTES * slot, value, lambda _: e.slot(variable(e, key).first_parts[kind])
+        )
     e.kinds[key] = frozenset([kind])
 
 
@@ -375,7 +365,7 @@ def _empty(e: Emitter, key: Hashable, coming: Kind = UNBOUND) -> None:
 def unbind(e: Emitter, key: Hashable) -> None:
     if e.kinds.get(key, NOTHING) != NOTHING:
         _empty(e, key)
-        e.empty_slot(slot_of(e, key), False)
+        tags.store(e, slot_of(e, key), layout.EMPTY)
         e.f.set(variable(e, key).which, e.knowledge.number(UNBOUND))
         del e.kinds[key]
         e.current.pop(key, None)
@@ -399,12 +389,15 @@ def borrow(e: Emitter, key: Hashable, value: Array | Object) -> None:
     record = "0"
     if isinstance(value, Array) and not value.is_whole:
         record = e.f.stack(layout.HEADER_BYTES // 8)
-        for name, word in (("ndim", value.ndim), ("type_number", value.dtype.num)):
-            e.f.store(record, layout.HEADER[name], word)
+        with e.at_entry():
+            e.f.store(record, layout.HEADER["ndim"], value.ndim)
+            e.f.store(record, layout.HEADER["type_number"], value.dtype.num)
         sweeping.describe(e, record, value)
-    for at, part in enumerate((str(layout.BORROWED), value.header, record)):
-        e.f.store(e.slots, layout.SLOT_BYTES * slot_of(e, key) + 8 * at, part)
-    e.kinds[key] = frozenset([kinds.NONE])  # like a constant, it has nothing to release
+    slot = slot_of(e, key)
+    tags.store(e, slot, layout.BORROWED)
+    e.f.store(e.slots, layout.SLOT_BYTES * slot + 8, value.header)
+    e.f.store(e.slots, layout.SLOT_BYTES * slot + 16, record)
+    e.kinds[key] = frozenset([kinds.BORROWED])
 
 
 def _get(e: Emitter, key: Hashable, state: Kinds) -> Value:

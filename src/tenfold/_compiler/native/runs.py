@@ -267,9 +267,12 @@ def record(run: Word, value: Word) -> Word:
     c.Py_DecRef(value)
 
 
-def unwind(run: Word, number: Word, slots: Word, count: Word) -> Word:
-    """Add an exit's number and its function's slots to the outcome."""
+def unwind(run: Word, number: Word, slots: Word, count: Word, tables: Word) -> Word:
+    """Add an exit's number and its function's slots to the outcome. `tables` has the tags that were not stored."""
     unlock(run)
+    pair = tables + 8 * tables[number]
+    while pair[0] >= 0:
+        (slots + SLOT_BYTES * pair[0]).tag, pair = pair[1], pair + 16
     record(run, c.PyLong_FromLongLong(number))
     record(run, box_all(run, slots, count))
     clear(run, slots, count)
