@@ -17,7 +17,7 @@ import numpy as np
 from tenfold._compiler import normalising
 from tenfold._compiler.source import Unreadable, is_helper, package_of, source_of
 
-UNKNOWN_TURNS = 30
+UNKNOWN_TURNS = 300
 MOST_NODES, MOST_DEPTH = 20_000, 6
 _MAKERS = frozenset("zeros ones empty full ndarray rand randn random standard_normal".split())  # noqa: SIM905
 _REDUCERS = frozenset("sum prod mean max min amax amin std var any all argmax argmin norm median".split())  # noqa: SIM905
@@ -46,7 +46,11 @@ def _shapes(values: Any) -> list[Shape]:
 
 
 def _broadcast(shapes: list[Shape]) -> tuple[int, ...]:
-    return tuple([max(each) for each in zip_longest(*[shape.extents[::-1] for shape in shapes], fillvalue=1)])[::-1]
+    """Shapes that plainly do not broadcast belong to some other kind of call, for which the largest stands."""
+    axes = list(zip_longest(*[shape.extents[::-1] for shape in shapes], fillvalue=1))
+    if any([1 < extent < max(axis) / 2 for axis in axes for extent in axis]):
+        return max([shape.extents for shape in shapes], key=math.prod)
+    return tuple(map(max, axes))[::-1]
 
 
 def _extents(value: Any) -> tuple[int, ...]:
@@ -151,6 +155,8 @@ class _Frame:
                 return tuple(map(self.value, items))
             case ast.Attribute(owner, name):
                 return self.attribute(self.value(owner), name)
+            case ast.Subscript(ast.Attribute(_, "mgrid" | "ogrid"), ast.Tuple(keys)):
+                return (self.subscript(None, keys),) * len(keys)
             case ast.Subscript(container, key):
                 return self.subscript(self.value(container), key.elts if isinstance(key, ast.Tuple) else [key])
             case ast.Call():
@@ -189,6 +195,7 @@ class _Frame:
             at = self.value(keys[0])
             return container[at] if type(at) is int and -len(container) <= at < len(container) else container
         rest, extents = list(container.extents) if isinstance(container, Shape) else [], list[int]()
+        has_index = False
         for position, key in enumerate(keys):
             if isinstance(key, ast.Slice):
                 low, high, step = (self.value(each) for each in (key.lower, key.upper, key.step))
@@ -203,7 +210,8 @@ class _Frame:
                 extents, rest = extents + rest[: len(rest) - later], rest[len(rest) - later :]
             elif isinstance(index := self.value(key), Shape):
                 self.total.selects_in_loops |= index.is_mask and self.weight > 1
-                extents += [math.prod(index.extents)] if index.is_mask else index.extents
+                extents += [] if has_index else [math.prod(index.extents)] if index.is_mask else index.extents
+                has_index = True  # later ones are broadcast with it
                 del rest[: len(index.extents) if index.is_mask else 1]
             else:
                 del rest[:1]
@@ -214,7 +222,10 @@ class _Frame:
         name = getattr(node.func, "attr", getattr(node.func, "id", ""))
         owner = self.value(node.func.value) if isinstance(node.func, ast.Attribute) else None
         callee = self.attribute(owner, name) if isinstance(node.func, ast.Attribute) else self.value(node.func)
-        arguments = [owner] * isinstance(owner, Shape) + [self.value(each) for each in node.args]
+        arguments = [owner] * isinstance(owner, Shape)
+        for each in node.args:
+            value = self.value(each.value if isinstance(each, ast.Starred) else each)
+            arguments += value if isinstance(each, ast.Starred) and type(value) is tuple else [value]
         keywords = {each.arg or "": self.value(each.value) for each in node.keywords}
         if callee is None and owner is not None and type(method := getattr(type(owner), name, None)) is FunctionType:
             callee, arguments = method, [owner, *arguments] if not isinstance(owner, Shape) else arguments

@@ -53,6 +53,8 @@ def fuse(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]
         return function  # its body runs after the call has returned, when the arguments are no longer ours to borrow
     if isinstance(function, MethodType) and isinstance(function.__func__, FunctionType):
         return MethodType(fuse(function.__func__), function.__self__)
+    if type(function) is functools.partial and isinstance(function.func, FunctionType):
+        return functools.partial(fuse(function.func), *function.args, **function.keywords)
     router = _Router(function)
     overrides, profiles, ndarray = options._current_overrides, counters.active.get, np.ndarray
 
