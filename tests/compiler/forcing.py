@@ -13,7 +13,7 @@ from tenfold._api.fuse import routes
 from tenfold._backends.cpu import jit
 from tenfold._backends.cpu.target import host
 from tenfold._compiler import tiers
-from tenfold._compiler.emit import functions, loops
+from tenfold._compiler.emit import functions
 from tenfold._compiler.emit.state import Emitter
 from tenfold._compiler.native import linking
 
@@ -54,12 +54,17 @@ def _plain_machine():
     )
 
 
+def bypass_disk_cache(patch):
+    """Only the run-time library, which is loaded first, is read from it or written to it."""
+    linking.library()
+    patch.setattr(jit, "disk_cache", types.SimpleNamespace(read=lambda key: None, write=lambda key, code: None))
+
+
 def _skip_optimisation(patch):
     """LLVM is then eight times as quick. What it makes must stay out of the disk cache."""
-    linking.library()
+    bypass_disk_cache(patch)
     patch.setattr(jit, "_optimise", lambda *_: None)
     patch.setattr(jit, "_machine", lambda *_: _plain_machine())
-    patch.setattr(jit, "disk_cache", types.SimpleNamespace(read=lambda key: None, write=lambda key, code: None))
 
 
 @contextlib.contextmanager
@@ -79,6 +84,5 @@ def forced(mode, seed=0, is_optimised=True):
             patch.setattr(Emitter, "last_call", "", raising=False)
             patch.setattr(Emitter, "call", _remembering(Emitter.call))
             patch.setattr(Emitter, "check", _failing(Emitter.check))
-            for module in (functions, loops):
-                patch.setattr(module, "FUEL", -1)
+            patch.setattr(functions, "FUEL", -1)
         yield

@@ -9,3 +9,8 @@ from typing import Any
 
 # Functions that `fuse` has returned, and whose `__wrapped__` the compiler may inline in their place.
 FUSED: weakref.WeakSet[Any] = weakref.WeakSet()
+
+
+def rounded(size: int) -> int:
+    """The middle of the octave that holds a size. Estimates see only that, so they can be shared."""
+    return size if -8 <= size <= 8 else 3 << (min(size.bit_length(), 62) - 2)

@@ -8,13 +8,19 @@ from types import FunctionType
 from typing import Any
 
 from tenfold._base import counters
+from tenfold._base.options import setting
 from tenfold._compiler import rewriting
+from tenfold._compiler.cursors import Outcome
 from tenfold._compiler.exits import Compiled
-from tenfold._compiler.regions import Clock
+from tenfold._compiler.racing import Race
+from tenfold._compiler.regions import Clock, Reading
 from tenfold._compiler.source import Unreadable
 from tenfold._compiler.tiers import Hooks
 
 __all__ = ["Caller", "Unreadable"]
+
+SECONDS_A_BOX = 5e-8  # with its share of the call that it is made for
+SECONDS_A_CALL = 5e-6  # of this slow path, which a warm call skips
 
 
 class Caller:
@@ -27,8 +33,8 @@ class Caller:
             raise Unreadable("its loops are nested too deeply") from None
         self.binding = self.hooks.version(rewriting.binding_code(source))
         self.names = source.parameters
-        is_plain = not code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS) and not code.co_kwonlyargcount
-        self.count = code.co_argcount if is_plain else -1
+        is_simple = not code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS) and not code.co_kwonlyargcount
+        self.count = code.co_argcount if is_simple else -1
 
     @property
     def ready(self) -> Compiled | None:
@@ -46,16 +52,42 @@ class Caller:
         parameters: tuple[Any, ...] = self._with_defaults(self.binding)(*arguments, **keywords or {})
         return parameters
 
-    def call(self, parameters: tuple[Any, ...], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    def finish(self, compiled: Any, outcome: Outcome, parameters: tuple[Any, ...]) -> Any:
+        return self.hooks.finish(compiled, outcome, parameters)
+
+    def call(
+        self, race: Race, parameters: tuple[Any, ...], arguments: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> Any:
+        """`race` is that of calls with these sizes."""
         hooks, whole = self.hooks, self.hooks.whole
-        hooks.regions.calls += 1
-        if (result := hooks.call(parameters, whole.pays() or whole.is_promising())) is not hooks:
+        is_watched = bool(counters.active.get()) or setting("compile") != "auto"
+        before, start = Clock.reading(), time.perf_counter()
+        if race.is_plain_next and not is_watched:
+            result = self.function(*arguments, **keywords)
+            race.record(time.perf_counter() - start, is_plain=True)
             return result
-        if whole.refusal and counters.active.get():
-            counters.note(f"this function is not compiled as a whole: {whole.refusal}", whole.line)
-        start = time.perf_counter() - Clock.native
-        try:
-            is_plain = hooks.regions.are_refused and not hooks.regions.has_helpers and not counters.active.get()
-            return (self.function if is_plain else self._with_defaults(self.cold))(*arguments, **keywords)
-        finally:
-            whole.spent += time.perf_counter() - Clock.native - start
+        hooks.regions.calls += 1
+        if (result := hooks.call(parameters, whole.pays() or whole.is_promising())) is hooks:
+            if whole.refusal and counters.active.get():
+                counters.note(f"this function is not compiled as a whole: {whole.refusal}", whole.line)
+            try:
+                result = self._with_defaults(self.cold)(*arguments, **keywords)
+            finally:
+                whole.spent += time.perf_counter() - start - (Clock.native - before.native)
+        if not is_watched:
+            self._judge(race, time.perf_counter() - start, before)
+        return result
+
+    def _judge(self, race: Race, seconds: float, before: Reading) -> None:
+        """Race only what has stopped changing, and spends much of its time in Python or on making objects."""
+        whole, now = self.hooks.whole, Clock.reading()
+        is_settled = whole.refusal or (self.ready and not self.ready.observer.is_busy)
+        if now.attempts != before.attempts or not is_settled:
+            race.restart()
+            return
+        python = seconds - (now.native - before.native) + SECONDS_A_BOX * (now.boxes - before.boxes)
+        has_cold_loops = any([not loop.refusal and 10 * loop.spent > whole.spent for loop in self.hooks.loops])
+        if self.ready and 4 * (python - SECONDS_A_CALL) < seconds:
+            race.is_won = True
+        elif self.ready or not has_cold_loops:
+            race.record(seconds, is_plain=False)

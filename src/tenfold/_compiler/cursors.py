@@ -13,6 +13,8 @@ from typing import Any
 
 import numpy as np
 
+_HEAP_TYPE = 1 << 9
+
 
 class Marker:
     def __init__(self, name: str) -> None:
@@ -45,10 +47,6 @@ class Walk(tuple[Any, ...]):
         return self[0](*self[1:])  # type: ignore[no-any-return]
 
 
-def make_walk(*parts: Any) -> Walk:
-    return Walk(parts)
-
-
 def is_sequence(value: Any) -> bool:
     kind = type(value)
     return kind is range or kind is list or kind is tuple or kind is str or (kind is np.ndarray and value.ndim > 0)
@@ -77,13 +75,19 @@ def describe(function: Any, *arguments: Any) -> Any:
     return function(*[iter(each) if type(each) is Walk else each for each in arguments])
 
 
+def start(iterable: Any) -> Iterator[Any]:
+    """An iterator that can be passed to `iter` again. The user's own may start afresh when it is."""
+    iterator: Iterator[Any] = iter(iterable)
+    return map(next, itertools.repeat(iterator)) if type(iterator).__flags__ & _HEAP_TYPE else iterator
+
+
 def flatten(walk: Any, leaves: list[Any]) -> Any:
     """Add a walk's leaves to the list, and return something that tells its structure apart from others."""
     if type(walk) is range:
         leaves += (walk.start, walk.stop, walk.step)
         return range
     if type(walk) is Walk:
-        return tuple([flatten(part, leaves) for part in walk])
+        return tuple([flatten(part, leaves) for part in walk[:]])
     leaves.append(walk)
     return None
 

@@ -81,7 +81,8 @@ def kind_of(value: Any) -> Kind:
         if is_plain and is_native(value.dtype) and 0 < value.ndim <= layout.MOST_DIMENSIONS:
             return ArrayKind(value.dtype.type, value.ndim)
     elif cls in NUMBERS:
-        return OBJECT if cls is int and not -(2**63) <= value < 2**63 else cls
+        # Containers find a NaN by its identity, so it stays the object that it is.
+        return OBJECT if (cls is int and not -(2**63) <= value < 2**63) or (cls is float and value != value) else cls
     elif cls in layout.CONTAINERS:
         return ObjectKind(cls)
     return UNBOUND if value is UNBOUND else NONE if value is None else OBJECT

@@ -15,6 +15,7 @@ from tenfold._compiler.kinds import Kind, kind_of
 
 CURRENT = "is current"
 _FEWEST_OBSERVATIONS = 3
+_BUSY = 8
 _OBSERVATION_SECONDS = 1e-6  # lost for each, with the generic operations that follow it
 
 
@@ -22,12 +23,18 @@ class Observer:
     def __init__(self) -> None:
         self.state = {CURRENT: True}  # the region watches this, as it does a global
         self.patience = math.inf  # in seconds
-        self._count = 0
+        self._count = self._asked = 0
         self._start = 0.0
 
     @property
     def is_stale(self) -> bool:
         return not self.state[CURRENT]
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether it has seen enough since it was last asked that it may yet go stale."""
+        seen, self._asked = self._count - self._asked, self._count
+        return seen >= _BUSY
 
     def recording(self, function: Callable[..., Any], seen: set[Kind]) -> Callable[..., Any]:
         def record(*operands: Any) -> Any:

@@ -11,7 +11,7 @@ import functools
 import math
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from tenfold._base import counters
 from tenfold._compiler import kinds, trees
@@ -42,10 +42,21 @@ _WHY = {
 _START = time.perf_counter()
 
 
+class Reading(NamedTuple):
+    native: float
+    attempts: int
+    boxes: int
+
+
 class Clock:
     native = 0.0  # seconds that this process has spent in regions, or compiling them
     guessed = 0.0
+    attempts = 0  # to compile
     has_started = False
+
+    @classmethod
+    def reading(cls) -> Reading:
+        return Reading(cls.native, cls.attempts, layout.BOXES.value)
 
 
 def may_guess() -> bool:
@@ -78,6 +89,8 @@ class Region:
         self.exits, self.seconds_before_exits = 0, 0.0
         if not layout.is_as_expected():
             self.refusal = "this build of Python or NumPy is not supported"
+        elif source.compares_identities:
+            self.refusal = "its function compares objects with `is`"
         elif source.shared and not loop:
             self.refusal = "a closure shares its variables"
 
@@ -108,6 +121,7 @@ class Region:
         from tenfold._compiler.emit import regions, state  # most programs never get here
 
         start, is_guess = time.perf_counter(), self.spent < self.cost
+        Clock.attempts += 1
         self.note_kinds(inputs)
         request = regions.Request(
             self.source,
@@ -162,14 +176,16 @@ class Region:
         self.variants = [each for each in self.variants if each[1] is not compiled]
         self.is_due = True
 
-    def open(self, compiled: Compiled, outcome: Outcome, is_forced: bool) -> tuple[list[Activation], Any]:
-        """The activations of an exit, the innermost first, and the exception that it carries."""
+    def open(self, compiled: Compiled, outcome: Outcome, is_forced: bool) -> list[Activation]:
+        """The activations of an exit, the innermost first."""
         *records, watched, why, error = outcome
         exits = [(compiled.exits[number], slots) for number, slots in zip(records[::2], records[1::2], strict=True)]
         outcome.clear()
         if exits[0][0].reason is not None and error is None:
             self._learn(compiled, *exits[0], why, is_forced)
-        return [Activation(p, slots, watched[p.scope.function]) for exit, slots in exits for p in exit.places], error
+        activations = [Activation(at, slots, watched[at.scope.function]) for exit, slots in exits for at in exit.places]
+        activations[0].state.error = error
+        return activations
 
     def _learn(self, compiled: Compiled, exit: Exit, slots: Sequence[Any], why: int, is_forced: bool) -> None:
         if compiled.observer.is_stale:

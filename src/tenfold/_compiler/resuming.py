@@ -21,13 +21,14 @@ _OWN_FILES = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 class State:
-    """What a continuation reads, other than its variables."""
+    """What a continuation reads. It takes each value out, so that none lives longer than it would have."""
 
-    UNBOUND, NEXT, BREAK = UNBOUND, NEXT, BREAK
+    NEXT, BREAK = NEXT, BREAK
 
-    def __init__(self, error: BaseException | None) -> None:
+    def __init__(self, error: BaseException | None = None) -> None:
         self.error = error
-        self.saved: list[Any] = []
+        self.values: dict[str, Any] = {}  # of the variables that have one
+        self.saved: dict[int, Any] = {}
         self.walks: dict[int, Any] = {}
         self.turns: dict[int, int] = {}
         self.cells: tuple[CellType, ...] = ()
@@ -35,9 +36,14 @@ class State:
     def open(self, closure: FunctionType) -> None:
         self.cells = closure.__closure__ or ()
 
-    def take_error(self) -> BaseException | None:
-        error, self.error = self.error, None
-        return error
+    def __enter__(self) -> None:
+        """Raising an exception again must not change its context."""
+        self.context = self.error.__context__ if self.error is not None else None
+
+    def __exit__(self, kind: Any, error: BaseException, traceback: Any) -> None:
+        if error is self.error:
+            error.__context__ = self.context
+        self.error = self.context = None
 
 
 def contents(cell: CellType) -> Any:
@@ -47,11 +53,11 @@ def contents(cell: CellType) -> Any:
         return UNBOUND
 
 
-def copy_cell(source: CellType, target: CellType) -> None:
-    if (value := contents(source)) is not UNBOUND:
-        target.cell_contents = value
+def fill(cell: CellType, value: Any) -> None:
+    if value is UNBOUND:
+        del cell.cell_contents
     else:
-        del target.cell_contents
+        cell.cell_contents = value
 
 
 def _user_frames(error: BaseException, is_from_piece: bool) -> BaseException:
@@ -66,53 +72,36 @@ class Activation:
     """A place, with the values of its slots."""
 
     def __init__(self, place: Place, slots: Sequence[Any], function: FunctionType) -> None:
-        self.place, self.slots, self.function = place, slots, function
+        self.place, self.function, self.state = place, function, State()
+        self.saved = {node: slots[at] for node, at in place.saved if slots[at] is not UNBOUND}
+        loops = place.scope.source.loops
+        for key, at in place.scope.slots.items():
+            if slots[at] is UNBOUND:
+                continue
+            if type(key) is str:
+                self.state.values[key] = slots[at]
+            else:
+                (self.state.walks if key[1] == "walk" else self.state.turns)[loops.index(key[0])] = slots[at]
 
-    def variables(self) -> dict[str, Any]:
-        """Those that native code has assigned."""
-        found = {name: self.slots[at] for name, at in self.place.scope.slots.items() if type(name) is str}
-        return {name: value for name, value in found.items() if value is not UNBOUND}
-
-    def turn(self, loop: ast.For) -> int:
-        turn: int = self.slots[self.place.scope.slots[loop, "turn"]]
-        return turn
-
-    def prepare(
-        self, root: ast.For | None, result: Any, error: BaseException | None, cells: Mapping[str, CellType]
-    ) -> tuple[FunctionType, State]:
-        """`result` is that of the call at hand, or UNBOUND."""
-        place, state = self.place, State(error)
-        source, slots = place.scope.source, place.scope.slots
-        saved = {node: self.slots[at] for node, at in place.saved if self.slots[at] is not UNBOUND}
-        if result is not UNBOUND and place.node is not None:
-            saved[place.node] = result
-        state.saved = list(saved.values())
-        for number, loop in enumerate(source.loops):
-            if (loop, "walk") in slots:
-                state.walks[number], state.turns[number] = self.slots[slots[loop, "walk"]], self.turn(loop)
+    def prepare(self, root: ast.For | None, cells: Mapping[str, CellType]) -> FunctionType:
+        place, error = self.place, self.state.error
+        self.state.saved, nodes, self.saved = dict(enumerate(self.saved.values())), tuple(self.saved), {}
         raising = None if error is None else place.node or place.statement
-        code = rewriting.continuation_code(source, root, place.statement, place.phase, tuple(saved), raising)
-        return rewriting.instantiate(code, self.function, cells), state
+        code = rewriting.continuation_code(place.scope.source, root, place.statement, place.phase, nodes, raising)
+        return rewriting.instantiate(code, self.function, cells)
 
 
-def finish_helpers(
-    activations: Sequence[Activation], error: BaseException | None, hooks_of: Callable[[FunctionType], CellType]
-) -> tuple[Any, BaseException | None]:
-    """Run each to its end, and give the last one's result or exception."""
-    result: Any = UNBOUND
-    if error is not None:
-        error = _user_frames(error, is_from_piece=True)
-    for each in activations:
-        continuation, state = each.prepare(None, result, error, {rewriting.HOOKS: hooks_of(each.function)})
-        values = each.variables()
+def finish_helpers(activations: list[Activation], hooks_of: Callable[[FunctionType], CellType]) -> Activation:
+    """Run all but the last to their ends, and give the last."""
+    if (error := activations[0].state.error) is not None:
+        _user_frames(error, is_from_piece=True)
+    del error  # its traceback will hold this frame
+    while len(activations) > 1:
+        inner, outer = activations.pop(0), activations[0]
+        assert outer.place.node is not None
         try:
-            result, error = (
-                continuation(state, *[values.get(n, UNBOUND) for n in each.place.scope.source.variables]),
-                None,
-            )
+            continuation = inner.prepare(None, {rewriting.HOOKS: hooks_of(inner.function)})
+            outer.saved[outer.place.node] = continuation(inner.state)
         except BaseException as raised:
-            result, error = UNBOUND, _user_frames(raised, is_from_piece=False)
-    try:
-        return result, error
-    finally:
-        del error  # its traceback may hold this frame
+            outer.state.error = _user_frames(raised, is_from_piece=False)
+    return activations.pop()

@@ -29,9 +29,12 @@ def _hook(name: str) -> ast.expr:
     return ast.Attribute(load(HOOKS), name, ast.Load())
 
 
-def _state(name: str, key: int | None = None) -> ast.expr:
-    field = ast.Attribute(load(STATE), name, ast.Load())
-    return field if key is None else ast.Subscript(field, ast.Constant(key), ast.Load())
+def _state(name: str) -> ast.expr:
+    return ast.Attribute(load(STATE), name, ast.Load())
+
+
+def _take(table: str, key: int | str) -> ast.expr:
+    return call(ast.Attribute(_state(table), "pop", ast.Load()), ast.Constant(key))
 
 
 def _compile(source: Source, arguments: ast.arguments, body: list[ast.stmt], free: Collection[str]) -> CodeType:
@@ -150,26 +153,26 @@ def continuation_code(
     saved: tuple[ast.AST, ...],
     raising: ast.AST | None,
 ) -> CodeType:
-    """It takes a `State` and each variable that is not shared. `saved` lists the nodes whose values the state has.
+    """It takes a `State`. `saved` lists the nodes whose values the state has.
 
     It runs to the end of the function, or, given the `root` loop of a region, to the end of that loop's turn.
     """
 
     def again(loop: ast.For, step: int) -> ast.stmt:
         number = source.loops.index(loop)
-        turn = ast.BinOp(_state("turns", number), ast.Add(), ast.Constant(step))
-        return _Rewriter(source).loop(loop, _state("walks", number), turn)
+        turn = ast.BinOp(_take("turns", number), ast.Add(), ast.Constant(step))
+        return _Rewriter(source).loop(loop, _take("walks", number), turn)
 
     def make() -> CodeType:
         plain = _Rewriter(source)
         body: list[ast.stmt] = []
         if raising is not None:
-            body = [at(raising, ast.Raise(call(_state("take_error"))))]
+            body = [at(raising, ast.With([ast.withitem(load(STATE))], [ast.Raise(_state("error"))]))]
         elif phase == "head":
             assert isinstance(statement, ast.For)
             body = [again(statement, 0)]
         elif phase == "before":
-            body = _resumed(_Rewriter(source, {node: _state("saved", n) for n, node in enumerate(saved)}), statement)
+            body = _resumed(_Rewriter(source, {node: _take("saved", n) for n, node in enumerate(saved)}), statement)
         node = statement
         while node is not root:
             parent, block, number = source.positions[node]
@@ -188,11 +191,11 @@ def continuation_code(
         own = [name for name in source.variables if name not in source.shared]
         head: list[ast.stmt] = [_open_cells(source), ast.Expr(call(_state("open"), load(CELLS)))]
         for name in own:
-            is_unbound = ast.Compare(load(name), [ast.Is()], [_state("UNBOUND")])
-            head.append(ast.If(is_unbound, [ast.Delete([ast.Name(name, ast.Del())])], []))
+            is_bound = ast.Compare(ast.Constant(name), [ast.In()], [_state("values")])
+            head.append(ast.If(is_bound, [ast.Assign([store(name)], _take("values", name))], []))
         tail: list[ast.stmt] = [ast.Return(_state("BREAK"))] * (root is not None)
         free = [*source.code.co_freevars, *source.shared, HOOKS]
-        return _compile(source, trees.parameters([STATE, *own]), head + body + tail, free)
+        return _compile(source, trees.parameters([STATE]), head + body + tail, free)
 
     return _cached(source, (root, statement, phase, saved, raising), make)
 

@@ -7,14 +7,15 @@ from __future__ import annotations
 
 import ast
 import builtins
+import inspect
 import math
 from itertools import zip_longest
-from types import FunctionType, ModuleType
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tenfold._compiler import normalising
+from tenfold._compiler import normalising, rounded
 from tenfold._compiler.source import Unreadable, is_helper, package_of, source_of
 
 UNKNOWN_TURNS = 300
@@ -29,14 +30,16 @@ class Shape(NamedTuple):
     is_mask: bool = False
 
 
-def abstract(value: Any) -> Any:
-    if isinstance(value, np.ndarray):
-        return Shape(value.shape, value.dtype.kind == "b")
-    if type(value) in (tuple, list):
-        return tuple(map(abstract, value)) if len(value) <= 16 else Shape((len(value),))
-    if isinstance(value, int | np.integer):
-        return int(value)
-    return value if isinstance(value, FunctionType | ModuleType) or hasattr(value, "__dict__") else None
+def abstract(value: Any, depth: int = 0) -> Any:
+    cls = type(value)
+    if issubclass(cls, np.ndarray):
+        return Shape(tuple(map(rounded, value.shape)), value.dtype.kind == "b")
+    if cls in (tuple, list):
+        is_short = len(value) <= 8 and depth < 3
+        return tuple([abstract(each, depth + 1) for each in value]) if is_short else Shape((rounded(len(value)),))
+    if cls in (int, bool) or (issubclass(cls, np.generic) and value.dtype.kind in "iu"):
+        return rounded(int(value))
+    return value if cls.__dictoffset__ else None
 
 
 def _shapes(values: Any) -> list[Shape]:
@@ -187,7 +190,7 @@ class _Frame:
             return known.get(name, Shape(owner.extents[:: -1 if name == "T" else 1]) if name != "dtype" else None)
         if owner is None or type(owner) in (int, tuple, range):
             return None
-        found = vars(owner).get(name)
+        found = object.__getattribute__(owner, "__dict__").get(name)
         return found if type(found) is FunctionType else None if isinstance(found, np.ndarray) else abstract(found)
 
     def subscript(self, container: Any, keys: list[ast.expr]) -> Any:
@@ -227,7 +230,11 @@ class _Frame:
             value = self.value(each.value if isinstance(each, ast.Starred) else each)
             arguments += value if isinstance(each, ast.Starred) and type(value) is tuple else [value]
         keywords = {each.arg or "": self.value(each.value) for each in node.keywords}
-        if callee is None and owner is not None and type(method := getattr(type(owner), name, None)) is FunctionType:
+        if (
+            callee is None
+            and owner is not None
+            and type(method := inspect.getattr_static(type(owner), name, None)) is FunctionType
+        ):
             callee, arguments = method, [owner, *arguments] if not isinstance(owner, Shape) else arguments
         while type(callee) is FunctionType and type(inner := vars(callee).get("__wrapped__")) is FunctionType:
             callee = inner

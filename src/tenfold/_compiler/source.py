@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import builtins
+import collections
 import functools
 import inspect
 import os
@@ -11,17 +12,23 @@ import sysconfig
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tenfold._base.source import LIBRARIES
 from tenfold._compiler import parsing, trees
 from tenfold._compiler.normalising import Normaliser
 
 # These depend on the frame that they run in, or on reference counts.
-_INTROSPECTIVE = frozenset(("locals", "vars", "dir", "eval", "exec", "breakpoint"))
-_INTROSPECTIVE_ATTRIBUTES = frozenset(("_getframe", "currentframe", "getrefcount", "resize", "warn", "set_trace"))
+_INTROSPECTIVE = frozenset(("locals", "vars", "dir", "eval", "exec", "breakpoint", "warn", "bmat", "evaluate"))
+_INTROSPECTIVE_ATTRIBUTES = frozenset(
+    ("_getframe", "currentframe", "getrefcount", "resize", "warn", "set_trace", "bmat", "evaluate", "eval", "query")
+)
 # These are done with a generator expression, or a key function, by the time that they return.
-_CONSUMERS = frozenset("sum min max any all list tuple set dict sorted sort join fsum prod fromiter extend".split())  # noqa: SIM905
-_COMMON_METHODS = frozenset(("append", "sum", "dot", "copy", "max", "min", "mean", "reshape", "astype", "random"))
+_CONSUMERS = frozenset(("sum", "min", "max", "any", "all", "list", "tuple", "set", "dict", "sorted"))
+_CONSUMING_METHODS = frozenset(("sort", "join", "fsum", "prod", "fromiter"))
+_COMMON_METHODS = {name for cls in (list, dict, set, str, collections.deque, np.ndarray) for name in vars(cls)}
 _OPERATIONS = (ast.Subscript, ast.BinOp)
+_UNIQUE = ("None", "True", "False", "type(")
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _INSTALLED = (sysconfig.get_path("purelib") + os.sep, sysconfig.get_path("platlib") + os.sep)
@@ -43,10 +50,17 @@ def is_closure(node: ast.AST) -> bool:
 
 
 def consumed_closures(node: ast.Call) -> list[ast.expr]:
-    if getattr(node.func, "id", None) not in _CONSUMERS and getattr(node.func, "attr", None) not in _CONSUMERS:
+    if getattr(node.func, "id", None) not in _CONSUMERS and getattr(node.func, "attr", None) not in _CONSUMING_METHODS:
         return []
     keys = [each.value for each in node.keywords if each.arg == "key" and isinstance(each.value, ast.Lambda)]
     return [*[each for each in node.args[:1] if isinstance(each, ast.GeneratorExp)], *keys]
+
+
+def _compares_identities(node: ast.AST) -> bool:
+    """Native code makes numbers and tuples anew, so only singletons and classes may be compared with `is`."""
+    if not isinstance(node, ast.Compare) or not any([isinstance(op, ast.Is | ast.IsNot) for op in node.ops]):
+        return False
+    return not any([ast.unparse(each).startswith(_UNIQUE) for each in (node.left, *node.comparators)])
 
 
 class Source:
@@ -83,6 +97,8 @@ class Source:
         operands = {part for each in nodes if isinstance(each, _OPERATIONS) for part in ast.iter_child_nodes(each)}
         # The others are only ever operands, so it does not matter if a view is made anew for each use.
         self.escaping = {each.id for each in nodes if isinstance(each, ast.Name) and each not in operands}
+        self.has_helpers = len(self.calls) > len(self.library_calls)
+        self.compares_identities = any(map(_compares_identities, nodes))
         self.size = len(nodes)
         self.positions: dict[ast.stmt, Position] = {}
         self._place(None, self.body)
@@ -98,7 +114,7 @@ class Source:
     def _refuse_introspection(self, normaliser: Normaliser) -> None:
         for each in ast.walk(self.node):
             match each:
-                case ast.Call(ast.Name(name)) if name in _INTROSPECTIVE or name == "warn":
+                case ast.Call(ast.Name(name)) if name in _INTROSPECTIVE:
                     raise Unreadable(f"it calls {name}")
                 case ast.Attribute(_, name) if name in _INTROSPECTIVE_ATTRIBUTES:
                     raise Unreadable(f"it uses {name}")
@@ -112,7 +128,7 @@ class Source:
     def _is_library(self, function: ast.expr, names: dict[str, Any]) -> bool:
         """A guess, which only decides whether cold code looks for loops in what is called."""
         if isinstance(function, ast.Attribute) and function.attr in _COMMON_METHODS:
-            return True
+            return ast.unparse(function.value) != "self"
         while isinstance(function, ast.Attribute):
             function = function.value
         if not isinstance(function, ast.Name) or function.id in (*self.variables, *self.code.co_freevars):

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import functools
 import itertools
 import time
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any
 
 from tenfold._base import counters
 from tenfold._base.options import setting
-from tenfold._compiler import cursors, resuming, rewriting
+from tenfold._base.source import LIBRARIES
+from tenfold._compiler import FUSED, cursors, resuming, rewriting
 from tenfold._compiler.cursors import FOREVER, UNBOUND, Outcome, Walk
 from tenfold._compiler.exits import Compiled
+from tenfold._compiler.racing import Race
 from tenfold._compiler.regions import Clock, Region
 from tenfold._compiler.resuming import BREAK, NEXT, contents
 from tenfold._compiler.source import MOST_SOURCES, Source, Unreadable, is_helper, package_of, source_of
@@ -23,6 +27,9 @@ SHORT_SECONDS = 50e-6
 SAMPLING = 16  # a short, cold loop is timed once in this many times, since timing it costs several turns
 CHUNK_SECONDS = 1e-3  # between looks at a long loop
 SECONDS_A_NODE = 2e-8  # the least that Python takes, for helpers, whose calls are counted and not timed
+SECONDS_A_HOOK = 5e-7
+_SHORT_CALL_SECONDS = 2e-5  # a helper's region that is quicker may not gain what it costs to enter
+_MOST_VERSIONS = 256  # of a closure that is made anew for each call
 _PATIENCE = 3  # an inner loop waits this many times as long, so that the loop around it is compiled in its place
 
 
@@ -34,7 +41,8 @@ class Leave(BaseException):
 
     def result(self) -> Any:
         if self.error is not None:
-            raise self.error from self.error.__cause__
+            with resuming.State(self.error):
+                raise self.error
         return self.value
 
 
@@ -55,7 +63,9 @@ class Regions:
         for loop in self.loops:
             assert loop.loop is not None
             loop.outer = [self.loops[source.loops.index(each)] for each in source.loops_around(loop.loop)]
-        self.has_helpers = len(source.calls) > len(source.library_calls)
+        self.has_helpers = source.has_helpers
+        self.are_futile = False  # whether the function does better with no hooks, when Python calls it
+        self.race = Race()  # of calls from Python code other than `fuse`
         self.calls = 0
         self.ready: Compiled | None = None  # the variant that ran the last call to its end
 
@@ -91,12 +101,24 @@ class Hooks:
 
     def begin(self, *parameters: Any) -> Any:
         """Offer a helper's call to its region. It gives the result, or the hooks themselves."""
-        whole = self.whole
-        whole.spent += SECONDS_A_NODE * self.source.size
-        self.regions.calls += 1
-        if not whole.variants and self.regions.calls & 63 != 1:
+        whole, regions = self.whole, self.regions
+        whole.spent += SECONDS_A_HOOK + SECONDS_A_NODE * self.source.size
+        regions.calls += 1
+        if not whole.variants and regions.calls & 63 != 1:
             return self
-        return self.call(parameters, whole.pays())
+        regions.are_futile |= regions.are_refused and not regions.has_helpers
+        race, start, attempts = regions.race, time.perf_counter(), Clock.attempts
+        if is_plain := race.is_plain_next and len(parameters) == self.source.code.co_argcount and not is_forced(whole):
+            result = self.function(*parameters)
+        elif (result := self.call(parameters, whole.pays())) is self or attempts != Clock.attempts:
+            return result
+        if race.is_won is None:
+            seconds = time.perf_counter() - start
+            race.record(seconds + SECONDS_A_HOOK * (not is_plain), is_plain)
+            if not is_plain and len(race.ours) > 1 and min(race.ours) > _SHORT_CALL_SECONDS:
+                race.is_won = True
+            regions.are_futile = race.is_won is False
+        return result
 
     def call(self, parameters: Sequence[Any], may_compile: bool) -> Any:
         whole, inputs, forced = self.whole, (self.function, *parameters), is_forced(self.whole)
@@ -114,13 +136,10 @@ class Hooks:
 
     def finish(self, compiled: Compiled, outcome: Outcome, parameters: Sequence[Any]) -> Any:
         start = time.perf_counter() - Clock.native
-        (*helpers, own), error = self.whole.open(compiled, outcome, is_forced(self.whole))
-        result, error = resuming.finish_helpers(helpers, error, _hooks_cell)
-        continuation, state = own.prepare(None, result, error, {rewriting.HOOKS: CellType(self)})
-        values = {**dict(zip(self.source.parameters, parameters, strict=True)), **own.variables()}
-        del error
+        own = resuming.finish_helpers(self.whole.open(compiled, outcome, is_forced(self.whole)), _hooks_cell)
+        own.state.values = {**dict(zip(self.source.parameters, parameters, strict=True)), **own.state.values}
         try:
-            return continuation(state, *[values.get(name, UNBOUND) for name in self.source.variables])
+            return own.prepare(None, {rewriting.HOOKS: CellType(self)})(own.state)
         finally:
             self.whole.spent += time.perf_counter() - Clock.native - start
 
@@ -133,7 +152,7 @@ class Hooks:
             loop.skips -= 1
         elif not loop.refusal:
             if type(walk) is not Walk and walk is not FOREVER and not cursors.is_sequence(walk) and not turn:
-                walk = iter(walk)
+                walk = cursors.start(walk)
             return itertools.chain.from_iterable(self._chunks(loop, walk, turn, closure.__closure__ or ()))
         elif counters.active.get():
             counters.note(f"this loop is not compiled: {loop.refusal}", loop.line)
@@ -207,21 +226,25 @@ class Hooks:
             return turn, True
         del inputs
         start = time.perf_counter() - Clock.native
-        (*helpers, own), error = loop.open(*entered, forced)
-        assert loop.loop is not None
-        for name, value in own.variables().items():
-            named[name].cell_contents = value
-        turn = own.turn(loop.loop)
-        if own.place.statement is loop.loop and error is None:
+        activations = loop.open(*entered, forced)
+        own = activations[-1]
+        state, turn = own.state, own.state.turns[self.loops.index(loop)]
+        while state.values:
+            name = next(iter(state.values))
+            named[name].cell_contents = state.values.pop(name)
+        if own.place.statement is loop.loop and state.error is None:
             return (None if own.place.phase == "done" else turn), True
-        result, error = resuming.finish_helpers(helpers, error, _hooks_cell)
-        continuation, state = own.prepare(loop.loop, result, error, {**named, rewriting.HOOKS: CellType(self)})
-        del error
+        resuming.finish_helpers(activations, _hooks_cell)
+        continuation = own.prepare(loop.loop, {**named, rewriting.HOOKS: CellType(self)})
         try:
-            result = continuation(state, *[contents(cell) for name, cell in named.items() if name not in source.shared])
+            for name, cell in named.items():
+                if name not in source.shared and contents(cell) is not UNBOUND:
+                    state.values[name] = cell.cell_contents
+                    del cell.cell_contents
+            result = continuation(state)
         finally:
-            for cell, newer in zip(cells, state.cells, strict=False):
-                resuming.copy_cell(newer, cell)
+            for (name, cell), newer in zip(named.items(), state.cells or cells, strict=True):
+                resuming.fill(cell, state.values.get(name, contents(newer)))
             loop.spent += time.perf_counter() - Clock.native - start
         if result is not NEXT and result is not BREAK:
             raise Leave(result)
@@ -232,39 +255,68 @@ def _hooks_cell(function: FunctionType) -> CellType:
     return CellType(Hooks(function))
 
 
+class _Helper:
+    """What is known of a function's code, with the cold version of the last function that had it."""
+
+    def __init__(self, function: FunctionType, package: str) -> None:
+        self.code = function.__code__
+        self.cold: Any = None
+        self.last: Callable[[], Any] = lambda: None
+        self.regions: Regions | None = None  # unless hooks cannot gain
+        self.versions = 0
+        if is_helper(function, package):
+            with contextlib.suppress(Unreadable):
+                source = source_of(function)
+                if (source.loops or source.has_helpers) and rewriting.is_rewritable(source):
+                    self.regions = Hooks(function).regions
+
+    def version(self, function: FunctionType) -> Any:
+        """It is made from a copy, so that it goes when the function does, with any arrays in their closure."""
+        copy = FunctionType(
+            self.code, function.__globals__, function.__name__, function.__defaults__, function.__closure__
+        )
+        copy.__kwdefaults__, copy.__module__ = function.__kwdefaults__, function.__module__
+        hooks = Hooks(copy)
+        self.cold = hooks.version(rewriting.cold_code(hooks.source, is_counted=True))
+        self.last, self.versions = weakref.ref(function, self._forget), self.versions + 1
+        if self.versions > _MOST_VERSIONS and not any([loop.spent or loop.variants for loop in hooks.loops]):
+            self.regions = None
+        return self.cold
+
+    def _forget(self, reference: Any) -> None:
+        if reference is self.last:
+            self.cold = None
+
+
 @functools.cache
 def _adopter(package: str) -> Callable[[Any], Any]:
     """Makes the function that gives the cold version of a helper of this package's, and any other callee unchanged."""
-    known: dict[int, tuple[CodeType, bool, Any, Any]] = {}
+    known: dict[int, _Helper] = {}
 
     def adopt(callee: Any) -> Any:
-        if type(callee) is not FunctionType:
-            is_method = type(callee) is MethodType and type(callee.__func__) is FunctionType
-            return MethodType(adopt(callee.__func__), callee.__self__) if is_method else callee
-        code = callee.__code__
-        found: Any = known.get(id(code))
-        if found is None:
+        function = callee.__func__ if type(callee) is MethodType else callee
+        if type(function) is not FunctionType:
+            return callee
+        if (helper := known.get(id(function.__code__))) is None:
+            if function in FUSED:  # a recursive one must not go through `fuse` at each level
+                code = (inner := vars(function)["__wrapped__"]).__code__
+                is_recursive = code.co_name in (*code.co_names, *code.co_freevars)
+                return (
+                    adopt(inner if function is callee else MethodType(inner, callee.__self__))
+                    if is_recursive
+                    else callee
+                )
             if len(known) >= MOST_SOURCES:
                 known.clear()
-            found = known[id(code)] = (code, _is_worth_hooks(callee, package), None, None)
-        _, is_worth_hooks, last, cold = found
-        if not is_worth_hooks:
+            if "__wrapped__" in vars(function) and function.__code__.co_filename.startswith(LIBRARIES):
+                return callee  # every fused function has this same code
+            helper = known[id(function.__code__)] = _Helper(function, package)
+        if helper.regions is None or helper.regions.are_futile:
             return callee
-        if last is callee and cold.__defaults__ is callee.__defaults__ and callee.__kwdefaults__ is None:
-            return cold
-        hooks = Hooks(callee)
-        cold = hooks.version(rewriting.cold_code(hooks.source, is_counted=True))
-        if not callee.__closure__:  # which might hold large arrays
-            known[id(code)] = (code, True, callee, cold)
-        return cold
+        cold = helper.cold
+        is_same = helper.last() is function and cold.__defaults__ is function.__defaults__
+        if not is_same or cold.__kwdefaults__ is not function.__kwdefaults__:
+            cold = helper.version(function)
+        return cold if function is callee else MethodType(cold, callee.__self__)
 
     return adopt
-
-
-def _is_worth_hooks(function: FunctionType, package: str) -> bool:
-    try:
-        source = source_of(function) if is_helper(function, package) else None
-    except Unreadable:
-        return False
-    is_leaf = source is None or not (source.loops or len(source.calls) > len(source.library_calls))
-    return source is not None and not is_leaf and rewriting.is_rewritable(source)

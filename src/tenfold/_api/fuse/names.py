@@ -17,6 +17,7 @@ import numpy as np
 
 from tenfold._api.fuse.containers import ATOMS
 from tenfold._api.tensor import Tensor
+from tenfold._base.source import LIBRARIES
 
 MOST_STEPS = 6
 MOST_ITEMS = 256
@@ -99,6 +100,8 @@ def _from_call(function: Any, objects: tuple[Any, ...], package: str) -> list[_L
         return _from_call(function.func, (*function.args, *function.keywords.values(), *objects), package)
     if type(function) is not FunctionType or str(function.__module__).partition(".")[0] != package:
         return [(value, _NO_NAMES) for value in objects]
+    if function.__code__.co_filename.startswith(LIBRARIES) and "__wrapped__" in function.__dict__:
+        return _from_call(function.__dict__["__wrapped__"], objects, package)
     global_names, attributes = _mentions(function.__code__)
     values = [*objects, *map(function.__globals__.get, global_names), *(function.__defaults__ or ())]
     values += (function.__kwdefaults__ or {}).values()

@@ -6,12 +6,14 @@ timings.
 
 from __future__ import annotations
 
+import dis
 import functools
 import inspect
 import itertools
+import math
 import weakref
 from collections.abc import Callable
-from types import FunctionType, MethodType
+from types import CodeType, FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
@@ -22,8 +24,9 @@ from tenfold._api.fuse.names import package_of, search
 from tenfold._api.scope import scope
 from tenfold._api.tensor import Tensor
 from tenfold._base import counters, options
-from tenfold._compiler import FUSED
+from tenfold._compiler import FUSED, rounded
 from tenfold._compiler.cursors import Outcome
+from tenfold._compiler.racing import Race
 
 if TYPE_CHECKING:
     from tenfold._compiler.calling import Caller
@@ -62,18 +65,26 @@ def fuse(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]
     def fused(*arguments: Parameters.args, **keywords: Parameters.kwargs) -> Result:
         # A small function is only a microsecond of work, so a call like the last one goes straight to native code.
         ready = router.ready
-        if ready and not keywords and overrides() is ready.overrides and options._defaults is ready.defaults:
-            key: tuple[Any, ...] = ()
-            for x in arguments:  # as `_signature` has it
-                key += (x.shape if type(x) is ndarray else x.bit_length() if type(x) is int else type(x),)
-            if key in ready.keys and scope.cells is None and not profiles():
-                result = ready.entry(function, *(arguments if len(key) == ready.count else ready.bind(arguments)))
-                if type(result) is not Outcome:
-                    return result  # type: ignore[no-any-return]
-                router.ready = None
-                if result.has_exits:
-                    return ready.finish(result, ready.bind(arguments))  # type: ignore[no-any-return]
-        return router.call(arguments, keywords)  # type: ignore[no-any-return]
+        key: tuple[Any, ...] = ()
+        if ready and overrides() is ready.overrides and options._defaults is ready.defaults:
+            for x in arguments:
+                key += (x.shape if type(x) is ndarray else float if type(x) is float else _signature(x),)
+            for name in keywords:
+                key += ((name, _signature(keywords[name])),)
+            is_won = ready.winners.get(key)
+            if is_won is not None and scope.cells is None and not profiles():
+                if not is_won:
+                    return function(*arguments, **keywords)
+                if ready.entry:
+                    is_bound = len(key) == ready.count and not keywords
+                    parameters = arguments if is_bound else ready.bind(arguments, keywords)
+                    result = ready.entry(function, *parameters)
+                    if type(result) is not Outcome:
+                        return result  # type: ignore[no-any-return]
+                    router.ready = None
+                    if result.has_exits:
+                        return ready.finish(result, parameters)  # type: ignore[no-any-return]
+        return router.call(key, arguments, keywords)  # type: ignore[no-any-return]
 
     router.fused = weakref.ref(fused)
     if type(function) is FunctionType:
@@ -82,13 +93,16 @@ def fuse(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]
 
 
 def _signature(value: Any, depth: int = 0) -> Any:
-    """What a route may depend on."""
-    if isinstance(value, np.ndarray):
-        return value.shape if type(value) is np.ndarray else (type(value), value.shape)
-    if isinstance(value, tuple | list | dict) and depth < _DEEPEST:
-        items = itertools.islice(value.values() if isinstance(value, dict) else value, _MOST_ITEMS)
-        return (type(value), len(value).bit_length(), *[_signature(item, depth + 1) for item in items])
-    return value.bit_length() if type(value) is int else type(value)
+    """What a route may depend on. Sizes are rounded, so that a new one seldom needs a new estimate."""
+    cls = type(value)
+    if cls is int or (issubclass(cls, np.generic) and value.dtype.kind in "iu"):
+        return rounded(int(value))
+    if issubclass(cls, np.ndarray):
+        return (cls, *map(rounded, value.shape))
+    if cls in (tuple, list, dict) and depth < _DEEPEST:
+        items = itertools.islice(value.values() if cls is dict else value, _MOST_ITEMS)
+        return (cls, rounded(len(value)), *[_signature(item, depth + 1) for item in items])
+    return cls
 
 
 def prefers_tensors(function: FunctionType, parameters: dict[str, Any]) -> bool:
@@ -100,14 +114,25 @@ def prefers_tensors(function: FunctionType, parameters: dict[str, Any]) -> bool:
     return estimate.elements > least * estimate.operations and not estimate.selects_in_loops
 
 
+def _is_small_loop(function: FunctionType, values: list[Any]) -> bool:
+    """With no source to read, a function that loops over small arrays is best left to NumPy."""
+    sizes = [math.inf if isinstance(x, Tensor) else x.size for x in values if isinstance(x, np.ndarray | Tensor)]
+    return _has_loop(function.__code__) and max(sizes, default=0) <= TENSOR_ELEMENTS
+
+
+@functools.lru_cache(256)
+def _has_loop(code: CodeType) -> bool:
+    return any(["JUMP_BACKWARD" in each.opname for each in dis.get_instructions(code)])
+
+
 class _Ready(NamedTuple):
     """All that a warm call needs."""
 
-    entry: Callable[..., Any]
+    entry: Callable[..., Any] | None
     finish: Callable[..., Any]
-    bind: Callable[[tuple[Any, ...]], tuple[Any, ...]]
+    bind: Callable[..., tuple[Any, ...]]
     count: int  # type: ignore[assignment]  # of the arguments that need no binding, or -1
-    keys: set[Any]
+    winners: dict[Any, bool]
     overrides: Any
     defaults: Any
 
@@ -116,14 +141,15 @@ class _Router:
     def __init__(self, function: Any) -> None:
         self.function, self.package = function, package_of(function)
         self.fused: Callable[[], Any] = lambda: None
-        self.routes: dict[Any, bool] = {}  # whether calls with this signature go to the compiler
-        self.keys: set[Any] = set()  # the signatures that do
+        self.routes: dict[Any, Race | None] = {}  # by signature, with None for tensors
+        self.winners: dict[Any, bool] = {}  # whether compiled code beat the function's own
         self.ready: _Ready | None = None
         self.code: Any = None
         self.caller: Caller | None = None
         self.refusal = ""
 
-    def call(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    def call(self, warm_key: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        """`warm_key` is what the warm path has just looked up, if it got that far."""
         function, setting = self.function, options.setting
         if type(function) is FunctionType and function.__code__ is not self.code:
             self._read()
@@ -132,22 +158,30 @@ class _Router:
         if (caller := self.caller) is None or not is_default:
             if self.refusal and counters.active.get():
                 counters.note(f"its loops are not compiled, since {self.refusal}", (function.__code__, 0))
+            if self.refusal and is_default and _is_small_loop(function, leaves((*arguments, *keywords.values()))):
+                return function(*arguments, **keywords)
             return call_on_tensors(function, self.package, arguments, keywords)
         key = (*map(_signature, arguments), *[(name, _signature(value)) for name, value in keywords.items()])
         parameters = caller.bind(arguments, keywords)
-        if (is_compiled := self.routes.get(key)) is None:
-            is_compiled = self._choose(key, dict(zip(caller.names, parameters, strict=True)))
-        if not is_compiled:
+        race = self.routes.get(key)
+        if key not in self.routes:
+            race = self._choose(key, dict(zip(caller.names, parameters, strict=True)))
+        if race is None:
             del parameters  # the tensor path counts references
             return call_on_tensors(function, self.package, arguments, keywords)
-        result = caller.call(parameters, arguments, keywords)
+        result = caller.call(race, parameters, arguments, keywords)
         if caller.hooks.regions.calls == 1 and any([isinstance(value, Tensor) for value in leaves([result])]):
             self.caller = None  # another package's helper uses tenfold
             FUSED.discard(self.fused())
             return call_on_tensors(lambda: result, self.package, (), {})
-        if compiled := caller.ready:
-            finish = functools.partial(caller.hooks.finish, compiled)
-            self.ready = _Ready(compiled.entry, finish, caller.bind, caller.count, self.keys, *options.all_settings())
+        if race.is_won is not None and setting("compile") == "auto":
+            if len(self.winners) >= MOST_ROUTES:
+                self.winners.clear()
+            if len(warm_key) == len(key):
+                self.winners[warm_key] = race.is_won
+            compiled = caller.ready
+            entry, finish = compiled.entry if compiled else None, functools.partial(caller.finish, compiled)
+            self.ready = _Ready(entry, finish, caller.bind, caller.count, self.winners, *options.all_settings())
         return result
 
     def _read(self) -> None:
@@ -155,7 +189,7 @@ class _Router:
 
         self.code, self.caller, self.ready = self.function.__code__, None, None
         self.routes.clear()
-        self.keys.clear()
+        self.winners.clear()
         named, attributes, modules = search(self.function, self.package, ())
         if (
             {"numpy", "tenfold"} & attributes
@@ -169,17 +203,14 @@ class _Router:
         except Unreadable as why:
             self.refusal = str(why)
 
-    def _choose(self, key: Any, parameters: dict[str, Any]) -> bool:
+    def _choose(self, key: Any, parameters: dict[str, Any]) -> Race | None:
         if len(self.routes) >= MOST_ROUTES:
             self.routes.clear()
-            self.keys.clear()
         has_tensors = any([isinstance(value, Tensor) for value in leaves(parameters.values())])
-        self.routes[key] = is_compiled = not has_tensors and not prefers_tensors(self.function, parameters)
-        if is_compiled:
-            self.keys.add(key)
-        else:
+        race = self.routes[key] = None if has_tensors or prefers_tensors(self.function, parameters) else Race()
+        if race is None:
             FUSED.discard(self.fused())  # so that compiled callers call it, and do not inline it
-        return is_compiled
+        return race
 
 
 def _names_tenfold(modules: set[str]) -> bool:

@@ -104,14 +104,11 @@ def call_quietly(e: Emitter, function: Any, operands: Sequence[Value], kind: Kin
     """
     key, slot = (e.frame.node, "value"), e.scratch_slot()
     expected = [kind] if kind else _expected(e, key, samples)
-    if kind is None and _is_unobserved(e, key):
-        assert e.knowledge.observer is not None
-        function = e.knowledge.observer.recording(function, e.frame.source.seen[key])
     with e.f.when(e.f.negate(_call(e, function, operands, slot, bool(expected))), is_rare=True):
         e.call("forget_error", e.run)
         e.leave("a function raised an error")
     if kind is None:
-        return _narrow(e, key, slot, expected, samples)
+        return _observed(e, key, _narrow(e, key, slot, expected, samples))
     return variables.narrow(e, e.slot(slot), [kind], lambda: e.f.jump(e.exit_label(UNEXPECTED)))
 
 
@@ -119,8 +116,16 @@ def _itself(value: Any) -> Any:
     return value
 
 
+def _observed(e: Emitter, key: Hashable, value: Value) -> Value:
+    if _is_unobserved(e, key):
+        assert e.knowledge.observer is not None
+        record = e.knowledge.observer.recording(_itself, e.frame.source.seen[key])
+        e.check(_call(e, record, [value], e.scratch_slot(), False), None)  # Ctrl-C can arrive there
+    return value
+
+
 def _receive_number(e: Emitter, address: str, expected: list[Any], seen: set[Kind]) -> Value:
-    f, slot = e.f, e.scratch_slot(owns=False)
+    f, slot = e.f, e.scratch_slot(owns=False)  # it is filled only on the way out
 
     def require(condition: str) -> None:
         with f.when(f.negate(condition), is_rare=True):
@@ -131,7 +136,10 @@ def _receive_number(e: Emitter, address: str, expected: list[Any], seen: set[Kin
         if cls is bool:
             return Number(bool, [f.test("eq", address, e.draft.module.object(True))])
         if cls is not int:
-            return Number(cls, sweeping.load_number(f, address, layout.PYTHON["ob_value"], kinds.NUMBERS[cls]))
+            (x,) = sweeping.load_number(f, address, layout.PYTHON["ob_value"], kinds.NUMBERS[cls])
+            if cls is float:
+                require(f.pure(f"fcmp ord double {x}, {x}"))
+            return Number(cls, [x])
         overflow, function = f.stack(1), e.draft.module.address(linking.python_address("PyLong_AsLongLongAndOverflow"))
         word = f.call_address(function, address, overflow)
         require(f.test("eq", f.load(overflow, 0, "i32"), 0, "i32"))
@@ -158,11 +166,7 @@ def receive(e: Emitter, key: Hashable, address: str, samples: Sequence[Any] = ()
     slot = e.scratch_slot(owns=owns)
     e.has_temporaries |= owns
     e.call("keep", e.run, e.slot(slot), address, int(bool(expected)))
-    value = _narrow(e, key, slot, expected, samples)
-    if _is_unobserved(e, key):
-        assert e.knowledge.observer is not None
-        _call(e, e.knowledge.observer.recording(_itself, e.frame.source.seen[key]), [value], e.scratch_slot(), False)
-    return value
+    return _observed(e, key, _narrow(e, key, slot, expected, samples))
 
 
 def operate(

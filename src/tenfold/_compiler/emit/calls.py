@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tenfold._compiler import trees
-from tenfold._compiler.emit import callouts, comprehensions, draws, expressions, helpers, library, sequences
+from tenfold._compiler.emit import callouts, comprehensions, draws, expressions, helpers, library, names, sequences
 from tenfold._compiler.emit.state import Emitter, expression
 from tenfold._compiler.emit.values import Array, Constant, Lazy, Number, Union, Unsupported, Value, Watched
 from tenfold._compiler.source import consumed_closures, package_of
@@ -43,6 +43,8 @@ def _call_function(e: Emitter, function: Value, arguments: list[Value], keywords
     owner = getattr(function.value, "__self__", None)
     if draws.is_generator(owner, name := getattr(function.value, "__name__", "")):
         return draws.draw(e, e.watches.fixed(owner), name, arguments, keywords)
+    if function.value is np.full or function.value is np.where:
+        arguments = [names.as_number(e, each) for each in arguments]
     return library.call(e, function.value, arguments, keywords)
 
 
@@ -72,10 +74,10 @@ def _call(e: Emitter, node: ast.Call) -> Value:
             return _call_method(e, first, method, arguments, keywords)
         return _call_function(e, first, arguments, keywords)
 
-    def body(names: list[Any]) -> ast.expr:
-        callee = ast.Attribute(names[0], method, ast.Load()) if method else names[0]
-        named = [ast.keyword(*pair) for pair in zip(labels, names[1 + count :], strict=True)]
-        return ast.Call(trees.at(function, callee), names[1 : 1 + count], named)
+    def body(parts: list[Any]) -> ast.expr:
+        callee = ast.Attribute(parts[0], method, ast.Load()) if method else parts[0]
+        named = [ast.keyword(*pair) for pair in zip(labels, parts[1 + count :], strict=True)]
+        return ast.Call(trees.at(function, callee), parts[1 : 1 + count], named)
 
     statement = e.frame.statement
     role = "dropped" if isinstance(statement, ast.Expr) and statement.value is node else "value"
@@ -88,8 +90,8 @@ def _call_user_code(e: Emitter, node: ast.Call, operands: list[Value], native: A
     """A helper that cannot be inlined is called in its cold version, so that its own loops can be compiled."""
     adopt = Constant(e.knowledge.adopt(package_of(e.watches[e.frame.scope.function].sample)))
 
-    def adopting(names: list[ast.expr]) -> ast.expr:
-        result: ast.expr = body([trees.call(names[-1], names[0]), *names[1:-1]])
+    def adopting(parts: list[ast.expr]) -> ast.expr:
+        result: ast.expr = body([trees.call(parts[-1], parts[0]), *parts[1:-1]])
         return result
 
     return callouts.operate(e, node, [*operands, adopt], lambda *x: native(*x[:-1]), adopting, len(operands), role)

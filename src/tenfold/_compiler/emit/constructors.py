@@ -7,6 +7,7 @@ import itertools
 from typing import Any
 
 import numpy as np
+from numpy._core import umath
 
 from tenfold._compiler import kinds
 from tenfold._compiler.emit import indexing, library, scalars, sequences, sweeping, ufuncs
@@ -268,6 +269,14 @@ def _where(e: Emitter, condition: Value, x: Value, y: Value, /) -> Value:
     ]
     operands = [ufuncs.cast(e, test, np.dtype(bool)), *[ufuncs.cast(e, each, dtype) for each in options]]
     return ufuncs.lazy(e, "where", operands, dtype)
+
+
+@library.function(np.clip, method="clip")
+def _clip(e: Emitter, a: Value, low: Value, high: Value, /) -> Value:
+    if not isinstance(low, Number) or not isinstance(high, Number):
+        raise Unsupported
+    value = ufuncs.operand(a)  # even a Python number is made an array first
+    return ufuncs.apply(e, umath.clip, ufuncs.cast(e, value, value.dtype), low, high)  # type: ignore[attr-defined]
 
 
 @library.function(np.transpose)

@@ -35,7 +35,6 @@ from tenfold._compiler.emit.values import (
     is_none,
     items_of,
     literal,
-    make_list,
 )
 
 OPERATORS: dict[type, str] = {
@@ -82,7 +81,7 @@ def _constant(e: Emitter, node: ast.Constant) -> Value:
 def _display(e: Emitter, node: ast.Tuple | ast.List) -> Value:
     if len(node.elts) > _MOST_ITEMS or any([isinstance(each, ast.Starred) for each in node.elts]):
         return in_python(e, node)
-    return Compound(make_list if isinstance(node, ast.List) else None, [e.evaluate(each) for each in node.elts])
+    return Compound(list if isinstance(node, ast.List) else None, [e.evaluate(each) for each in node.elts])
 
 
 @expression(ast.Slice)

@@ -13,6 +13,13 @@ FUEL = 200_000  # the work between two looks at the clock, about a tenth of a mi
 END = "end"
 
 
+def pause_if_due(e: Emitter) -> None:
+    f = e.f
+    with f.when(f.test("slt", f.get(e.fuel), 0), is_rare=True):
+        f.set(e.fuel, FUEL)
+        e.check(f.test("ne", e.call("pause", e.run), 0), "", is_demotable=False)
+
+
 def give_result(e: Emitter, address: str, value: Value) -> None:
     """Return a stable value through a slot that will own it."""
 
@@ -29,10 +36,11 @@ def give_result(e: Emitter, address: str, value: Value) -> None:
     e.f.jump(END)
 
 
-def close(
-    e: Emitter, head: list[str], result: Callable[[str], str], before: Callable[[str], None] | None = None
-) -> None:
-    """Put the function together. `head` comes before all else, and `result` is told whether the function returned."""
+def close(e: Emitter, head: list[str], result: Callable[[str], str], before: Callable[[str], None]) -> None:
+    """Put the function together. `head` comes before all else.
+
+    `before` runs while the slots are still full, and `result` after. Each is told whether the function returned.
+    """
     f, tables = e.f, tags.move_to_table(e)
     for label, own in e.exit_labels.values():
         f.start(label)
@@ -41,8 +49,7 @@ def close(
     f.start(END)
     number = f.get(e.exit_number)
     has_returned = f.test("eq", number, 0)
-    if before:
-        before(has_returned)
+    before(has_returned)
     with f.when(f.negate(has_returned), is_rare=True):
         e.call("unwind", e.run, number, e.slots, e.slot_count, tables)
     if e.may_own:

@@ -18,7 +18,6 @@ from tenfold._compiler.source import Source, Unreadable, is_helper, package_of, 
 
 MOST_INLINED = 12_000  # nodes
 MOST_DEPTH = 150  # of native calls, after which Python carries on and applies its own limit
-_CALLS_BETWEEN_PAUSES = 256
 
 
 def _resolve(e: Emitter, callee: Value) -> tuple[int, list[Value]]:
@@ -93,7 +92,7 @@ def call(e: Emitter, callee: Value, arguments: list[Value], keywords: dict[str, 
     except Unreadable:
         raise Unsupported from None
     e.draft.size += source.size
-    if source.shared or e.draft.size > MOST_INLINED or not is_rewritable(source):
+    if source.shared or source.compares_identities or e.draft.size > MOST_INLINED or not is_rewritable(source):
         raise Unsupported
     guard_function(e, number)
     given = _bind(e, number, source, [*bound, *arguments], keywords)
@@ -175,15 +174,15 @@ def _call_recursively(e: Emitter, scope: Scope, given: dict[str, Value]) -> Valu
     results = knowledge.in_order(knowledge.results.setdefault(key, {int}))
     if any([isinstance(kind, kinds.CompoundKind | kinds.WatchedKind) for kind in results]):
         raise Unsupported
-    calls, depth = f.add(e.field(e.run, "calls"), 1), e.field(e.run, "depth")
+    depth = e.field(e.run, "depth")
     e.check(f.test("slt", depth, MOST_DEPTH), "the recursion is deep")
-    f.store(e.run, layout.RUN["calls"], calls)
-    with f.when(f.test("eq", f.op("and", calls, _CALLS_BETWEEN_PAUSES - 1), 0), is_rare=True):
-        e.check(f.test("ne", e.call("pause", e.run), 0), "", is_demotable=False)
+    functions.pause_if_due(e)
     slot = e.scratch_slot(e.frame.node, any([kinds.tag_of(kind) & 1 for kind in results]))
     operands = variables.lend(e, list(given.values()))
     f.store(e.run, layout.RUN["depth"], f.add(depth, 1))
+    f.store(e.run, layout.RUN["fuel"], f.get(e.fuel))
     has_returned = f.call(e.draft.functions[key], e.run, operands, e.slot(slot))
+    f.set(e.fuel, e.field(e.run, "fuel"))
     f.store(e.run, layout.RUN["depth"], depth)
     e.check(f.test("ne", has_returned, 0), None)
     return variables.narrow(e, e.slot(slot), results, lambda: f.end("unreachable"))
@@ -199,8 +198,12 @@ def _write_function(caller: Emitter, name: str, scope: Scope, signature: list[ki
         e.knowledge.learn_result(key, {each.kind for each in (value.choices if isinstance(value, Union) else [value])})
         functions.give_result(e, result, value)
 
+    def give_back_fuel(_: str) -> None:
+        f.store(run, layout.RUN["fuel"], f.sub(f.get(e.fuel), e.cost))
+
+    f.set(e.fuel, e.field(run, "fuel"))
     e.frame.on_return = on_return
     values = [variables.read(e, f.add(operands, layout.SLOT_BYTES * at), kind) for at, kind in enumerate(signature)]
     _enter(e, dict(zip(scope.source.parameters, values, strict=True)))
     _run_body(e)
-    functions.close(e, [], lambda has_returned: f.convert("zext", has_returned, "i1", ir.WORD))
+    functions.close(e, [], lambda has_returned: f.convert("zext", has_returned, "i1", ir.WORD), give_back_fuel)

@@ -7,10 +7,9 @@ from collections.abc import Callable, Hashable
 
 import numpy as np
 
-from tenfold._compiler import kinds, normalising, trees
-from tenfold._compiler.cursors import FOREVER, make_walk
-from tenfold._compiler.emit import callouts, names, scalars, sequences, variables
-from tenfold._compiler.emit.functions import FUEL
+from tenfold._compiler import cursors, kinds, normalising, trees
+from tenfold._compiler.cursors import FOREVER, Walk
+from tenfold._compiler.emit import callouts, functions, names, scalars, sequences, variables
 from tenfold._compiler.emit.state import NOTHING, TURNS_OF_A_LOOP, Emitter, merge, statement
 from tenfold._compiler.emit.values import (
     Array,
@@ -30,7 +29,7 @@ from tenfold._compiler.emit.values import (
 
 def _is_sequence(value: Value) -> bool:
     if isinstance(value, Compound):
-        return value.maker in (range, make_walk) or (bool(items_of(value)) and len(value.items) <= 16)
+        return value.maker in (range, Walk) or (bool(items_of(value)) and len(value.items) <= 16)
     return isinstance(value, Array) or (isinstance(value, Object) and value.cls in (list, tuple, str))
 
 
@@ -45,12 +44,12 @@ def _call_as_walk(e: Emitter, function: Value, arguments: list[Value]) -> Value:
             e.check(e.f.test("ult", extent, 2**62), "an extent is negative")
             size = scalars.operate(e, "multiply", integer(size), integer(extent)).x
         if extents:
-            return Compound(make_walk, [function, *map(integer, extents)])
+            return Compound(Walk, [function, *map(integer, extents)])
     if maker is enumerate and are_sequences[:1] == [True] and len(arguments) < 3:
         starts = [integer(scalars.index(e, each)) for each in arguments[1:]]
-        return Compound(make_walk, [function, arguments[0], *starts])
+        return Compound(Walk, [function, arguments[0], *starts])
     if maker is zip and arguments and all(are_sequences):
-        return Compound(make_walk, [function, *arguments])
+        return Compound(Walk, [function, *arguments])
     raise Unsupported
 
 
@@ -59,7 +58,7 @@ def _reversed(e: Emitter, value: Value) -> Value:
     if isinstance(value, Array):
         last = f.add(value.data, f.mul(f.sub(value.shape[0], 1), value.strides[0]))
         return value.view(value.shape, [f.sub(0, value.strides[0]), *value.strides[1:]], last)
-    if not isinstance(value, Compound) or value.maker is make_walk:
+    if not isinstance(value, Compound) or value.maker is Walk:
         raise Unsupported
     if value.maker is not range:
         return Compound(value.maker, value.items[::-1])
@@ -98,14 +97,14 @@ def walk_of(e: Emitter, node: ast.expr) -> Value:
     e.frame.node, e.frame.consumed = node, 1
     e.frame.source.seen[node, "iterator"] = {kinds.OBJECT}
     start = callouts.piece(e, node, ["items", "start"], lambda x: trees.call(x[1], x[0]))
-    return callouts.call(e, start, [value, Constant(iter)], (node, "iterator"), node)
+    return callouts.call(e, start, [value, Constant(cursors.start)], (node, "iterator"), node)
 
 
 def count_of(e: Emitter, walk: Value) -> str:
     """The number of turns, as an unsigned word. A list's is its length now."""
     if isinstance(walk, Compound) and walk.maker is range:
         return sequences.range_length(e, *[each.parts[0] for each in walk.items])
-    if not isinstance(walk, Compound) or walk.maker is not make_walk:
+    if not isinstance(walk, Compound) or walk.maker is not Walk:
         return sequences.length(e, walk)
     maker, parts = known(walk.items[0]), walk.items[1:]
     if maker is np.ndindex:
@@ -129,7 +128,7 @@ def _item(e: Emitter, walk: Value, turn: str, key: Hashable) -> Value:
         if is_backward in ("true", "false") and e.is_negative(lowest) == "false":
             e.non_negative.add(item)
         return integer(item)
-    if not isinstance(walk, Compound) or walk.maker is not make_walk:
+    if not isinstance(walk, Compound) or walk.maker is not Walk:
         return sequences.item_at(e, walk, turn, key)
     maker, parts = known(walk.items[0]), walk.items[1:]
     if maker is zip:
@@ -187,9 +186,7 @@ def repeat(
     if isinstance(node, ast.For):
         e.begin(node, "head")
         variables.assign(e, [(names.key_of(e, frame, (node, "turn")), integer(turn))])
-    with f.when(f.test("slt", f.get(e.fuel), 0), is_rare=True):
-        f.set(e.fuel, FUEL)
-        e.check(f.test("ne", e.call("pause", e.run), 0), "", is_demotable=False)
+    functions.pause_if_due(e)
     if is_iterator:
         assert isinstance(node, ast.For) and isinstance(walk, Object)
         _next_from_iterator(e, node, walk, done)
@@ -231,6 +228,8 @@ def _for(e: Emitter, node: ast.For) -> None:
     run_loop(e, node, walk, "0")
     if e.f.is_open:
         variables.unbind(e, key)
+        if isinstance(walk, Object):  # a generator is closed now
+            e.call("drain", e.run)
 
 
 @statement(ast.Continue, ast.Break)

@@ -15,12 +15,12 @@ from tenfold._compiler.emit.values import (
     Array,
     Compound,
     Constant,
+    Number,
     Object,
     Union,
     Unsupported,
     Value,
     Watched,
-    make_list,
 )
 from tenfold._compiler.emit.watches import MISSING, class_attribute, is_identified
 from tenfold._compiler.native import layout
@@ -47,6 +47,13 @@ def watched_value(e: Emitter, number: int) -> Value:
         if isinstance(value, Object):
             value.samples = e.knowledge.borrow([watch.sample])
     return e.watched[number]
+
+
+def as_number(e: Emitter, value: Value) -> Value:
+    """A watched NaN, such as `np.nan`, where its identity does not matter."""
+    if isinstance(value, Watched) and type(e.watches[value.number].sample) is float:
+        return Number(float, [e.f.load(variables.address_of(e, value), layout.PYTHON["ob_value"], "double")])
+    return value
 
 
 def watch_slot(e: Emitter, number: int) -> str:
@@ -152,34 +159,36 @@ def assign(e: Emitter, pairs: list[tuple[str, Value]]) -> None:
         _publish(e, layout.GLOBAL, _globals(e, frame), name, name, value)
 
 
-def _box(value: Any) -> Any:
-    return value
-
-
 def escape(e: Emitter, value: Value) -> Value:
     """A list display becomes a real list once something else may refer to it."""
 
     def has_list(each: Value) -> bool:
         if isinstance(each, Union):
             return any(map(has_list, each.choices))
-        return isinstance(each, Compound) and (each.maker is make_list or any(map(has_list, each.items)))
+        return isinstance(each, Compound) and (each.maker is list or any(map(has_list, each.items)))
 
     def real(each: Value) -> Value:
         if not isinstance(each, Compound) or not has_list(each):
             return each
-        if each.maker is not make_list:
+        if each.maker is not list:
             return Compound(each.maker, [escape(e, item) for item in each.items])
-        return callouts.call_quietly(e, _box, [each], kinds.LIST)
+        source, slot, e.has_temporaries = variables.lend(e, [each]), e.scratch_slot(), True
+        e.call("make_object", e.run, e.slot(slot), source)
+        return variables.read(e, e.slot(slot), kinds.LIST)
 
     if not has_list(value):
         return value
     return real(value) if isinstance(value, Compound) else variables.split(e, [value], real)
 
 
+def _is_descriptor(member: Any) -> bool:
+    return any([hasattr(type(member), name) for name in ("__get__", "__set__", "__delete__")])
+
+
 def _lookup(e: Emitter, cls: type, name: str) -> Any:
     found = class_attribute(cls, name)
     number = e.watches.add(layout.CLASS, e.watches.fixed(cls), name, found, name)
-    if hasattr(type(found), "__get__"):
+    if _is_descriptor(found):
         e.watches[number].is_pinned = True
     return found
 
@@ -240,6 +249,6 @@ def set_attribute(e: Emitter, owner: Value, name: str, value: Value) -> None:
     if not isinstance(owner, Watched):
         raise Unsupported
     cls = _instance_class(e, owner, "__setattr__")
-    if not cls.__dictoffset__ or hasattr(type(_lookup(e, cls, name)), "__get__"):
+    if not cls.__dictoffset__ or _is_descriptor(_lookup(e, cls, name)):
         raise Unsupported
     _publish(e, layout.INSTANCE, owner.number, name, name, value)

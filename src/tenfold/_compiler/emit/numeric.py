@@ -81,7 +81,7 @@ def _rounded(name: str, e: Emitter, x: Value, /) -> Value:
 
 def _convert(cls: type, e: Emitter, x: Value, /) -> Value:
     e.gain(2)
-    if cls is float and isinstance(x, Constant) and x.value in ("inf", "-inf", "nan"):
+    if cls is float and isinstance(x, Constant) and x.value in ("inf", "-inf"):
         return literal(float(x.value))
     return (
         boolean(scalars.truth(e, number(x)), cls)

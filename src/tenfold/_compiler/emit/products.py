@@ -26,6 +26,7 @@ from tenfold._compiler.emit.values import (
 )
 from tenfold._compiler.native import ir, linking, sweeps
 
+_INVALID_FLAG = 8
 _MISMATCH = "the shapes do not match"
 _LAYOUT = "an operand of `dot` has a shape or a layout that NumPy treats specially"
 
@@ -47,11 +48,15 @@ def _run(e: Emitter, ufunc: Any, inputs: list[Array], result: Array, extents: li
     if (loop := linking.inner_loop(ufunc, tuple([each.dtype for each in inputs]))) is None:
         raise Unsupported
     n, work = len(inputs) + 1, e.f.product([*extents, *extents, *extents][:3])
+    fatal = 0 if ufunc is np.matmul else _INVALID_FLAG  # by which `np.linalg` knows to raise
     addresses = sweeping.words(e, [each.data for each in (*inputs, result)])
     tables = sweeping.words(e, [1, *extents]), sweeping.words(e, [*[0] * n, *strides])
     e.check_risks()
     e.check(
-        e.f.test("ne", e.call("call_loop", e.run, sweeping.loop_address(e, loop), n, addresses, *tables, work), 0), ""
+        e.f.test(
+            "ne", e.call("call_loop", e.run, sweeping.loop_address(e, loop), n, addresses, *tables, work, fatal), 0
+        ),
+        "",
     )
     e.spend(100)
     e.spend(work)

@@ -88,6 +88,20 @@ def _mean(e: Emitter, a: Value, /, axis: Value = NONE, *, keepdims: Value = FALS
     return ufuncs.cast(e, ufuncs.apply(e, np.divide, total, Number(np.int64, [count])), dtype)
 
 
+@library.function(np.var, method="var")
+def _variance(e: Emitter, a: Value, /, axis: Value = NONE, *, keepdims: Value = FALSE) -> Value:
+    source = ufuncs.array(e, a)
+    if source.dtype.kind != "f":
+        raise Unsupported
+    deviations = ufuncs.apply(e, np.subtract, source, _mean(e, source, axis, keepdims=literal(True)))
+    return _mean(e, ufuncs.apply(e, np.square, ufuncs.array(e, deviations)), axis, keepdims=keepdims)
+
+
+@library.function(np.std, method="std")
+def _deviation(e: Emitter, a: Value, /, axis: Value = NONE, *, keepdims: Value = FALSE) -> Value:
+    return ufuncs.apply(e, np.sqrt, _variance(e, a, axis, keepdims=keepdims))
+
+
 def _position(name: str, e: Emitter, a: Value, /, axis: Value = NONE) -> Value:
     value = constructors.as_array(e, a)
     if not is_none(axis) and (value.ndim > 1 or constructors.axis_of(axis, 1)):

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tenfold._compiler import kinds, trees
-from tenfold._compiler.cursors import FOREVER, UNBOUND, Walk, make_walk
+from tenfold._compiler.cursors import FOREVER, UNBOUND, Walk
 from tenfold._compiler.emit import (  # noqa: F401  # some only fill the tables
     calls,
     constructors,
@@ -163,7 +163,7 @@ def _changing_input(e: Emitter, number: int, name: str, possible: set[Kind]) -> 
 
 def _walk(e: Emitter, walk: Any, leaves: Iterator[Value], is_whole: bool = True) -> Value:
     if type(walk) is Walk:
-        return Compound(make_walk, [_walk(e, part, leaves, False) for part in walk])
+        return Compound(Walk, [_walk(e, part, leaves, False) for part in walk[:]])
     if type(walk) is range:
         bounds = [next(leaves) for _ in range(3)]
         if not all([isinstance(each, Number) for each in bounds]):

@@ -62,6 +62,8 @@ def item_at(e: Emitter, value: Value, position: str, key: Hashable) -> Value:
     if isinstance(value, Array):
         row = value.view(value.shape[1:], value.strides[1:], f.add(value.data, f.mul(position, value.strides[0])))
         return row if row.ndim else indexing.element(e, row)
+    if isinstance(value, Object):
+        e.hold_gil()
     if isinstance(value, Object) and value.cls is str:
         e.has_temporaries = True
         header = e.call("character", e.run, value.address, position)

@@ -10,6 +10,8 @@ from tenfold._compiler.emit import callouts, expressions, indexing, names, seque
 from tenfold._compiler.emit.state import Emitter, Stop, statement
 from tenfold._compiler.emit.values import NONE, Array, Compound, Lazy, Number, Union, Unsupported, Value
 
+LARGE_IN_PLACE = 8192  # elements
+
 
 @statement(ast.Pass)
 def _pass(e: Emitter, node: ast.Pass) -> None:
@@ -33,7 +35,7 @@ def _store(e: Emitter, target: ast.expr, place: list[Value], value: Value) -> No
         if isinstance(target, ast.Attribute):
             names.set_attribute(e, owner, target.attr, value)
         elif isinstance(owner, Array | Lazy):
-            indexing.put(e, sweeping.force(e, owner), key, value)
+            indexing.put(e, sweeping.force(e, owner), key, names.as_number(e, value))
         else:
             sequences.put(e, owner, key, value)
         return NONE
@@ -118,7 +120,24 @@ def _augmented(e: Emitter, node: ast.AugAssign) -> None:
             return old
 
         callouts.require_effects(e)
-        return in_place() if is_stored else callouts.effect(e, in_place)
+
+        def natively() -> Value:
+            return in_place() if is_stored else callouts.effect(e, in_place)
+
+        def on_numpy() -> Value:
+            callouts.call(e, callouts.piece(e, node, ["old", "value"], body), [old, value], None, node)
+            return old
+
+        if old.dtype.kind not in "fc" or not isinstance(value, Number | Array):
+            return natively()
+        # We compute into a spare buffer, which for one operation on a large array is slower than NumPy.
+        variables.commit(e)
+        join = variables.Join(e)
+        for arm in variables.arms(e, [e.f.test("sge", e.f.product(old.shape), LARGE_IN_PLACE)]):
+            (on_numpy, natively)[arm]()
+            join.arrive()
+        join.close()
+        return old
 
     def body(operands: list[ast.expr]) -> list[ast.stmt]:
         return [ast.AugAssign(trees.store(ast.unparse(operands[0])), node.op, operands[1]), ast.Return(operands[0])]

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy._core import umath
 
 from tenfold._compiler import kinds
 from tenfold._compiler.emit import arithmetic, scalars, sweeping
@@ -17,6 +18,7 @@ from tenfold._compiler.kinds import Dtype
 from tenfold._compiler.native import linking, sweeps
 
 _SHORT_POWERS = {(int, 2): np.square, (int, -1): np.reciprocal, (float, 0.5): np.sqrt}
+_BUFFERED = "an operand is reversed or broadcast, and NumPy may buffer it"
 _SPECIAL_OUTPUT = "the output is reversed, or lies among the operands"
 _REUSED_BYTES = 256 * 1024  # NumPy computes into a temporary of this size, and may swap the operands to do so
 
@@ -71,7 +73,7 @@ def apply(e: Emitter, ufunc: Any, *values: Value) -> Operand:
     if (dtypes := _resolve(ufunc, tuple(map(promotion_key, operands)))) is None:
         raise Unsupported
     name, inputs, result = ufunc.__name__, dtypes[:-1], dtypes[-1]
-    is_numpys = getattr(np, name, None) is ufunc
+    is_numpys = getattr(umath, name, None) is ufunc
     if name.startswith("logical") and any([each.dtype != dtype for each, dtype in zip(operands, inputs, strict=True)]):
         inputs = (result,) * len(inputs)
     operands = [cast(e, each, dtype) for each, dtype in zip(operands, inputs, strict=True)]
@@ -100,6 +102,14 @@ def apply(e: Emitter, ufunc: Any, *values: Value) -> Operand:
     computed = sweeping.evaluate(e, arrays, result, max([each.ndim for each in arrays]), kernel, sweeps.MAY_FAIL)
     size = e.f.product(computed.shape)
     e.spend(e.f.mul(size, 10))
+    # These loops take other paths for negative and zero strides, which NumPy may or may not have buffered away.
+    if computed.ndim > 1 and inputs[0].kind in "fc":
+        e.check(e.f.all(*[e.f.test("sge", stride, 0) for each in arrays for stride in each.strides]), _BUFFERED)
+    if ufunc is np.power and result.kind == "f" and arrays[1].ndim:
+        are_apart = [e.f.test("ne", stride, 0) for stride in arrays[1].strides]
+        e.check(
+            e.f.all(e.f.test("eq", e.f.product(arrays[1].shape), size), e.f.test("ne", size, 1), *are_apart), _BUFFERED
+        )
     if (
         ufunc is np.multiply and _is_temporary(values[1]) and not isinstance(values[0], Lazy)
     ):  # a complex product is not symmetric
@@ -125,7 +135,7 @@ def _on_numbers(e: Emitter, loop: linking.Loop, numbers: list[Number]) -> Number
         f.call_address(f.load(record), f.load(record, 8), *tables, f.load(record, 16))
         is_suspect = f.negate(f.all(e.is_finite(result()), e.is_finite(numbers[0])))
     with f.when(is_suspect, is_rare=is_suspect != "true"):
-        e.check(f.test("ne", e.call("call_loop", e.run, record, len(numbers) + 1, *tables, 0), 0), "")
+        e.check(f.test("ne", e.call("call_loop", e.run, record, len(numbers) + 1, *tables, 0, 0), 0), "")
     e.spend(30)
     return result()
 

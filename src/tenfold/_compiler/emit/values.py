@@ -157,7 +157,7 @@ class Watched(Value):
 
 @dataclass(eq=False)
 class Compound(Value):
-    maker: Callable[..., Any] | None  # None for a tuple
+    maker: Callable[..., Any] | None  # None for a tuple, and `list` for a display that nothing else refers to yet
     items: list[Value]
 
     @property
@@ -179,11 +179,6 @@ class Union(Value):
 
 Operand = Number | Array | Lazy
 NONE = Constant(None)
-
-
-def make_list(*items: Any) -> list[Any]:
-    """The maker of a list display, for as long as nothing else can refer to the list."""
-    return list(items)
 
 
 def from_parts(kind: Kind, parts: list[str]) -> Value:
@@ -241,4 +236,4 @@ def known(value: Value) -> Any:
 
 def items_of(value: Value) -> list[Value] | None:
     """The items of a tuple or a list display."""
-    return value.items if isinstance(value, Compound) and value.maker in (None, make_list) else None
+    return value.items if isinstance(value, Compound) and value.maker in (None, list) else None

@@ -13,7 +13,9 @@ from tenfold._compiler.native.layout import (
     CONTAINERS,
     EMPTY,
     FLOAT,
+    INFINITY,
     INT,
+    MAGNITUDE,
     MOST_DIMENSIONS,
     NUMBER,
     OBJECT,
@@ -50,7 +52,7 @@ def capture_object(run: Word, slot: Word, value: Word) -> Word:
 
 def capture(run: Word, slot: Word, value: Word) -> Word:
     kind = value.ob_type
-    if kind == c.float_type:
+    if kind == c.float_type and value.ob_value & MAGNITUDE <= INFINITY:
         slot.tag, slot.first = FLOAT, value.ob_value
         return 0
     if kind == c.int_type:
@@ -127,6 +129,7 @@ def box(run: Word, slot: Word) -> Word:
     """A new reference."""
     hold(run)
     kind, value = slot.tag & 255, 0
+    c.box_count[0] += 1
     if kind == FLOAT:
         value = c.PyFloat_FromDouble(as_double(slot.first))
     elif kind == INT:
@@ -135,10 +138,18 @@ def box(run: Word, slot: Word) -> Word:
         value = c.PyArray_Scalar(slot + 8, c.descriptors[slot.tag >> 8], 0)
     elif kind == COMPLEX:
         value = c.PyComplex_FromDoubles(as_double(slot.first), as_double(slot.second))
+    elif kind == COMPOUND and slot.second == c.list_type:
+        value = c.PyList_New(slot.tag >> 8)
+        for index in range(slot.tag >> 8 if value else 0):
+            value.ob_item[index] = box(run, slot.first + SLOT_BYTES * index)
     elif kind == COMPOUND:
         value = box_all(run, slot.first, slot.tag >> 8)
         if slot.second:
-            parts, value = value, c.PyObject_Call(slot.second, value, 0)
+            parts = value  # no maker is written in Python, where a signal's handler could raise
+            if slot.second == c.walk_type:
+                value = c.PyObject_CallOneArg(slot.second, parts)
+            else:
+                value = c.PyObject_Call(slot.second, parts, 0)
             c.Py_DecRef(parts)
     else:
         if kind == BORROWED and slot.second:

@@ -36,7 +36,10 @@ ANY_TAG = -1
 # Why the run-time library gave up.
 BAD_SHAPES, FLOATING_POINT, UNUSUAL_LAYOUT, NO_MEMORY, BAD_INDEX = 1, 2, 3, 4, 5
 
+MAGNITUDE, INFINITY = 0x7FFF_FFFF_FFFF_FFFF, 0x7FF0_0000_0000_0000  # in a double's bits
 WRITEABLE, OWNS_DATA, ALIGNED = 0x400, 0x4, 0x100
+
+BOXES = ctypes.c_int64()  # counts the values that native code has handed to Python
 
 
 def _record(names: str) -> dict[str, int]:
@@ -50,7 +53,7 @@ HEADER_BYTES = HEADER["strides"] + 8 * MOST_DIMENSIONS
 # A run is one call of a region. `pools` is in line.
 RUN = _record(
     "next_run spare headers temporaries thread needed deadline errors why error outcome "
-    "watches watch_count watched watch_slots pooled depth calls lock pools"
+    "watches watch_count watched watch_slots pooled depth fuel lock pools"
 )
 RUN_BYTES = RUN["pools"] + 8 * SIZE_CLASSES
 PYTHON = {

@@ -16,7 +16,7 @@ from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
 from tenfold._backends.cpu import jit
 from tenfold._base import disk_cache
-from tenfold._compiler.cursors import UNBOUND, Outcome
+from tenfold._compiler.cursors import UNBOUND, Outcome, Walk
 from tenfold._compiler.native import boxes, ir, layout, lowlevel, memory, runs, selections, sweeps
 
 ERROR_STATE = _multiarray_umath._extobj_contextvar
@@ -90,9 +90,15 @@ def library() -> dict[str, int]:
     handler = _immortal(_Handler(b"tenfold", 1))
     new_capsule = _python("PyCapsule_New", _Object, _Address, ctypes.c_char_p, _Address)
     objects = {
-        **{f"{kind.__name__}_type": kind for kind in (float, int, bool, complex, tuple)},
+        **{f"{kind.__name__}_type": kind for kind in (float, int, bool, complex, list, tuple)},
         **{"true_object": True, "none_object": None, "false_object": False, "unbound_object": UNBOUND},
-        **{"ndarray": np.ndarray, "outcome_type": Outcome, "poll": _poll, "builtins": vars(builtins)},
+        **{
+            "ndarray": np.ndarray,
+            "outcome_type": Outcome,
+            "walk_type": Walk,
+            "poll": _poll,
+            "builtins": vars(builtins),
+        },
         **{"acquire_name": "acquire", "release_name": "release"},
         "handler": new_capsule(ctypes.addressof(handler), _immortal(b"mem_handler"), None),
     }
@@ -105,6 +111,7 @@ def library() -> dict[str, int]:
         "scalar_types": _by_type_number(lambda dtype: id(dtype.type)),
         "itemsizes": _by_type_number(lambda dtype: dtype.itemsize),
         "container_types": ctypes.addressof(_immortal(words([*map(id, layout.CONTAINERS)]))),
+        "box_count": ctypes.addressof(_immortal(layout.BOXES)),
         "spare_runs": ctypes.addressof(_immortal(words([0]))),
         "error_state_name": _capsule_name(ERROR_STATE.get()),
     }

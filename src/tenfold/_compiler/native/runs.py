@@ -18,9 +18,11 @@ from tenfold._compiler.native.layout import (
     FIXED,
     GETTER,
     GLOBAL,
+    INFINITY,
     INPUT,
     INSTANCE,
     KEY,
+    MAGNITUDE,
     RUN_BYTES,
     SLOT_BYTES,
     WATCH_WORDS,
@@ -32,7 +34,6 @@ CLOCK = time.CLOCK_MONOTONIC
 # Taking the GIL back from a busy thread costs a switch interval of 5 ms, so pauses without it are further apart.
 HELD_NANOSECONDS, RELEASED_NANOSECONDS = 5_000_000, 40_000_000
 MOST_OPERANDS = 64
-MAGNITUDE, INFINITY = 0x7FFF_FFFF_FFFF_FFFF, 0x7FF0_0000_0000_0000
 
 
 def fetch(how: Word, parent: Word, key: Word) -> Word:
@@ -84,7 +85,7 @@ def enter(watches: Word, count: Word, watched: Word, slots: Word, inputs: Word) 
     else:
         run = c.calloc(1, RUN_BYTES)
     run.watches, run.watched, run.watch_slots = watches, watched, slots
-    run.watch_count = run.deadline = run.error = run.outcome = run.depth = run.calls = 0
+    run.watch_count = run.deadline = run.error = run.outcome = run.depth = 0
     run.why = 1
     c.memset(slots, 0, SLOT_BYTES * count)
     for index in range(count):
@@ -150,6 +151,12 @@ def keep(run: Word, slot: Word, value: Word, is_typed: Word) -> Word:
         capture_object(run, slot, value)
     if slot.tag & 1:
         slot.first.count += 1
+
+
+def make_object(run: Word, slot: Word, source: Word) -> Word:
+    value = box(run, source)
+    keep(run, slot, value, 1)
+    c.Py_DecRef(value)
 
 
 def call_method(owner: Word, name: Word) -> Word:

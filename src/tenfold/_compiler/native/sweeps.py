@@ -12,6 +12,7 @@ from tenfold._compiler.native.lowlevel import (
     c,
     call,
     inline,
+    int32,
     load8,
     load16,
     load32,
@@ -360,8 +361,13 @@ def reduce(run: Word, source: Word, axes: Word, dropped: Word, loop: Word, ident
     return give_up(run, FLOATING_POINT)
 
 
-def call_loop(run: Word, loop: Word, n: Word, addresses: Word, extents: Word, strides: Word, work: Word) -> Word:
-    """Run a generalised ufunc's loop once, and return whether it had no floating-point error."""
+def call_loop(
+    run: Word, loop: Word, n: Word, addresses: Word, extents: Word, strides: Word, work: Word, fatal: Word
+) -> Word:
+    """Run a generalised ufunc's loop once, and return whether it had no floating-point error.
+
+    The `fatal` flags count whatever the error state is.
+    """
     own = stack(4)
     if work >= LONG_WORK:
         let_go(run)
@@ -369,6 +375,6 @@ def call_loop(run: Word, loop: Word, n: Word, addresses: Word, extents: Word, st
         for operand in range(n):  # the loop may move them
             own[operand] = addresses[operand]
         call(loop[0], loop[1], own, extents, strides, loop[2])
-        if not has_errors(run):
+        if not int32(c.PyUFunc_getfperr()) & (run.errors | fatal):
             return 1
     return give_up(run, FLOATING_POINT)
