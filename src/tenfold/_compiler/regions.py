@@ -77,7 +77,7 @@ class Region:
         nodes = list(trees.walk([loop] if loop else source.body))
         self.cost = SECONDS_A_REGION + SECONDS_A_NODE * len(nodes)
         self.may_stop_early = any([isinstance(each, ast.Break | ast.Return | ast.Raise) for each in nodes])
-        self.assigned = trees.assigned_names([loop]) if loop else source.assigned
+        self.assigned = source.assigned_in[loop]
         self.variants: list[tuple[Any, Compiled]] = []  # with the structure of the walk that each takes
         self.entry_kinds: dict[str, set[kinds.Kind]] = {}
         self.volatile: set[str] = set()

@@ -91,6 +91,8 @@ class Source:
         self.shared = frozenset(captured & {*code.co_cellvars} & {*self.variables})
         self.rebound = {name for each in ast.walk(top) if isinstance(each, ast.Nonlocal) for name in each.names}
         self.loops = [each for each in nodes if isinstance(each, ast.For)]
+        self.assigned_in: dict[ast.AST | None, set[str]] = {loop: trees.assigned_names([loop]) for loop in self.loops}
+        self.assigned_in[None] = self.assigned
         self.calls = [each for each in nodes if isinstance(each, ast.Call)]
         self.library_calls = {each for each in self.calls if self._is_library(each.func, names)}
         self.named_in_expressions = {each.target.id for each in nodes if isinstance(each, ast.NamedExpr)}

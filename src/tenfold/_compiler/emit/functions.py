@@ -41,6 +41,8 @@ def close(e: Emitter, head: list[str], result: Callable[[str], str], before: Cal
 
     `before` runs while the slots are still full, and `result` after. Each is told whether the function returned.
     """
+    if e.knowledge.has_grown:  # this pass will be thrown away
+        return
     f, tables = e.f, tags.move_to_table(e)
     for label, own in e.exit_labels.values():
         f.start(label)

@@ -175,9 +175,7 @@ def repeat(
     head, known_before = f.fresh(), f.known
     assumed = merge([e.kinds, knowledge.heads.get(key, e.kinds)])
     f.start(head, dict(known_before))
-    changing = {
-        (frame.key, name) for name in (trees.assigned_names([node]) if isinstance(node, ast.For) else frame.scope.slots)
-    }
+    changing = {(frame.key, name) for name in frame.source.assigned_in.get(node, frame.scope.slots)}
     e.current = {each: value for each, value in e.current.items() if each not in changing}
     e.kinds, outer_cost, e.cost = dict(assumed), e.cost, 1
     e.weight *= TURNS_OF_A_LOOP

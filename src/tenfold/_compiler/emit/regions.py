@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tenfold._compiler import kinds, trees
+from tenfold._compiler import kinds
 from tenfold._compiler.cursors import FOREVER, UNBOUND, Walk
 from tenfold._compiler.emit import (  # noqa: F401  # some only fill the tables
     calls,
@@ -104,7 +104,7 @@ def _write(draft: Draft, request: Request, observer: Observer) -> None:
     watches.add(layout.KEY, watches.fixed(observer.state), CURRENT, True, pin=True)
     helpers.guard_function(e, frame.scope.function)
     listed = source.variables if loop else source.parameters
-    assigned = trees.assigned_names([loop]) if loop else source.assigned
+    assigned = source.assigned_in[loop]
     numbers = {name: lambda at=at, name=name: watch_input(at, name) for at, name in enumerate(listed, 1)}
     for name in listed:
         if name in source.shared:
