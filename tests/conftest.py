@@ -5,6 +5,7 @@ import signal
 import pytest
 
 import tenfold as ten
+from tenfold._api.fuse import routes
 
 os.environ["SCIPY_ARRAY_API"] = "1"  # SciPy reads this when it is first imported
 # A shell's background job ignores Ctrl-C, and so would the processes that tests start.
@@ -25,6 +26,12 @@ def backend(request):
 def compiled():
     with ten.options(compile="always"):
         yield
+
+
+@pytest.fixture
+def tensor_route(request, monkeypatch):
+    """`fuse` runs on lazy tensors, however small the arrays are. Parametrised with False, it goes to the compiler."""
+    monkeypatch.setattr(routes, "prefers_tensors", lambda *_: getattr(request, "param", True))
 
 
 @pytest.fixture(autouse=True, scope="session")

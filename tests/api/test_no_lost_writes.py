@@ -62,7 +62,7 @@ def execute(steps, variables):
 
 @pytest.mark.parametrize(("edge", "mode", "examples"), [(5, "auto", 400), (5, "always", 25), (403, "auto", 25)])
 @pytest.mark.parametrize("fused", [False, True])
-def test_random_programs(edge, mode, examples, fused):
+def test_random_programs(edge, mode, examples, fused, tensor_route):
     @settings(max_examples=examples, derandomize=True, deadline=None, database=None)
     @given(st.lists(STEPS, min_size=8, max_size=20))
     def check(steps):

@@ -1,11 +1,15 @@
 """Running a function on NumPy and under `fuse`, and comparing everything that a caller could see."""
 
 import numpy as np
+import pytest
 
 import tenfold as ten
 
 # Large enough that an argument is lent and not copied, and odd.
 ROWS, COLUMNS = 131, 67
+
+# For a test that only compares with NumPy. A function remembers its routes, so the test must call `fuse` itself.
+on_both_routes = pytest.mark.parametrize("tensor_route", [True, False], ids=["tensors", "compiler"], indirect=True)
 
 
 def numbers(*shape, dtype=np.float64):

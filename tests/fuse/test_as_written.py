@@ -12,12 +12,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy
-from fuse_oracle import STORAGE, assert_same, check, numbers
+from fuse_oracle import STORAGE, assert_same, check, numbers, on_both_routes
 from numpy import asarray, ndarray, zeros
 
 import tenfold as ten
 
-pytestmark = pytest.mark.usefixtures("backend")
+pytestmark = pytest.mark.usefixtures("backend", "tensor_route")
 
 WEIGHTS, CALLS = np.ones(3), 0
 
@@ -80,6 +80,7 @@ def test_helpers_stay_in_the_engine(compiled):
     assert counts.numpy_steps == 0 and sum(sum(line.evaluations.values()) for line in counts.lines) == 1
 
 
+@on_both_routes
 def test_a_helper_passes_for_itself():
     def body():
         smoothed.uses = 1
@@ -88,6 +89,7 @@ def test_a_helper_passes_for_itself():
     assert ten.fuse(body)() == (smoothed, "smoothed", np.zeros) and vars(smoothed).pop("uses") == 1
 
 
+@on_both_routes
 def test_type_checks():
     def body(x):
         values = (x, x.sum(), x.argmax(), x[0, 0], x.any(), np.asarray(x.sum()))
@@ -114,6 +116,7 @@ def test_nothing_else_sees_a_change():
     assert seen == [(np.ndarray, False)] * 2
 
 
+@on_both_routes
 def test_an_array_that_is_not_an_argument_keeps_its_writes(monkeypatch):
     monkeypatch.setitem(globals(), "WEIGHTS", np.ones(3))
 
@@ -140,6 +143,7 @@ def test_globals_stay_live():
         ten.fuse(lambda: absent)()  # noqa: F821
 
 
+@on_both_routes
 @pytest.mark.parametrize(
     "body",
     [
@@ -170,11 +174,13 @@ def relax(grid, source):
     return total, table, before, [type(grid[0, 0]), type((grid + 1)[0, 0])], sum(grid[0])
 
 
+@on_both_routes
 @pytest.mark.parametrize("storage", STORAGE)
 def test_loops_over_elements(storage):
     check(relax, lambda: [STORAGE[storage](numbers(5, 12)), STORAGE[storage](numbers(5, 12) + 1)])
 
 
+@on_both_routes
 def test_loops_over_elements_of_overlapping_arguments_and_copies():
     def body(a, b):
         copy, seen = a.copy(), []
@@ -203,6 +209,7 @@ def test_a_loop_over_elements_records_nothing_and_is_pointed_out():
     assert max(line.elements for line in counts.lines) > 14_900 and "single elements" in str(counts)
 
 
+@on_both_routes
 @pytest.mark.parametrize(("key", "value"), [(9, 1), ((0, 0), 1), (0, 300), (0, "a"), ((), 300)])
 def test_errors_in_a_loop_over_elements(key, value):
     def body(x):
@@ -240,6 +247,7 @@ class Inspector:
                 return isinstance(value, np.ndarray), np.isscalar(value), kind_of(value)
 
 
+@on_both_routes
 def test_type_checks_in_methods():
     check(lambda x: [Inspector().look(each) for each in (x, x.sum(), x.argmax())], lambda: [numbers(4)])
 
@@ -287,6 +295,7 @@ def with_a_rebound_helper(x):
     return (ten.fuse(run) if type(x) is ten.Tensor else run)()
 
 
+@on_both_routes
 @pytest.mark.parametrize(
     "body",
     [

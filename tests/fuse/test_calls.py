@@ -8,11 +8,11 @@ import pickle
 import ml_dtypes
 import numpy as np
 import pytest
-from fuse_oracle import COLUMNS, ROWS, STORAGE, assert_same, check, numbers
+from fuse_oracle import COLUMNS, ROWS, STORAGE, assert_same, check, numbers, on_both_routes
 
 import tenfold as ten
 
-pytestmark = pytest.mark.usefixtures("backend")
+pytestmark = pytest.mark.usefixtures("backend", "tensor_route")
 
 Pair = collections.namedtuple("Pair", "left right")
 
@@ -42,6 +42,7 @@ def test_only_callables_can_be_fused():
         ten.fuse(numbers())
 
 
+@on_both_routes
 @pytest.mark.parametrize("storage", STORAGE)
 def test_storage_changes_no_answer(storage):
     check(lambda x: (x * 2 + x[::-1], x.sum(axis=0), x.argmax(), x[3, 4]), lambda: [STORAGE[storage](numbers())])
@@ -53,6 +54,7 @@ def test_a_tensor_has_its_array_s_strides(storage):
     assert ten.fuse(lambda x: x.layout.strides)(array) == tuple(stride // 8 for stride in array.strides)
 
 
+@on_both_routes
 @pytest.mark.parametrize("dtype", [bool, np.uint8, np.float16, ml_dtypes.bfloat16, np.complex64])
 @pytest.mark.parametrize("step", [1, 2])
 def test_dtypes(dtype, step):
@@ -63,6 +65,7 @@ def test_dtypes(dtype, step):
     check(add_row, lambda: [np.abs(numbers()).astype(dtype)[::step]])
 
 
+@on_both_routes
 @pytest.mark.parametrize(
     "make",
     [
@@ -132,15 +135,18 @@ def results_of_every_kind(x):
     }
 
 
+@on_both_routes
 def test_results_alias_each_other_as_in_numpy():
     check(results_of_every_kind, lambda: [numbers()])
 
 
+@on_both_routes
 @pytest.mark.parametrize("storage", STORAGE)
 def test_a_returned_argument_or_view_is_the_caller_s(storage):
     check(lambda x: (x, x[:], x[1:, ::-2], x.T, x[0], x[None]), lambda: [STORAGE[storage](numbers())])
 
 
+@on_both_routes
 def test_containers_and_keywords():
     def combine(pair, rows, *, table, scale=1.0):
         return Pair(pair.left + rows[0][1], [table["a"] * scale, table["b"]["c"] + pair.right])
@@ -152,6 +158,7 @@ def test_containers_and_keywords():
     assert_same(call(ten.fuse(combine)), call(combine))
 
 
+@on_both_routes
 @pytest.mark.parametrize(
     "change",
     [
@@ -176,12 +183,14 @@ def test_changes_to_containers_reach_the_caller(change):
     check(change, make)
 
 
+@on_both_routes
 def test_containers_keep_their_identity():
     rows, log, pair = [numbers(5)], [], (numbers(5), 1)
     result = ten.fuse(lambda a, b, c, d: (a, b, c, a is d))(rows, log, pair, rows)
     assert [got is given for got, given in zip(result, (rows, log, pair, True), strict=True)] == [True] * 4
 
 
+@on_both_routes
 def test_a_list_that_holds_itself():
     rows = [numbers(5)]
     rows.append(rows)
@@ -264,6 +273,7 @@ def test_a_generator_runs_on_numpy():
     assert_same(array, numbers() + 2)
 
 
+@on_both_routes
 def test_branches_loops_and_random_numbers():
     def walk(x, seed):
         random = np.random.default_rng(seed)
@@ -295,6 +305,7 @@ def test_arrays_that_tensors_cannot_stand_beside_run_on_numpy(make, reason):
     assert reason in repr(counts)
 
 
+@on_both_routes
 def test_a_masked_array_in_the_closure_keeps_its_mask():
     masked = np.ma.masked_less(numbers(5), 0)
     assert_same(ten.fuse(lambda x: x * masked)(numbers(5)).mask, masked.mask)
@@ -313,6 +324,7 @@ def test_a_memory_map(tmp_path):
     assert (mapped == 1).all()
 
 
+@on_both_routes
 def test_a_bad_index_stops_the_body_where_numpy_would():
     def body(x, indices):
         x += 1
@@ -325,6 +337,7 @@ def test_a_bad_index_stops_the_body_where_numpy_would():
     check(body, lambda: (numbers(ROWS), np.arange(ROWS)))
 
 
+@on_both_routes
 @pytest.mark.parametrize(
     "body",
     [

@@ -8,11 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from fuse_oracle import STORAGE, assert_same, check, numbers
+from fuse_oracle import STORAGE, assert_same, check, numbers, on_both_routes
 
 import tenfold as ten
 
-pytestmark = pytest.mark.usefixtures("backend")
+pytestmark = pytest.mark.usefixtures("backend", "tensor_route")
 
 exported = functools.partial(np.asarray)  # as another library would call it
 LENT = [name for name in STORAGE if name != "packed"]
@@ -79,6 +79,7 @@ def test_an_export_aliases_its_tensor(function, storage):
     check(function, lambda: [STORAGE[storage](numbers())])
 
 
+@on_both_routes
 @pytest.mark.parametrize("storage", ["row-major", "gaps"])
 def test_real_and_imaginary_parts_are_views(storage):
     def parts(z):
@@ -91,6 +92,7 @@ def test_real_and_imaginary_parts_are_views(storage):
     check(parts, lambda: [STORAGE[storage](numbers() + 1j)])
 
 
+@on_both_routes
 def test_an_export_of_one_overlapping_argument_shows_in_the_other():
     def poke(a, b):
         raw = exported(a)
@@ -101,6 +103,7 @@ def test_an_export_of_one_overlapping_argument_shows_in_the_other():
     check(poke, lambda: [(matrix := numbers())[1:], matrix[:-1]])
 
 
+@on_both_routes
 def test_an_export_passed_with_its_tensor_to_a_nested_call():
     def inner(raw, x):
         raw += 1
@@ -224,6 +227,7 @@ def test_a_small_side_result_is_computed_rather_than_its_input_copied():
     assert counts.bytes_allocated < array.nbytes // 4
 
 
+@on_both_routes
 @pytest.mark.parametrize("step", [1, 2])
 def test_nothing_is_left_for_the_collector(step):
     @ten.fuse
@@ -243,6 +247,7 @@ def test_nothing_is_left_for_the_collector(step):
         gc.enable()
 
 
+@on_both_routes
 def test_threads_write_their_own_rows_of_one_array():
     barrier = threading.Barrier(3, timeout=30)
 

@@ -4,7 +4,7 @@ import random
 
 import numpy as np
 import pytest
-from fuse_oracle import STORAGE, check, numbers
+from fuse_oracle import STORAGE, check, numbers, on_both_routes
 
 import tenfold as ten
 
@@ -48,8 +48,9 @@ def arguments_for(seed):
     return [seed, first[:-1], choose.choice([first, second, second])[1:]]
 
 
+@on_both_routes
 @pytest.mark.parametrize(("mode", "seeds"), [("never", range(400)), ("always", range(400, 420))])
-def test_random_programs(mode, seeds):
+def test_random_programs(mode, seeds, tensor_route):
     with ten.options(compile=mode):
         for seed in seeds:
             check(run_program, lambda seed=seed: arguments_for(seed))

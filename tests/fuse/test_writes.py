@@ -6,11 +6,11 @@ import types
 
 import numpy as np
 import pytest
-from fuse_oracle import STORAGE, assert_same, check, numbers
+from fuse_oracle import STORAGE, assert_same, check, numbers, on_both_routes
 
 import tenfold as ten
 
-pytestmark = pytest.mark.usefixtures("backend")
+pytestmark = pytest.mark.usefixtures("backend", "tensor_route")
 
 
 def in_place(x):
@@ -66,12 +66,14 @@ def masks_and_outputs(x):
 WRITERS = [in_place, regions, many_regions, read_between, earlier_values, through_reshapes, same_region_twice]
 
 
+@on_both_routes
 @pytest.mark.parametrize("storage", STORAGE)
 @pytest.mark.parametrize("function", [*WRITERS, masks_and_outputs])
 def test_writes_reach_the_caller(function, storage):
     check(function, lambda: [STORAGE[storage](numbers())])
 
 
+@on_both_routes
 def test_swapping_two_arguments():
     def swap(a, b):
         saved = a.copy()
@@ -87,6 +89,7 @@ def test_swapping_two_arguments():
     check(swap_rows, lambda: [numbers(), numbers() + 1])
 
 
+@on_both_routes
 def test_a_callback_writes_to_its_rows():
     def median(row):
         row.sort()
@@ -97,6 +100,7 @@ def test_a_callback_writes_to_its_rows():
     )
 
 
+@on_both_routes
 def test_a_result_that_was_also_written_is_independent():
     def store(x, y):
         value = y + 1
@@ -106,6 +110,7 @@ def test_a_result_that_was_also_written_is_independent():
     check(store, lambda: [numbers(), numbers()])
 
 
+@on_both_routes
 def test_a_zero_dimensional_argument_is_an_array():
     def count(total, x):
         total += x.sum()
@@ -126,6 +131,7 @@ def test_a_small_write_does_not_copy_the_array():
     assert counts.bytes_allocated < array.nbytes // 4
 
 
+@on_both_routes
 @pytest.mark.parametrize("storage", ["row-major", "gaps"])
 def test_writes_reach_the_caller_when_the_body_raises(storage):
     @ten.fuse
@@ -153,6 +159,7 @@ def test_writes_reach_the_caller_when_a_result_does_not_fit():
     assert array[0] == 5
 
 
+@on_both_routes
 @pytest.mark.parametrize("storage", ["row-major", "fortran", "gaps", "byte-swapped"])
 @pytest.mark.parametrize("function", [in_place, regions, lambda x: np.asarray(x).fill(0)])
 def test_a_read_only_argument_refuses_writes(function, storage):
@@ -179,6 +186,7 @@ def interleave(a, b):
     return before, middle, a - b
 
 
+@on_both_routes
 @pytest.mark.parametrize(
     "split",
     [
@@ -195,6 +203,7 @@ def test_overlapping_arguments(split):
     check(interleave, lambda: split(numbers()))
 
 
+@on_both_routes
 def test_overlapping_arguments_of_different_dtypes():
     def flip_signs(values, bits):
         before = values + 0
@@ -295,6 +304,7 @@ def by_fused_helper(array):
     return body
 
 
+@on_both_routes
 @pytest.mark.parametrize(
     "build",
     [by_global, by_helper, by_closure, by_default, by_container, by_attribute, by_method_and_property, by_fused_helper],
@@ -322,6 +332,7 @@ def test_an_attribute_that_the_method_does_not_name_is_no_obstacle():
     assert not solver.is_lazy(solver.rate[::-1])
 
 
+@on_both_routes
 def test_writes_in_nested_calls():
     def add_to(target, x):
         target += x

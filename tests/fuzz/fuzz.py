@@ -25,6 +25,7 @@ from guard_pages import guarded
 from maths_checks import differs
 
 import tenfold as ten
+from tenfold._api.fuse import routes
 from tenfold._backends.cpu import pool, target
 from tenfold._base import buffers
 
@@ -76,7 +77,8 @@ def results_of(program, outputs, folder):
         )
         return skeleton(*leaves)
     if kind == "fuse":
-        return ten.fuse(body)(*leaves)
+        with mock.patch.object(routes, "prefers_tensors", lambda *_: True):
+            return ten.fuse(body)(*leaves)
     results = body(*leaves)
     del leaves
     return ten.materialize(*results) if choose.random() < 0.6 else results

@@ -172,7 +172,7 @@ def test_a_gather_from_a_total_waits_for_it(compiled):
     assert np.take(total.ravel(), ten.asarray([3]), mode="wrap").tolist() == [16]
 
 
-def test_a_fused_function_surveys_neighbouring_indices_once(compiled):
+def test_a_fused_function_surveys_neighbouring_indices_once(compiled, tensor_route):
     @ten.fuse
     def slope(table, x, step):
         i = x.astype(np.int64)

@@ -374,7 +374,7 @@ def test_tensors():
     assert ten.Skeleton([a], scaled(a, 2.0))(np.ones(2)).tolist() == [2, 2]
 
 
-def test_with_fuse_on_either_side():
+def test_with_fuse_on_either_side(tensor_route):
     pick = ten.fuse(lambda x, places: x[places] + 1)
     assert thrice(ten.skeleton(lambda x: pick(x, x.argsort()) * x[x.argmax()]), np.array([2.0, 1])).tolist() == [4, 6]
     u, v = np.arange(4.0), np.ones(4)
