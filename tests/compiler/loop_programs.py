@@ -495,6 +495,7 @@ BOX = """class Box:
     @property
     def double(self):
         return 2 * self.gain"""
+REBIND = "_rebind = globals().__setitem__"
 HOLE = re.compile(r"\{([^{} ][^{}]*)\}")
 VALUE = re.compile(r"([!=&]?)([bifcmkKrnp])(?::([^/]+))?(/\d)?")
 
@@ -631,6 +632,7 @@ class Row:
 class Writer:
     def __init__(self, seed):
         self.random = random.Random(seed)
+        self.meddling = random.Random(f"meddling {seed}")
         count = self.pick([1, 2, 2]) if self.chance(0.5) else self.random.randint(3, 9)
         features = set(self.random.sample(FEATURES, count))
         if self.chance(0.3 if count > 2 else 0.05):
@@ -1071,6 +1073,21 @@ class Writer:
     # Statements
 
     def statement(self):
+        return [*self.unseen_change(), *self.own_statement()]
+
+    def unseen_change(self):
+        """Now and then, rebind a global in a way that only the compiler's guards can notice."""
+        names = [v.name for v in self.outside if v.home == "global" and v.form == "scalar" and v.kind != "b"]
+        if not names or not self.function.loops or self.meddling.random() < 0.6:
+            return []
+        if REBIND not in self.definitions:
+            self.definitions.append(REBIND)
+        name = self.meddling.choice(names)
+        # In the second form, the old value is still waiting for its addition when the global changes.
+        step = self.meddling.choice(["1", f"(_rebind({name!r}, {name} + 2) or 1)"])
+        return [f"_rebind({name!r}, {name} + {step})"]
+
+    def own_statement(self):
         function = self.function
         self.budget -= 1
         if self.budget > 0:
