@@ -1,0 +1,75 @@
+"""Running a function on NumPy and compiled, and comparing everything that a caller could see.
+
+pytest rewrites `assert` statements, and the compiler would then refuse the function. So none under test may hold one.
+"""
+
+import traceback
+import types
+import warnings
+
+import forcing
+import loop_fuzz
+import numpy as np
+
+import tenfold as ten
+
+SIZES = (3, 1001)
+
+
+def reals(*shape):
+    return np.random.default_rng(sum(shape)).uniform(0.5, 2, shape)
+
+
+def fresh(function):
+    """The compiler remembers what it has learnt about a code object, so each test needs one of its own."""
+    parts = function.__globals__, function.__name__, function.__defaults__, function.__closure__
+    return types.FunctionType(function.__code__.replace(), *parts)
+
+
+def outcome(function, arguments):
+    """The result or the error, the warnings, and the arguments afterwards: their bits, types and aliasing."""
+    observer = loop_fuzz.Observer()
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        try:
+            observer.add("result", function(*arguments))
+        except Exception as error:
+            filename = getattr(function, "__wrapped__", function).__code__.co_filename
+            frames = [each for each in traceback.extract_tb(error.__traceback__) if each.filename == filename]
+            # A function that has left native code has a second frame, so only the last line of each counts.
+            observer.seen["error"] = type(error), str(error), {each.name: each.lineno for each in frames}
+    observer.add("arguments", tuple(arguments))
+    return observer.seen | {
+        "warnings": sorted({(each.category.__name__, str(each.message), each.lineno) for each in caught})
+    }
+
+
+def assert_same(found, expected):
+    for path in expected | found:
+        ours, theirs = found.get(path), expected.get(path)
+        assert loop_fuzz.same(ours, theirs), f"{path}\nfused: {loop_fuzz.brief(ours)}\nplain: {loop_fuzz.brief(theirs)}"
+
+
+def check(function, *makers, mode="function", raises=None):
+    """Each maker gives the arguments of one call. It returns the profile of the fused calls."""
+    expected, fused = [outcome(function, make()) for make in makers], ten.fuse(fresh(function))
+    assert expected[-1].get("error", [None])[0] is raises, expected[-1].get("error")
+    with forcing.forced(mode), ten.profile() as profile:
+        for make, each in zip(makers, expected, strict=True):
+            assert_same(outcome(fused, make()), each)
+    assert profile.regions, profile
+    return profile
+
+
+def notes(profile):
+    return [note for line in profile.lines for note in line.notes]
+
+
+def check_native(function, *makers):
+    """Each call must also be one run of native code, from start to end."""
+    profile = check(function, *makers)
+    assert (profile.regions, profile.exits, notes(profile)) == (len(makers), 0, []), profile
+    return profile
+
+
+def at_each_size(make):
+    return [lambda size=size: make(size) for size in SIZES]

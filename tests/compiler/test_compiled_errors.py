@@ -1,0 +1,119 @@
+"""An error or a warning in compiled code has NumPy's class, message and line, and the earlier writes are in place."""
+
+import math
+
+import numpy as np
+import pytest
+from forcing import forced
+from loop_oracle import at_each_size, check, reals
+
+import tenfold as ten
+
+
+def past_the_end(x):
+    for i in range(len(x)):
+        x[i] = -1
+        x[i] += x[i + 1]
+
+
+def before_the_start(x):
+    for i in range(len(x)):
+        x[-i - 2] = i
+
+
+def mismatched_shapes(x):
+    for i in range(len(x)):
+        x[i] = i
+        x[:2] += x[i : i + 2] * x[: max(2, 3 * (i == len(x) - 2))]
+
+
+def division_by_zero(x):
+    for i in range(len(x)):
+        x[i] = 1 / (len(x) - 1 - i)
+
+
+def outside_the_domain(x):
+    for i in range(len(x)):
+        x[i] = math.sqrt(len(x) - 2 - i)
+
+
+def singular(x):
+    for i in range(len(x)):
+        x[i] = np.linalg.inv(np.array([[1.0, 0], [0, len(x) - 1 - i]]))[0, 0]
+
+
+def next_of(x, i):
+    x[i] = 0
+    return x[i + 1]
+
+
+def in_a_helper(x):
+    for i in range(len(x)):
+        x[i] = next_of(x, i)
+
+
+def raised(x):
+    for i in range(len(x)):
+        x[i] = 0
+        if i == len(x) - 2:
+            raise KeyError(f"turn {i}")
+
+
+ERRORS = {
+    past_the_end: IndexError,
+    before_the_start: IndexError,
+    mismatched_shapes: ValueError,
+    division_by_zero: ZeroDivisionError,
+    outside_the_domain: ValueError,
+    singular: np.linalg.LinAlgError,
+    in_a_helper: IndexError,
+    raised: KeyError,
+}
+
+
+@pytest.mark.parametrize("mode", ["function", "loops"])
+@pytest.mark.parametrize("function", ERRORS)
+def test_an_error_late_in_a_loop(function, mode):
+    check(function, *at_each_size(lambda size: [reals(size)]), mode=mode, raises=ERRORS[function])
+
+
+def count_into(x, y):
+    for i in range(len(x)):
+        x[i] = i
+        y[i] = i
+
+
+def test_a_read_only_array():
+    def make(is_writable):
+        y = reals(3)
+        y.setflags(write=is_writable)
+        return reals(3), y
+
+    check(count_into, lambda: make(True), lambda: make(False), raises=ValueError)
+
+
+def test_a_python_integer_that_does_not_fit_an_element():
+    check(count_into, lambda: [reals(1001), np.zeros(1001, np.int8)], raises=OverflowError)
+
+
+def test_underflow_is_reported_on_request():
+    def shrink(x):
+        for i in range(len(x)):
+            x[i] *= 1e-300
+
+    fused = ten.fuse(shrink)
+    with forced("function"):
+        fused(np.full(3, 1e-300))
+        with np.errstate(under="raise"), pytest.raises(FloatingPointError, match="underflow"):
+            fused(np.full(3, 1e-300))
+
+
+@pytest.mark.parametrize(("setting", "error"), [("warn", None), ("ignore", None), ("raise", FloatingPointError)])
+def test_floating_point_errors_follow_errstate(setting, error):
+    def invert(x):
+        for i in range(len(x)):
+            x[i] = 1 / x[i]
+            x[i:] *= 1e200 if i > len(x) - 3 else 1.0
+
+    with np.errstate(divide=setting, over=setting):
+        check(invert, *at_each_size(lambda size: [np.arange(size)[::-1] * 1.0]), raises=error)

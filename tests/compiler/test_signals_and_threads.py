@@ -1,0 +1,89 @@
+"""A long compiled loop stops for Ctrl-C, and lets other threads run."""
+
+import subprocess
+import sys
+import threading
+
+import numpy as np
+from child_process import posix_only
+from forcing import forced
+from loop_oracle import notes
+
+import tenfold as ten
+
+ENDLESS = """
+import os, signal, threading, time, numpy as np, tenfold as ten
+
+def scalars(x, turns):
+    while x[0] != turns:
+        x[0] += 1
+
+def arrays(x, turns):
+    while x[0] != turns:
+        x += 1
+
+def descend(x, depth):
+    x[0] += 1
+    return descend(x, depth - 1) + descend(x, depth - 1) if depth else 1
+
+def recursion(x, turns):
+    return descend(x, turns if turns > 0 else 60)
+
+def interrupt(x):
+    while x[0] < 1000:
+        time.sleep(0.001)
+    sent.append(time.monotonic())
+    os.kill(os.getpid(), signal.SIGINT)
+
+ten.configure(compile="always")
+for function in map(ten.fuse, (scalars, arrays, recursion)):
+    with ten.profile() as profile:
+        function(np.zeros(1001), 3)
+    x, sent = np.zeros(1001), []
+    threading.Thread(target=interrupt, args=[x], daemon=True).start()
+    try:
+        function(x, -1)
+    except KeyboardInterrupt:
+        print(profile.regions, profile.exits, time.monotonic() - sent[0])
+"""
+
+
+@posix_only
+def test_ctrl_c_stops_an_endless_loop(tmp_path):
+    """In a process of its own, since nothing else could end a loop that failed to stop."""
+    (script := tmp_path / "endless.py").write_text(ENDLESS)
+    done = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=60)
+    assert done.returncode == 0, done.stderr
+    rows = [line.split() for line in done.stdout.splitlines()]
+    assert [row[:2] for row in rows] == [["1", "0"]] * 3
+    assert all(float(seconds) < 2 for *_, seconds in rows)
+
+
+def test_another_thread_makes_progress():
+    @ten.fuse
+    def churn(flags, turns):
+        state = 1.0
+        for _ in range(turns):
+            flags[0] = 1
+            state = state * 0.999 + 1
+            if flags[1] == 100:
+                break
+        flags[0] = 0
+        return state
+
+    def count_while_it_runs():
+        while not is_over.is_set():
+            flags[1] += flags[0] and flags[1] < 100
+
+    flags, is_over = np.zeros(2, int), threading.Event()
+    thread = threading.Thread(target=count_while_it_runs)
+    with forced("function"), ten.profile() as profile:
+        churn(flags, 1)
+        thread.start()
+        try:
+            churn(flags, 10**9)
+        finally:
+            is_over.set()
+            thread.join()
+    assert (profile.regions, profile.exits, notes(profile)) == (2, 0, [])
+    assert flags[1] == 100
