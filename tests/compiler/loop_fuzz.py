@@ -379,8 +379,10 @@ def shrink(program, failure_of):
     return program, failure
 
 
-def serve(connection):
+def serve(connection, prepare):
     faulthandler.enable()
+    if prepare:
+        prepare()
     gc.freeze()
     connection.send("ready")
     while True:
@@ -395,17 +397,20 @@ def serve(connection):
 
 
 class Worker:
-    """A process that checks one program at a time, and is replaced if it crashes or hangs."""
+    """A process that checks one program at a time, and is replaced if it crashes or hangs.
 
-    def __init__(self, patience):
-        self.patience = patience
+    It calls `prepare` before its first program.
+    """
+
+    def __init__(self, patience, prepare=None):
+        self.patience, self.prepare = patience, prepare
         self.process = None
 
     def send(self, program, seed, mode):
         if self.process is None:
             context = multiprocessing.get_context("spawn")
             self.connection, theirs = context.Pipe()
-            self.process = context.Process(target=serve, args=(theirs,), daemon=True)
+            self.process = context.Process(target=serve, args=(theirs, self.prepare), daemon=True)
             self.process.start()
             theirs.close()
             self.connection.recv()
@@ -432,9 +437,9 @@ class Worker:
             self.process = None
 
 
-def failures(seeds, mode, jobs, patience):
+def failures(seeds, mode, jobs, patience, prepare=None):
     """Yield each seed that fails, with its difference."""
-    seeds, workers = iter(seeds), [Worker(patience) for _ in range(jobs)]
+    seeds, workers = iter(seeds), [Worker(patience, prepare) for _ in range(jobs)]
     idle, busy = collections.deque(workers), []
     try:
         while True:

@@ -1,0 +1,125 @@
+"""Shows that the loop fuzzer catches bugs: `python tests/compiler/planted_loop_bugs.py` finds a seed for each.
+
+A bug is planted in a worker process, since it may corrupt memory, and nothing that the worker compiles is cached.
+"""
+
+import argparse
+import contextlib
+import functools
+import sys
+
+import forcing
+import loop_fuzz
+import numpy as np
+import pytest
+
+from tenfold._compiler.emit import callouts, helpers, indexing, scalars, state, variables
+from tenfold._compiler.emit.state import Emitter
+from tenfold._compiler.emit.watches import Watches
+from tenfold._compiler.native import layout
+from tenfold._compiler.resuming import Activation
+
+MOST_SEEDS = 3000
+PATIENCE = 20  # seconds
+
+
+def nothing(original, *arguments):
+    pass
+
+
+def without(dropped):
+    def check(original, e, condition, reason, is_demotable=True):
+        if reason != dropped:
+            original(e, condition, reason, is_demotable)
+
+    return check
+
+
+def any_array_passes(original, watches):
+    for row in watches.rows:
+        if row.tag and type(row.sample) is np.ndarray and row.tag != layout.OBJECT:
+            row.tag = layout.ANY_TAG
+    return original(watches)
+
+
+def result_unsaved(original, e, function, operands, key, saved_as, is_last=False):
+    return original(e, function, operands, key, None, is_last)
+
+
+def effect_unsaved(original, e, action):
+    callouts.require_effects(e)
+    variables.commit(e)
+    return variables.stable(e, action())
+
+
+def turn_skipped(original, activation, *given):
+    original(activation, *given)
+    activation.state.turns = {loop: turn + 1 for loop, turn in activation.state.turns.items()}
+
+
+def floats_forgotten(original, activation, *given):
+    original(activation, *given)
+    activation.state.values = {name: x for name, x in activation.state.values.items() if type(x) is not float}
+
+
+# The first seed that finds it, the function's owner and name, and what replaces it, which is given the original too.
+GUARDS = {
+    "watches are not checked after Python code": (461, callouts, "check_watches", nothing),
+    "a helper's code is not checked": (503, helpers, "guard_function", nothing),
+    "an array's dtype and rank are not checked": (26, Watches, "table", any_array_passes),
+    "an index is not checked": (28, Emitter, "check", without(indexing.OUT_OF_BOUNDS)),
+    "a read-only array is written": (428, Emitter, "check", without("the array is read-only")),
+    "an integer overflows unnoticed": (396, Emitter, "check", without(scalars.OVERFLOW)),
+    "a floating-point error is not reported": (120, Emitter, "check", without(state.FLOATING_POINT)),
+}
+EXITS = {
+    "waiting operands are not saved": (133, variables, "commit", lambda original, e: e.check_risks()),
+    "a call's result is not saved": (84, callouts, "call", result_unsaved),
+    "a native effect's result is not saved": (86, callouts, "effect", effect_unsaved),
+    "the turn's number is off by one": (3, Activation, "__init__", turn_skipped),
+    "floats are not written back": (18, Activation, "__init__", floats_forgotten),
+    "a reference is not released": (0, Emitter, "empty_slot", lambda original, e, at, owns: original(e, at, False)),
+}
+BUGS = GUARDS | EXITS
+
+
+def plant(name):
+    """For the rest of this process."""
+    _, owner, attribute, replacement = BUGS[name]
+    original, patch = getattr(owner, attribute), pytest.MonkeyPatch()
+    forcing.bypass_disk_cache(patch)
+    patch.setattr(owner, attribute, lambda *given, **named: replacement(original, *given, **named))
+
+
+def caught(name, seeds):
+    """The first seed that fails with the bug and passes without it, and its difference, or None.
+
+    It must also fail in a new process, where no earlier program has left anything behind.
+    """
+    with contextlib.closing(loop_fuzz.failures(seeds, None, 1, PATIENCE, functools.partial(plant, name))) as failures:
+        for seed, difference in failures:
+            loop_fuzz.check(seed)
+            if difference.subject.endswith("outside the calls"):
+                raise RuntimeError(f"The bug is planted wrongly.\n{difference.detail}")
+            if len(seeds) == 1 or caught(name, [seed]):
+                return seed, difference
+    return None
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("words", nargs="?", default="", help="plant only the bugs whose names hold these")
+    parser.add_argument("--seeds", type=int, default=MOST_SEEDS, help="the most programs to try for each")
+    options, missed = parser.parse_args(), 0
+    for name in [name for name in BUGS if options.words in name]:
+        if found := caught(name, range(options.seeds)):
+            seed, difference = found
+            print(f"{name}: caught by seed {seed}, in {difference.subject}", flush=True)
+        else:
+            print(f"{name}: missed", flush=True)
+            missed += 1
+    return int(missed > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,20 @@
+"""A seeded share of the loop fuzzer, and checks that it finds bugs in the guards and the exits."""
+
+import loop_fuzz
+import pytest
+from planted_loop_bugs import BUGS, MOST_SEEDS, caught
+
+BATCH, BATCHES = 40, 6
+
+
+@pytest.mark.parametrize("first", range(0, BATCH * BATCHES, BATCH))
+def test_a_short_run(first):
+    for seed in range(first, first + BATCH):
+        loop_fuzz.check(seed)
+
+
+@pytest.mark.parametrize("name", BUGS)
+def test_a_planted_bug_is_caught(name):
+    """A change to the compiler can move a forced exit, so the search goes on if the recorded seed passes."""
+    seed, *_ = BUGS[name]
+    assert caught(name, [seed]) or caught(name, range(MOST_SEEDS))
