@@ -13,6 +13,8 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tenfold._base import counters
 from tenfold._compiler import kinds, trees
 from tenfold._compiler.cursors import Outcome
@@ -118,6 +120,8 @@ class Region:
                 self.entry_kinds.setdefault(name, set()).add(kinds.kind_of(value))
 
     def compile(self, inputs: Sequence[Any], walk: Any, structure: Any, is_forced: bool) -> None:
+        if np.geterr()["under"] != "ignore" or np.getbufsize() != layout.BUFFER_SIZE:
+            return  # no region would take the call
         from tenfold._compiler.emit import regions, state  # most programs never get here
 
         start, is_guess = time.perf_counter(), self.spent < self.cost
@@ -145,7 +149,6 @@ class Region:
         except (regions.Unprofitable, RecursionError) as why:
             self.refusal = str(why)
         else:
-            counters.count("compilations")
             self.variants = [(structure, compiled), *self.variants][:MOST_VARIANTS]
             self.cost = time.perf_counter() - start if Clock.has_started else self.cost
             self.compilations, Clock.has_started = self.compilations + 1, True

@@ -19,7 +19,7 @@ _CONTAINERS = (tuple, list, dict)
 _PLAIN = frozenset([*_CONTAINERS, OrderedDict, defaultdict])
 
 
-def _is_plain(value: Any) -> bool:
+def is_plain(value: Any) -> bool:
     """Whether a copy can stand in for it. Other subclasses have state and behaviour of their own."""
     return type(value) in _PLAIN or (isinstance(value, tuple) and hasattr(value, "_make"))
 
@@ -33,7 +33,7 @@ def leaves(values: Iterable[Any], opens_subclasses: bool = False) -> list[Any]:
     found, seen = [], set()
     pending = list(values)
     for value in pending:
-        if not isinstance(value, _CONTAINERS) or not (opens_subclasses or _is_plain(value)):
+        if not isinstance(value, _CONTAINERS) or not (opens_subclasses or is_plain(value)):
             if type(value) not in ATOMS:
                 found.append(value)
         elif id(value) not in seen:
@@ -70,7 +70,7 @@ class Swaps:
         """What the body sees in place of this argument."""
         if (given := self._given.get(id(value))) is not None:
             return given
-        if not isinstance(value, _CONTAINERS) or not _is_plain(value):
+        if not isinstance(value, _CONTAINERS) or not is_plain(value):
             return value
         given = self._given[id(value)] = value  # for a container that holds itself
         keys = list(value) if isinstance(value, dict) else []

@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar
 import numpy as np
 
 from tenfold._api.fuse.call import call_on_tensors
-from tenfold._api.fuse.containers import leaves
+from tenfold._api.fuse.containers import is_plain, leaves
 from tenfold._api.fuse.names import package_of, search
 from tenfold._api.scope import scope
 from tenfold._api.tensor import Tensor
@@ -38,7 +38,8 @@ Result = TypeVar("Result")
 # core. Recording costs microseconds for each operation, and in a loop the compiler's exact kernels stay in the cache.
 TENSOR_ELEMENTS, TENSOR_ELEMENTS_IN_LOOPS = 4_000, 100_000
 MOST_ROUTES = 1024
-_MOST_ITEMS, _DEEPEST = 16, 3  # that are looked at in containers
+_MOST_ITEMS, _DEEPEST = 8, 3  # in containers, whose sizes count
+_MOST_SEARCHED = 256  # items of a container, for tensors
 
 
 def fuse(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
@@ -99,10 +100,12 @@ def _signature(value: Any, depth: int = 0) -> Any:
         return rounded(int(value))
     if issubclass(cls, np.ndarray):
         return (cls, *map(rounded, value.shape))
-    if cls in (tuple, list, dict) and depth < _DEEPEST:
-        items = itertools.islice(value.values() if cls is dict else value, _MOST_ITEMS)
-        return (cls, rounded(len(value)), *[_signature(item, depth + 1) for item in items])
-    return cls
+    if not issubclass(cls, tuple | list | dict) or not is_plain(value):
+        return cls
+    items = [*itertools.islice(value.values() if isinstance(value, dict) else value, _MOST_SEARCHED)]
+    seen = [_signature(item, depth + 1) for item in items[:_MOST_ITEMS]] if depth < _DEEPEST else []
+    has_tensors = len(seen) < len(items) and Tensor in map(type, leaves(items[len(seen) :]))
+    return (cls, rounded(len(value)), has_tensors, *seen)
 
 
 def prefers_tensors(function: FunctionType, parameters: dict[str, Any]) -> bool:

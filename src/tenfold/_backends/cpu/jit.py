@@ -74,14 +74,16 @@ def load(text: str, names: Sequence[str], is_kernel: bool = True) -> Code:
     return _load(text, lambda target: object_code(text, target), names, {}, is_kernel)
 
 
-def load_optimised(key: str, text: Callable[[], str], names: Sequence[str], imports: Mapping[str, int]) -> Code:
+def load_optimised(
+    key: str, text: Callable[[], str], names: Sequence[str], imports: Mapping[str, int], is_counted: bool
+) -> Code:
     """`key` must determine the text. `imports` has the addresses of the symbols that the process does not export."""
-    return _load(f"optimised {key}", lambda target: object_code(text(), target, None, True), names, imports, False)
+    return _load(f"optimised {key}", lambda target: object_code(text(), target, None, True), names, imports, is_counted)
 
 
 @uninterrupted()  # an exception in the middle of llvmlite can free a module twice, or leave its lock held
 def _load(
-    key: str, make: Callable[[Target], bytes], names: Sequence[str], imports: Mapping[str, int], is_kernel: bool
+    key: str, make: Callable[[Target], bytes], names: Sequence[str], imports: Mapping[str, int], is_counted: bool
 ) -> Code:
     import llvmlite
     from llvmlite import binding
@@ -90,7 +92,7 @@ def _load(
         target = host()
         key = f"{llvmlite.__version__} {binding.get_process_triple()} {target.name} {target.flags}\n{key}"
         if (code := disk_cache.read(key)) is None:
-            counters.count("compilations", is_kernel)
+            counters.count("compilations", is_counted)
             with telemetry.span("compile"):
                 code = make(target)
             disk_cache.write(key, code)

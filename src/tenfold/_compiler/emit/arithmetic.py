@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tenfold._backends.cpu.target import host
+from tenfold._compiler.emit.halves import Halves
 from tenfold._compiler.emit.values import Unsupported, register_type
 from tenfold._compiler.kinds import Dtype
 from tenfold._compiler.native import ir
@@ -39,7 +40,7 @@ _INFINITY = ir.real(float("inf"))
 
 def has(name: str, dtype: Dtype) -> bool:
     if dtype.kind == "f" and name in ("maximum", "minimum"):
-        return host().x86  # elsewhere NumPy orders the two zeros
+        return host().x86 and dtype.char != "e"  # otherwise NumPy chooses another of two zeros
     return name in _OPERATIONS[dtype.kind]
 
 
@@ -53,6 +54,7 @@ def can_cast(source: Dtype, target: Dtype) -> bool:
 class Lanes:
     def __init__(self, f: ir.Function, width: int = 1) -> None:
         self.f, self.width = f, width
+        self.halves = Halves(f, self.widen)
 
     def widen(self, kind: str) -> str:
         return kind if self.width == 1 else f"<{self.width} x {kind}>"
@@ -99,6 +101,8 @@ class Lanes:
             return [self.truth(source, halves)]
         if source.kind == "c" and target.kind != "c":
             raise Unsupported
+        if target.char == "e" and source.kind == "f":
+            return [self.halves.round(halves[0], register_type(source))]
         old, new = self.type(source), self.type(target)
         if source.kind in "fc" and target.kind in "fc":
             name = "fpext" if "double" in new else "fptrunc"
@@ -113,7 +117,10 @@ class Lanes:
         results = [self.f.convert(name, half, old, new) for half in halves]
         if name.startswith("fpto"):  # out of range, the result is whatever the processor gives
             results = [self.f.pure(f"freeze {new} {results[0]}")]
-        return [*results, self.constant(target, 0)][: 1 + (target.kind == "c")]
+        return [self.rounded(target, results[0]), *results[1:], self.constant(target, 0)][: 1 + (target.kind == "c")]
+
+    def rounded(self, dtype: Dtype, x: str) -> str:
+        return self.halves.round(x, "float") if dtype.char == "e" else x
 
     def apply(self, name: str, dtype: Dtype, operands: list[list[str]]) -> list[str]:
         """`dtype` is that of the operands."""
@@ -123,7 +130,8 @@ class Lanes:
                 [halves[0], self._real("negative", dtype, halves[1])] if len(halves) > 1 and name[0] == "c" else halves
             )
         if dtype.kind in "fc" and name not in COMPARISONS and not name.startswith("logical"):
-            return [self._real(name, dtype, *halves) for halves in zip(*operands, strict=True)]
+            results = [self._real(name, dtype, *halves) for halves in zip(*operands, strict=True)]
+            return [self.rounded(dtype, each) for each in results] if name in RISKY else results
         a, b, flag = operands[0][0], operands[-1][0], self.widen("i1")
         if name in COMPARISONS:
             return [self.compare(COMPARISONS[name], dtype, a, b)]
@@ -183,6 +191,8 @@ class Lanes:
         if dtype.kind == "b":
             byte = self.widen("i8")
             return [f.test("ne", f.value(f"load {byte}, ptr {pointer}, align 1"), "zeroinitializer", byte)]
+        if dtype.char == "e":
+            return [self.halves.from_bits(f.value(f"load {self.widen('i16')}, ptr {pointer}, align 1"))]
         if dtype.kind != "c":
             return [f.value(f"load {self.type(dtype)}, ptr {pointer}, align 1")]
         both = f"<{2 * self.width} x {register_type(dtype)}>"
@@ -195,6 +205,8 @@ class Lanes:
         f, kind, x = self.f, self.type(dtype), halves[0]
         if dtype.kind == "b":
             kind, x = self.widen("i8"), f.convert("zext", x, kind, self.widen("i8"))
+        elif dtype.char == "e":
+            kind, x = self.widen("i16"), self.halves.to_bits(x)
         elif dtype.kind == "c" and self.width > 1:
             x = self._shuffle(
                 kind, x, halves[1], [lane + half for lane in range(self.width) for half in (0, self.width)]

@@ -74,7 +74,7 @@ def _test(name: str, e: Emitter, x: Value, /) -> Value:
 def _rounded(name: str, e: Emitter, x: Value, /) -> Value:
     if (operand := number(x, "if")).cls is int:
         return operand
-    if operand.dtype.kind == "i" or (name == "trunc" and operand.cls is np.float32):
+    if operand.dtype.kind == "i" or (name == "trunc" and operand.dtype != FLOAT64):
         raise Unsupported
     return scalars.convert(e, Number(float, Lanes(e.f).apply(name, FLOAT64, [as_float(e, x).halves])), int)
 

@@ -117,6 +117,8 @@ def dot(e: Emitter, a: Value, b: Value, /) -> Value:
     f, operands = e.f, list(_operands(e, a, b))
     if (dtype := operands[0].dtype).kind not in "fc":
         return _multiply(e, *operands)
+    if dtype.char == "e":  # which BLAS does not have
+        raise Unsupported
     e.check_risks()
     if operands[0].ndim == operands[1].ndim == 1:
         total = _inner(e, *[_for_blas(e, each) for each in operands])
@@ -206,7 +208,7 @@ def _norm(e: Emitter, x: Value, /, ord: Value = NONE, axis: Value = NONE, keepdi
 
 def _square(e: Emitter, a: Value, *others: Value) -> list[Array]:
     arrays = [ufuncs.array(e, each) for each in (a, *others)]
-    if arrays[0].ndim != 2 or any([each.dtype.char in "fF" or each.ndim > 2 for each in arrays]):
+    if arrays[0].ndim != 2 or any([each.dtype.char in "efF" or each.ndim > 2 for each in arrays]):
         raise Unsupported
     extent = arrays[0].shape[1]
     e.check(e.f.all(e.f.test("sgt", extent, 0), *[e.f.test("eq", each.shape[0], extent) for each in arrays]), _MISMATCH)

@@ -23,7 +23,7 @@ from tenfold._compiler.emit.values import (
     register_type,
 )
 from tenfold._compiler.kinds import Dtype
-from tenfold._compiler.native import linking, sweeps
+from tenfold._compiler.native import layout, linking, sweeps
 
 FALSE = literal(False)
 _IDENTITIES = {np.add: 0, np.multiply: 1, np.logical_or: 0, np.logical_and: 1}
@@ -46,7 +46,7 @@ def reduce(e: Emitter, ufunc: np.ufunc, a: Value, axis: Value, keepdims: Value, 
     source = sweeping.whole(e, sweeping.force(e, converted, sweeps.ANY_ORDER * is_free))
     size = e.f.product(source.shape)
     if is_ordered and dtype != value.dtype:  # NumPy converts, and sums, a buffer at a time
-        e.check(e.f.test("sle", size, sweeps.BUFFER_SIZE), "NumPy sums a large array of integers in pieces")
+        e.check(e.f.test("sle", size, layout.BUFFER_SIZE), "NumPy sums a large array of integers in pieces")
     identity = "0"
     if ufunc in _IDENTITIES:
         number = literal(dtype.type(_IDENTITIES[ufunc]))
@@ -78,6 +78,8 @@ for _ufunc, _names in _REDUCTIONS:
 @library.function(np.mean, method="mean")
 def _mean(e: Emitter, a: Value, /, axis: Value = NONE, *, keepdims: Value = FALSE) -> Value:
     source = ufuncs.array(e, constructors.as_array(e, a))
+    if source.dtype.char == "e":  # NumPy sums it in single precision
+        raise Unsupported
     count = e.f.product([source.shape[each] for each in constructors.axes_of(axis, source.ndim)])
     e.check(e.f.test("ne", count, 0), "the mean of an empty array", is_demotable=False)
     dtype = source.dtype if source.dtype.kind in "fc" else scalars.FLOAT64

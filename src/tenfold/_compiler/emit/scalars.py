@@ -72,12 +72,14 @@ def convert(e: Emitter, number: Number, cls: type) -> Number:
         if not number.is_python:  # NumPy rounds it twice on some paths, and once on others
             e.check(_fits(e, number, -_EXACT_INTEGERS, _EXACT_INTEGERS), OVERFLOW)
         return convert(e, convert(e, number, float), cls)
+    elif source.kind in "iu" and target.char == "e":
+        return convert(e, convert(e, number, float), cls)
     if type(number.literal) is int and target.kind in "if" and abs(number.literal) < 128:
         return Number(cls, literal(target.type(number.literal)).parts, number.literal)
     result = Number(cls, lanes.cast(source, target, number.halves))
-    if source.char in "dD" and target.char in "fF":
+    if source.kind in "fc" and target.kind in "fc" and np.finfo(target).bits < np.finfo(source).bits:
         for wide, narrow in zip(number.halves, result.halves, strict=False):
-            e.risks.append(Risk(Number(np.float32, [narrow]), [Number(float, [wide])], []))
+            e.risks.append(Risk(Number(np.float32, [narrow]), [Number(np.finfo(source).dtype.type, [wide])], []))
     return result
 
 
@@ -257,7 +259,8 @@ def _real(e: Emitter, name: str, left: Number, right: Number) -> str:
         e.check("true" if right.literal else lanes.compare("ne", dtype, right.x, zero), _ZERO_DIVISION)
     if name not in ("floor_divide", "remainder", "power"):
         return real_operation(e, name, left.cls, *[left, right][: 1 + (name in _BINARY)]).x
-    result = Number(left.cls, [_power(e, left, right) if name == "power" else _divide_reals(e, name, left, right)])
+    exact = _power(e, left, right) if name == "power" else _divide_reals(e, name, left, right)
+    result = Number(left.cls, [lanes.rounded(dtype, exact)])
     require_finite(e, result, left, right)
     return result.x
 

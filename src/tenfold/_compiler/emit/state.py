@@ -298,7 +298,7 @@ class Emitter:
                 self.check(f.test("eq", errors, 0), FLOATING_POINT, is_demotable=False)
 
     def _as_double(self, number: Number) -> str:
-        wide = self.f.convert("fpext", number.x, "float" if number.dtype.char == "f" else "double", "double")
+        wide = self.f.convert("fpext", number.x, register_type(number.dtype), "double")
         return self.f.convert("bitcast", wide, "double", ir.WORD)
 
     def is_finite(self, number: Number) -> str:

@@ -112,7 +112,7 @@ class _Formula:
     def _is_risky(self, step: Step) -> bool:
         source = self.steps[step.operands[0]].dtype
         if step.operation == "cast":
-            return source.kind in "fc" and step.dtype.kind != "b" and step.dtype.char not in "dD"
+            return step.dtype.char == "e" or (source.kind in "fc" and step.dtype.char not in "?dD")
         return source.kind in "fc" and step.operation in arithmetic.RISKY
 
     def _add(self, value: Operand) -> int:

@@ -21,7 +21,7 @@ class Unsupported(Exception):
 def register_type(dtype: Dtype) -> str:
     """The LLVM type of a number, or of each half of a complex one."""
     if dtype.kind in "fc":
-        return "float" if dtype.char in "fF" else "double"
+        return "float" if dtype.char in "efF" else "double"
     return "i1" if dtype.kind == "b" else f"i{8 * dtype.itemsize}"
 
 

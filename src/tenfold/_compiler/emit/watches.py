@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import builtins
 import itertools
+import os
 import random
 import sys
 from dataclasses import dataclass
-from types import BuiltinFunctionType, ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from tenfold._compiler.cursors import Marker
 from tenfold._compiler.native import layout, linking
 
 MISSING = Marker("MISSING")
+_NUMPY = os.path.dirname(np.__file__) + os.sep
 _BY_IDENTITY = (ModuleType, type, np.ufunc, np.dtype, type(np.sum), type(...))
 
 
@@ -37,18 +39,12 @@ class Watch:
 
 def is_identified(value: Any) -> bool:
     """Whether a region should be compiled for this very object."""
-    owner = value.__self__ if callable(value) and type(value).__name__ in _METHODS else MISSING
-    if type(value) is BuiltinFunctionType and (owner is None or isinstance(owner, ModuleType)):
-        return True
-    is_global_draw = owner is random._inst or (owner is not MISSING and type(owner) is _random_state())
-    return value is None or issubclass(type(value), _BY_IDENTITY) or is_global_draw
-
-
-_METHODS = ("builtin_function_or_method", "method")
-
-
-def _random_state() -> Any:
-    return getattr(sys.modules.get("numpy.random"), "RandomState", None)
+    if type(value) is FunctionType:
+        return value.__code__.co_filename.startswith(_NUMPY)
+    if type(value).__name__ in ("builtin_function_or_method", "method"):
+        owner, legacy = value.__self__, getattr(sys.modules.get("numpy.random"), "RandomState", None)
+        return owner is None or owner is random._inst or type(owner) in (ModuleType, legacy)
+    return value is None or issubclass(type(value), _BY_IDENTITY)
 
 
 def class_attribute(cls: type, name: str) -> Any:

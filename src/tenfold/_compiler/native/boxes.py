@@ -26,7 +26,7 @@ from tenfold._compiler.native.layout import (
 from tenfold._compiler.native.lowlevel import Word, as_double, c, inline, int32, load8, load32, stack, store32
 from tenfold._compiler.native.memory import hold, new_header, new_view
 
-TYPE_NUMBERS = 16
+TYPE_NUMBERS = 24
 CONTAINER_COUNT = len(CONTAINERS)
 SWAPPED = ord(">")
 WARNS_ON_WRITE = 1 << 31
@@ -85,8 +85,7 @@ def capture(run: Word, slot: Word, value: Word) -> Word:
                 capture_object(run, slot, value)
                 slot.tag = OBJECT | (index + 1) << 8
                 return 0
-        for step in range(TYPE_NUMBERS):
-            number = TYPE_NUMBERS - 1 - step
+        for number in range(TYPE_NUMBERS):
             if kind == c.scalar_types[number]:
                 slot.tag, slot.first = NUMBER | number << 8, value.ob_value
                 if c.itemsizes[number] > 8:

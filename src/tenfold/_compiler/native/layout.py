@@ -13,9 +13,10 @@ import numpy as np
 
 LIBRARY_MARK = "the run-time library has been compiled"  # a key in the disk cache
 MOST_DIMENSIONS = 8
+BUFFER_SIZE = 8192  # NumPy's default, in elements
 SIZE_CLASSES = 96
 
-DTYPES = [np.dtype(name) for name in "? i1 i2 i4 i8 u1 u2 u4 u8 f4 f8 c8 c16".split()]  # noqa: SIM905
+DTYPES = [np.dtype(name) for name in "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split()]  # noqa: SIM905
 
 # A slot is a tag and two words of payload. An odd tag owns the header in the first word.
 SLOT_WORDS = 3

@@ -117,7 +117,7 @@ def library() -> dict[str, int]:
     }
     names = [f"tenfold_{name}" for each in _LIBRARY for name, value in vars(each).items() if _is_own(value, each)]
     key = f"{layout.FIELDS} {source}"  # so that the library is translated only when it is not in the cache
-    code = _immortal(jit.load_optimised(key, lambda: lowlevel.translate(_LIBRARY), names, imports))
+    code = _immortal(jit.load_optimised(key, lambda: lowlevel.translate(_LIBRARY), names, imports, False))
     if disk_cache.read(layout.LIBRARY_MARK) is None:
         disk_cache.write(layout.LIBRARY_MARK, b"")
     addresses = dict(zip(names, code.addresses, strict=True))
@@ -163,7 +163,7 @@ def load(module: ir.Module, name: str) -> Callable[..., Any]:
     """A builtin function, which keeps its code and constants alive."""
     text, functions = module.text(), library()
     imports = {name: address for name, address in functions.items() if name in module.declarations}
-    code = jit.load_optimised(text, lambda: text, [name], {**imports, **module.imports})
+    code = jit.load_optimised(text, lambda: text, [name], {**imports, **module.imports}, True)
     label = ctypes.create_string_buffer(b"region")
     definition = words([ctypes.addressof(label), code.addresses[0], _FAST_CALL, 0])
     new_function = _python("PyCFunction_NewEx", _Object, _Address, _Object, _Address)

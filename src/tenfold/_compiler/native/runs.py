@@ -12,6 +12,7 @@ from tenfold._compiler.native.boxes import box, box_all, capture, capture_object
 from tenfold._compiler.native.layout import (
     ABSENT,
     ANY_TAG,
+    BUFFER_SIZE,
     CLASS,
     CONTEXT,
     FIELD,
@@ -113,7 +114,7 @@ def enter(watches: Word, count: Word, watched: Word, slots: Word, inputs: Word) 
     modes = load32(state)
     run.errors = (modes & 7 != 0) | (modes >> 3 & 7 != 0) << 1 | (modes >> 9 & 7 != 0) << 3
     # Underflow is not looked for, and the size of NumPy's buffers can change the order of a sum.
-    run.why = (modes >> 6 & 7 != 0) | (state[1] != 8192)
+    run.why = (modes >> 6 & 7 != 0) | (state[1] != BUFFER_SIZE)
     return run
 
 

@@ -6,7 +6,7 @@ A kernel covers two axes: `kernel(context, addresses, inner, outer, inner_stride
 
 from __future__ import annotations
 
-from tenfold._compiler.native.layout import BAD_SHAPES, FLOATING_POINT, MOST_DIMENSIONS, UNUSUAL_LAYOUT
+from tenfold._compiler.native.layout import BAD_SHAPES, BUFFER_SIZE, FLOATING_POINT, MOST_DIMENSIONS, UNUSUAL_LAYOUT
 from tenfold._compiler.native.lowlevel import (
     Word,
     c,
@@ -32,7 +32,6 @@ C_ORDER = 8
 IS_COPY = 16
 
 LONG_WORK = 1 << 20  # elements that are worth releasing the GIL for
-BUFFER_SIZE = 8192  # NumPy's, in elements
 
 
 @inline
