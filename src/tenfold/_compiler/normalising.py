@@ -46,6 +46,8 @@ class Normaliser:
 
     def visit(self, node: ast.AST) -> Any:
         match node:
+            case ast.expr() if not self.prefix:
+                return node
             case ast.For() | ast.While():
                 return self.loop(node)
             case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():

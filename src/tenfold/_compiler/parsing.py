@@ -15,6 +15,8 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import Any
 
+from tenfold._compiler import trees
+
 ANNOTATIONS = __future__.annotations.compiler_flag
 
 
@@ -56,7 +58,9 @@ def find(code: CodeType, names: dict[str, Any]) -> tuple[ast.FunctionDef | ast.L
     for top in tree.body:
         if not _first_line(top) <= code.co_firstlineno <= (top.end_lineno or 0):
             continue
-        found = [node for node in ast.walk(top) if _may_be(node, code)]
+        found = [
+            node for node in (ast.walk if code.co_name == "<lambda>" else trees.statements)(top) if _may_be(node, code)
+        ]
         # A notebook compiles each statement of a cell by itself.
         alone = ast.Module([top], [])
         if found and (code in codes or code in nested_codes(compile_quietly(alone, code.co_filename, flags))):

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tenfold._base import counters
-from tenfold._compiler import kinds, trees
+from tenfold._compiler import kinds
 from tenfold._compiler.cursors import Outcome
 from tenfold._compiler.exits import Compiled, Exit
 from tenfold._compiler.native import layout
@@ -76,7 +76,7 @@ def _is_library_cached() -> bool:
 class Region:
     def __init__(self, source: Source, loop: ast.For | None, adopter: Callable[[Any], Any]) -> None:
         self.source, self.loop, self.adopter = source, loop, adopter
-        nodes = list(trees.walk([loop] if loop else source.body))
+        nodes = source.nodes_in[loop]
         self.cost = SECONDS_A_REGION + SECONDS_A_NODE * len(nodes)
         self.may_stop_early = any([isinstance(each, ast.Break | ast.Return | ast.Raise) for each in nodes])
         self.assigned = source.assigned_in[loop]
@@ -84,7 +84,7 @@ class Region:
         self.entry_kinds: dict[str, set[kinds.Kind]] = {}
         self.volatile: set[str] = set()
         self.spent = 0.0  # in Python, since it was last compiled
-        self.worth = 0.0
+        self.worth = self.last_seconds = 0.0
         self.is_due = False  # to be compiled again, for what it has learnt
         self.compilations = 0
         self.refusal = ""  # why it stays in Python
@@ -167,7 +167,7 @@ class Region:
                 start = time.perf_counter()
                 result = compiled.entry(*inputs)
                 if type(result) is not Outcome or result.has_exits:
-                    seconds = time.perf_counter() - start
+                    seconds = self.last_seconds = time.perf_counter() - start
                     Clock.native += seconds
                     self.seconds_before_exits += seconds
                     if counters.active.get():

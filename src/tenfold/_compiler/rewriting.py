@@ -86,6 +86,10 @@ class _Rewriter:
             return at(node, self.replacements[node])
         if isinstance(node, (*trees.DEFINITIONS, *trees.COMPREHENSIONS)):
             return node
+        if isinstance(node, ast.expr) and not self.replacements:
+            lines = range(node.lineno, (node.end_lineno or node.lineno) + 1)
+            if self.source.helper_lines.isdisjoint(lines):
+                return node
         if isinstance(node, ast.For):
             return self.loop(node, _hook("forever") if normalising.is_while(node) else self.walk(node.iter))
         copy = trees.rebuild(node, self.visit)

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tenfold._compiler import normalising, rounded
+from tenfold._compiler import normalising, rounded, trees
 from tenfold._compiler.source import Unreadable, is_helper, package_of, source_of
 
 UNKNOWN_TURNS = 300
@@ -106,7 +106,7 @@ class _Frame:
                 case ast.expr():
                     self.value(node)
                 case _:
-                    self.block(list(ast.iter_child_nodes(node)))
+                    self.block(list(trees.children(node)))
 
     def loop(self, target: ast.expr, items: Any, body: list[Any]) -> None:
         item: Any
@@ -167,7 +167,7 @@ class _Frame:
             case ast.ListComp(element, generators) | ast.GeneratorExp(element, generators):
                 self.loop(generators[0].target, self.value(generators[0].iter), [element])
                 return None
-        operands = [self.value(each) for each in ast.iter_child_nodes(node) if isinstance(each, ast.expr)]
+        operands = [self.value(each) for each in trees.children(node) if isinstance(each, ast.expr)]
         op = getattr(node, "op", None)
         if operands and all([type(each) is int for each in operands]) and isinstance(node, ast.BinOp | ast.UnaryOp):
             return _fold(op, *operands)
@@ -204,12 +204,10 @@ class _Frame:
                 low, high, step = (self.value(each) for each in (key.lower, key.upper, key.step))
                 bounds = [each if type(each) is int else None for each in (low, high, step or None)]
                 extents.append(len(range(rest.pop(0) if rest else min(bounds[1] or 1, 2**40))[slice(*bounds)]))
-            elif ast.unparse(key).endswith(("None", "newaxis")):
+            elif _is_new_axis(key):
                 extents.append(1)
             elif isinstance(key, ast.Constant) and key.value is ...:
-                later = len(
-                    [each for each in keys[position + 1 :] if not ast.unparse(each).endswith(("None", "newaxis"))]
-                )
+                later = len([each for each in keys[position + 1 :] if not _is_new_axis(each)])
                 extents, rest = extents + rest[: len(rest) - later], rest[len(rest) - later :]
             elif isinstance(index := self.value(key), Shape):
                 self.total.selects_in_loops |= index.is_mask and self.weight > 1
@@ -292,6 +290,13 @@ class _Frame:
         return count(
             self.weight, Shape(extents if extents != (1,) else (), name.startswith(("logical", "is", "less", "great")))
         )
+
+
+def _is_new_axis(key: ast.expr) -> bool:
+    return (isinstance(key, ast.Constant) and key.value is None) or "newaxis" in (
+        getattr(key, "attr", ""),
+        getattr(key, "id", ""),
+    )
 
 
 def _listed(value: Any) -> list[int]:

@@ -74,32 +74,36 @@ class Source:
         node = self.node
         body: list[ast.stmt]
         body = node.body if isinstance(node, ast.FunctionDef) else [trees.at(node.body, ast.Return(node.body))]
-        originals = list(trees.walk(body))
+        originals = trees.walk(body) if any([type(each) is ast.Global for each in trees.statements(node)]) else []
         self.globals = {name for each in originals if isinstance(each, ast.Global) for name in each.names}
         self.parameters = trees.parameter_names(node.args)
         normaliser = Normaliser(_class_of(node, top), (*self.parameters, None)[0], {*self.globals, *code.co_freevars})
         self._refuse_introspection(normaliser)
         self.body = normaliser.block(body)
-        self.assigned = trees.assigned_names(self.body)
+        nodes = trees.walk(self.body)
+        self.assigned = trees.assigned_names(nodes)
         self.variables = sorted({*self.parameters, *self.assigned} - normaliser.outside)
 
-        nodes = list(trees.walk(self.body))
         consumed = {inner for each in nodes if isinstance(each, ast.Call) for inner in consumed_closures(each)}
         self.closures = {each for each in nodes if is_closure(each) and each not in consumed}
         captured = {each.id for closure in self.closures for each in ast.walk(closure) if isinstance(each, ast.Name)}
         # Variables that a closure may read or write at any time. They stay in their cells.
         self.shared = frozenset(captured & {*code.co_cellvars} & {*self.variables})
-        self.rebound = {name for each in ast.walk(top) if isinstance(each, ast.Nonlocal) for name in each.names}
+        self.rebound = {name for each in trees.statements(top) if isinstance(each, ast.Nonlocal) for name in each.names}
         self.loops = [each for each in nodes if isinstance(each, ast.For)]
-        self.assigned_in: dict[ast.AST | None, set[str]] = {loop: trees.assigned_names([loop]) for loop in self.loops}
-        self.assigned_in[None] = self.assigned
+        self.nodes_in: dict[ast.AST | None, list[ast.AST]] = {
+            None: nodes,
+            **{loop: trees.walk([loop]) for loop in self.loops},
+        }
+        self.assigned_in = {root: trees.assigned_names(found) for root, found in self.nodes_in.items()}
         self.calls = [each for each in nodes if isinstance(each, ast.Call)]
         self.library_calls = {each for each in self.calls if self._is_library(each.func, names)}
         self.named_in_expressions = {each.target.id for each in nodes if isinstance(each, ast.NamedExpr)}
-        operands = {part for each in nodes if isinstance(each, _OPERATIONS) for part in ast.iter_child_nodes(each)}
+        operands = {part for each in nodes if isinstance(each, _OPERATIONS) for part in trees.children(each)}
         # The others are only ever operands, so it does not matter if a view is made anew for each use.
         self.escaping = {each.id for each in nodes if isinstance(each, ast.Name) and each not in operands}
-        self.has_helpers = len(self.calls) > len(self.library_calls)
+        self.helper_lines = {each.lineno for each in self.calls if each not in self.library_calls}
+        self.has_helpers = bool(self.helper_lines)
         self.compares_identities = any(map(_compares_identities, nodes))
         self.size = len(nodes)
         self.positions: dict[ast.stmt, Position] = {}
@@ -114,12 +118,15 @@ class Source:
         self.generated: dict[Any, CodeType] = {}
 
     def _refuse_introspection(self, normaliser: Normaliser) -> None:
-        for each in ast.walk(self.node):
+        used = {name for code in (self.code, *parsing.nested_codes(self.code)) for name in code.co_names}
+        for each in ast.walk(self.node) if used & (_INTROSPECTIVE | _INTROSPECTIVE_ATTRIBUTES) else ():
             match each:
                 case ast.Call(ast.Name(name)) if name in _INTROSPECTIVE:
                     raise Unreadable(f"it calls {name}")
                 case ast.Attribute(_, name) if name in _INTROSPECTIVE_ATTRIBUTES:
                     raise Unreadable(f"it uses {name}")
+        if not normaliser.prefix:
+            return
         # Outside its class, only the function's own names and attributes are mangled as Python would.
         inner = [each for each in ast.walk(self.node) if each is not self.node and isinstance(each, trees.DEFINITIONS)]
         hidden = [*self.parameters, *self.globals]
@@ -130,7 +137,7 @@ class Source:
     def _is_library(self, function: ast.expr, names: dict[str, Any]) -> bool:
         """A guess, which only decides whether cold code looks for loops in what is called."""
         if isinstance(function, ast.Attribute) and function.attr in _COMMON_METHODS:
-            return ast.unparse(function.value) != "self"
+            return getattr(function.value, "id", None) != "self"
         while isinstance(function, ast.Attribute):
             function = function.value
         if not isinstance(function, ast.Name) or function.id in (*self.variables, *self.code.co_freevars):
@@ -157,9 +164,10 @@ class Source:
         return found
 
 
-def _class_of(node: ast.AST, top: ast.stmt) -> str | None:
-    classes = [each for each in ast.walk(top) if isinstance(each, ast.ClassDef) and node in ast.walk(each)]
-    return classes[-1].name if classes else None
+def _class_of(node: ast.FunctionDef | ast.Lambda, top: ast.stmt) -> str | None:
+    classes = [each for each in trees.statements(top) if isinstance(each, ast.ClassDef)]
+    around = [each for each in classes if each.lineno <= node.lineno <= (each.end_lineno or 0)]
+    return around[-1].name if around else None
 
 
 # Equal code objects can come from different files, so they are told apart by identity.

@@ -24,11 +24,13 @@ from tenfold._compiler.resuming import BREAK, NEXT, contents
 from tenfold._compiler.source import MOST_SOURCES, Source, Unreadable, is_helper, package_of, source_of
 
 SHORT_SECONDS = 50e-6
-SAMPLING = 16  # a short, cold loop is timed once in this many times, since timing it costs several turns
+SAMPLING = 64  # a short, cold loop is timed once in this many times, since timing it costs several turns
 CHUNK_SECONDS = 1e-3  # between looks at a long loop
-SECONDS_A_NODE = 2e-8  # the least that Python takes, for helpers, whose calls are counted and not timed
+PETTY_SECONDS = 5e-7  # a loop that native code finishes sooner does not gain what it costs to enter
+SECONDS_A_NODE = 3e-9  # the least that Python takes, for helpers, whose calls are counted and not timed
 SECONDS_A_HOOK = 5e-7
 _SHORT_CALL_SECONDS = 2e-5  # a helper's region that is quicker may not gain what it costs to enter
+_CALLS_A_LOOK = 256  # of a cold helper, between looks at whether it should be compiled
 _MOST_VERSIONS = 256  # of a closure that is made anew for each call
 _PATIENCE = 3  # an inner loop waits this many times as long, so that the loop around it is compiled in its place
 
@@ -49,8 +51,9 @@ class Leave(BaseException):
 class Loop(Region):
     def __init__(self, source: Source, loop: ast.For) -> None:
         super().__init__(source, loop, _adopter)
+        self.has_run = False
         self.skips = 0
-        self.fewest_turns = 0  # that are worth timing each time
+        self.untimed_turns = 0  # of a run that is skipped, after which it is timed after all
         self.outer: list[Loop] = []
 
 
@@ -66,7 +69,7 @@ class Regions:
         self.has_helpers = source.has_helpers
         self.are_futile = False  # whether the function does better with no hooks, when Python calls it
         self.race = Race()  # of calls from Python code other than `fuse`
-        self.calls = 0
+        self.calls = self.next_look = 0
         self.ready: Compiled | None = None  # the variant that ran the last call to its end
 
     @property
@@ -102,10 +105,11 @@ class Hooks:
     def begin(self, *parameters: Any) -> Any:
         """Offer a helper's call to its region. It gives the result, or the hooks themselves."""
         whole, regions = self.whole, self.regions
-        whole.spent += SECONDS_A_HOOK + SECONDS_A_NODE * self.source.size
         regions.calls += 1
-        if not whole.variants and regions.calls & 63 != 1:
+        if regions.calls < regions.next_look and not whole.variants:
             return self
+        regions.next_look = regions.calls + _CALLS_A_LOOK
+        whole.spent += (SECONDS_A_HOOK + SECONDS_A_NODE * self.source.size) * (1 if whole.variants else _CALLS_A_LOOK)
         regions.are_futile |= regions.are_refused and not regions.has_helpers
         race, start, attempts = regions.race, time.perf_counter(), Clock.attempts
         if is_plain := race.is_plain_next and len(parameters) == self.source.code.co_argcount and not is_forced(whole):
@@ -148,9 +152,17 @@ class Hooks:
     def turns(self, number: int, walk: Any, closure: FunctionType, turn: int = 0) -> Any:
         """What a cold loop iterates over. Native code may run any of the turns in between two of its items."""
         loop = self.loops[number]
-        if loop.skips and walk is not FOREVER and 0 < cursors.length(walk) < loop.fewest_turns:
+        if loop.skips and type(walk) is range and not turn and not walk[loop.untimed_turns :]:  # the commonest case
             loop.skips -= 1
-        elif not loop.refusal:
+            return walk
+        if loop.skips and not turn and (walk is FOREVER or type(walk) is Walk or cursors.is_sequence(walk)):
+            loop.skips, untimed = loop.skips - 1, loop.untimed_turns
+            if walk is not FOREVER and cursors.length(walk) <= untimed and type(walk) is not list:  # which can grow
+                return walk
+            first = itertools.islice(itertools.repeat(None) if walk is FOREVER else walk, untimed)
+            rest = itertools.chain.from_iterable(self._chunks(loop, walk, untimed, closure.__closure__ or ()))
+            return itertools.chain(first, rest)
+        if not loop.refusal:
             if type(walk) is not Walk and walk is not FOREVER and not cursors.is_sequence(walk) and not turn:
                 walk = cursors.start(walk)
             return itertools.chain.from_iterable(self._chunks(loop, walk, turn, closure.__closure__ or ()))
@@ -161,17 +173,19 @@ class Hooks:
     def _chunks(self, loop: Loop, walk: Any, turn: int, cells: tuple[CellType, ...]) -> Iterator[Iterable[Any]]:
         """Python runs a chunk of turns at full speed, and the clock is read in between."""
         is_sized = type(walk) is Walk or cursors.is_sequence(walk)
-        weight = SAMPLING if loop.fewest_turns and not loop.variants else 1
-        size, seconds, turns, is_never = 1, 0.0, 0, setting("compile") == "never"
-        if not loop.entry_kinds:  # so that later runs of the loop can enter at its first turn
+        weight = SAMPLING if loop.untimed_turns and not loop.variants and not turn else 1
+        size, seconds, turns, mode = 4 if weight > 1 else 1, 0.0, 0, setting("compile")
+        latest = 0.0  # seconds a turn
+        if not loop.has_run:  # so that later runs of the loop can enter at its first turn
+            loop.has_run = True
             loop.note_kinds([None, *map(contents, cells)])
-        while not loop.refusal and not is_never:
+        while not loop.refusal and mode != "never":
             left = cursors.length(walk) - turn if is_sized else 0
             if is_sized and left <= 0:
                 return
             # The first turns are often the slowest, or the longest.
             is_measured = turns >= 3 and seconds > 2 * CHUNK_SECONDS and not loop.may_stop_early
-            remaining = seconds / turns * left / 2 if is_measured else 0.0
+            remaining = min(seconds / turns, latest) * left / 2 if is_measured else 0.0
             is_due = is_forced(loop, turn) or self._is_due(loop, seconds, remaining)
             if loop.variants or is_due:
                 try:
@@ -179,6 +193,8 @@ class Hooks:
                 except StopIteration as error:  # which must not pass through this generator
                     raise Leave(None, error) from None
                 if reached is None:
+                    if not turn and loop.last_seconds < PETTY_SECONDS and not is_due:
+                        loop.skips, loop.untimed_turns = SAMPLING - 1, 16
                     return
                 size, turn = 1 if reached != turn else size, reached
                 if not is_stuck:
@@ -190,13 +206,14 @@ class Hooks:
                 yield chunk if is_sized or walk is FOREVER else itertools.compress(chunk, taken)
             finally:
                 elapsed = time.perf_counter() - Clock.native - start
-                loop.spent += elapsed * weight
+                loop.spent += elapsed * (weight if seconds + elapsed < SHORT_SECONDS else 1)
+                is_short = seconds + elapsed < SHORT_SECONDS and not loop.variants and mode != "always"
+                loop.skips, loop.untimed_turns = (SAMPLING - 1, 64 + 2 * (turns + size)) if is_short else (0, 0)
             if not is_sized and walk is not FOREVER and next(taken) <= size:
                 return
             seconds, turns, turn = seconds + elapsed, turns + min(size, left or size), turn + size
-            if is_sized and size >= left:
-                loop.skips, loop.fewest_turns = (SAMPLING - 1, 2 * turns) if seconds < SHORT_SECONDS else (0, 0)
-            size = max(1, min(16 * size, int(size * CHUNK_SECONDS / max(elapsed, 1e-7))))
+            latest = max(elapsed, 1e-7) / size
+            size = max(1, min(16 * size, int(CHUNK_SECONDS / latest)))
         yield cursors.iterator_at(walk, turn)
 
     def _is_due(self, loop: Loop, seconds: float, remaining: float) -> bool:
@@ -263,7 +280,7 @@ class _Helper:
         self.cold: Any = None
         self.last: Callable[[], Any] = lambda: None
         self.regions: Regions | None = None  # unless hooks cannot gain
-        self.versions = 0
+        self.versions = self.rests = 0
         if is_helper(function, package):
             with contextlib.suppress(Unreadable):
                 source = source_of(function)
@@ -310,9 +327,20 @@ def _adopter(package: str) -> Callable[[Any], Any]:
                 known.clear()
             if "__wrapped__" in vars(function) and function.__code__.co_filename.startswith(LIBRARIES):
                 return callee  # every fused function has this same code
+            start = time.perf_counter()
             helper = known[id(function.__code__)] = _Helper(function, package)
-        if helper.regions is None or helper.regions.are_futile:
+            Clock.native += time.perf_counter() - start  # or it would pass for the time of a turn
+        if helper.rests:
+            helper.rests -= 1
             return callee
+        if (regions := helper.regions) is None or regions.are_futile:
+            helper.rests = _CALLS_A_LOOK
+            return callee
+        if not regions.has_helpers and not regions.whole.variants and all([loop.skips for loop in regions.loops]):
+            # Its loops are short, and would not pay for their hooks. The calls that it skips still count.
+            helper.rests, regions.calls = SAMPLING - 1, regions.calls + SAMPLING - 1
+            for loop in regions.loops:
+                loop.skips = 0
         cold = helper.cold
         is_same = helper.last() is function and cold.__defaults__ is function.__defaults__
         if not is_same or cold.__kwdefaults__ is not function.__kwdefaults__:

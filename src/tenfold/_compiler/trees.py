@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 Node = TypeVar("Node", bound=ast.AST)
@@ -11,6 +11,12 @@ Node = TypeVar("Node", bound=ast.AST)
 HIDDEN = "_tenfold_"  # the prefix of every name that we add
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
+_BINDERS = {ast.Name, ast.alias, ast.ExceptHandler, ast.MatchAs, ast.MatchStar, ast.MatchMapping, *DEFINITIONS}
+_CHILD_FIELDS = {
+    cls: [name for name in cls._fields if name not in ("ctx", "op", "ops", "id", "attr") and cls is not ast.Constant]
+    for cls in vars(ast).values()
+    if type(cls) is type and issubclass(cls, ast.AST)
+}
 
 
 def load(name: str) -> ast.Name:
@@ -33,7 +39,7 @@ def at(origin: ast.AST, node: Node) -> Node:
             if hasattr(each, "lineno"):
                 continue
             ast.copy_location(each, origin)
-        pending += ast.iter_child_nodes(each)
+        pending += children(each)
     return node
 
 
@@ -54,29 +60,49 @@ def rebuild(node: Node, change: Callable[[Any], Any]) -> Node:
     return replace(node, **fields)
 
 
-def walk(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
+def children(node: ast.AST) -> list[ast.AST]:
+    """Without contexts and operators. A first call pays for every walk, and this is thrice as quick as `ast`'s."""
+    found: list[Any] = []
+    for name in _CHILD_FIELDS[type(node)]:
+        value = getattr(node, name, None)
+        if type(value) is list:
+            found += [each for each in value if isinstance(each, ast.AST)]
+        elif isinstance(value, ast.AST):
+            found.append(value)
+    return found
+
+
+def walk(nodes: Iterable[ast.AST]) -> list[ast.AST]:
     """Like `ast.walk`, but it does not look inside functions and classes."""
-    pending = list(nodes)
-    for node in pending:
-        yield node
-        if not isinstance(node, DEFINITIONS):
-            pending += ast.iter_child_nodes(node)
-
-
-def assigned_names(nodes: Iterable[ast.AST]) -> set[str]:
-    found = list(walk(nodes))
-    private = {each for node in found if isinstance(node, ast.comprehension) for each in ast.walk(node.target)}
-    names: set[str | None] = set()
+    found = list(nodes)
     for node in found:
+        if not isinstance(node, DEFINITIONS):
+            found += children(node)
+    return found
+
+
+def statements(top: ast.AST) -> list[ast.AST]:
+    """All those within one, in functions and classes too."""
+    found = [top]
+    for node in found:
+        found += [each for each in children(node) if not isinstance(each, ast.expr)]
+    return found
+
+
+def assigned_names(found: list[ast.AST]) -> set[str]:
+    """`found` is the result of a walk."""
+    private = {each for node in found if type(node) is ast.comprehension for each in ast.walk(node.target)}
+    names: set[str | None] = set()
+    for node in [each for each in found if type(each) in _BINDERS]:
         match node:
             case ast.Name(name, ast.Store() | ast.Del()) if node not in private:
                 names.add(name)
             case ast.alias(name, alias):
                 names.add(alias or name.partition(".")[0])
-            case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef() | ast.ExceptHandler():
-                names.add(node.name)
-            case ast.MatchAs(name=other) | ast.MatchStar(name=other) | ast.MatchMapping(rest=other):
-                names.add(other)
+            case ast.MatchMapping(rest=rest):
+                names.add(rest)
+            case _:
+                names.add(getattr(node, "name", None))
     return {name for name in names if name}
 
 
