@@ -19,7 +19,7 @@ from tenfold._compiler.native import linking, sweeps
 
 _SHORT_POWERS = {(int, 2): np.square, (int, -1): np.reciprocal, (float, 0.5): np.sqrt}
 _BUFFERED = "an operand is reversed or broadcast, and NumPy may buffer it"
-_SPECIAL_OUTPUT = "the output is reversed, or lies among the operands"
+_SPECIAL_OUTPUT = "the output is reversed, has one element, or lies among the operands"
 _REUSED_BYTES = 256 * 1024  # NumPy computes into a temporary of this size, and may swap the operands to do so
 
 
@@ -164,7 +164,8 @@ def store_result(e: Emitter, target: Array, result: Operand, operands: Sequence[
     """As a ufunc's `out` takes it."""
     if isinstance(result, Array) and result.dtype.kind in "fc":
         # NumPy's inexact loops round differently where they cannot use vectors, which depends on their output too.
-        e.check(e.f.all(*[e.f.test("sgt", stride, 0) for stride in target.strides]), _SPECIAL_OUTPUT)
+        is_long = e.f.test("ne", e.f.product(target.shape), 1)
+        e.check(e.f.all(is_long, *[e.f.test("sgt", stride, 0) for stride in target.strides]), _SPECIAL_OUTPUT)
         for each in operands:
             if isinstance(each, Array) and not each.is_fresh:
                 e.check(e.f.any(_is_same(e, each, target), sweeping.are_apart(e, each, target)), _SPECIAL_OUTPUT)

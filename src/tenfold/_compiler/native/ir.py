@@ -131,7 +131,7 @@ class Function:
         x, y = literal(a), literal(b)
         if x is not None and y is not None and predicate in _TESTS and kind == WORD:
             return "true" if _TESTS[predicate](x, y) else "false"
-        if a == b and predicate == "eq":
+        if a == b and predicate == "eq" and kind == WORD:
             return "true"
         return self.pure(f"icmp {predicate} {kind} {a}, {b}")
 
