@@ -12,7 +12,7 @@ import tenfold as ten
 from tenfold._api.fuse import routes
 from tenfold._backends.cpu import jit
 from tenfold._backends.cpu.target import host
-from tenfold._compiler import tiers
+from tenfold._compiler import regions, turns
 from tenfold._compiler.emit import functions
 from tenfold._compiler.emit.state import Emitter
 from tenfold._compiler.native import linking
@@ -77,8 +77,8 @@ def forced(mode, seed=0, is_optimised=True):
             _skip_optimisation(patch)
         if "loops" in mode:
             first = rng.choice([0, 0, 1, 2])
-            patch.setattr(tiers, "is_forced", lambda region, turn=0: region.loop is not None and turn >= first)
-            patch.setattr(tiers, "CHUNK_SECONDS", 0)
+            patch.setattr(regions.Region, "is_forced", lambda region, turn=0: region.loop is not None and turn >= first)
+            patch.setattr(turns, "CHUNK_SECONDS", 0)
         if "exits" in mode:
             _countdown[:] = rng.randint(1, 12), rng.choice([1, 2, 3, 5, 7, 11, 19, 37])
             patch.setattr(Emitter, "last_call", "", raising=False)

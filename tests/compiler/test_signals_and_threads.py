@@ -1,5 +1,7 @@
 """A long compiled loop stops for Ctrl-C, and lets other threads run."""
 
+import contextlib
+import signal
 import subprocess
 import sys
 import threading
@@ -87,3 +89,31 @@ def test_another_thread_makes_progress():
             thread.join()
     assert (profile.regions, profile.exits, notes(profile)) == (2, 0, [])
     assert flags[1] == 100
+
+
+@posix_only
+def test_an_interrupt_at_any_moment_leaves_the_variables_in_step_with_the_arrays():
+    def count(cells):
+        total = 0
+        try:
+            for _ in range(10**9):
+                for _ in range(3):
+                    cells[0] += 1
+                    total += 1
+                with contextlib.nullcontext():  # an exit on every turn
+                    pass
+        except KeyboardInterrupt:
+            return total
+
+    fused, previous = ten.fuse(count), signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        with forced("loops"):
+            for trial in range(40):
+                cells = np.zeros(1, np.int64)
+                with contextlib.suppress(KeyboardInterrupt):  # it came before the `try`
+                    signal.setitimer(signal.ITIMER_REAL, 1.0 if trial == 0 else 0.002 + trial * 1e-5)
+                    total = fused(cells)
+                    assert total in (cells[0] - 1, cells[0])
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)

@@ -66,7 +66,7 @@ class Caller:
             result = self.function(*arguments, **keywords)
             race.record(time.perf_counter() - start, is_plain=True)
             return result
-        hooks.regions.calls += 1
+        whole.calls += 1
         if (result := hooks.call(parameters, whole.pays() or whole.is_promising())) is hooks:
             if whole.refusal and counters.active.get():
                 counters.note(f"this function is not compiled as a whole: {whole.refusal}", whole.line)

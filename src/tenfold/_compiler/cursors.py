@@ -39,6 +39,10 @@ class Outcome(list[Any]):
     def has_exits(self) -> bool:
         return len(self) > 3
 
+    @property
+    def outermost(self) -> tuple[int, tuple[Any, ...]]:
+        return self[-5], self[-4]
+
 
 class Walk(tuple[Any, ...]):
     """A call of `enumerate`, `zip`, `reversed` or `np.ndindex`, as the function and its arguments."""
@@ -52,12 +56,16 @@ def is_sequence(value: Any) -> bool:
     return kind is range or kind is list or kind is tuple or kind is str or (kind is np.ndarray and value.ndim > 0)
 
 
+def is_sized(walk: Any) -> bool:
+    return type(walk) is Walk or is_sequence(walk)
+
+
 def describe(function: Any, *arguments: Any) -> Any:
     """The result of a call at the head of a loop, or a `Walk` that stands for it."""
     if function is zip:
-        is_known = bool(arguments) and all([type(each) is Walk or is_sequence(each) for each in arguments])
+        is_known = bool(arguments) and all(map(is_sized, arguments))
     elif function is enumerate:
-        is_known = 0 < len(arguments) < 3 and (type(arguments[0]) is Walk or is_sequence(arguments[0]))
+        is_known = 0 < len(arguments) < 3 and is_sized(arguments[0])
         is_known = is_known and all([type(start) is int for start in arguments[1:]])
     elif function is reversed and len(arguments) == 1 and type(arguments[0]) is not list:
         if is_sequence(arguments[0]):

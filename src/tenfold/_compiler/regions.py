@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import itertools
 import math
 import time
 from collections.abc import Callable, Sequence
@@ -16,6 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tenfold._base import counters
+from tenfold._base.options import setting
 from tenfold._compiler import kinds
 from tenfold._compiler.cursors import Outcome
 from tenfold._compiler.exits import Compiled, Exit
@@ -73,6 +75,19 @@ def _is_library_cached() -> bool:
     return disk_cache.read(layout.LIBRARY_MARK) is not None
 
 
+class Entry:
+    """An attempt to run a region."""
+
+    compiled: Compiled
+
+    def __init__(self) -> None:
+        self.results: list[Any] = []  # the one value or outcome
+
+    @property
+    def has_run(self) -> bool:
+        return bool(self.results) and (type(self.results[0]) is not Outcome or self.results[0].has_exits)
+
+
 class Region:
     def __init__(self, source: Source, loop: ast.For | None, adopter: Callable[[Any], Any]) -> None:
         self.source, self.loop, self.adopter = source, loop, adopter
@@ -86,7 +101,7 @@ class Region:
         self.spent = 0.0  # in Python, since it was last compiled
         self.worth = self.last_seconds = 0.0
         self.is_due = False  # to be compiled again, for what it has learnt
-        self.compilations = 0
+        self.calls = self.compilations = 0
         self.refusal = ""  # why it stays in Python
         self.exits, self.seconds_before_exits = 0, 0.0
         if not layout.is_as_expected():
@@ -99,6 +114,9 @@ class Region:
     @property
     def line(self) -> str:
         return f"{self.source.code.co_filename}:{(self.loop or self.source.node).lineno}"
+
+    def is_forced(self, turn: int = 0) -> bool:
+        return bool(setting("compile") == "always")
 
     def pays(self, remaining: float = 0.0) -> bool:
         """It also notes what compiling is worth, in case the estimate of its cost is far too low."""
@@ -158,22 +176,23 @@ class Region:
         Clock.guessed += min(self.cost, time.perf_counter() - start) * is_guess
         Clock.native += time.perf_counter() - start
 
-    def enter(self, inputs: Sequence[Any], structure: Any = None) -> tuple[Compiled, Any] | None:
-        """The variant that took the call, and its result or outcome."""
+    def enter(self, entry: Entry, inputs: Sequence[Any], structure: Any = None) -> bool:
+        """Whether a variant took the call."""
         for own, compiled in self.variants:
             if compiled.observer.is_stale:
                 self._retire(compiled)
             elif own == structure:
-                start = time.perf_counter()
-                result = compiled.entry(*inputs)
-                if type(result) is not Outcome or result.has_exits:
+                entry.results.clear()
+                entry.compiled, start = compiled, time.perf_counter()
+                entry.results.extend(itertools.starmap(compiled.entry, [inputs]))  # stored before any handler runs
+                if entry.has_run:
                     seconds = self.last_seconds = time.perf_counter() - start
                     Clock.native += seconds
                     self.seconds_before_exits += seconds
                     if counters.active.get():
                         counters.count_region(self.line, compiled.lines, start, seconds)
-                    return compiled, result
-        return None
+                    return True
+        return False
 
     def _retire(self, compiled: Compiled) -> None:
         self.variants = [each for each in self.variants if each[1] is not compiled]

@@ -36,6 +36,9 @@ class State:
     def open(self, closure: FunctionType) -> None:
         self.cells = closure.__closure__ or ()
 
+    def drop(self, loop: int) -> None:
+        self.walks.pop(loop, None)
+
     def __enter__(self) -> None:
         """Raising an exception again must not change its context."""
         self.context = self.error.__context__ if self.error is not None else None

@@ -79,7 +79,7 @@ class _Rewriter:
         self.replacements = replacements or {}
 
     def block(self, statements: Sequence[ast.stmt]) -> list[ast.stmt]:
-        return [self.visit(each) for each in statements]
+        return trees.rebuild(ast.Module(list(statements), []), self.visit).body
 
     def visit(self, node: ast.AST) -> Any:
         if node in self.replacements and not isinstance(node, ast.stmt):
@@ -93,6 +93,10 @@ class _Rewriter:
         if isinstance(node, ast.For):
             return self.loop(node, _hook("forever") if normalising.is_while(node) else self.walk(node.iter))
         copy = trees.rebuild(node, self.visit)
+        if isinstance(node, ast.Break | ast.Return):
+            ended = self.source.loops_around(node)[: 1 if isinstance(node, ast.Break) else None]
+            numbers = [ast.Constant(self.source.loops.index(loop)) for loop in ended]
+            return [*[at(node, ast.Expr(call(_hook("stop"), number))) for number in numbers], copy]
         if isinstance(node, ast.Call) and isinstance(copy, ast.Call) and node not in self.source.library_calls:
             copy.func = at(node.func, call(_hook("adopt"), copy.func))
         return copy
@@ -188,6 +192,8 @@ def continuation_code(
                 body = [
                     at(parent, ast.For(store(f"{HIDDEN}once"), ast.Tuple([ast.Constant(0)], ast.Load()), body, [rest]))
                 ]
+                # After a `break`, a generator must be closed at once.
+                body.append(at(parent, ast.Expr(call(_state("drop"), ast.Constant(source.loops.index(parent))))))
             elif isinstance(parent, ast.Try) and block is parent.body:
                 handlers = [plain.visit(each) for each in parent.handlers]
                 body = [trees.replace(parent, body=body, handlers=handlers, orelse=plain.block(parent.orelse))]
@@ -208,7 +214,7 @@ def _resumed(rewriter: _Rewriter, statement: ast.stmt) -> list[ast.stmt]:
     """An augmented assignment has two values that are no expression: its target's old one, and the new one."""
     saved = rewriter.replacements
     if not isinstance(statement, ast.AugAssign) or not saved:
-        return [rewriter.visit(statement)]
+        return rewriter.block([statement])
     target, value = statement.target, f"{HIDDEN}new"
     steps: list[ast.stmt] = []
 

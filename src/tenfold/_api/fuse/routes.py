@@ -173,7 +173,7 @@ class _Router:
             del parameters  # the tensor path counts references
             return call_on_tensors(function, self.package, arguments, keywords)
         result = caller.call(race, parameters, arguments, keywords)
-        if caller.hooks.regions.calls == 1 and any([isinstance(value, Tensor) for value in leaves([result])]):
+        if caller.hooks.whole.calls == 1 and any([isinstance(value, Tensor) for value in leaves([result])]):
             self.caller = None  # another package's helper uses tenfold
             FUSED.discard(self.fused())
             return call_on_tensors(lambda: result, self.package, (), {})

@@ -1,0 +1,141 @@
+"""Corners of Python and NumPy that small random programs do not reach."""
+
+import numpy as np
+import pytest
+from forcing import MODES, forced
+from loop_oracle import check, reals
+
+import tenfold as ten
+
+
+class Counter:
+    def __iter__(self):
+        self.count = 0
+        return self
+
+    def __next__(self):
+        self.count += 1
+        if self.count > 5:
+            raise StopIteration
+        return self.count
+
+
+class Doubled:
+    def __set__(self, instance, value):
+        vars(instance)["level"] = 2 * value
+
+
+class Tank:
+    level = Doubled()
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_an_iterator_that_restarts_is_started_once(mode):
+    def collect():
+        out = []
+        for item in Counter():
+            out.append(item)
+        return out
+
+    check(collect, list, list, mode=mode)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_generator_is_closed_when_its_loop_breaks(mode):
+    def numbers(log):
+        try:
+            yield from range(9)
+        finally:
+            log.append("closed")
+
+    def run(log):
+        for _ in range(4):
+            for x in numbers(log):
+                if x == 3:
+                    break
+            log.append("after")
+
+    check(run, lambda: [[]], mode=mode)
+
+
+@pytest.mark.parametrize("name", ["inv", "cholesky"])
+def test_a_singular_matrix_raises_whatever_the_error_state(name):
+    routine = getattr(np.linalg, name)
+
+    def run(matrices):
+        for matrix in matrices:
+            routine(matrix)
+
+    with np.errstate(all="ignore"):
+        check(run, lambda: [np.array([np.eye(2), np.zeros((2, 2))])], raises=np.linalg.LinAlgError)
+
+
+def test_a_nan_stays_the_same_object():
+    def count_missing(values):
+        out = []
+        for x in values:
+            out.append(x)
+        return out.count(np.nan)
+
+    check(count_missing, lambda: [[1.0, np.nan, 2.0, np.nan]])
+
+
+def test_a_descriptor_with_only_a_setter_is_used():
+    def fill(tank):
+        for i in range(3):
+            tank.level = i
+        return tank.__dict__["level"]
+
+    with forced("function"):
+        assert ten.fuse(fill)(Tank()) == 4
+
+
+def test_inexact_functions_of_reversed_columns_have_numpys_bits():
+    check(lambda a: (np.exp(a[:, ::-1]), np.log(a[:, ::-1]), a ** a[:, :1]), lambda: [reals(40, 51)])
+
+
+def test_an_exception_keeps_its_context():
+    def parse(text):
+        try:
+            return int(text)
+        except ValueError:
+            raise KeyError(text)  # noqa: B904
+
+    def run():
+        for _ in range(2):
+            parse("x")
+
+    try:
+        raise OSError
+    except OSError:
+        with forced("function"), pytest.raises(KeyError) as caught:
+            ten.fuse(run)()
+    assert type(caught.value.__context__) is ValueError
+
+
+def test_recursion_through_the_decorator_goes_as_deep_as_pythons():
+    @ten.fuse
+    def depth(n):
+        return 0 if n == 0 else 1 + depth(n - 1)
+
+    assert depth(700) == 700
+
+
+def test_float16_is_rounded_as_numpy_rounds_it():
+    def run(a, b, wide):
+        return a + b, a * b, a / b, np.sqrt(a), wide.astype(np.float16), a.astype(np.float64)
+
+    every = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    finite = np.sort(every[np.isfinite(every)].astype(np.float64))
+    ties = np.concatenate([(finite[1:] + finite[:-1]) / 2 * nudge for nudge in (1, 1 + 1e-12, 1 - 1e-12)])
+    with np.errstate(all="ignore"):
+        profile = check(run, lambda: [every, np.random.default_rng(0).permutation(every), ties])
+    assert not profile.exits
+
+
+def test_small_whole_powers_are_those_of_the_c_library():
+    def run(x, out):
+        for i in range(len(x)):
+            out[i, 0], out[i, 1], out[i, 2], out[i, 3] = x[i] ** 2, x[i] ** 3, x[i] ** 6, x[i] ** 12
+
+    check(run, lambda: [np.random.default_rng(0).normal(0, 30, 100_001), np.zeros((100_001, 4))])
