@@ -18,6 +18,7 @@ from tenfold._compiler.emit.state import Emitter
 from tenfold._compiler.native import linking
 
 MODES = ("function", "loops", "exits", "loops and exits")
+TIMED = "timed"  # the default tiers with tiny thresholds, whose choices do not repeat
 
 _countdown = linking.words([0, 0])  # the checks until the next forced exit, and between two of them
 
@@ -71,10 +72,17 @@ def _skip_optimisation(patch):
 def forced(mode, seed=0, is_optimised=True):
     """With "loops", a loop is entered in mid course. With "exits", checks fail at random and every turn pauses."""
     rng = random.Random(seed)
-    with pytest.MonkeyPatch.context() as patch, ten.options(compile="always"):
+    with pytest.MonkeyPatch.context() as patch, ten.options(compile="auto" if mode == TIMED else "always"):
         patch.setattr(routes, "prefers_tensors", lambda *_: False)
         if not is_optimised:
             _skip_optimisation(patch)
+        if mode == TIMED:
+            patch.setattr(regions, "SECONDS_A_REGION", rng.choice([1e-5, 1e-4, 1e-3, 1e3]))
+            patch.setattr(regions, "SECONDS_A_NODE", 0)
+            patch.setattr(regions, "_LEEWAY", 1e9)
+            patch.setattr(regions.Clock, "has_started", True)
+            patch.setattr(turns, "SHORT_SECONDS", rng.choice([0, 1]))
+            patch.setattr(turns, "PETTY_SECONDS", rng.choice([0, 1]))
         if "loops" in mode:
             first = rng.choice([0, 0, 1, 2])
             patch.setattr(regions.Region, "is_forced", lambda region, turn=0: region.loop is not None and turn >= first)

@@ -481,7 +481,7 @@ def main():
     parser.add_argument("start", type=int, help="the first seed")
     parser.add_argument("count", type=int, help="the number of programs")
     parser.add_argument("--jobs", type=int, default=1, help="worker processes")
-    parser.add_argument("--mode", choices=forcing.MODES, help="by default, each seed chooses")
+    parser.add_argument("--mode", choices=[*forcing.MODES, forcing.TIMED], help="by default, each seed chooses")
     parser.add_argument("--shrink", action="store_true", help="print a small program for each failure")
     parser.add_argument("--patience", type=float, default=PATIENCE, help="seconds before a program counts as hung")
     options = parser.parse_args()

@@ -1,5 +1,6 @@
 """A seeded share of the loop fuzzer, and checks that it finds bugs in the guards and the exits."""
 
+import forcing
 import loop_fuzz
 import pytest
 from planted_loop_bugs import BUGS, MOST_SEEDS, caught
@@ -11,6 +12,11 @@ BATCH, BATCHES = 40, 6
 def test_a_short_run(first):
     for seed in range(first, first + BATCH):
         loop_fuzz.check(seed)
+
+
+def test_a_short_run_on_the_default_tiers():
+    for seed in range(BATCH):
+        loop_fuzz.check(seed, forcing.TIMED)
 
 
 @pytest.mark.parametrize("name", BUGS)

@@ -156,6 +156,7 @@ class _Router:
         function, setting = self.function, options.setting
         if type(function) is FunctionType and function.__code__ is not self.code:
             self._read()
+            self.code = function.__code__
         is_outermost = scope.cells is None and scope.trace is None
         is_default = is_outermost and setting("device") == "cpu" and setting("backend") is None
         if (caller := self.caller) is None or not is_default:
@@ -190,7 +191,7 @@ class _Router:
     def _read(self) -> None:
         from tenfold._compiler.calling import Caller, Unreadable
 
-        self.code, self.caller, self.ready = self.function.__code__, None, None
+        self.caller, self.ready, self.refusal = None, None, ""
         self.routes.clear()
         self.winners.clear()
         named, attributes, modules = search(self.function, self.package, ())
