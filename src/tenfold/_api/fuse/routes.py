@@ -38,6 +38,7 @@ Result = TypeVar("Result")
 # core. Recording costs microseconds for each operation, and in a loop the compiler's exact kernels stay in the cache.
 TENSOR_ELEMENTS, TENSOR_ELEMENTS_IN_LOOPS = 4_000, 100_000
 MOST_ROUTES = 1024
+_NEED_TENSORS = frozenset(("tenfold", "numpy", "materialize", "is_materialized"))  # as attributes or imports
 _MOST_ITEMS, _DEEPEST = 8, 3  # in containers, whose sizes count
 _MOST_SEARCHED = 256  # items of a container, for tensors
 
@@ -195,11 +196,8 @@ class _Router:
         self.routes.clear()
         self.winners.clear()
         named, attributes, modules = search(self.function, self.package, ())
-        if (
-            {"numpy", "tenfold"} & attributes
-            or any([isinstance(value, Tensor) for value in named])
-            or _names_tenfold(modules)
-        ):
+        packages = {module.partition(".")[0] for module in modules}
+        if "tenfold" in packages or _NEED_TENSORS & attributes or any([isinstance(x, Tensor) for x in named]):
             FUSED.discard(self.fused())
             return
         try:
@@ -215,7 +213,3 @@ class _Router:
         if race is None:
             FUSED.discard(self.fused())  # so that compiled callers call it, and do not inline it
         return race
-
-
-def _names_tenfold(modules: set[str]) -> bool:
-    return any([module.partition(".")[0] == "tenfold" for module in modules])

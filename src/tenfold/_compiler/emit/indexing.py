@@ -138,7 +138,21 @@ def element(e: Emitter, view: Array) -> Number:
     return Number(view.dtype.type, sweeping.load_number(e.f, view.data, 0, view.dtype))
 
 
+def _take(e: Emitter, vector: Array, indices: Array) -> Array:
+    """The commonest gather is one loop in line. Its result is new, so a bad index can exit halfway."""
+    f, result = e.f, sweeping.allocate(e, vector.dtype, indices.shape)
+    kind = f"i{8 * vector.dtype.itemsize}"
+    with f.count(0, indices.shape[0]) as at:
+        index = element(e, indices.view([], [], f.add(indices.data, f.mul(at, indices.strides[0]))))
+        item = f.load(vector.data, f.mul(position(e, index, vector.shape[0]), vector.strides[0]), kind)
+        f.store(result.data, f.mul(at, vector.dtype.itemsize), item, kind)
+    e.gain(8)
+    return result
+
+
 def get(e: Emitter, array: Array, key: Value) -> Value:
+    if array.ndim == 1 and isinstance(key, Array | Lazy) and key.ndim == 1 and key.dtype.kind in "iu":
+        return _take(e, array, sweeping.force(e, key))
     found = _locate(e, array, key)
     if not isinstance(found, Selection):
         return element(e, found[0]) if found[1] else found[0]

@@ -231,7 +231,7 @@ class Emitter:
 
     def empty_slot(self, number: int, owns: bool) -> None:
         if owns:
-            self.call("clear", self.run, self.slot(number), 1)
+            self.call("empty", self.run, self.slot(number))
         else:
             self.f.store(self.slots, layout.SLOT_BYTES * number, layout.EMPTY)
 

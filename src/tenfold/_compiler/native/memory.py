@@ -152,6 +152,13 @@ def release(run: Word, header: Word) -> Word:
         destroy(run, header)
 
 
+@inline
+def empty(run: Word, slot: Word) -> Word:
+    tag, slot.tag = slot.tag, 0
+    if tag & 1:
+        release(run, slot.first)
+
+
 def drain(run: Word) -> Word:
     while run.temporaries:
         header = run.temporaries
@@ -161,10 +168,7 @@ def drain(run: Word) -> Word:
 
 def clear(run: Word, slots: Word, count: Word) -> Word:
     for index in range(count):
-        slot = slots + SLOT_BYTES * index
-        tag, slot.tag = slot.tag, 0
-        if tag & 1:
-            release(run, slot.first)
+        empty(run, slots + SLOT_BYTES * index)
 
 
 def empty_pools(run: Word) -> Word:

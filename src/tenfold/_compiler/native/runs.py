@@ -29,7 +29,7 @@ from tenfold._compiler.native.layout import (
     WATCH_WORDS,
 )
 from tenfold._compiler.native.lowlevel import Word, c, call, inline, int32, leading_zeros, load32, stack
-from tenfold._compiler.native.memory import clear, drain, hold, let_go
+from tenfold._compiler.native.memory import clear, drain, empty, hold, let_go
 
 CLOCK = time.CLOCK_MONOTONIC
 # Taking the GIL back from a busy thread costs a switch interval of 5 ms, so pauses without it are further apart.
@@ -288,7 +288,7 @@ def unwind(run: Word, number: Word, slots: Word, count: Word, tables: Word) -> W
 
 def take_result(run: Word, slot: Word) -> Word:
     value = box(run, slot)
-    clear(run, slot, 1)
+    empty(run, slot)
     return value
 
 
