@@ -139,3 +139,16 @@ def test_small_whole_powers_are_those_of_the_c_library():
             out[i, 0], out[i, 1], out[i, 2], out[i, 3] = x[i] ** 2, x[i] ** 3, x[i] ** 6, x[i] ** 12
 
     check(run, lambda: [np.random.default_rng(0).normal(0, 30, 100_001), np.zeros((100_001, 4))])
+
+
+def test_reals_meet_complex_numbers_as_in_this_python():
+    def run(parts):
+        out = []
+        for a in parts:
+            for b in parts:
+                for c in parts[2:]:
+                    z, w = complex(b, c), complex(c, b)
+                    out.append((a / z, a / w, w / c, a * w, w * a, a + w, a - w, w - a))
+        return out
+
+    check(run, lambda: [[0.0, -0.0, 0.3, -7.0]])

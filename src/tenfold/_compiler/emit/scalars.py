@@ -366,6 +366,8 @@ def _mixed(e: Emitter, name: str, operands: list[Number], was_real: list[bool]) 
         return [f.op("fmul", a, c, "double"), f.op("fmul", *((b, c) if was_real[1] else (a, d)), "double")]
     if name == "divide" and was_real[1]:
         return [f.op("fdiv", a, c, "double"), f.op("fdiv", b, c, "double")]
+    if name == "divide" and host().x86:
+        return _complex_quotient(e, *operands, is_left_real=True)
     raise Unsupported
 
 
@@ -375,7 +377,7 @@ def complex_product(f: ir.Function, dtype: Dtype, left: list[str], right: list[s
     return [f.op("fsub", ac, bd, kind), f.op("fadd", ad, bc, kind)]
 
 
-def _complex_quotient(e: Emitter, left: Number, right: Number) -> list[str]:
+def _complex_quotient(e: Emitter, left: Number, right: Number, *, is_left_real: bool = False) -> list[str]:
     """Smith's method. CPython divides by the scaled denominator, and NumPy multiplies by its reciprocal."""
     f, lanes, dtype, kind = e.f, Lanes(e.f), left.dtype, register_type(left.dtype)
     (a, b), (c, d) = left.halves, right.halves
@@ -387,6 +389,8 @@ def _complex_quotient(e: Emitter, left: Number, right: Number) -> list[str]:
     ar, br = f.op("fmul", a, ratio, kind), f.op("fmul", b, ratio, kind)
     real = f.select(is_wide, f.op("fadd", a, br, kind), f.op("fadd", ar, b, kind), kind)
     imaginary = f.select(is_wide, f.op("fsub", b, ar, kind), f.op("fsub", br, a, kind), kind)
+    if is_left_real:
+        real, imaginary = f.select(is_wide, a, ar, kind), f.pure(f"fneg {kind} {f.select(is_wide, ar, a, kind)}")
     if left.is_python:
         return [f.op("fdiv", half, scale, kind) for half in (real, imaginary)]
     return [f.op("fmul", half, f.op("fdiv", ir.real(1), scale, kind), kind) for half in (real, imaginary)]
