@@ -33,6 +33,7 @@ import loop_programs
 import numpy as np
 
 import tenfold as ten
+from tenfold._compiler.native import layout
 
 PATIENCE = 60  # seconds for one program, after which its worker counts as hung
 CODE = (types.ModuleType, types.FunctionType, type)
@@ -287,6 +288,25 @@ def registered(source, seed):
         linecache.cache.pop(filename, None)
 
 
+def check_headers():
+    """Between calls, each header is free exactly once. A use after free seldom shows in results, but it shows here."""
+
+    def listed(first, link):
+        found = []
+        while first and len(found) < 100_000:
+            found.append(first)
+            first = layout.peek(first + link)
+        return found
+
+    for run in listed(layout.SPARE_RUNS.value, layout.RUN["next_run"]):
+        every = listed(layout.peek(run + layout.RUN["headers"]), layout.HEADER["chain"])
+        free = listed(layout.peek(run + layout.RUN["spare"]), layout.HEADER["next"])
+        if sorted(free) != sorted(every) or any(layout.peek(header + layout.HEADER["count"]) for header in every):
+            layout.SPARE_RUNS.value = 0  # so that later programs start afresh
+            return Difference("the count of free headers", f"{len(free)} of {len(every)}")
+    return None
+
+
 def find_difference(program, seed, mode):
     with registered(program.source, seed) as filename:
         with warnings.catch_warnings(action="ignore", category=SyntaxWarning):
@@ -296,6 +316,8 @@ def find_difference(program, seed, mode):
         with forcing.forced(mode, seed, is_optimised=seed % OPTIMISED_EVERY == 0):
             fused = execute(program, code, setups, seed, ten.fuse)
     if difference := compare_observations(plain, fused):
+        return difference
+    if difference := check_headers():
         return difference
     if compare_references(plain, fused):
         gc.collect()

@@ -1,5 +1,6 @@
 """Corners of Python and NumPy that small random programs do not reach."""
 
+import loop_fuzz
 import numpy as np
 import pytest
 from forcing import MODES, forced
@@ -152,3 +153,18 @@ def test_reals_meet_complex_numbers_as_in_this_python():
         return out
 
     check(run, lambda: [[0.0, -0.0, 0.3, -7.0]])
+
+
+def test_a_view_outlives_a_helper_that_runs_beside_it():
+    def doubled(a):
+        b = a * 2
+        return b[::-1]
+
+    def run(a, flag):
+        total = (a[1:] if flag else a[:-1])[::2] + doubled(a)[:2]
+        for x, y in zip(reversed(a[1:]), doubled(a)):  # noqa: B905
+            total += x * y
+        return total
+
+    check(run, lambda: [reals(5), True])
+    assert loop_fuzz.check_headers() is None

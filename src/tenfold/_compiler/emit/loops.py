@@ -72,7 +72,8 @@ def _try_walk(e: Emitter, node: ast.expr) -> Value:
     match node:
         case ast.Call(ast.Name(name) | ast.Attribute(_, name), arguments, []) if name in normalising.WALKS:
             function, waiting = e.evaluate(node.func), len(e.frame.pending)
-            operands = [variables.stable(e, _try_walk(e, each)) for each in arguments]
+            operands = [_try_walk(e, each) for each in arguments]
+            operands = [variables.stable(e, each) for each in operands]  # only now, since a call frees temporaries
             e.frame.node = node
             if node in e.frame.source.demoted or any([isinstance(each, Union) for each in operands]):
                 raise Unsupported

@@ -320,6 +320,9 @@ def commit(e: Emitter) -> None:
     for node, value in e.frame.pending[: len(e.frame.pending) - e.frame.consumed]:
         mark = f"saved {id(node)} {e.frame.serial}"
         if mark not in e.f.known and type(node).__name__ != "Constant":
+            for leaf in leaves(value):  # a view goes on using the header that it came from
+                if isinstance(leaf, Array) and not leaf.is_whole and not leaf.is_named:
+                    save(e, e.scratch_slot(), Object(None, leaf.header, ""))
             value = stable(e, value)
             save(e, e.scratch_slot(node, owns(value)), value)
             e.f.known[mark] = ""

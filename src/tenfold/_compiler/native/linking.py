@@ -112,7 +112,7 @@ def library() -> dict[str, int]:
         "itemsizes": _by_type_number(lambda dtype: dtype.itemsize),
         "container_types": ctypes.addressof(_immortal(words([*map(id, layout.CONTAINERS)]))),
         "box_count": ctypes.addressof(_immortal(layout.BOXES)),
-        "spare_runs": ctypes.addressof(_immortal(words([0]))),
+        "spare_runs": ctypes.addressof(_immortal(layout.SPARE_RUNS)),
         "error_state_name": _capsule_name(ERROR_STATE.get()),
     }
     names = [f"tenfold_{name}" for each in _LIBRARY for name, value in vars(each).items() if _is_own(value, each)]
