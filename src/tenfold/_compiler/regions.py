@@ -28,7 +28,7 @@ from tenfold._compiler.source import Source
 # Seconds, as measured on one core of an AMD EPYC.
 SECONDS_A_REGION, SECONDS_A_NODE = 0.012, 0.00008
 SECONDS_TO_IMPORT = 0.08  # LLVM and the emitter
-SECONDS_FOR_LIBRARY = 0.35  # to compile the run-time library, unless it is in the disk cache
+SECONDS_FOR_LIBRARY = 0.4  # to compile the run-time library, unless it is in the disk cache
 SECONDS_AN_EXIT = 10e-6
 GUESS = 8  # a function that is called again is expected to run this many times as long as it has
 GUESSING_ALLOWANCE, GUESSING_SHARE = 0.15, 0.1  # of the process's time, for regions that are compiled on a guess

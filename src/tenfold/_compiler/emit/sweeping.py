@@ -73,7 +73,10 @@ def allocate(e: Emitter, dtype: Dtype, shape: Sequence[str], is_zeroed: bool = F
     """In C order."""
     if not 0 < len(shape) <= layout.MOST_DIMENSIONS:
         raise Unsupported
-    header = e.make("allocate", dtype.num, len(shape), words(e, shape), 0, int(is_zeroed))
+    if len(shape) == 1 and not is_zeroed:
+        header = e.make("allocate_vector", dtype.num, shape[0], dtype.itemsize)
+    else:
+        header = e.make("allocate", dtype.num, len(shape), words(e, shape), 0, int(is_zeroed))
     e.spend(e.f.product(list(shape)))
     e.gain(4)
     is_known = all([ir.literal(extent) for extent in shape])

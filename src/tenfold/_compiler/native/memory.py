@@ -7,7 +7,7 @@ escape cost no heap traffic. A new header belongs to the run's temporaries, whic
 from __future__ import annotations
 
 from tenfold._compiler.native.layout import HEADER_BYTES, NO_MEMORY, SIZE_CLASSES, SLOT_BYTES
-from tenfold._compiler.native.lowlevel import Word, c, inline, leading_zeros
+from tenfold._compiler.native.lowlevel import Word, c, inline, leading_zeros, stack
 
 LARGE_BYTES = 1 << 22  # from here on NumPy allocates, since it asks for huge pages
 MOST_POOLED_BYTES = 1 << 23  # they stay between runs, since fresh pages cost more than most kernels
@@ -110,6 +110,20 @@ def allocate(run: Word, type_number: Word, ndim: Word, shape: Word, order: Word,
     return header
 
 
+def allocate_vector(run: Word, type_number: Word, extent: Word, itemsize: Word) -> Word:
+    """A short cut for the commonest case."""
+    if extent <= 0 or extent >= LARGE_BYTES // 16:
+        shape = stack(1)
+        shape[0] = extent
+        return allocate(run, type_number, 1, shape, 0, 0)
+    header = new_header(run)
+    if not reserve(run, header, extent * itemsize):
+        return give_up(run, NO_MEMORY)
+    header.ndim, header.type_number, header.writable = 1, type_number, 1
+    header.shape[0], header.strides[0] = extent, itemsize
+    return header
+
+
 def allocate_large(run: Word, header: Word, ndim: Word, is_zeroed: Word) -> Word:
     hold(run)
     descr = c.descriptors[header.type_number]
@@ -128,7 +142,8 @@ def allocate_large(run: Word, header: Word, ndim: Word, is_zeroed: Word) -> Word
     return 1
 
 
-def destroy(run: Word, header: Word) -> Word:
+@inline
+def recycle(run: Word, header: Word) -> Word:
     value, parent, buffer = header.object, header.parent, header.buffer
     header.next, run.spare = run.spare, header
     if buffer:
@@ -145,11 +160,15 @@ def destroy(run: Word, header: Word) -> Word:
             destroy(run, parent)
 
 
+def destroy(run: Word, header: Word) -> Word:
+    recycle(run, header)
+
+
 @inline
 def release(run: Word, header: Word) -> Word:
     header.count -= 1
     if not header.count:
-        destroy(run, header)
+        recycle(run, header)
 
 
 @inline

@@ -6,7 +6,7 @@ import numpy as np
 
 from tenfold._compiler.native.layout import BAD_INDEX, MOST_DIMENSIONS
 from tenfold._compiler.native.lowlevel import Word, c, inline, int32, load8, load32, stack, trailing_zeros
-from tenfold._compiler.native.memory import allocate, give_up
+from tenfold._compiler.native.memory import allocate_vector, give_up
 from tenfold._compiler.native.sweeps import coalesce, copy_item, strides_of
 
 INT64, INT32, UINT32 = np.dtype(np.int64).num, np.dtype(np.int32).num, np.dtype(np.uint32).num
@@ -15,18 +15,11 @@ LOW_BITS = 0x7F7F7F7F7F7F7F7F
 ONES = 0x0101010101010101
 
 
-@inline
-def new_offsets(run: Word, count: Word) -> Word:
-    shape = stack(1)
-    shape[0] = count
-    return allocate(run, INT64, 1, shape, 0, 0)
-
-
 def index_offsets(run: Word, earlier: Word, indices: Word, extent: Word, stride: Word) -> Word:
     """The offsets of a vector of indices along one axis, added to those of the earlier axes if there are any."""
     count, step, number, offsets = indices.shape[0], indices.strides[0], indices.type_number, earlier
     if not earlier:
-        offsets = new_offsets(run, count)
+        offsets = allocate_vector(run, INT64, count, 8)
     if not offsets or offsets.shape[0] != count:
         return give_up(run, BAD_INDEX)
     address, out = indices.data, offsets.data
