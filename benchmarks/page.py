@@ -32,7 +32,8 @@ fast maths, some with a better algorithm. The others also get a round in which g
 shared, so compare figures within a table, and take a ratio under {tie} for a tie. No GPU has been timed.
 
 `python -m benchmarks` times chosen workloads and engines, and `python -m benchmarks.sweep` part of the sweep. Other
-pages time [loops](skeletons.md#speed), [unchanged programs](fuse.md#speed), [matrix products](products.md#speed),
+pages time [compiled loops](loops.md#speed), [repeated steps](skeletons.md#speed),
+[unchanged programs](fuse.md#speed), [matrix products](products.md#speed),
 [structured tensors](structure.md#speed) and [streaming](scale.md#speed).
 
 ![Each workload's speed over NumPy's, for tenfold and for its best peer](performance.svg)"""

@@ -1,6 +1,6 @@
 """Ten programs as scientists write them, with and without `fuse`: `python -m benchmarks.programs`. It prints Markdown.
 
-Then come loops over single elements, which `fuse` can only slow down.
+Then come loops over single elements, which `fuse` compiles.
 """
 
 from __future__ import annotations
@@ -208,7 +208,7 @@ def main() -> None:
         "\n| Loop over elements | NumPy (ms) | Under `fuse` |\n| --- | --: | --: |"
     )
     for name, plain, fused in rows[len(PROGRAMS) :]:
-        print(f"| {name} | {plain:.1f} | {fused:.1f} ({fused / plain:.1f} times as long) |")
+        print(f"| {name} | {plain:.1f} | {fused:.2f} ({plain / fused:.0f}x) |")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """The manual's examples run, with their own assertions, and its links lead somewhere."""
 
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,9 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_page(page):
+def test_page(page, tmp_path):
     text = page.read_text(encoding="utf-8")
-    exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {})
+    script = tmp_path / "examples.py"  # `fuse` compiles only what has a source
+    script.write_text("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), encoding="utf-8")
+    runpy.run_path(str(script))
     assert [link for link in re.findall(r"\]\(([\w/]+\.md)", text) if not (page.parent / link).exists()] == []
