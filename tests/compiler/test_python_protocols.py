@@ -7,6 +7,7 @@ from forcing import MODES, forced
 from loop_oracle import check, reals
 
 import tenfold as ten
+from tenfold._compiler.native import layout
 
 
 class Counter:
@@ -168,3 +169,86 @@ def test_a_view_outlives_a_helper_that_runs_beside_it():
 
     check(run, lambda: [reals(5), True])
     assert loop_fuzz.check_headers() is None
+
+
+def test_large_temporaries_are_reused_as_numpy_reuses_them():
+    def run(h, b, a):
+        for _ in range(5):
+            b = h * (b + 0.001)
+            c = a.T * 2.0 + a
+            d = h * np.fft.fft(b)
+            mixed = (h.astype(np.complex64) + 1) * (b + 1.5)
+        return b, c, d, mixed
+
+    def make():
+        return [np.exp(1j * reals(20_001)), np.exp(2j * reals(20_001)), reals(200, 200)]
+
+    check(run, *[make] * 8)
+
+
+def test_a_skipped_helper_leaves_no_temporaries_behind():
+    def is_odd(i):
+        return i % 2
+
+    def run(a, turns):
+        count = 0
+        for i in range(turns):
+            if (a * a).sum() < 0 and is_odd(i):
+                count += 1
+        return count
+
+    layout.SPARE_RUNS.value = 0
+    check(run, lambda: [reals(5), 1000])
+    header, count = layout.peek(layout.SPARE_RUNS.value + layout.RUN["headers"]), 0
+    while header:
+        header, count = layout.peek(header + layout.HEADER["chain"]), count + 1
+    assert count < 20
+
+
+def test_what_a_generator_does_as_it_closes_is_seen():
+    closed = 0
+
+    def numbers():
+        nonlocal closed
+        closed = 0
+        try:
+            yield from range(5)
+        finally:
+            closed = 1
+
+    def first():
+        for x in numbers():
+            return x
+
+    def run():
+        for _ in numbers():
+            break
+        seen = closed
+        return seen, first(), closed
+
+    check(run, list, list, list)
+
+
+def test_a_helper_starts_with_no_variables_from_its_last_call():
+    def before(row, limit):
+        for x in row:
+            if x > limit:
+                return previous  # noqa: F821
+            previous = x  # noqa: F841
+
+    def run(rows):
+        for row in rows:
+            before(row, 1.5)
+
+    check(run, lambda: [np.array([[1.0, 2.0], [2.0, 1.0]])], raises=UnboundLocalError)
+
+
+def test_a_warm_function_follows_its_new_code():
+    def scale(x, factor=2.0):
+        return x * factor
+
+    fused = ten.fuse(scale)
+    for _ in range(30_000):
+        fused(1.0)
+    scale.__code__, scale.__defaults__ = (lambda x: -x).__code__, None
+    assert fused(1.0) == -1.0

@@ -68,7 +68,12 @@ def fuse(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]
         # A small function is only a microsecond of work, so a call like the last one goes straight to native code.
         ready = router.ready
         key: tuple[Any, ...] = ()
-        if ready and overrides() is ready.overrides and options._defaults is ready.defaults:
+        if (
+            ready
+            and overrides() is ready.overrides
+            and options._defaults is ready.defaults
+            and function.__code__ is router.code
+        ):
             for x in arguments:
                 key += (x.shape if type(x) is ndarray else float if type(x) is float else _signature(x),)
             for name in keywords:

@@ -13,7 +13,7 @@ import numpy as np
 from tenfold._compiler import kinds, rewriting, trees
 from tenfold._compiler.emit import sweeping, variables
 from tenfold._compiler.emit.state import Emitter, Stop
-from tenfold._compiler.emit.values import Constant, Number, Object, Union, Unsupported, Value
+from tenfold._compiler.emit.values import Array, Constant, Number, Object, Union, Unsupported, Value, Watched
 from tenfold._compiler.emit.watches import sample_kinds
 from tenfold._compiler.kinds import Kind
 from tenfold._compiler.native import layout, linking, runs
@@ -169,6 +169,15 @@ def receive(e: Emitter, key: Hashable, address: str, samples: Sequence[Any] = ()
     return _observed(e, key, _narrow(e, key, slot, expected, samples))
 
 
+def _require_no_reuse(e: Emitter, node: ast.BinOp, values: Sequence[Value]) -> None:
+    """Reusing a temporary can change a result's layout and bits. A piece's operands are held, so it never would."""
+    for operand, value in zip((node.left, node.right), values, strict=True):
+        is_plain = isinstance(value, Number | Constant | Watched) or (isinstance(value, Array) and not value.is_whole)
+        if not is_plain and not isinstance(operand, ast.Name | ast.Attribute):
+            is_reused = e.call("may_be_reused", variables.lend(e, [value]))
+            e.check(e.f.test("eq", is_reused, 0), "NumPy reuses a large temporary", is_demotable=False)
+
+
 def operate(
     e: Emitter,
     node: ast.AST,
@@ -186,6 +195,8 @@ def operate(
 
     def in_python(*values: Value) -> Value:
         frame.consumed = len(operands) if consumed is None else consumed
+        if isinstance(node, ast.BinOp) and not isinstance(node.op, ast.MatMult):
+            _require_no_reuse(e, node, values)
         function = piece(e, node, [f"{trees.HIDDEN}p{n}" for n in range(len(values))], body)
         key = None if role in ("store", "dropped") else (node, role)
         result = call(e, function, values, key, node if role in ("value", "dropped") else None, role == "store")

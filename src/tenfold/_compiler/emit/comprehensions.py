@@ -47,13 +47,14 @@ def try_call(e: Emitter, node: ast.Call) -> Value | None:
 
 
 def _within(e: Emitter, node: Comprehension, write: Callable[[Frame], Value]) -> Value:
-    outer = e.frame
+    outer, had_temporaries = e.frame, e.has_temporaries
     own = set[str]().union(*[trees.free_names(each.target) for each in node.generators])
     if own & trees.free_names(node.generators[0].iter) or node in outer.source.closures:
         raise Unsupported
     frame = e.frame = Frame(Scope(outer.source, outer.scope.function), (*outer.key, node), outer, True, own)
     value = variables.stable(e, write(frame))
     e.frame = outer
+    e.has_temporaries |= had_temporaries  # on a path that skips the comprehension, nothing has drained them
     variables.save(e, e.scratch_slot(None, variables.owns(value)), value)
     for name in frame.scope.slots:
         variables.unbind(e, (frame.key, name))

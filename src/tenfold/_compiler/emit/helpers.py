@@ -140,14 +140,22 @@ def _inline(e: Emitter, scope: Scope, given: dict[str, Value]) -> Value:
         e.owning_slots.update([slot] * variables.owns(value))
         e.frame = frame
         e.finish()
-        for name in scope.slots:
-            variables.unbind(e, (frame.key, name))
+        # In a loop, that includes those which only a later statement assigns.
+        own = [key for key in e.kinds if isinstance(key, tuple) and len(key) == 2 and key[0] == frame.key]
+        may_finalise = not frame.is_pure and any([kinds.OBJECT in e.kinds[key] for key in own])
+        for key in own:
+            variables.unbind(e, key)
+        if may_finalise:  # as a generator's `finally` does
+            e.frame = caller
+            callouts.check_watches(e)
+            e.frame = frame
         join.arrive(variables.alias(value))
 
-    e.frame, frame.on_return = frame, on_return
+    e.frame, frame.on_return, had_temporaries = frame, on_return, e.has_temporaries
     _enter(e, given)
     _run_body(e)
     e.frame = caller
+    e.has_temporaries |= had_temporaries  # on a path that skips this call, nothing has drained them
     if not join.states and not e.knowledge.has_grown:
         raise Unsupported
     return join.value()

@@ -227,8 +227,10 @@ def _for(e: Emitter, node: ast.For) -> None:
     run_loop(e, node, walk, "0")
     if e.f.is_open:
         variables.unbind(e, key)
-        if isinstance(walk, Object):  # a generator is closed now
+        if walk.kind == kinds.OBJECT:  # a generator is closed now, and its `finally` may change anything
             e.call("drain", e.run)
+            e.begin(node, "after")
+            callouts.check_watches(e)
 
 
 @statement(ast.Continue, ast.Break)

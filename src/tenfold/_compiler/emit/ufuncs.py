@@ -15,12 +15,11 @@ from tenfold._compiler.emit.arithmetic import Lanes
 from tenfold._compiler.emit.state import Emitter
 from tenfold._compiler.emit.values import Array, Lazy, Number, Operand, Unsupported, Value, items_of, literal
 from tenfold._compiler.kinds import Dtype
-from tenfold._compiler.native import linking, sweeps
+from tenfold._compiler.native import layout, linking, sweeps
 
 _SHORT_POWERS = {(int, 2): np.square, (int, -1): np.reciprocal, (float, 0.5): np.sqrt}
 _BUFFERED = "an operand is reversed or broadcast, and NumPy may buffer it"
 _SPECIAL_OUTPUT = "the output is reversed, has one element, or lies among the operands"
-_REUSED_BYTES = 256 * 1024  # NumPy computes into a temporary of this size, and may swap the operands to do so
 
 
 def operand(value: Value) -> Operand:
@@ -110,10 +109,9 @@ def apply(e: Emitter, ufunc: Any, *values: Value) -> Operand:
         e.check(
             e.f.all(e.f.test("eq", e.f.product(arrays[1].shape), size), e.f.test("ne", size, 1), *are_apart), _BUFFERED
         )
-    if (
-        ufunc is np.multiply and _is_temporary(values[1]) and not isinstance(values[0], Lazy)
-    ):  # a complex product is not symmetric
-        e.check(e.f.test("slt", size, _REUSED_BYTES // result.itemsize), "NumPy reuses a large temporary")
+    is_left_reused = isinstance(values[0], Lazy) and values[0].dtype == result
+    if ufunc is np.multiply and _is_temporary(values[1]) and not is_left_reused:  # a complex product is not symmetric
+        e.check(e.f.test("slt", size, layout.REUSED_BYTES // result.itemsize), "NumPy reuses a large temporary")
     return computed
 
 

@@ -20,11 +20,12 @@ from tenfold._compiler.native.layout import (
     NUMBER,
     OBJECT,
     OWNS_DATA,
+    REUSED_BYTES,
     SLOT_BYTES,
     WRITEABLE,
 )
 from tenfold._compiler.native.lowlevel import Word, as_double, c, inline, int32, load8, load32, stack, store32
-from tenfold._compiler.native.memory import hold, new_header, new_view
+from tenfold._compiler.native.memory import capacity, hold, new_header, new_view
 
 TYPE_NUMBERS = 24
 CONTAINER_COUNT = len(CONTAINERS)
@@ -210,3 +211,19 @@ def are_equal_texts(left: Word, right: Word) -> Word:
     if left == right:
         return 1
     return int32(c.PyUnicode_Compare(left, right)) == 0
+
+
+def may_be_reused(slot: Word) -> Word:
+    """Whether NumPy would compute an operator's result into this value, if nothing else referred to it."""
+    if not slot.tag & 1 or slot.first.parent:
+        return 0
+    header = slot.first
+    if not header.object:
+        return capacity(header.size_class) >= REUSED_BYTES
+    array = header.object
+    if array.ob_type != c.ndarray or not load32(array + 64) & OWNS_DATA:
+        return 0
+    nbytes = array.array_descr.descr_itemsize
+    for axis in range(load32(array + 24)):
+        nbytes *= array.array_shape[axis]
+    return nbytes >= REUSED_BYTES

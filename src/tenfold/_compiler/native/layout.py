@@ -14,6 +14,7 @@ import numpy as np
 LIBRARY_MARK = "the run-time library has been compiled"  # a key in the disk cache
 MOST_DIMENSIONS = 8
 BUFFER_SIZE = 8192  # NumPy's default, in elements
+REUSED_BYTES = 256 * 1024  # NumPy computes into a temporary of this size, and may swap the operands to do so
 SIZE_CLASSES = 96
 
 DTYPES = [np.dtype(name) for name in "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split()]  # noqa: SIM905
@@ -61,7 +62,14 @@ RUN_BYTES = RUN["pools"] + 8 * SIZE_CLASSES
 PYTHON = {
     **{"ob_type": 8, "ob_size": 16, "ob_item": 24, "ob_value": 16, "ob_imag": 24, "tuple_items": tuple.__basicsize__},
     **{"array_data": 16, "array_ndim": 24, "array_shape": 32, "array_strides": 40, "array_descr": 56},
-    **{"array_flags": 64, "array_handler": 88, "descr_order": 26, "descr_number": 28, "descr_metadata": 56},
+    **{
+        "array_flags": 64,
+        "array_handler": 88,
+        "descr_order": 26,
+        "descr_number": 28,
+        "descr_itemsize": 40,
+        "descr_metadata": 56,
+    },
 }
 FIELDS = {**HEADER, **RUN, **PYTHON, **_record("tag first second")}
 IN_LINE = frozenset(("shape", "strides", "pools", "tuple_items"))
@@ -89,6 +97,7 @@ def is_as_expected() -> bool:
         and peek(peek(at + PYTHON["array_strides"])) == 20
         and np.ndarray.__basicsize__ >= PYTHON["array_handler"] + 8
         and peek(descr + PYTHON["descr_number"], ctypes.c_int32) == array.dtype.num
+        and peek(descr + PYTHON["descr_itemsize"]) == 4
         and peek(descr + PYTHON["descr_metadata"]) == 0
         and peek(id(number) + PYTHON["ob_value"]) == 77
         and peek(id(pair) + PYTHON["tuple_items"] + 8) == at
