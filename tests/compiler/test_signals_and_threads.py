@@ -105,13 +105,20 @@ def test_an_interrupt_at_any_moment_leaves_the_variables_in_step_with_the_arrays
         except KeyboardInterrupt:
             return total
 
-    fused, previous = ten.fuse(count), signal.signal(signal.SIGALRM, signal.default_int_handler)
+    def interrupt(number, frame):
+        while frame and frame.f_code.co_name != "count":
+            frame = frame.f_back
+        if frame:
+            raise KeyboardInterrupt
+
+    fused, previous = ten.fuse(count), signal.signal(signal.SIGALRM, interrupt)
     try:
         with forced("loops"):
             for trial in range(40):
                 cells = np.zeros(1, np.int64)
+                # The alarm repeats, since Python ignores an exception in a collector's callback or a finaliser.
+                signal.setitimer(signal.ITIMER_REAL, 1.0 if trial == 0 else 0.002 + trial * 1e-5, 0.5)
                 with contextlib.suppress(KeyboardInterrupt):  # it came before the `try`
-                    signal.setitimer(signal.ITIMER_REAL, 1.0 if trial == 0 else 0.002 + trial * 1e-5)
                     total = fused(cells)
                     assert total in (cells[0] - 1, cells[0])
     finally:
