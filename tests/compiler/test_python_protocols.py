@@ -252,3 +252,21 @@ def test_a_warm_function_follows_its_new_code():
         fused(1.0)
     scale.__code__, scale.__defaults__ = (lambda x: -x).__code__, None
     assert fused(1.0) == -1.0
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_cancelled_break_does_not_skip_the_else(mode):
+    def run(a):
+        for i in range(4):
+            try:
+                try:
+                    break
+                finally:
+                    a[i + 9] = 0
+            except IndexError:
+                if a[0] * i:
+                    continue
+        else:
+            return "else"
+
+    check(run, lambda: [np.zeros(2)], lambda: [np.ones(2, np.longdouble)], mode=mode)

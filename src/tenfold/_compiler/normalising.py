@@ -27,6 +27,10 @@ def _is_names(target: ast.expr) -> bool:
     return isinstance(target, ast.Name)
 
 
+def _set(origin: ast.AST, flag: str, value: bool) -> ast.stmt:
+    return at(origin, ast.Assign([store(flag)], ast.Constant(value)))
+
+
 class Normaliser:
     def __init__(self, class_name: str | None, first_parameter: str | None, outside: set[str]) -> None:
         self.prefix = f"_{class_name.lstrip('_')}" if class_name and class_name.strip("_") else ""
@@ -52,8 +56,8 @@ class Normaliser:
                 return self.loop(node)
             case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
                 return node
-            case ast.Break() if flag := self.flags[-1]:
-                return [at(node, ast.Assign([store(flag)], ast.Constant(False))), trees.replace(node)]
+            case ast.Break() | ast.Continue() if flag := self.flags[-1]:
+                return [_set(node, flag, isinstance(node, ast.Continue)), trees.replace(node)]
             case ast.Global() | ast.Nonlocal() | ast.AnnAssign(value=None):
                 return at(node, ast.Pass())
             case ast.AnnAssign(target=target, value=ast.expr() as value):
@@ -110,5 +114,5 @@ class Normaliser:
         self.flags.pop()
         if flag is None:
             return [loop]
-        start = at(node, ast.Assign([store(flag)], ast.Constant(True)))
-        return [start, loop, at(node, ast.If(load(flag), self.block(node.orelse), []))]
+        loop.body.append(_set(node, flag, True))  # a `finally` or a `with` can cancel a `break`
+        return [_set(node, flag, True), loop, at(node, ast.If(load(flag), self.block(node.orelse), []))]

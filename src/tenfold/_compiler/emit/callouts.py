@@ -195,7 +195,7 @@ def operate(
 
     def in_python(*values: Value) -> Value:
         frame.consumed = len(operands) if consumed is None else consumed
-        if isinstance(node, ast.BinOp) and not isinstance(node.op, ast.MatMult):
+        if role == "value" and isinstance(node, ast.BinOp) and not isinstance(node.op, ast.MatMult):
             _require_no_reuse(e, node, values)
         function = piece(e, node, [f"{trees.HIDDEN}p{n}" for n in range(len(values))], body)
         key = None if role in ("store", "dropped") else (node, role)
