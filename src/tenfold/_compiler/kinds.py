@@ -18,7 +18,6 @@ NUMBERS: dict[Any, Dtype] = {
     **{dtype.type: dtype for dtype in layout.DTYPES},
     **{bool: np.dtype("?"), int: np.dtype("i8"), float: np.dtype("f8"), complex: np.dtype("c16")},
 }
-_WARNS_ON_WRITE = 1 << 31
 
 
 @dataclass(frozen=True)
@@ -77,7 +76,7 @@ def kind_of(value: Any) -> Kind:
     """It agrees with the tag that the run-time library's `capture` gives."""
     cls = type(value)
     if cls is np.ndarray:
-        is_plain = value.flags.num & (layout.ALIGNED | _WARNS_ON_WRITE) == layout.ALIGNED
+        is_plain = value.flags.num & (layout.ALIGNED | layout.WARNS_ON_WRITE) == layout.ALIGNED
         if is_plain and is_native(value.dtype) and 0 < value.ndim <= layout.MOST_DIMENSIONS:
             return ArrayKind(value.dtype.type, value.ndim)
     elif cls in NUMBERS:

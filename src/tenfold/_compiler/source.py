@@ -95,7 +95,9 @@ class Source:
             None: nodes,
             **{loop: trees.walk([loop]) for loop in self.loops},
         }
-        self.assigned_in = {root: trees.assigned_names(found) for root, found in self.nodes_in.items()}
+        self.assigned_in = {
+            root: trees.assigned_names(found) if root else self.assigned for root, found in self.nodes_in.items()
+        }
         self.calls = [each for each in nodes if isinstance(each, ast.Call)]
         self.library_calls = {each for each in self.calls if self._is_library(each.func, names)}
         self.named_in_expressions = {each.target.id for each in nodes if isinstance(each, ast.NamedExpr)}

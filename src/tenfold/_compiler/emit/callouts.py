@@ -232,7 +232,3 @@ def effect(e: Emitter, action: Callable[[], Value]) -> Value:
     if not (isinstance(e.frame.statement, ast.Expr) and e.frame.statement.value is e.frame.node):
         variables.save(e, e.scratch_slot(e.frame.node, variables.owns(value)), value)
     return value
-
-
-def unsupported(*_: Value) -> Value:
-    raise Unsupported

@@ -22,6 +22,7 @@ from tenfold._compiler.native.layout import (
     OWNS_DATA,
     REUSED_BYTES,
     SLOT_BYTES,
+    WARNS_ON_WRITE,
     WRITEABLE,
 )
 from tenfold._compiler.native.lowlevel import Word, as_double, c, inline, int32, load8, load32, stack, store32
@@ -30,7 +31,6 @@ from tenfold._compiler.native.memory import capacity, hold, new_header, new_view
 TYPE_NUMBERS = 24
 CONTAINER_COUNT = len(CONTAINERS)
 SWAPPED = ord(">")
-WARNS_ON_WRITE = 1 << 31
 
 
 @inline

@@ -39,7 +39,7 @@ ANY_TAG = -1
 BAD_SHAPES, FLOATING_POINT, UNUSUAL_LAYOUT, NO_MEMORY, BAD_INDEX = 1, 2, 3, 4, 5
 
 MAGNITUDE, INFINITY = 0x7FFF_FFFF_FFFF_FFFF, 0x7FF0_0000_0000_0000  # in a double's bits
-WRITEABLE, OWNS_DATA, ALIGNED = 0x400, 0x4, 0x100
+WRITEABLE, OWNS_DATA, ALIGNED, WARNS_ON_WRITE = 0x400, 0x4, 0x100, 1 << 31
 
 SPARE_RUNS = ctypes.c_int64()  # the address of the first run that is not in use
 BOXES = ctypes.c_int64()  # counts the values that native code has handed to Python

@@ -9,7 +9,7 @@ from tenfold._compiler.native.lowlevel import Word, c, inline, int32, load8, loa
 from tenfold._compiler.native.memory import allocate_vector, give_up
 from tenfold._compiler.native.sweeps import coalesce, copy_item, strides_of
 
-INT64, INT32, UINT32 = np.dtype(np.int64).num, np.dtype(np.int32).num, np.dtype(np.uint32).num
+INT64, INT32 = np.dtype(np.int64).num, np.dtype(np.int32).num
 PACKED, STEP, NBYTES, COUNT, IS_STORE = range(5)  # the words of a job
 LOW_BITS = 0x7F7F7F7F7F7F7F7F
 ONES = 0x0101010101010101

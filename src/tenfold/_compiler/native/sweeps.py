@@ -203,11 +203,10 @@ def overlaps_output(task: Word, n: Word, ndim: Word, shape: Word) -> Word:
 def assign(run: Word, task: Word, n: Word, ndim: Word, number: Word, kernel: Word, context: Word, mode: Word) -> Word:
     """Store the kernel's results in the last operand. If it returns 0, nothing was stored."""
     shape, order, pair = stack(MOST_DIMENSIONS), stack(MOST_DIMENSIONS), stack(2 + 4 * MOST_DIMENSIONS)
-    wanted, pair[1] = 1, task[n - 1]
+    pair[1] = task[n - 1]
     for axis in range(ndim):
         strides = strides_of(task, n, axis)
         shape[axis], strides_of(pair, 2, axis)[1] = strides[2 * n - 1], strides[n - 1]
-        wanted *= shape[axis]
         if shape[axis] > 1 and not strides[n - 1]:
             return give_up(run, UNUSUAL_LAYOUT)
     size = broadcast(task, n, ndim, shape, mode)
