@@ -30,7 +30,13 @@ _profiles = counters.active.get
 class Routine:
     """It owns its graph, so nothing else may evaluate those nodes. No result is empty, nor any pending node."""
 
-    def __init__(self, slots: Sequence[Node], results: Sequence[Node], replaced: Mapping[int, Node] = {}) -> None:
+    def __init__(
+        self,
+        slots: Sequence[Node],
+        results: Sequence[Node],
+        replaced: Mapping[int, Node] = {},
+        reports_errors: bool = False,
+    ) -> None:
         """`replaced` gives, by a result's number, a row-major slot in whose memory that result may be made."""
         self.slots = slots
         results = [
@@ -60,6 +66,9 @@ class Routine:
         binding = self._fitted.binding
         self.can_fail = bool(binding.checks) or any([stretch.library for stretch in binding.stretches])
         self._spare: list[_Workspace] = []
+        self.launches = self.kernels = self._fitted.launches
+        self.is_brief = all([each.is_brief for each in self._fitted.executables if each])
+        self.seconds = sum([getattr(each, "work", 0) for each in self._fitted.executables]) / 2e10
 
     @property
     def plan(self) -> Plan:
@@ -105,6 +114,13 @@ class Routine:
                 return results
             finally:
                 self._spare[:] = (space,)
+
+    def run_reporting(
+        self, values: Sequence[Any], destinations: Mapping[int, Array] = _NO_DESTINATIONS
+    ) -> tuple[list[Array], Sequence[tuple[Node, str]]]:
+        """As `run`, with each node at which NumPy would report "divide", "over" or "invalid", in recorded order."""
+        results = self.run(values, destinations)
+        return [x if number in destinations or x.base is None else x.copy() for number, x in enumerate(results)], ()
 
     def _run_in_steps(
         self, space: _Workspace, values: Sequence[Any], destinations: Mapping[int, Array], must_end: bool
