@@ -5,10 +5,13 @@ finish, and Python carries on from there. So errors, warnings and rare cases are
 """
 
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 # Functions that `fuse` has returned, and whose `__wrapped__` the compiler may inline in their place.
 FUSED: weakref.WeakSet[Any] = weakref.WeakSet()
+# By the `id` of a callable, what fused code calls in its place. Code that has done so never runs as it was written.
+SUBSTITUTES: dict[int, Callable[..., Any]] = {}
 
 
 def rounded(size: int) -> int:

@@ -62,7 +62,7 @@ class Caller:
         hooks, whole = self.hooks, self.hooks.whole
         is_watched = bool(counters.active.get()) or setting("compile") != "auto"
         before, start = Clock.reading(), time.perf_counter()
-        if race.is_plain_next and not is_watched:
+        if race.is_plain_next and not is_watched and not hooks.source.substitutes:
             result = self.function(*arguments, **keywords)
             race.record(time.perf_counter() - start, is_plain=True)
             return result
@@ -87,7 +87,7 @@ class Caller:
             return
         python = seconds - (now.native - before.native) + SECONDS_A_BOX * (now.boxes - before.boxes)
         has_cold_loops = any([not loop.refusal and 10 * loop.spent > whole.spent for loop in self.hooks.loops])
-        if self.ready and 4 * (python - SECONDS_A_CALL) < seconds:
+        if whole.source.substitutes or (self.ready and 4 * (python - SECONDS_A_CALL) < seconds):
             race.is_won = True
         elif self.ready or not has_cold_loops:
             race.record(seconds, is_plain=False)

@@ -37,7 +37,7 @@ def _take(table: str, key: int | str) -> ast.expr:
     return call(ast.Attribute(_state(table), "pop", ast.Load()), ast.Constant(key))
 
 
-def _compile(source: Source, arguments: ast.arguments, body: list[ast.stmt], free: Collection[str]) -> CodeType:
+def compile_function(source: Source, arguments: ast.arguments, body: list[ast.stmt], free: Collection[str]) -> CodeType:
     """The code of a function that may use the `free` variables."""
     code, origin = source.code, source.node
     declarations: list[ast.stmt] = [ast.Nonlocal(sorted(free))] * bool(free)
@@ -71,7 +71,7 @@ def _cached(source: Source, key: Hashable, make: Callable[[], CodeType]) -> Code
     return source.generated[key]
 
 
-class _Rewriter:
+class Rewriter:
     """Copies a tree, adding the hooks and putting `replacements` in place of their nodes."""
 
     def __init__(self, source: Source, replacements: Mapping[ast.AST, ast.expr] | None = None) -> None:
@@ -84,7 +84,7 @@ class _Rewriter:
     def visit(self, node: ast.AST) -> Any:
         if node in self.replacements and not isinstance(node, ast.stmt):
             return at(node, self.replacements[node])
-        if isinstance(node, (*trees.DEFINITIONS, *trees.COMPREHENSIONS)):
+        if isinstance(node, trees.DEFINITIONS):
             return node
         if isinstance(node, ast.expr) and not self.replacements:
             lines = range(node.lineno, (node.end_lineno or node.lineno) + 1)
@@ -113,18 +113,18 @@ class _Rewriter:
     def loop(self, node: ast.For, walk: ast.expr, *turn: ast.expr) -> ast.stmt:
         number = ast.Constant(self.source.loops.index(node))
         turns = at(node.iter, call(_hook("turns"), number, walk, load(CELLS), *turn))
-        loop = trees.replace(node, iter=turns, body=_Rewriter(self.source).block(node.body))
+        loop = trees.replace(node, iter=turns, body=Rewriter(self.source).block(node.body))
         name = f"{HIDDEN}leave"
         returning = ast.Return(call(ast.Attribute(load(name), "result", ast.Load())))
         return at(node, ast.Try([loop], [ast.ExceptHandler(_hook("Leave"), name, [returning])], [], []))
 
 
-def _open_cells(source: Source) -> ast.stmt:
+def open_cells(source: Source) -> ast.stmt:
     names = ast.Tuple([load(name) for name in source.variables], ast.Load())
     return ast.Assign([store(CELLS)], ast.Lambda(trees.parameters([]), names))
 
 
-def _signature(source: Source) -> ast.arguments:
+def signature(source: Source) -> ast.arguments:
     def plain(each: ast.arg | None) -> Any:
         return each and ast.arg(each.arg)
 
@@ -136,19 +136,19 @@ def _signature(source: Source) -> ast.arguments:
 def binding_code(source: Source) -> CodeType:
     """It takes the function's arguments, and returns its parameters."""
     body: list[ast.stmt] = [ast.Return(ast.Tuple([*map(load, source.parameters)], ast.Load()))]
-    return _cached(source, "binding", lambda: _compile(source, _signature(source), body, []))
+    return _cached(source, "binding", lambda: compile_function(source, signature(source), body, []))
 
 
 def cold_code(source: Source, is_counted: bool) -> CodeType:
     """A function that `is_counted` first offers each call to its own region."""
 
     def make() -> CodeType:
-        body = [_open_cells(source)] * bool(source.loops) + _Rewriter(source).block(source.body)
+        body = [open_cells(source)] * bool(source.loops) + Rewriter(source).block(source.body)
         if is_counted:
             name = f"{HIDDEN}result"
             attempt = ast.NamedExpr(store(name), call(_hook("begin"), *map(load, source.parameters)))
             body.insert(0, ast.If(ast.Compare(attempt, [ast.IsNot()], [load(HOOKS)]), [ast.Return(load(name))], []))
-        return _compile(source, _signature(source), body, [*source.code.co_freevars, HOOKS])
+        return compile_function(source, signature(source), body, [*source.code.co_freevars, HOOKS])
 
     return _cached(source, ("cold", is_counted), make)
 
@@ -169,10 +169,10 @@ def continuation_code(
     def again(loop: ast.For, step: int) -> ast.stmt:
         number = source.loops.index(loop)
         turn = ast.BinOp(_take("turns", number), ast.Add(), ast.Constant(step))
-        return _Rewriter(source).loop(loop, _take("walks", number), turn)
+        return Rewriter(source).loop(loop, _take("walks", number), turn)
 
     def make() -> CodeType:
-        plain = _Rewriter(source)
+        plain = Rewriter(source)
         body: list[ast.stmt] = []
         if raising is not None:
             body = [at(raising, ast.With([ast.withitem(load(STATE))], [ast.Raise(_state("error"))]))]
@@ -180,7 +180,7 @@ def continuation_code(
             assert isinstance(statement, ast.For)
             body = [again(statement, 0)]
         elif phase == "before":
-            body = _resumed(_Rewriter(source, {node: _take("saved", n) for n, node in enumerate(saved)}), statement)
+            body = _resumed(Rewriter(source, {node: _take("saved", n) for n, node in enumerate(saved)}), statement)
         node = statement
         while node is not root:
             parent, block, number = source.positions[node]
@@ -199,18 +199,18 @@ def continuation_code(
                 body = [trees.replace(parent, body=body, handlers=handlers, orelse=plain.block(parent.orelse))]
             node = parent
         own = [name for name in source.variables if name not in source.shared]
-        head: list[ast.stmt] = [_open_cells(source), ast.Expr(call(_state("open"), load(CELLS)))]
+        head: list[ast.stmt] = [open_cells(source), ast.Expr(call(_state("open"), load(CELLS)))]
         for name in own:
             is_bound = ast.Compare(ast.Constant(name), [ast.In()], [_state("values")])
             head.append(ast.If(is_bound, [ast.Assign([store(name)], _take("values", name))], []))
         tail: list[ast.stmt] = [ast.Return(_state("BREAK"))] * (root is not None)
         free = [*source.code.co_freevars, *source.shared, HOOKS]
-        return _compile(source, trees.parameters([STATE]), head + body + tail, free)
+        return compile_function(source, trees.parameters([STATE]), head + body + tail, free)
 
     return _cached(source, (root, statement, phase, saved, raising), make)
 
 
-def _resumed(rewriter: _Rewriter, statement: ast.stmt) -> list[ast.stmt]:
+def _resumed(rewriter: Rewriter, statement: ast.stmt) -> list[ast.stmt]:
     """An augmented assignment has two values that are no expression: its target's old one, and the new one."""
     saved = rewriter.replacements
     if not isinstance(statement, ast.AugAssign) or not saved:
@@ -236,7 +236,7 @@ def _resumed(rewriter: _Rewriter, statement: ast.stmt) -> list[ast.stmt]:
 
 def piece_code(source: Source, origin: ast.AST, names: Sequence[str], body: list[ast.stmt]) -> CodeType:
     key = (origin, *names, *map(ast.dump, body))
-    return _cached(source, key, lambda: _compile(source, trees.parameters(names), body, []))
+    return _cached(source, key, lambda: compile_function(source, trees.parameters(names), body, []))
 
 
 def is_rewritable(source: Source) -> bool:

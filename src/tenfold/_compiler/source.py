@@ -8,14 +8,16 @@ import collections
 import functools
 import inspect
 import os
+import sys
 import sysconfig
-from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
+import weakref
+from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tenfold._base.source import LIBRARIES
-from tenfold._compiler import parsing, trees
+from tenfold._compiler import SUBSTITUTES, parsing, trees
 from tenfold._compiler.normalising import Normaliser
 
 # These depend on the frame that they run in, or on reference counts.
@@ -99,6 +101,7 @@ class Source:
             root: trees.assigned_names(found) if root else self.assigned for root, found in self.nodes_in.items()
         }
         self.calls = [each for each in nodes if isinstance(each, ast.Call)]
+        self.imported = trees.assigned_names([each for each in nodes if isinstance(each, ast.alias)])
         self.library_calls = {each for each in self.calls if self._is_library(each.func, names)}
         self.named_in_expressions = {each.target.id for each in nodes if isinstance(each, ast.NamedExpr)}
         operands = {part for each in nodes if isinstance(each, _OPERATIONS) for part in trees.children(each)}
@@ -116,6 +119,7 @@ class Source:
 
         self.seen: dict[Any, set[Any]] = {}  # the kinds that a node has given, where they cannot be inferred
         self.demoted: dict[ast.AST, str] = {}  # operations that are left to Python since they kept exiting, and why
+        self.substitutes = False  # whether it has called one of `SUBSTITUTES`, directly or not
         self.regions: Any = None  # a `tiers.Regions`
         self.generated: dict[Any, CodeType] = {}
 
@@ -138,16 +142,18 @@ class Source:
 
     def _is_library(self, function: ast.expr, names: dict[str, Any]) -> bool:
         """A guess, which only decides whether cold code looks for loops in what is called."""
+        root = function
+        while isinstance(root, ast.Attribute):
+            root = root.value
+        name = root.id if isinstance(root, ast.Name) else ""
+        value = None if name in self.variables else names.get(name, vars(builtins).get(name))
+        module = value.__name__ if isinstance(value, ModuleType) else getattr(type(value), "__module__", "")
+        package = str(module).partition(".")[0]
+        if package == "tenfold" or id(value) in SUBSTITUTES or name in (*self.imported, *self.code.co_freevars):
+            return False
         if isinstance(function, ast.Attribute) and function.attr in _COMMON_METHODS:
             return getattr(function.value, "id", None) != "self"
-        while isinstance(function, ast.Attribute):
-            function = function.value
-        if not isinstance(function, ast.Name) or function.id in (*self.variables, *self.code.co_freevars):
-            return False
-        value = names.get(function.id, vars(builtins).get(function.id))
-        module = value.__name__ if isinstance(value, ModuleType) else getattr(type(value), "__module__", "")
-        is_native = isinstance(value, type | BuiltinFunctionType)
-        return is_native or str(module).partition(".")[0] in ("numpy", "math", "cmath", "random", "scipy")
+        return isinstance(value, type | BuiltinFunctionType) or package in ("numpy", "math", "cmath", "random", "scipy")
 
     def _place(self, parent: ast.stmt | None, block: list[ast.stmt]) -> None:
         for number, statement in enumerate(block):
@@ -174,6 +180,7 @@ def _class_of(node: ast.FunctionDef | ast.Lambda, top: ast.stmt) -> str | None:
 
 # Equal code objects can come from different files, so they are told apart by identity.
 _sources: dict[int, tuple[CodeType, Source | str]] = {}
+_namesakes: dict[tuple[str, str], weakref.WeakSet[Source]] = {}
 
 
 def source_of(function: FunctionType) -> Source:
@@ -182,7 +189,9 @@ def source_of(function: FunctionType) -> Source:
         if len(_sources) >= MOST_SOURCES:
             _sources.clear()
         try:
-            known = code, Source(code, function.__globals__)
+            source = Source(code, function.__globals__)
+            _namesakes.setdefault((code.co_filename, code.co_qualname), weakref.WeakSet()).add(source)
+            known = code, source
         except Unreadable as why:
             known = code, str(why)
         except RecursionError:
@@ -191,6 +200,15 @@ def source_of(function: FunctionType) -> Source:
     if isinstance(known[1], str):
         raise Unreadable(known[1])
     return known[1]
+
+
+def note_substitution() -> None:
+    """Mark the source of every function that is running. Generated code has its name and file."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        for source in _namesakes.get((frame.f_code.co_filename, frame.f_code.co_qualname), ()):
+            source.substitutes = True
+        frame = frame.f_back
 
 
 @functools.lru_cache(4096)

@@ -14,12 +14,20 @@ from typing import Any
 from tenfold._base import counters
 from tenfold._base.options import setting
 from tenfold._base.source import LIBRARIES
-from tenfold._compiler import FUSED, cursors, resuming, rewriting
+from tenfold._compiler import FUSED, SUBSTITUTES, cursors, resuming, rewriting
 from tenfold._compiler.cursors import FOREVER, Outcome
 from tenfold._compiler.exits import Compiled
 from tenfold._compiler.racing import Race
 from tenfold._compiler.regions import Clock, Entry, Region
-from tenfold._compiler.source import MOST_SOURCES, Source, Unreadable, is_helper, package_of, source_of
+from tenfold._compiler.source import (
+    MOST_SOURCES,
+    Source,
+    Unreadable,
+    is_helper,
+    note_substitution,
+    package_of,
+    source_of,
+)
 from tenfold._compiler.turns import SAMPLING, Leave, Loop, Run
 
 SECONDS_A_NODE = 3e-9  # the least that Python takes, for helpers, whose calls are counted and not timed
@@ -80,11 +88,13 @@ class Hooks:
         whole.spent += (SECONDS_A_HOOK + SECONDS_A_NODE * self.source.size) * (1 if whole.variants else _CALLS_A_LOOK)
         regions.are_futile |= regions.are_refused and not regions.has_helpers
         race, start, attempts = regions.race, time.perf_counter(), Clock.attempts
+        if self.source.substitutes:
+            race.is_won = True
         if is_plain := race.is_plain_next and len(parameters) == self.source.code.co_argcount and not whole.is_forced():
             result = self.function(*parameters)
         elif (result := self.call(parameters, whole.pays())) is self or attempts != Clock.attempts:
             return result
-        if race.is_won is None:
+        if race.is_won is None and not self.source.substitutes:
             seconds = time.perf_counter() - start
             race.record(seconds + SECONDS_A_HOOK * (not is_plain), is_plain)
             if not is_plain and len(race.ours) > 1 and min(race.ours) > _SHORT_CALL_SECONDS:
@@ -175,7 +185,8 @@ class _Helper:
         hooks = Hooks(copy)
         self.cold = hooks.version(rewriting.cold_code(hooks.source, is_counted=True))
         self.last, self.versions = weakref.ref(function, self._forget), self.versions + 1
-        if self.versions > _MOST_VERSIONS and not any([loop.spent or loop.variants for loop in hooks.loops]):
+        is_idle = not hooks.source.substitutes and not any([loop.spent or loop.variants for loop in hooks.loops])
+        if self.versions > _MOST_VERSIONS and is_idle:
             self.regions = None
         return self.cold
 
@@ -190,6 +201,9 @@ def _adopter(package: str) -> Callable[[Any], Any]:
     known: dict[int, _Helper] = {}
 
     def adopt(callee: Any) -> Any:
+        if id(callee) in SUBSTITUTES:
+            note_substitution()
+            return SUBSTITUTES[id(callee)]
         function = callee.__func__ if type(callee) is MethodType else callee
         if type(function) is not FunctionType:
             return callee

@@ -17,6 +17,7 @@ from tenfold._compiler.emit.values import Array, Constant, Number, Object, Union
 from tenfold._compiler.emit.watches import sample_kinds
 from tenfold._compiler.kinds import Kind
 from tenfold._compiler.native import layout, linking, runs
+from tenfold._compiler.source import package_of
 
 MOST_KINDS = 4  # that a value is specialised for
 MOST_COMBINATIONS = 16  # of its operands' kinds that an operation is written for
@@ -32,6 +33,12 @@ def piece(e: Emitter, origin: ast.AST, names: Sequence[str], body: Body) -> Call
     statements = [trees.at(origin, each) for each in (made if isinstance(made, list) else [ast.Return(made)])]
     code = rewriting.piece_code(e.frame.source, origin, names, statements)
     return FunctionType(code, e.watches[e.frame.scope.function].sample.__globals__)
+
+
+def adopter(e: Emitter) -> Callable[[Any], Any]:
+    """What gives the cold version of a helper that this frame calls."""
+    adopt: Callable[[Any], Any] = e.knowledge.adopt(package_of(e.watches[e.frame.scope.function].sample))
+    return adopt
 
 
 def _expected(e: Emitter, key: Hashable, samples: Sequence[Any] = ()) -> list[Kind]:

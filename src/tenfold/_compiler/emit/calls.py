@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from tenfold._compiler import trees
+from tenfold._compiler import SUBSTITUTES, trees
 from tenfold._compiler.emit import callouts, comprehensions, draws, expressions, helpers, library, names, sequences
 from tenfold._compiler.emit.state import Emitter, expression
 from tenfold._compiler.emit.values import Array, Constant, Lazy, Number, Union, Unsupported, Value, Watched
-from tenfold._compiler.source import consumed_closures, package_of
+from tenfold._compiler.source import consumed_closures
 
 
 def _has_method(e: Emitter, owner: Value, name: str) -> bool:
@@ -81,14 +81,14 @@ def _call(e: Emitter, node: ast.Call) -> Value:
 
     statement = e.frame.statement
     role = "dropped" if isinstance(statement, ast.Expr) and statement.value is node else "value"
-    if not method and not isinstance(first, Constant):
+    if not method and (not isinstance(first, Constant) or id(first.value) in SUBSTITUTES):
         return _call_user_code(e, node, operands, native, body, role)
     return callouts.operate(e, node, operands, native, body, None, role)
 
 
 def _call_user_code(e: Emitter, node: ast.Call, operands: list[Value], native: Any, body: Any, role: str) -> Value:
     """A helper that cannot be inlined is called in its cold version, so that its own loops can be compiled."""
-    adopt = Constant(e.knowledge.adopt(package_of(e.watches[e.frame.scope.function].sample)))
+    adopt = Constant(callouts.adopter(e))
 
     def adopting(parts: list[ast.expr]) -> ast.expr:
         result: ast.expr = body([trees.call(parts[-1], parts[0]), *parts[1:-1]])

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
+from types import SimpleNamespace
 
-from tenfold._compiler import trees
+from tenfold._compiler import rewriting, trees
 from tenfold._compiler.emit import (
     callouts,
     helpers,
@@ -69,7 +70,9 @@ def in_python(e: Emitter, node: ast.expr) -> Value:
     operands = [names.read(e, name) for name in used]
     e.frame.node, e.frame.consumed = node, 0
     e.note(node, f"Python runs `{trees.excerpt(node)}`")
-    return callouts.call(e, callouts.piece(e, node, used, lambda _: node), operands, (node, "whole"), node)
+    piece = callouts.piece(e, node, [*used, rewriting.HOOKS], lambda _: rewriting.Rewriter(source).visit(node))
+    hooks = Constant(SimpleNamespace(adopt=callouts.adopter(e)))
+    return callouts.call(e, piece, [*operands, hooks], (node, "whole"), node)
 
 
 @expression(ast.Constant)

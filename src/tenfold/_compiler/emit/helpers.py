@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Hashable
 from types import FunctionType, MethodType
 
-from tenfold._compiler import FUSED, kinds
+from tenfold._compiler import FUSED, SUBSTITUTES, kinds
 from tenfold._compiler.emit import callouts, functions, names, variables
 from tenfold._compiler.emit.state import Emitter, Frame
 from tenfold._compiler.emit.values import NONE, Array, Compound, Object, Union, Unsupported, Value, Watched
@@ -28,6 +28,11 @@ def _resolve(e: Emitter, callee: Value) -> tuple[int, list[Value]]:
     if not isinstance(callee, Watched):
         raise Unsupported
     number, sample = callee.number, watches[callee.number].sample
+    if id(sample) in SUBSTITUTES:
+        frame: Frame | None = e.frame
+        while frame is not None:  # those that are inlined will not be on Python's stack
+            frame.source.substitutes, frame = True, frame.parent
+        raise Unsupported
     if type(sample) is MethodType:
         owner = names.watched_value(e, watches.getter(number, "PyMethod_Self", "__self__"))
         function = watches.getter(number, "PyMethod_Function", "__func__")
