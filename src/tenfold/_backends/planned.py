@@ -12,9 +12,11 @@ from tenfold._backends.protocol import KernelDevice
 from tenfold._backends.running import Fitted, Run
 from tenfold._base import counters, telemetry
 from tenfold._graph.node import Node
-from tenfold._planner.program import Geometry, Instance, Program, describe
+from tenfold._planner.binding import Binding
+from tenfold._planner.program import Entry, Geometry, Instance, Program, describe
 from tenfold._planner.recognition import Recipe, Survey
 from tenfold._planner.template import make_template
+from tenfold._planner.watching import partly_used
 
 MOST_PLANS = 256
 MOST_SIZES = 8  # for each plan
@@ -29,10 +31,10 @@ class _CachedPlan:
 
 
 def _fit(device: KernelDevice, template: Any, geometry: Geometry) -> Fitted:
-    fitted = Fitted(template(True), geometry, device)
+    fitted = Fitted(Binding(template(True), geometry), device)
     # Once an input is overwritten there is no way back, so a run that may be interrupted leaves its inputs alone.
     if fitted.binding.overwrites_inputs and not all(each and each.is_brief for each in fitted.executables):
-        return Fitted(template(False), geometry, device)
+        return Fitted(Binding(template(False), geometry), device)
     return fitted
 
 
@@ -43,7 +45,7 @@ class _Known:
 
 class PlannedBackend:
     def __init__(self, device: KernelDevice, run_type: type[Run] = Run) -> None:
-        self._device, self.run_type = device, run_type
+        self.device, self.run_type = device, run_type
         self._plan = functools.lru_cache(MOST_PLANS)(functools.partial(_CachedPlan, device))
         self._known = functools.lru_cache(_MOST_RECOGNISED)(lambda key: _Known())
 
@@ -67,14 +69,17 @@ class PlannedBackend:
         run.require_memory()
         run.execute()
 
-    def fit_routine(
-        self, nodes: list[Node], results: Sequence[Node], given_up: Collection[Node]
-    ) -> tuple[Fitted, Instance]:
-        """A plan of its own, that may work in the memory of some slots and of no other input."""
-        counters.count("plans")
-        with _planning(nodes), telemetry.span("plan", nodes=len(nodes)):
-            program, instance = describe(nodes, results, (), given_up)
-            return Fitted(make_template(program, overwrite_inputs=True), instance.geometry, self._device), instance
+
+def plan_routine(
+    nodes: list[Node], results: Sequence[Node], given_up: Collection[Node], reports_errors: bool
+) -> tuple[Binding, Instance]:
+    """A plan of its own, that may work in the memory of some slots and of no other input. It needs no device."""
+    counters.count("plans")
+    with _planning(nodes), telemetry.span("plan", nodes=len(nodes)):
+        program, instance = describe(nodes, results, (), given_up)
+        entries = [Entry(*entry) for entry in program.entries]
+        tested_whole = partly_used(entries, program.outputs, instance) if reports_errors else []
+        return Binding(make_template(program, True, tested_whole), instance.geometry), instance
 
 
 def _planning(nodes: list[Node]) -> AbstractContextManager[None]:

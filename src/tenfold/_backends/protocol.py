@@ -35,8 +35,11 @@ class Executable(Protocol):
     def run(self, frame: array[int], progress: array[int], count: int | None = None) -> None:
         """Go on until this many launches, or all, are done. `progress` is two words, zero at first."""
 
-    def prepared_call(self, frame: array[int], scratch: int) -> Callable[[], None]:
-        """A quick way to run on whatever the frame holds by then, with scratch memory at this address."""
+    def prepared_call(self, frame: array[int], scratch: int, is_brief: bool = False) -> Callable[[], None]:
+        """A quick way to run on whatever the frame holds by then, with scratch memory at this address.
+
+        If the caller takes it for brief, Ctrl-C waits until its end.
+        """
 
 
 class KernelDevice(Protocol):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -19,8 +19,8 @@ from tenfold._graph.indexed import index_error
 from tenfold._graph.layout import view_of
 from tenfold._graph.node import COMPUTED_BEFORE, VIEW, Node
 from tenfold._planner.binding import Binding, Stretch
-from tenfold._planner.program import Geometry, Instance
-from tenfold._planner.template import LibraryStep, Template
+from tenfold._planner.program import Instance
+from tenfold._planner.template import LibraryStep
 
 SCALAR_BYTES = 16
 
@@ -28,12 +28,17 @@ SCALAR_BYTES = 16
 class Fitted:
     """A plan at one set of sizes."""
 
-    def __init__(self, template: Template, geometry: Geometry, device: KernelDevice) -> None:
-        self.binding = binding = Binding(template, geometry)
+    def __init__(self, binding: Binding, device: KernelDevice) -> None:
+        self.binding = binding
         self.device = device
         self.executables = [device.prepare(each.launches) if each.launches else None for each in binding.stretches]
         self.launches = sum([len(stretch.launches) for stretch in binding.stretches])
         self.buffer_bytes = binding.peak_bytes([0] * len(binding.stretches))
+        lengths = [binding.words[binding.template.entries[slot].inputs[1]] for slot in binding.checks]
+        self.checks = [  # each one's slot, and the word of its length among the scalars
+            (slot, (word - len(binding.inputs)) * SCALAR_BYTES // 8)
+            for slot, word in zip(binding.checks, lengths, strict=True)
+        ]
 
     @property
     def peak_bytes(self) -> int:
@@ -41,6 +46,8 @@ class Fitted:
 
 
 class Run:
+    is_compiled = False
+
     def __init__(
         self, fitted: Fitted, instance: Instance, held: list[Node], substitutes: Mapping[Node, Array] = {}
     ) -> None:
@@ -60,6 +67,21 @@ class Run:
         addresses += range(start, start + SCALAR_BYTES * (given - inputs), SCALAR_BYTES)
         self.arrays += [None] * (binding.address_count - given)
         self.frame = array("q", [*addresses, *[0] * (binding.address_count - given), *binding.offsets(instance.starts)])
+
+    @classmethod
+    def without_arrays(cls, fitted: Fitted, instance: Instance, slots: Sequence[Node]) -> Run:
+        """One whose frame and scalars are filled in anew for each call."""
+        return cls(fitted, instance, [], {slot: np.zeros((), slot.dtype) for slot in slots})
+
+    def places_of(self, slots: Sequence[Node]) -> tuple[list[tuple[int, int]], list[tuple[int, Array]]]:
+        """By a slot's number: the frame's word for each array that is read, and the memory for each scalar."""
+        binding, places = self.fitted.binding, self.instance.slots
+        used = [(number, slot, binding.words[places[slot]]) for number, slot in enumerate(slots) if slot in places]
+        return [(number, word) for number, slot, word in used if slot.shape], [
+            (number, np.ndarray((), slot.dtype, self.scalars, (word - len(binding.inputs)) * SCALAR_BYTES))
+            for number, slot, word in used
+            if not slot.shape
+        ]
 
     def require_memory(self) -> None:
         buffers.require(self.fitted.buffer_bytes)
@@ -109,25 +131,32 @@ class Run:
             found.append((name, attribution.shares_of(fused), attribution.bytes_moved(binding, step, launch)))
         return found
 
-    def _run_timed(self, stretch: Stretch, executable: Executable, frame: array[int], progress: array[int]) -> None:
-        labels = self.labels(stretch)
-        # Everything is compiled first, since a run that has begun may have to end.
-        for count, (_, share, _) in enumerate(labels, 1):
+    def compile(self) -> None:
+        """Do now all that needs the lock."""
+        for stretch, executable in zip(self.fitted.binding.stretches, self.fitted.executables, strict=True):
+            if executable:
+                self._compile_timed(stretch, executable) if counters.active.get() else executable.compile()
+        self.is_compiled = True
+
+    def _compile_timed(self, stretch: Stretch, executable: Executable) -> None:
+        for count, (_, share, _) in enumerate(self.labels(stretch), 1):
             with counters.timed(counters.PLANNING, "prepare a launch", share):
                 executable.compile(count)
-        for count, label in enumerate(labels, 1):
+
+    def _run_timed(self, stretch: Stretch, executable: Executable, frame: array[int], progress: array[int]) -> None:
+        # Everything is compiled first, since a run that has begun may have to end.
+        if not self.is_compiled:
+            self._compile_timed(stretch, executable)
+        for count, label in enumerate(self.labels(stretch), 1):
             with counters.timed(counters.RUNNING, *label):
                 executable.run(frame, progress, count)
 
     def raise_bad_index(self) -> None:
         """A kernel reports one in the word after the length. The earliest may have caused any others."""
-        binding = self.fitted.binding
-        for slot in binding.checks:
-            word = (binding.words[binding.template.entries[slot].inputs[1]] - len(binding.inputs)) * SCALAR_BYTES // 8
-            length, index = self.scalars[word : word + 2]
-            if index:
+        for slot, word in self.fitted.checks:
+            if index := self.scalars[word + 1]:
                 node = self.instance.nodes[slot]
-                raise index_error(index, node.detail, length, node.source)
+                raise index_error(index, node.detail, self.scalars[word], node.source)
 
     def call(self, step: LibraryStep, remark: str = "") -> Array:
         words, node = self.fitted.binding.words, self.instance.nodes[step.slot]

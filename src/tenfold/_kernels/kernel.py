@@ -110,10 +110,43 @@ class Placement(NamedTuple):
     fixed_offset: int | None  # the offset, unless it can change from run to run
 
 
+class Site(NamedTuple):
+    """A value at which NumPy might report a floating-point error."""
+
+    place: int  # in the kernel's values
+    heir: int | None  # the number of another site, in which its every infinity or NaN leaves one
+    is_contraction: bool
+
+
+# A watched launch's flags. The first says that some value was not finite, and is all that a coarse watch raises.
+# Each site then has four: for an element-wise one the kinds of error, and for a total whether its result has an
+# infinity and a NaN, and whether its operand has.
+SUSPECT, LARGE_OPERANDS, _FIRST_SITE, SITE_FLAGS = 0, 1, 2, 4
+OF_OPERAND = 2
+
+
+def first_flag(site: int) -> int:
+    return _FIRST_SITE + SITE_FLAGS * site
+
+
+class Watch(NamedTuple):
+    """How a launch looks for errors. Being precise changes no bit of its results."""
+
+    sites: tuple[Site, ...]
+    is_precise: bool
+    expects_nans: bool = False  # a precise watch then passes over them quickly, at some cost to other data
+    word: int = 0  # of the frame, with the address of a byte for each flag
+
+    @property
+    def flags(self) -> int:
+        return first_flag(len(self.sites))
+
+
 class Launch(NamedTuple):
     kernel: Kernel
     extents: tuple[int, ...]
     placements: tuple[Placement, ...]
+    watch: Watch | None = None
 
 
 def members(axes: int) -> Iterator[int]:

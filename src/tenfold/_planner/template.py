@@ -42,9 +42,11 @@ class Template:
         return self.homes.get(slot, slot)
 
 
-def make_template(program: Program, overwrite_inputs: bool) -> Template:
+def make_template(program: Program, overwrite_inputs: bool, tested_whole: Sequence[int] = ()) -> Template:
     entries = [Entry(*entry) for entry in program.entries]
-    required = dict.fromkeys(program.outputs, "it is a result")
+    required = dict.fromkeys(tested_whole, "every element is tested for errors, though only some are used")
+    required |= dict.fromkeys(program.outputs, "it is a result")
+    at_first = len(required)
     steps, groups, stored = _find_steps(entries, required)
     # A scatter cannot work in place while it reads its target, and its operands are usually far smaller than that.
     for step in steps:
@@ -52,7 +54,7 @@ def make_template(program: Program, overwrite_inputs: bool) -> Template:
             required.update(
                 {each: "the scatter reads what it writes" for each in entry.inputs[1:] if each not in required}
             )
-    if len(required) > len(program.outputs):
+    if len(required) > at_first:
         steps, groups, stored = _find_steps(entries, required)
     needed = _needed_later(entries, program.held, stored)
     kept = {*program.outputs, *needed.intersection(stored, groups)}

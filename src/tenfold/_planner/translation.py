@@ -44,6 +44,7 @@ class KernelStep:
     guarded_reads: set[int]  # those read inside a piece of a concat, or at indices
     writes: list[int]
     computes: list[int]  # the slots fused into it, for explanations
+    origins: dict[Value, list[int]]  # the slots that each operation, reduction, scan or scatter computes
     sized_by: Sequence[int] = ()
     fitted: tuple[object, tuple[int, ...], list[Place]] | None = (
         None  # the last sizes of those slots, and their outcome
@@ -66,6 +67,7 @@ class _Writer:
         self.guarded_reads: set[int] = set()
         self.writes: list[int] = []
         self.computes: set[int] = set()
+        self.origins: dict[Value, list[int]] = {}
 
     def access(self, slot: int | None, index: Index, dtype: DType | None, count: int = 0) -> int:
         reference = Reference(slot, index.coordinates, index.flat, count)
@@ -93,6 +95,10 @@ class _Writer:
         self.guarded_reads.add(slot)
         value = Value("gather", entry.dtype, tuple(places), self.access(slot, index, entry.dtype, len(places)))
         value.axes |= axes_in(*index.coordinates)
+        return value
+
+    def made_for(self, slot: int, value: Value) -> Value:
+        self.origins.setdefault(value, []).append(slot)
         return value
 
     def store(self, slot: int, index: Index, value: Value, count: int = 0) -> None:
@@ -134,7 +140,7 @@ class _Writer:
     def combine(self, slot: int, index: Index, operands: list[Value], loops: Sequence[int]) -> Value:
         entry = self.entries[slot]
         if entry.kind is MAP:
-            return Value("apply", entry.dtype, tuple(operands), entry.detail)
+            return self.made_for(slot, Value("apply", entry.dtype, tuple(operands), entry.detail))
         if entry.kind is VIEW:
             return operands[0]
         if entry.kind is CHECK:
@@ -143,9 +149,8 @@ class _Writer:
             return self.gather(entry.inputs[0], entry.detail, index, operands)
         if entry.kind is SCAN:
             along = axes_in(index.coordinates[entry.detail[1]])
-            return Value(
-                "scan", entry.dtype, (operands[0],), Reduction(entry.detail[0], along), operands[0].axes | along
-            )
+            running = Reduction(entry.detail[0], along)
+            return self.made_for(slot, Value("scan", entry.dtype, (operands[0],), running, operands[0].axes | along))
         if entry.kind is IOTA:
             return self.position(index.coordinates[0])
         if entry.kind is CONCAT:
@@ -154,10 +159,10 @@ class _Writer:
             for piece, following in zip(operands[-2::-1], places[:0:-1], strict=True):
                 result = Value("choose", entry.dtype, (self.position(following), piece, result))
             return result
-        return self.reduction(entry, operands[0], loops)
+        return self.reduction(slot, operands[0], loops)
 
-    def reduction(self, entry: Entry, operand: Value, loops: Sequence[int]) -> Value:
-        count, place = indices.number(1), indices.ZERO
+    def reduction(self, slot: int, operand: Value, loops: Sequence[int]) -> Value:
+        entry, count, place = self.entries[slot], indices.number(1), indices.ZERO
         for loop in reversed(loops):
             place = indices.total([place, indices.product(indices.symbol(indices.AXIS, loop), count)])
             count = indices.product(count, indices.extent(self.entries, *self.extents[loop]))
@@ -167,7 +172,7 @@ class _Writer:
             operands = (operand, self.position(place)) if finds_position(name) else (operand,)
             free = operand.axes & ~reduction.axes
             self.reductions[reduction, operand] = Value("reduce", entry.dtype, operands, reduction, free)
-        result = self.reductions[reduction, operand]
+        result = self.made_for(slot, self.reductions[reduction, operand])
         if name != "mean":
             return result
         divisor = Value("apply", dtypes.real_dtype(entry.dtype), (self.position(count),), CAST)
@@ -186,6 +191,7 @@ class _Writer:
             self.guarded_reads,
             self.writes,
             sorted(self.computes),
+            self.origins,
         )
 
 
@@ -223,7 +229,8 @@ def translate_scatter(entries: Sequence[Entry], slot: int, roots: Container[int]
     value, *places = [writer.value(each, indices.broadcast(index, entries[each].shape)) for each in operands]
     target, everything = indices.indexed(axes, index, shape), (1 << writer.rank) - 1
     length = writer.position(indices.extent(entries, slot, axes.index(None)))
-    writer.store(slot, target, Value("scatter", dtype, (value, length, *places), operation, everything), len(places))
+    scattered = writer.made_for(slot, Value("scatter", dtype, (value, length, *places), operation, everything))
+    writer.store(slot, target, scattered, len(places))
     writer.computes.add(slot)
     return writer.finish(ordered=everything & ~axes_in(*target.coordinates))
 

@@ -8,15 +8,13 @@ from __future__ import annotations
 import collections
 import functools
 import math
-import os
-import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tenfold._backends.reference import TINY, ReferenceBackend, settle_tiny
-from tenfold._base import buffers, counters, plugins
+from tenfold._base import buffers, counters, locks, plugins
 from tenfold._base.devices import HOST, Place, gpus
 from tenfold._base.dtypes import Array
 from tenfold._base.options import allows_numpy, memory_limit, setting
@@ -58,12 +56,8 @@ _LONG_PLAN = 64  # nodes
 _PRODUCTS_PER_EFFORT = 8  # BLAS is quicker still, but then starts threads that compete with ours
 
 _profiles = counters.active.get
-lock = threading.RLock()
+lock = locks.lock
 _reference = ReferenceBackend()
-
-if hasattr(os, "register_at_fork"):
-    # A child must not inherit a half-finished evaluation or compilation.
-    os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
 
 @functools.cache

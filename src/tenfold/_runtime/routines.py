@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tenfold._backends import estimates
 from tenfold._backends.attribution import shares_of
-from tenfold._backends.running import SCALAR_BYTES, Run
+from tenfold._backends.findings import Findings
+from tenfold._backends.planned import plan_routine
+from tenfold._backends.running import Fitted, Run
 from tenfold._base import buffers, counters, telemetry
 from tenfold._base.buffers import address_of
 from tenfold._base.device_arrays import DeviceArray
 from tenfold._base.dtypes import UINT8, Array
 from tenfold._base.options import all_settings
+from tenfold._base.signals import uninterrupted
 from tenfold._graph.layout import row_major
 from tenfold._graph.node import VIEW, Node
 from tenfold._graph.places import common
@@ -23,12 +28,19 @@ from tenfold._planner.binding import Buffer
 from tenfold._runtime.evaluation import backend_at, lock
 from tenfold._runtime.explain import Plan, report
 
+if TYPE_CHECKING:
+    from tenfold._runtime.reporting import Runner
+
+_BRIEF_SECONDS = 0.025
 _NO_DESTINATIONS: Mapping[int, Array] = {}
 _profiles = counters.active.get
 
 
 class Routine:
-    """It owns its graph, so nothing else may evaluate those nodes. No result is empty, nor any pending node."""
+    """It owns its graph, so nothing else may evaluate those nodes. No result is empty, nor any pending node.
+
+    Any threads may run it at once. It takes the lock only to plan and to compile.
+    """
 
     def __init__(
         self,
@@ -37,19 +49,21 @@ class Routine:
         replaced: Mapping[int, Node] = {},
         reports_errors: bool = False,
     ) -> None:
-        """`replaced` gives, by a result's number, a row-major slot in whose memory that result may be made."""
+        """`replaced` gives, by a result's number, a row-major slot in whose memory that result may be made.
+
+        One that `reports_errors` is for the CPU, has no NumPy steps, and is run by `run_reporting` alone.
+        """
         self.slots = slots
         results = [
             Node(VIEW, row_major(x.shape), (x,), x.shape, x.size, x.dtype, x.source) if not x.inputs else x
             for x in results
         ]
         nodes, given_up = pending_nodes(results), {slot: number for number, slot in replaced.items() if slot.shape}
-        backend = backend_at(common([result.place for result in results]))
-        self._run_type = backend.run_type
+        self._results, self._place = results, common([result.place for result in results])
         with lock:
             while True:
-                self._fitted, self._instance = backend.fit_routine(nodes, results, given_up)
-                words, places = self._fitted.binding.words, self._instance.slots
+                binding, self._instance = plan_routine(nodes, results, given_up, reports_errors)
+                words, places = binding.words, self._instance.slots
                 self._words = [words[places[result]] for result in results]
                 taken = [slot for slot in given_up if slot in places and words[places[slot]] in self._words]
                 # Another result must not be left in the caller's memory.
@@ -57,18 +71,43 @@ class Routine:
                     break
                 given_up = {slot: number for slot, number in given_up.items() if slot not in wrong}
         self.reads = {slot for slot in slots if slot in places}
-        self.in_place = {given_up[slot] for slot in taken}
+        self._homes = {given_up[slot]: list(slots).index(slot) for slot in taken}
+        self.in_place = set(self._homes)
         # Equal results share a buffer, which goes to one that is made in place if there is one.
         order = sorted(range(len(results)), key=lambda number: number not in self.in_place)
         owners = {self._words[number]: number for number in reversed(order)}
-        self._copied = [number for number, word in enumerate(self._words) if owners[word] != number]
+        self._copied = {number: owners[word] for number, word in enumerate(self._words) if owners[word] != number}
         self._owners = {number: word for word, number in owners.items() if number not in self.in_place}
-        binding = self._fitted.binding
+        self._binding = binding
         self.can_fail = bool(binding.checks) or any([stretch.library for stretch in binding.stretches])
+        self._loaded: Fitted | None = None
         self._spare: list[_Workspace] = []
-        self.launches = self.kernels = self._fitted.launches
-        self.is_brief = all([each.is_brief for each in self._fitted.executables if each])
-        self.seconds = sum([getattr(each, "work", 0) for each in self._fitted.executables]) / 2e10
+        self._runners: list[Runner] = []
+        self._findings = Findings(binding, self._instance, self._words) if reports_errors else None
+        self.launches = sum([len(stretch.launches) for stretch in binding.stretches])
+
+    @functools.cached_property
+    def seconds(self) -> float:
+        """An estimate of one run's kernels, the same on every machine."""
+        return estimates.seconds(self._binding)
+
+    @property
+    def kernels(self) -> int:
+        """How many distinct ones it needs."""
+        return estimates.kernels(self._binding)
+
+    @property
+    def is_brief(self) -> bool:
+        """Whether Ctrl-C waits for `run_reporting`'s kernels, once they have begun to write what the caller sees."""
+        return self.seconds <= _BRIEF_SECONDS
+
+    @property
+    def _fitted(self) -> Fitted:
+        """This loads the device, which takes longer than planning."""
+        if self._loaded is None:
+            with lock, counters.timed(counters.PLANNING, "plan", shares_of(self._instance.nodes)):
+                self._loaded = self._loaded or Fitted(self._binding, backend_at(self._place).device)
+        return self._loaded
 
     @property
     def plan(self) -> Plan:
@@ -81,7 +120,7 @@ class Routine:
 
     def release(self) -> None:
         """Give up the scratch memory, unless it is too small to matter."""
-        if self._fitted.buffer_bytes >= buffers.SMALLEST_POOLED:
+        if self._spare and self._fitted.buffer_bytes >= buffers.SMALLEST_POOLED:
             self._spare.clear()
 
     def run(
@@ -92,35 +131,55 @@ class Routine:
         A destination is row-major memory for the result with that number, and overlaps nothing that is read. With
         `must_end`, a run that has begun goes on after Ctrl-C.
         """
-        with lock:
-            # It is taken, not shared, since a signal handler may call in the middle of a run.
-            space = self._spare.pop() if self._spare else None
-            if space is None or space.settings != all_settings():
-                space = _Workspace(self)
-            try:
-                is_watched = _profiles() or (telemetry.API in sys.modules and telemetry.tracer() is not None)
-                if space.call is None or must_end or is_watched:
-                    return self._run_in_steps(space, values, destinations, must_end)
-                frame = space.frame
-                for number, word in space.arrays:
-                    frame[word] = address_of(values[number])
-                for number, memory in space.numbers:
-                    memory[()] = values[number]
-                results = []
-                for number, word, make, shape, dtype in space.results:
-                    results.append(made := destinations[number] if number in destinations else make(shape, dtype))
-                    frame[word] = address_of(made)
-                space.call()
-                return results
-            finally:
-                self._spare[:] = (space,)
+        # It is taken, not shared, since another thread or a signal handler may call in the middle of a run.
+        try:
+            space = self._spare.pop()
+        except IndexError:
+            space = None
+        if space is None or space.settings != all_settings():
+            space = _Workspace(self)
+        try:
+            is_watched = _profiles() or (telemetry.API in sys.modules and telemetry.tracer() is not None)
+            if space.call is None or must_end or is_watched:
+                return self._run_in_steps(space, values, destinations, must_end)
+            frame = space.frame
+            for number, word in space.arrays:
+                frame[word] = address_of(values[number])
+            for number, memory in space.numbers:
+                memory[()] = values[number]
+            results = []
+            for number, word, make, shape, dtype in space.results:
+                results.append(made := destinations[number] if number in destinations else make(shape, dtype))
+                frame[word] = address_of(made)
+            space.call()
+            return results
+        finally:
+            self._spare[:] = (space,)
 
     def run_reporting(
         self, values: Sequence[Any], destinations: Mapping[int, Array] = _NO_DESTINATIONS
     ) -> tuple[list[Array], Sequence[tuple[Node, str]]]:
-        """As `run`, with each node at which NumPy would report "divide", "over" or "invalid", in recorded order."""
-        results = self.run(values, destinations)
-        return [x if number in destinations or x.base is None else x.copy() for number, x in enumerate(results)], ()
+        """As `run`, with each node at which NumPy would report "divide", "over" or "invalid", in recorded order.
+
+        The results own their memory, but for destinations and those that are made in place.
+        """
+        try:
+            runner = self._runners.pop()
+        except IndexError:
+            runner = None
+        runner = runner or self._new_runner()
+        outcome = runner.run(values, destinations)
+        self._runners.append(runner)
+        return outcome
+
+    def _new_runner(self) -> Runner:
+        assert self._findings is not None
+        fitted = self._fitted
+        with lock, uninterrupted():  # an import that is cut short can leave a package half made
+            from tenfold._runtime.reporting import Outputs, Runner
+
+        outputs = Outputs(self._results, self._words, self._homes, self._copied)
+        return Runner(fitted, self._instance, self._findings, slots=self.slots, outputs=outputs, is_brief=self.is_brief)
 
     def _run_in_steps(
         self, space: _Workspace, values: Sequence[Any], destinations: Mapping[int, Array], must_end: bool
@@ -132,6 +191,10 @@ class Routine:
         run = Run(self._fitted, self._instance, [], given)
         direct = {self._owners[n]: each for n, each in destinations.items() if n in self._owners and not self.can_fail}
         run.memory, run.must_end = space.temporaries | direct, must_end
+        if not space.is_compiled or _profiles():
+            with lock:
+                run.compile()
+            space.is_compiled = True
         run.execute()
         results = [run.arrays[word] for word in self._words]
         for number in self._copied:
@@ -150,14 +213,17 @@ class GpuRoutine(Routine):
         models: Any = [
             DeviceArray(gpu, None, x.shape, x.dtype) if x.shape else np.zeros((), x.dtype) for x in self.slots
         ]
-        run: Any = self._run_type(self._fitted, self._instance, [], dict(zip(self.slots, models, strict=True)))
         with lock:
-            run.compile()
+            self._run_on(models).compile()
+
+    def _run_on(self, values: Sequence[Any]) -> Run:
+        given = dict(zip(self.slots, values, strict=True))
+        return backend_at(self._place).run_type(self._fitted, self._instance, [], given)
 
     def run(
         self, values: Sequence[Any], destinations: Mapping[int, Array] = _NO_DESTINATIONS, must_end: bool = False
     ) -> list[Array]:
-        run = self._run_type(self._fitted, self._instance, [], dict(zip(self.slots, values, strict=True)))
+        run = self._run_on(values)
         run.memory = {self._owners[number]: each for number, each in destinations.items() if number in self._owners}
         run.must_end = must_end
         with lock:
@@ -174,30 +240,25 @@ class _Workspace:
         self.settings = all_settings()
         self.temporaries = _temporaries(routine)
         self.call: Callable[[], None] | None = None
+        self.is_compiled = False
         if routine.can_fail or routine._copied:
             return
         (stretch,), (executable,) = binding.stretches, fitted.executables
         assert executable is not None
-        self._run = Run(fitted, routine._instance, [], {slot: np.zeros((), slot.dtype) for slot in routine.reads})
+        self._run = Run.without_arrays(fitted, routine._instance, routine.slots)
         self.frame = self._run.frame
         for word, memory in self.temporaries.items():
             self.frame[word] = address_of(memory)
-        words = {slot: binding.words[routine._instance.slots[slot]] for slot in routine.reads}
-        used = [(number, slot, words[slot]) for number, slot in enumerate(routine.slots) if slot in words]
-        self.arrays = [(number, word) for number, slot, word in used if slot.shape]
-        self.numbers = [
-            (number, np.ndarray((), slot.dtype, self._run.scalars, (word - len(binding.inputs)) * SCALAR_BYTES))
-            for number, slot, word in used
-            if not slot.shape
-        ]
+        self.arrays, self.numbers = self._run.places_of(routine.slots)
         made = {buffer.word: buffer for buffer in stretch.allocates}
         self.results: list[tuple[Any, ...]] = [
             (number, word, *_maker(made[word])) if word in made else (number, word, None, None, None)
             for number, word in enumerate(routine._words)
         ]
-        self._scratch = buffers.empty((executable.scratch_bytes(),), UINT8)
-        with counters.timed(counters.PLANNING, "prepare a routine", shares_of(routine._instance.nodes)):
+        with lock, counters.timed(counters.PLANNING, "prepare a routine", shares_of(routine._instance.nodes)):
+            self._scratch = buffers.empty((executable.scratch_bytes(),), UINT8)
             self.call = executable.prepared_call(self.frame, address_of(self._scratch))
+        self.is_compiled = True
 
 
 def _maker(buffer: Buffer) -> tuple[Any, ...]:

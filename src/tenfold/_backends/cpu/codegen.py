@@ -20,7 +20,7 @@ from tenfold._backends.cpu.sharing import ATOMIC, CHAINED, COLUMNS, PARTS
 from tenfold._backends.cpu.splitting import FIRST_STEP, SCRATCH, STATES, add_atomically, split
 from tenfold._backends.cpu.target import Target
 from tenfold._base.dtypes import BOOL, INT64
-from tenfold._kernels.kernel import Kernel
+from tenfold._kernels.kernel import Kernel, Watch
 from tenfold._kernels.values import Value
 
 _TASK = Register("%task", INT64)
@@ -86,15 +86,15 @@ def _cover_in_steps(emitter: Emitter, axes: list[int], first: Register) -> Carri
     return function.loop(start, stop, rows, [], step, may_be_empty=False)
 
 
-def new_emitter(phase: Phase, target: Target) -> Emitter:
+def new_emitter(phase: Phase, target: Target, watch: Watch | None) -> Emitter:
     """One whose bounds are its task's box."""
-    emitter = Emitter(phase, target, _run_loop, _EFFECTS)
+    emitter = Emitter(phase, target, _run_loop, _EFFECTS, watch)
     _find_box(emitter)
     return emitter
 
 
-def _emit(phase: Phase, target: Target) -> Emitter:
-    emitter = new_emitter(phase, target)
+def _emit(phase: Phase, target: Target, watch: Watch | None) -> Emitter:
+    emitter = new_emitter(phase, target, watch)
     function = emitter.function
 
     def take_turn() -> Carried:
@@ -124,18 +124,20 @@ def _emit(phase: Phase, target: Target) -> Emitter:
     return emitter
 
 
-def generate(kernel: Kernel, schedule: Schedule, target: Target) -> Module:
-    phases, state_bytes = [lower(kernel, schedule, target)], 0
+def generate(kernel: Kernel, schedule: Schedule, target: Target, watch: Watch | None = None) -> Module:
+    phases, state_bytes = [lower(kernel, schedule, target, watch)], 0
     inner = kernel.inner & sum([1 << axis for axis in schedule.loops])
     if schedule.sharing in (PARTS, COLUMNS):
         *phases, state_bytes = split(phases[0], inner, kernel.rank)
     elif schedule.sharing in (CHAINED, ATOMIC):
         phases[0], state_bytes = (chain if schedule.sharing is CHAINED else add_atomically)(phases[0], inner)
-    emitters = [_emit(phase, target) for phase in phases]
+    emitters = [_emit(phase, target, watch) for phase in phases]
     return assemble(emitters, state_bytes, state_bytes if schedule.sharing is CHAINED else emitters[0].row_bytes)
 
 
 def assemble(emitters: Sequence[Emitter], state_bytes: int, row_bytes: int) -> Module:
+    for notes in filter(None, [emitter.notes for emitter in emitters]):
+        notes.publish()
     texts = [emitter.function.text(f"@phase{number}{_SIGNATURE}") for number, emitter in enumerate(emitters)]
     declarations = sorted(set().union(*[emitter.function.declarations for emitter in emitters]))
     parameters = [list(emitter.parameters) for emitter in emitters]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from array import array
 from collections.abc import Callable, Sequence
 
@@ -49,9 +50,9 @@ class _Table:
             self._by_threads[threads] = words, self.scratch_bytes()
         return self._by_threads[threads]
 
-    def prepared_call(self, frame: array[int], scratch: int) -> Callable[[], None]:
+    def prepared_call(self, frame: array[int], scratch: int, is_brief: bool = False) -> Callable[[], None]:
         threads = thread_count()
-        return pool.prepared_call(self._rows(threads)[0], frame, scratch, threads, self.work)
+        return pool.prepared_call(self._rows(threads)[0], frame, scratch, threads, self.work, is_brief)
 
     def run(self, frame: array[int], progress: array[int], count: int | None = None) -> None:
         threads = thread_count()
@@ -60,8 +61,10 @@ class _Table:
         if not nbytes:
             pool.run(words, steps, progress, frame, 0, threads, self.work)
             return
-        # It is taken, not shared, since a signal handler may evaluate in the middle of a run.
-        scratch = _spare_scratch.pop() if _spare_scratch else None
+        scratch = None
+        # It is taken, not shared, since another thread or a signal handler may run meanwhile.
+        with contextlib.suppress(IndexError):
+            scratch = _spare_scratch.pop()
         if scratch is None or scratch.size < nbytes:
             scratch = buffers.empty((nbytes,), UINT8)
         pool.run(words, steps, progress, frame, buffers.address_of(scratch), threads, self.work)

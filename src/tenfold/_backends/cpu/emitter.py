@@ -16,8 +16,10 @@ from tenfold._backends.cpu.function import Function, Register, literal
 from tenfold._backends.cpu.instructions import any_lane, convert, primitive
 from tenfold._backends.cpu.lowering import Memory, Phase, parameter
 from tenfold._backends.cpu.memory import Lanes
+from tenfold._backends.cpu.notes import Notes
 from tenfold._backends.cpu.target import Target
 from tenfold._base.dtypes import BOOL, INT32, INT64, DType
+from tenfold._kernels.kernel import Watch
 from tenfold._kernels.values import Value, eager_operands, in_order, select
 
 Carried: TypeAlias = list[Register]
@@ -50,6 +52,7 @@ class Emitter:
         target: Target,
         run_passes: Callable[[Emitter, list[list[Value]]], None],
         effects: Mapping[str, Callable[[Emitter, Value], Register]],
+        watch: Watch | None = None,
     ) -> None:
         self.phase = phase
         self.target = target
@@ -66,6 +69,7 @@ class Emitter:
         self.known: dict[Value, Register] = {}
         self.counters: dict[int, Register] = {}
         self.lanes: Lanes | None = None
+        self.notes = watch and Notes(self, watch)
 
     @contextlib.contextmanager
     def scope(self) -> Iterator[None]:
@@ -98,6 +102,7 @@ class Emitter:
             needed = in_order(roots, known=self.known)
             for value in needed:
                 harmless = value.op not in _CONDITIONAL or (value.op == "load" and value.detail.readable)
+                harmless |= value.op == "note" and not value.axes  # with axes, it might meet no real element
                 if harmless and not value.axes & unbound and all(x in ready or x in self.known for x in value.operands):
                     ready.add(value)
         # Passes that do not depend on one another share a loop.
@@ -112,6 +117,7 @@ class Emitter:
             elif value in ready and value.op not in _WRITES:
                 stages.setdefault(depth, []).append(value)
             depths[value] = depth
+        untested: list[Value] = []
         for depth in range(max(depths.values(), default=0) + 1):
             for axes, group in passes.get(depth, {}).items():
                 later = [each[axes] for level, each in passes.items() if level > depth and axes in each]
@@ -119,6 +125,10 @@ class Emitter:
             for value in stages.get(depth, ()):
                 if value not in self.known:
                     self.known[value] = self.emit(value)
+                    if self.notes and value.op == "note" and value.detail:
+                        self.notes.add(untested, value)
+        if self.notes and untested:
+            self.notes.test(untested)
         # Stores come last, since an output may be in the memory of an input.
         for value in needed:
             if value in ready and value.op == "store":
@@ -133,6 +143,11 @@ class Emitter:
         if op in self.effects:
             return self.effects[op](self, value)
         operands = [self.known[operand] for operand in value.operands]
+        if op == "flag" and self.notes:
+            for flag in value.detail:
+                self.notes.flag(flag, operands[0])
+        if op in _TESTS:
+            return operands[0]
         if op == "bound":
             return self.bounds[value.detail[0]][int(value.detail[1])]
         if op == "load":
@@ -203,6 +218,7 @@ class Emitter:
     def widths(self, axis: int, roots: Sequence[Value]) -> Widths:
         """Lanes for a vectorised axis, from what most of the work along it is done in."""
         varying = [value for value in in_order(roots, known=self.known) if value.axes >> axis & 1]
+        varying = [value for value in varying if value.op not in _TESTS]
         sizes = Counter([v.dtype.itemsize for v in varying if v.dtype is not BOOL and v.op not in ("field", "store")])
         sizes = sizes or Counter([value.dtype.itemsize for value in varying] or [8])
         # A type that much of the work uses sets the width, since wider lanes would spill it.
@@ -310,7 +326,8 @@ class Emitter:
 
 
 _WRITES = frozenset({"store", "scatter", "atomic add"})
-_CONDITIONAL = frozenset({*_WRITES, "load", "reduce", "scan", "report", "call", "choose", "rarely", "seam", "stage"})
+_TESTS = frozenset({"note", "flag"})
+_CONDITIONAL = _WRITES | _TESTS | {"load", "reduce", "scan", "report", "call", "choose", "rarely", "seam", "stage"}
 
 
 def lane_numbers(dtype: DType, count: int) -> Register:

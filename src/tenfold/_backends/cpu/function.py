@@ -65,6 +65,7 @@ class Function:
         self.declarations: set[str] = set()
         self.stack_slots: list[str] = []
         self.block = "entry"
+        self.tally: list[Register] = []  # variables, which every loop and branch carries along
         self._count = 0
 
     def fresh(self, prefix: str = "%v") -> str:
@@ -161,11 +162,12 @@ class Function:
         else:
             self.do(f"br label %{head}")
         self.start(head)
-        entering = [start, *carried]
+        entering, own = [start, *carried, *self.tally], len(carried) + 1
         current = [Register(self.fresh(), register.dtype, register.lanes) for register in entering]
         position = len(self.lines)
         self.lines.extend([""] * len(current))
-        following = list(body(current[0], current[1:]))
+        self.tally = current[own:]
+        following = [*body(current[0], current[1:own]), *self.tally]
         if step is not None:
             # The freeze hides the counter from LLVM's strength reduction, which takes a quarter of the compile time.
             following.insert(0, self.let(f"freeze {self.integer('add', current[0], step)}", INT64))
@@ -178,9 +180,12 @@ class Function:
         for offset, (register, merge) in enumerate(zip(current, merges, strict=True)):
             self.lines[position + offset] = f"{register.name} = {merge}"
         self.start(after)
-        if not may_be_empty:
-            return following[1:]
-        return [register._replace(name=self.name(merge)) for register, merge in zip(carried, merges[1:], strict=True)]
+        if may_be_empty:
+            following[1:] = [
+                x._replace(name=self.name(merge)) for x, merge in zip(entering[1:], merges[1:], strict=True)
+            ]
+        self.tally = following[own:]
+        return following[1:own]
 
     def branch(
         self,
@@ -192,17 +197,21 @@ class Function:
         yes, no, after = self.fresh("yes"), self.fresh("no"), self.fresh("after")
         weights = ', !prof !{!"branch_weights", i32 1, i32 2000}' if unlikely else ""
         self.do(f"br {condition}, label %{yes}, label %{no}{weights}")
-        sides = []
+        sides, tally = [], self.tally
         for block, side in ((yes, when_true), (no, when_false)):
             self.start(block)
-            sides.append((side(), self.block))
+            self.tally = tally
+            sides.append(([*side(), *self.tally], self.block))
             self.do(f"br label %{after}")
         self.start(after)
         (firsts, first_block), (seconds, second_block) = sides
-        return [
+        merged = [
             self.let(f"phi {a.type} [{a.name}, %{first_block}], [{b.name}, %{second_block}]", a.dtype, a.lanes)
             for a, b in zip(firsts, seconds, strict=True)
         ]
+        own = len(merged) - len(tally)
+        self.tally = merged[own:]
+        return merged[:own]
 
     def text(self, signature: str, internal: bool = False) -> str:
         head = f"define {'internal ' if internal else ''}void {signature} nounwind {{"

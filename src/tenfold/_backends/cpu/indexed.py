@@ -8,7 +8,7 @@ from tenfold._backends.cpu import memory
 from tenfold._backends.cpu.emitter import Carried, Emitter, lane_numbers
 from tenfold._backends.cpu.function import Register, literal, suffix_of
 from tenfold._backends.cpu.instructions import any_lane
-from tenfold._backends.cpu.lowering import Memory
+from tenfold._backends.cpu.lowering import Memory, note_on
 from tenfold._backends.cpu.memory import Lanes
 from tenfold._base.dtypes import INT64
 from tenfold._kernels.maths.storage import from_storage, to_storage
@@ -40,14 +40,25 @@ def report(emitter: Emitter, value: Value) -> Register:
 
 
 def _combine(
-    emitter: Emitter, value: Value, address: Register, place: Memory, parts: Sequence[Register], lanes: Lanes | None
+    emitter: Emitter,
+    value: Value,
+    address: Register,
+    place: Memory,
+    parts: Sequence[Register],
+    lanes: Lanes | None,
+    is_active: Value | None = None,
 ) -> None:
     function, (operation, dtype) = emitter.function, value.detail.combination
     step, places = emitter.known[value.operands[1]], [place._replace(shifts=(shift,)) for shift in place.shifts]
     number = number_of(list(map(emitter.given, parts)))
     if operation is not None:
         loaded = [emitter.given(memory.load(function, address, step, each, value.dtype, lanes)) for each in places]
-        number = operation.expand([number_of([from_storage(x, dtype) for x in loaded]), number], [dtype] * 2, dtype)
+        operands = [number_of([from_storage(x, dtype) for x in loaded]), number]
+        number = operation.expand(operands, [dtype] * 2, dtype)
+        if value.detail.note and emitter.notes and emitter.notes.is_precise:
+            tested = [part for each in (number, *operands) for part in parts_of(each)]
+            emitter.advance(tested)
+            emitter.notes.test(parts_of(note_on(number, value.detail.note, tested))[:1], is_active)
     results = emitter.compute([to_storage(part, dtype) for part in parts_of(number)])
     memory.store(function, address, step, place, results, lanes)
 
@@ -74,9 +85,12 @@ def scatter(emitter: Emitter, value: Value) -> Register:
         address = select(owned, address, emitter.given(function.stack(count * _LARGEST_ELEMENT)) + own)
     element = Memory(tuple([shift - first for shift in place.shifts]), None, None)
     vectors = [*emitter.compute([address]), *parts]
+    is_examined = place.note and emitter.notes and emitter.notes.is_precise
+    vectors += emitter.compute([owned] if is_examined else [])
     for lane in range(count):
         at, *scalars = [function.shuffle(each, None, [lane]) if each.lanes > 1 else each for each in vectors]
-        _combine(emitter, value, at, element, scalars, None)
+        is_active = emitter.given(scalars.pop()) if is_examined else None
+        _combine(emitter, value, at, element, scalars, None, is_active)
     return at
 
 

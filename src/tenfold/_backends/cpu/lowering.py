@@ -16,6 +16,8 @@ Besides the primitives, the result has these values:
     from half, to half   between the bits of a float16 and a float32, rounding to the nearest
     stage       (address, bytes between rows, rows, columns): the address of their transpose in scratch memory
     scatter     (address, step, whether this task owns it, *values) with `Memory` detail
+    note        its first operand. With `Note` detail, the others are to be tested for floating-point errors
+    flag        raises the flags in `detail` where its operand is true
 """
 
 from __future__ import annotations
@@ -31,11 +33,22 @@ from tenfold._backends.cpu.sharing import COLUMNS, RANGES, WHOLE
 from tenfold._backends.cpu.target import Target
 from tenfold._base.dtypes import BOOL, FLOAT16, FLOAT32, INT64, UINT16, UINT64, DType, is_half
 from tenfold._graph.operations import Operation
-from tenfold._kernels.kernel import SHORT, Kernel, Store, members
-from tenfold._kernels.maths.floats import at_most
+from tenfold._kernels import faults
+from tenfold._kernels.kernel import OF_OPERAND, SHORT, SUSPECT, Kernel, Store, Watch, first_flag, members
+from tenfold._kernels.maths.floats import at_most, format_of
 from tenfold._kernels.maths.storage import from_storage, storage_dtype, to_storage
 from tenfold._kernels.monoids import Monoid, State
 from tenfold._kernels.values import Number, Value, constant, in_order, number_of, parts_of, select
+
+
+class Note(NamedTuple):
+    """What to test. With no operation, the flags tell whether any of the values is infinite, and any NaN."""
+
+    flag: int
+    heir: int | None  # the flag of a note that will meet any infinity or NaN that this one does
+    dtype: DType
+    operation: str | None
+    counts: tuple[int, ...]  # the parts of the result, and then of each operand
 
 
 class Memory(NamedTuple):
@@ -47,6 +60,7 @@ class Memory(NamedTuple):
     readable: bool = False  # even where no `choose` has selected it
     indexed: bool = False  # the address has a lane for each element instead
     combination: tuple[Operation | None, DType] | None = None  # of a scatter
+    note: Note | None = None  # for that combination
     ahead: int = 0  # bytes further on that are worth prefetching
     of_gathered_row: bool = False  # what follows the row is not needed, so only its own next vector is prefetched
     bypasses: bool = False  # a store may go past the caches, if the launch asks for that
@@ -112,8 +126,17 @@ def fields(value: Value) -> State:
     return tuple([Value("field", part.dtype, (value,), i) for i, part in enumerate(value.detail.monoid.identity())])
 
 
+def note_on(passed: Number, note: Note | None, tested: Sequence[Value]) -> Number:
+    """The same number, such that using any part of it brings the test along."""
+    first, *others = parts_of(passed)
+    first = Value("note", first.dtype, (first, *tested), note)
+    return number_of([first, *[Value("note", part.dtype, (part, first)) for part in others]])
+
+
 class Lowering:
-    def __init__(self, kernel: Kernel, schedule: Schedule, target: Target) -> None:
+    def __init__(self, kernel: Kernel, schedule: Schedule, target: Target, watch: Watch | None = None) -> None:
+        sites = list(enumerate(watch.sites if watch else ()))
+        self.sites = {kernel.values[site.place]: (number, site) for number, site in sites}
         self.target = target
         self.kernel = kernel
         self.schedule = schedule
@@ -133,7 +156,42 @@ class Lowering:
     def lower(self, values: Sequence[Value]) -> None:
         for value in values:
             for point in self.points(value.axes):
-                self.numbers[value, point] = getattr(self, value.op)(value, point)
+                number = getattr(self, value.op)(value, point)
+                self.numbers[value, point] = self.noted(value, point, number) if self.sites else number
+
+    def note(self, value: Value, operation: str | None, numbers: Sequence[Number]) -> Note:
+        number, (_, heir, _) = self.sites[value]
+        counts = tuple([len(parts_of(each)) for each in numbers])
+        return Note(first_flag(number), None if heir is None else first_flag(heir), value.dtype, operation, counts)
+
+    def noted(self, value: Value, point: _Point, result: Number) -> Number:
+        if value not in self.sites:
+            # A test such as an integer's `isnan` ignores its operand, whose errors still count.
+            ignores = value.op == "apply" and type(result) is Value and result.op == "constant"
+            return note_on(result, None, self.reals(value.operands, point)) if ignores else result
+        if value.op == "scatter":
+            return note_on(result, None, [Value("flag", BOOL, (_may_spoil(value, result),), (SUSPECT,))])
+        is_total = value.op != "apply"
+        numbers = [result] if is_total else [result, *[self.at(operand, point) for operand in value.operands]]
+        note = self.note(value, None if is_total else value.detail.name, numbers)
+        noted = note_on(result, note, [part for number in numbers for part in parts_of(number)])
+        if type(result) is Value and (result, value.dtype) in self.undecoded:
+            bits = self.undecoded[result, value.dtype]
+            self.undecoded[parts_of(noted)[0], value.dtype] = Value("note", bits.dtype, (bits, *parts_of(noted)))
+        return noted
+
+    def note_operand(self, total: Value, passed: Number, tested: State) -> Number:
+        """A total is at fault only if its operand had no such number already."""
+        flag = first_flag(self.sites[total][0])
+        return note_on(passed, Note(flag + OF_OPERAND, flag, total.dtype, None, (len(tested),)), tested)
+
+    def element(self, total: Value, point: _Point) -> State:
+        """What a reduction or a scan takes in."""
+        operand = total.operands[0]
+        if total not in self.sites:
+            return parts_of(self.at(operand, point))
+        tested = self.reals(operand.operands if self.sites[total][1].is_contraction else [operand], point)
+        return parts_of(self.note_operand(total, self.at(operand, point), tested))
 
     def numbers_of(self, roots: Sequence[Value], known: Container[Value] = ()) -> list[Number]:
         """Some values alone, under a schedule that unrolls nothing."""
@@ -278,8 +336,9 @@ class Lowering:
                 span = (length - 1) / parameter("ranges") + 1
                 owned = (places[0] - CHUNK * span).bits_as(UINT64) < span.bits_as(UINT64)
             shifts, indexed = range(first, first + len(parts)), _axes(places) | self.kernel.ordered
+            note = self.note(value, value.detail.name, [number_of(parts)] * 3) if value in self.sites else None
             layout = self.layout(access, len(parts), shifts, indexed=indexed)._replace(
-                combination=(value.detail, value.dtype)
+                combination=(value.detail, value.dtype), note=note
             )
             result = self.memory(
                 "scatter", access, point, layout, storage_dtype(value.dtype), owned, *parts, places=places
@@ -289,7 +348,7 @@ class Lowering:
 
     def scan(self, value: Value, point: _Point) -> Number:
         name, along = value.detail
-        element = parts_of(self.at(value.operands[0], point))
+        element = self.element(value, point)
         monoid = Monoid(name, element[0].dtype, len(element))
         if along & self.looped:
             axes = _axes(element) | (self.kernel.outer | along) & self.looped
@@ -367,7 +426,7 @@ class Lowering:
     def reduce(self, value: Value, point: _Point) -> Number:
         name, axes = value.detail
         points = [(*point, *within) for within in self.points(axes)]
-        states = [parts_of(self.at(value.operands[0], each)) for each in points]
+        states = [self.element(value, each) for each in points]
         monoid = Monoid(name, states[0][0].dtype, len(states[0]))
         if not axes & self.looped:
             if not monoid.finds_position:
@@ -382,6 +441,15 @@ class Lowering:
         return result[-1] if monoid.finds_position else number_of(result)
 
 
+def _may_spoil(scatter: Value, addend: Number) -> Value:
+    """Testing each target would cost as much as the scatter, but a number below half the last digit harms no sum."""
+    parts = parts_of(addend)
+    if scatter.detail.name != "add" or is_half(scatter.dtype):
+        return constant(True, BOOL)
+    layout = format_of(parts[0])
+    return faults.either([abs(part) >= 2.0 ** (layout.bias - layout.fraction_bits - 1) for part in parts])
+
+
 def _axes(values: State) -> int:
     return functools.reduce(operator.or_, [value.axes for value in values], 0)
 
@@ -390,12 +458,14 @@ def _frame(name: str, access: int) -> Value:
     return Value("frame", INT64, (parameter(name, access),))
 
 
-def rewrite(roots: Sequence[Value], change: Callable[[Value], Value] = lambda value: value) -> list[Value]:
-    """Rebuild the values from the bottom up through `change`, with equal ones shared."""
+def rewrite(
+    roots: Sequence[Value], change: Callable[[Value], Value] = lambda value: value, known: Container[Value] = ()
+) -> list[Value]:
+    """Rebuild the values from the bottom up through `change`, with equal ones shared. Known ones stay as they are."""
     shared: dict[Hashable, Value] = {}
     results: dict[Value, Value] = {}
-    for value in in_order(roots):
-        operands = tuple([results[operand] for operand in value.operands])
+    for value in in_order(roots, known=known):
+        operands = tuple([results.get(operand, operand) for operand in value.operands])
         # Python equates the two zeros.
         key = (value.op, value.dtype, operands, repr(value.detail) if value.op == "constant" else value.detail)
         if key not in shared:
@@ -406,7 +476,7 @@ def rewrite(roots: Sequence[Value], change: Callable[[Value], Value] = lambda va
     return [results[root] for root in roots]
 
 
-def lower(kernel: Kernel, schedule: Schedule, target: Target) -> Phase:
+def lower(kernel: Kernel, schedule: Schedule, target: Target, watch: Watch | None) -> Phase:
     looped = sum([1 << axis for axis in schedule.loops])
-    roots = rewrite(Lowering(kernel, schedule, target).run())
+    roots = rewrite(Lowering(kernel, schedule, target, watch).run())
     return Phase(roots, schedule.loops, kernel.outer & looped, schedule.vectorised, sharing=schedule.sharing)

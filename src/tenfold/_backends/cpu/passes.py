@@ -19,6 +19,7 @@ from tenfold._kernels.values import Value, constant, in_order, select
 
 SUM_BLOCK = 16  # the longest run of plain additions in NumPy's pairwise sum
 _RELOADED_COST = 10  # primitives; a row that fits in cache is stored and loaded for about this much
+_COSTS = {"divide": 5, "sqrt": 5, "note": 0}
 
 
 class _Accumulator:
@@ -184,7 +185,7 @@ def _worth_saving(emitter: Emitter, group: Sequence[Value], later: Sequence[Sequ
         for value in wanted
         if value in here
         and value.dtype is not BOOL
-        and sum([5 if x.op in ("divide", "sqrt") else 1 for x in in_order([value], along_row)]) >= _RELOADED_COST
+        and sum([_COSTS.get(x.op, 1) for x in in_order([value], along_row)]) >= _RELOADED_COST
     ]
 
 

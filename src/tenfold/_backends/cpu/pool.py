@@ -5,11 +5,12 @@ briefly when there are none, and then return to Python to sleep. The caller work
 worker to wake. Each thread starts on its own range of the tasks, whose data the last step left in its cache, and then
 helps with the others.
 
-Only one table runs at a time: callers hold the evaluation lock.
+The workers serve one table at a time. A caller that finds them taken runs its tasks alone, which gives the same bits.
 """
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import os
@@ -43,7 +44,7 @@ class Step(NamedTuple):
 
 # The shared words, by byte offset. Those that different threads write often are a cache line apart.
 #   0 ticket: the job's number times 65536, plus the workers that may join it; 0 when there is no job
-#   8 step, 16 frame, 24 scratch, 32 ranges, 40 tasks per claim, 48 jobs so far; 256 workers inside
+#   8 step, 16 frame, 24 scratch, 32 ranges, 40 tasks per claim, 48 jobs so far; 256 workers inside; 320 taken
 #   384 whose turn it is, 392 tasks finished; from 512, every 128 bytes, a range's next task and its end
 _SOURCE = """
 define internal void @claim(ptr %shared, i64 %thread) nounwind {
@@ -135,7 +136,8 @@ done:
 }
 
 ; The cursor is the next step and its next task. It is the only record of progress, and is current on return.
-define void @run(ptr %shared, ptr %table, i64 %steps, ptr %cursor, ptr %frame, i64 %scratch, i64 %workers) nounwind {
+define internal void @follow(
+    ptr %shared, ptr %table, i64 %steps, ptr %cursor, ptr %frame, i64 %scratch, i64 %workers, i64 %allowance) nounwind {
 entry:
   %step.at = getelementptr i8, ptr %shared, i64 8
   %frame.at = getelementptr i8, ptr %shared, i64 16
@@ -153,7 +155,7 @@ entry:
   %threads = add i64 %workers, 1
   br label %begin
 begin:
-  %budget = phi i64 [SLICE_WORK, %entry], [%left, %advance]
+  %budget = phi i64 [%allowance, %entry], [%left, %advance]
   %row = load i64, ptr %cursor
   %first = load i64, ptr %task.at
   %step = getelementptr [7 x i64], ptr %table, i64 %row
@@ -235,7 +237,34 @@ done:
   ret void
 }
 
-; A call through ctypes costs 0.1 us for each argument. These are the cursor's two words, and then the rest.
+; The workers are taken and given back within one call, so no exception can come between.
+define internal void @lead(
+    ptr %shared, ptr %table, i64 %steps, ptr %cursor, ptr %frame, i64 %scratch, i64 %workers, i64 %allowance) nounwind {
+entry:
+  %own = alloca [80 x i64]
+  %taken.at = getelementptr i8, ptr %shared, i64 320
+  %was = atomicrmw xchg ptr %taken.at, i64 1 acquire
+  %free = icmp eq i64 %was, 0
+  %words = select i1 %free, ptr %shared, ptr %own
+  %helpers = select i1 %free, i64 %workers, i64 0
+  call void @follow(
+    ptr %words, ptr %table, i64 %steps, ptr %cursor, ptr %frame, i64 %scratch, i64 %helpers, i64 %allowance)
+  br i1 %free, label %release, label %done
+release:
+  store atomic i64 0, ptr %taken.at release, align 8
+  br label %done
+done:
+  ret void
+}
+
+define void @run(ptr %shared, ptr %table, i64 %steps, ptr %cursor, ptr %frame, i64 %scratch, i64 %workers) nounwind {
+  call void @lead(
+    ptr %shared, ptr %table, i64 %steps, ptr %cursor, ptr %frame, i64 %scratch, i64 %workers, i64 SLICE_WORK)
+  ret void
+}
+
+; This runs the whole table. A call through ctypes costs 0.1 us for each argument, so
+; these are the cursor's two words, and then the rest.
 define void @restart(ptr %cursor) nounwind {
   store i128 0, ptr %cursor, align 8
   %rest = getelementptr i64, ptr %cursor, i64 2
@@ -246,7 +275,8 @@ define void @restart(ptr %cursor) nounwind {
   %frame = extractvalue {ptr, ptr, i64, ptr, i64, i64} %all, 3
   %scratch = extractvalue {ptr, ptr, i64, ptr, i64, i64} %all, 4
   %workers = extractvalue {ptr, ptr, i64, ptr, i64, i64} %all, 5
-  call void @run(ptr %shared, ptr %table, i64 %steps, ptr %cursor, ptr %frame, i64 %scratch, i64 %workers) noinline
+  call void @lead(
+    ptr %shared, ptr %table, i64 %steps, ptr %cursor, ptr %frame, i64 %scratch, i64 %workers, i64 ANY_WORK)
   ret void
 }
 declare i64 @llvm.smin.i64(i64, i64)
@@ -257,7 +287,7 @@ def source(x86: bool) -> str:
     pause = "call void @llvm.x86.sse2.pause()" if x86 else "fence seq_cst"
     text = _SOURCE + ("declare void @llvm.x86.sse2.pause()\n" if x86 else "")
     limits = {"SPINS": _SPINS, "SLICE_WORK": SLICE_WORK, "SHARED_WORK": SHARED_WORK, "LAST_RANGE": _MOST_RANGES - 1}
-    for name, value in {"PAUSE": pause, **limits}.items():
+    for name, value in {"PAUSE": pause, "ANY_WORK": 1 << 62, **limits}.items():
         text = text.replace(name, str(value))
     return text
 
@@ -284,13 +314,14 @@ class _Pool:
 
     def wake(self, workers: int) -> None:
         while len(self.alarms) < workers:
-            alarm = threading.Lock()
-            number = len(self.alarms) + 1
+            # Other threads may be doing the same, and no two workers may share a number.
+            self.alarms.append(alarm := threading.Lock())
+            number = self.alarms.index(alarm) + 1
             threading.Thread(target=self.serve, args=(number, alarm), name=f"tenfold-{number}", daemon=True).start()
-            self.alarms.append(alarm)
         for alarm in self.alarms[:workers]:
             if alarm.locked():
-                alarm.release()
+                with contextlib.suppress(RuntimeError):  # another thread came first
+                    alarm.release()
 
     def serve(self, number: int, alarm: threading.Lock) -> None:
         native = load()  # this reference keeps the code loaded while the interpreter exits
@@ -315,13 +346,24 @@ def run(
         native(address(_pool.shared), address(table), steps, address(cursor), address(frame), scratch, threads - 1)
 
 
-def prepared_call(table: array[int], frame: array[int], scratch: int, threads: int, work: int) -> Callable[[], None]:
+def prepared_call(
+    table: array[int], frame: array[int], scratch: int, threads: int, work: int, is_brief: bool
+) -> Callable[[], None]:
     """The quickest way to run the whole table again and again. The caller keeps all this memory alive."""
     steps = len(table) // len(Step._fields)
-    if work >= WAKING_WORK:
+    if work >= WAKING_WORK and not is_brief:
         return lambda: run(table, steps, array("q", (0, 0)), frame, scratch, threads, work)
     words = (ctypes.c_int64 * 8)(
         0, 0, address(_pool.shared), address(table), steps, address(frame), scratch, threads - 1
     )
-    # So little work is not worth giving up the GIL for.
-    return functools.partial(ctypes.PYFUNCTYPE(None)(load()[2].addresses[2]), ctypes.byref(words))
+    # Little work is not worth giving up the GIL for.
+    kind = ctypes.PYFUNCTYPE if work < WAKING_WORK else ctypes.CFUNCTYPE
+    native = functools.partial(kind(None)(load()[2].addresses[2]), ctypes.byref(words))
+    if work < WAKING_WORK or threads == 1:
+        return native
+
+    def call() -> None:
+        _pool.wake(threads - 1)
+        native()
+
+    return call

@@ -10,15 +10,15 @@ from typing import Any, TypeAlias
 
 from tenfold._backends.cpu import codegen, jit, pool, transposing
 from tenfold._backends.cpu.codegen import Module
-from tenfold._backends.cpu.products import driver, tiles
+from tenfold._backends.cpu.products import driver, screening, tiles
 from tenfold._backends.cpu.products.blocking import Blocking
 from tenfold._backends.cpu.products.recognition import Product, recognise
 from tenfold._backends.cpu.schedule import schedule
 from tenfold._backends.cpu.sharing import CHAINED, RANGES
-from tenfold._backends.cpu.target import Target, host
+from tenfold._backends.cpu.target import host
 from tenfold._backends.cpu.tasks import Cuts, cut
 from tenfold._base import buffers, counters
-from tenfold._kernels.kernel import Kernel, Launch, Placement
+from tenfold._kernels.kernel import Kernel, Launch, Placement, Watch
 
 MOST_KERNELS = 1024  # each keeps about 0.1 MB
 MOST_LAUNCHES = 2048  # each keeps its kernel too
@@ -32,9 +32,13 @@ _Step: TypeAlias = tuple[pool.Step, "array[int]", list[tuple[int, int, int]]]
 class _Variant:
     """A kernel under one schedule. It is compiled when it first runs, so that explaining a plan compiles nothing."""
 
-    def __init__(self, generate: Callable[[Kernel, Any, Target], Module], kernel: Kernel, chosen: Any) -> None:
+    def __init__(self, generate: Callable[..., Module], kernel: Kernel, chosen: Any, watch: Watch | None) -> None:
+        self._generate = functools.partial(generate, kernel, chosen, host(), watch)
+
+    @functools.cached_property
+    def module(self) -> Module:
         with counters.timed(counters.COMPILING, "generate code"):
-            self.module = generate(kernel, chosen, host())
+            return self._generate()
 
     @functools.cached_property
     def code(self) -> jit.Code:
@@ -75,7 +79,10 @@ class Prepared:
         by_axis: dict[str, Any] = {"extent": self.extents, "block": cuts.blocks, "count": cuts.counts}
         arguments, holes = array("q"), []
         for name, *where in self.variant.module.parameters[phase]:
-            if name in ("address", "offset"):
+            if name == "report":
+                holes.append((len(arguments), -1, 0))
+                arguments.append(0)
+            elif name in ("address", "offset"):
                 holes.append((len(arguments), where[0], int(name == "offset")))
                 arguments.append(0)
             elif name == "stride":
@@ -92,7 +99,7 @@ class _Loops(Prepared):
         super().__init__()
         kernel, scheduled = launch.kernel, schedule(launch, host())
         self.launch, self.sharing = launch, scheduled.schedule.sharing
-        self.variant = _variant(codegen.generate, kernel, scheduled.schedule)
+        self.variant = _variant(codegen.generate, kernel, scheduled.schedule, launch.watch)
         self.cuts, chunks, row = cut(kernel, scheduled)
         self.extents, self.work = [*scheduled.extents, chunks], sum([cuts.work for cuts in self.cuts])
         rows = math.prod([self.extents[axis] for axis in scheduled.schedule.loops if kernel.outer >> axis & 1])
@@ -102,8 +109,14 @@ class _Loops(Prepared):
         words = [placement.address_word for placement in launch.placements]
         is_in_place = any([words.count(words[store.access]) > 1 for store in kernel.stores])
         self.sizes["fits cache"] = int(stored < _LARGEST_CACHED[self.sharing is CHAINED] or is_in_place)
-        self.state_bytes = self.sizes["states"] * self.variant.module.state_bytes
-        self.thread_bytes = self.sizes["row"] * self.variant.module.row_bytes
+
+    @functools.cached_property
+    def state_bytes(self) -> int:
+        return self.sizes["states"] * self.variant.module.state_bytes
+
+    @functools.cached_property
+    def thread_bytes(self) -> int:
+        return self.sizes["row"] * self.variant.module.row_bytes
 
     def scratch_bytes(self, threads: int) -> int:
         return self.state_bytes + self.thread_bytes * min(threads, self.cuts[0].tasks)
@@ -129,7 +142,7 @@ class _Blocked(Prepared):
     def __init__(self, launch: Launch, product: Product, extents: list[int]) -> None:
         super().__init__()
         self.launch, self.recipe, self.extents = launch, product.recipe, extents
-        self.variant = _variant(driver.generate, launch.kernel, product)
+        self.variant = _variant(driver.generate, launch.kernel, product, launch.watch)
         blocking = Blocking(product, extents, launch.kernel.outer, host())
         self.work, self.divide = blocking.work, functools.cache(blocking.divide)
         self.routines: dict[str, jit.Code] = {}  # holding them keeps them loaded
@@ -151,7 +164,7 @@ class _Blocked(Prepared):
 @functools.lru_cache(MOST_LAUNCHES)
 def _prepare_renumbered(launch: Launch) -> Prepared:
     found = recognise(launch)
-    return _Loops(launch) if found is None else _Blocked(launch, *found)
+    return _Blocked(launch, *found) if found and screening.can_screen(launch, found[0]) else _Loops(launch)
 
 
 class Bound:
@@ -162,8 +175,10 @@ class Bound:
         renumbered = [
             Placement(words.index(word), 0, strides, offset) for word, _, strides, offset in launch.placements
         ]
-        self.prepared = _prepare_renumbered(Launch(launch.kernel, launch.extents, tuple(renumbered)))
-        self.placements = launch.placements
+        watch = launch.watch and launch.watch._replace(word=0)
+        self.prepared = _prepare_renumbered(Launch(launch.kernel, launch.extents, tuple(renumbered), watch))
+        # A watch's flags are like one more access.
+        self.placements = (*launch.placements, *([Placement(launch.watch.word, 0, (), 0)] if launch.watch else []))
         self._rows: dict[int, tuple[list[int], list[array[int]]]] = {}
 
     def rows(self, threads: int) -> list[int]:

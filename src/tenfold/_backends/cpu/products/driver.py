@@ -13,14 +13,15 @@ from tenfold._backends.cpu.emitter import Carried
 from tenfold._backends.cpu.function import Register, literal
 from tenfold._backends.cpu.instructions import convert
 from tenfold._backends.cpu.lowering import Lowering, Memory, Pass, Phase, bound, fields, index, reduce, rewrite
+from tenfold._backends.cpu.products import screening
 from tenfold._backends.cpu.products.recipe import all_planes, tile_for
 from tenfold._backends.cpu.products.recognition import Product
 from tenfold._backends.cpu.schedule import Schedule
 from tenfold._backends.cpu.sharing import WHOLE
 from tenfold._backends.cpu.splitting import SCRATCH
 from tenfold._backends.cpu.target import Target
-from tenfold._base.dtypes import INT64, DType
-from tenfold._kernels.kernel import Kernel, members
+from tenfold._base.dtypes import BOOL, INT64, DType
+from tenfold._kernels.kernel import LARGE_OPERANDS, SUSPECT, Kernel, Watch, members
 from tenfold._kernels.monoids import Monoid
 from tenfold._kernels.values import Value, constant, number_of, parts_of
 
@@ -39,17 +40,24 @@ def _in_block(op: str, dtype: DType, plane: int, across: int, along: int, *value
 
 
 class _Driver:
-    def __init__(self, kernel: Kernel, product: Product, target: Target) -> None:
+    def __init__(self, kernel: Kernel, product: Product, target: Target, watch: Watch | None) -> None:
+        self.watch, self.total = watch, kernel.values[product.reduction]
         self.kernel, self.product, self.recipe = kernel, product, product.recipe
         self.tile, self.size = tile_for(product.recipe, target), product.recipe.dtype.itemsize
         self.batch = [
             axis for axis in members(kernel.outer & product.live) if axis not in (product.rows, product.columns)
         ]
         loops = (*self.batch, product.rows, product.columns)
-        self.emitter = new_emitter(Phase([], loops, kernel.outer & product.live, 0), target)
+        self.emitter = new_emitter(Phase([], loops, kernel.outer & product.live, 0), target, watch)
         self.function, self.argument = self.emitter.function, self.emitter.argument
         # While screening: the sums of the packed right and left operands.
         self.sums = [self.function.stack(8) for _ in range(2 * self.recipe.screens)]
+        self.is_precise = bool(watch and watch.is_precise)
+        # Tiles test nothing, so errors in them show only in a sum's result, or else are ruled out beforehand.
+        in_tiles = screening.sites_in_tiles(kernel, product, watch)
+        self.screens_sizes = any([self.is_precise or site.heir is None for site in in_tiles])
+        if self.emitter.notes and self.screens_sizes:
+            self.emitter.notes.trusts_heirs = False
 
     def at(self, base: Register, count: Register, stride: Register | int) -> Register:
         return self.function.integer("add", base, self.function.integer("mul", count, stride))
@@ -92,6 +100,7 @@ class _Driver:
             self.kernel,
             Schedule(loops, (), 1 << along, self.product.strides, offsets, WHOLE, prefetched),
             self.emitter.target,
+            self.watch,
         )
 
     def run_stage(self, roots: Sequence[Value], block: Register, pitch: Register, plane: Register) -> Carried:
@@ -99,12 +108,32 @@ class _Driver:
         with self.emitter.scope():
             return self.emitter.compute(rewrite(roots))
 
-    def pack(self, side: int, across: int, along: int, block: Register, pitch: Register, plane: Register) -> None:
+    def operands(self, side: int, across: int, along: int) -> tuple[list[Value], list[Value]]:
+        """The parts of one side's values, and the tests of them."""
         values = [self.kernel.values[place] for place in (self.product.right, self.product.left)[side]]
-        parts = [part for number in self.lowering(across, along).numbers_of(values) for part in parts_of(number)]
-        axes = 1 << across | 1 << along
+        lowering = self.lowering(across, along)
+        parts = [part for number in lowering.numbers_of(values) for part in parts_of(number)]
+        floats, tests = tuple([part for part in parts if part.dtype.kind == "f"]), list[Value]()
+        if self.screens_sizes:
+            flags = (SUSPECT, LARGE_OPERANDS) if self.is_precise else (SUSPECT,)
+            tests.append(Value("flag", BOOL, (screening.is_large(self.recipe, floats),), flags))
+        if self.is_precise and floats and self.total in lowering.sites:
+            tests += parts_of(lowering.note_operand(self.total, floats[0], floats))
+        return parts, tests
+
+    def examine_tiles(self) -> None:
+        """Compute the band's elements again, one vector at a time, for the sake of their notes."""
+        rows, columns, depth, *_ = self.product
+        lowering = self.lowering(depth, columns)
+        lowering.numbers_of(self.total.operands)
+        with self.emitter.scope():
+            axes = 1 << rows | 1 << columns | 1 << depth
+            self.emitter.compute(rewrite([reduce(Pass(None, axes), lowering.element(self.total, ()))]))
+
+    def pack(self, side: int, across: int, along: int, block: Register, pitch: Register, plane: Register) -> None:
+        (parts, tests), axes = self.operands(side, across, along), 1 << across | 1 << along
         stores = [_in_block("store", part.dtype, number, across, along, part) for number, part in enumerate(parts)]
-        roots = [reduce(Pass(None, axes), stores)]
+        roots = [reduce(Pass(None, axes), [*stores, *tests])]
         if self.sums:
             roots += fields(reduce(Pass(Monoid("sum", parts[0].dtype, 1), axes), parts))
         results = self.run_stage(roots, block, pitch, plane)
@@ -178,6 +207,9 @@ class _Driver:
     def left_operand(self) -> Carried:
         rows, _, depth, *_ = self.product
         if self.product.left_along is None:
+            if tests := self.operands(1, rows, depth)[1]:
+                with self.emitter.scope():
+                    self.emitter.compute(rewrite([reduce(Pass(None, 1 << rows | 1 << depth), tests)]))
             return [*self.corner(self.kernel.values[self.product.left[0]].detail, rows, depth), literal(0)]
         block, pitch, plane = self.region("left"), self.argument("left row"), self.argument("left plane")
         along_depth = self.product.left_along == depth
@@ -191,16 +223,16 @@ class _Driver:
         start = self.at(self.region("totals"), row, self.argument("kept totals row"))
         return [start, self.argument("totals row"), self.argument("totals plane")]
 
-    def finish(self, totals: Carried) -> None:
-        (rows, columns, *_), reduction = self.product, self.kernel.values[self.product.reduction]
-        stores = self.kernel.stores
+    def finish(self, totals: Carried, is_stored: bool) -> None:
+        (rows, columns, *_), reduction, stores = self.product, self.total, self.kernel.stores
         planes = [
             _in_block("load", self.recipe.dtype, plane, rows, columns) for plane in range(self.recipe.total_planes)
         ]
         lowering = self.lowering(rows, columns)
-        lowering.numbers[reduction, ()] = number_of(self.recipe.result(tuple(planes)))
+        result = lowering.noted(reduction, (), number_of(self.recipe.result(tuple(planes))))
+        lowering.numbers[reduction, ()] = result
         lowering.numbers_of([store.value for store in stores], known={reduction})
-        lowered = [each for store in stores for each in lowering.store(store)]
+        lowered = parts_of(result) if is_stored else [each for store in stores for each in lowering.store(store)]
         self.run_stage([reduce(Pass(None, 1 << rows | 1 << columns), lowered)], *totals)
 
     def reset_sum(self, side: int) -> None:
@@ -221,9 +253,11 @@ class _Driver:
             )
         else:
             self.call("multiply", *arguments)
-        values = [store.value for store in self.kernel.stores]
-        if not self.product.totals_in_result or values != [self.kernel.values[self.product.reduction]]:
-            self.when(is_last, lambda: self.finish(totals))
+        if emitter.notes and self.is_precise and self.screens_sizes:
+            self.when(emitter.notes.read(LARGE_OPERANDS), self.examine_tiles)
+        is_stored = self.product.totals_in_result and [store.value for store in self.kernel.stores] == [self.total]
+        if not is_stored or (self.watch and any([site.place == self.product.reduction for site in self.watch.sites])):
+            self.when(is_last, lambda: self.finish(totals, is_stored))
 
     def one_matrix(self, carried: Carried) -> Carried:
         function, (rows, _, depth, *_) = self.function, self.product
@@ -240,7 +274,7 @@ class _Driver:
         return carried
 
 
-def generate(kernel: Kernel, product: Product, target: Target) -> Module:
-    driver = _Driver(kernel, product, target)
+def generate(kernel: Kernel, product: Product, target: Target, watch: Watch | None = None) -> Module:
+    driver = _Driver(kernel, product, target, watch)
     driver.emitter.nest(driver.batch, [], [], driver.one_matrix)
     return assemble([driver.emitter], 0, 0)

@@ -1,0 +1,53 @@
+"""Ruling out floating-point errors in a product's tiles by the sizes of its operands."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from tenfold._backends.cpu.products.recipe import Recipe
+from tenfold._backends.cpu.products.recognition import Product
+from tenfold._base.dtypes import FLOAT16
+from tenfold._kernels import faults
+from tenfold._kernels.kernel import Kernel, Launch, Site, Watch
+from tenfold._kernels.values import Value
+
+# Operations whose only errors come from overflow, by their degree in their largest operand.
+_DEGREES = dict.fromkeys(("add", "subtract", "negative", "abs", "maximum", "minimum"), 1) | {"multiply": 2, "square": 2}
+
+
+def sites_in_tiles(kernel: Kernel, product: Product, watch: Watch | None) -> list[Site]:
+    needed = 1 << product.rows | 1 << product.columns
+    stack, body = list(kernel.values[product.reduction].operands), set()
+    while stack:
+        if (value := stack.pop()).axes & needed == needed and value not in body:
+            body.add(value)
+            stack += value.operands
+    return [site for site in (watch.sites if watch else ()) if kernel.values[site.place] in body]
+
+
+def can_screen(launch: Launch, product: Product) -> bool:
+    """If not, a watched launch runs as plain loops. Its steps are then costly, and gain little from tiles."""
+    is_polynomial = all([operation.name in _DEGREES for operation, _, _ in product.recipe.body])
+    return is_polynomial or not sites_in_tiles(launch.kernel, product, launch.watch)
+
+
+def _safe_exponent(recipe: Recipe) -> int:
+    """Nothing overflows while the operands are below 2 to this power."""
+    limit = np.finfo(FLOAT16 if recipe.body[-1][1] is FLOAT16 else recipe.dtype).maxexp - 1
+    exponent = limit - 1
+    while True:
+        sizes = [exponent] * (len(recipe.left) + len(recipe.right))
+        for operation, _, operands in recipe.body:
+            sizes.append(_DEGREES[operation.name] * max([sizes[operand] for operand in operands]) + 1)
+        if max(sizes) <= limit:
+            return int(exponent)
+        exponent -= max(abs(exponent) // 4, 1)
+
+
+def is_large(recipe: Recipe, parts: Sequence[Value]) -> Value:
+    """NaN is not, since it only spreads. Nor is the infinity that stands for a missing edge in shortest paths."""
+    limit, only_adds = 2.0 ** _safe_exponent(recipe), all([step[0].name == "add" for step in recipe.body])
+    return faults.either([(abs(x) > limit) & x.differs(math.inf) if only_adds else abs(x) > limit for x in parts])
