@@ -5,11 +5,13 @@ import signal
 import pytest
 
 import tenfold as ten
-from tenfold._api.fuse import routes
+from tenfold._api.fuse import choosing
+from tenfold._api.recording import traces
 
 os.environ["SCIPY_ARRAY_API"] = "1"  # SciPy reads this when it is first imported
 # A shell's background job ignores Ctrl-C, and so would the processes that tests start.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+traces.FORGIVEN = ()
 
 
 def pytest_collection_finish():
@@ -29,9 +31,11 @@ def compiled():
 
 
 @pytest.fixture
-def tensor_route(request, monkeypatch):
-    """`fuse` runs on lazy tensors, however small the arrays are. Parametrised with False, it goes to the compiler."""
-    monkeypatch.setattr(routes, "prefers_tensors", lambda *_: getattr(request, "param", True))
+def traced(monkeypatch):
+    """`fuse` makes a trace of whatever it can, however small the arrays are."""
+    monkeypatch.setattr(choosing, "LARGE", 2)
+    with ten.options(compile="always"):
+        yield
 
 
 @pytest.fixture(autouse=True, scope="session")

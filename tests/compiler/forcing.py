@@ -16,6 +16,7 @@ from tenfold._compiler import regions, turns
 from tenfold._compiler.emit import functions
 from tenfold._compiler.emit.state import Emitter
 from tenfold._compiler.native import linking
+from tenfold._compiler.racing import Race
 
 MODES = ("function", "loops", "exits", "loops and exits")
 TIMED = "timed"  # the default tiers with tiny thresholds, whose choices do not repeat
@@ -73,7 +74,7 @@ def forced(mode, seed=0, is_optimised=True):
     """With "loops", a loop is entered in mid course. With "exits", checks fail at random and every turn pauses."""
     rng = random.Random(seed)
     with pytest.MonkeyPatch.context() as patch, ten.options(compile="auto" if mode == TIMED else "always"):
-        patch.setattr(routes, "prefers_tensors", lambda *_: False)
+        patch.setattr(routes._Router, "_new_route", lambda _: Race())
         if not is_optimised:
             _skip_optimisation(patch)
         if mode == TIMED:

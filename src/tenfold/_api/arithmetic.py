@@ -13,10 +13,11 @@ import numpy as np
 
 from tenfold._api.arguments import checked_dtype, integer, translated
 from tenfold._api.registry import implements
+from tenfold._api.scope import scope
 from tenfold._api.tensor import PYTHON_NUMBERS, Tensor, as_node, as_tensor, operand, wrap, wrap_array
 from tenfold._base.devices import resolve
 from tenfold._base.dtypes import Array, DType
-from tenfold._base.errors import ArgumentError, DTypeError, ScalarOverflowError
+from tenfold._base.errors import ArgumentError, DTypeError, ScalarOverflowError, TraceError
 from tenfold._base.source import LIBRARIES, Source, caller
 from tenfold._graph import build, elementwise
 from tenfold._graph.elementwise import Operand, apply, binary, cast, unary
@@ -270,6 +271,8 @@ UFUNCS[CLIP_UFUNC] = clip
 def convert(node: Node, dtype: DType) -> Node:
     """A cast that the user asked for, with NumPy's warning if it drops imaginary parts."""
     if node.dtype.kind == "c" and dtype.kind not in "cb":
+        if scope.recorder is not None:
+            raise TraceError("a trace cannot repeat NumPy's warning that imaginary parts are dropped")
         level = 1
         while sys._getframe(level - 1).f_code.co_filename.startswith(LIBRARIES):
             level += 1

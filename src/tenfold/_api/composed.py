@@ -6,10 +6,14 @@ simply run again on ndarrays, which also raises NumPy's own errors.
 
 from __future__ import annotations
 
+import functools
+import sys
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
+from tenfold._api.constructors import stand_in_for
 from tenfold._api.creation import asarray
 from tenfold._api.devices import common_place
 from tenfold._api.registry import implements
@@ -36,24 +40,51 @@ def _as_tensors(result: Any, given: tuple[Any, ...]) -> Any:
     return as_tensor(result) if is_new and is_supported(result.dtype) else NotImplemented
 
 
+class _StandIns:
+    """One of NumPy's modules, with stand-ins for its constructors."""
+
+    def __init__(self, module: ModuleType) -> None:
+        self._module = module
+
+    def __getattr__(self, name: str) -> Any:
+        return _stand_in(getattr(self._module, name))
+
+
+def _stand_in(value: Any) -> Any:
+    return _StandIns(value) if type(value) is ModuleType and value.__name__.startswith("numpy") else stand_in_for(value)
+
+
+def _copied(function: FunctionType, variables: dict[str, Any]) -> FunctionType:
+    copy = FunctionType(function.__code__, variables, function.__name__, function.__defaults__, function.__closure__)
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
+
+
+@functools.cache
+def _globals_on_tensors(module: str) -> dict[str, Any]:
+    """A copy of a module's globals, in which its own functions see that copy too."""
+    real = vars(sys.modules[module])
+    variables = {"isinstance": stand_in_for(isinstance), **{name: _stand_in(value) for name, value in real.items()}}
+    own = {name: x for name, x in variables.items() if type(x) is FunctionType and x.__globals__ is real}
+    variables.update({name: _copied(function, variables) for name, function in own.items()})
+    return variables
+
+
 def _compose(function: Any) -> None:
     @implements(function)
     def composed(*arguments: Any, **keywords: Any) -> Any:
-        from tenfold._api.fuse.namespaces import Copies  # it needs every other function
-
         if keywords.get("out") is not None or any(
             [type(x) is not np.ndarray and isinstance(x, np.ndarray) for x in arguments]
         ):
             return NotImplemented
-        copies, earlier = Copies(function._implementation.__globals__["__name__"]), scope.makes_tensors
-        scope.makes_tensors = True
+        body = _copied(function._implementation, _globals_on_tensors(function._implementation.__globals__["__name__"]))
+        earlier, scope.makes_tensors = scope.makes_tensors, True
         try:
-            result = copies.of_callable(function._implementation)(*arguments, **keywords)
+            result = body(*arguments, **keywords)
         except (AttributeError, IndexError, TypeError, ValueError):
             return NotImplemented
         finally:
             scope.makes_tensors = earlier
-            copies.end()
         result = _as_tensors(result, (*arguments, *keywords.values()))
         if gpus and type(result) is Tensor and result._place is not result._place.firm:  # it reads no operand
             return asarray(result, device=common_place([x for x in arguments if type(x) is Tensor]))

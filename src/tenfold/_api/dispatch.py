@@ -11,8 +11,7 @@ import numpy as np
 from tenfold._api import arithmetic, creation, fallback, indexing, products, scans, scattering, steps
 from tenfold._api.arguments import check_cast, checked_axis, checked_dtype, translated
 from tenfold._api.registry import IMPLEMENTATIONS, Implementation, implements
-from tenfold._api.scope import scope
-from tenfold._api.tensor import PYTHON_NUMBERS, Tensor, are_traced, as_tensor, fitted, needs_numpy, refuse_masked, wrap
+from tenfold._api.tensor import PYTHON_NUMBERS, Tensor, as_tensor, fitted, refuse_masked, wrap
 from tenfold._base import dtypes
 from tenfold._base.dtypes import BOOL
 from tenfold._base.errors import ArgumentError, DTypeError, ScalarOverflowError
@@ -93,16 +92,7 @@ def call_for_numpy(function: Any, arguments: Any, keywords: Any) -> Any:
 
 
 def call_function(function: Any, arguments: Any, keywords: Any) -> Any:
-    try:
-        result = _call_function(function, IMPLEMENTATIONS.get(function), arguments, keywords)
-        if scope.wants_scalars and type(result) is Tensor and result._is_scalar and not are_traced([result]):
-            return result._array()[()]
-        return result
-    except DTypeError:
-        if scope.cells is None:
-            raise
-    # A fused call must give NumPy's answer even where that is no tensor, such as an array of dates.
-    return _call_function(function, None, arguments, keywords)
+    return _call_function(function, IMPLEMENTATIONS.get(function), arguments, keywords)
 
 
 def _call_function(function: Any, implementation: Implementation | None, arguments: Any, keywords: Any) -> Any:
@@ -126,8 +116,6 @@ def _call_function(function: Any, implementation: Implementation | None, argumen
     out = given.get("out", keywords.get("out"))
     written = list(out) if isinstance(out, tuple) else [out]
     overwrites = given.get("overwrite_input") or (function is np.nan_to_num and not given.get("copy", True))
-    if function is np.apply_along_axis and scope.cells is not None:  # its callback may write to the rows
-        written += [x for x in [given.get("arr")] if type(x) is Tensor and (x._node is not None or x._writable)]
     if function in WRITE_FIRST_ARGUMENT or overwrites:
         written += arguments[:1] or list(given.values())[:1]
     # The undecorated function cannot dispatch back here, even if a tensor hides in some unknown container.
@@ -158,11 +146,10 @@ def call_ufunc(ufunc: Any, method: str, inputs: tuple[Any, ...], keywords: dict[
     for value in (*inputs, *outputs):
         if type(value) is not Tensor and hasattr(value, "__array_ufunc__") and not isinstance(value, np.ndarray):
             return NotImplemented
-    is_odd = scope.cells is not None and any(map(needs_numpy, (*inputs, *outputs)))
-    if method == "__call__" and not keywords and not is_odd and (function := arithmetic.UFUNCS.get(ufunc)) is not None:
+    if method == "__call__" and not keywords and (function := arithmetic.UFUNCS.get(ufunc)) is not None:
         return function(*inputs)
     result: Any = NotImplemented
-    if not is_odd and all(map(_is_numeric, (*inputs, *outputs))) and ufunc.nout == 1:
+    if all(map(_is_numeric, (*inputs, *outputs))) and ufunc.nout == 1:
         if method == "__call__":
             result = _call(ufunc, inputs, **keywords)
         elif method == "outer" and ufunc.signature is None:

@@ -21,6 +21,7 @@ from tenfold._api.tensor import Tensor, are_traced, capture, read_only, refuse_m
 from tenfold._base import buffers, counters, dtypes
 from tenfold._base.devices import THROUGH_THE_HOST, Place
 from tenfold._base.dtypes import Array
+from tenfold._base.errors import TraceError
 from tenfold._base.source import caller
 from tenfold._graph import build
 from tenfold._graph.layout import Layout
@@ -47,6 +48,8 @@ def run_on_numpy(
     written: Sequence[Any] = (),
 ) -> Any:
     """Call the function with ndarrays in place of tensors. `written` lists the arguments that it changes."""
+    if scope.recorder is not None and not scope.recorder.rules.is_strict:
+        raise TraceError(f"{name} runs on NumPy")
     call = (tuple(arguments), dict(keywords))
     leaves: list[Any] = []
     _mapped(leaves.append, call)
@@ -54,7 +57,7 @@ def run_on_numpy(
     given = [leaf for leaf in leaves if isinstance(leaf, np.ndarray)]
     targets = {id(target): target for target in written if type(target) is Tensor}
     place = common_place(tensors.values())
-    for array in given if scope.cells is None else ():
+    for array in given:
         refuse_masked(array)
     for target in targets.values():
         target._check_writable()

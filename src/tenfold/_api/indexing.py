@@ -7,13 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from tenfold._api import creation, elements, picks, scattering, selection
+from tenfold._api import creation, picks, scattering, selection
 from tenfold._api.arguments import translated
 from tenfold._api.indices import index_array
-from tenfold._api.ports import open_cells
-from tenfold._api.scope import scope
 from tenfold._api.tensor import Tensor, are_traced, wrap
-from tenfold._base.dtypes import is_native
 from tenfold._graph import build
 from tenfold._graph.layout import Layout, subscript
 
@@ -62,12 +59,7 @@ def get(x: Tensor, key: Any) -> Any:
         is_view = _is_basic_when_run(items) and (part.shape or any([item is ... for item in items]))
         return picks.picked(x, items, part.shape) if is_view else part
     if region.shape or Ellipsis in items:
-        part = x._view(region)
-        if open_cells and type(key) is not tuple and type(items[0]) is int:
-            elements.remember_row(x, items[0], part)
-        return part
-    if not x._is_scalar and elements.is_eager(x):
-        return elements.read(x, items, region)
+        return x._view(region)
     # One element is a value of its own. Copying it out keeps it from pinning the base, and blocking writes in place.
     if x.is_materialized and x._is_plain:
         return wrap(build.adopt_at(x._view(region)._array().copy(), x._place))
@@ -76,20 +68,12 @@ def get(x: Tensor, key: Any) -> Any:
 
 def assign(x: Tensor, key: Any, value: Any) -> None:
     x._check_writable()
-    if (
-        scope.cells is not None
-        and isinstance(value, np.ndarray)
-        and not (type(value) is np.ndarray and is_native(value.dtype))
-    ):
-        value = np.asarray(value).astype(x.dtype)
     items, region = _located(x, key)
     if region is None:
         if not (_is_basic_when_run(items) and picks.is_in_place(x, items, value)):  # as after `x[i] += y`
             scattering.assign(x, items, value)
     elif x._is_scalar:  # it takes the value but stays a scalar
         x._write(build.update(x._read(), region, creation.converted(value, x.dtype)))
-    elif not region.shape and Ellipsis not in items and elements.is_eager(x, value):
-        elements.write(x, items, region, value)
     else:
         cell = x._share()
         # `x[key] += y` has written through its view already, and then assigns that view to its own place.

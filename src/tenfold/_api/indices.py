@@ -8,7 +8,6 @@ import numpy as np
 
 from tenfold._api import searching
 from tenfold._api.arguments import translated
-from tenfold._api.scope import scope
 from tenfold._api.tensor import Tensor, are_traced, as_node, as_tensor, starts_with_tensor, to_ndarray, wrap
 from tenfold._base.dtypes import INT64, Array, Shape
 from tenfold._base.errors import IndexingError, ShapeError
@@ -70,10 +69,9 @@ def _surveyed(node: Node) -> tuple[int, int]:
 
 def located(indices: Indices, axis: int, length: int, now: bool = False) -> Node:
     """The indices counted from the front. They are checked now if that is asked for or cheap, and else when used."""
-    # A fused function must stop, or catch the error, where it would have on NumPy.
-    if (now or scope.cells is not None) and are_traced([indices]):
-        now = False  # a skeleton's run that fails changes nothing
-    elif isinstance(indices, np.ndarray) or scope.cells is not None:
+    if now and are_traced([indices]):
+        now = False  # a trace's run that fails changes nothing
+    elif isinstance(indices, np.ndarray):
         now = True
     elif indices.is_materialized and indices.size <= _MOST_CHECKED_EARLY and indices._place.accelerator is None:
         now, indices = True, wrap(build.adopt_at(indices._array().copy(), indices._place))

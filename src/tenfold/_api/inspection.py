@@ -65,17 +65,13 @@ def _sharing(function: Any) -> None:
         are_views = a._node is None and b._node is None and a._cell.root is b._cell.root
         if (a is b or are_views) and a._place.accelerator is not None:
             return _overlap_on_gpu(function, a, b)
-        return NotImplemented if a is b or are_views or _are_arguments(a, b) else False
+        return NotImplemented if a is b or are_views else False
 
 
 def _overlap_on_gpu(function: Any, *views: Tensor) -> Any:
     """Copies on the host would share nothing, so NumPy is shown the same views of memory that is never touched."""
     memory = np.empty(views[0]._base_node.shape, views[0]._base_node.dtype)
     return function(*[memory if x._node is not None else x._cell.within(memory, x._layout) for x in views])
-
-
-def _are_arguments(*tensors: Tensor) -> bool:
-    return all([tensor._node is None and not tensor._cell.root.owns_value for tensor in tensors])
 
 
 _sharing(np.shares_memory)

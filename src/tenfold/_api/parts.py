@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tenfold._api.arguments import translated
-from tenfold._api.cell import Cell, Marks
+from tenfold._api.cell import Cell
 from tenfold._api.devices import placed
 from tenfold._api.registry import implements
 from tenfold._api.tensor import Tensor, as_tensor, view, wrap
@@ -57,7 +57,7 @@ class BytesCell(DerivedCell):
     def read(self, layout: Layout, source: Source | None = None) -> Node:
         return build.view(_converted(self._whole.read(self._region), self._shape, self._dtype), layout)
 
-    def write(self, region: Layout, value: Node, marks: Marks | None = None) -> None:
+    def write(self, region: Layout, value: Node) -> None:
         changed = build.update(self.read(row_major(self._shape)), region, value)
         self._whole.write(self._region, _converted(changed, self._region.shape, self._whole._node.dtype))
 
@@ -101,11 +101,11 @@ class PartCell(DerivedCell):
     def read(self, layout: Layout, source: Source | None = None) -> Node:
         return elementwise.apply(OPERATIONS[self._part], (self._whole.read(layout),))
 
-    def write(self, region: Layout, value: Node, marks: Marks | None = None) -> None:
+    def write(self, region: Layout, value: Node) -> None:
         whole = self._whole.read(region)
         parts = {part: elementwise.apply(OPERATIONS[part], (whole,)) for part in ("real", "imag")}
         parts[self._part] = build.update(parts[self._part], row_major(region.shape), value)
-        self._whole.write(region, helpers.record(helpers.FROM_PARTS, whole.dtype, *parts.values()), marks)
+        self._whole.write(region, helpers.record(helpers.FROM_PARTS, whole.dtype, *parts.values()))
 
     def within(self, memory: Array, layout: Layout) -> Array:
         return getattr(self._whole.within(memory, layout), self._part)  # type: ignore[no-any-return]

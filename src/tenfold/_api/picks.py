@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tenfold._api import scattering, selection
-from tenfold._api.cell import Cell, Marks
+from tenfold._api.cell import Cell
 from tenfold._api.tensor import Tensor, view, wrap, wrap_array
 from tenfold._graph import build
 from tenfold._graph.layout import Layout, row_major
@@ -20,13 +20,13 @@ class PickedCell(Cell):
     def __init__(self, whole: Tensor, items: tuple[Any, ...]) -> None:
         self._whole = whole._view(whole._logical_layout)
         self._items = tuple([wrap(item._read()) if type(item) is Tensor else item for item in items])
-        self._export, self._is_lent, self._ports, self._streak = None, False, None, 0
+        self._export, self._is_lent = None, False
 
     @property
     def _node(self) -> Node:  # type: ignore[override]
         return selection.select(self._whole, self._items)._read()
 
-    def write(self, region: Layout, value: Node, marks: Marks | None = None) -> None:
+    def write(self, region: Layout, value: Node) -> None:
         scattering.assign(self._whole, self._items, wrap_array(build.update(self._node, region, value)))
 
     def is_at(self, whole: Tensor, items: tuple[Any, ...]) -> bool:

@@ -66,7 +66,7 @@ class Generator:
         self._keys: list[int] = sequence.generate_state(2, np.uint64).tolist()
         self._position = 0
         # One that a skeleton's body seeds starts again on every call. Any other goes on.
-        self._seeded_in: Any = type(None) if seed is None or scope.trace is None else ref(scope.trace)
+        self._seeded_in: Any = type(None) if seed is None or scope.recorder is None else ref(scope.recorder)
 
     def _take(self, size: int) -> int:
         with lock:
@@ -76,7 +76,7 @@ class Generator:
     def _words(self, shape: Shape, count: int = 1) -> list[Tensor]:
         """One or two tensors of independent 64-bit words."""
         size = checked_size(shape, UINT64)
-        trace, take = scope.trace, functools.partial(self._take, size)
+        trace, take = scope.recorder, functools.partial(self._take, size)
         start = take() if trace is None or trace is self._seeded_in() else trace.draw(take, UINT64)
         counters = (wrap(build.reshape(build.iota(size), shape)).astype(UINT64) + start)._read()
         keys = [build.literal(key, UINT64) for key in self._keys[:count]]

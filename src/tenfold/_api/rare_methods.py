@@ -9,10 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tenfold._api.disguise import apparent_class
-from tenfold._api.scope import scope
-from tenfold._base.errors import ArgumentError, UnsupportedError
-from tenfold._graph.layout import row_major
+from tenfold._base.errors import ArgumentError
 
 
 def _of_the_number(name: str) -> Any:
@@ -24,51 +21,12 @@ def _of_the_number(name: str) -> Any:
     return property(attribute)
 
 
-def _only_when_fused(name: str, find: Any) -> Any:
-    """Libraries take an object that has these for an ndarray."""
-
-    def attribute(self: Any) -> Any:
-        if not scope.makes_tensors:
-            raise AttributeError(f"a tensor has no attribute {name!r}, except in a fused function. t.numpy() has.")
-        return find(self)
-
-    return property(attribute)
-
-
-class _Flags:
-    def __init__(self, tensor: Any) -> None:
-        shape, strides, _ = tensor._logical_layout
-        writable = tensor._writable if tensor._node is None else not tensor._is_scalar
-        model = np.lib.stride_tricks.as_strided(np.zeros(1, np.uint8), shape, strides, writeable=writable)
-        vars(self).update(
-            _tensor=tensor, _model=model, owndata=tensor._logical_layout == row_major(tensor._base_node.shape)
-        )
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._model.flags, name)
-
-    def __getitem__(self, name: str) -> Any:
-        return self.owndata if name in ("O", "OWNDATA") else self._model.flags[name]
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name.lower() not in ("w", "writeable"):
-            raise AttributeError(f"only the flag writeable can be set, not {name}")
-        self._tensor.setflags(write=bool(value))
-
-    __setitem__ = __setattr__
-
-
 class RareMethods:
     __slots__ = ()
 
     _node: Any
-    _port: Any
 
-    __class__: Any = property(apparent_class)
     __class_getitem__: Any = classmethod(GenericAlias)
-    flags = _only_when_fused("flags", _Flags)
-    data = _only_when_fused("data", lambda tensor: tensor.numpy().data)
-    ctypes = _only_when_fused("ctypes", lambda tensor: tensor.numpy().ctypes)
     as_integer_ratio, bit_count, hex = map(_of_the_number, ("as_integer_ratio", "bit_count", "hex"))
     numerator, denominator = map(_of_the_number, ("numerator", "denominator"))
 
@@ -95,10 +53,10 @@ class RareMethods:
     def setflags(self: Any, write: bool | None = None) -> None:
         if write is None:
             return
-        memory = getattr(self._share().root, "memory", None)
-        if write and (self._layout.may_repeat_elements or (memory is not None and not memory.flags.writeable)):
+        self._share()
+        if write and self._layout.may_repeat_elements:
             self._check_writable()
-        self._writable, self._port = bool(write), type(self._port)()
+        self._writable = bool(write)
 
     def __bytes__(self: Any) -> bytes:
         return bytes(self._array()[()])
@@ -114,10 +72,8 @@ class RareMethods:
         self._check_writable()
         resized: Any = np.pad(self.flatten()[:size], (0, max(size - self.size, 0))).reshape(extents)
         self._cell, self._layout, self._writable = resized._share(), resized._layout, True
-        self._node, self._port = None, resized._port
+        self._node = None
 
     def _reshape_in_place(self: Any, shape: Any) -> None:
-        if not self._share().root.owns_value:
-            raise UnsupportedError("a fused function cannot assign the shape of its caller's array. Use reshape.")
-        reshaped = self.reshape(shape, copy=False)
-        self._layout, self._port = reshaped._layout, reshaped._port
+        self._share()
+        self._layout = self.reshape(shape, copy=False)._layout

@@ -17,7 +17,7 @@ from tenfold._api.indices import extremes, integer_indices, is_mask, located, se
 from tenfold._api.registry import implements
 from tenfold._api.tensor import PYTHON_NUMBERS, Tensor, are_traced, as_node, as_tensor, wrap
 from tenfold._base import dtypes
-from tenfold._base.dtypes import BOOL, FLOAT64, INT64, DType, Shape
+from tenfold._base.dtypes import FLOAT64, INT64, DType, Shape
 from tenfold._base.errors import ArgumentError, DTypeError, ShapeError
 from tenfold._graph import build, elementwise, indexed
 from tenfold._graph.node import Node
@@ -47,11 +47,8 @@ def _scatter_at(x: Tensor, key: tuple[Any, ...], values: Node, how: str) -> None
 
 
 def _change(target: Tensor, axes: indexed.Axes, indices: Sequence[Node], values: Node, how: str) -> None:
-    def marks(earlier: Node) -> Node:
-        return indexed.scatter(earlier, axes, indices, build.full(values.shape, True, BOOL), "set")
-
     with lock:  # threads may write different elements
-        target._write(indexed.scatter(target._read(), axes, indices, values, indexed.COMBINATIONS.get(how, how)), marks)
+        target._write(indexed.scatter(target._read(), axes, indices, values, indexed.COMBINATIONS.get(how, how)))
 
 
 def assign(x: Tensor, key: tuple[Any, ...], value: Any) -> None:

@@ -18,11 +18,9 @@ import numpy as np
 
 from tenfold._api import exports
 from tenfold._api.arguments import check_cast, checked_dtype, checked_order, translated
-from tenfold._api.cell import Cell, Marks, has_one_view, is_unshared
+from tenfold._api.cell import Cell, has_one_view, is_unshared
 from tenfold._api.devices import placed, wanted
-from tenfold._api.ports import CLOSED, Port, open_cells
 from tenfold._api.rare_methods import RareMethods
-from tenfold._api.scope import scope
 from tenfold._backends.reference import TINY
 from tenfold._base import buffers, dtypes
 from tenfold._base.devices import Device, Place, gpus
@@ -43,20 +41,11 @@ if TYPE_CHECKING:
     from tenfold._api import layouts
 
 PYTHON_NUMBERS = frozenset((bool, int, float, complex))
-_INTEGERS = frozenset((int, *[dtype.type for dtype in dtypes.SIGNED + dtypes.UNSIGNED]))
-_NUMBERS = frozenset((*PYTHON_NUMBERS, *[dtype.type for dtype in dtypes.STANDARD], np.float16))
 LARGEST_INCIDENTAL = 1 << 26  # bytes that are read from a file, or made of tiles, for the sake of a small part
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 
-_SYMBOLS = {
-    **{"subtract": "sub", "multiply": "mul", "divide": "truediv", "floor_divide": "floordiv", "remainder": "mod"},
-    **{"bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor"},
-    **{"bitwise_left_shift": "lshift", "bitwise_right_shift": "rshift"},
-    **{"less": "lt", "less_equal": "le", "greater": "gt", "greater_equal": "ge", "equal": "eq", "not_equal": "ne"},
-}
-
 _Operator = Callable[["Tensor", Any], "Tensor"]
-_new, _new_tuple, _ndarray = object.__new__, tuple.__new__, np.ndarray
+_new, _new_tuple = object.__new__, tuple.__new__
 
 
 def _unary_operator(name: str) -> Callable[[Tensor], Tensor]:
@@ -71,7 +60,7 @@ def _unary_operator(name: str) -> Callable[[Tensor], Tensor]:
 
 
 def _operator(name: str, record: Callable[..., Node] = binary) -> _Operator:
-    operation, plain = OPERATIONS[name], getattr(operator, f"__{_SYMBOLS.get(name, name)}__")
+    operation = OPERATIONS[name]
 
     def method(self: Tensor, other: Any) -> Any:
         source = caller()
@@ -79,11 +68,7 @@ def _operator(name: str, record: Callable[..., Node] = binary) -> _Operator:
             other = other._node or other._cell.read(other._layout, source)
         elif type(other) not in PYTHON_NUMBERS:
             if _is_foreign(other) or (name == "multiply" and _repeats(self, other)):
-                return _beside_foreign(plain, self, other)
-            if open_cells and (eager := elements.beside_an_element(plain, self, other)) is not NotImplemented:
-                return eager
-            if needs_numpy(other):
-                return fallback.run_on_numpy(name, plain, (self, other), {})
+                return NotImplemented
             other = operand(other)
         result = _new(Tensor)
         result._node = record(operation, self._node or self._cell.read(self._layout, source), other, source)
@@ -96,14 +81,12 @@ def _operator(name: str, record: Callable[..., Node] = binary) -> _Operator:
 
 def _operators(name: str, record: Callable[..., Node] = binary) -> tuple[_Operator, _Operator, _Operator]:
     """An operator with its reflected and in-place forms."""
-    operation, symbol = OPERATIONS[name], _SYMBOLS.get(name, name)
+    operation = OPERATIONS[name]
 
     def reflected(self: Tensor, other: Any) -> Any:
         if type(other) not in PYTHON_NUMBERS:
             if _is_foreign(other) or (name == "multiply" and _repeats(self, other)):
-                return _beside_foreign(getattr(operator, f"__{symbol}__"), other, self)
-            if needs_numpy(other):
-                return fallback.run_on_numpy(name, getattr(operator, f"__{symbol}__"), (other, self), {})
+                return NotImplemented
             other = operand(other)
         result = _new(Tensor)
         source = caller()
@@ -113,13 +96,7 @@ def _operators(name: str, record: Callable[..., Node] = binary) -> tuple[_Operat
 
     def in_place(self: Tensor, other: Any) -> Any:
         if self._is_scalar or (type(other) is not Tensor and type(other) not in PYTHON_NUMBERS and _is_foreign(other)):
-            result = (
-                NotImplemented if self._is_scalar else _beside_foreign(getattr(operator, f"__i{symbol}__"), self, other)
-            )
-            # After NotImplemented, Python rebinds the name to the plain operator's result.
-            return self if type(result) is np.ndarray and exports.is_writable_export(result) else result
-        if type(other) is not Tensor and needs_numpy(other):
-            return fallback.run_on_numpy(name, getattr(operator, f"__i{symbol}__"), (self, other), {}, (self,))
+            return NotImplemented  # Python then rebinds the name to the plain operator's result
         self._write(fitted(record(operation, self._read(), operand(other), caller()), self, name))
         return self
 
@@ -152,20 +129,6 @@ def _repeats(count: Tensor, other: Any) -> bool:
     return isinstance(other, (list, tuple, str, bytes)) and count._is_scalar and count.dtype.kind in "iu"
 
 
-def needs_numpy(value: Any) -> bool:
-    """Whether it is an array that no tensor can hold, in a fused call, which must give NumPy's answer all the same."""
-    if scope.cells is None or not isinstance(value, (np.ndarray, np.generic)):
-        return False
-    return not dtypes.is_supported(value.dtype) or hasattr(value, "mask")
-
-
-def _beside_foreign(function: Callable[..., Any], *operands: Any) -> Any:
-    """The other operand has its turn. In a fused call it meets an ndarray, as it would have."""
-    if scope.cells is None or are_traced(operands):
-        return NotImplemented
-    return function(*[x if type(x) is not Tensor else x._array()[()] if x._is_scalar else x.numpy() for x in operands])
-
-
 def _is_foreign(value: Any) -> bool:
     """Whether an operator should leave the work to its other operand."""
     if isinstance(value, (np.ndarray, np.generic, Tensor, list, tuple)):
@@ -189,14 +152,13 @@ def _method(function: Callable[..., Any]) -> Callable[..., Tensor]:
 class Tensor(RareMethods):
     """A lazy array. Operations record a graph, and reading a value computes it."""
 
-    __slots__ = ("__weakref__", "_cell", "_layout", "_node", "_port", "_writable")
+    __slots__ = ("__weakref__", "_cell", "_layout", "_node", "_writable")
     __module__ = "tenfold"
 
     _node: Node | None  # None once there is a cell, and only then are the others set
     _cell: Cell
     _layout: Layout
     _writable: bool
-    _port: Port
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         raise TypeError("make a tensor with tenfold.asarray, or with a creation function such as tenfold.zeros")
@@ -205,11 +167,11 @@ class Tensor(RareMethods):
         """The value that this tensor has now."""
         return self._node or self._cell.read(self._layout)
 
-    def _write(self, value: Node, marks: Marks | None = None) -> None:
+    def _write(self, value: Node) -> None:
         """Replace every element. The value has this tensor's dtype and shape."""
         if self._node is None:
             self._check_writable()
-            self._cell.write(self._layout, value, marks)
+            self._cell.write(self._layout, value)
         else:
             self._node = build.update(self._node, row_major(value.shape), value) if gpus else value
             track(self)
@@ -224,17 +186,14 @@ class Tensor(RareMethods):
             with lock:
                 if (node := self._node) is not None:
                     self._layout, self._writable, self._cell = row_major(node.shape), True, Cell(node)
-                    self._port, self._node = CLOSED, None
+                    self._node = None
         return self._cell
 
     def _write_where(self, mask: Node, values: Node) -> None:
         """Replace the elements where a mask is true. It and the values broadcast."""
         with lock:
             value = elementwise.apply(elementwise.WHERE, (mask, values, self._read()))
-            self._write(
-                fitted(value, self, "where"),
-                lambda earlier: elementwise.apply(OPERATIONS["logical_or"], (earlier, mask)),
-            )
+            self._write(fitted(value, self, "where"))
 
     def _view(self, layout: Layout, writable: bool = True) -> Tensor:
         """Another view of the same base. The layout is derived from `_logical_layout`."""
@@ -256,7 +215,7 @@ class Tensor(RareMethods):
 
     def _is_only_view(self) -> bool:
         is_whole = self._cell.root is self._cell and self._layout == row_major(self._base_node.shape)
-        return is_whole and self._cell.owns_value and not self._cell.is_aliased() and has_one_view(self)
+        return is_whole and has_one_view(self)
 
     def _unshared_memory(self, kind: type = np.ndarray) -> Any:
         """The elements, if they are in an array of this kind that only this tensor and its views can see."""
@@ -493,24 +452,7 @@ class Tensor(RareMethods):
     # Elements and parts.
 
     def __getitem__(self, key: Any) -> Tensor:
-        value: Tensor  # under `fuse`, a NumPy scalar
-        if self._node is not None:
-            pass
-        elif (port := self._port).reads is not None and type(key) is not slice:
-            # Each call here would add a third to the cost of a loop over elements.
-            try:
-                if type(key) is tuple:
-                    may_be_element = type(key[0]) in _INTEGERS and type(key[-1]) in _INTEGERS
-                    if may_be_element and type(value := port.reads[key]) is not _ndarray:
-                        return value
-                elif type(key) in _INTEGERS:
-                    if port.rows:
-                        return port.rows[key]  # type: ignore[no-any-return]
-                    if type(value := port.reads[key]) is not _ndarray:
-                        return value  # type: ignore[no-any-return]
-            except (LookupError, TypeError):
-                pass
-        elif type(key) is slice and key.step is None and (layout := self._layout).shape:
+        if self._node is None and type(key) is slice and key.step is None and (layout := self._layout).shape:
             # The commonest subscript in a loop is written out, at a third of the cost.
             shape, strides, offset = layout
             try:
@@ -523,15 +465,6 @@ class Tensor(RareMethods):
         return indexing.get(self, key)  # type: ignore[no-any-return]
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if self._node is None and (port := self._port).writes is not None and type(value) in _NUMBERS:
-            try:
-                if type(key) in _INTEGERS or (
-                    type(key) is tuple and type(key[0]) in _INTEGERS and type(key[-1]) in _INTEGERS
-                ):
-                    port.writes[key] = value
-                    return
-            except (IndexError, OverflowError, TypeError, ValueError):
-                pass
         indexing.assign(self, key, value)
 
     def __delitem__(self, key: Any) -> None:
@@ -540,8 +473,7 @@ class Tensor(RareMethods):
     def __iter__(self) -> Iterator[Tensor]:
         if not self.shape:
             raise DTypeError("iteration over a 0-d tensor")
-        is_eager = scope.cells is not None and len(self.shape) == 1
-        return elements.iterate(self) if is_eager else map(self.__getitem__, range(self.shape[0]))
+        return map(self.__getitem__, range(self.shape[0]))
 
     def __contains__(self, value: Any) -> bool:
         return bool((self == value).any())
@@ -600,8 +532,6 @@ class Tensor(RareMethods):
         self, dtype: Any, order: str = "K", casting: str = "unsafe", subok: bool = True, copy: bool = True
     ) -> Tensor:
         checked_order(order)
-        if scope.cells is not None and not dtypes.is_native(dtype):
-            return self._array().astype(dtype, order, casting)  # type: ignore[call-overload, no-any-return]
         if casting == "same_value":  # only the data can tell
             return as_tensor(fallback.run_on_numpy("astype", lambda x: x.astype(dtype, casting=casting), (self,), {}))
         check_cast(self.dtype, checked_dtype(dtype), casting, "the tensor")
@@ -613,8 +543,6 @@ class Tensor(RareMethods):
             return self.numpy().view(self.dtype if dtype is None else dtype, **keywords)
         dtype = None if dtype is np.ndarray else dtype
         if isinstance(dtype, type) and issubclass(dtype, np.ndarray):
-            return self.numpy().view(dtype)
-        if scope.cells is not None and dtype is not None and not dtypes.is_native(dtype):
             return self.numpy().view(dtype)
         if dtype is None or (checked_dtype(dtype) is self.dtype and dtypes.is_native(dtype)):
             return self._view(self._logical_layout)
@@ -710,11 +638,10 @@ class Tensor(RareMethods):
         return NotImplemented if _is_foreign(other) else arithmetic.divmod(other, self)
 
     def __matmul__(self, other: Any) -> Tensor:
-        is_foreign = type(other) is not Tensor and _is_foreign(other)
-        return _beside_foreign(operator.matmul, self, other) if is_foreign else products.matmul(self, other)
+        return NotImplemented if type(other) is not Tensor and _is_foreign(other) else products.matmul(self, other)
 
     def __rmatmul__(self, other: Any) -> Tensor:
-        return _beside_foreign(operator.matmul, other, self) if _is_foreign(other) else products.matmul(other, self)
+        return NotImplemented if _is_foreign(other) else products.matmul(other, self)
 
     def __imatmul__(self, other: Any) -> Tensor:
         product = products.matmul(self, other)
@@ -744,9 +671,6 @@ class Tensor(RareMethods):
         if len(inputs) == 1 and not keywords and method == "__call__" and (operation := arithmetic.UNARY.get(ufunc)):
             source = caller()
             return wrap(unary(operation, self._node or self._cell.read(self._layout, source), source))
-        is_plain = open_cells and not keywords and method == "__call__"
-        if is_plain and (eager := elements.beside_an_element(ufunc, *inputs)) is not NotImplemented:
-            return eager
         return dispatch.call_ufunc(ufunc, method, inputs, keywords)
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, keywords: Any) -> Any:
@@ -780,7 +704,6 @@ def wrap_array(node: Node) -> Tensor:
 def view(cell: Cell, layout: Layout, writable: bool = True) -> Tensor:
     tensor = _new(Tensor)
     tensor._node, tensor._cell, tensor._layout, tensor._writable = None, cell, layout, writable
-    tensor._port = CLOSED
     return tensor
 
 
@@ -865,7 +788,6 @@ from tenfold._api import (  # noqa: E402
     arithmetic,
     creation,
     dispatch,
-    elements,
     fallback,
     indexing,
     inspection,

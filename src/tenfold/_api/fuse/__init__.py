@@ -1,4 +1,4 @@
-"""`ten.fuse`: compiling a NumPy function, or running it on tensors that borrow its arguments."""
+"""`ten.fuse`: running a NumPy function on real arrays, with its small work compiled and its large work planned."""
 
 from tenfold._api.fuse.routes import fuse
 

@@ -1,27 +1,20 @@
-"""`fuse` itself, which sends each call to the compiler or to lazy tensors.
+"""`fuse` itself. Each kind of call has a route: through traces, if its first calls find a use for any, or the compiler.
 
-The two can round differently, so the choice rests on the function's text and the sizes of its arguments, and never on
-timings.
+The two can round differently, so the choice rests on sizes, and never on timings.
 """
 
 from __future__ import annotations
 
-import dis
 import functools
 import inspect
 import itertools
-import math
-import weakref
+import warnings
 from collections.abc import Callable
-from types import CodeType, FunctionType, MethodType
+from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 
-from tenfold._api.fuse.call import call_on_tensors
-from tenfold._api.fuse.containers import is_plain, leaves
-from tenfold._api.fuse.names import package_of, search
-from tenfold._api.scope import scope
 from tenfold._api.tensor import Tensor
 from tenfold._base import counters, options
 from tenfold._compiler import FUSED, rounded
@@ -29,25 +22,23 @@ from tenfold._compiler.cursors import Outcome
 from tenfold._compiler.racing import Race
 
 if TYPE_CHECKING:
+    from tenfold._api.fuse.planning import Route
     from tenfold._compiler.calling import Caller
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
-# The mean number of elements in an operation from which tensors win, since they fuse across statements and use every
-# core. Recording costs microseconds for each operation, and in a loop the compiler's exact kernels stay in the cache.
-TENSOR_ELEMENTS, TENSOR_ELEMENTS_IN_LOOPS = 4_000, 100_000
 MOST_ROUTES = 1024
-_NEED_TENSORS = frozenset(("tenfold", "numpy", "materialize", "is_materialized"))  # as attributes or imports
 _MOST_ITEMS, _DEEPEST = 8, 3  # in containers, whose sizes count
 _MOST_SEARCHED = 256  # items of a container, for tensors
+_HEAP_TYPE = 1 << 9
 
 
 def fuse(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     """Make a NumPy function fast, with no change to what it means.
 
     Loops and small arrays are compiled to native code once that will pay. Operations on large arrays fuse into
-    parallel kernels. ndarrays go in without being copied and ndarrays come out; given any Tensor, it returns Tensors.
+    parallel kernels. Given ndarrays, the function sees and returns ndarrays. Given any Tensor, it returns Tensors.
     """
     if isinstance(function, staticmethod | classmethod):
         return type(function)(fuse(function.__func__))
@@ -55,13 +46,16 @@ def fuse(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]
         raise TypeError(f"fuse takes a function, not {type(function).__name__}. Write @ten.fuse above a def.")
     kinds = (inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction)
     if any(is_kind(function) for is_kind in kinds):
-        return function  # its body runs after the call has returned, when the arguments are no longer ours to borrow
-    if isinstance(function, MethodType) and isinstance(function.__func__, FunctionType):
+        return function  # its body runs after the call has returned
+    if isinstance(function, MethodType):
         return MethodType(fuse(function.__func__), function.__self__)
-    if type(function) is functools.partial and isinstance(function.func, FunctionType):
+    if type(function) is functools.partial:
         return functools.partial(fuse(function.func), *function.args, **function.keywords)
-    router = _Router(function)
-    overrides, profiles, ndarray = options._current_overrides, counters.active.get, np.ndarray
+    if type(function) is not FunctionType:
+        return _fuse_object(function)
+    if function in FUSED:
+        return function
+    router, ndarray = _Router(function), np.ndarray
 
     @functools.wraps(function)
     def fused(*arguments: Parameters.args, **keywords: Parameters.kwargs) -> Result:
@@ -70,7 +64,7 @@ def fuse(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]
         key: tuple[Any, ...] = ()
         if (
             ready
-            and overrides() is ready.overrides
+            and options._current_overrides() is ready.overrides
             and options._defaults is ready.defaults
             and function.__code__ is router.code
         ):
@@ -79,7 +73,7 @@ def fuse(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]
             for name in keywords:
                 key += ((name, _signature(keywords[name])),)
             is_won = ready.winners.get(key)
-            if is_won is not None and scope.cells is None and not profiles():
+            if is_won is not None and not counters.active.get():
                 if not is_won:
                     return function(*arguments, **keywords)
                 if ready.entry:
@@ -93,45 +87,33 @@ def fuse(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]
                         return ready.finish(result, parameters)  # type: ignore[no-any-return]
         return router.call(key, arguments, keywords)  # type: ignore[no-any-return]
 
-    router.fused = weakref.ref(fused)
-    if type(function) is FunctionType:
-        FUSED.add(fused)
+    FUSED.add(fused)
     return fused
 
 
+def _fuse_object(callable_object: Any) -> Any:
+    if type(member := inspect.getattr_static(type(callable_object), "__call__")) is FunctionType:
+        return MethodType(fuse(member), callable_object)
+    return functools.wraps(callable_object)(
+        fuse(lambda *arguments, **keywords: callable_object(*arguments, **keywords))
+    )
+
+
 def _signature(value: Any, depth: int = 0) -> Any:
-    """What a route may depend on. Sizes are rounded, so that a new one seldom needs a new estimate."""
+    """What a route depends on. Sizes are rounded, so that a new one seldom needs a new route."""
     cls = type(value)
     if cls is int or (issubclass(cls, np.generic) and value.dtype.kind in "iu"):
         return rounded(int(value))
     if issubclass(cls, np.ndarray):
         return (cls, *map(rounded, value.shape))
-    if not issubclass(cls, tuple | list | dict) or not is_plain(value):
-        return cls
+    if not issubclass(cls, tuple | list | dict):
+        if depth or not cls.__dictoffset__ or not cls.__flags__ & _HEAP_TYPE or cls is type:
+            return cls
+        own = object.__getattribute__(value, "__dict__").values()
+        return cls, rounded(max([x.size for x in list(own) if type(x) is np.ndarray], default=0))
     items = [*itertools.islice(value.values() if isinstance(value, dict) else value, _MOST_SEARCHED)]
     seen = [_signature(item, depth + 1) for item in items[:_MOST_ITEMS]] if depth < _DEEPEST else []
-    has_tensors = len(seen) < len(items) and Tensor in map(type, leaves(items[len(seen) :]))
-    return (cls, rounded(len(value)), has_tensors, *seen)
-
-
-def prefers_tensors(function: FunctionType, parameters: dict[str, Any]) -> bool:
-    from tenfold._compiler import sizing
-
-    estimate = sizing.Estimate()
-    estimate.run(function, {name: sizing.abstract(value) for name, value in parameters.items()})
-    least = TENSOR_ELEMENTS_IN_LOOPS if estimate.has_loops else TENSOR_ELEMENTS
-    return estimate.elements > least * estimate.operations and not estimate.selects_in_loops
-
-
-def _is_small_loop(function: FunctionType, values: list[Any]) -> bool:
-    """With no source to read, a function that loops over small arrays is best left to NumPy."""
-    sizes = [math.inf if isinstance(x, Tensor) else x.size for x in values if isinstance(x, np.ndarray | Tensor)]
-    return _has_loop(function.__code__) and max(sizes, default=0) <= TENSOR_ELEMENTS
-
-
-@functools.lru_cache(256)
-def _has_loop(code: CodeType) -> bool:
-    return any(["JUMP_BACKWARD" in each.opname for each in dis.get_instructions(code)])
+    return (cls, rounded(len(value)), Tensor in map(type, items), *seen)
 
 
 class _Ready(NamedTuple):
@@ -147,47 +129,69 @@ class _Ready(NamedTuple):
 
 
 class _Router:
-    def __init__(self, function: Any) -> None:
-        self.function, self.package = function, package_of(function)
-        self.fused: Callable[[], Any] = lambda: None
-        self.routes: dict[Any, Race | None] = {}  # by signature, with None for tensors
+    def __init__(self, function: FunctionType) -> None:
+        self.function = function
+        self.routes: dict[Any, Route | Race | None] = {}  # with None for calls that are given tensors
         self.winners: dict[Any, bool] = {}  # whether compiled code beat the function's own
         self.ready: _Ready | None = None
         self.code: Any = None
         self.caller: Caller | None = None
-        self.refusal = ""
+        self.refusal = ""  # why it has no caller
+
+    def __reduce__(self) -> Any:
+        """For the picklers that copy a fused function, as joblib's does."""
+        return _Router, (self.function,)
 
     def call(self, warm_key: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         """`warm_key` is what the warm path has just looked up, if it got that far."""
+        from tenfold._api.fuse import on_tensors  # most of the package is needed only from here on
+
         function, setting = self.function, options.setting
-        if type(function) is FunctionType and function.__code__ is not self.code:
+        if function.__code__ is not self.code:
+            on_tensors.substitute_our_functions()
             self._read()
-            self.code = function.__code__
-        is_outermost = scope.cells is None and scope.trace is None
-        is_default = is_outermost and setting("device") == "cpu" and setting("backend") is None
-        if (caller := self.caller) is None or not is_default:
-            if self.refusal and counters.active.get():
-                counters.note(f"its loops are not compiled, since {self.refusal}", (function.__code__, 0))
-            if self.refusal and is_default and _is_small_loop(function, leaves((*arguments, *keywords.values()))):
-                return function(*arguments, **keywords)
-            return call_on_tensors(function, self.package, arguments, keywords)
         key = (*map(_signature, arguments), *[(name, _signature(value)) for name, value in keywords.items()])
-        parameters = caller.bind(arguments, keywords)
-        race = self.routes.get(key)
-        if key not in self.routes:
-            race = self._choose(key, dict(zip(caller.names, parameters, strict=True)))
-        if race is None:
-            del parameters  # the tensor path counts references
-            return call_on_tensors(function, self.package, arguments, keywords)
-        result = caller.call(race, parameters, arguments, keywords)
-        if caller.hooks.whole.calls == 1 and any([isinstance(value, Tensor) for value in leaves([result])]):
-            self.caller = None  # another package's helper uses tenfold
-            FUSED.discard(self.fused())
-            return call_on_tensors(lambda: result, self.package, (), {})
-        if race.is_won is not None and setting("compile") == "auto":
+        key += (setting("compile"), setting("device"), setting("backend"))
+        if (route := self.routes.get(key, self)) is self:
+            if len(self.routes) >= MOST_ROUTES:
+                self.routes.clear()
+            route = self.routes[key] = None if on_tensors.tensors_in([arguments, keywords], 5) else self._new_route()
+        if route is None:
+            return on_tensors.call_on_tensors(function, arguments, keywords)
+        if self.caller is None:
+            counters.note(f"this function runs on plain NumPy, since {self.refusal}", (function.__code__, 0))
+            return on_tensors.as_ndarrays(function(*arguments, **keywords))
+        if type(route) is Race:
+            return on_tensors.as_ndarrays(self._call_compiled(route, warm_key, arguments, keywords))
+        return self._call_planned(key, route, arguments, keywords)
+
+    def _new_route(self) -> Any:
+        from tenfold._api.fuse.planning import Route
+
+        route = Route()
+        has_plan = self.caller and options.setting("compile") != "never" and route.plan(self.function, "")
+        return route if has_plan else Race()
+
+    def _call_planned(self, key: Any, route: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        from tenfold._api.fuse import on_tensors
+
+        plan, recordings = route.plan(self.function, ""), route.recordings
+        plan.turns, plan.is_in_program = 1.0, False
+        result = plan.version(self.function)(*arguments, **keywords)
+        if (converted := on_tensors.as_ndarrays(result)) is not result:
+            route.uses += 1
+        if not route.uses and (route.recordings == recordings or options.setting("compile") == "always"):
+            self.routes[key] = Race()
+        return converted
+
+    def _call_compiled(self, race: Race, warm_key: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        caller = self.caller
+        assert caller is not None
+        result = caller.call(race, caller.bind(arguments, keywords), arguments, keywords)
+        if race.is_won is not None and options.setting("compile") == "auto":
             if len(self.winners) >= MOST_ROUTES:
                 self.winners.clear()
-            if len(warm_key) == len(key):
+            if len(warm_key) == len(arguments) + len(keywords):
                 self.winners[warm_key] = race.is_won
             compiled = caller.ready
             entry, finish = compiled.entry if compiled else None, functools.partial(caller.finish, compiled)
@@ -200,21 +204,10 @@ class _Router:
         self.caller, self.ready, self.refusal = None, None, ""
         self.routes.clear()
         self.winners.clear()
-        named, attributes, modules = search(self.function, self.package, ())
-        packages = {module.partition(".")[0] for module in modules}
-        if "tenfold" in packages or _NEED_TENSORS & attributes or any([isinstance(x, Tensor) for x in named]):
-            FUSED.discard(self.fused())
-            return
         try:
             self.caller = Caller(self.function)
         except Unreadable as why:
             self.refusal = str(why)
-
-    def _choose(self, key: Any, parameters: dict[str, Any]) -> Race | None:
-        if len(self.routes) >= MOST_ROUTES:
-            self.routes.clear()
-        has_tensors = any([isinstance(value, Tensor) for value in leaves(parameters.values())])
-        race = self.routes[key] = None if has_tensors or prefers_tensors(self.function, parameters) else Race()
-        if race is None:
-            FUSED.discard(self.fused())  # so that compiled callers call it, and do not inline it
-        return race
+        self.code = self.function.__code__
+        if self.refusal.startswith("its source"):
+            warnings.warn(f"{self.function.__qualname__} runs on plain NumPy, since {self.refusal}", stacklevel=4)

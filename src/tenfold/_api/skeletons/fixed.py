@@ -9,11 +9,10 @@ import numpy as np
 
 from tenfold._api.arguments import Integers, checked_dtype, checked_shape
 from tenfold._api.devices import wanted
-from tenfold._api.skeletons.recording import Recording
+from tenfold._api.recording.graphs import Graph, fresh_array
 from tenfold._api.tensor import PYTHON_NUMBERS, Tensor, refuse_masked, wrap
 from tenfold._base import buffers, dtypes
 from tenfold._base.devices import HOST
-from tenfold._base.dtypes import Array
 from tenfold._base.errors import ArgumentError, DeviceError, DTypeError, ShapeError
 from tenfold._base.options import all_settings
 from tenfold._graph import build, slots
@@ -70,16 +69,16 @@ class Skeleton:
         nodes = [value._read() for value in inputs]
         if len(set(nodes)) < len(nodes):
             raise ArgumentError("the same slot is listed twice among the inputs")
-        self._recording = Recording(nodes, [value._read() for value in results])
+        self._graph = Graph(nodes, [value._read() for value in results])
         self._forms = [(node.shape, node.detail.strides, node.dtype, node.dtype.alignment - 1) for node in nodes]
         self._quick_settings: Any = None
-        if self._recording.can_run(()):
-            self._recording.routine.compile()
+        if self._graph.can_run(()):
+            self._graph.routine.compile()
 
     @property
     def plan(self) -> Plan:
         """As from `explain`."""
-        return self._recording.plan
+        return self._graph.plan
 
     def run(self, *arguments: Any, out: Any = None) -> Any:
         """The outputs: fresh ndarrays, or tensors if any argument is one, or else `out`, written."""
@@ -90,7 +89,7 @@ class Skeleton:
                 if x.base is not None and buffers.address_of(x) & mask:
                     break
             else:
-                results = self._recording.routine.run(arguments)
+                results = self._graph.routine.run(arguments)
                 if self._is_single:
                     return results[0] if results[0].shape else results[0][()]
                 return tuple([result if result.shape else result[()] for result in results])
@@ -101,7 +100,7 @@ class Skeleton:
     __call__ = run
 
     def _checked(self, arguments: Sequence[Any], out: Any) -> list[Any]:
-        inputs, outputs = self._recording.inputs, self._recording.outputs
+        inputs, outputs = self._graph.inputs, self._graph.outputs
         if len(arguments) != len(inputs):
             raise ArgumentError(f"the skeleton takes {len(inputs)} arguments, but was given {len(arguments)}")
         for number, (value, model) in enumerate(zip(arguments, inputs, strict=True)):
@@ -121,14 +120,14 @@ class Skeleton:
         return targets
 
     def _compute(self, arguments: Sequence[Any], targets: list[Any]) -> list[Any]:
-        recording, gives_tensors = self._recording, any([type(x) is Tensor for x in arguments])
-        if recording.can_run(arguments):
+        graph, gives_tensors = self._graph, any([type(x) is Tensor for x in arguments])
+        if graph.can_run(arguments):
             self._quick_settings = all_settings()
-            arrays = recording.arrays_for(arguments)
+            arrays = graph.arrays_for(arguments)
             direct = {n: x for n, x in enumerate(targets) if _is_free(x, [*arrays, *targets[:n], *targets[n + 1 :]])}
-            nodes = [build.adopt_at(array, HOST) for array in recording.routine.run(arrays, direct)]
+            nodes = [build.adopt_at(array, HOST) for array in graph.routine.run(arrays, direct)]
         else:
-            direct, nodes = {}, recording.inline(arguments, at_once=not gives_tensors)
+            direct, nodes = {}, graph.inline(arguments, at_once=not gives_tensors)
         for number, (target, node) in enumerate(zip(targets, nodes, strict=False)):
             if type(target) is Tensor:
                 target._write(node)
@@ -141,7 +140,7 @@ class Skeleton:
     def __repr__(self) -> str:
         inputs, outputs = (
             ", ".join([f"{node.dtype}{list(node.shape)}" for node in nodes])
-            for nodes in (self._recording.inputs, self._recording.outputs)
+            for nodes in (self._graph.inputs, self._graph.outputs)
         )
         return f"Skeleton({inputs} -> {outputs})"
 
@@ -151,10 +150,3 @@ def _is_free(target: Any, others: Sequence[Any]) -> bool:
     if type(target) is not np.ndarray or not target.flags.carray or not target.dtype.isnative:
         return False
     return not any([isinstance(other, np.ndarray) and np.may_share_memory(target, other) for other in others])
-
-
-def fresh_array(node: Node) -> Array | np.generic:
-    """A computed node's value, which nothing else can see: a NumPy scalar if it is 0-d."""
-    if not node.shape:
-        return data_of(node)[()]
-    return data_of(node) if buffers.is_sole_owner(node) else buffers.copy_of(data_of(node), node.dtype)

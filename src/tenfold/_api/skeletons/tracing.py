@@ -1,198 +1,126 @@
-"""Running a function's body once on slots, and noting all that a replay must check and do."""
+"""Recording a whole call of a skeleton's function as one trace."""
 
 from __future__ import annotations
 
-import copy
-import functools
-import sys
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 
-from tenfold._api.fuse.names import package_of
-from tenfold._api.scope import scope
-from tenfold._api.skeletons import forms, places
-from tenfold._api.skeletons.forms import ARRAYS
-from tenfold._api.skeletons.places import MISSING, Place
-from tenfold._api.skeletons.recording import Recording
-from tenfold._api.skeletons.stand_ins import StandIns, is_dense
-from tenfold._api.tensor import Tensor, are_traced, as_node, wrap
-from tenfold._base import dtypes
-from tenfold._base.dtypes import DType
-from tenfold._base.errors import TraceError
-from tenfold._graph import slots
-from tenfold._graph.node import Node, WeakNode
+from tenfold._api.fuse.on_tensors import substitute_our_functions, tensors_in
+from tenfold._api.recording import containers, reading, traces
+from tenfold._api.recording.state import Frame, Recorder, Rules
+from tenfold._api.recording.traces import Trace
+from tenfold._api.recording.values import ATOMS, Break, Overlaps, Raises, Ref, Untraceable, leaves
+from tenfold._base.errors import DTypeError, TraceError
+from tenfold._base.options import all_settings, setting
+from tenfold._compiler.source import package_of
+from tenfold._graph.places import default_place
+from tenfold._runtime.explain import Plan
 
-_MOST_SEARCHED = 10_000  # objects inside one that the body returns
+_SMALL, _MOST_TURNS, _MOST_STEPS = 4096, 100_000, 3_000_000
 
 
-class Argument(NamedTuple):
-    value: Any
-    label: str
-    static: bool
+def _settings() -> Any:
+    return setting("matmul"), setting("reduction"), setting("backend"), setting("compile") == "never", default_place()
 
 
-# From the outputs, and a reading's values and its mutable ones, a builder makes something that the body made.
-Builder: TypeAlias = Callable[[Sequence[Any], Sequence[Any], Sequence[Any]], Any]
+class Traced:
+    """If the function does what cannot be recorded, it has no trace, and says why."""
+
+    def __init__(self, function: Any, given: Any, names: list[str], static: Collection[str]) -> None:
+        self.settings: Any = all_settings()
+        self._settings, self._gives_tensors = _settings(), bool(tensors_in(given))
+        self.trace: Trace | None = None
+        self.why = ""
+        substitute_our_functions()
+        for do_integers_vary in (True, False):
+            with traces.recording(
+                Rules(_SMALL, _MOST_TURNS, _MOST_STEPS, True, do_integers_vary), _package(function)
+            ) as r:
+                try:
+                    self.trace = Trace(r, _record(r, function, given, names, static))
+                except Break as why:
+                    failure, self.check = why, traces.checker(r, "()") if not isinstance(why, Raises) else _never
+                else:
+                    self.check, printed = self.trace.check, r.printed
+            if self.trace or not isinstance(failure, Overlaps):
+                break
+        if self.trace:
+            for values, keywords in printed:
+                print(*values, **keywords)
+        elif isinstance(failure, Untraceable):
+            raise TraceError(f"{failure}. Use @ten.fuse, which runs the body on every call.")
+        elif isinstance(failure.__cause__, DTypeError):
+            raise failure.__cause__
+        else:
+            self.why = str(failure)
+
+    def suits(self, settings: Any) -> bool:
+        if self.settings != settings and self._settings == _settings():
+            self.settings = settings
+        return bool(self.settings == settings)
+
+    @property
+    def plan(self) -> Plan:
+        if self.trace is None:
+            raise TraceError(f"this call has no plan, since {self.why}")
+        if (program := self.trace.program) is None:
+            return Plan()
+        return program.routine.plan if program.is_native else program.graph.plan
+
+    def replay(self, values: list[Any], is_shared: Any, kept: Any) -> Any:
+        """The result, or this very object if Python must run the call."""
+        trace, made = self.trace, ()
+        assert trace is not None
+        if values is None:
+            return self
+        for place, take in trace.draws:
+            drawn = take()
+            if place is not None:
+                values[place] = drawn
+        if (program := trace.program) is not None:
+            is_plain = program.is_native and not trace.has_odd_inputs and not self._gives_tensors
+            made = program.run(values, is_shared) if is_plain else program.run_anywhere(values, self._gives_tensors)
+        return self if made is None else trace.commit(None, kept, made)
 
 
-class Trace:
-    def __init__(self, function: Any, arguments: list[Argument], names: list[str]) -> None:
-        """The last arguments are keywords, with these names."""
-        self.draws: list[Callable[[], Any]] = []
-        self.written: dict[int, int] = {}  # which value each of some outputs replaces
-        self.needs_body = False  # it writes to an array with gaps, whose reshapes are not the views that they seemed
-        self.asks_for_order = False  # it may have taken such an array to be contiguous already
-        self.effects: list[Builder] = []
-        self._drawn: list[Node] = []
-        self._outputs: list[Node] = []
-        self._numbers: dict[int, tuple[int, Any]] = {}
-        self._stand_ins = stand_ins = StandIns()
-        self.reading = stand_ins.reading
-        read = [stand_ins.read(*argument) for argument in arguments]
-        stand_ins.survey.add(function, [argument.value for argument in arguments])
-        given = [stand_ins.substitute(each.value, *taken) for each, taken in zip(arguments, read, strict=True)]
-        body, count = stand_ins.of_object(function), len(given) - len(names)
-        if "random" in stand_ins.survey.attributes:
-            np.random.get_state()  # NumPy loads this module when it is first named
-        states = self._random_states()
-        earlier = scope.makes_tensors, scope.package
-        scope.trace, scope.makes_tensors, scope.package = self, True, package_of(function)
-        try:
-            result = body(*given[:count], **dict(zip(names, given[count:], strict=True)))
-            if self._random_states()[: len(states)] != states:
-                raise TraceError(
-                    f"{function!r} draws random numbers that every replay would repeat. "
-                    "Pass them as an argument, draw them from tenfold.random, or use @ten.fuse."
-                )
-            self.build = self._builder(result)
-        finally:
-            scope.trace, (scope.makes_tensors, scope.package) = None, earlier
-            self._find_effects()
-        self.guards = stand_ins.guards
-        self._find_writes()
-        self.weak_outputs = {number for number, node in enumerate(self._outputs) if type(node) is WeakNode}
-        replaced = {number: index for number, index in self.written.items() if _is_row_major(stand_ins.slots[index])}
-        self.recording = Recording([*stand_ins.slots, *self._drawn], self._outputs, replaced)
-        del self._stand_ins, self._numbers, self._outputs
+def _never(given: Any, function: Any) -> None:
+    """An error may depend on values that no guard covers."""
 
-    def inline(self, function: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
-        """Call another skeleton's body as part of this trace."""
-        self._stand_ins.survey.add(function, [*arguments, *keywords.values()])
-        given = [self._stand_ins.of_object(value) for value in arguments[:1]]
-        return self._stand_ins.of_object(function)(*given, *arguments[1:], **keywords)
 
-    def draw(self, take: Callable[[], Any], dtype: DType) -> Tensor:
-        """A number that is taken anew for each replay."""
-        self.draws.append(take)
-        self._drawn.append(slots.slot((), dtype, label="a random number"))
-        return wrap(self._drawn[-1])
+def _package(function: Any) -> str:
+    return (
+        package_of(getattr(function, "func", function))
+        if hasattr(getattr(function, "func", function), "__module__")
+        else ""
+    )
 
-    def _random_states(self) -> list[str]:
-        survey = self._stand_ins.survey
-        is_named = "random" in survey.attributes or any(
-            ["random" in places.uses(code).globals for code in survey.codes]
-        )
-        shared = [sys.modules[name] for name in ("numpy.random", "random") if is_named and name in sys.modules]
-        getters = [
-            getattr(each, "get_state", None) or getattr(each, "getstate", None) for each in shared + survey.generators
-        ]
-        return [
-            repr(get() if get else each.bit_generator.state)
-            for each, get in zip(shared + survey.generators, getters, strict=True)
-        ]
 
-    def _output(self, value: Any) -> int:
-        if id(value) not in self._numbers:
-            self._numbers[id(value)] = len(self._outputs), value  # it holds the value, so that the id stays taken
-            self._outputs.append(as_node(value))
-        return self._numbers[id(value)][0]
-
-    def _builder(self, value: Any) -> Builder:
-        original = self._stand_ins.originals.get(id(value), MISSING)
-        if (place := self.reading.place_of(original)) is not None:
-            return lambda outputs, values, mutable: mutable[place]
-        if original is not MISSING:
-            find = places.weakly(original)
-            return lambda *_: find()
-        if type(value) in ARRAYS and dtypes.is_supported(value.dtype):
-            number = self._output(value)
-            return lambda outputs, values, mutable: outputs[number]
-        if forms.is_container(value):
-            model, parts = forms.like(value, [None] * len(value)), list(map(self._builder, forms.items_of(value)))
-            return lambda *facts: forms.like(model, [part(*facts) for part in parts])
-        if isinstance(value, Iterator):
-            raise TraceError(
-                f"a skeleton cannot return a {type(value).__name__}, which works only once. Return a list."
+def _record(r: Recorder, function: Any, given: Any, names: list[str], static: Collection[str]) -> Any:
+    arguments, keywords = given
+    r.frame = Frame(None, None, {}, ())  # type: ignore[arg-type]
+    r.script.require(f"len(given[0]) == {len(arguments)} and [*given[1]] == {r.script.constant([*keywords])}")
+    values = [reading.take(r, f"given[0][{at}]", each) for at, each in enumerate(arguments)]
+    values += [reading.take(r, f"given[1][{r.script.constant(name)}]", each) for name, each in keywords.items()]
+    for name, value in zip(names, values, strict=True):
+        if name in static:
+            _fix(r, value)
+        elif isinstance(value, Ref) and hasattr(type(value.value), "__array__") and type(value.value) not in ATOMS:
+            what = (
+                f"has dtype {value.value.dtype}"
+                if type(value.value) is np.ndarray
+                else f"is a {type(value.value).__name__}"
             )
-        if not _holds_traced(value):
-            return lambda *_: value
-        fields = self._builder({name: getattr(value, name) for name in places.fields_of(value)})
-
-        def build(*facts: Any) -> Any:
-            made = copy.copy(value)
-            for name, field in fields(*facts).items():
-                object.__setattr__(made, name, field)
-            return made
-
-        return build
-
-    def _find_effects(self) -> None:
-        """The body's assignments to what it names, and its changes to lists and dicts."""
-        for place, original, inner, given in self._stand_ins.watched:
-            if (now := inner.read()) is not given:
-                if place.read() is not original:
-                    place.write(original)
-                self.effects.append(_assignment(place.write, self._builder(now)))
-        for original, given, contents in self._stand_ins.containers:
-            if not forms.are_same(contents, forms.contents_of(given)):
-                self.effects.append(_refill(self.reading.place_of(original), self._builder(copy.copy(given))))
-        # A tally counts traces, as people who keep one expect. But results that are collected must all be there.
-        for place, before, inner in self._stand_ins.tallies:
-            if type(now := inner.read()) is int:
-                place.write(now)
-            elif type(now) is list and _holds_traced(added := now[before:]):
-                del now[before:]
-                self.effects.append(_assignment(functools.partial(_extend, place), self._builder(added)))
-
-    def _find_writes(self) -> None:
-        stand_ins = self._stand_ins
-        reshapes = self.asks_for_order or not stand_ins.survey.attributes.isdisjoint(("reshape", "ravel"))
-        for index, (slot, tensor) in enumerate(zip(stand_ins.slots, stand_ins.tensors, strict=True)):
-            if not tensor._is_scalar and tensor._base_node is not stand_ins.unwritten[index]:
-                self.written[len(self._outputs)] = index
-                self._outputs.append(tensor._read())
-                self.needs_body |= reshapes and stand_ins.unwritten[index] is slot and not _is_row_major(slot)
-
-
-def _is_row_major(slot: Node) -> bool:
-    return is_dense(slot, range(len(slot.shape)))
-
-
-def _holds_traced(value: Any) -> bool:
-    waiting, seen = [value], set[int]()
-    for each in waiting:
-        if type(each) is not Tensor and id(each) not in seen and len(seen) < _MOST_SEARCHED:
-            seen.add(id(each))
-            waiting += (
-                forms.items_of(each) if forms.is_container(each) else [getattr(each, n) for n in places.fields_of(each)]
+            raise Break from DTypeError(
+                f"argument {name!r} {what}, which a skeleton cannot trace. Convert it, or use @ten.fuse."
             )
-    return are_traced(waiting)
+    callee = reading.take(r, "function", function)
+    return r.call(callee, values[: len(arguments)], dict(zip(keywords, values[len(arguments) :], strict=True)))
 
 
-def _extend(place: Place, items: list[Any]) -> None:
-    place.read().extend(items)
-
-
-def _assignment(write: Callable[[Any], None], build: Builder) -> Builder:
-    return lambda *facts: write(build(*facts))
-
-
-def _refill(place: Any, build: Builder) -> Builder:
-    def refill(outputs: Sequence[Any], values: Sequence[Any], mutable: Sequence[Any]) -> None:
-        container, contents = mutable[place], build(outputs, values, mutable)
-        container.clear()
-        (container.update if isinstance(container, dict) else container.extend)(contents)
-
-    return refill
+def _fix(r: Recorder, value: Any) -> None:
+    for leaf in leaves(containers.opened(r, value)):
+        if isinstance(leaf, Ref) and type(leaf.value) in ATOMS:
+            r.script.require(f"repr({leaf.register}) == {r.script.constant(repr(leaf.value))}")
+            leaf.is_fixed = True

@@ -1,23 +1,14 @@
-"""NumPy as a fused or traced function sees it: its constructors give tensors, and tensors pass for its arrays.
-
-Each stand-in is NumPy's own function anywhere else, and for whatever a tensor cannot be.
-"""
+"""NumPy's constructors for code that runs on tensors. Each stand-in is NumPy's own for what a tensor cannot be."""
 
 from __future__ import annotations
 
-import builtins
-import functools
-import importlib
 import sys
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from tenfold._api import creation, views
-from tenfold._api.disguise import passes_for
-from tenfold._api.fuse.lookalikes import lookalike
 from tenfold._api.scope import scope
 from tenfold._api.tensor import Tensor, wrap_array
 from tenfold._base import dtypes
@@ -28,6 +19,8 @@ _ADOPTED = (
     *("asarray_chkfinite", "require", "copy", "tri", "indices", "logspace", "geomspace", "meshgrid"),
     *("fromfunction", "fromiter", "loadtxt", "genfromtxt", "bartlett", "blackman", "hamming", "hanning", "kaiser"),
 )
+_AN_ARRAY = np.zeros(1)
+CONVERTING = frozenset(("array", "asarray", "asanyarray", "ascontiguousarray", "asfortranarray"))
 
 
 def _references(holder: list[Any]) -> int:
@@ -69,7 +62,7 @@ def _constructor(original: Any, ours: Callable[..., Any] | None = None) -> Calla
             arguments = (_without_scalar_tensors(arguments[0]), *arguments[1:])
         return _adopted([original(*arguments, **keywords)])
 
-    return lookalike(construct, original)
+    return construct
 
 
 def _filled(make: Callable[..., Tensor], values: int) -> Callable[..., Any]:
@@ -131,8 +124,6 @@ def _array(
     if not _holds_tensors(source) or not _is_numeric(dtype) or order not in (None, "C", "F", "K", "A"):
         return NotImplemented
     if type(source) is Tensor and order in ("C", "F"):
-        if scope.trace is not None:
-            scope.trace.asks_for_order = True
         in_order = source if order == "C" else source.T
         if copy is not False and (copy or not views.is_contiguous(in_order._logical_layout)):
             made = creation.array(in_order, dtype)
@@ -152,47 +143,14 @@ def _contiguous(order: str) -> Callable[..., Any]:
 
 
 def _isinstance(value: Any, kinds: Any, /) -> bool:
-    if isinstance(value, kinds):
-        return True
-    return type(value) is Tensor and scope.makes_tensors and isinstance(_example(passes_for(value)), kinds)
-
-
-@functools.cache
-def _example(kind: type) -> Any:
-    return np.zeros(1) if kind is np.ndarray else kind(0)
+    """A tensor answers for the ndarray or the NumPy scalar that would have been in its place."""
+    if isinstance(value, kinds) or type(value) is not Tensor:
+        return isinstance(value, kinds)
+    return isinstance(value.dtype.type(0) if value._is_scalar else _AN_ARRAY, kinds)
 
 
 def _isscalar(value: Any) -> bool:
     return value._is_scalar if type(value) is Tensor else np.isscalar(value)
-
-
-class _Grid:
-    def __init__(self, original: Any) -> None:
-        self._make = _constructor(lambda key: np.array(made) if type(made := original[key]) is np.ndarray else made)
-
-    def __getitem__(self, key: Any) -> Any:
-        return self._make(key)
-
-
-def _default_rng(seed: Any = None) -> Any:
-    if seed is None and scope.trace is not None:
-        raise TraceError("every replay would repeat these random numbers. Draw them from tenfold.random.")
-    return np.random.default_rng(seed)
-
-
-class _Module(ModuleType):
-    def __getattr__(self, name: str) -> Any:
-        value = getattr(sys.modules.get(self.__name__) or importlib.import_module(self.__name__), name)
-        if isinstance(value, (np.ufunc, type, ModuleType, float)):
-            vars(self)[name] = value
-        return value
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        vars(self).pop(name, None)
-        setattr(importlib.import_module(self.__name__), name, value)
-
-    def __reduce__(self) -> Any:
-        return importlib.import_module, (self.__name__,)
 
 
 _OURS: dict[str, Any] = {
@@ -206,14 +164,10 @@ _OURS: dict[str, Any] = {
     "ascontiguousarray": _contiguous("C"),
     "asfortranarray": _contiguous("F"),
 }
-NUMPY, _RANDOM = _Module("numpy"), _Module("numpy.random")
-vars(NUMPY).update({name: _constructor(getattr(np, name), ours) for name, ours in _OURS.items()})
-vars(NUMPY).update(isscalar=_isscalar, mgrid=_Grid(np.mgrid), ogrid=_Grid(np.ogrid))
-
-# By id, since a global may be unhashable. Their modules keep the originals alive.
-_STAND_INS = {id(getattr(np, name)): value for name, value in vars(NUMPY).items() if not name.startswith("__")}
-_STAND_INS |= {id(np): NUMPY, id(builtins.isinstance): _isinstance}
-vars(NUMPY)["random"], vars(_RANDOM)["default_rng"] = _RANDOM, _default_rng
+# By id, since a callable may be unhashable.
+BY_ID = {id(getattr(np, name)): ours for name, ours in _OURS.items() if ours}
+_STAND_INS = {id(getattr(np, name)): _constructor(getattr(np, name), ours) for name, ours in _OURS.items()}
+_STAND_INS |= {id(isinstance): _isinstance, id(np.isscalar): _isscalar}
 
 
 def stand_in_for(value: Any) -> Any:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tenfold._api.exports import anchor_of
+from tenfold._api.devices import common_place
 from tenfold._api.tensor import Tensor, are_traced, as_node
 from tenfold._base import buffers
 from tenfold._base.dtypes import Array
@@ -29,9 +29,8 @@ if TYPE_CHECKING:
 _SMALLEST_USED_AT_ONCE = 1 << 16  # bytes; less costs less to copy than an evaluation does
 
 
-class Recording:
-    def __init__(self, inputs: Sequence[Node], outputs: Sequence[Node], replaced: Mapping[int, int] = {}) -> None:
-        """`replaced` gives, by an output's number, the input in whose memory it may be made."""
+class Graph:
+    def __init__(self, inputs: Sequence[Node], outputs: Sequence[Node]) -> None:
         outputs = [node.detail.dense(node) if node.kind is TILED else node for node in outputs]
         with lock:
             nodes = pending_nodes(outputs)
@@ -49,13 +48,12 @@ class Recording:
         # A routine has no empty values, and no way to tell that an index into nothing is bad.
         self.is_runnable = bool(outputs) and all([node.size for node in (*self.nodes, *self.outputs)])
         self.is_on_gpu = any([node.place.accelerator is not None for node in (*self.nodes, *self.outputs)])
-        self._replaced = {output: self.inputs[number] for output, number in replaced.items()}
 
     @functools.cached_property
     def routine(self) -> Routine:
         from tenfold._runtime.routines import Routine  # this loads the compiler
 
-        return Routine(self.inputs, self.outputs, self._replaced)
+        return Routine(self.inputs, self.outputs)
 
     @property
     def plan(self) -> Plan:
@@ -82,6 +80,12 @@ class Recording:
         """The values as the routine takes them. An array whose strides differ from its slot's is copied."""
         arrays = [value._array() if type(value) is Tensor else value for value in values]
         return [_fitted(array, slot) if slot.shape else array for array, slot in zip(arrays, self.inputs, strict=False)]
+
+    def run(self, values: Sequence[Any], at_once: bool) -> list[Node]:
+        if self.can_run(values):
+            place = common_place([value for value in values if type(value) is Tensor])
+            return [build.adopt_at(array, place) for array in self.routine.run(self.arrays_for(values))]
+        return self.inline(values, at_once)
 
     def inline(self, values: Sequence[Any], at_once: bool) -> list[Node]:
         """The outputs, recorded on these values. They are computed if that is asked for, or saves copying ndarrays."""
@@ -112,8 +116,7 @@ def _copy(node: Node) -> Node:
 def _constant(node: Node) -> Node:
     if node.data is None:
         return build.adopt_at(np.empty(node.shape, node.dtype), node.place)
-    # A fused call takes back the memory that it has lent.
-    copy = _copy(node) if anchor_of(node.data) is not None else build.adopt_at(node.data, node.place)
+    copy = build.adopt_at(node.data, node.place)
     copy.kind = INPUT if node.shape else node.kind
     return copy
 
@@ -132,3 +135,10 @@ def _fitted(array: Array, slot: Node) -> Array:
             return array
     assert is_row_major(slot.shape, strides, slot.dtype), "an argument's strides changed during the call"
     return buffers.copy_of(array, slot.dtype)
+
+
+def fresh_array(node: Node) -> Array | np.generic:
+    """A computed node's value, which nothing else can see: a NumPy scalar if it is 0-d."""
+    if not node.shape:
+        return data_of(node)[()]
+    return data_of(node) if buffers.is_sole_owner(node) else buffers.copy_of(data_of(node), node.dtype)

@@ -1,0 +1,61 @@
+"""Whether a trace is used, and when it is compiled.
+
+A trace that rounds as NumPy does may wait until it has paid for its kernels. Any other must give the same bits at every
+call, so it is used from the start or never, by the sizes and the loops of the call that first meets it.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from tenfold._api.recording.programs import runs_natively
+from tenfold._api.recording.state import Rules
+from tenfold._api.recording.traces import Trace
+from tenfold._base.options import setting
+
+# Elements. Below this the compiler's regions, which have no Python between their kernels, are the quicker.
+LARGE = 8000
+MOST_TURNS, MOST_STEPS = 32, 6000
+
+# Seconds, as measured on two cores of an AMD EPYC.
+SECONDS_A_KERNEL = 0.03  # to compile
+_A_REPLAY, _A_LINE = 5e-6, 6e-8
+_LEAST_GAIN = 1.15
+# What a call must save, as a share of the time to compile. A function is expected to be called again, and a statement
+# that sets up a program's loops is not.
+_SHARE_IN_A_FUNCTION, _SHARE_IN_A_PROGRAM = 0.002, 0.08
+_SPARE_BYTES = 1 << 25
+
+
+class Choice(NamedTuple):
+    saving: float  # seconds, at each replay
+    price: float  # what it must have saved before it is compiled
+
+
+def rules(do_integers_vary: bool) -> Rules:
+    return Rules(LARGE if runs_natively() else 0, MOST_TURNS, MOST_STEPS, False, do_integers_vary)
+
+
+def needs_more_memory(trace: Trace) -> bool:
+    """A trace holds all its inputs until it ends, where NumPy frees each when its name is assigned again."""
+    made = sum([node.nbytes for node in trace.program.graph.outputs[: trace.program.count]]) if trace.program else 0
+    return made > 1.1 * max(trace.numpy_bytes, 0) + _SPARE_BYTES
+
+
+def choose(trace: Trace, turns: float, is_in_program: bool) -> Choice | None:
+    """`turns` is how often this call will reach it."""
+    program = trace.program
+    if trace.postpones or (program and (program.is_huge or not runs_natively() or setting("compile") == "always")):
+        return Choice(math.inf, 0.0)
+    if program is None or not program.is_native:
+        return None
+    share, overhead = _SHARE_IN_A_PROGRAM if is_in_program else _SHARE_IN_A_FUNCTION, _A_REPLAY + _A_LINE * trace.lines
+    is_rare = trace.numpy_seconds * turns < share * SECONDS_A_KERNEL
+    if is_rare or trace.numpy_seconds < _LEAST_GAIN * overhead:  # planning it would be a waste
+        return None
+    seconds, price = program.routine.seconds + overhead, SECONDS_A_KERNEL * program.routine.kernels
+    saving = trace.numpy_seconds - seconds
+    if trace.numpy_seconds < _LEAST_GAIN * seconds or saving * turns < share * price:
+        return None
+    return Choice(saving, price if trace.is_exact and saving * turns < price else 0.0)

@@ -1,0 +1,146 @@
+"""A site: a statement at which traces may begin, with what has been decided for each kind of values that it has met."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from types import CellType, FunctionType
+from typing import Any, NamedTuple
+
+from tenfold._api.fuse import choosing
+from tenfold._api.fuse.choosing import Choice
+from tenfold._api.fuse.steps import Step, Steps
+from tenfold._api.recording import traces
+from tenfold._api.recording.state import Frame, Recorder
+from tenfold._api.recording.statements import Jump
+from tenfold._api.recording.traces import Trace
+from tenfold._api.recording.values import Break, Ref
+from tenfold._base import counters
+from tenfold._compiler import regions
+from tenfold._compiler.source import package_of
+
+MOST_VARIANTS = 12
+_WORTH_RECORDING = 2e-3  # seconds that a trace must save to be recorded for one use
+_MOST_DECLINED = 16  # times in a row
+
+
+class Call(NamedTuple):
+    """What a recording needs to know of the call that has reached a site."""
+
+    steps: Steps
+    cells: tuple[CellType, ...]
+    function: FunctionType
+    turns: float
+    is_in_program: bool
+
+
+class Variant:
+    """With no trace, Python runs the steps before `end`, and asks no other site about them."""
+
+    def __init__(
+        self, check: Callable[..., Any], end: int, trace: Trace | None = None, choice: Choice | None = None
+    ) -> None:
+        self.check, self.end, self.trace = check, end, trace
+        self.saving, self.price = choice or (0.0, 0.0)
+        self.missed = 0.0  # seconds that it would have saved so far
+        self.uses = self.declined = 0
+
+    def is_due(self) -> bool:
+        self.missed += self.saving
+        if self.missed >= self.price or (
+            self.uses > 1 and regions.GUESS * self.missed >= self.price and regions.may_guess()
+        ):
+            regions.Clock.guessed += self.price * (self.missed < self.price)
+            self.price = 0.0
+        return not self.price
+
+    def replay(self, cells: tuple[CellType, ...], values: list[Any], is_shared: Any, kept: Any) -> bool:
+        """Whether the steps are done."""
+        assert self.trace is not None
+        made: Any = ()
+        if (program := self.trace.program) is not None:
+            made = program.run(values, is_shared) if program.is_native else program.run_anywhere(values, False)
+        if made is None:
+            self.declined += 1
+            self.trace = self.trace if self.declined < _MOST_DECLINED else None
+            return False
+        self.declined = 0
+        self.trace.commit(cells, kept, made)
+        return True
+
+
+class Site:
+    def __init__(self, step: Step) -> None:
+        self.step = step
+        self.variants: list[Variant] = []
+        self.is_off = False
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.variants) >= MOST_VARIANTS
+
+    def record(self, call: Call) -> Variant | None:
+        if self.is_full and max([each.saving for each in self.variants]) < _WORTH_RECORDING:
+            self.is_off = not any([each.trace for each in self.variants])
+            return None
+        steps: list[Step] = self.step.following
+        while isinstance(found := self._attempt(call, steps), int):
+            steps = steps[:found]
+        self.is_off = found is None and not self.variants
+        if found is not None and not self.is_full:
+            self.variants = [*self.variants, found]
+        return found
+
+    def _attempt(self, call: Call, steps: list[Step]) -> Variant | int | None:
+        """A variant, or how many steps to try next, or None if these have no use for arrays."""
+        first, source = steps[0], call.steps.source
+        try:
+            with traces.recording(choosing.rules(bool(self.variants)), package_of(call.function)) as r:
+                r.frame = frame_of(call, [call.steps.all[each].node for each in first.loops])
+                begun, large, why = _record_steps(r, steps)
+                if why and counters.active.get() and r.large_operations:
+                    counters.note(
+                        f"this is not fused, since {why}", f"{source.code.co_filename}:{steps[begun - 1].node.lineno}"
+                    )
+                if not large:
+                    return _without_trace(r, first.number if why else first.end)
+                if large < begun:
+                    return large
+                trace = Trace(r, None, steps[large - 1].live)
+                if choosing.needs_more_memory(trace) and large > 1:
+                    return large // 2
+                covered = range(first.number, end := steps[large - 1].end)
+                has_loops = any([isinstance(x.node, ast.For) and x.number not in covered for x in call.steps.all])
+                choice = choosing.choose(trace, call.turns, call.is_in_program or has_loops)
+                return Variant(trace.check, end, trace, choice) if choice else _without_trace(r, end)
+        except Break:
+            return len(steps) - 1 or None
+
+
+def frame_of(call: Call, loops: list[Any]) -> Frame:
+    steps, function = call.steps, call.function
+    cells = {name: (cell, at) for at, (name, cell) in enumerate(zip(steps.variables, call.cells, strict=True))}
+    varying = steps.source.assigned_in[loops[0]] if loops else ()
+    return Frame(steps.source, Ref(function, "function"), function.__globals__, cells, cells=cells, varying=varying)
+
+
+def _record_steps(r: Recorder, steps: list[Step]) -> tuple[int, int, str]:
+    """How many were begun, how many there are up to the last large one, and why it stopped early."""
+    large = 0
+    for count, step in enumerate(steps, 1):
+        before = r.large_operations
+        try:
+            r.block([step.node])
+        except Break as why:
+            return count, large, str(why)
+        except Jump:
+            return count, large, "it leaves its block"
+        if r.large_operations > before or (isinstance(step.node, ast.Delete) and large == count - 1 > 0):
+            large = count
+        elif not large:
+            return count, 0, ""
+    return len(steps), large, ""
+
+
+def _without_trace(r: Recorder, end: int) -> Variant | None:
+    return Variant(traces.checker(r, "()", only_shapes=True), end) if r.script.shape_guards else None

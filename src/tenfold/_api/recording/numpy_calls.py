@@ -1,0 +1,228 @@
+"""What is known of NumPy's operators, functions and methods, and of tenfold's own functions."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy._core import umath
+
+from tenfold._api import constructors
+from tenfold._api.recording import arrays, containers, reading, selections
+from tenfold._api.recording.arrays import Call
+from tenfold._api.recording.state import Recorder
+from tenfold._api.recording.values import NUMBERS, Array, Block, Break, Input, Method, Ref, Selection, class_of, leaves
+from tenfold._api.registry import IMPLEMENTATIONS
+from tenfold._api.tensor import Tensor
+
+# Each of these has NumPy's bits on real numbers.
+_EXACT = frozenset(
+    """add subtract multiply divide negative positive absolute fabs sqrt square reciprocal floor ceil trunc rint sign
+    maximum minimum fmax fmin less less_equal greater greater_equal equal not_equal isnan isinf isfinite copysign
+    logical_and logical_or logical_xor logical_not roll where copy concatenate stack hstack vstack column_stack max min
+    amax amin argmax argmin any all astype clip zeros ones empty full zeros_like ones_like empty_like full_like array
+    asarray ascontiguousarray reshape ravel flatten fill tile repeat take triu tril diff meshgrid count_nonzero copyto
+    outer""".split()  # noqa: SIM905
+)
+# The names by which NumPy's warnings call them.
+_OPERATIONS = {
+    **dict.fromkeys(("sum", "prod", "mean"), "reduce"),
+    **dict.fromkeys(("cumsum", "cumprod"), "accumulate"),
+    **{"dot": "dot", "matmul": "matmul", "astype": "cast", "outer": "multiply", "diff": "subtract"},
+}
+_SHORT_POWERS = {2: "square", 0.5: "sqrt", -1: "reciprocal"}
+_IN_C_ORDER = frozenset("reshape ravel flatten tile repeat outer take take_along_axis meshgrid triu tril".split())  # noqa: SIM905
+# These can warn in Python, which a script would do twice.
+_MAY_WARN = frozenset(("var", "std", "cov", "corrcoef", "cross", "average", "median", "percentile", "quantile"))
+_METADATA = frozenset(("shape", "ndim", "size", "dtype", "itemsize", "nbytes"))
+_VIEWS = frozenset(("T", "mT", "real", "imag"))
+_METHODS = frozenset(
+    """all any argmax argmin astype clip conj conjugate copy cumprod cumsum diagonal dot fill flatten max mean min prod
+    ravel repeat reshape round squeeze std sum swapaxes take trace transpose var argsort sort searchsorted""".split()  # noqa: SIM905
+)
+_FILLED = (np.zeros, np.ones, np.empty)
+_SMALL = (np.hanning, np.hamming, np.blackman, np.fft.fftfreq, np.fft.rfftfreq, np.isscalar)
+
+
+def is_numpys(function: Any) -> bool:
+    if type(function) is np.ufunc:
+        return getattr(umath, function.__name__, None) is function or function in (np.matmul, np.vecdot)
+    is_listed = id(function) in constructors.BY_ID or any([function is each for each in _SMALL])
+    return is_listed or (type(function) is type(np.sum) and function.__module__.startswith("numpy"))
+
+
+def _size(values: Sequence[Any]) -> int:
+    try:
+        return math.prod(np.broadcast_shapes(*[x.tensor.shape for x in values if isinstance(x, Array)]))
+    except ValueError:
+        return 0
+
+
+def elementwise(r: Recorder, call: Call, form: str | None = None, writes: bool = False) -> Any:
+    values = [*call.arguments, *call.keywords.values()]
+    if any([isinstance(each, Selection) for each in leaves(values)]):
+        return selections.apply(r, call)
+    has_arrays = any([isinstance(each, Array) for each in leaves(values)])
+    if not has_arrays or (not writes and _size(values) < r.rules.large and reading.is_small(r, values)):
+        return reading.compute(r, call.function, call.arguments, call.keywords, form)
+    return arrays.record(r, call)
+
+
+def _elementwise_call(r: Recorder, function: Any, name: str, operands: list[Any], keywords: dict[str, Any]) -> Call:
+    operands = [reading.compute(r, np.asarray, [x]) if type(x) in (list, tuple) else x for x in operands]
+    operation: str | None = name
+    if name == "power" and len(operands) > 1 and class_of(operands[0]) in (np.ndarray, np.memmap, Tensor):
+        if (
+            isinstance(exponent := operands[1], Ref)
+            and (exponent.is_varying or r.rules.is_strict)
+            and not exponent.is_fixed
+        ):
+            operation, r.may_need_numpy = None, True  # the graph computes several powers, and chooses one
+        elif class_of(exponent) in NUMBERS and not isinstance(exponent, Array):
+            operands[1] = reading.fix(r, exponent)
+            operation = _SHORT_POWERS.get(operands[1], name) if type(function) is not np.ufunc else name
+    is_scalar = all([x.tensor._is_scalar for x in operands if isinstance(x, Array)]) and type(function) is not np.ufunc
+    spelt = f"scalar {operation}" if is_scalar and operation else operation
+    return Call(function, operands, keywords, spelt, is_exact=operation in _EXACT, is_elementwise=True)
+
+
+def operate(r: Recorder, function: Any, name: str, operands: list[Any], form: str, temporaries: Sequence[Any]) -> Any:
+    """An operator, of which at least one operand is an array. With no `form`, it is in place."""
+    operands = containers.opened(r, operands)
+    if any([x is None or class_of(x) is str for x in operands]):
+        raise Break("it compares an array with something else")
+    if name == "matmul":
+        return arrays.record(r, Call(function, operands, {}, name))
+    call = _elementwise_call(r, function, name, operands, {})._replace(temporaries=temporaries)
+    return elementwise(r, call, form, writes=not form)
+
+
+def call_function(r: Recorder, function: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+    arguments, keywords = containers.opened(r, [arguments, keywords])
+    name, found = function.__name__, leaves([arguments, keywords])
+    if type(function) is np.ufunc and function.signature is None:
+        writes = "out" in keywords or len(arguments) > function.nin
+        return elementwise(r, _elementwise_call(r, function, name, arguments, keywords), writes=writes)
+    if function in selections.SUMS and [type(x) for x in found] == [Selection]:
+        return selections.total(r, name, found[0])
+    if any([isinstance(each, Selection) for each in found]):
+        raise reading.needs_value(r)
+    has_arrays, maker = any([isinstance(each, Array) for each in found]), constructors.BY_ID.get(id(function))
+    if function is np.isscalar and has_arrays:
+        return isinstance(arguments[0], Array) and arguments[0].tensor._is_scalar
+    is_converted = name in constructors.CONVERTING and not isinstance((*arguments, None)[0], Array)
+    if (maker is None and not has_arrays) or (is_converted and reading.is_small(r, found)):
+        if (function not in IMPLEMENTATIONS and maker is None and function not in _SMALL) or name in _MAY_WARN:
+            raise Break(f"`{name}` is not recorded")
+        return reading.compute(r, function, arguments, keywords)
+    if maker is None and type(function) is not np.ufunc and function not in IMPLEMENTATIONS and not r.rules.is_strict:
+        raise Break(f"NumPy has no quicker way to do `{name}`")
+    result = _record(r, _named_call(function, name, arguments, keywords)._replace(on_tensors=maker))
+    if function in _FILLED and isinstance(result.memory, Block):
+        result.memory.constructor = result.tensor._base_node, reading.call_text(r, function, arguments, keywords)[0]
+    return result
+
+
+def _named_call(function: Any, name: str, arguments: list[Any], keywords: dict[str, Any]) -> Call:
+    return Call(
+        function,
+        arguments,
+        keywords,
+        _OPERATIONS.get(name),
+        is_exact=name in _EXACT,
+        is_elementwise=name in ("where", "clip", "fill"),
+        may_be_computed=name not in _MAY_WARN and not name.startswith("nan"),
+        order="C" if name in _IN_C_ORDER else "?" if name == "einsum" else "K",
+    )
+
+
+def _record(r: Recorder, call: Call) -> Any:
+    """Where an input has gaps, NumPy may give a view although the graph, which has no gaps, would copy."""
+    first, name = (*call.arguments, None)[0], call.function.__name__
+    if name == "einsum" and len([x for x in call.arguments if isinstance(x, Array)]) == 1:
+        raise Break("`einsum` of one array may be a view")
+    is_reshaped = name in ("reshape", "ravel") and isinstance(first, Array) and isinstance(first.memory, Input)
+    if is_reshaped and min(first.memory.value.strides, default=0) < 0:
+        raise Break("it reshapes a reversed array")
+    return arrays.record(r, call)
+
+
+@functools.cache
+def _method(name: str) -> Any:
+    def method(array: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        return getattr(array, name)(*arguments, **keywords)
+
+    method.__name__ = name
+    return method
+
+
+def call_method(r: Recorder, owner: Any, name: str, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+    """Of an array, a number or a ufunc."""
+    arguments, keywords = containers.opened(r, [arguments, keywords])
+    if isinstance(owner, Selection) and name in selections.SUMS.values() and not arguments and not keywords:
+        return selections.total(r, name, owner)
+    if any([isinstance(each, Selection) for each in leaves([owner, arguments, keywords])]):
+        raise reading.needs_value(r)
+    if type(owner) is np.ufunc:
+        if not is_numpys(owner) or not any([isinstance(each, Array) for each in arguments]):
+            raise Break(f"`{name}` of this ufunc is not recorded")
+        operation = owner.__name__ if name == "outer" else name
+        return arrays.record(r, Call(getattr(owner, name), arguments, keywords, operation, is_elementwise=name == "at"))
+    if name in ("item", "tolist") or not isinstance(owner, Array):
+        if not reading.is_small(r, owner):
+            raise reading.needs_value(r)
+        return reading.compute(r, _method(name), [owner, *arguments], keywords)
+    if name == "fill" and len(arguments) == 1 and class_of(arguments[0]) in NUMBERS:
+        return arrays.set_item(r, owner, ..., arguments[0])
+    call = _named_call(_method(name), name, [owner, *arguments], keywords)
+    return _record(r, call._replace(order="C") if name == "copy" else call)
+
+
+def attribute(r: Recorder, owner: Array | Selection, name: str) -> Any:
+    if name in _METHODS or name in ("item", "tolist"):
+        return Method(owner, name)
+    if isinstance(owner, Selection):
+        raise reading.needs_value(r)
+    if name in _METADATA:
+        return getattr(owner.tensor, name)
+    if name not in _VIEWS:
+        raise Break(f"an array's `{name}` is not recorded")
+    return arrays.record(r, Call(getattr, [owner, name], is_exact=True)) if name != "T" else _transposed(r, owner)
+
+
+def _transposed(r: Recorder, array: Array) -> Any:
+    return arrays.record(r, Call(_method("transpose"), [array]))
+
+
+def call_tenfold(r: Recorder, function: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+    arguments, keywords = containers.opened(r, [arguments, keywords])
+    if not r.rules.is_strict and not any([isinstance(each, Array) for each in leaves([arguments, keywords])]):
+        raise Break("it makes a tensor")
+    name = function.__name__
+    return arrays.record(r, Call(function, arguments, keywords, name, may_be_computed=False, order="C"))
+
+
+def get_item(r: Recorder, owner: Array | Selection, key: Any) -> Any:
+    key = containers.opened(r, key)
+    if isinstance(owner, Selection) or any([isinstance(each, Selection) for each in leaves(key)]):
+        raise reading.needs_value(r)
+    if selections.is_mask_of(owner, key) and not reading.is_small(r, [owner, key]):
+        return selections.select(r, owner, key)
+    return arrays.get_item(r, owner, key)
+
+
+def set_item(r: Recorder, owner: Array | Selection, key: Any, value: Any) -> None:
+    key, value = containers.opened(r, [key, value])
+    if isinstance(owner, Selection) or any([isinstance(each, Selection) for each in leaves(key)]):
+        raise reading.needs_value(r)
+    if isinstance(value, Selection):
+        return selections.put_back(r, owner, key, value)
+    return arrays.set_item(r, owner, key, value)
+
+
+def absolute(r: Recorder, value: Any) -> Any:
+    return operate(r, operator.abs, "absolute", [value], "abs({})", ())

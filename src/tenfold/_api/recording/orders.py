@@ -1,0 +1,70 @@
+"""The order in memory that NumPy gives to the axes of a new array. NumPy is asked, on tiny arrays of the same order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tenfold._api.recording.reading import memory_order
+from tenfold._api.recording.values import Array, Block, Break, mapped
+from tenfold._api.tensor import Tensor
+from tenfold._base.quiet import quiet_context
+from tenfold._compiler.native.layout import REUSED_BYTES
+
+_EXTENT = 4
+
+
+def _strides(array: Array) -> Sequence[int]:
+    if array.real is not None:
+        return array.real.value.strides  # type: ignore[no-any-return]
+    return array.tensor.strides
+
+
+def order_of(array: Array) -> tuple[int, ...]:
+    return memory_order(array.tensor.shape, _strides(array))
+
+
+def is_in_c_order(array: Array) -> bool:
+    return order_of(array) == tuple(range(array.tensor.ndim))
+
+
+def _miniature(value: Any) -> Any:
+    if not isinstance(value, Array):
+        return np.ones((), value.dtype)[()] if type(value) is Tensor else value
+    tensor, strides, order = value.tensor, _strides(value), order_of(value)
+    shape = [min(extent, _EXTENT) for extent in tensor.shape]
+    reach, has_gaps = tensor.itemsize, False
+    for axis in reversed(order):
+        has_gaps |= tensor.shape[axis] > 1 and strides[axis] != reach
+        reach *= tensor.shape[axis]
+    stored = [shape[axis] + has_gaps if strides[axis] else 1 for axis in order]
+    array = np.full(stored, tensor.dtype.kind not in "iu", tensor.dtype).transpose(np.argsort(order))
+    part = array[(*map(slice, shape), ...)]
+    return part if list(part.shape) == shape else np.broadcast_to(part, shape)
+
+
+def ask_numpy(function: Callable[..., Any], arguments: Any, keywords: Any, shapes: list[tuple[int, ...]]) -> list[Any]:
+    """For each result of the call, given their real shapes."""
+    try:
+        result = quiet_context().run(function, *mapped(_miniature, arguments), **mapped(_miniature, keywords))
+    except Exception:
+        result = ()
+    results = list(result) if isinstance(result, tuple | list) else [result]
+    if [[n > 1 for n in np.shape(x)] for x in results] != [[n > 1 for n in shape] for shape in shapes]:
+        raise Break("the order of its result's axes is not known")
+    return [memory_order(x.shape, x.strides) for x in results]
+
+
+def reused(temporaries: Sequence[Any], result: Tensor) -> tuple[int, ...] | None:
+    """An operator computes into a large temporary, and its result then has that one's order."""
+    for each in temporaries:
+        is_own = isinstance(each, Array) and isinstance(each.memory, Block) and each.is_owner
+        if (
+            is_own
+            and result.nbytes >= REUSED_BYTES
+            and (each.tensor.shape, each.tensor.dtype) == (result.shape, result.dtype)
+        ):
+            return order_of(each)
+    return None

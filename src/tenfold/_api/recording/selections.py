@@ -1,0 +1,92 @@
+"""`x[mask]` without compacting. It stays at the full size through element-wise work, until it is summed or put back."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tenfold._api import arithmetic
+from tenfold._api.recording import arrays, reading
+from tenfold._api.recording.arrays import Call
+from tenfold._api.recording.state import Recorder
+from tenfold._api.recording.values import Array, Selection
+from tenfold._api.tensor import Tensor, wrap
+from tenfold._graph.node import Node
+
+_DEEPEST = 12
+SUMS = {np.sum: "sum", np.mean: "mean"}
+
+
+def is_mask_of(array: Array, key: Any) -> bool:
+    return isinstance(key, Array) and key.tensor.dtype.kind == "b" and key.tensor.shape == array.tensor.shape != ()
+
+
+def _is_same(a: Node, b: Node, depth: int = 0) -> bool:
+    if a is b or not a.inputs or depth > _DEEPEST:
+        return a is b
+    is_alike = (a.kind, a.detail, a.shape, a.dtype, len(a.inputs)) == (
+        b.kind,
+        b.detail,
+        b.shape,
+        b.dtype,
+        len(b.inputs),
+    )
+    return is_alike and all([_is_same(*pair, depth + 1) for pair in zip(a.inputs, b.inputs, strict=True)])
+
+
+def _as_array(r: Recorder, tensor: Tensor) -> Array:
+    return arrays.new_array(r, tensor._read(), tuple(range(tensor.ndim)), tensor._is_scalar)
+
+
+def _record(r: Recorder, function: Any, *arguments: Any, **facts: Any) -> Any:
+    return arrays.record(r, Call(function, arguments, may_be_computed=False, order="C", **facts))
+
+
+def select(r: Recorder, array: Array, mask: Array) -> Selection:
+    """The other elements become NaN, which no operation reports as an error. Integers have no such value."""
+    dtype = array.tensor.dtype
+    filler = dtype.type(math.nan if dtype.kind in "fc" else 1)
+    r.numpy_seconds += 2e-9 * array.tensor.size
+    return Selection(_record(r, arithmetic.where, mask, array, filler, is_exact=True).tensor, mask.tensor._read())
+
+
+def apply(r: Recorder, call: Call) -> Selection:
+    selections = [each for each in call.arguments if isinstance(each, Selection)]
+    are_numbers = all([not each.tensor.ndim for each in call.arguments if isinstance(each, Array)])
+    if call.keywords or not are_numbers or not all([_is_same(each.mask, selections[0].mask) for each in selections]):
+        raise reading.needs_value(r)
+    if any([each.values.dtype.kind not in "fc" for each in selections]):
+        r.may_need_numpy, call = True, call._replace(operation=None)
+    given = [_as_array(r, each.values) if isinstance(each, Selection) else each for each in call.arguments]
+    result = arrays.record(r, call._replace(arguments=given, may_be_computed=False, order="C"))
+    if result is given[0]:  # an operator in place
+        selections[0].values = result.tensor
+        return selections[0]
+    return Selection(result.tensor, selections[0].mask)
+
+
+def total(r: Recorder, name: str, selection: Selection) -> Any:
+    def reduce(values: Tensor, mask: Tensor) -> Any:
+        kept = arithmetic.where(mask, values, values.dtype.type(0))
+        if name == "sum":
+            return kept.sum()
+        mean = kept.mean()
+        return (kept.sum(dtype=np.result_type(mean.dtype, np.float32)) / mask.sum()).astype(mean.dtype)
+
+    r.may_need_numpy |= name == "mean"  # which has a warning of its own if nothing is selected
+    operands = _as_array(r, selection.values), _as_array(r, wrap(selection.mask))
+    return _record(r, reduce, *operands, operation="reduce" if name == "sum" else None)
+
+
+def put_back(r: Recorder, array: Array, mask: Any, selection: Selection) -> None:
+    is_fit = is_mask_of(array, mask) and _is_same(mask.tensor._read(), selection.mask)
+    if not is_fit or not np.can_cast(selection.values.dtype, array.tensor.dtype, "same_kind"):
+        raise reading.needs_value(r)
+
+    def put(target: Tensor, where: Tensor, values: Tensor) -> None:
+        target[...] = arithmetic.where(where, values.astype(target.dtype), target)
+
+    r.numpy_seconds += 2e-9 * array.tensor.size
+    _record(r, put, array, mask, _as_array(r, selection.values), operation="cast", is_exact=True)
