@@ -48,6 +48,7 @@ def check_each_combination(function, numbers, dtype, count):
     routine = routine_of(function, *[np.empty(67, dtype)] * count)
     for combination in itertools.product(numbers, repeat=count):
         arrays = [np.full(67, number, dtype) for number in combination]
+        routine._runners.clear()  # so that the coarse watch has to notice
         kinds = [kind for _, kind in routine.run_reporting(arrays)[1]]
         assert kinds == numpy_reports(function, *arrays)[1], combination
 
@@ -135,7 +136,19 @@ def added_at(x):
 def test_totals(total, shape):
     routine = routine_of(total, np.ones(shape))
     for numbers, kinds in [((1e308, 1e308), ["over"]), ((INF, -INF), ["invalid"]), ((INF, 1), []), ((NAN, 1), [])]:
+        routine._runners.clear()
         assert [kind for _, kind in routine.run_reporting([ones_with(shape, *numbers)])[1]] == kinds, numbers
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "c16"])
+def test_overflow_beside_a_nan(dtype):
+    def function(x, y):
+        for _ in range(5):
+            x = x * x + x
+        return x + y
+
+    x, y = ones_with(1003, np.finfo(dtype).max ** 0.04, dtype=dtype), np.full(1003, NAN, dtype)
+    assert errors_of(function, x, y) == [("multiply", "over")]
 
 
 def test_errors_in_the_tiles_of_a_product():

@@ -91,7 +91,7 @@ def check_moments(step, count):
 
 @pytest.mark.parametrize("count", [60, pytest.param(5000, marks=pytest.mark.endurance)])
 @pytest.mark.parametrize("name", STEPS)
-def test_a_write_is_whole_or_absent(name, count, backend, tensor_route):
+def test_a_write_is_whole_or_absent(name, count, backend, traced):
     check_moments(STEPS[name], count)
 
 

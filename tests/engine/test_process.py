@@ -35,7 +35,7 @@ def test_many_threads_read_one_pending_tensor():
         lambda a, k: np.add(a, 1, out=a, where=(np.arange(len(a)) == k)[:, None]),
     ],
 )
-def test_threads_that_write_different_rows_lose_nothing(write, fused, tensor_route):
+def test_threads_that_write_different_rows_lose_nothing(write, fused, traced):
     target, interval = np.zeros((200, 2001)) if fused else ten.zeros((200, 21)), sys.getswitchinterval()
     function = ten.fuse(write) if fused else write
     sys.setswitchinterval(1e-5)

@@ -235,6 +235,7 @@ class _Workspace:
     """A routine's scratch memory, and if one native call can run it, that call with its frame."""
 
     def __init__(self, routine: Routine) -> None:
+        assert routine._findings is None, "its kernels need the frame that run_reporting makes"
         fitted, binding = routine._fitted, routine._fitted.binding
         buffers.require(fitted.buffer_bytes)
         self.settings = all_settings()

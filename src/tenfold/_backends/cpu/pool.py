@@ -15,12 +15,14 @@ import ctypes
 import functools
 import os
 import threading
+import time
 from array import array
 from collections.abc import Callable
 from typing import NamedTuple
 
 from tenfold._backends.cpu import jit
 from tenfold._backends.cpu.target import host
+from tenfold._backends.cpu.turns import YIELD
 
 # Work is in the units of Operation.cost, of which a core does about 10 per nanosecond.
 SHARED_WORK = 100_000  # less is done before a spinning worker has taken its part
@@ -28,6 +30,7 @@ WAKING_WORK = 400_000
 SLICE_WORK = 500_000_000  # the caller then returns to Python, where Ctrl-C is noticed
 _MOST_RANGES = 64  # a thread that has finished looks at each
 _SPINS = 80_000  # 1 to 4 ms, which outlasts the Python between the plans of a loop
+_LOOP_SECONDS = 1e-3  # between calls
 
 
 class Step(NamedTuple):
@@ -102,13 +105,14 @@ done:
   ret void
 }
 
+; On a busy machine a worker may share the caller's core. Unless it gave way, a loop would then take twice as long.
 define void @serve(ptr %shared, i64 %thread) nounwind {
 entry:
   %inside.at = getelementptr i8, ptr %shared, i64 256
   br label %look
 look:
-  %served = phi i64 [0, %entry], [%served, %wait], [%ticket, %leave]
-  %spins = phi i64 [0, %entry], [%spun, %wait], [0, %leave]
+  %served = phi i64 [0, %entry], [%served, %rested], [%ticket, %leave]
+  %spins = phi i64 [0, %entry], [%spun, %rested], [0, %leave]
   %ticket = load atomic i64, ptr %shared acquire, align 8
   %places = and i64 %ticket, 65535
   %invited = icmp sge i64 %places, %thread
@@ -118,6 +122,13 @@ look:
 wait:
   PAUSE
   %spun = add i64 %spins, 1
+  %phase = and i64 %spun, 255
+  %due = icmp eq i64 %phase, 0
+  br i1 %due, label %give.way, label %rested
+give.way:
+  call i32 @YIELD()
+  br label %rested
+rested:
   %patient = icmp slt i64 %spun, SPINS
   br i1 %patient, label %look, label %done
 enter:
@@ -280,6 +291,7 @@ define void @restart(ptr %cursor) nounwind {
   ret void
 }
 declare i64 @llvm.smin.i64(i64, i64)
+declare i32 @YIELD()
 """
 
 
@@ -287,7 +299,7 @@ def source(x86: bool) -> str:
     pause = "call void @llvm.x86.sse2.pause()" if x86 else "fence seq_cst"
     text = _SOURCE + ("declare void @llvm.x86.sse2.pause()\n" if x86 else "")
     limits = {"SPINS": _SPINS, "SLICE_WORK": SLICE_WORK, "SHARED_WORK": SHARED_WORK, "LAST_RANGE": _MOST_RANGES - 1}
-    for name, value in {"PAUSE": pause, "ANY_WORK": 1 << 62, **limits}.items():
+    for name, value in {"PAUSE": pause, "YIELD": YIELD, "ANY_WORK": 1 << 62, **limits}.items():
         text = text.replace(name, str(value))
     return text
 
@@ -307,6 +319,7 @@ class _Pool:
     def __init__(self) -> None:
         self.shared = array("q", [0] * (64 + 16 * _MOST_RANGES))
         self.alarms: list[threading.Lock] = []  # a worker sleeps on its own, and is woken by a release
+        self.last_call = 0.0
 
     def forget_threads(self) -> None:
         self.shared[:] = array("q", [0] * len(self.shared))  # in place, since prepared calls hold its address
@@ -357,13 +370,16 @@ def prepared_call(
         0, 0, address(_pool.shared), address(table), steps, address(frame), scratch, threads - 1
     )
     # Little work is not worth giving up the GIL for.
-    kind = ctypes.PYFUNCTYPE if work < WAKING_WORK else ctypes.CFUNCTYPE
+    kind = ctypes.PYFUNCTYPE if work < SHARED_WORK else ctypes.CFUNCTYPE
     native = functools.partial(kind(None)(load()[2].addresses[2]), ctypes.byref(words))
-    if work < WAKING_WORK or threads == 1:
+    if work < SHARED_WORK or threads == 1:
         return native
 
     def call() -> None:
-        _pool.wake(threads - 1)
+        # A worker would wake too late for a little work, but then it is there for the rest of a loop.
+        before, _pool.last_call = _pool.last_call, time.perf_counter()
+        if work >= WAKING_WORK or _pool.last_call - before < _LOOP_SECONDS:
+            _pool.wake(threads - 1)
         native()
 
     return call

@@ -12,14 +12,14 @@ from tenfold._backends.cpu.function import Function, Register, literal
 from tenfold._backends.cpu.instructions import convert
 from tenfold._base.dtypes import INT32, INT64
 
-_YIELD = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
+YIELD = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
 _PATIENCE = 4000  # looks; after that the earlier task's thread probably needs this core
 
 
 def wait_for(function: Function, turn: Register) -> None:
     def look(_: Register, carried: list[Register]) -> list[Register]:
         def give_way() -> list[Register]:
-            function.call(_YIELD, INT32, 1)
+            function.call(YIELD, INT32, 1)
             return []
 
         function.branch(function.integer("sgt", carried[0], _PATIENCE), give_way, list, unlikely=True)
