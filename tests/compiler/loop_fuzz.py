@@ -33,7 +33,10 @@ import loop_programs
 import numpy as np
 
 import tenfold as ten
+from tenfold._compiler import faults
 from tenfold._compiler.native import layout
+
+faults.IS_STRICT = True
 
 PATIENCE = 60  # seconds for one program, after which its worker counts as hung
 CODE = (types.ModuleType, types.FunctionType, type)

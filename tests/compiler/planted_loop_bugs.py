@@ -13,7 +13,7 @@ import loop_fuzz
 import numpy as np
 import pytest
 
-from tenfold._compiler.emit import callouts, helpers, indexing, scalars, state, variables
+from tenfold._compiler.emit import callouts, helpers, indexing, scalars, variables
 from tenfold._compiler.emit.state import Emitter
 from tenfold._compiler.emit.watches import Watches
 from tenfold._compiler.native import layout
@@ -70,7 +70,7 @@ GUARDS = {
     "an index is not checked": (28, Emitter, "check", without(indexing.OUT_OF_BOUNDS)),
     "a read-only array is written": (428, Emitter, "check", without("the array is read-only")),
     "an integer overflows unnoticed": (396, Emitter, "check", without(scalars.OVERFLOW)),
-    "a floating-point error is not reported": (120, Emitter, "check", without(state.FLOATING_POINT)),
+    "a floating-point error is not reported": (120, Emitter, "check", without(layout.FLOATING_POINT_ERROR)),
 }
 EXITS = {
     "waiting operands are not saved": (133, variables, "commit", lambda original, e: e.check_risks()),

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import inspect
 import time
 from types import FunctionType
 from typing import Any
 
 from tenfold._base import counters
 from tenfold._base.options import setting
-from tenfold._compiler import rewriting
-from tenfold._compiler.cursors import Outcome
+from tenfold._compiler import resuming, rewriting
 from tenfold._compiler.exits import Compiled
 from tenfold._compiler.racing import Race
 from tenfold._compiler.regions import Clock, Reading
@@ -26,15 +24,14 @@ SECONDS_A_CALL = 5e-6  # of this slow path, which a warm call skips
 class Caller:
     def __init__(self, function: FunctionType) -> None:
         self.function, self.hooks = function, Hooks(function)
-        source, code = self.hooks.source, function.__code__
+        source = self.hooks.source
         try:
-            self.cold = self.hooks.version(rewriting.cold_code(source, is_counted=False))
+            self.cold = self.hooks.version(rewriting.cold_code(source))
         except SyntaxError:
             raise Unreadable("its loops are nested too deeply") from None
         self.binding = self.hooks.version(rewriting.binding_code(source))
         self.names = source.parameters
-        is_simple = not code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS) and not code.co_kwonlyargcount
-        self.count = code.co_argcount if is_simple else -1
+        self.count, self.finish = source.simple_count, self.hooks.finish
 
     @property
     def ready(self) -> Compiled | None:
@@ -52,9 +49,6 @@ class Caller:
         parameters: tuple[Any, ...] = self._with_defaults(self.binding)(*arguments, **keywords or {})
         return parameters
 
-    def finish(self, compiled: Any, outcome: Outcome, parameters: tuple[Any, ...]) -> Any:
-        return self.hooks.finish(compiled, outcome, parameters)
-
     def call(
         self, race: Race, parameters: tuple[Any, ...], arguments: tuple[Any, ...], keywords: dict[str, Any]
     ) -> Any:
@@ -67,13 +61,18 @@ class Caller:
             race.record(time.perf_counter() - start, is_plain=True)
             return result
         whole.calls += 1
-        if (result := hooks.call(parameters, whole.pays() or whole.is_promising())) is hooks:
-            if whole.refusal and counters.active.get():
-                counters.note(f"this function is not compiled as a whole: {whole.refusal}", whole.line)
-            try:
-                result = self._with_defaults(self.cold)(*arguments, **keywords)
-            finally:
-                whole.spent += time.perf_counter() - start - (Clock.native - before.native)
+        was_repeat, Clock.is_repeat = Clock.is_repeat, whole.calls > 1
+        try:
+            is_due = not whole.refusal and whole.pays()
+            if (result := hooks.call(parameters, is_due)) is hooks:
+                if whole.refusal and counters.active.get():
+                    counters.note(f"this function is not compiled as a whole: {whole.refusal}", whole.line)
+                result = hooks.call_cold(self._with_defaults(self.cold), arguments, keywords, is_due)
+        except BaseException as error:
+            resuming.hide_own_frames(error)
+            raise
+        finally:
+            Clock.is_repeat = was_repeat
         if not is_watched:
             self._judge(race, time.perf_counter() - start, before)
         return result
@@ -87,7 +86,7 @@ class Caller:
             return
         python = seconds - (now.native - before.native) + SECONDS_A_BOX * (now.boxes - before.boxes)
         has_cold_loops = any([not loop.refusal and 10 * loop.spent > whole.spent for loop in self.hooks.loops])
-        if whole.source.substitutes or (self.ready and 4 * (python - SECONDS_A_CALL) < seconds):
+        if whole.source.substitutes or 4 * (python - SECONDS_A_CALL * bool(self.ready)) < seconds:
             race.is_won = True
         elif self.ready or not has_cold_loops:
             race.record(seconds, is_plain=False)

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from tenfold._compiler.kinds import Kind, kind_of
+from tenfold._compiler.kinds import Kind, exact_kind
 
 CURRENT = "is current"
 _FEWEST_OBSERVATIONS = 3
@@ -39,7 +39,7 @@ class Observer:
     def recording(self, function: Callable[..., Any], seen: set[Kind]) -> Callable[..., Any]:
         def record(*operands: Any) -> Any:
             result = function(*operands)
-            seen.add(kind_of(result))
+            seen.add(exact_kind(result))
             self._count += 1
             if self._count == 1:
                 self._start = time.perf_counter()

@@ -7,7 +7,6 @@ that. Every tier gives the same bits, so none of this can change a result.
 from __future__ import annotations
 
 import ast
-import functools
 import itertools
 import math
 import time
@@ -18,27 +17,34 @@ import numpy as np
 
 from tenfold._base import counters
 from tenfold._base.options import setting
-from tenfold._compiler import kinds
+from tenfold._compiler import faults, kinds
 from tenfold._compiler.cursors import Outcome
 from tenfold._compiler.exits import Compiled, Exit
 from tenfold._compiler.native import layout
+from tenfold._compiler.probing import Round
 from tenfold._compiler.resuming import Activation
 from tenfold._compiler.source import Source
 
-# Seconds, as measured on one core of an AMD EPYC.
-SECONDS_A_REGION, SECONDS_A_NODE = 0.012, 0.00008
-SECONDS_TO_IMPORT = 0.08  # LLVM and the emitter
-SECONDS_FOR_LIBRARY = 0.4  # to compile the run-time library, unless it is in the disk cache
+# Seconds for quick code, as measured on one core of an AMD EPYC. Optimised code takes about thrice as long.
+SECONDS_A_REGION, SECONDS_A_NODE = 0.006, 0.00005
+SECONDS_TO_START = 0.1  # to import LLVM and the emitter, and to load the run-time library
 SECONDS_AN_EXIT = 10e-6
 GUESS = 8  # a function that is called again is expected to run this many times as long as it has
 GUESSING_ALLOWANCE, GUESSING_SHARE = 0.15, 0.1  # of the process's time, for regions that are compiled on a guess
 MOST_VARIANTS, MOST_COMPILATIONS = 4, 10
+# A region whose turn or call is briefer is compiled whole. A longer one leaves the work to the regions inside it.
+BRIEF_SECONDS = 5e-3
+PROBING_SECONDS = 5e-3
+_PATIENCE = 4  # the region that is not preferred waits this many times as long
+_LEAST_SHARE = 0.25  # of a region's time that must be left in Python, for compiling it to matter
+_MOST_PROBES = 16  # calls, or chunks of turns
+_DEEPEST = 12  # of the regions around one
 _LEEWAY = 2  # compiling is put off if it turns out to cost this many times what it is worth
 _FEWEST_EXITS = 100  # before a region is dropped
 
 _WHY = {
     layout.BAD_SHAPES: "the shapes do not match",
-    layout.FLOATING_POINT: "a floating-point error, which NumPy reports",
+    layout.FLOATING_POINT: layout.FLOATING_POINT_ERROR,
     layout.UNUSUAL_LAYOUT: "an array is laid out in a way that NumPy treats specially",
     layout.NO_MEMORY: "an array has a negative size, or does not fit in memory",
     layout.BAD_INDEX: "an index is out of bounds, or is broadcast",
@@ -57,6 +63,9 @@ class Clock:
     guessed = 0.0
     attempts = 0  # to compile
     has_started = False
+    gained = 0.0  # seconds of compiled code, each of which has saved at least as much
+    is_repeat = False  # whether the fused function that is running has been called before
+    current: Region | None = None  # the innermost that Python runs. It only guides estimates, so threads share it.
 
     @classmethod
     def reading(cls) -> Reading:
@@ -64,15 +73,11 @@ class Clock:
 
 
 def may_guess() -> bool:
-    return Clock.guessed < GUESSING_ALLOWANCE + GUESSING_SHARE * (time.perf_counter() - _START)
+    return Clock.guessed < GUESSING_ALLOWANCE + GUESSING_SHARE * (time.perf_counter() - _START) + Clock.gained
 
 
-@functools.cache
-def _is_library_cached() -> bool:
-    """The library's own key needs LLVM, so an empty entry stands for it."""
-    from tenfold._base import disk_cache
-
-    return disk_cache.read(layout.LIBRARY_MARK) is not None
+def _boldness() -> int:
+    return GUESS if Clock.is_repeat and may_guess() else 1
 
 
 class Entry:
@@ -94,6 +99,7 @@ class Region:
         nodes = source.nodes_in[loop]
         self.cost = SECONDS_A_REGION + SECONDS_A_NODE * len(nodes)
         self.may_stop_early = any([isinstance(each, ast.Break | ast.Return | ast.Raise) for each in nodes])
+        self.has_inner_regions = any([each in source.helper_calls or type(each) is ast.For for each in nodes[1:]])
         self.assigned = source.assigned_in[loop]
         self.variants: list[tuple[Any, Compiled]] = []  # with the structure of the walk that each takes
         self.entry_kinds: dict[str, set[kinds.Kind]] = {}
@@ -102,12 +108,16 @@ class Region:
         self.worth = self.last_seconds = 0.0
         self.is_due = False  # to be compiled again, for what it has learnt
         self.calls = self.compilations = 0
+        self.parent: Region | None = None  # that was running when this one last started
+        self.pace = math.inf  # the seconds of its last turn or call in Python
+        self.duration = 0.0  # and with the native code inside it
+        self.outlook = 0.0  # the time that is known to remain in its present run, over the time that has passed
+        self.round: Round | None = None  # of probing, for the next compilation
+        self.probed = 0.0  # seconds
         self.refusal = ""  # why it stays in Python
         self.exits, self.seconds_before_exits = 0, 0.0
         if not layout.is_as_expected():
             self.refusal = "this build of Python or NumPy is not supported"
-        elif source.compares_identities:
-            self.refusal = "its function compares objects with `is`"
         elif source.shared and not loop:
             self.refusal = "a closure shares its variables"
 
@@ -118,31 +128,60 @@ class Region:
     def is_forced(self, turn: int = 0) -> bool:
         return bool(setting("compile") == "always")
 
+    def begin(self) -> None:
+        """Python starts to run it."""
+        if Clock.current is not self:
+            self.parent, Clock.current = Clock.current, self
+
+    def note_pace(self, seconds: float, native: float, count: int = 1) -> None:
+        self.pace, self.duration = seconds / count, (seconds + native) / count
+
+    def around(self) -> list[Region]:
+        found: list[Region] = []
+        outer = self.parent
+        while outer and outer is not self and outer not in found and len(found) < _DEEPEST:
+            found.append(outer)
+            outer = outer.parent
+        return found
+
     def pays(self, remaining: float = 0.0) -> bool:
         """It also notes what compiling is worth, in case the estimate of its cost is far too low."""
-        self.worth = self.spent + remaining
-        if self.is_due or self.worth < self.cost or Clock.has_started:
-            return self.is_due or self.worth >= self.cost
-        spare = self.worth - self.cost - SECONDS_TO_IMPORT
-        return spare >= SECONDS_FOR_LIBRARY or (spare >= 0 and _is_library_cached())
+        is_mostly_native = self.pace < _LEAST_SHARE * self.duration and not self.variants
+        if self.is_due or is_mostly_native or 2 * GUESS * (self.spent + remaining) < self.cost:
+            return self.is_due
+        around = self.around()
+        known = self.spent * (1 + min(GUESS, max([outer.outlook for outer in around], default=0))) + remaining
+        self.worth = max(known, self.spent * _boldness())
+        if any([outer.pace < BRIEF_SECONDS and not outer.refusal and not outer.variants for outer in around]):
+            self.worth = self.spent / _PATIENCE + remaining
+        elif BRIEF_SECONDS < self.pace < math.inf and self.has_inner_regions:
+            self.worth = self.spent * _boldness() / _PATIENCE
+        is_started = Clock.has_started or _boldness() > 1
+        return self.worth >= self.cost + SECONDS_TO_START * (not is_started)
 
-    def is_promising(self) -> bool:
-        self.worth = GUESS * self.spent
-        return self.worth >= self.cost and may_guess()
+    @property
+    def needs_probing(self) -> bool:
+        return self.probed < PROBING_SECONDS
+
+    def note_probing(self, seconds: float) -> None:
+        assert self.round is not None
+        self.probed += max(seconds, PROBING_SECONDS / _MOST_PROBES)
+        self.cost = max(self.cost, SECONDS_A_REGION + SECONDS_A_NODE * self.round.size)
 
     def note_kinds(self, inputs: Sequence[Any]) -> None:
         for name, value in zip(
             self.source.variables if self.loop else self.source.parameters, inputs[1:], strict=False
         ):
             if name in self.assigned:
-                self.entry_kinds.setdefault(name, set()).add(kinds.kind_of(value))
+                self.entry_kinds.setdefault(name, set()).add(kinds.exact_kind(value))
 
     def compile(self, inputs: Sequence[Any], walk: Any, structure: Any, is_forced: bool) -> None:
         if np.geterr()["under"] != "ignore" or np.getbufsize() != layout.BUFFER_SIZE:
             return  # no region would take the call
+        start = time.perf_counter()
         from tenfold._compiler.emit import regions, state  # most programs never get here
 
-        start, is_guess = time.perf_counter(), self.spent < self.cost
+        is_guess = self.spent < self.cost
         Clock.attempts += 1
         self.note_kinds(inputs)
         request = regions.Request(
@@ -155,22 +194,32 @@ class Region:
             self.adopter,
             may_observe=self.compilations < MOST_COMPILATIONS - 3,
             is_forced=is_forced,
+            is_probed=self.probed > 0,
             seconds=math.inf if is_forced or self.is_due else _LEEWAY * max(self.worth, self.cost),
+            worth=math.inf if is_forced or (Clock.is_repeat and may_guess()) else self.worth,
         )
         try:
             if self.compilations == MOST_COMPILATIONS:
-                raise regions.Unprofitable("what it works on keeps changing")
+                raise state.Unprofitable("what it works on keeps changing")
             with counters.timed(counters.COMPILING, "compile", {self.line: 1}):
                 compiled = regions.compile_region(request)
-        except state.TooCostly as estimate:
-            self.cost = max(estimate.args[0], 2 * request.seconds)
-        except (regions.Unprofitable, RecursionError) as why:
+        except state.TooCostly:
+            self.cost = 2 * request.seconds
+        except (state.Unprofitable, RecursionError) as why:
             self.refusal = str(why)
+        except Exception as error:
+            self.refusal = faults.describe(error)
         else:
             self.variants = [(structure, compiled), *self.variants][:MOST_VARIANTS]
             self.cost = time.perf_counter() - start if Clock.has_started else self.cost
             self.compilations, Clock.has_started = self.compilations + 1, True
-            self.spent, self.exits, self.seconds_before_exits = 0.0, 0, 0.0
+            for outer in self.around():
+                outer.spent -= self.spent
+            for regions_of in [each.regions for each in compiled.sources if each.regions]:
+                for inner in {regions_of.whole, *regions_of.loops} - {*self.around()}:
+                    inner.spent = 0.0
+            self.spent, self.exits, self.seconds_before_exits, self.probed, self.round = 0.0, 0, 0.0, 0.0, None
+            compiled.program.limit_runs(_LEEWAY * compiled.program.seconds_to_optimise * compiled.program.is_quick)
             compiled.observer.patience = 0 if is_forced else self.cost / 4
         self.is_due = False
         Clock.guessed += min(self.cost, time.perf_counter() - start) * is_guess
@@ -182,17 +231,32 @@ class Region:
             if compiled.observer.is_stale:
                 self._retire(compiled)
             elif own == structure:
+                if compiled.program.is_quick:
+                    self._consider_optimising(compiled)
                 entry.results.clear()
                 entry.compiled, start = compiled, time.perf_counter()
                 entry.results.extend(itertools.starmap(compiled.entry, [inputs]))  # stored before any handler runs
                 if entry.has_run:
                     seconds = self.last_seconds = time.perf_counter() - start
                     Clock.native += seconds
+                    Clock.gained += seconds
+                    compiled.seconds += seconds
                     self.seconds_before_exits += seconds
                     if counters.active.get():
                         counters.count_region(self.line, compiled.lines, start, seconds)
                     return True
         return False
+
+    def _consider_optimising(self, compiled: Compiled) -> None:
+        program, start = compiled.program, time.perf_counter()
+        is_certain = compiled.seconds >= _LEEWAY * program.seconds_to_optimise
+        if is_certain or (Clock.is_repeat and may_guess()):
+            with counters.timed(counters.COMPILING, "compile", {self.line: 1}):
+                compiled.entry = program.load(may_be_quick=False)
+            program.limit_runs(0)
+            Clock.attempts += 1
+            Clock.guessed += (time.perf_counter() - start) * (not is_certain)
+            Clock.native += time.perf_counter() - start
 
     def _retire(self, compiled: Compiled) -> None:
         self.variants = [each for each in self.variants if each[1] is not compiled]
@@ -203,7 +267,7 @@ class Region:
         *records, watched, why, error = outcome
         exits = [(compiled.exits[number], slots) for number, slots in zip(records[::2], records[1::2], strict=True)]
         outcome.clear()
-        if exits[0][0].reason is not None and error is None:
+        if exits[0][0].reason is not None and error is None and why != layout.TOO_LONG:
             self._learn(compiled, *exits[0], why, is_forced)
         activations = [Activation(at, slots, watched[at.scope.function]) for exit, slots in exits for at in exit.places]
         activations[0].state.error = error
@@ -219,16 +283,19 @@ class Region:
         if counters.active.get():
             line = getattr(place.node, "lineno", place.statement.lineno)
             counters.count_exit(f"{place.scope.source.code.co_filename}:{line}", reason)
-        if exit.feedback:
-            exit.feedback[0].add(kinds.kind_of(slots[exit.feedback[1]]))
+        if (feedback := exit.feedback) and (kind := feedback.kind_of(slots[feedback.slot])) is not None:
+            exit.has_taught |= kind not in feedback.seen or not exit.is_demotable
+            feedback.seen.add(kind)
+        if exit.is_untried:
+            place.scope.source.seen.setdefault((place.statement.iter, "item"), set())  # type: ignore[attr-defined]
         exit.count += 1
         self.exits += 1
         # An exit also leaves the rest of its turn to Python, which `spent` counts.
-        if exit.count < 3 or (exit.count * SECONDS_AN_EXIT + self.spent < self.cost and not is_forced):
+        if exit.count < 3 or (exit.count * SECONDS_AN_EXIT + self.spent < self.cost / _boldness() and not is_forced):
             return
         culprit = place if exit.is_demotable and place.node else exit.places[1] if len(exit.places) > 1 else None
-        is_frequent = self.seconds_before_exits < self.exits * SECONDS_AN_EXIT + self.spent or is_forced
-        if exit.feedback or (changed.isidentifier() and changed not in self.volatile):
+        is_frequent = self.seconds_before_exits < _PATIENCE * (self.exits * SECONDS_AN_EXIT + self.spent) or is_forced
+        if exit.has_taught or exit.is_untried or (changed.isidentifier() and changed not in self.volatile):
             self.volatile.add(changed)
             self._retire(compiled)
         elif is_frequent and culprit and culprit.node and culprit.node not in culprit.scope.source.demoted:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ast
 import os
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from types import CellType, FunctionType, TracebackType
 from typing import Any
@@ -63,19 +64,41 @@ def fill(cell: CellType, value: Any) -> None:
         cell.cell_contents = value
 
 
-def _user_frames(error: BaseException, is_from_piece: bool) -> BaseException:
-    """Drop our own frames from the top of a traceback, and a piece's, whose line the continuation adds again."""
-    entry: TracebackType | None = error.__traceback__
+def _first_user_entry(entry: TracebackType | None) -> TracebackType | None:
     while entry is not None and entry.tb_frame.f_code.co_filename.startswith(_OWN_FILES):
         entry = entry.tb_next
+    return entry
+
+
+def _user_frames(error: BaseException, is_from_piece: bool) -> BaseException:
+    """Drop our own frames from the top of a traceback, and a piece's, whose line the continuation adds again."""
+    entry = _first_user_entry(error.__traceback__)
     return error.with_traceback(entry.tb_next if entry and is_from_piece else entry)
+
+
+def hide_own_frames(error: BaseException) -> None:
+    """For a handler that ends in a bare `raise`, which adds no entry."""
+    error.__traceback__ = _first_user_entry(error.__traceback__)
+
+
+def trim_traceback() -> None:
+    """An exception leaves a cold loop. If it came from a continuation, that stands for this frame, which is dropped."""
+    error = sys.exc_info()[1]
+    assert error is not None
+    own = error.__traceback__
+    if own and own.tb_next and own.tb_next.tb_frame.f_code.co_qualname == "Hooks._chunks":
+        entry = _first_user_entry(own.tb_next)
+        if entry and entry.tb_frame.f_code.co_qualname == own.tb_frame.f_code.co_qualname:
+            error.__traceback__ = entry
 
 
 class Activation:
     """A place, with the values of its slots."""
 
     def __init__(self, place: Place, slots: Sequence[Any], function: FunctionType) -> None:
-        self.place, self.function, self.state = place, function, State()
+        scope, self.place, self.state = place.scope, place, State()
+        self.function: FunctionType = function if scope.callee is None else slots[scope.callee]
+        self.instance = None if scope.instance is None else slots[scope.instance]
         self.saved = {node: slots[at] for node, at in place.saved if slots[at] is not UNBOUND}
         loops = place.scope.source.loops
         for key, at in place.scope.slots.items():
@@ -104,7 +127,11 @@ def finish_helpers(activations: list[Activation], hooks_of: Callable[[FunctionTy
         assert outer.place.node is not None
         try:
             continuation = inner.prepare(None, {rewriting.HOOKS: hooks_of(inner.function)})
-            outer.saved[outer.place.node] = continuation(inner.state)
+            result = continuation(inner.state)
+            outer.saved[outer.place.node] = result if inner.instance is None else inner.instance
         except BaseException as raised:
             outer.state.error = _user_frames(raised, is_from_piece=False)
+            if isinstance(raised, StopIteration) and inner.function.__code__.co_name == "<genexpr>":
+                outer.state.error = RuntimeError("generator raised StopIteration")
+                outer.state.error.__cause__ = outer.state.error.__context__ = raised
     return activations.pop()

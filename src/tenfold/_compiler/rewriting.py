@@ -9,7 +9,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from types import CellType, CodeType, FunctionType
 from typing import Any, Literal, TypeAlias
 
@@ -23,6 +23,7 @@ Phase: TypeAlias = Literal["before", "after", "head", "done"]
 HOOKS = f"{HIDDEN}hooks"  # a free variable that holds the function's `tiers.Hooks`
 CELLS = f"{HIDDEN}cells"  # a closure over every variable, through which regions read and write them
 STATE = f"{HIDDEN}state"  # a continuation's `resuming.State`
+_BLOCKS, _SAFE_BLOCKS = (ast.For, ast.Try, ast.With), 5
 
 
 def _hook(name: str) -> ast.expr:
@@ -65,7 +66,7 @@ def instantiate(code: CodeType, function: FunctionType, cells: Mapping[str, Cell
     return FunctionType(code, function.__globals__, None, None, tuple([known[name] for name in code.co_freevars]))
 
 
-def _cached(source: Source, key: Hashable, make: Callable[[], CodeType]) -> CodeType:
+def _cached(source: Source, key: Any, make: Callable[[], CodeType]) -> CodeType:
     if key not in source.generated:
         source.generated[key] = make()
     return source.generated[key]
@@ -86,10 +87,8 @@ class Rewriter:
             return at(node, self.replacements[node])
         if isinstance(node, trees.DEFINITIONS):
             return node
-        if isinstance(node, ast.expr) and not self.replacements:
-            lines = range(node.lineno, (node.end_lineno or node.lineno) + 1)
-            if self.source.helper_lines.isdisjoint(lines):
-                return node
+        if isinstance(node, ast.expr) and self.is_untouched(node):
+            return node
         if isinstance(node, ast.For):
             return self.loop(node, _hook("forever") if normalising.is_while(node) else self.walk(node.iter))
         copy = trees.rebuild(node, self.visit)
@@ -97,9 +96,26 @@ class Rewriter:
             ended = self.source.loops_around(node)[: 1 if isinstance(node, ast.Break) else None]
             numbers = [ast.Constant(self.source.loops.index(loop)) for loop in ended]
             return [*[at(node, ast.Expr(call(_hook("stop"), number))) for number in numbers], copy]
-        if isinstance(node, ast.Call) and isinstance(copy, ast.Call) and node not in self.source.library_calls:
-            copy.func = at(node.func, call(_hook("adopt"), copy.func))
+        if isinstance(node, ast.Call) and isinstance(copy, ast.Call) and self.may_be_helper(node):
+            copy.func = at(node.func, self.adopt(node, copy.func))
         return copy
+
+    def is_untouched(self, node: ast.expr) -> bool:
+        lines = range(node.lineno, (node.end_lineno or node.lineno) + 1)
+        return not self.replacements and self.source.helper_lines.isdisjoint(lines)
+
+    def may_be_helper(self, node: ast.Call) -> bool:
+        return node not in self.source.library_calls
+
+    def unreplaced(self) -> Rewriter:
+        """For the body of a loop, whose later turns compute everything afresh."""
+        return Rewriter(self.source)
+
+    def adopt(self, node: ast.Call, callee: ast.expr) -> ast.expr:
+        return call(_hook("adopt"), callee)
+
+    def items(self, node: ast.For, turns: ast.expr) -> ast.expr:
+        return turns
 
     def walk(self, node: ast.expr) -> ast.expr:
         match node:
@@ -113,10 +129,12 @@ class Rewriter:
     def loop(self, node: ast.For, walk: ast.expr, *turn: ast.expr) -> ast.stmt:
         number = ast.Constant(self.source.loops.index(node))
         turns = at(node.iter, call(_hook("turns"), number, walk, load(CELLS), *turn))
-        loop = trees.replace(node, iter=turns, body=Rewriter(self.source).block(node.body))
+        loop = trees.replace(node, iter=self.items(node, turns), body=self.unreplaced().block(node.body))
         name = f"{HIDDEN}leave"
         returning = ast.Return(call(ast.Attribute(load(name), "result", ast.Load())))
-        return at(node, ast.Try([loop], [ast.ExceptHandler(_hook("Leave"), name, [returning])], [], []))
+        # A bare `raise` adds no entry to the traceback.
+        failing = ast.ExceptHandler(None, None, [ast.Expr(call(_hook("trim_traceback"))), ast.Raise()])
+        return at(node, ast.Try([loop], [ast.ExceptHandler(_hook("Leave"), name, [returning]), failing], [], []))
 
 
 def open_cells(source: Source) -> ast.stmt:
@@ -139,18 +157,37 @@ def binding_code(source: Source) -> CodeType:
     return _cached(source, "binding", lambda: compile_function(source, signature(source), body, []))
 
 
-def cold_code(source: Source, is_counted: bool) -> CodeType:
-    """A function that `is_counted` first offers each call to its own region."""
+def function_code(source: Source, rewriter: type[Rewriter], free: Sequence[str]) -> CodeType:
+    def make() -> CodeType:
+        body = [open_cells(source)] * bool(source.loops) + rewriter(source).block(source.body)
+        return compile_function(source, signature(source), body, [*source.code.co_freevars, HOOKS, *free])
+
+    return _cached(source, rewriter, make)
+
+
+def cold_code(source: Source) -> CodeType:
+    return function_code(source, Rewriter, [])
+
+
+def turns_code(source: Source, root: ast.For, rewriter: type[Rewriter], free: Sequence[str]) -> CodeType:
+    """A continuation that runs a turn of the loop for each item of the state's one saved value."""
 
     def make() -> CodeType:
-        body = [open_cells(source)] * bool(source.loops) + Rewriter(source).block(source.body)
-        if is_counted:
-            name = f"{HIDDEN}result"
-            attempt = ast.NamedExpr(store(name), call(_hook("begin"), *map(load, source.parameters)))
-            body.insert(0, ast.If(ast.Compare(attempt, [ast.IsNot()], [load(HOOKS)]), [ast.Return(load(name))], []))
-        return compile_function(source, signature(source), body, [*source.code.co_freevars, HOOKS])
+        own = rewriter(source)
+        items, done = at(root.iter, own.items(root, _take("saved", 0))), at(root, ast.Return(_state("NEXT")))
+        loop = trees.replace(root, iter=items, body=own.block(root.body), orelse=[done])
+        return _with_state(source, [loop, ast.Return(_state("BREAK"))], free)
 
-    return _cached(source, ("cold", is_counted), make)
+    return _cached(source, (rewriter, root), make)
+
+
+def _with_state(source: Source, body: list[ast.stmt], free: Sequence[str] = ()) -> CodeType:
+    head: list[ast.stmt] = [open_cells(source), ast.Expr(call(_state("open"), load(CELLS)))]
+    for name in [name for name in source.variables if name not in source.shared]:
+        is_bound = ast.Compare(ast.Constant(name), [ast.In()], [_state("values")])
+        head.append(ast.If(is_bound, [ast.Assign([store(name)], _take("values", name))], []))
+    names = [*source.code.co_freevars, *source.shared, HOOKS, *free]
+    return compile_function(source, trees.parameters([STATE]), head + body, names)
 
 
 def continuation_code(
@@ -194,18 +231,13 @@ def continuation_code(
                 ]
                 # After a `break`, a generator must be closed at once.
                 body.append(at(parent, ast.Expr(call(_state("drop"), ast.Constant(source.loops.index(parent))))))
+            elif isinstance(parent, ast.With):
+                body = [trees.replace(parent, body=body)]
             elif isinstance(parent, ast.Try) and block is parent.body:
                 handlers = [plain.visit(each) for each in parent.handlers]
                 body = [trees.replace(parent, body=body, handlers=handlers, orelse=plain.block(parent.orelse))]
             node = parent
-        own = [name for name in source.variables if name not in source.shared]
-        head: list[ast.stmt] = [open_cells(source), ast.Expr(call(_state("open"), load(CELLS)))]
-        for name in own:
-            is_bound = ast.Compare(ast.Constant(name), [ast.In()], [_state("values")])
-            head.append(ast.If(is_bound, [ast.Assign([store(name)], _take("values", name))], []))
-        tail: list[ast.stmt] = [ast.Return(_state("BREAK"))] * (root is not None)
-        free = [*source.code.co_freevars, *source.shared, HOOKS]
-        return compile_function(source, trees.parameters([STATE]), head + body + tail, free)
+        return _with_state(source, body + [ast.Return(_state("BREAK"))] * (root is not None))
 
     return _cached(source, (root, statement, phase, saved, raising), make)
 
@@ -241,8 +273,10 @@ def piece_code(source: Source, origin: ast.AST, names: Sequence[str], body: list
 
 def is_rewritable(source: Source) -> bool:
     """The hooks can take a deep nest past Python's limit on blocks. A continuation is never deeper than cold code."""
+    if sum([isinstance(each, _BLOCKS) for each in source.nodes_in[None]]) <= _SAFE_BLOCKS:
+        return True
     try:
-        cold_code(source, is_counted=True)
+        cold_code(source)
     except SyntaxError:
         return False
     return True

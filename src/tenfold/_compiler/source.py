@@ -11,13 +11,14 @@ import os
 import sys
 import sysconfig
 import weakref
+from collections.abc import Collection, Hashable
 from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tenfold._base.source import LIBRARIES
-from tenfold._compiler import SUBSTITUTES, parsing, trees
+from tenfold._compiler import SUBSTITUTES, faults, kinds, parsing, trees
 from tenfold._compiler.normalising import Normaliser
 
 # These depend on the frame that they run in, or on reference counts.
@@ -29,6 +30,7 @@ _INTROSPECTIVE_ATTRIBUTES = frozenset(
 _CONSUMERS = frozenset(("sum", "min", "max", "any", "all", "list", "tuple", "set", "dict", "sorted"))
 _CONSUMING_METHODS = frozenset(("sort", "join", "fsum", "prod", "fromiter"))
 _COMMON_METHODS = {name for cls in (list, dict, set, str, collections.deque, np.ndarray) for name in vars(cls)}
+_COMMON_METHODS.remove("update")  # which is more often the heart of a simulation
 _OPERATIONS = (ast.Subscript, ast.BinOp)
 _UNIQUE = ("None", "True", "False", "type(")
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
@@ -58,18 +60,38 @@ def consumed_closures(node: ast.Call) -> list[ast.expr]:
     return [*[each for each in node.args[:1] if isinstance(each, ast.GeneratorExp)], *keys]
 
 
-def _compares_identities(node: ast.AST) -> bool:
-    """Native code makes numbers and tuples anew, so only singletons and classes may be compared with `is`."""
-    if not isinstance(node, ast.Compare) or not any([isinstance(op, ast.Is | ast.IsNot) for op in node.ops]):
-        return False
-    return not any([ast.unparse(each).startswith(_UNIQUE) for each in (node.left, *node.comparators)])
+def is_plain_errstate(statement: ast.stmt) -> bool:
+    """Whether it looks like `with np.errstate(...)`, with constant modes, around statements that need no pause."""
+    match statement:
+        case ast.With([ast.withitem(ast.Call(ast.Name("errstate") | ast.Attribute(_, "errstate"), [], modes), None)]):
+            are_constant = all([each.arg and isinstance(each.value, ast.Constant) for each in modes])
+            jumps = (ast.For, ast.Break, ast.Continue, ast.Try, ast.With)
+            return are_constant and not any([isinstance(each, jumps) for each in trees.walk(statement.body)])
+    return False
+
+
+def _identity_tests(nodes: list[ast.AST]) -> list[tuple[ast.Compare, list[ast.expr]]]:
+    """Each use of `is`, with its two operands."""
+    comparisons = [each for each in nodes if isinstance(each, ast.Compare)]
+    links = [(each, at, op) for each in comparisons for at, op in enumerate(each.ops)]
+    return [(x, [x.left, *x.comparators][at : at + 2]) for x, at, op in links if isinstance(op, ast.Is | ast.IsNot)]
+
+
+def _is_never_remade(node: ast.expr, names: dict[str, Any]) -> bool:
+    """Whether its text, or the present value of a global, shows that it is neither a number nor a tuple."""
+    text = ast.unparse(node)
+    first, *attributes = text.split(".")
+    value = names.get(first, vars(builtins).get(first, 0))
+    for name in attributes:
+        value = vars(value).get(name, 0) if isinstance(value, ModuleType | type) else 0
+    return text.startswith(_UNIQUE) or not kinds.is_remade(kinds.kind_of(value))
 
 
 class Source:
-    def __init__(self, code: CodeType, names: dict[str, Any]) -> None:
+    def __init__(self, code: CodeType, names: dict[str, Any], tree: ast.FunctionDef | None = None) -> None:
         if code.co_flags & _SUSPENDS:
             raise Unreadable("it is a generator or a coroutine")
-        if (found := parsing.find(code, names)) is None:
+        if (found := (tree, tree) if tree else parsing.find(code, names)) is None:
             raise Unreadable("its source is missing, or is not what is running")
         self.code = code
         self.node, top = found
@@ -79,6 +101,8 @@ class Source:
         originals = trees.walk(body) if any([type(each) is ast.Global for each in trees.statements(node)]) else []
         self.globals = {name for each in originals if isinstance(each, ast.Global) for name in each.names}
         self.parameters = trees.parameter_names(node.args)
+        # The number of positional arguments that need no binding.
+        self.simple_count = code.co_argcount if code.co_argcount == len(self.parameters) else -1
         normaliser = Normaliser(_class_of(node, top), (*self.parameters, None)[0], {*self.globals, *code.co_freevars})
         self._refuse_introspection(normaliser)
         self.body = normaliser.block(body)
@@ -107,9 +131,12 @@ class Source:
         operands = {part for each in nodes if isinstance(each, _OPERATIONS) for part in trees.children(each)}
         # The others are only ever operands, so it does not matter if a view is made anew for each use.
         self.escaping = {each.id for each in nodes if isinstance(each, ast.Name) and each not in operands}
-        self.helper_lines = {each.lineno for each in self.calls if each not in self.library_calls}
+        self.helper_calls = {*self.calls} - self.library_calls
+        self.helper_lines = {each.lineno for each in self.helper_calls}
         self.has_helpers = bool(self.helper_lines)
-        self.compares_identities = any(map(_compares_identities, nodes))
+        outer = {name: names[name] for name in {*code.co_names} & names.keys() - {*self.variables}}
+        tests = _identity_tests(nodes)
+        self.identity_tests = [(x, pair) for x, pair in tests if not any([_is_never_remade(y, outer) for y in pair])]
         self.size = len(nodes)
         self.positions: dict[ast.stmt, Position] = {}
         self._place(None, self.body)
@@ -119,9 +146,40 @@ class Source:
 
         self.seen: dict[Any, set[Any]] = {}  # the kinds that a node has given, where they cannot be inferred
         self.demoted: dict[ast.AST, str] = {}  # operations that are left to Python since they kept exiting, and why
+        self.is_probed = False  # then a call or a loop that `seen` lacks has not run
         self.substitutes = False  # whether it has called one of `SUBSTITUTES`, directly or not
         self.regions: Any = None  # a `tiers.Regions`
+        self.unrolled: dict[Any, Any] = {}  # the sources and functions that `unrolling` has made from this
+        self.origins: dict[ast.AST, ast.AST] = {}  # in such a source, the nodes that stand for the original's
         self.generated: dict[Any, CodeType] = {}
+
+    @functools.cached_property
+    def numbers(self) -> dict[ast.AST, int]:
+        return {node: number for number, node in enumerate(self.nodes_in[None])}
+
+    @functools.cached_property
+    def parents(self) -> dict[Any, ast.AST]:
+        return {child: node for node in self.nodes_in[None] for child in trees.children(node)}
+
+    def has_run(self, loop: ast.For) -> bool:
+        """Whether a probe or an exit has reached it."""
+        return not self.is_probed or self.item_key(loop) in self.seen
+
+    def item_key(self, loop: ast.For | ast.comprehension) -> Hashable:
+        return self.origins.get(loop.iter, loop.iter), "item"
+
+    def has_safe_identities(self, safe: Collection[ast.AST]) -> bool:
+        """Native code makes numbers and tuples anew, so `is` must not be applied to two of them."""
+
+        def is_seen_safe(node: ast.expr) -> bool:
+            return bool(self.seen.get(node)) and not any(map(kinds.is_remade, self.seen[node]))
+
+        return all([test in safe or any(map(is_seen_safe, pair)) for test, pair in self.identity_tests])
+
+    def is_only_passed_on(self, name: str) -> bool:
+        """Whether each use of a variable is as `**name` in a call."""
+        uses = [self.parents[each] for each in self.nodes_in[None] if isinstance(each, ast.Name) and each.id == name]
+        return all([isinstance(each, ast.keyword) and each.arg is None for each in uses])
 
     def _refuse_introspection(self, normaliser: Normaliser) -> None:
         used = {name for code in (self.code, *parsing.nested_codes(self.code)) for name in code.co_names}
@@ -153,7 +211,9 @@ class Source:
             return False
         if isinstance(function, ast.Attribute) and function.attr in _COMMON_METHODS:
             return getattr(function.value, "id", None) != "self"
-        return isinstance(value, type | BuiltinFunctionType) or package in ("numpy", "math", "cmath", "random", "scipy")
+        if isinstance(value, type):
+            return not kinds.is_users_class(value)
+        return isinstance(value, BuiltinFunctionType) or package in ("numpy", "math", "cmath", "random", "scipy")
 
     def _place(self, parent: ast.stmt | None, block: list[ast.stmt]) -> None:
         for number, statement in enumerate(block):
@@ -161,6 +221,8 @@ class Source:
             if isinstance(statement, ast.For | ast.If | ast.Try):
                 self._place(statement, statement.body)
                 self._place(statement, statement.orelse)
+            elif is_plain_errstate(statement):
+                self._place(statement, statement.body)  # type: ignore[attr-defined]
 
     def loops_around(self, statement: ast.stmt) -> list[ast.For]:
         """The innermost first. Those outside a `with` or a handler do not count, since no region spans one."""
@@ -180,12 +242,20 @@ def _class_of(node: ast.FunctionDef | ast.Lambda, top: ast.stmt) -> str | None:
 
 # Equal code objects can come from different files, so they are told apart by identity.
 _sources: dict[int, tuple[CodeType, Source | str]] = {}
+_made_up: weakref.WeakValueDictionary[int, Source] = weakref.WeakValueDictionary()
 _namesakes: dict[tuple[str, str], weakref.WeakSet[Source]] = {}
+
+
+def register(source: Source) -> None:
+    """Make known one that has no text, for as long as it lives."""
+    _made_up[id(source.code)] = source
 
 
 def source_of(function: FunctionType) -> Source:
     code = function.__code__
     if (known := _sources.get(id(code))) is None:
+        if id(code) in _made_up:
+            return _made_up[id(code)]
         if len(_sources) >= MOST_SOURCES:
             _sources.clear()
         try:
@@ -196,6 +266,8 @@ def source_of(function: FunctionType) -> Source:
             known = code, str(why)
         except RecursionError:
             known = code, "it is nested too deeply"
+        except Exception as error:
+            known = code, faults.describe(error)
         _sources[id(code)] = known
     if isinstance(known[1], str):
         raise Unreadable(known[1])

@@ -7,14 +7,16 @@ import functools
 import itertools
 import time
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from types import CellType, CodeType, FunctionType, MethodType
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType
 from typing import Any
+
+import numpy as np
 
 from tenfold._base import counters
 from tenfold._base.options import setting
 from tenfold._base.source import LIBRARIES
-from tenfold._compiler import FUSED, SUBSTITUTES, cursors, resuming, rewriting
+from tenfold._compiler import FUSED, SUBSTITUTES, cursors, kinds, probing, resuming, rewriting
 from tenfold._compiler.cursors import FOREVER, Outcome
 from tenfold._compiler.exits import Compiled
 from tenfold._compiler.racing import Race
@@ -28,12 +30,14 @@ from tenfold._compiler.source import (
     package_of,
     source_of,
 )
-from tenfold._compiler.turns import SAMPLING, Leave, Loop, Run
+from tenfold._compiler.turns import SAMPLING, Leave, Loop, Run, Tiers
 
-SECONDS_A_NODE = 3e-9  # the least that Python takes, for helpers, whose calls are counted and not timed
-SECONDS_A_HOOK = 5e-7
-_SHORT_CALL_SECONDS = 2e-5  # a helper's region that is quicker may not gain what it costs to enter
-_CALLS_A_LOOK = 256  # of a cold helper, between looks at whether it should be compiled
+SHORT_CALL_SECONDS = 1e-4  # a helper that is quicker does not carry hooks for nothing
+_TINY_CALL_SECONDS = 2e-6  # and one that is quicker still cannot gain what it costs to enter a region
+_LONG_CALL_SECONDS = 5e-5
+_NATIVE = frozenset((BuiltinFunctionType, np.ufunc, type(np.sum)))
+_LONG_REST = 1023  # calls
+_MOST_NESTED = 24  # timed calls of one helper, each of which adds frames to the stack
 _MOST_VERSIONS = 256  # of a closure that is made anew for each call
 
 
@@ -42,25 +46,21 @@ class Regions:
 
     def __init__(self, source: Source) -> None:
         self.whole = Region(source, None, _adopter)
-        self.loops = [Loop(source, loop, self.whole) for loop in source.loops]
-        for loop in self.loops:
-            assert loop.loop is not None
-            loop.outer = [self.loops[source.loops.index(each)] for each in source.loops_around(loop.loop)]
-        self.has_helpers = source.has_helpers
-        self.are_futile = False  # whether the function does better with no hooks, when Python calls it
-        self.race = Race()  # of calls from Python code other than `fuse`
-        self.next_look = 0  # the call at which a cold helper is next looked at
+        self.loops = [Loop(source, loop, _adopter) for loop in source.loops]
         self.ready: Compiled | None = None  # the variant that ran the last call to its end
 
     @property
-    def are_refused(self) -> bool:
-        return bool(self.whole.refusal) and all([loop.refusal for loop in self.loops])
+    def is_self_sufficient(self) -> bool:
+        """Whether its calls are long and already native, so that inlining it would only compile it again."""
+        whole = self.whole
+        return whole.last_seconds > _LONG_CALL_SECONDS or whole.duration > max(_LONG_CALL_SECONDS, 4 * whole.pace)
 
 
 class Hooks:
     """Those of one function."""
 
-    Leave, forever, describe = Leave, FOREVER, staticmethod(cursors.describe)
+    Leave, forever = Leave, FOREVER
+    describe, trim_traceback = staticmethod(cursors.describe), staticmethod(resuming.trim_traceback)
 
     def __init__(self, function: FunctionType) -> None:
         self.function, self.source = function, source_of(function)
@@ -70,44 +70,24 @@ class Hooks:
         self.loops, self.whole = self.regions.loops, self.regions.whole
         self.adopt = _adopter(package_of(function))
 
-    def version(self, code: CodeType) -> FunctionType:
+    def version(self, code: CodeType, cells: Mapping[str, CellType] | None = None) -> FunctionType:
         """A function with this one's closure and defaults."""
-        made = rewriting.instantiate(code, self.function, {rewriting.HOOKS: CellType(self)})
+        made = rewriting.instantiate(code, self.function, {rewriting.HOOKS: CellType(self), **(cells or {})})
         made.__defaults__, made.__kwdefaults__ = self.function.__defaults__, self.function.__kwdefaults__
         return made
 
+    def probed_version(self, round: probing.Round) -> FunctionType:
+        return self.version(probing.function_code(self.source), {probing.PROBE: CellType(round.probe(self.source))})
+
     # Whole calls
 
-    def begin(self, *parameters: Any) -> Any:
-        """Offer a helper's call to its region. It gives the result, or the hooks themselves."""
-        whole, regions = self.whole, self.regions
-        whole.calls += 1
-        if whole.calls < regions.next_look and not whole.variants:
-            return self
-        regions.next_look = whole.calls + _CALLS_A_LOOK
-        whole.spent += (SECONDS_A_HOOK + SECONDS_A_NODE * self.source.size) * (1 if whole.variants else _CALLS_A_LOOK)
-        regions.are_futile |= regions.are_refused and not regions.has_helpers
-        race, start, attempts = regions.race, time.perf_counter(), Clock.attempts
-        if self.source.substitutes:
-            race.is_won = True
-        if is_plain := race.is_plain_next and len(parameters) == self.source.code.co_argcount and not whole.is_forced():
-            result = self.function(*parameters)
-        elif (result := self.call(parameters, whole.pays())) is self or attempts != Clock.attempts:
-            return result
-        if race.is_won is None and not self.source.substitutes:
-            seconds = time.perf_counter() - start
-            race.record(seconds + SECONDS_A_HOOK * (not is_plain), is_plain)
-            if not is_plain and len(race.ours) > 1 and min(race.ours) > _SHORT_CALL_SECONDS:
-                race.is_won = True
-            regions.are_futile = race.is_won is False
-        return result
-
     def call(self, parameters: Sequence[Any], may_compile: bool) -> Any:
+        """Offer a call to the function's region. It gives the result, or the hooks themselves."""
         whole, inputs, forced = self.whole, (self.function, *parameters), self.whole.is_forced()
         if whole.refusal or setting("compile") == "never":
             return self
         entry = Entry()
-        if not whole.enter(entry, inputs) and (may_compile or forced or whole.is_due):
+        if not whole.enter(entry, inputs) and (forced or (may_compile and not whole.needs_probing)):
             whole.compile(inputs, None, None, forced)
             whole.enter(entry, inputs)
         if not entry.has_run:
@@ -124,6 +104,27 @@ class Hooks:
             return own.prepare(None, {rewriting.HOOKS: CellType(self)})(own.state)
         finally:
             self.whole.spent += time.perf_counter() - Clock.native - start
+
+    def call_cold(
+        self, cold: FunctionType, arguments: Sequence[Any], keywords: dict[str, Any], is_due: bool, weight: int = 1
+    ) -> Any:
+        """Time a call in Python that stands for `weight` of them. One that `is_due` to be compiled is probed."""
+        whole, outer = self.whole, Clock.current
+        if is_probing := is_due and whole.needs_probing and not whole.refusal and setting("compile") != "never":
+            whole.round = whole.round or _new_round(self.function)
+            cold = self.probed_version(whole.round)
+        whole.begin()
+        start, spent, gained = time.perf_counter() - Clock.native, whole.spent, Clock.gained
+        try:
+            return cold(*arguments, **keywords)
+        finally:
+            seconds, Clock.current = time.perf_counter() - Clock.native - start, outer
+            # Calls inside this one are part of its time, and what has been compiled meanwhile is not.
+            whole.spent = min(spent, whole.spent) + seconds * (weight if seconds < SHORT_CALL_SECONDS else 1)
+            if is_probing and whole.round:
+                whole.note_probing(seconds)
+            else:
+                whole.note_pace(seconds, Clock.gained - gained)
 
     # Loops
 
@@ -154,91 +155,189 @@ class Hooks:
 
     def _chunks(self, loop: Loop, walk: Any, turn: int, closure: FunctionType) -> Iterator[Iterable[Any]]:
         """A generator, so that a loop which ends before this point pays almost nothing."""
-        yield from Run(loop, walk, closure, self.function, _hooks_cell).chunks(turn)
+        yield from Run(loop, walk, closure, self.function, _TIERS).chunks(turn)
 
 
 def _hooks_cell(function: FunctionType) -> CellType:
     return CellType(Hooks(function))
 
 
+def _through_class(callee: Any, adopt: Callable[[Any], Any]) -> Any:
+    """Adopt the `__init__` of a class, or the `__call__` of an object."""
+    is_class = kinds.is_users_class(callee)
+    if is_class and (callee.__new__ is not object.__new__ or hasattr(callee, "__del__")):
+        return callee
+    member = kinds.class_attribute(callee, "__init__") if is_class else kinds.class_attribute(type(callee), "__call__")
+    if type(member) is not FunctionType or (version := adopt(member)) is member:
+        return callee
+    return functools.partial(_construct, callee, version) if is_class else MethodType(version, callee)
+
+
+def _construct(cls: type, initialise: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+    instance: Any = object.__new__(cls)
+    if (result := initialise(instance, *arguments, **keywords)) is not None:
+        raise TypeError(f"__init__() should return None, not '{type(result).__name__}'")
+    return instance
+
+
+def _new_round(function: FunctionType) -> probing.Round:
+    package = package_of(function)
+
+    def adopt(round: probing.Round, callee: Any, is_probed: bool) -> Any:
+        function = callee.__func__ if type(callee) is MethodType else callee
+        if is_probed and type(function) is FunctionType and id(callee) not in SUBSTITUTES:
+            inner = vars(function)["__wrapped__"] if function in FUSED else function
+            if is_helper(inner, package):
+                with _uncounted(), contextlib.suppress(Unreadable, SyntaxError):
+                    version = Hooks(inner).probed_version(round)
+                    return version if function is callee else MethodType(version, callee.__self__)
+        if is_probed and type(function) is not FunctionType and id(callee) not in SUBSTITUTES:
+            return _through_class(callee, lambda member: adopt(round, member, True))
+        return _adopter(package)(callee)
+
+    return probing.Round(adopt)
+
+
+_TIERS = Tiers(_hooks_cell, _new_round)
+
+
+@contextlib.contextmanager
+def _uncounted() -> Iterator[None]:
+    """Our own work must not pass for the time of a turn."""
+    start = time.perf_counter()
+    yield
+    Clock.native += time.perf_counter() - start
+
+
+class _Version:
+    """What cold code calls in place of one function. It holds a copy, so that it goes when the function does."""
+
+    def __init__(self, helper: _Helper, function: FunctionType) -> None:
+        parts = function.__globals__, function.__name__, function.__defaults__, function.__closure__
+        self.plain = FunctionType(helper.code, *parts)
+        self.plain.__kwdefaults__, self.plain.__module__ = function.__kwdefaults__, function.__module__
+        self.plain.__qualname__ = function.__qualname__
+        self.helper, self.hooks = helper, Hooks(self.plain)
+        self.cold = self.hooks.version(rewriting.cold_code(self.hooks.source))
+        self.count = self.hooks.source.simple_count
+
+    @functools.cached_property
+    def binding(self) -> FunctionType:
+        return self.hooks.version(rewriting.binding_code(self.hooks.source))
+
+    def call(self, /, *arguments: Any, **keywords: Any) -> Any:
+        helper, hooks, whole = self.helper, self.hooks, self.hooks.whole
+        is_plain = helper.race.is_plain_next and not hooks.source.substitutes and not whole.is_forced()
+        start, native, attempts = time.perf_counter(), Clock.native, Clock.attempts
+        whole.calls += helper.weight
+        helper.depth += 1
+        try:
+            if is_plain:
+                result = self.plain(*arguments, **keywords)
+            else:
+                result, is_due = hooks, whole.pace > _TINY_CALL_SECONDS and not whole.refusal and whole.pays()
+                if whole.variants or is_due or whole.is_forced():
+                    is_bound = len(arguments) == self.count and not keywords
+                    result = hooks.call(arguments if is_bound else self.binding(*arguments, **keywords), is_due)
+                if result is hooks:
+                    result = hooks.call_cold(self.cold, arguments, keywords, is_due, helper.weight)
+        except BaseException as error:
+            resuming.hide_own_frames(error)
+            raise
+        finally:
+            helper.depth -= 1
+        if attempts != Clock.attempts:
+            helper.race.restart()
+        elif not hooks.source.substitutes and not whole.round:
+            helper.judge(time.perf_counter() - start, is_plain, Clock.native != native)
+        return result
+
+
 class _Helper:
-    """What is known of a function's code, with the cold version of the last function that had it."""
+    """What is known of a function's code. Hooks cost microseconds, so most calls of a short one go without."""
 
     def __init__(self, function: FunctionType, package: str) -> None:
         self.code = function.__code__
-        self.cold: Any = None
+        self.source: Source | None = None  # unless hooks cannot gain
+        self.version: Any = None  # of the last function that had this code
         self.last: Callable[[], Any] = lambda: None
-        self.regions: Regions | None = None  # unless hooks cannot gain
+        self.race = Race()
         self.versions = self.rests = 0
+        self.weight = 1  # the calls that the next timed one stands for
+        self.depth, self.plain_depth = 0, _MOST_NESTED  # of a recursion, and where its calls have become short
         if is_helper(function, package):
             with contextlib.suppress(Unreadable):
                 source = source_of(function)
-                if (source.loops or source.has_helpers) and rewriting.is_rewritable(source):
-                    self.regions = Hooks(function).regions
+                self.source = source if rewriting.is_rewritable(source) else None
 
-    def version(self, function: FunctionType) -> Any:
-        """It is made from a copy, so that it goes when the function does, with any arrays in their closure."""
-        copy = FunctionType(
-            self.code, function.__globals__, function.__name__, function.__defaults__, function.__closure__
-        )
-        copy.__kwdefaults__, copy.__module__ = function.__kwdefaults__, function.__module__
-        hooks = Hooks(copy)
-        self.cold = hooks.version(rewriting.cold_code(hooks.source, is_counted=True))
-        self.last, self.versions = weakref.ref(function, self._forget), self.versions + 1
+    def judge(self, seconds: float, is_plain: bool, was_native: bool) -> None:
+        self.weight = 1
+        if not self.depth:
+            self.plain_depth = _MOST_NESTED
+        if is_plain or (was_native and seconds < SHORT_CALL_SECONDS):
+            self.race.record(seconds, is_plain)
+            if self.race.is_won is False:
+                self.rests = _LONG_REST
+                self.race.restart()
+        elif seconds < SHORT_CALL_SECONDS and self.depth:
+            self.plain_depth = min(self.plain_depth, self.depth)
+        elif seconds < SHORT_CALL_SECONDS and setting("compile") != "always":
+            self.rests, self.weight = SAMPLING - 1, SAMPLING
+
+    def renew(self, function: FunctionType) -> None:
+        self.version, self.versions = _Version(self, function), self.versions + 1
+        self.last = weakref.ref(function, self._forget)
+        hooks = self.version.hooks
         is_idle = not hooks.source.substitutes and not any([loop.spent or loop.variants for loop in hooks.loops])
         if self.versions > _MOST_VERSIONS and is_idle:
-            self.regions = None
-        return self.cold
+            self.source = None
 
     def _forget(self, reference: Any) -> None:
         if reference is self.last:
-            self.cold = None
+            self.version = None
 
 
 @functools.cache
 def _adopter(package: str) -> Callable[[Any], Any]:
-    """Makes the function that gives the cold version of a helper of this package's, and any other callee unchanged."""
+    """Makes the function that gives our version of a helper of this package's, and any other callee unchanged."""
     known: dict[int, _Helper] = {}
+    recursive: set[int] = set()
 
     def adopt(callee: Any) -> Any:
+        function = callee.__func__ if type(callee) is MethodType else callee
         if id(callee) in SUBSTITUTES:
             note_substitution()
             return SUBSTITUTES[id(callee)]
-        function = callee.__func__ if type(callee) is MethodType else callee
         if type(function) is not FunctionType:
-            return callee
+            return callee if type(function) in _NATIVE else _through_class(callee, adopt)
         if (helper := known.get(id(function.__code__))) is None:
             if function in FUSED:  # a recursive one must not go through `fuse` at each level
                 code = (inner := vars(function)["__wrapped__"]).__code__
-                is_recursive = code.co_name in (*code.co_names, *code.co_freevars)
-                return (
-                    adopt(inner if function is callee else MethodType(inner, callee.__self__))
-                    if is_recursive
-                    else callee
-                )
+                if code.co_name not in (*code.co_names, *code.co_freevars):
+                    return callee
+                recursive.add(id(code))
+                return adopt(inner if function is callee else MethodType(inner, callee.__self__))
             if len(known) >= MOST_SOURCES:
                 known.clear()
             if "__wrapped__" in vars(function) and function.__code__.co_filename.startswith(LIBRARIES):
                 return callee  # every fused function has this same code
-            start = time.perf_counter()
-            helper = known[id(function.__code__)] = _Helper(function, package)
-            Clock.native += time.perf_counter() - start  # or it would pass for the time of a turn
+            with _uncounted():
+                helper = known[id(function.__code__)] = _Helper(function, package)
         if helper.rests:
             helper.rests -= 1
             return callee
-        if (regions := helper.regions) is None or regions.are_futile:
-            helper.rests = _CALLS_A_LOOK
+        is_deep = helper.depth >= helper.plain_depth
+        if helper.source is None or (is_deep and not helper.source.substitutes and id(helper.code) not in recursive):
             return callee
-        if not regions.has_helpers and not regions.whole.variants and all([loop.skips for loop in regions.loops]):
-            # Its loops are short, and would not pay for their hooks. The calls that it skips still count.
-            helper.rests = SAMPLING - 1
-            regions.whole.calls += helper.rests
-            for loop in regions.loops:
-                loop.skips = 0
-        cold = helper.cold
-        is_same = helper.last() is function and cold.__defaults__ is function.__defaults__
-        if not is_same or cold.__kwdefaults__ is not function.__kwdefaults__:
-            cold = helper.version(function)
-        return cold if function is callee else MethodType(cold, callee.__self__)
+        plain = helper.last() is function and helper.version.plain
+        if (
+            not plain
+            or plain.__defaults__ is not function.__defaults__
+            or plain.__kwdefaults__ is not function.__kwdefaults__
+        ):
+            with _uncounted():
+                helper.renew(function)
+        version = helper.version.cold if is_deep else helper.version.call
+        return version if function is callee else MethodType(version, callee.__self__)
 
     return adopt

@@ -10,17 +10,16 @@ from types import CellType, FunctionType
 from typing import Any, NamedTuple
 
 from tenfold._base.options import setting
-from tenfold._compiler import cursors, resuming, rewriting
+from tenfold._compiler import cursors, probing, resuming, rewriting
 from tenfold._compiler.cursors import FOREVER, UNBOUND, Outcome
 from tenfold._compiler.regions import Clock, Entry, Region
-from tenfold._compiler.resuming import BREAK, NEXT, Activation, contents
+from tenfold._compiler.resuming import BREAK, NEXT, contents
 from tenfold._compiler.source import Source
 
 CHUNK_SECONDS = 1e-3  # between looks at the clock
 SHORT_SECONDS = 50e-6
 SAMPLING = 64  # a short loop is timed once in this many runs, since timing it costs several turns
 PETTY_SECONDS = 5e-7  # a loop that native code finishes sooner does not gain what it costs to enter
-_PATIENCE = 3  # an inner loop waits this many times as long, so that the loop around it is compiled in its place
 
 
 class Leave(BaseException):
@@ -36,6 +35,13 @@ class Leave(BaseException):
         return self.value
 
 
+class Tiers(NamedTuple):
+    """What a run needs of `tiers`, which imports this module."""
+
+    hooks_of: Callable[[FunctionType], CellType]
+    new_round: Callable[[FunctionType], probing.Round]
+
+
 class Chunk(NamedTuple):
     start: float
     earlier_seconds: float  # of its run
@@ -45,10 +51,8 @@ class Chunk(NamedTuple):
 
 
 class Loop(Region):
-    def __init__(self, source: Source, loop: ast.For, whole: Region) -> None:
-        super().__init__(source, loop, whole.adopter)
-        self.whole = whole  # the region of its function
-        self.outer: list[Loop] = []
+    def __init__(self, source: Source, loop: ast.For, adopter: Callable[[Any], Any]) -> None:
+        super().__init__(source, loop, adopter)
         self.has_run = False
         self.chunk: Chunk | None = None  # that Python is running
         self.skips = 0  # the runs that are to start untimed
@@ -57,24 +61,16 @@ class Loop(Region):
     def end_chunk(self) -> None:
         chunk, self.chunk = self.chunk, None
         if chunk:
+            Clock.current = self.parent
             elapsed = time.perf_counter() - Clock.native - chunk.start
             is_short = chunk.may_skip and chunk.earlier_seconds + elapsed < SHORT_SECONDS and not self.variants
             self.spent += elapsed * (chunk.weight if is_short else 1)
             self.skips, self.untimed_turns = (SAMPLING - 1, 64 + 2 * chunk.turns) if is_short else (0, 0)
 
-    def is_worth_compiling(self, seconds: float, remaining: float) -> bool:
-        """`seconds` and `remaining` are those of the present run."""
-        if self.is_due or any([not outer.refusal for outer in self.outer]):
-            return self.pays(min(seconds + remaining, self.spent / _PATIENCE + remaining) - self.spent)
-        may_guess = self.whole.calls > 1 and bool(self.whole.refusal)
-        return self.pays(remaining) or (may_guess and self.is_promising())
-
 
 class Run:
-    def __init__(
-        self, loop: Loop, walk: Any, closure: FunctionType, function: FunctionType, hooks_of: Callable[[Any], CellType]
-    ) -> None:
-        self.loop, self.walk, self.function, self.hooks_of = loop, walk, function, hooks_of
+    def __init__(self, loop: Loop, walk: Any, closure: FunctionType, function: FunctionType, tiers: Tiers) -> None:
+        self.loop, self.walk, self.function, self.tiers = loop, walk, function, tiers
         self.cells = dict(zip(loop.source.variables, closure.__closure__ or (), strict=True))
 
     def chunks(self, turn: int) -> Iterator[Iterable[Any]]:
@@ -87,6 +83,7 @@ class Run:
         if not loop.has_run:  # so that later runs can enter at the first turn
             loop.has_run = True
             loop.note_kinds([None, *map(contents, self.cells.values())])
+        loop.parent = loop.parent if Clock.current is loop else Clock.current
         while not loop.refusal and mode != "never":
             left = cursors.length(walk) - turn if is_sized else 0
             if is_sized and left <= 0:
@@ -94,7 +91,11 @@ class Run:
             # The first turns are often the slowest, or the longest.
             is_measured = turns >= 3 and seconds > 2 * CHUNK_SECONDS and not loop.may_stop_early
             remaining = min(seconds / turns, latest) * left / 2 if is_measured else 0.0
-            is_due = loop.is_forced(turn) or loop.is_worth_compiling(seconds, remaining)
+            loop.outlook = remaining / seconds if remaining else 0.0
+            is_forced = loop.is_forced(turn)
+            is_due = is_forced or loop.pays(remaining)
+            is_probing = is_due and not is_forced and loop.needs_probing
+            is_due = is_due and not is_probing
             if loop.variants or is_due:
                 try:
                     reached, is_stuck = self._enter(turn, is_due)
@@ -109,16 +110,23 @@ class Run:
                     continue
             taken = itertools.count(1)
             chunk: Iterator[Any] = itertools.islice(cursors.iterator_at(walk, turn), size)
-            start = time.perf_counter() - Clock.native
+            start, gained = time.perf_counter() - Clock.native, Clock.gained
             loop.chunk = Chunk(start, seconds, turns + size, weight, may_skip=mode != "always")
-            yield itertools.compress(chunk, taken) if is_iterator else chunk
+            chunk = itertools.compress(chunk, taken) if is_iterator else chunk
+            loop.begin()
+            if not is_probing:
+                yield chunk
+            elif not self._probe(chunk):
+                return loop.end_chunk()
             elapsed = time.perf_counter() - Clock.native - start
             loop.end_chunk()
             if is_iterator and next(taken) <= size:
                 return
-            seconds, turns, turn = seconds + elapsed, turns + min(size, left or size), turn + size
-            latest = max(elapsed, 1e-7) / size
-            size = max(1, min(16 * size, int(CHUNK_SECONDS / latest)))
+            count, turn, pace = min(size, left or size), turn + size, max(elapsed, 1e-7) / size
+            if not is_probing:
+                seconds, turns, latest = seconds + elapsed, turns + count, pace
+                loop.note_pace(elapsed, Clock.gained - gained, count)
+            size = max(1, min(16 * size, int(CHUNK_SECONDS / pace)))
         yield cursors.iterator_at(walk, turn)
 
     def _enter(self, turn: int, may_compile: bool) -> tuple[int | None, bool]:
@@ -131,7 +139,7 @@ class Run:
         ]
         structure, entry = cursors.flatten(self.walk, inputs), Entry()
         try:
-            if not loop.enter(entry, inputs, structure) and (may_compile or loop.is_due):
+            if not loop.enter(entry, inputs, structure) and (may_compile or (loop.is_due and is_forced)):
                 loop.compile(inputs, self.walk, structure, is_forced)
                 loop.enter(entry, inputs, structure)
             self._write_back(entry)
@@ -149,9 +157,12 @@ class Run:
         if own.place.statement is loop.loop and own.state.error is None:
             return (None if own.place.phase == "done" else turn), True
         try:
-            result = self._finish_turn(resuming.finish_helpers(activations, self.hooks_of))
+            loop.begin()
+            own = resuming.finish_helpers(activations, self.tiers.hooks_of)
+            result = self._carry_on(own.prepare(loop.loop, self._free_cells()), own.state)
         finally:
             loop.spent += time.perf_counter() - Clock.native - start
+            Clock.current = loop.parent
         if result is not NEXT and result is not BREAK:
             raise Leave(result)
         return (turn + 1 if result is NEXT else None), False
@@ -164,10 +175,30 @@ class Run:
                 if type(name) is str and slots[at] is not UNBOUND:
                     self.cells[name].cell_contents = slots[at]
 
-    def _finish_turn(self, own: Activation) -> Any:
+    def _free_cells(self) -> dict[str, CellType]:
+        return {**self.cells, rewriting.HOOKS: self.tiers.hooks_of(self.function)}
+
+    def _probe(self, chunk: Iterable[Any]) -> bool:
+        """Run these turns in the probed version, and say whether the loop goes on."""
+        loop, state = self.loop, resuming.State()
+        assert loop.loop is not None
+        loop.round = loop.round or self.tiers.new_round(self.function)
+        cells = {**self._free_cells(), probing.PROBE: CellType(loop.round.probe(loop.source))}
+        version = rewriting.instantiate(probing.turns_code(loop.source, loop.loop), self.function, cells)
+        state.saved[0], start = chunk, time.perf_counter() - Clock.native
+        try:
+            result = self._carry_on(version, state)
+        except StopIteration as error:
+            raise Leave(None, error) from None
+        finally:
+            loop.note_probing(time.perf_counter() - Clock.native - start)
+        if result is not NEXT and result is not BREAK:
+            raise Leave(result)
+        return result is NEXT
+
+    def _carry_on(self, continuation: FunctionType, state: resuming.State) -> Any:
         """The continuation has variables of its own, so the values move there and back."""
-        state, cells = own.state, self.cells
-        continuation = own.prepare(self.loop.loop, {**cells, rewriting.HOOKS: self.hooks_of(self.function)})
+        cells = self.cells
         try:
             for name, cell in cells.items():
                 if name not in self.loop.source.shared and contents(cell) is not UNBOUND:

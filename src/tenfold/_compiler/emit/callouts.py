@@ -14,16 +14,16 @@ from tenfold._compiler import kinds, rewriting, trees
 from tenfold._compiler.emit import sweeping, variables
 from tenfold._compiler.emit.state import Emitter, Stop
 from tenfold._compiler.emit.values import Array, Constant, Number, Object, Union, Unsupported, Value, Watched
-from tenfold._compiler.emit.watches import sample_kinds
+from tenfold._compiler.exits import Feedback
 from tenfold._compiler.kinds import Kind
 from tenfold._compiler.native import layout, linking, runs
 from tenfold._compiler.source import package_of
 
-MOST_KINDS = 4  # that a value is specialised for
+MOST_KINDS = 6  # that a value is specialised for
 MOST_COMBINATIONS = 16  # of its operands' kinds that an operation is written for
 UNEXPECTED = "a value has a new type"
 _INLINE = frozenset((bool, int, float, np.float64, np.int64, np.float32))  # are unboxed with no slot
-_COST = 3  # of boxing, calling and checking the watches, in Python's operations
+COST = 3  # of boxing, calling and checking the watches, in Python's operations
 
 Body = Callable[[list[ast.expr]], ast.expr | list[ast.stmt]]  # a piece's code, given the names of its operands
 
@@ -43,7 +43,7 @@ def adopter(e: Emitter) -> Callable[[Any], Any]:
 
 def _expected(e: Emitter, key: Hashable, samples: Sequence[Any] = ()) -> list[Kind]:
     seen = e.frame.source.seen.setdefault(key, set())
-    seen |= sample_kinds(list(samples))
+    seen.update(map(kinds.exact_kind, samples))
     return e.knowledge.in_order(seen) if len(seen) <= MOST_KINDS else []
 
 
@@ -56,7 +56,9 @@ def _is_unobserved(e: Emitter, key: Hashable) -> bool:
 def _narrow(e: Emitter, key: Hashable, slot: int, expected: list[Kind], samples: Sequence[Any] = ()) -> Value:
     if not expected:
         return variables.read(e, e.slot(slot), kinds.OBJECT)
-    value = variables.narrow(e, e.slot(slot), expected, lambda: e.leave(UNEXPECTED, (e.frame.source.seen[key], slot)))
+    value = variables.narrow(
+        e, e.slot(slot), expected, lambda: e.leave(UNEXPECTED, Feedback(e.frame.source.seen[key], slot))
+    )
     if isinstance(value, Object):
         value.samples = e.knowledge.borrow(samples)
     return value
@@ -89,13 +91,15 @@ def call(
     A call that `is_last` completes its statement.
     """
     require_effects(e)
+    if e.is_quiet:
+        raise Stop("it needs Python inside `with`")
     variables.commit(e)
     expected = [] if key is None else _expected(e, key)
     if key is not None and _is_unobserved(e, key):
         assert e.knowledge.observer is not None
         function = e.knowledge.observer.recording(function, e.frame.source.seen[key])
     else:
-        e.gain(-_COST)
+        e.gain(-COST)
     slot = e.scratch_slot(saved_as)
     e.check(_call(e, function, operands, slot, bool(expected)), None)
     e.frame.phase = "after" if is_last else e.frame.phase
@@ -109,7 +113,7 @@ def call_quietly(e: Emitter, function: Any, operands: Sequence[Value], kind: Kin
 
     With no `kind`, that of its result is observed.
     """
-    key, slot = (e.frame.node, "value"), e.scratch_slot()
+    key, slot = e.frame.node, e.scratch_slot()
     expected = [kind] if kind else _expected(e, key, samples)
     with e.f.when(e.f.negate(_call(e, function, operands, slot, bool(expected))), is_rare=True):
         e.call("forget_error", e.run)
@@ -137,7 +141,7 @@ def _receive_number(e: Emitter, address: str, expected: list[Any], seen: set[Kin
     def require(condition: str) -> None:
         with f.when(f.negate(condition), is_rare=True):
             e.call("keep", e.run, e.slot(slot), address, 1)
-            e.leave(UNEXPECTED, (seen, slot))
+            e.leave(UNEXPECTED, Feedback(seen, slot))
 
     def unbox(cls: type) -> Number:
         if cls is bool:
@@ -169,7 +173,7 @@ def receive(e: Emitter, key: Hashable, address: str, samples: Sequence[Any] = ()
     expected = _expected(e, key, samples)
     if expected and all([kind in _INLINE for kind in expected]):
         return _receive_number(e, address, expected, e.frame.source.seen[key])
-    owns = not expected or any([kinds.tag_of(kind) & 1 for kind in expected])
+    owns = not expected or any([not isinstance(kind, type) and kind != kinds.NONE for kind in expected])
     slot = e.scratch_slot(owns=owns)
     e.has_temporaries |= owns
     e.call("keep", e.run, e.slot(slot), address, int(bool(expected)))
@@ -205,7 +209,7 @@ def operate(
         if role == "value" and isinstance(node, ast.BinOp) and not isinstance(node.op, ast.MatMult):
             _require_no_reuse(e, node, values)
         function = piece(e, node, [f"{trees.HIDDEN}p{n}" for n in range(len(values))], body)
-        key = None if role in ("store", "dropped") else (node, role)
+        key = None if role in ("store", "dropped") else node if role == "value" else (node, role)
         result = call(e, function, values, key, node if role in ("value", "dropped") else None, role == "store")
         why = frame.source.demoted.get(node)
         e.note(node, f"Python runs `{trees.excerpt(node)}`" + (f" because of this: {why}" if why else ""))

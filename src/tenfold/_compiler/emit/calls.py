@@ -3,14 +3,36 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from tenfold._compiler import SUBSTITUTES, trees
-from tenfold._compiler.emit import callouts, comprehensions, draws, expressions, helpers, library, names, sequences
+from tenfold._compiler import SUBSTITUTES, kinds, trees
+from tenfold._compiler.emit import (
+    callouts,
+    comprehensions,
+    conversions,
+    draws,
+    expressions,
+    helpers,
+    library,
+    names,
+    sequences,
+)
 from tenfold._compiler.emit.state import Emitter, expression
-from tenfold._compiler.emit.values import Array, Constant, Lazy, Number, Union, Unsupported, Value, Watched
+from tenfold._compiler.emit.values import (
+    Array,
+    Constant,
+    Lazy,
+    Number,
+    Object,
+    Union,
+    Unsupported,
+    Value,
+    Watched,
+    entries_of,
+)
 from tenfold._compiler.source import consumed_closures
 
 
@@ -40,20 +62,40 @@ def _call_method(e: Emitter, owner: Value, name: str, arguments: list[Value], ke
 def _call_function(e: Emitter, function: Value, arguments: list[Value], keywords: dict[str, Value]) -> Value:
     if not isinstance(function, Constant):
         return helpers.call(e, function, arguments, keywords)
+    if kinds.is_users_class(function.value):
+        return helpers.construct(e, function.value, arguments, keywords)
+    if len(arguments) == 1 and not keywords and comprehensions.is_consumed(function.value, arguments[0]):
+        return comprehensions.consume(e, function.value, arguments[0])
     owner = getattr(function.value, "__self__", None)
     if draws.is_generator(owner, name := getattr(function.value, "__name__", "")):
         return draws.draw(e, e.watches.fixed(owner), name, arguments, keywords)
     if function.value is np.full or function.value is np.where:
         arguments = [names.as_number(e, each) for each in arguments]
-    return library.call(e, function.value, arguments, keywords)
+    return conversions.call(e, function.value, arguments, keywords)
+
+
+def _keywords(e: Emitter, labels: list[str | None], values: Sequence[Value]) -> dict[str, Value]:
+    found: dict[str, Value] = {}
+    for label, value in zip(labels, values, strict=True):
+        if (entries := {label: value} if label else entries_of(value)) is None:
+            if not isinstance(value, Object) or value.cls is not dict or any(value.samples):
+                raise Unsupported
+            e.check(e.f.test("eq", sequences.length(e, value), 0), "keywords are passed on")
+        elif not found.keys().isdisjoint(entries):
+            raise Unsupported
+        found |= entries or {}
+    return found
 
 
 @expression(ast.Call)
 def _call(e: Emitter, node: ast.Call) -> Value:
     if (result := comprehensions.try_call(e, node)) is not None:
         return result
-    is_spread = any([isinstance(each, ast.Starred) for each in node.args] + [not each.arg for each in node.keywords])
-    if is_spread or consumed_closures(node):
+    given = [each.value if isinstance(each, ast.Starred) else each for each in node.args]
+    given += [each.value for each in node.keywords]
+    is_spread = [type(each) is ast.Starred for each in node.args] + [not each.arg for each in node.keywords]
+    later = trees.walk(given[is_spread.index(True) + 1 :]) if any(is_spread) else []
+    if consumed_closures(node) or any([isinstance(each, ast.Call | ast.NamedExpr) for each in later]):
         return expressions.in_python(e, node)
     function, method = node.func, None
     if isinstance(function, ast.Attribute):
@@ -65,11 +107,14 @@ def _call(e: Emitter, node: ast.Call) -> Value:
             e.frame.pending[-1] = (function, first)
     else:
         first = e.evaluate(function)
-    operands = [first, *[e.evaluate(each) for each in (*node.args, *[each.value for each in node.keywords])]]
-    labels, count = [str(each.arg) for each in node.keywords], len(node.args)
+    operands = [first, *[e.evaluate(each) for each in given]]
+    labels, count = [each.arg for each in node.keywords], len(node.args)
 
     def native(first: Value, *rest: Value) -> Value:
-        arguments, keywords = list(rest[:count]), dict(zip(labels, rest[count:], strict=True))
+        parts = [
+            sequences.spread(e, x) if is_many else [x] for x, is_many in zip(rest[:count], is_spread, strict=False)
+        ]
+        arguments, keywords = [x for part in parts for x in part], _keywords(e, labels, rest[count:])
         if method:
             return _call_method(e, first, method, arguments, keywords)
         return _call_function(e, first, arguments, keywords)
@@ -77,7 +122,10 @@ def _call(e: Emitter, node: ast.Call) -> Value:
     def body(parts: list[Any]) -> ast.expr:
         callee = ast.Attribute(parts[0], method, ast.Load()) if method else parts[0]
         named = [ast.keyword(*pair) for pair in zip(labels, parts[1 + count :], strict=True)]
-        return ast.Call(trees.at(function, callee), parts[1 : 1 + count], named)
+        pairs = zip(parts[1 : 1 + count], is_spread, strict=False)
+        return ast.Call(
+            trees.at(function, callee), [ast.Starred(x, ast.Load()) if many else x for x, many in pairs], named
+        )
 
     statement = e.frame.statement
     role = "dropped" if isinstance(statement, ast.Expr) and statement.value is node else "value"

@@ -1,16 +1,23 @@
-"""Comprehensions that feed `sum`, or fill an array. They must have no effect, since an exit starts them again."""
+"""Comprehensions, and the builtins that consume them.
+
+One that feeds `sum` or fills an array, and has no effect, needs no list: an exit starts it again. Any other is inlined
+as the function that `unrolling` makes of it.
+"""
 
 from __future__ import annotations
 
 import ast
 import sys
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from tenfold._compiler import kinds, trees
+from tenfold._compiler import kinds, trees, unrolling
 from tenfold._compiler.emit import (
+    callouts,
     expressions,
+    helpers,
     library,
     loops,
     names,
@@ -19,8 +26,8 @@ from tenfold._compiler.emit import (
     sweeping,
     variables,
 )
-from tenfold._compiler.emit.state import Emitter, Frame, Stop
-from tenfold._compiler.emit.values import Array, Number, Unsupported, Value, known, literal
+from tenfold._compiler.emit.state import Emitter, Frame, Stop, expression
+from tenfold._compiler.emit.values import Array, Lazy, Number, Object, Unsupported, Value, known, literal
 from tenfold._compiler.exits import Scope
 
 _TAKE_ARRAYS = (np.array, np.asarray, np.sum, np.prod, np.mean, np.max, np.min, np.argmax, np.argmin)
@@ -28,12 +35,71 @@ Comprehension = ast.GeneratorExp | ast.ListComp
 
 
 def try_call(e: Emitter, node: ast.Call) -> Value | None:
-    if not node.args or not isinstance(comprehension := node.args[0], Comprehension) or node in e.frame.source.demoted:
+    if len(node.args) != 1 or node.keywords or node in e.frame.source.demoted:
         return None
+    if not isinstance(comprehension := node.args[0], Comprehension):
+        return None
+    if (result := _try_without_list(e, node, comprehension)) is not None or isinstance(comprehension, ast.ListComp):
+        return result
     try:
         with e.tentatively():
-            if len(node.args) > 1 or node.keywords or any([each.is_async for each in comprehension.generators]):
+            consumer = known(e.evaluate(node.func))
+            if not any([consumer is each for each in unrolling.CONSUMERS]):
                 raise Unsupported
+            return _unroll(e, node, consumer, comprehension)
+    except (Unsupported, Stop):
+        return None
+
+
+@expression(ast.ListComp)
+def _list(e: Emitter, node: ast.ListComp) -> Value:
+    try:
+        with e.tentatively():
+            return _unroll(e, node, list, node)
+    except (Unsupported, Stop):
+        return expressions.in_python(e, node)
+
+
+def _unroll(e: Emitter, origin: ast.expr, consumer: Any, node: Comprehension) -> Value:
+    source, first = e.frame.source, node.generators[0]
+    callouts.require_effects(e)
+    own = set[str]().union(*[trees.free_names(each.target) for each in node.generators])
+    rest = [node.elt, *first.ifs, *node.generators[1:]]
+    used = sorted(set[str]().union(*map(trees.free_names, rest)) - own & {*source.variables, *source.code.co_freevars})
+    is_odd = any([part in source.closures or isinstance(part, ast.NamedExpr) for part in ast.walk(node)])
+    if is_odd or origin in source.demoted or not source.rebound.isdisjoint(used) or own & source.globals:
+        raise Unsupported
+    walk = loops.walk_of(e, first.iter)
+    e.frame.node, e.frame.consumed = origin, 0
+    return _call_unrolled(e, consumer, node, used, [walk, *[names.read(e, name) for name in used]])
+
+
+def _call_unrolled(
+    e: Emitter, consumer: Any, node: Comprehension | ast.Call, used: list[str], arguments: list[Value]
+) -> Value:
+    outer = e.watches[e.frame.scope.function].sample.__globals__
+    function = unrolling.function(e.frame.source, outer, consumer, node, used)
+    return helpers.call(e, names.function_value(e, function), arguments, {})
+
+
+def is_consumed(function: Any, value: Value) -> bool:
+    is_sequence = isinstance(value, Object) and value.cls in (list, tuple)
+    is_array = isinstance(value, Array | Lazy) and (function is not sum or value.ndim > 1)
+    return (is_sequence or is_array) and function is not list and any([function is x for x in unrolling.CONSUMERS])
+
+
+def consume(e: Emitter, function: Any, value: Value) -> Value:
+    """The call at hand is one such as `max(items)`."""
+    node = e.frame.node
+    if not isinstance(node, ast.Call) or len(node.args) != 1 or isinstance(node.args[0], ast.Starred):
+        raise Unsupported
+    callouts.require_effects(e)
+    return _call_unrolled(e, function, node, [], [value])
+
+
+def _try_without_list(e: Emitter, node: ast.Call, comprehension: Comprehension) -> Value | None:
+    try:
+        with e.tentatively():
             function = known(e.evaluate(node.func))
             variables.commit(e)
             if function is sum:

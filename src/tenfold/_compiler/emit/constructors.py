@@ -10,7 +10,7 @@ import numpy as np
 from numpy._core import umath
 
 from tenfold._compiler import kinds
-from tenfold._compiler.emit import indexing, library, scalars, sequences, sweeping, ufuncs
+from tenfold._compiler.emit import callouts, indexing, library, scalars, sequences, sweeping, ufuncs
 from tenfold._compiler.emit.state import Emitter
 from tenfold._compiler.emit.values import (
     NONE,
@@ -189,7 +189,7 @@ def _copy(e: Emitter, a: Value, /) -> Value:
     return sweeping.copy(e, ufuncs.array(e, a), sweeps.C_ORDER)
 
 
-def _join(e: Emitter, parts: list[Array], axis: int) -> Array:
+def join(e: Emitter, parts: list[Array], axis: int) -> Array:
     f, first = e.f, parts[0]
     if any([part.ndim != first.ndim for part in parts]):
         raise Unsupported
@@ -211,7 +211,7 @@ def _join(e: Emitter, parts: list[Array], axis: int) -> Array:
     return result
 
 
-def _parts(e: Emitter, arrays: Value, ndim: int = 0) -> list[Array]:
+def parts_of(e: Emitter, arrays: Value, ndim: int = 0) -> list[Array]:
     """Given an `ndim`, they are made to have at least that many axes."""
     if not (items := items_of(arrays)):
         raise Unsupported
@@ -222,19 +222,19 @@ def _parts(e: Emitter, arrays: Value, ndim: int = 0) -> list[Array]:
 
 @library.function(np.concatenate)
 def _concatenate(e: Emitter, arrays: Value, /, axis: Value = ZERO) -> Value:
-    parts = _parts(e, arrays)
-    return _join(e, parts, axis_of(axis, parts[0].ndim))
+    parts = parts_of(e, arrays)
+    return join(e, parts, axis_of(axis, parts[0].ndim))
 
 
 @library.function(np.hstack)
 def _hstack(e: Emitter, arrays: Value, /) -> Value:
-    parts = _parts(e, arrays, 1)
-    return _join(e, parts, int(parts[0].ndim > 1))
+    parts = parts_of(e, arrays, 1)
+    return join(e, parts, int(parts[0].ndim > 1))
 
 
 @library.function(np.vstack)
 def _vstack(e: Emitter, arrays: Value, /) -> Value:
-    return _join(e, _parts(e, arrays, 2), 0)
+    return join(e, parts_of(e, arrays, 2), 0)
 
 
 @library.function(np.roll)
@@ -258,7 +258,9 @@ def _roll(e: Emitter, a: Value, shift: Value, axis: Value = NONE) -> Value:
 
 
 @library.function(np.where)
-def _where(e: Emitter, condition: Value, x: Value, y: Value, /) -> Value:
+def _where(e: Emitter, condition: Value, x: Value | None = None, y: Value | None = None, /) -> Value:
+    if x is None or y is None:
+        return library.call(e, np.nonzero, [each for each in (condition, x) if each], {})
     test, options = ufuncs.operand(condition), [ufuncs.operand(x), ufuncs.operand(y)]
     if not max([each.ndim for each in (test, *options)]):
         raise Unsupported
@@ -273,10 +275,20 @@ def _where(e: Emitter, condition: Value, x: Value, y: Value, /) -> Value:
 
 @library.function(np.clip, method="clip")
 def _clip(e: Emitter, a: Value, low: Value, high: Value, /) -> Value:
-    if not isinstance(low, Number) or not isinstance(high, Number):
-        raise Unsupported
     value = ufuncs.operand(a)  # even a Python number is made an array first
-    return ufuncs.apply(e, umath.clip, ufuncs.cast(e, value, value.dtype), low, high)  # type: ignore[attr-defined]
+    value = ufuncs.cast(e, value, value.dtype)
+    if is_none(low) != is_none(high) and value.dtype.kind == "f":
+        return ufuncs.apply(e, np.minimum, value, high) if is_none(low) else ufuncs.apply(e, np.maximum, value, low)
+    result = ufuncs.apply(e, umath.clip, value, low, high)  # type: ignore[attr-defined]
+    for bound in (low, high):  # the loop tells zeros apart in another way where NumPy sees both bounds as constant
+        if isinstance(result, Array) and not isinstance(bound, Number):
+            own = ufuncs.array(e, bound)
+            e.check(
+                e.f.all(e.f.test("sgt", own.shape[-1], 1), e.f.test("ne", own.strides[-1], 0)), "a bound is broadcast"
+            )
+            if result.ndim > 1:
+                e.check(sweeping.is_contiguous(e, result.dtype, result.shape, result.strides), "a bound is broadcast")
+    return result
 
 
 @library.function(np.transpose)
@@ -317,6 +329,18 @@ def _ravel(e: Emitter, a: Value, /) -> Value:
     return indexing.reshaped(e, ufuncs.array(e, a), ["-1"])
 
 
+@library.function(method="fill")
+def _fill(e: Emitter, a: Array | Lazy, value: Value, /) -> Value:
+    if not isinstance(value, Number) or a.dtype.kind != "f" or value.dtype.kind == "c":
+        raise Unsupported
+
+    def action() -> Value:
+        ufuncs.fill(e, sweeping.force(e, a), value)
+        return NONE
+
+    return callouts.effect(e, action)
+
+
 @library.function(method="flatten")
 def _flatten(e: Emitter, a: Value, /) -> Value:
     source = ufuncs.array(e, a)
@@ -343,7 +367,7 @@ for _index, _name in enumerate(("real", "imag")):
     library.attribute_writer(_name)(library.function(getattr(np, _name))(functools.partial(_half, _index)))
 library.attribute_writer("T")(lambda e, a: _transpose(e, a))
 library.attribute_writer("dtype")(lambda e, a: Constant((a if isinstance(a, Number) else ufuncs.array(e, a)).dtype))
-library.attribute_writer("ndim")(lambda e, a: literal(ufuncs.array(e, a).ndim))
+library.function(np.ndim)(library.attribute_writer("ndim")(lambda e, a, /: literal(ufuncs.array(e, a).ndim)))
 library.function(np.shape)(library.attribute_writer("shape")(lambda e, a, /: sequences.shape_of(ufuncs.array(e, a))))
 library.function(np.size)(
     library.attribute_writer("size")(lambda e, a, /: integer(e.f.product(ufuncs.array(e, a).shape)))

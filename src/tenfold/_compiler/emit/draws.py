@@ -1,4 +1,4 @@
-"""Single draws from NumPy's generators and from `random`, which leave each stream where the real call would.
+"""Draws from NumPy's generators and from `random`, which leave each stream where the real call would.
 
 NumPy's draws run on the generator's own state, under its lock. Other draws are calls of Python.
 """
@@ -9,16 +9,40 @@ import ctypes
 import functools
 import random
 import sys
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tenfold._backends.cpu.target import host
-from tenfold._compiler.emit import callouts, library, numeric, scalars, variables
+from tenfold._compiler.emit import (
+    callouts,
+    indexing,
+    library,
+    numeric,
+    reductions,
+    scalars,
+    sequences,
+    sweeping,
+    ufuncs,
+    variables,
+)
 from tenfold._compiler.emit.arithmetic import Lanes
+from tenfold._compiler.emit.reductions import FALSE
 from tenfold._compiler.emit.scalars import FLOAT64
 from tenfold._compiler.emit.state import Emitter
-from tenfold._compiler.emit.values import Number, Unsupported, Value, Watched, integer, literal
+from tenfold._compiler.emit.values import (
+    NONE,
+    Array,
+    Compound,
+    Number,
+    Unsupported,
+    Value,
+    Watched,
+    integer,
+    is_none,
+    literal,
+)
 from tenfold._compiler.native import ir, layout
 
 ZERO, ONE = literal(0.0), literal(1.0)
@@ -96,7 +120,39 @@ def draw(e: Emitter, number: int, name: str, arguments: list[Value], keywords: d
     return callouts.effect(e, lambda: library.apply(Stream(e, family, number), writer, arguments, keywords))  # type: ignore[arg-type]
 
 
-def _random(stream: Stream) -> Number:
+def _shaped(stream: Stream, size: Value, single: Callable[..., Number], *parameters: Value) -> Value:
+    """One draw, or an array of them. The parameters are doubles, or arrays of them, and have been checked."""
+    e, f = stream.e, stream.e.f
+    arrays = [each for each in parameters if isinstance(each, Array)]
+    if is_none(size) and not arrays:
+        return single(*parameters)
+    if is_none(size):
+        shape = max(arrays, key=lambda each: each.ndim).shape
+    elif not (shape := sequences.extents(e, size)):
+        raise Unsupported
+    result, spread = sweeping.allocate(e, FLOAT64, shape), []
+    for each in parameters:
+        spread.append(sweeping.allocate(e, FLOAT64, shape) if isinstance(each, Array) else each)
+        if isinstance(own := spread[-1], Array):
+            ufuncs.fill(e, own, each)
+    stream.open()
+    with f.count(0, f.product(shape)) as at:
+        offset = f.mul(at, 8)
+        given = [Number(float, [f.load(x.data, offset, "double")]) if isinstance(x, Array) else x for x in spread]
+        f.store(result.data, offset, single(*given).x, "double")
+    e.spend(f.mul(f.product(shape), 20))
+    return result
+
+
+def _doubles(e: Emitter, value: Value) -> Number | Array:
+    if isinstance(value, Number):
+        return numeric.as_float(e, value)
+    if (array := ufuncs.array(e, value)).dtype.char not in "dl":
+        raise Unsupported
+    return ufuncs.array(e, ufuncs.cast(e, array, FLOAT64))
+
+
+def _unit(stream: Stream) -> Number:
     e = stream.e
     if stream.family != "python":
         return Number(float, [stream.next_double(stream.open())])
@@ -105,36 +161,49 @@ def _random(stream: Stream) -> Number:
     return Number(float, [e.f.convert("bitcast", bits, ir.WORD, "double")])
 
 
+def _random(stream: Stream, size: Value = NONE) -> Value:
+    return _shaped(stream, size, lambda: _unit(stream))
+
+
+def _by_extents(writer: Callable[..., Value], stream: Stream, /, *extents: Value) -> Value:
+    return writer(stream, Compound(None, list(extents)) if extents else NONE)
+
+
 def _scaled(e: Emitter, start: Number, scale: Number, x: Number) -> Number:
     if not host().x86:  # other compilers contract this into a fused multiply-add
         raise Unsupported
     return scalars.operate(e, "add", start, scalars.operate(e, "multiply", scale, x))
 
 
-def _scale(e: Emitter, value: Value) -> Number:
-    scale = numeric.as_float(e, value)
-    e.check(
-        e.f.all(e.is_finite(scale), e.f.test("sge", e.f.convert("bitcast", scale.x, "double", ir.WORD), 0)),
-        _BAD_ARGUMENT,
-    )
+def _scale(e: Emitter, value: Value) -> Number | Array:
+    if isinstance(scale := _doubles(e, value), Number):
+        bits = e.f.convert("bitcast", scale.x, "double", ir.WORD)
+        e.check(e.f.all(e.is_finite(scale), e.f.test("sge", bits, 0)), _BAD_ARGUMENT)
+    else:
+        is_usual = [ufuncs.apply(e, np.greater, scale, ZERO), ufuncs.apply(e, np.isfinite, scale)]
+        are_usual = reductions.reduce(e, np.logical_and, ufuncs.apply(e, np.logical_and, *is_usual), NONE, FALSE)
+        e.check(are_usual.parts[0], _BAD_ARGUMENT)
     return scale
 
 
-def _uniform(stream: Stream, low: Value = ZERO, high: Value = ONE) -> Number:
-    e, start = stream.e, numeric.as_float(stream.e, low)
-    return _scaled(
-        e, start, _scale(e, scalars.operate(e, "subtract", numeric.as_float(e, high), start)), _random(stream)
-    )
+def _uniform(stream: Stream, low: Value = ZERO, high: Value = ONE, size: Value = NONE) -> Value:
+    e = stream.e
+    start, stop = _doubles(e, low), _doubles(e, high)
+    if isinstance(start, Number) and isinstance(stop, Number):
+        span: Value = scalars.operate(e, "subtract", stop, start)
+    else:
+        span = ufuncs.apply(e, np.subtract, stop, start)
+    return _shaped(stream, size, lambda a, b: _scaled(e, a, b, _unit(stream)), start, _scale(e, span))
 
 
 def _python_uniform(stream: Stream, a: Value, b: Value) -> Number:
     if not {a.kind, b.kind} <= {int, float}:
         raise Unsupported
     span = scalars.operate(stream.e, "subtract", numeric.number(b), numeric.number(a))
-    return _scaled(stream.e, numeric.number(a), span, _random(stream))
+    return _scaled(stream.e, numeric.number(a), span, _unit(stream))
 
 
-def _standard_normal(stream: Stream) -> Number:
+def _gaussian(stream: Stream) -> Number:
     if stream.family == "modern":
         return Number(float, [stream.call("standard_normal")])
     if not host().x86:
@@ -164,15 +233,24 @@ def _standard_normal(stream: Stream) -> Number:
     return Number(float, [f.get(result, "double")])
 
 
-def _normal(stream: Stream, loc: Value = ZERO, scale: Value = ONE) -> Number:
-    return _scaled(stream.e, numeric.as_float(stream.e, loc), _scale(stream.e, scale), _standard_normal(stream))
+def _standard_normal(stream: Stream, size: Value = NONE) -> Value:
+    return _shaped(stream, size, lambda: _gaussian(stream))
 
 
-def _exponential(stream: Stream, scale: Value = ONE) -> Number:
-    e, factor = stream.e, _scale(stream.e, scale)
+def _normal(stream: Stream, loc: Value = ZERO, scale: Value = ONE, size: Value = NONE) -> Value:
+    e = stream.e
+    return _shaped(stream, size, lambda a, b: _scaled(e, a, b, _gaussian(stream)), _doubles(e, loc), _scale(e, scale))
+
+
+def _exponential(stream: Stream, scale: Value = ONE, size: Value = NONE) -> Value:
+    return _shaped(stream, size, functools.partial(_one_exponential, stream), _scale(stream.e, scale))
+
+
+def _one_exponential(stream: Stream, factor: Number) -> Number:
+    e = stream.e
     if stream.family == "modern":
         return scalars.operate(e, "multiply", factor, Number(float, [stream.call("standard_exponential")]))
-    logarithm = scalars.libm(e, "log", FLOAT64, e.f.op("fsub", "1.0", _random(stream).x, "double"))
+    logarithm = scalars.libm(e, "log", FLOAT64, e.f.op("fsub", "1.0", _unit(stream).x, "double"))
     return scalars.operate(e, "multiply", factor, scalars.operate(e, "negative", Number(float, [logarithm])))
 
 
@@ -182,11 +260,49 @@ def _span(e: Emitter, low: Value, high: Value | None) -> tuple[str, str]:
     return start, scalars.operate(e, "subtract", integer(stop), integer(start)).x
 
 
-def _integer(stream: Stream, low: Value, high: Value | None = None) -> Number:
+def _integer(stream: Stream, low: Value, high: Value = NONE, size: Value = NONE) -> Value:
     e, is_legacy = stream.e, stream.family == "legacy"
-    (start, span), out = _span(e, low, high), e.f.stack(1)
-    stream.call("bounded_uint64_fill", start, e.f.sub(span, 1), 1, int(is_legacy), out, result=ir.WORD)
-    return Number(int if is_legacy else np.int64, [e.f.load(out)])
+    start, span = _span(e, low, None if is_none(high) else high)
+    result = None if is_none(size) else sweeping.allocate(e, scalars.INT64, sequences.extents(e, size))
+    out, count = (result.data, e.f.product(result.shape)) if result else (e.f.stack(1), "1")
+    stream.call("bounded_uint64_fill", start, e.f.sub(span, 1), count, int(is_legacy), out, result=ir.WORD)
+    return result or Number(int if is_legacy else np.int64, [e.f.load(out)])
+
+
+def _choice(stream: Stream, a: Value, *, p: Value = NONE) -> Value:
+    e, f = stream.e, stream.e.f
+    options = None if isinstance(a, Number) else ufuncs.array(e, a)
+    if options and options.ndim > 1:
+        raise Unsupported
+    count = options.shape[0] if options else scalars.index(e, a)
+    drawn = _integer(stream, integer(count)).parts[0] if is_none(p) else _weighted(stream, count, ufuncs.array(e, p))
+    if options:
+        return indexing.element(e, options.view([], [], f.add(options.data, f.mul(drawn, options.strides[0]))))
+    return Number(_class_of_choice(stream.family, is_none(p)), [drawn])
+
+
+@functools.cache
+def _class_of_choice(family: str, is_even: bool) -> type:
+    sample = np.random.RandomState(0) if family == "legacy" else np.random.default_rng(0)
+    return type(sample.choice(2, p=None if is_even else [0.5, 0.5]))
+
+
+def _weighted(stream: Stream, count: str, weights: Array) -> str:
+    e, f = stream.e, stream.e.f
+    if weights.ndim > 1 or weights.dtype != FLOAT64:
+        raise Unsupported
+    e.check(f.all(f.test("eq", weights.shape[0], count), f.test("ult", f.sub(count, 1), 2**20)), _BAD_ARGUMENT)
+    least = reductions.reduce(e, np.minimum, weights, NONE, FALSE).parts[0]
+    sums, lanes = ufuncs.array(e, library.call(e, np.cumsum, [weights], {})), Lanes(f)
+    total = f.load(sums.data, f.mul(f.sub(count, 1), 8), "double")
+    limits = [("ge", least, 0.0), ("gt", total, 1 - 1e-8), ("lt", total, 1 + 1e-8)]  # NumPy allows 1.5e-8
+    e.check(f.all(*[lanes.compare(test, FLOAT64, x, ir.real(limit)) for test, x, limit in limits]), _BAD_ARGUMENT)
+    drawn, below = _unit(stream).x, f.variable()
+    f.set(below, 0)
+    with f.count(0, count) as at:
+        share = f.op("fdiv", f.load(sums.data, f.mul(at, 8), "double"), total, "double")
+        f.set(below, f.add(f.get(below), f.convert("zext", lanes.compare("le", FLOAT64, share, drawn), "i1", ir.WORD)))
+    return f.get(below)
 
 
 def _python_range(stream: Stream, start: Value, stop: Value | None = None, /) -> Number:
@@ -203,11 +319,14 @@ def _python_integer(stream: Stream, a: Value, b: Value) -> Number:
 _PYTHON_RANDOM, _PYTHON_BITS = random._inst.random, random._inst.getrandbits
 _SHARED = {
     **{"random": _random, "uniform": _uniform, "normal": _normal},
-    **{"standard_normal": _standard_normal, "exponential": _exponential},
+    **{"standard_normal": _standard_normal, "exponential": _exponential, "choice": _choice},
 }
 _FAMILIES: dict[str, dict[str, Any]] = {
     "modern": {**_SHARED, "integers": _integer},
-    "legacy": {**_SHARED, "rand": _random, "random_sample": _random, "randn": _standard_normal, "randint": _integer},
-    "python": {"random": _random, "uniform": _python_uniform, "randrange": _python_range, "randint": _python_integer},
+    "legacy": {
+        **{**_SHARED, "random_sample": _random, "randint": _integer},
+        **{"rand": functools.partial(_by_extents, _random), "randn": functools.partial(_by_extents, _standard_normal)},
+    },
+    "python": {"random": _unit, "uniform": _python_uniform, "randrange": _python_range, "randint": _python_integer},
 }
 _WRITERS = {(family, name): writer for family, writers in _FAMILIES.items() for name, writer in writers.items()}

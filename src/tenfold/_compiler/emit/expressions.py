@@ -6,18 +6,19 @@ import ast
 from collections.abc import Callable
 from types import SimpleNamespace
 
-from tenfold._compiler import rewriting, trees
+from tenfold._compiler import kinds, rewriting, trees
 from tenfold._compiler.emit import (
     callouts,
+    conversions,
     helpers,
     indexing,
     library,
     names,
+    objects,
     products,
     scalars,
     sequences,
     sweeping,
-    ufuncs,
     variables,
 )
 from tenfold._compiler.emit.state import Emitter, Stop, expression
@@ -29,6 +30,7 @@ from tenfold._compiler.emit.values import (
     Lazy,
     Number,
     Object,
+    Union,
     Unsupported,
     Value,
     Watched,
@@ -36,6 +38,7 @@ from tenfold._compiler.emit.values import (
     is_none,
     items_of,
     literal,
+    mapping,
 )
 
 OPERATORS: dict[type, str] = {
@@ -50,11 +53,15 @@ _MOST_ITEMS = 64  # in a display that is kept apart
 
 
 def arithmetic(e: Emitter, name: str, *values: Value) -> Value:
-    if name == "matmul":
-        return products.matmul(e, *values)
     if all([isinstance(each, Number) for each in values]):
         return scalars.operate(e, name, *values)  # type: ignore[arg-type]
-    return ufuncs.operate(e, name, *values)
+    if any(map(objects.is_instance, values)):
+        return helpers.call(e, *objects.operator(e, name, values), {})
+    if name == "matmul":
+        if not any([isinstance(each, Array | Lazy) for each in values]):
+            raise Unsupported
+        return products.matmul(e, *values)
+    return conversions.operate(e, name, values)
 
 
 @expression(ast.expr)
@@ -72,7 +79,7 @@ def in_python(e: Emitter, node: ast.expr) -> Value:
     e.note(node, f"Python runs `{trees.excerpt(node)}`")
     piece = callouts.piece(e, node, [*used, rewriting.HOOKS], lambda _: rewriting.Rewriter(source).visit(node))
     hooks = Constant(SimpleNamespace(adopt=callouts.adopter(e)))
-    return callouts.call(e, piece, [*operands, hooks], (node, "whole"), node)
+    return callouts.call(e, piece, [*operands, hooks], node, node)
 
 
 @expression(ast.Constant)
@@ -85,6 +92,14 @@ def _display(e: Emitter, node: ast.Tuple | ast.List) -> Value:
     if len(node.elts) > _MOST_ITEMS or any([isinstance(each, ast.Starred) for each in node.elts]):
         return in_python(e, node)
     return Compound(list if isinstance(node, ast.List) else None, [e.evaluate(each) for each in node.elts])
+
+
+@expression(ast.Dict)
+def _dict(e: Emitter, node: ast.Dict) -> Value:
+    keys = [each.value for each in node.keys if isinstance(each, ast.Constant) and type(each.value) is str]
+    if not len(set(keys)) == len(node.keys) <= _MOST_ITEMS or e.frame.is_pure:
+        return in_python(e, node)
+    return names.escape(e, mapping(dict, dict(zip(keys, map(e.evaluate, node.values), strict=True))))
 
 
 @expression(ast.Slice)
@@ -115,6 +130,10 @@ def truth(e: Emitter, node: ast.AST, value: Value) -> str:
             return boolean(scalars.truth(e, value))
         if isinstance(value, Constant) and (value.value is None or type(value.value) is str):
             return literal(bool(value.value))
+        if isinstance(value, Constant | Watched) or getattr(value, "exact", None):
+            if not objects.is_always_true(e, value):
+                raise Unsupported
+            return literal(True)
         if isinstance(value, Array | Lazy):
             array = sweeping.force(e, value)
             e.check(e.f.test("eq", e.f.product(array.shape), 1), "an array is used as a condition", is_demotable=False)
@@ -193,12 +212,23 @@ def _is_same(e: Emitter, left: Value, right: Value) -> str:
         return "true" if left.value is right.value else "false"
     if isinstance(left, Number) and right.kind is bool:
         return e.f.test("eq", left.x, right.parts[0], "i1") if left.cls is bool else "false"
-    if not is_none(right):
-        raise Unsupported
-    if isinstance(left, Object):
-        return e.f.test("eq", left.address, variables.address_of(e, NONE))
-    variables.stable(e, left)  # for its errors
-    return "false"
+    pair = variables.stable(e, left), variables.stable(e, right)
+    held = [each for each in pair if isinstance(each, Object | Constant | Watched)]
+    if len(held) == 2:
+        is_known = is_none(right) and left.kind != kinds.OBJECT
+        return "false" if is_known else e.f.test("eq", *[variables.address_of(e, each) for each in held])
+    if any([isinstance(each, Constant) and kinds.is_identified(each.value) for each in held]):
+        return "false"
+    raise Unsupported
+
+
+def _may_be_remade(e: Emitter, value: Value) -> bool:
+    if isinstance(value, Union):
+        return any([_may_be_remade(e, each) for each in value.choices])
+    if isinstance(value, Watched | Constant):
+        sample = value.value if isinstance(value, Constant) else e.watches[value.number].sample
+        return type(sample) in (*kinds.NUMBERS, tuple)
+    return kinds.is_remade(value.kind) or value.kind == kinds.OBJECT
 
 
 def _compare(e: Emitter, op: ast.cmpop, left: Value, right: Value) -> Value:
@@ -237,6 +267,8 @@ def _comparison(e: Emitter, node: ast.Compare, start: int = 0, left: Value | Non
     is_alone = len(node.ops) == 1
     if not is_alone:
         variables.settle(e)
+    elif isinstance(op, ast.Is | ast.IsNot) and not all([_may_be_remade(e, each) for each in operands]):
+        e.draft.safe_tests.add(node)
     result = callouts.operate(
         e,
         node,
@@ -254,7 +286,9 @@ def _comparison(e: Emitter, node: ast.Compare, start: int = 0, left: Value | Non
 def subscript(e: Emitter, node: ast.Subscript, container: Value, key: Value, consumed: int) -> Value:
     def native(container: Value, key: Value) -> Value:
         if isinstance(container, Array | Lazy):
-            return indexing.get(e, sweeping.force(e, container), key)
+            return indexing.get(e, sweeping.force(e, container), conversions.index(e, key))
+        if objects.is_instance(container):
+            return helpers.call(e, objects.special_method(e, container, "__getitem__"), [key], {})
         return sequences.get(e, container, key)
 
     return callouts.operate(
@@ -269,11 +303,11 @@ def _subscript(e: Emitter, node: ast.Subscript) -> Value:
 
 def attribute(e: Emitter, node: ast.Attribute, owner: Value, consumed: int) -> Value:
     def native(owner: Value) -> Value:
-        if not isinstance(owner, Constant | Watched):
+        if not isinstance(owner, Constant | Compound) and not objects.is_instance(owner):
             return library.attribute(e, owner, node.attr)
-        found = names.attribute(e, owner, node.attr)
+        found = objects.attribute(e, owner, node.attr)
         if isinstance(found, Constant) and type(found.value) is property:
-            return helpers.call(e, names.bound(e, found.value.fget, owner, object), [], {})
+            return helpers.call(e, objects.bound(e, found.value.fget, owner, object), [], {})
         return found
 
     return callouts.operate(e, node, [owner], native, lambda x: ast.Attribute(x[0], node.attr, ast.Load()), consumed)

@@ -2,17 +2,29 @@
 
 from __future__ import annotations
 
+import ast
 import inspect
 from collections.abc import Hashable
 from types import FunctionType, MethodType
+from typing import Any
 
 from tenfold._compiler import FUSED, SUBSTITUTES, kinds
-from tenfold._compiler.emit import callouts, functions, names, variables
+from tenfold._compiler.emit import callouts, functions, names, objects, variables
 from tenfold._compiler.emit.state import Emitter, Frame
-from tenfold._compiler.emit.values import NONE, Array, Compound, Object, Union, Unsupported, Value, Watched
-from tenfold._compiler.emit.watches import class_attribute
+from tenfold._compiler.emit.values import (
+    KEYWORDS,
+    NONE,
+    Array,
+    Compound,
+    Object,
+    Union,
+    Unsupported,
+    Value,
+    Watched,
+    mapping,
+)
 from tenfold._compiler.exits import Scope
-from tenfold._compiler.native import ir, layout
+from tenfold._compiler.native import ir, layout, linking
 from tenfold._compiler.rewriting import is_rewritable
 from tenfold._compiler.source import Source, Unreadable, is_helper, package_of, source_of
 
@@ -21,17 +33,23 @@ MOST_DEPTH = 150  # of native calls, after which Python carries on and applies i
 
 
 def _resolve(e: Emitter, callee: Value) -> tuple[int, list[Value]]:
-    """The watch of the Python function that a call runs, and the arguments that are bound to it."""
+    """The watch of the Python function that a call runs, or of one like it, and the arguments that are bound to it."""
     watches = e.watches
     if isinstance(callee, Compound) and callee.maker is MethodType:
         return _resolve(e, callee.items[0])[0], [callee.items[1]]
+    if isinstance(callee, Object) and isinstance(kind := callee.exact, kinds.FunctionKind):
+        e.hold_gil()
+        for getter, wanted in (("PyFunction_GetCode", kind.code), ("PyFunction_GetGlobals", kind.globals)):
+            found = e.f.call_address(e.draft.module.address(linking.python_address(getter)), callee.address)
+            e.check(e.f.test("eq", found, e.draft.module.object(wanted)), "a function has other code or globals")
+        if kind.globals.get("__name__", "").partition(".")[0] == "tenfold":
+            _note_substitution(e)
+        return watches.fixed(e.knowledge.stand_ins.setdefault(kind, kind.stand_in)), []
     if not isinstance(callee, Watched):
-        raise Unsupported
+        return _resolve(e, objects.special_method(e, callee, "__call__"))
     number, sample = callee.number, watches[callee.number].sample
     if id(sample) in SUBSTITUTES:
-        frame: Frame | None = e.frame
-        while frame is not None:  # those that are inlined will not be on Python's stack
-            frame.source.substitutes, frame = True, frame.parent
+        _note_substitution(e)
         raise Unsupported
     if type(sample) is MethodType:
         owner = names.watched_value(e, watches.getter(number, "PyMethod_Self", "__self__"))
@@ -40,14 +58,18 @@ def _resolve(e: Emitter, callee: Value) -> tuple[int, list[Value]]:
             raise Unsupported
         return _resolve(e, names.watched_value(e, function))[0], [owner]
     if type(sample) is not FunctionType:
-        if type(member := class_attribute(type(sample), "__call__")) is not FunctionType:
-            raise Unsupported
-        watches.add(layout.CLASS, watches.fixed(type(sample)), "__call__", member, pin=True)
-        return _resolve(e, names.function_value(e, member))[0], [callee]
+        return _resolve(e, objects.special_method(e, callee, "__call__"))
     if sample in FUSED:
         watches[number].is_pinned = True
         return watches.fixed(vars(sample)["__wrapped__"]), []
     return number, []
+
+
+def _note_substitution(e: Emitter) -> None:
+    """The functions that are inlined will not be on Python's stack when it happens."""
+    frame: Frame | None = e.frame
+    while frame is not None:
+        frame.source.substitutes, frame = True, frame.parent
 
 
 def guard_function(e: Emitter, number: int) -> None:
@@ -77,27 +99,56 @@ def _bind(
     code, parameters = source.code, source.parameters
     named = parameters[code.co_posonlyargcount : code.co_argcount + code.co_kwonlyargcount]
     given = dict(zip(parameters[: code.co_argcount], arguments, strict=False))
-    if code.co_flags & inspect.CO_VARKEYWORDS or any([name in given or name not in named for name in keywords]):
+    others = {name: value for name, value in keywords.items() if name not in named}
+    if any([name in given and name in named for name in keywords]):
         raise Unsupported
     if code.co_flags & inspect.CO_VARARGS:
-        given[parameters[-1]] = Compound(None, arguments[code.co_argcount :])
+        given[parameters[code.co_argcount + code.co_kwonlyargcount]] = Compound(None, arguments[code.co_argcount :])
     elif len(arguments) > code.co_argcount:
         raise Unsupported
-    given.update(keywords)
+    if code.co_flags & inspect.CO_VARKEYWORDS:
+        given[parameters[-1]] = mapping(KEYWORDS if source.is_only_passed_on(parameters[-1]) else dict, others)
+    elif others:
+        raise Unsupported
+    given.update({name: value for name, value in keywords.items() if name in named})
     return {name: given[name] if name in given else _default(e, number, source, name) for name in parameters}
 
 
-def call(e: Emitter, callee: Value, arguments: list[Value], keywords: dict[str, Value]) -> Value:
+def _is_plain_initialiser(source: Source) -> bool:
+    has_result = any([isinstance(each, ast.Return) and each.value for each in source.nodes_in[None]])
+    return not has_result and source.code.co_argcount > 0 and source.parameters[0] not in source.assigned
+
+
+def construct(e: Emitter, cls: Any, arguments: list[Value], keywords: dict[str, Value]) -> Value:
+    callouts.require_effects(e)
+    instance = objects.allocate(e, cls)
+    variables.save(e, slot := e.scratch_slot(), instance)
+    return call(e, objects.special_method(e, instance, "__init__"), arguments, keywords, slot)
+
+
+def call(
+    e: Emitter, callee: Value, arguments: list[Value], keywords: dict[str, Value], instance: int | None = None
+) -> Value:
+    """`instance` is the slot of a new object, if the callee is its `__init__`."""
+    if e.is_quiet:
+        raise Unsupported
     number, bound = _resolve(e, callee)
     function, caller = e.watches[number].sample, e.frame
     if not is_helper(function, package_of(e.watches[caller.scope.function].sample)):
         raise Unsupported
+    is_probed = e.knowledge.is_probed and caller.source.is_probed
+    if is_probed and isinstance(caller.node, ast.Call) and not caller.source.seen.get(caller.node):
+        raise Unsupported  # it is seldom called
     try:
         source = source_of(function)
     except Unreadable:
         raise Unsupported from None
+    if e.knowledge.is_probed and source.regions and source.regions.is_self_sufficient:
+        raise Unsupported
     e.draft.size += source.size
-    if source.shared or source.compares_identities or e.draft.size > MOST_INLINED or not is_rewritable(source):
+    if instance is not None and not _is_plain_initialiser(source):
+        raise Unsupported
+    if source.shared or e.draft.size > MOST_INLINED or not is_rewritable(source):
         raise Unsupported
     guard_function(e, number)
     given = _bind(e, number, source, [*bound, *arguments], keywords)
@@ -108,8 +159,18 @@ def call(e: Emitter, callee: Value, arguments: list[Value], keywords: dict[str, 
     may_be_views = set() if frame else {*given} - source.escaping
     given = {name: _pass(e, value, name in may_be_views) for name, value in given.items()}
     variables.commit(e)
-    scope = Scope(source, number)
-    return _inline(e, scope, given) if frame is None else _call_recursively(e, scope, given)
+    scope = Scope(source, number, instance=instance)
+    if own := callee if isinstance(callee, Object) and isinstance(callee.exact, kinds.FunctionKind) else None:
+        scope.callee = e.scratch_slot()
+        variables.save(e, scope.callee, own)
+    if frame is not None and (scope.callee is not None or instance is not None):
+        raise Unsupported
+    before = e.draft.gain
+    result = _call_recursively(e, scope, given) if frame else _inline(e, scope, given, own)
+    is_loss = e.knowledge.is_probed and e.draft.gain < before - callouts.COST * e.weight
+    if is_loss or not (frame or source.has_safe_identities(e.draft.safe_tests)):
+        raise Unsupported
+    return result
 
 
 def _pass(e: Emitter, value: Value, may_be_view: bool) -> Value:
@@ -132,29 +193,35 @@ def _enter(e: Emitter, given: dict[str, Value]) -> None:
         variables.borrow(e, names.key_of(e, frame, name), value)
 
 
-def _inline(e: Emitter, scope: Scope, given: dict[str, Value]) -> Value:
+def _may_finalise(kind: kinds.Kind) -> bool:
+    return kinds.tag_of(kind) == layout.OBJECT and not isinstance(kind, kinds.FunctionKind)
+
+
+def _inline(e: Emitter, scope: Scope, given: dict[str, Value], function: Object | None) -> Value:
     caller = e.frame
     frame = Frame(scope, (*caller.key, caller.node, scope.source, scope.function), caller, caller.is_pure)
+    frame.function = function
     join, slot = variables.Join(e), e.scratch_slot(caller.node, owns=False)
+    instance = None if scope.instance is None else given[scope.source.parameters[0]]
 
     def on_return(value: Value) -> None:
         value = variables.stable(e, value)
         e.check_risks()
         e.frame = caller
-        variables.save(e, slot, value)
-        e.owning_slots.update([slot] * variables.owns(value))
+        variables.save(e, slot, result := instance or value)
+        e.owning_slots.update([slot] * variables.owns(result))
         e.frame = frame
         e.finish()
         # In a loop, that includes those which only a later statement assigns.
         own = [key for key in e.kinds if isinstance(key, tuple) and len(key) == 2 and key[0] == frame.key]
-        may_finalise = not frame.is_pure and any([kinds.OBJECT in e.kinds[key] for key in own])
+        may_finalise = not frame.is_pure and any([_may_finalise(kind) for key in own for kind in e.kinds[key]])
         for key in own:
             variables.unbind(e, key)
         if may_finalise:  # as a generator's `finally` does
             e.frame = caller
             callouts.check_watches(e)
             e.frame = frame
-        join.arrive(variables.alias(value))
+        join.arrive(variables.alias(result))
 
     e.frame, frame.on_return, had_temporaries = frame, on_return, e.has_temporaries
     _enter(e, given)
@@ -178,6 +245,7 @@ def _call_recursively(e: Emitter, scope: Scope, given: dict[str, Value]) -> Valu
     if any([isinstance(each, Compound | Union) for each in given.values()]):
         raise Unsupported
     callouts.require_effects(e)
+    e.draft.is_recursive = True
     signature = [each.kind for each in given.values()]
     key: Hashable = (scope.source, scope.function, *signature)
     if key not in e.draft.functions:

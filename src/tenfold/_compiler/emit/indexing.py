@@ -150,9 +150,20 @@ def _take(e: Emitter, vector: Array, indices: Array) -> Array:
     return result
 
 
+def _take_blocks(e: Emitter, array: Array, indices: Array) -> Array:
+    """NumPy's result follows the order of the indices' own axes."""
+    flat = get(e, array, reshaped(e, indices, ["-1"]))
+    assert isinstance(flat, Array)
+    result = sweeping.allocate(e, array.dtype, [*indices.shape, *array.shape[1:]])
+    sweeping.store(e, reshaped(e, result, flat.shape), flat)
+    return result
+
+
 def get(e: Emitter, array: Array, key: Value) -> Value:
     if array.ndim == 1 and isinstance(key, Array | Lazy) and key.ndim == 1 and key.dtype.kind in "iu":
         return _take(e, array, sweeping.force(e, key))
+    if isinstance(key, Array | Lazy) and key.ndim > 1 and key.dtype.kind in "iu":
+        return _take_blocks(e, array, sweeping.force(e, key))
     found = _locate(e, array, key)
     if not isinstance(found, Selection):
         return element(e, found[0]) if found[1] else found[0]

@@ -137,7 +137,7 @@ def _item(e: Emitter, walk: Value, turn: str, key: Hashable) -> Value:
     if maker is enumerate:
         first = parts[1] if len(parts) > 1 else literal(0)
         assert isinstance(first, Number)
-        return Compound(None, [scalars.operate(e, "add", first, integer(turn)), _item(e, parts[0], turn, (key, 0))])
+        return Compound(None, [scalars.operate(e, "add", first, integer(turn)), _item(e, parts[0], turn, (key, 1))])
     indices: list[Value] = []
     for extent in reversed(parts[1:]):
         indices.insert(0, integer(f.op("urem", turn, extent.parts[0])))
@@ -159,12 +159,17 @@ def _next_from_iterator(e: Emitter, node: ast.For, iterator: Object, done: varia
     e.begin(node.body[0])
     callouts.check_watches(e)
     assert isinstance(item, Object)
-    names.assign(e, [(node.target.id, callouts.receive(e, (node, "item"), item.address))])
+    names.assign(e, [(node.target.id, callouts.receive(e, frame.source.item_key(node), item.address))])
     e.spend(100)
 
 
 def repeat(
-    e: Emitter, node: ast.AST, walk: Value, first_turn: str, take: Callable[[Value], None], body: Callable[[str], None]
+    e: Emitter,
+    node: ast.For | ast.comprehension,
+    walk: Value,
+    first_turn: str,
+    take: Callable[[Value], None],
+    body: Callable[[str], None],
 ) -> None:
     """Write a loop. `take` assigns each item, and `body` is given the turn's number."""
     f, frame, knowledge = e.f, e.frame, e.knowledge
@@ -192,7 +197,7 @@ def repeat(
     elif not is_forever:
         with f.when(f.test("uge", turn, fixed_count or count_of(e, walk))):
             done.arrive()
-        take(_item(e, walk, turn, (node, "item")))
+        take(_item(e, walk, turn, frame.source.item_key(node)))
     e.finish()
     again = variables.Join(e)
     frame.loops.append((again, done))
@@ -206,6 +211,7 @@ def repeat(
         grown = merge([assumed, e.kinds])
         if any([kinds_at != assumed.get(each, NOTHING) for each, kinds_at in grown.items()]):
             knowledge.heads[key], knowledge.has_grown = grown, True
+            done.states = [merge([each, grown]) for each in done.states]  # which saves a pass for each level of a nest
     e.cost, e.weight = outer_cost, e.weight / TURNS_OF_A_LOOP
     done.close()
 
@@ -220,6 +226,10 @@ def run_loop(e: Emitter, node: ast.For, walk: Value, first_turn: str) -> None:
 
 @statement(ast.For)
 def _for(e: Emitter, node: ast.For) -> None:
+    if e.knowledge.is_probed and not e.frame.source.has_run(node):
+        e.leave("this loop had not run when it was compiled")
+        e.draft.exits[-1].is_untried = True
+        return
     walk = Constant(FOREVER) if normalising.is_while(node) else walk_of(e, node.iter)
     key = names.key_of(e, e.frame, (node, "walk"))
     variables.assign(e, [(key, walk)])
@@ -227,7 +237,9 @@ def _for(e: Emitter, node: ast.For) -> None:
     run_loop(e, node, walk, "0")
     if e.f.is_open:
         variables.unbind(e, key)
-        if walk.kind == kinds.OBJECT:  # a generator is closed now, and its `finally` may change anything
+        if (
+            isinstance(walk, Object) and walk.cls is None
+        ):  # a generator is closed now, and its `finally` may change anything
             e.call("drain", e.run)
             e.begin(node, "after")
             callouts.check_watches(e)

@@ -5,12 +5,12 @@ from __future__ import annotations
 import ast
 import dataclasses
 from collections.abc import Hashable
-from types import FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import FunctionType, MethodType
 from typing import Any
 
 from tenfold._compiler import kinds
 from tenfold._compiler.emit import callouts, variables
-from tenfold._compiler.emit.state import Emitter, Frame, Restart, Stop, expression
+from tenfold._compiler.emit.state import Emitter, Frame, Stop, expression
 from tenfold._compiler.emit.values import (
     Array,
     Compound,
@@ -18,17 +18,13 @@ from tenfold._compiler.emit.values import (
     Number,
     Object,
     Union,
-    Unsupported,
     Value,
     Watched,
 )
-from tenfold._compiler.emit.watches import MISSING, class_attribute, is_identified
-from tenfold._compiler.native import layout
+from tenfold._compiler.kinds import MISSING, is_identified
+from tenfold._compiler.native import layout, linking
 
 _CELL_CONTENTS = layout.PYTHON["ob_value"]
-_PLAIN_ACCESS = [
-    vars(cls).get(name) for cls in (object, SimpleNamespace) for name in ("__getattribute__", "__setattr__")
-]
 
 
 def watched_value(e: Emitter, number: int) -> Value:
@@ -67,24 +63,28 @@ def _key_word(e: Emitter, key: Any) -> str:
 def outside(e: Emitter, how: int, parent: int, key: Any, name: str) -> Value:
     sample = e.watches.look(how, parent, key)
     if name not in e.knowledge.volatile:
+        e.knowledge.steady.add(name)
         number = e.watches.add(how, parent, key, sample, name)
         if sample is MISSING:
             raise Stop(f"`{name}` has no value yet")
         return watched_value(e, number)
+    return _fetch(e, how, variables.address_of(e, Watched(parent)), key, name, [] if sample is MISSING else [sample])
+
+
+def _fetch(e: Emitter, how: int, parent: str, key: Any, name: str, samples: list[Any]) -> Value:
     e.hold_gil()
-    address = e.call("fetch", how, variables.address_of(e, Watched(parent)), _key_word(e, key))
+    address = e.call("fetch", how, parent, _key_word(e, key))
     e.check(e.f.test("ne", address, layout.ABSENT), f"`{name}` has no value yet", is_demotable=False)
-    return callouts.receive(e, (e.frame.node, name), address, [] if sample is MISSING else [sample])
+    node = e.frame.node
+    is_own = name in (getattr(node, "id", None), getattr(node, "attr", None))
+    return callouts.receive(e, node if is_own else (node, name), address, samples)
 
 
-def _publish(e: Emitter, how: int, parent: int, key: Any, name: str, value: Value) -> None:
-    if name not in e.knowledge.volatile:
-        e.knowledge.volatile.add(name)
-        raise Restart
+def publish(e: Emitter, how: int, parent: str, key: Any, value: Value) -> None:
     callouts.require_effects(e)
     slot = variables.lend(e, [value])
     e.check_risks()
-    e.call("publish", e.run, how, variables.address_of(e, Watched(parent)), _key_word(e, key), slot)
+    e.call("publish", e.run, how, parent, _key_word(e, key), slot)
 
 
 def owner_of(e: Emitter, name: str) -> Frame:
@@ -95,13 +95,22 @@ def owner_of(e: Emitter, name: str) -> Frame:
     return frame
 
 
-def _cell(e: Emitter, frame: Frame, name: str) -> int | None:
-    """The watch of the cell that holds a variable, if it has one."""
+def _cell(e: Emitter, frame: Frame, name: str) -> str | None:
+    """The address of the cell that holds a variable, if it has one."""
+    if name not in frame.source.shared and name not in frame.source.code.co_freevars:
+        return None
+    if frame.function is None:
+        return variables.address_of(e, Watched(_watched_cell(e, frame, name)))
+    e.hold_gil()
+    getter = e.draft.module.address(linking.python_address("PyFunction_GetClosure"))
+    position = frame.source.code.co_freevars.index(name)
+    return e.field(e.f.call_address(getter, frame.function.address), "tuple_items", position)
+
+
+def _watched_cell(e: Emitter, frame: Frame, name: str) -> int:
     source, watches = frame.source, e.watches
     if name in source.shared:
         return e.knowledge.cells[name]
-    if name not in source.code.co_freevars:
-        return None
     closure = watches.getter(frame.scope.function, "PyFunction_GetClosure", "__closure__")
     position = source.code.co_freevars.index(name)
     return watches.add(layout.ITEM, closure, position, watches[closure].sample[position])
@@ -131,124 +140,63 @@ def read(e: Emitter, name: str) -> Value:
         if isinstance(value, Object):
             value.samples = frame.samples.get(name, [])
         return value
-    if (cell := _cell(e, frame, name)) is not None:
-        return outside(e, layout.FIELD, cell, _CELL_CONTENTS, name)
-    return outside(e, layout.GLOBAL, _globals(e, frame), name, name)
+    if name not in frame.source.shared and name not in frame.source.code.co_freevars:
+        return outside(e, layout.GLOBAL, _globals(e, frame), name, name)
+    if frame.function is None:
+        return outside(e, layout.FIELD, _watched_cell(e, frame, name), _CELL_CONTENTS, name)
+    return _fetch(e, layout.FIELD, str(_cell(e, frame, name)), _CELL_CONTENTS, name, [])
 
 
 @expression(ast.Name)
 def _name(e: Emitter, node: ast.Name) -> Value:
     value = read(e, node.id)
     # No later part of this statement may assign to the name.
-    is_steady = node.id not in e.knowledge.volatile and node.id not in e.frame.source.named_in_expressions
+    is_changing = node.id in e.knowledge.volatile and not is_local(owner_of(e, node.id), node.id)
+    is_steady = not is_changing and node.id not in e.frame.source.named_in_expressions
     return dataclasses.replace(value, is_named=True) if isinstance(value, Array | Object) and is_steady else value
 
 
 def assign(e: Emitter, pairs: list[tuple[str, Value]]) -> None:
-    """Several names must all be local."""
-    pairs = [(each, escape(e, item)) for each, item in pairs]
-    frame, (name, value) = e.frame, pairs[0]
-    if all([is_local(frame, each) for each, _ in pairs]):
-        frame.samples.update({each: item.samples for each, item in pairs if isinstance(item, Object) and item.samples})
-        return variables.assign(e, [(key_of(e, frame, each), item) for each, item in pairs])
-    if len(pairs) > 1:
-        raise Stop("it assigns to variables that a closure shares")
-    if (cell := _cell(e, frame, name)) is not None:
-        _publish(e, layout.FIELD, cell, _CELL_CONTENTS, name, value)
-    else:
-        _publish(e, layout.GLOBAL, _globals(e, frame), name, name, value)
+    frame, pairs = e.frame, [(name, escape(e, value)) for name, value in pairs]
+    own = [(name, value) for name, value in pairs if is_local(frame, name)]
+    if len(own) < len(pairs):  # nothing may exit after the first store
+        pairs = [(name, variables.stable(e, value)) for name, value in pairs]
+        own = [(name, value) for name, value in pairs if is_local(frame, name)]
+    for name, value in [(name, value) for name, value in pairs if not is_local(frame, name)]:
+        e.knowledge.volatile.add(name)
+        if (cell := _cell(e, frame, name)) is not None:
+            publish(e, layout.FIELD, cell, _CELL_CONTENTS, value)
+        else:
+            publish(e, layout.GLOBAL, variables.address_of(e, Watched(_globals(e, frame))), name, value)
+    frame.samples.update({name: value.samples for name, value in own if isinstance(value, Object) and value.samples})
+    variables.assign(e, [(key_of(e, frame, name), value) for name, value in own])
 
 
 def escape(e: Emitter, value: Value) -> Value:
-    """A list display becomes a real list once something else may refer to it."""
+    """A display becomes a real list or dict once something else may refer to it."""
 
-    def has_list(each: Value) -> bool:
+    def has_display(each: Value) -> bool:
         if isinstance(each, Union):
-            return any(map(has_list, each.choices))
-        return isinstance(each, Compound) and (each.maker is list or any(map(has_list, each.items)))
+            return any(map(has_display, each.choices))
+        return isinstance(each, Compound) and (each.maker in (list, dict) or any(map(has_display, each.items)))
 
     def real(each: Value) -> Value:
-        if not isinstance(each, Compound) or not has_list(each):
+        if not isinstance(each, Compound) or not has_display(each):
             return each
-        if each.maker is not list:
+        if each.maker not in (list, dict):
             return Compound(each.maker, [escape(e, item) for item in each.items])
         source, slot, e.has_temporaries = variables.lend(e, [each]), e.scratch_slot(), True
         e.call("make_object", e.run, e.slot(slot), source)
-        return variables.read(e, e.slot(slot), kinds.LIST)
+        return variables.read(e, e.slot(slot), kinds.LIST if each.maker is list else kinds.ObjectKind(dict))
 
-    if not has_list(value):
+    if not has_display(value):
         return value
     return real(value) if isinstance(value, Compound) else variables.split(e, [value], real)
-
-
-def _is_descriptor(member: Any) -> bool:
-    return any([hasattr(type(member), name) for name in ("__get__", "__set__", "__delete__")])
-
-
-def _lookup(e: Emitter, cls: type, name: str) -> Any:
-    found = class_attribute(cls, name)
-    number = e.watches.add(layout.CLASS, e.watches.fixed(cls), name, found, name)
-    if _is_descriptor(found):
-        e.watches[number].is_pinned = True
-    return found
-
-
-def _instance_class(e: Emitter, owner: Watched, access: str) -> type:
-    cls = e.watches.class_of(owner.number)
-    if not any([_lookup(e, cls, access) is plain for plain in _PLAIN_ACCESS]):
-        raise Unsupported
-    return cls
 
 
 def function_value(e: Emitter, function: FunctionType) -> Watched:
     return Watched(e.watches.fixed(function))
 
 
-def bound(e: Emitter, member: Any, owner: Value, cls: type) -> Value:
-    """What a member of a class gives when it is looked up."""
-    function = getattr(member, "__func__", None) if type(member) in (staticmethod, classmethod) else member
-    if type(function) is not FunctionType:
-        raise Unsupported
-    if type(member) is staticmethod or (type(member) is FunctionType and isinstance(owner, Constant)):
-        return function_value(e, function)
-    return Compound(MethodType, [function_value(e, function), Constant(cls) if type(member) is classmethod else owner])
-
-
-def attribute(e: Emitter, owner: Constant | Watched, name: str) -> Value:
-    """Of a module, a class or an instance. A property is returned as it is."""
-    watches = e.watches
-    if isinstance(owner, Constant) and type(owner.value) is ModuleType:
-        if name not in vars(owner.value) or name.startswith("__"):
-            raise Unsupported
-        return outside(e, layout.KEY, watches.fixed(vars(owner.value)), name, name)
-    if isinstance(owner, Constant):
-        if type(cls := owner.value) is not type or name.startswith("__"):
-            raise Unsupported
-    else:
-        cls = _instance_class(e, owner, "__getattribute__")
-    member = _lookup(e, cls, name)
-    if isinstance(owner, Watched):
-        if type(member) is property:
-            return Constant(member)
-        if hasattr(type(member), "__set__") or hasattr(type(member), "__delete__"):
-            raise Unsupported
-        if cls.__dictoffset__:
-            if watches.look(layout.INSTANCE, owner.number, name) is not MISSING:
-                return outside(e, layout.INSTANCE, owner.number, name, name)
-            if name in e.knowledge.volatile:
-                raise Unsupported
-            watches.add(layout.INSTANCE, owner.number, name, MISSING, name)
-    if member is MISSING:
-        raise Unsupported
-    if hasattr(type(member), "__get__"):
-        return bound(e, member, owner, cls)
-    return outside(e, layout.CLASS, watches.fixed(cls), name, name)
-
-
-def set_attribute(e: Emitter, owner: Value, name: str, value: Value) -> None:
-    if not isinstance(owner, Watched):
-        raise Unsupported
-    cls = _instance_class(e, owner, "__setattr__")
-    if not cls.__dictoffset__ or _is_descriptor(_lookup(e, cls, name)):
-        raise Unsupported
-    _publish(e, layout.INSTANCE, owner.number, name, name, value)
+def method_value(e: Emitter, function: FunctionType, owner: Value) -> Compound:
+    return Compound(MethodType, [function_value(e, function), owner])

@@ -15,17 +15,14 @@ from tenfold._compiler.emit.arithmetic import Lanes
 from tenfold._compiler.emit.scalars import FLOAT64
 from tenfold._compiler.emit.state import Emitter
 from tenfold._compiler.emit.values import (
-    Array,
     Compound,
     Constant,
-    Lazy,
     Number,
     Unsupported,
     Value,
     boolean,
     integer,
     items_of,
-    known,
     literal,
 )
 
@@ -190,21 +187,6 @@ def _range(e: Emitter, /, *bounds: Value) -> Value:
     e.check(e.f.test("ne", step, 0), "a step of zero", is_demotable=False)
     e.gain(2)
     return Compound(range, [integer(start), integer(stop), integer(step)])
-
-
-@library.function(isinstance)
-def _is_instance(e: Emitter, x: Value, classes: Value, /) -> Value:
-    wanted = known(classes)
-    wanted = wanted if type(wanted) is tuple else (wanted,)
-    if not isinstance(x, Number | Array | Lazy) or not all([type(cls) is type for cls in wanted]):
-        raise Unsupported
-    variables.stable(e, x)  # for its errors
-    return literal(issubclass(x.cls if isinstance(x, Number) else np.ndarray, wanted))
-
-
-@library.function(np.isscalar)
-def _is_scalar(e: Emitter, x: Value, /) -> Value:
-    return literal(isinstance(variables.stable(e, ufuncs.operand(x)), Number))
 
 
 @library.method("number", "conjugate", "conj")

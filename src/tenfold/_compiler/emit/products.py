@@ -12,21 +12,27 @@ from tenfold._compiler import kinds
 from tenfold._compiler.emit import constructors, indexing, library, reductions, scalars, sweeping, ufuncs
 from tenfold._compiler.emit.arithmetic import Lanes
 from tenfold._compiler.emit.reductions import FALSE
-from tenfold._compiler.emit.state import FLOATING_POINT, Emitter
+from tenfold._compiler.emit.state import Emitter
 from tenfold._compiler.emit.values import (
     NONE,
     Array,
+    Compound,
     Constant,
+    Lazy,
     Number,
     Unsupported,
     Value,
     is_none,
     known,
+    literal,
+    named_tuple,
     register_type,
 )
 from tenfold._compiler.native import ir, linking, sweeps
+from tenfold._compiler.native.layout import FLOATING_POINT_ERROR
 
-_INVALID_FLAG = 8
+_INVALID_FLAG = 8  # by which `np.linalg` knows to raise
+_SIGN_AND_LOGARITHM = named_tuple(np.linalg._linalg.SlogdetResult)
 _MISMATCH = "the shapes do not match"
 _LAYOUT = "an operand of `dot` has a shape or a layout that NumPy treats specially"
 
@@ -39,22 +45,27 @@ def _operands(e: Emitter, a: Value, b: Value) -> tuple[Array, Array]:
     dtype = kinds.NUMBERS[np.promote_types(left.dtype, right.dtype).type]
     for each in (left, right):
         if each.dtype != dtype and each.ndim > 1:  # the order of NumPy's copy decides how BLAS is called
-            e.check(sweeping.is_contiguous(e, each.dtype, each.shape, each.strides), _LAYOUT)
+            orders = [sweeping.is_contiguous(e, each.dtype, each.shape[::by], each.strides[::by]) for by in (1, -1)]
+            is_wide = e.f.all(*[e.f.test("sgt", extent, 1) for extent in each.shape])
+            e.check(e.f.any(orders[0], e.f.all(orders[1], is_wide)), _LAYOUT)
     return ufuncs.array(e, ufuncs.cast(e, left, dtype)), ufuncs.array(e, ufuncs.cast(e, right, dtype))
 
 
-def _run(e: Emitter, ufunc: Any, inputs: list[Array], result: Array, extents: list[str], strides: list[str]) -> None:
+def _run(
+    e: Emitter, ufunc: Any, inputs: list[Array], results: list[Array], extents: list[str], strides: list[str]
+) -> None:
     """`extents` and `strides` are those of the generalised ufunc's core."""
     if (loop := linking.inner_loop(ufunc, tuple([each.dtype for each in inputs]))) is None:
         raise Unsupported
-    n, work = len(inputs) + 1, e.f.product([*extents, *extents, *extents][:3])
-    fatal = 0 if ufunc is np.matmul else _INVALID_FLAG  # by which `np.linalg` knows to raise
-    addresses = sweeping.words(e, [each.data for each in (*inputs, result)])
+    n, work = len(inputs) + len(results), e.f.product([*extents, *extents, *extents][:3])
+    addresses = sweeping.words(e, [each.data for each in (*inputs, *results)])
     tables = sweeping.words(e, [1, *extents]), sweeping.words(e, [*[0] * n, *strides])
     e.check_risks()
     e.check(
         e.f.test(
-            "ne", e.call("call_loop", e.run, sweeping.loop_address(e, loop), n, addresses, *tables, work, fatal), 0
+            "ne",
+            e.call("call_loop", e.run, sweeping.loop_address(e, loop), n, addresses, *tables, work, _INVALID_FLAG),
+            0,
         ),
         "",
     )
@@ -76,21 +87,33 @@ def _inner(e: Emitter, left: Array, right: Array) -> Number:
         with f.when(f.negate(e.is_finite(result)), is_rare=True):
             e.call("has_errors", e.run)  # which clears the flags
             compute()
-            e.check(f.test("eq", e.call("has_errors", e.run), 0), FLOATING_POINT, is_demotable=False)
+            e.check(f.test("eq", e.call("has_errors", e.run), 0), FLOATING_POINT_ERROR, is_demotable=False)
     e.spend(20)
     e.spend(left.shape[0])
     e.gain(10)
     return result
 
 
-def _multiply(e: Emitter, left: Array, right: Array) -> Value:
+def _multiply(e: Emitter, left: Array, right: Array, is_dot: bool = False) -> Value:
+    f, dtype = e.f, left.dtype
     if left.ndim == right.ndim == 1:
         return _inner(e, left, right)
-    rows, columns = left.shape[:-1], right.shape[1:]
-    result = sweeping.allocate(e, left.dtype, rows + columns)
-    strides = [*["0", *left.strides][-2:], *[*right.strides, "0"][:2]]
-    strides += [result.strides[0] if rows else "0", result.strides[-1] if columns else "0"]
-    _run(e, np.matmul, [left, right], result, [(rows or ["1"])[0], right.shape[0], (columns or ["1"])[0]], strides)
+    if (loop := linking.inner_loop(np.matmul, (dtype, dtype))) is None:
+        raise Unsupported
+    outer = ("0", "0")
+    if left.ndim == right.ndim == 2 and dtype.char in "fd":
+        column, row = Array(dtype, "", "", "", ["", "1"], []), Array(dtype, "", "", "", ["1", ""], [])
+        terms = [Lazy("multiply", [column, row], dtype, 2, None), ufuncs.operand(literal(dtype.type(0)))]
+        outer = sweeping.kernel_of(e, Lazy("add", terms, dtype, 2, None))
+    dot = e.draft.module.object(np.dot) if is_dot else 0
+    how = sweeping.words(e, [sweeping.loop_address(e, loop), dot, *outer, int(dtype.kind == "c")])
+    e.check_risks()
+    header = e.make("multiply", how, sweeping.whole(e, left).header, sweeping.whole(e, right).header)
+    result = e.array_in(header, dtype, left.ndim + right.ndim - 2, is_fresh=True)
+    result.shape = left.shape[:-1] + right.shape[1:]
+    e.spend(100)
+    e.spend(f.product([*result.shape, right.shape[0]]))
+    e.gain(14)
     return result
 
 
@@ -116,7 +139,7 @@ def _for_blas(e: Emitter, vector: Array) -> Array:
 def dot(e: Emitter, a: Value, b: Value, /) -> Value:
     f, operands = e.f, list(_operands(e, a, b))
     if (dtype := operands[0].dtype).kind not in "fc":
-        return _multiply(e, *operands)
+        return _multiply(e, operands[0], operands[1])
     if dtype.char == "e":  # which BLAS does not have
         raise Unsupported
     e.check_risks()
@@ -131,16 +154,7 @@ def dot(e: Emitter, a: Value, b: Value, /) -> Value:
         with f.when(is_lone, is_rare=True):
             f.set(register, f.op("fmul", *[indexing.element(e, each).x for each in operands], kind), kind)  # type: ignore[call-arg]
         return Number(dtype.type, [f.get(register, kind)])
-    # An operand of one element is a scalar to `dot`. An outer product of reals is the same whoever computes it.
-    sizes = [f.test("sgt", f.product(each.shape), 1) for each in operands]
-    e.check(f.all(*sizes, f.test("sgt", operands[1].shape[0], 1) if dtype.kind == "c" else "true"), _LAYOUT)
-    for at, each in enumerate(operands):
-        if each.ndim == 1:
-            operands[at] = _for_blas(e, each)
-        else:
-            orders = [sweeping.is_contiguous(e, dtype, each.shape[::step], each.strides[::step]) for step in (1, -1)]
-            e.check(f.all(f.any(*orders), f.test("eq", f.op("and", each.data, dtype.itemsize - 1), 0)), _LAYOUT)
-    return _multiply(e, *operands)
+    return _multiply(e, operands[0], operands[1], is_dot=True)
 
 
 @library.method("ufunc", "outer")
@@ -221,14 +235,14 @@ def _solve(e: Emitter, a: Value, b: Value, /) -> Value:
     matrix, right = _square(e, a, b)
     result = sweeping.allocate(e, matrix.dtype, right.shape)
     ufunc = _umath_linalg.solve1 if right.ndim == 1 else _umath_linalg.solve
-    _run(e, ufunc, [matrix, right], result, right.shape, [*matrix.strides, *right.strides, *result.strides])
+    _run(e, ufunc, [matrix, right], [result], right.shape, [*matrix.strides, *right.strides, *result.strides])
     return result
 
 
 def _of_matrix(ufunc: Any, e: Emitter, a: Value, /) -> Value:
     (matrix,) = _square(e, a)
     result = sweeping.allocate(e, matrix.dtype, matrix.shape)
-    _run(e, ufunc, [matrix], result, matrix.shape[:1], [*matrix.strides, *result.strides])
+    _run(e, ufunc, [matrix], [result], matrix.shape[:1], [*matrix.strides, *result.strides])
     return result
 
 
@@ -240,5 +254,25 @@ library.function(np.linalg.cholesky)(functools.partial(_of_matrix, _umath_linalg
 def _determinant(e: Emitter, a: Value, /) -> Value:
     (matrix,) = _square(e, a)
     result = Array(matrix.dtype, "0", "0", e.f.stack(2), [], [])
-    _run(e, _umath_linalg.det, [matrix], result, matrix.shape[:1], matrix.strides)
+    _run(e, _umath_linalg.det, [matrix], [result], matrix.shape[:1], matrix.strides)
     return indexing.element(e, result)
+
+
+@library.function(np.linalg.slogdet)
+def _log_determinant(e: Emitter, a: Value, /) -> Value:
+    (matrix,) = _square(e, a)
+    if matrix.dtype.kind == "c":
+        raise Unsupported
+    results = [Array(matrix.dtype, "0", "0", e.f.stack(1), [], []) for _ in range(2)]
+    _run(e, _umath_linalg.slogdet, [matrix], results, matrix.shape[:1], matrix.strides)
+    return Compound(_SIGN_AND_LOGARITHM, [Compound(None, [indexing.element(e, each) for each in results])])
+
+
+@library.function(np.inner, np.vdot)
+def _of_vectors(e: Emitter, a: Value, b: Value, /) -> Value:
+    vectors = _operands(e, a, b)
+    if any([each.ndim > 1 or each.dtype.char not in "fd" for each in vectors]):
+        raise Unsupported
+    is_packed = [e.f.test("eq", each.strides[0], each.dtype.itemsize) for each in vectors]
+    e.check(e.f.all(*is_packed, e.f.test("sgt", vectors[0].shape[0], 1)), _LAYOUT)
+    return dot(e, *vectors)

@@ -12,6 +12,7 @@ from tenfold._compiler.emit.state import Emitter
 from tenfold._compiler.emit.values import (
     NONE,
     Array,
+    Constant,
     Lazy,
     Number,
     Unsupported,
@@ -26,9 +27,15 @@ from tenfold._compiler.kinds import Dtype
 from tenfold._compiler.native import layout, linking, sweeps
 
 FALSE = literal(False)
+_DOUBLE_MODES: dict[np.ufunc, int] = {
+    np.add: sweeps.ADDS_DOUBLES,
+    np.maximum: sweeps.PICKS_DOUBLE,
+    np.minimum: sweeps.PICKS_DOUBLE,
+}
 _IDENTITIES = {np.add: 0, np.multiply: 1, np.logical_or: 0, np.logical_and: 1}
 
 
+@functools.cache
 def _accumulator(ufunc: np.ufunc, dtype: Dtype) -> Dtype:
     return kinds.NUMBERS[type(ufunc.reduce(np.ones(1, dtype)))]
 
@@ -55,7 +62,8 @@ def reduce(e: Emitter, ufunc: np.ufunc, a: Value, axis: Value, keepdims: Value, 
     e.check_risks()
     mask = sum([1 << each for each in axes])
     dropped, address = 0 if keeps else mask, sweeping.loop_address(e, loop)
-    header = e.make("reduce", source.header, mask, dropped, address, identity, int(is_ordered))
+    mode = sweeps.IS_ORDERED * is_ordered | _DOUBLE_MODES.get(ufunc, 0) * (dtype == scalars.FLOAT64)
+    header = e.make("reduce", source.header, mask, dropped, address, identity, mode)
     e.spend(size)
     e.gain(20)
     result = e.array_in(header, dtype, source.ndim - dropped.bit_count(), is_fresh=True)
@@ -104,10 +112,25 @@ def _deviation(e: Emitter, a: Value, /, axis: Value = NONE, *, keepdims: Value =
     return ufuncs.apply(e, np.sqrt, _variance(e, a, axis, keepdims=keepdims))
 
 
+def _positions(e: Emitter, name: str, array: Array, axis: int) -> Value:
+    f, order = e.f, [*[each for each in range(array.ndim) if each != axis], axis]
+    moved = array.view([array.shape[at] for at in order], [array.strides[at] for at in order])
+    rows, extent = sweeping.copy(e, moved, sweeps.C_ORDER), array.shape[axis]
+    e.check(f.test("ne", extent, 0), "the array is empty", is_demotable=False)
+    result = sweeping.allocate(e, scalars.INT64, moved.shape[:-1])
+    function = e.draft.module.address(linking.dtype_function(array.dtype, name))
+    with f.count(0, f.product(result.shape)) as at:
+        row = f.add(rows.data, f.mul(at, f.mul(extent, array.dtype.itemsize)))
+        f.call_address(function, row, extent, f.add(result.data, f.mul(at, 8)), 0)
+    return result
+
+
 def _position(name: str, e: Emitter, a: Value, /, axis: Value = NONE) -> Value:
     value = constructors.as_array(e, a)
-    if not is_none(axis) and (value.ndim > 1 or constructors.axis_of(axis, 1)):
-        raise Unsupported
+    if not is_none(axis) and value.ndim > 1:
+        return _positions(e, name, sweeping.force(e, value), constructors.axis_of(axis, value.ndim))
+    if not is_none(axis):
+        constructors.axis_of(axis, 1)
     is_packed = isinstance(value, Lazy) and value.ndim == 1
     source = sweeping.force(e, value) if is_packed else sweeping.copy(e, sweeping.force(e, value), sweeps.C_ORDER)
     size, found = e.f.product(source.shape), e.f.stack(1)
@@ -119,6 +142,43 @@ def _position(name: str, e: Emitter, a: Value, /, axis: Value = NONE) -> Value:
 
 for _name in ("argmax", "argmin"):
     library.function(getattr(np, _name), method=_name)(functools.partial(_position, _name))
+
+
+def _accumulate(ufunc: np.ufunc, e: Emitter, a: Value, /, axis: Value = NONE) -> Value:
+    value = constructors.as_array(e, a)
+    dtype = _accumulator(ufunc, value.dtype)
+    if dtype.kind == "c" or dtype.char == "e" or (loop := linking.inner_loop(ufunc, (dtype, dtype))) is None:
+        raise Unsupported
+    source = sweeping.force(e, value)
+    if is_none(axis):
+        source, at = indexing.flattened(e, source), 0
+    else:
+        at = constructors.axis_of(axis, source.ndim)
+        if source.ndim > 1:
+            e.check(sweeping.is_contiguous(e, source.dtype, source.shape, source.strides), "it is not in C order")
+    result = sweeping.copy(e, ufuncs.array(e, ufuncs.cast(e, source, dtype)), sweeps.C_ORDER)
+    e.check_risks()
+    e.make("accumulate", result.header, at, sweeping.loop_address(e, loop))
+    e.gain(10)
+    return result
+
+
+library.function(np.cumsum, method="cumsum")(functools.partial(_accumulate, np.add))
+library.function(np.cumprod, method="cumprod")(functools.partial(_accumulate, np.multiply))
+
+
+@library.function(np.count_nonzero)
+def _count(e: Emitter, a: Value, /) -> Value:
+    flags = ufuncs.cast(e, ufuncs.array(e, a), np.dtype(bool))
+    total = reduce(e, np.add, flags, NONE, FALSE)
+    return Number(type(np.count_nonzero(np.ones(1))), total.parts)
+
+
+@library.method("ufunc", "reduce")
+def _ufunc_reduction(e: Emitter, ufunc: Constant, a: Value, /, axis: Value = constructors.ZERO) -> Value:
+    if not any([ufunc.value is each for each, _ in _REDUCTIONS]):
+        raise Unsupported
+    return reduce(e, ufunc.value, a, axis, FALSE)
 
 
 @library.function(sum)

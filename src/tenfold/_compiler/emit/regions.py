@@ -15,10 +15,14 @@ from typing import Any
 from tenfold._compiler import kinds
 from tenfold._compiler.cursors import FOREVER, UNBOUND, Walk
 from tenfold._compiler.emit import (  # noqa: F401  # some only fill the tables
+    arranging,
     calls,
+    comparing,
     constructors,
+    forwarding,
     functions,
     helpers,
+    kernels,
     loops,
     names,
     numeric,
@@ -26,7 +30,7 @@ from tenfold._compiler.emit import (  # noqa: F401  # some only fill the tables
     statements,
     variables,
 )
-from tenfold._compiler.emit.state import Draft, Emitter, Frame, Knowledge, Restart, Stop, TooCostly
+from tenfold._compiler.emit.state import Draft, Emitter, Frame, Knowledge, Stop, Unprofitable
 from tenfold._compiler.emit.values import NONE, Compound, Constant, Number, Unsupported, Value, Watched
 from tenfold._compiler.exits import Compiled, Scope
 from tenfold._compiler.kinds import AS_ENTERED, Kind
@@ -35,11 +39,7 @@ from tenfold._compiler.observing import CURRENT, Observer
 from tenfold._compiler.source import Source
 
 MOST_PASSES = 40
-SECONDS_A_LINE = 25e-6  # of LLVM text, as measured on one core of an AMD EPYC
-
-
-class Unprofitable(Exception):
-    """The message says why the region stays in Python."""
+_OPTIMISING_MARGIN = 8  # quick code already has most of the gain
 
 
 @dataclass
@@ -53,42 +53,45 @@ class Request:
     adopt: Callable[[Any], Any]
     may_observe: bool
     is_forced: bool
-    seconds: float  # that compiling may take
+    is_probed: bool
+    seconds: float  # that writing it may take
+    worth: float  # the seconds that it is known to save, or infinity for one that must be optimised
 
 
 def compile_region(request: Request) -> Compiled:
-    observer, deadline = Observer(), time.perf_counter() + request.seconds / 2
+    comparing.register_assertions()
+    observer = Observer()
     try:
-        while True:  # each restart has found another volatile name
-            knowledge = Knowledge(request.volatile, observer if request.may_observe else None, request.adopt)
-            knowledge.deadline = deadline
-            try:
-                draft = _settle(knowledge, request, observer)
-                break
-            except Restart:
-                continue
-            finally:
-                knowledge.forget_samples()
+        draft = _settle(request, observer)
     finally:
         request.inputs = request.walk = ()
     # A function need not wait for observations, since its loops can be compiled for the values that they meet.
     if draft.gain <= 0 and not request.is_forced and not (draft.is_observing and request.loop):
         raise Unprofitable("most of its work would be left to Python")
-    if (seconds := SECONDS_A_LINE * sum([len(each.lines) for each in draft.module.functions])) > request.seconds:
-        raise TooCostly(seconds)
-    watch_names = [row.name for row in knowledge.watches.rows]
-    return Compiled(linking.load(draft.module, "region"), draft.exits, watch_names, draft.lines, observer)
+    for name, steps in draft.kernels.items():
+        kernels.write_kernel(draft.module, name, steps)
+    program = linking.Program(draft.module, draft.watch_table)
+    # Quick code has large frames, which a recursion might not have room for.
+    entry = program.load(request.worth < _OPTIMISING_MARGIN * program.seconds_to_optimise and not draft.is_recursive)
+    watch_names = [row.name for row in draft.knowledge.watches.rows]
+    return Compiled(entry, draft.exits, watch_names, draft.lines, observer, program, draft.sources)
 
 
-def _settle(knowledge: Knowledge, request: Request, observer: Observer) -> Draft:
-    for _ in range(MOST_PASSES):
-        knowledge.has_grown, draft = False, Draft(knowledge)
-        try:
+def _settle(request: Request, observer: Observer) -> Draft:
+    knowledge = Knowledge(request.volatile, observer if request.may_observe else None, request.adopt)
+    knowledge.deadline, knowledge.is_probed = time.perf_counter() + request.seconds, request.is_probed
+    try:
+        for _ in range(MOST_PASSES):
+            knowledge.has_grown, draft = False, Draft(knowledge)
             _write(draft, request, observer)
-        except (Stop, Unsupported) as why:
-            raise Unprofitable(str(why) or "its variables have unusual values") from None
-        if not knowledge.has_grown:
-            return draft
+            if not knowledge.steady.isdisjoint(request.volatile):  # a name that it had watched is assigned
+                knowledge.forget_watches()
+            elif not knowledge.has_grown:
+                return draft
+    except (Stop, Unsupported) as why:
+        raise Unprofitable(str(why) or "its variables have unusual values") from None
+    finally:
+        knowledge.forget_samples()
     raise Unprofitable("the types of its variables never settle")
 
 
@@ -132,6 +135,8 @@ def _write(draft: Draft, request: Request, observer: Observer) -> None:
         e.block(source.body)
         if f.is_open:
             frame.on_return(NONE)
+    if not source.has_safe_identities(draft.safe_tests):
+        raise Unprofitable("its function may compare numbers or tuples with `is`")
     _close(e, result)
 
 
@@ -184,6 +189,7 @@ def _walk(e: Emitter, walk: Any, leaves: Iterator[Value], is_whole: bool = True)
 def _close(e: Emitter, result: str) -> None:
     f, (table, kept), count = e.f, e.watches.table(), len(e.watches.rows)
     e.draft.module.kept += [table, kept]
+    e.draft.watch_table = table
     value = f.variable()
 
     def take_result(has_returned: str) -> None:
@@ -193,7 +199,7 @@ def _close(e: Emitter, result: str) -> None:
 
     body, f.lines, is_open, f.is_open, f.known = f.lines, [], f.is_open, True, {}
     watched, slots = f.stack(count), f.stack(layout.SLOT_WORDS * count)
-    run = e.call("enter", e.draft.module.address(linking.address_of(table)), count, watched, slots, f.parameters[1])
+    run = e.call("enter", e.draft.module.address(linking.address_of(table) + 8), count, watched, slots, f.parameters[1])
     f.do(f"%run = add i64 {run}, 0")
     f.branch(f.test("eq", e.field(e.run, "why"), 0), "accepted", "declined")
     f.start("declined")

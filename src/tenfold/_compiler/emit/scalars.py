@@ -17,10 +17,11 @@ import numpy as np
 from tenfold._backends.cpu.target import host
 from tenfold._compiler.emit import arithmetic
 from tenfold._compiler.emit.arithmetic import COMPARISONS, Lanes
-from tenfold._compiler.emit.state import FLOATING_POINT, Emitter, Risk
+from tenfold._compiler.emit.state import Emitter, Risk
 from tenfold._compiler.emit.values import Number, Unsupported, boolean, literal, register_type
 from tenfold._compiler.kinds import NUMBERS, PYTHON_NUMBERS, Dtype
 from tenfold._compiler.native import ir
+from tenfold._compiler.native.layout import FLOATING_POINT_ERROR
 
 OPERATORS: dict[str, Callable[..., Any]] = {
     **{"add": operator.add, "subtract": operator.sub, "multiply": operator.mul, "divide": operator.truediv},
@@ -237,7 +238,7 @@ def libm(e: Emitter, name: str, dtype: Dtype, *operands: str) -> str:
     return e.f.call(name + "f" * (kind == "float"), *[(kind, x) for x in operands], result=kind)
 
 
-def require_finite(e: Emitter, result: Number, *operands: Number, reason: str = FLOATING_POINT) -> None:
+def require_finite(e: Emitter, result: Number, *operands: Number, reason: str = FLOATING_POINT_ERROR) -> None:
     """Exit unless the result is finite, or an operand was NaN already."""
     with e.f.when(e.f.negate(e.is_finite(result)), is_rare=True):
         lanes = Lanes(e.f)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import operator
 from collections.abc import Hashable
 
@@ -18,11 +19,13 @@ from tenfold._compiler.emit.values import (
     Object,
     Unsupported,
     Value,
+    fields_of,
     integer,
+    is_none,
     items_of,
     known,
 )
-from tenfold._compiler.emit.watches import some_items
+from tenfold._compiler.kinds import some_items
 from tenfold._compiler.native import ir, layout, linking
 
 _INDEXED = (list, tuple)  # their items are read in place
@@ -97,7 +100,7 @@ def is_text(value: Value) -> bool:
 def are_equal_texts(e: Emitter, *texts: Value) -> str:
     e.hold_gil()
     e.gain(0.5)
-    addresses = [each.address if isinstance(each, Object) else variables.address_of(e, each) for each in texts]  # type: ignore[arg-type]
+    addresses = [variables.address_of(e, each) for each in texts]
     return e.f.test("ne", e.call("are_equal_texts", *addresses), 0)
 
 
@@ -106,6 +109,10 @@ def _is_plain_key(key: Value) -> bool:
     if isinstance(key, Compound):
         return key.maker is None and all(map(_is_plain_key, key.items))
     return is_text(key) or (isinstance(key, Number) and key.dtype.kind in "iu")
+
+
+def _is_plain_slice(key: Value) -> bool:
+    return isinstance(key, Compound) and key.maker is slice and all([is_none(x) or _is_plain_key(x) for x in key.items])
 
 
 def _is_other(container: Value, key: Value) -> bool:
@@ -119,11 +126,18 @@ def contains(e: Emitter, container: Value, key: Value) -> str:
 
 
 def get(e: Emitter, container: Value, key: Value) -> Value:
+    container = fields_of(container)
     if _is_other(container, key):
         assert isinstance(container, Object)
         samples = some_items(container.samples)
         if isinstance(key, Constant):
             samples = [each[key.value] for each in container.samples if type(each) is dict and key.value in each]
+        if container.cls is dict and is_text(key):
+            e.hold_gil()
+            e.gain(0.5)
+            found = e.call("fetch", layout.KEY, container.address, variables.address_of(e, key))
+            e.check(e.f.test("ne", found, layout.ABSENT), "a key is missing", is_demotable=False)
+            return callouts.receive(e, e.frame.node, found, samples)
         return callouts.call_quietly(e, operator.getitem, [container, key], None, samples)
     if isinstance(container, Compound) and isinstance(key, Compound) and key.maker is slice:
         if (items := items_of(container)) is None or 0 in (bounds := [known(each) for each in key.items])[2:]:
@@ -131,13 +145,18 @@ def get(e: Emitter, container: Value, key: Value) -> Value:
         if not all([each is None or type(each) is int for each in bounds]):
             raise Unsupported
         return Compound(container.maker, items[slice(*bounds)])
+    if isinstance(container, Object) and container.cls in (*_INDEXED, str) and _is_plain_slice(key):
+        kind = kinds.ObjectKind(container.cls)
+        return dataclasses.replace(
+            callouts.call_quietly(e, operator.getitem, [container, key], kind), samples=container.samples
+        )  # type: ignore[call-arg]
     if not isinstance(key, Number):
         raise Unsupported
     size = length(e, container)
     if isinstance(container, Compound) and key.literal is not None and not -int(size) <= key.literal < int(size):
         raise Unsupported
     e.gain(0.5)
-    return item_at(e, container, indexing.position(e, key, size), (e.frame.node, "item"))
+    return item_at(e, container, indexing.position(e, key, size), e.frame.node)
 
 
 def put(e: Emitter, container: Value, key: Value, value: Value) -> None:
@@ -168,8 +187,7 @@ def append(e: Emitter, container: Value, value: Value) -> Value:
 
 
 def unpack(e: Emitter, value: Value, count: int, key: Hashable) -> Compound:
-    if isinstance(value, Lazy):
-        value = sweeping.force(e, value)
+    value = sweeping.force(e, value) if isinstance(value, Lazy) else fields_of(value)
     has_count = e.f.test("eq", length(e, value), count)
     if has_count == "false":
         raise Unsupported
@@ -177,12 +195,23 @@ def unpack(e: Emitter, value: Value, count: int, key: Hashable) -> Compound:
     return Compound(None, [item_at(e, value, str(at), (key, at)) for at in range(count)])
 
 
+def spread(e: Emitter, value: Value) -> list[Value]:
+    """The items of an argument of the call at hand, which must have the length that it has had so far."""
+    if (items := items_of(value)) is not None:
+        return items
+    if not isinstance(value, Object) or value.cls not in _INDEXED:
+        raise Unsupported
+    seen, key = e.frame.source.seen, (e.frame.node, "part")
+    counts = seen.get((e.frame.node, "length")) or {len(each) for each in value.samples if type(each) is value.cls}
+    if len(counts) != 1 or (count := min(counts)) > kinds.MOST_PARTS:
+        raise Unsupported
+    e.check(e.f.test("eq", length(e, value), count), "a sequence has a new length")
+    return unpack(e, value, count, key).items
+
+
 def extents(e: Emitter, shape: Value) -> list[str]:
     """A shape as NumPy's functions take it."""
-    if isinstance(shape, Object) and shape.cls in _INDEXED and shape.samples and type(shape.samples[0]) is shape.cls:
-        e.check(e.f.test("eq", length(e, shape), len(shape.samples[0])), "a shape has a new number of axes")
-        shape = unpack(e, shape, len(shape.samples[0]), (e.frame.node, "shape"))
-    items = items_of(shape)
+    items = spread(e, shape) if isinstance(shape, Object) else items_of(shape)
     return [scalars.index(e, each) for each in ([shape] if items is None else items)]
 
 

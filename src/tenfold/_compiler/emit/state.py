@@ -15,9 +15,9 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from tenfold._compiler.cursors import UNBOUND
-from tenfold._compiler.emit.values import Array, Lazy, Number, Unsupported, Value, register_type
+from tenfold._compiler.emit.values import Array, Lazy, Number, Object, Unsupported, Value, register_type
 from tenfold._compiler.emit.watches import Watches
-from tenfold._compiler.exits import Exit, Place, Scope
+from tenfold._compiler.exits import Exit, Feedback, Place, Scope
 from tenfold._compiler.kinds import Kind, tag_of
 from tenfold._compiler.native import ir, layout
 from tenfold._compiler.observing import Observer
@@ -30,7 +30,7 @@ Kinds: TypeAlias = dict[
 ]  # what each variable may hold at some point; a missing one is unbound
 
 NOTHING: frozenset[Kind] = frozenset([UNBOUND])
-FLOATING_POINT = "a floating-point error, which NumPy reports"
+_EXIT_COST = 10  # in Python's operations. It is more, but regions that keep exiting are also dropped as they run.
 TURNS_OF_A_LOOP = 8  # for weighing what is gained inside a loop against what is lost outside it
 
 
@@ -44,16 +44,16 @@ def merge(states: Sequence[Kinds]) -> Kinds:
     return merged
 
 
+class Unprofitable(Exception):
+    """The message says why the region stays in Python."""
+
+
 class Stop(Exception):
     """Python must run this whole statement. The message says why."""
 
 
-class Restart(Exception):
-    """Something that was assumed is untrue, and the region must be written afresh."""
-
-
 class TooCostly(Exception):
-    """Compiling would not pay yet. It holds a better estimate of the seconds."""
+    """Compiling would not pay yet."""
 
 
 class Risk(NamedTuple):
@@ -69,10 +69,13 @@ class Knowledge:
 
     def __init__(self, volatile: set[str], observer: Observer | None, adopt: Callable[[Any], Any]) -> None:
         self.volatile = volatile
+        self.steady: set[str] = set()  # the names that are watched
+        self.is_probed = False  # then what `Source.seen` lacks has not run
         self.deadline = math.inf  # for writing the region
         self.observer = observer
         self.adopt = adopt  # given a package, it gives what turns its helpers into their cold versions
         self.watches = Watches()
+        self.stand_ins: dict[Kind, Any] = {}  # for functions that are not watched
         self.cells: dict[str, int] = {}  # the watch of each shared variable's cell
         self.heads: dict[Hashable, Kinds] = {}
         self.results: dict[Hashable, set[Kind]] = {}  # of recursive functions and comprehensions
@@ -91,12 +94,19 @@ class Knowledge:
         for row in self.watches.rows:
             row.sample = None
 
+    def forget_watches(self) -> None:
+        """With all that refers to them by number."""
+        self.forget_samples()
+        self.watches, self.steady, self.cells, self.heads, self.results = Watches(), set(), {}, {}, {}
+
     def number(self, kind: Kind) -> int:
         return self._numbers.setdefault(kind, len(self._numbers))
 
     def in_order(self, kinds: Any) -> list[Kind]:
         """The same in every process, so that the text is."""
-        return sorted(kinds, key=lambda kind: (tag_of(kind), self._numbers.get(kind, -1)))
+        if len(kinds) == 1:
+            return [*kinds]
+        return sorted(kinds, key=lambda kind: (tag_of(kind), self._numbers.get(kind, -1), repr(kind)))
 
     def learn_result(self, key: Hashable, kinds: set[Kind]) -> None:
         known = self.results.setdefault(key, set())
@@ -115,6 +125,11 @@ class Draft:
         self.functions: dict[Hashable, str] = {}  # kernels and recursive helpers
         self.gain = 0.0  # roughly, in the time of one operation of Python's
         self.is_observing = False
+        self.kernels: dict[str, Any] = {}  # the steps of each, which only the last pass writes
+        self.sources: set[Source] = set()
+        self.is_recursive = False
+        self.safe_tests: set[ast.AST] = set()  # uses of `is` on what is neither a number nor a tuple
+        self.watch_table: Any = None
         self.size = 0  # of the trees that have been inlined
 
 
@@ -137,6 +152,7 @@ class Frame:
     scratch: list[int] = field(default_factory=list)  # slots to empty when the statement ends
     loops: list[tuple[Any, Any]] = field(default_factory=list)  # where `continue` and `break` go
     on_return: Callable[[Value], None] | None = None
+    function: Object | None = None  # unless it is watched
 
     @property
     def source(self) -> Source:
@@ -165,6 +181,7 @@ class Emitter:
         self.risks: list[Risk] = []
         self.forced: list[Lazy] = []
         self.has_temporaries = self.may_own = False
+        self.is_quiet = False  # inside `with np.errstate`, which only native code knows of
         self.weight = 1.0
         self.fuel, self.exit_number = f.variable(), f.variable()
         self.cost = 0  # of the statements so far in the present turn
@@ -253,7 +270,7 @@ class Emitter:
 
     # Exits
 
-    def exit_label(self, reason: str | None, feedback: tuple[Any, int] | None = None, is_demotable: bool = True) -> str:
+    def exit_label(self, reason: str | None, feedback: Feedback | None = None, is_demotable: bool = True) -> str:
         frames, frame = [], self.frame
         while frame is not None:
             frames += [] if frame.is_pure else [frame]
@@ -278,7 +295,7 @@ class Emitter:
             f.start(onward, f.known)
             f.known[f"checked {condition}"] = ""
 
-    def leave(self, reason: str | None, feedback: tuple[Any, int] | None = None) -> None:
+    def leave(self, reason: str | None, feedback: Feedback | None = None) -> None:
         self.f.jump(self.exit_label(reason, feedback, False))
 
     def check_risks(self) -> None:
@@ -295,7 +312,7 @@ class Emitter:
                 for result, operands, _ in risks:
                     bits = [self._as_double(each) for each in (result, operands[0], operands[-1])]
                     errors = f.op("or", errors, self.call("is_new_error", self.run, *bits))
-                self.check(f.test("eq", errors, 0), FLOATING_POINT, is_demotable=False)
+                self.check(f.test("eq", errors, 0), layout.FLOATING_POINT_ERROR, is_demotable=False)
 
     def _as_double(self, number: Number) -> str:
         wide = self.f.convert("fpext", number.x, register_type(number.dtype), "double")
@@ -353,8 +370,9 @@ class Emitter:
             if not self.f.is_open:
                 break
             if time.perf_counter() > self.knowledge.deadline:
-                raise TooCostly(0.0)
+                raise TooCostly
             self.begin(statement)
+            self.draft.sources.add(self.frame.source)
             self.cost += 2
             try:
                 with self.tentatively():
@@ -367,6 +385,8 @@ class Emitter:
                     raise
                 self.begin(statement)
                 self.frame.scratch = []
+                is_usual = not isinstance(self.frame.source.positions[statement].parent, ast.If)
+                self.gain(-_EXIT_COST * (is_usual and not isinstance(statement, ast.Raise)))
                 self.leave(str(why))
 
     def array_in(self, header: str, dtype: Any, ndim: int, is_fresh: bool = False) -> Array:

@@ -3,14 +3,34 @@
 from __future__ import annotations
 
 import ast
+import functools
+import operator
 from collections.abc import Callable
+from typing import Any
+
+import numpy as np
 
 from tenfold._compiler import kinds, trees
-from tenfold._compiler.emit import callouts, expressions, indexing, names, sequences, sweeping, ufuncs, variables
-from tenfold._compiler.emit.state import Emitter, Stop, statement
-from tenfold._compiler.emit.values import NONE, Array, Compound, Lazy, Number, Union, Unsupported, Value
+from tenfold._compiler.emit import (
+    callouts,
+    conversions,
+    expressions,
+    helpers,
+    indexing,
+    names,
+    objects,
+    sequences,
+    sweeping,
+    ufuncs,
+    variables,
+)
+from tenfold._compiler.emit.state import NOTHING, Emitter, Stop, statement
+from tenfold._compiler.emit.values import NONE, Array, Compound, Constant, Lazy, Number, Union, Unsupported, Value
+from tenfold._compiler.native import layout
+from tenfold._compiler.source import is_plain_errstate
 
 LARGE_IN_PLACE = 8192  # elements
+_ERROR_FLAGS = {"divide": 1, "over": 2, "under": 0, "invalid": 8, "all": 11}
 
 
 @statement(ast.Pass)
@@ -33,9 +53,9 @@ def _store(e: Emitter, target: ast.expr, place: list[Value], value: Value) -> No
     def native(value: Value, owner: Value, key: Value = NONE) -> Value:
         callouts.require_effects(e)
         if isinstance(target, ast.Attribute):
-            names.set_attribute(e, owner, target.attr, value)
+            objects.set_attribute(e, owner, target.attr, value)
         elif isinstance(owner, Array | Lazy):
-            indexing.put(e, sweeping.force(e, owner), key, names.as_number(e, value))
+            indexing.put(e, sweeping.force(e, owner), conversions.index(e, key), names.as_number(e, value))
         else:
             sequences.put(e, owner, key, value)
         return NONE
@@ -112,6 +132,8 @@ def _augmented(e: Emitter, node: ast.AugAssign) -> None:
     def native(old: Value, value: Value) -> Value:
         if isinstance(old, Number):
             return expressions.arithmetic(e, name, old, value)
+        if objects.is_instance(old):
+            return helpers.call(e, *objects.operator(e, name, (old, value), is_in_place=True), {})
         if not isinstance(old, Array) or name == "matmul":
             raise Unsupported
 
@@ -151,11 +173,62 @@ def _augmented(e: Emitter, node: ast.AugAssign) -> None:
 
 @statement(ast.Delete)
 def _delete(e: Emitter, node: ast.Delete) -> None:
-    hidden = [each.id for each in node.targets if isinstance(each, ast.Name) and each.id.startswith(trees.HIDDEN)]
-    if not hidden:
-        raise Stop("`del` is not compiled")
-    for name in hidden:
-        variables.unbind(e, names.key_of(e, e.frame, name))
+    frame, listed = e.frame, [each.id for each in node.targets if isinstance(each, ast.Name)]
+    if len(set(listed)) < len(node.targets) or not all([names.is_local(frame, name) for name in listed]):
+        raise Stop("it deletes an item, an attribute or a global")
+    own = [name for name in listed if not name.startswith(trees.HIDDEN)]
+    # To Python, an empty slot of the region's own function says that a variable is as it was on entry.
+    if frame.parent is None and e.inputs and any([_is_given(e, name) for name in own]):
+        raise Stop("it deletes a variable that had a value before")
+    may_finalise = any([kinds.tag_of(kind) == layout.OBJECT for x in own for kind in e.kinds.get((frame.key, x), ())])
+    for name in own:
+        names.read(e, name)
+    for name in listed:
+        variables.unbind(e, names.key_of(e, frame, name))
+    if may_finalise:
+        frame.phase = "after"
+        callouts.check_watches(e)
+
+
+def _is_given(e: Emitter, name: str) -> bool:
+    assert e.inputs is not None
+    is_input = e.frame.on_return is None or name in e.frame.source.parameters
+    return is_input and e.inputs(name) != NOTHING
+
+
+@statement(ast.With)
+def _with(e: Emitter, node: ast.With) -> None:
+    """Only `np.errstate` that ignores errors. Python enters it for real if an exit comes inside."""
+    if not is_plain_errstate(node):
+        raise Stop("`with` is not compiled")
+    call: Any = node.items[0].context_expr
+    function, modes = e.evaluate(call.func), {each.arg: each.value.value for each in call.keywords}
+    is_known = isinstance(function, Constant) and function.value is np.errstate
+    if not is_known or not modes.keys() <= _ERROR_FLAGS.keys() or {*modes.values()} != {"ignore"}:
+        raise Stop("`with` is not compiled")
+    e.finish()
+    frame, errors, on_return = e.frame, e.field(e.run, "errors"), e.frame.on_return
+
+    def close() -> None:
+        e.check_risks()
+        e.f.store(e.run, layout.RUN["errors"], errors)
+        e.is_quiet = False
+
+    def close_and_return(value: Value) -> None:
+        value = variables.stable(e, value)
+        close()
+        on_return(value)  # type: ignore[misc]
+        e.is_quiet = True
+
+    ignored = functools.reduce(operator.or_, [_ERROR_FLAGS[name] for name in modes])
+    e.f.store(e.run, layout.RUN["errors"], e.f.op("and", errors, ~ignored))
+    e.is_quiet, frame.on_return = True, on_return and close_and_return
+    try:
+        e.block(node.body)
+    finally:
+        e.is_quiet, frame.on_return = False, on_return
+    if e.f.is_open:
+        close()
 
 
 def decide(e: Emitter, test: ast.expr, yes: Callable[[], None], no: Callable[[], None]) -> None:

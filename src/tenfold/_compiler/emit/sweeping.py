@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from tenfold._compiler.emit import arithmetic
 from tenfold._compiler.emit.arithmetic import Lanes
-from tenfold._compiler.emit.kernels import SCALAR_BYTES, Step, write_kernel
+from tenfold._compiler.emit.kernels import SCALAR_BYTES, Step
 from tenfold._compiler.emit.state import Emitter
 from tenfold._compiler.emit.values import Array, Lazy, Number, Operand, Unsupported
 from tenfold._compiler.kinds import Dtype
@@ -145,11 +145,15 @@ class _Formula:
         key, functions = tuple(self.steps), e.draft.functions
         if key not in functions:
             functions[key] = f"kernel{len(functions)}"
-            write_kernel(e.draft.module, functions[key], key)
+            e.draft.kernels[functions[key]] = key
         context = e.f.stack(max(1, len(self.numbers)) * SCALAR_BYTES // 8)
         for index, number in enumerate(self.numbers):
             store_number(e.f, context, SCALAR_BYTES * index, number.dtype, number.halves)
         return f"ptrtoint (ptr @{functions[key]} to i64)", context
+
+
+def kernel_of(e: Emitter, value: Lazy) -> tuple[str, str]:
+    return _Formula(value).kernel(e)
 
 
 def may_fail(value: Lazy) -> bool:

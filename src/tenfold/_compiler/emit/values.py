@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -31,7 +32,7 @@ def part_types(kind: Kind) -> list[str]:
             return [register_type(NUMBERS[kind])] * (1 + (NUMBERS[kind].kind == "c"))
         case kinds.ArrayKind(_, ndim):
             return [ir.WORD] * (3 + 2 * ndim)
-        case kinds.ObjectKind():
+        case kinds.ObjectKind() | kinds.InstanceKind() | kinds.FunctionKind():
             return [ir.WORD] * 2
     return []
 
@@ -127,10 +128,12 @@ class Object(Value):
     address: str
     samples: list[Any] = field(default_factory=list)  # objects like it, to guess the kinds of its items from
     is_named: bool = False
+    exact: kinds.ExactKind | None = None
+    is_new: bool = False  # whether the region has just made it, so that no watch can hold it
 
     @property
     def kind(self) -> Kind:
-        return kinds.ObjectKind(self.cls)
+        return self.exact or kinds.ObjectKind(self.cls)
 
     @property
     def parts(self) -> list[str]:
@@ -157,7 +160,7 @@ class Watched(Value):
 
 @dataclass(eq=False)
 class Compound(Value):
-    maker: Callable[..., Any] | None  # None for a tuple, and `list` for a display that nothing else refers to yet
+    maker: Callable[..., Any] | None  # None for a tuple, and `list` or `dict` for a display that is not shared yet
     items: list[Value]
 
     @property
@@ -179,6 +182,20 @@ class Union(Value):
 
 Operand = Number | Array | Lazy
 NONE = Constant(None)
+KEYWORDS: Callable[..., Any] = functools.partial(
+    dict
+)  # the maker of a `**keywords` that is only passed on, and so need never exist
+
+
+def mapping(maker: Callable[..., Any], entries: dict[str, Value]) -> Compound:
+    return Compound(maker, [Compound(None, [Compound(None, [Constant(key), x]) for key, x in entries.items()])])
+
+
+def entries_of(value: Value) -> dict[str, Value] | None:
+    if not isinstance(value, Compound) or value.maker is not KEYWORDS:
+        return None
+    pairs: Any = items_of(value.items[0])
+    return {known(pair.items[0]): pair.items[1] for pair in pairs}
 
 
 def from_parts(kind: Kind, parts: list[str]) -> Value:
@@ -190,6 +207,8 @@ def from_parts(kind: Kind, parts: list[str]) -> Value:
             return Array(NUMBERS[element], header, writable, data, parts[3 : 3 + ndim], parts[3 + ndim :], True)
         case kinds.ObjectKind(cls):
             return Object(cls, parts[0], parts[1])
+        case kinds.InstanceKind() | kinds.FunctionKind():
+            return Object(None, parts[0], parts[1], exact=kind)
         case kinds.WatchedKind(number):
             return Watched(number)
     assert isinstance(kind, kinds.ConstantKind), kind
@@ -237,3 +256,14 @@ def known(value: Value) -> Any:
 def items_of(value: Value) -> list[Value] | None:
     """The items of a tuple or a list display."""
     return value.items if isinstance(value, Compound) and value.maker in (None, list) else None
+
+
+def named_tuple(cls: type) -> Callable[..., Any]:
+    """The maker of a compound whose one part is the tuple of its fields. It runs no Python code."""
+    return functools.partial(tuple.__new__, cls)
+
+
+def fields_of(value: Value) -> Value:
+    """A named tuple as a plain one, where only its items matter."""
+    is_named = isinstance(value, Compound) and getattr(value.maker, "func", None) is tuple.__new__
+    return value.items[0] if isinstance(value, Compound) and is_named else value

@@ -231,9 +231,12 @@ def retain(e: Emitter, value: Value) -> None:
         e.f.store(value.header, layout.HEADER["count"], e.f.add(e.field(value.header, "count"), 1))
 
 
-def address_of(e: Emitter, value: Constant | Watched) -> str:
+def address_of(e: Emitter, value: Value) -> str:
     if isinstance(value, Constant):
         return e.draft.module.object(value.value)
+    if isinstance(value, Object):
+        return value.address
+    assert isinstance(value, Watched)
     return e.f.load(e.field(e.run, "watched"), 8 * value.number)
 
 
@@ -273,19 +276,33 @@ def read(e: Emitter, address: str, kind: Kind) -> Value:
         return Number(kind, sweeping.load_number(e.f, address, 8, kinds.NUMBERS[kind]))
     if isinstance(kind, kinds.ArrayKind):
         return e.array_in(e.f.load(address, 8), kinds.NUMBERS[kind.element], kind.ndim)
-    if isinstance(kind, kinds.ObjectKind):
+    if tag_of(kind) & 1:
         header = e.f.load(address, 8)
-        return Object(kind.cls, header, e.field(header, "object"))
+        return from_parts(kind, [header, e.field(header, "object")])
     return from_parts(kind, [])
+
+
+def _holds(e: Emitter, address: str, tag: str, kind: Kind) -> str:
+    """A constant that comes from outside is held as any other object is."""
+    f, module = e.f, e.draft.module
+    if isinstance(kind, kinds.InstanceKind):
+        return f.test("eq", e.field(e.call("object_in", address), "ob_type"), module.object(kind.cls))
+    if isinstance(kind, kinds.FunctionKind):
+        return f.test("eq", e.call("code_in", address), module.object(kind.code))
+    has_tag = f.test("eq", tag, tag_of(kind))
+    if not isinstance(kind, kinds.ConstantKind):
+        return has_tag
+    is_constant = f.all(has_tag, f.test("eq", f.load(address, 8), module.object(kind.value)))
+    if kind.value is None:
+        return is_constant
+    return f.any(is_constant, f.test("eq", e.call("object_in", address), module.object(kind.value)))
 
 
 def narrow(e: Emitter, address: str, expected: Sequence[Kind], otherwise: Callable[[], None]) -> Value:
     """The value in a slot, as one of the expected kinds. `otherwise` must end its block."""
     f, tag = e.f, e.f.load(address)
-    tests = [f.test("eq", tag, tag_of(kind)) for kind in expected]
-    for index, kind in enumerate(expected):
-        if isinstance(kind, kinds.ConstantKind):
-            tests[index] = f.all(tests[index], f.test("eq", f.load(address, 8), address_of(e, Constant(kind.value))))
+    expected = sorted(expected, key=lambda kind: kind == kinds.OBJECT)  # which takes what the exact kinds leave
+    tests = [_holds(e, address, tag, kind) for kind in expected]
     with f.when(f.negate(f.any(*tests)), is_rare=True):
         otherwise()
     if len(expected) == 1:

@@ -7,23 +7,11 @@ Python code. A name that the region assigns, or that was seen to change under it
 from __future__ import annotations
 
 import builtins
-import itertools
-import os
-import random
-import sys
 from dataclasses import dataclass
-from types import FunctionType, ModuleType
 from typing import Any
 
-import numpy as np
-
-from tenfold._compiler import kinds
-from tenfold._compiler.cursors import Marker
+from tenfold._compiler.kinds import MISSING, class_attribute
 from tenfold._compiler.native import layout, linking
-
-MISSING = Marker("MISSING")
-_NUMPY = os.path.dirname(np.__file__) + os.sep
-_BY_IDENTITY = (ModuleType, type, np.ufunc, np.dtype, type(np.sum), type(...))
 
 
 @dataclass(eq=False)
@@ -35,20 +23,6 @@ class Watch:
     name: str  # what the user calls it
     is_pinned: bool = False  # it must be the sample itself
     tag: int = 0  # if not 0, it is captured in a slot, and must have this tag
-
-
-def is_identified(value: Any) -> bool:
-    """Whether a region should be compiled for this very object."""
-    if type(value) is FunctionType:
-        return value.__code__.co_filename.startswith(_NUMPY)
-    if type(value).__name__ in ("builtin_function_or_method", "method"):
-        owner, legacy = value.__self__, getattr(sys.modules.get("numpy.random"), "RandomState", None)
-        return owner is None or owner is random._inst or type(owner) in (ModuleType, legacy)
-    return value is None or issubclass(type(value), _BY_IDENTITY)
-
-
-def class_attribute(cls: type, name: str) -> Any:
-    return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), MISSING)
 
 
 class Watches:
@@ -102,23 +76,10 @@ class Watches:
 
     def table(self) -> tuple[Any, list[Any]]:
         """The words that the run-time library reads, and the objects that they point to."""
-        words, kept = [], []
+        words, kept = [0], []  # first comes how long a run may last, in nanoseconds, or 0
         for row in self.rows:
             is_object = row.how == layout.FIXED or type(row.key) is not int
             required = 0 if not row.is_pinned else layout.ABSENT if row.sample is MISSING else id(row.sample)
-            words += [row.how, row.parent, id(row.key) if is_object else row.key, required, row.tag]
+            words += [row.how, row.parent, id(row.key) if is_object else row.key, required, row.tag, 0, 0]
             kept += [row.key, row.sample if row.is_pinned else None]
         return linking.words(words), kept
-
-
-def sample_kinds(samples: list[Any]) -> set[kinds.Kind]:
-    return {kinds.kind_of(each) for each in samples}
-
-
-def some_items(samples: list[Any]) -> list[Any]:
-    found: list[Any] = []
-    for each in samples[:4]:
-        if type(each) in layout.CONTAINERS:
-            found += itertools.islice(each.values() if type(each) is dict else each, 4)
-            found += each[-4:] if type(each) in (list, tuple) else ()
-    return found

@@ -11,7 +11,6 @@ import sysconfig
 
 import numpy as np
 
-LIBRARY_MARK = "the run-time library has been compiled"  # a key in the disk cache
 MOST_DIMENSIONS = 8
 BUFFER_SIZE = 8192  # NumPy's default, in elements
 REUSED_BYTES = 256 * 1024  # NumPy computes into a temporary of this size, and may swap the operands to do so
@@ -32,11 +31,15 @@ BORROWED = 16  # a header that a caller owns, and in the second word 0 or a head
 # How a watch finds its object, given its parent's.
 INPUT, FIXED, GLOBAL, KEY, FIELD, GETTER, INSTANCE, CLASS, ITEM, CONTEXT = range(10)
 ABSENT = 1  # in place of an object
-WATCH_WORDS = 5  # how, the parent's number, the key, the object required, the tag required
+# How, the parent's number, the key, the object required, the tag required, and the last version with its object.
+WATCH_WORDS = 7
+# Whether every change to a dict or a class gives it a version that nothing has had before.
+HAS_VERSIONS = int(sys.version_info < (3, 13))
 ANY_TAG = -1
 
 # Why the run-time library gave up.
-BAD_SHAPES, FLOATING_POINT, UNUSUAL_LAYOUT, NO_MEMORY, BAD_INDEX = 1, 2, 3, 4, 5
+BAD_SHAPES, FLOATING_POINT, UNUSUAL_LAYOUT, NO_MEMORY, BAD_INDEX, TOO_LONG = 1, 2, 3, 4, 5, 6
+FLOATING_POINT_ERROR = "a floating-point error, which NumPy reports"
 
 MAGNITUDE, INFINITY = 0x7FFF_FFFF_FFFF_FFFF, 0x7FF0_0000_0000_0000  # in a double's bits
 WRITEABLE, OWNS_DATA, ALIGNED, WARNS_ON_WRITE = 0x400, 0x4, 0x100, 1 << 31
@@ -56,11 +59,12 @@ HEADER_BYTES = HEADER["strides"] + 8 * MOST_DIMENSIONS
 # A run is one call of a region. `pools` is in line.
 RUN = _record(
     "next_run spare headers temporaries thread needed deadline errors why error outcome "
-    "watches watch_count watched watch_slots pooled depth fuel lock pools"
+    "watches watch_count watched watch_slots pooled depth fuel lock started pools"
 )
 RUN_BYTES = RUN["pools"] + 8 * SIZE_CLASSES
 PYTHON = {
     **{"ob_type": 8, "ob_size": 16, "ob_item": 24, "ob_value": 16, "ob_imag": 24, "tuple_items": tuple.__basicsize__},
+    **{"dict_version": 24, "type_order": 344, "type_version": 384},
     **{"array_data": 16, "array_ndim": 24, "array_shape": 32, "array_strides": 40, "array_descr": 56},
     **{
         "array_flags": 64,
@@ -102,4 +106,15 @@ def is_as_expected() -> bool:
         and peek(id(number) + PYTHON["ob_value"]) == 77
         and peek(id(pair) + PYTHON["tuple_items"] + 8) == at
         and peek(peek(id(items) + PYTHON["ob_item"])) == id(None)
+        and peek(id(bool) + PYTHON["type_order"]) == id(bool.__mro__)
+        and (not HAS_VERSIONS or _are_versions_as_expected())
     )
+
+
+def _are_versions_as_expected() -> bool:
+    names, cls, seen = dict[str, int](), type("Sample", (), {}), set()
+    for number in range(2):
+        names["x"] = cls.x = number  # type: ignore[attr-defined]
+        hasattr(cls, "x")  # which gives it a version
+        seen |= {(0, peek(id(names) + PYTHON["dict_version"])), (1, peek(id(cls) + PYTHON["type_version"]))}
+    return len(seen) == 4

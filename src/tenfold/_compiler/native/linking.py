@@ -9,19 +9,33 @@ import inspect
 import re
 from collections.abc import Callable
 from pathlib import Path
+from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
-from tenfold._backends.cpu import jit
-from tenfold._base import disk_cache
 from tenfold._compiler.cursors import UNBOUND, Outcome, Walk
-from tenfold._compiler.native import boxes, ir, layout, lowlevel, memory, runs, selections, sweeps
+from tenfold._compiler.native import (
+    attributes,
+    boxes,
+    building,
+    gathering,
+    ir,
+    layout,
+    lowlevel,
+    memory,
+    products,
+    runs,
+    selections,
+    sweeps,
+)
 
 ERROR_STATE = _multiarray_umath._extobj_contextvar
+# For optimised code, as measured on one core of an AMD EPYC.
+SECONDS_A_LINE, SECONDS_FOR_LIBRARY = 30e-6, 0.35
 
-_LIBRARY = [memory, boxes, runs, sweeps, selections]
+_LIBRARY = [memory, boxes, runs, sweeps, selections, attributes, gathering, products]
 # Positions in NumPy's tables of C functions, which are part of its stable ABI.
 _ARRAY_API = {
     **{"PyArray_Scalar": 60, "PyArray_UpdateFlags": 92, "PyArray_NewFromDescr": 94, "PyArray_Zeros": 183},
@@ -29,7 +43,7 @@ _ARRAY_API = {
 }
 _UFUNC_API = {"PyUFunc_getfperr": 28}
 _DTYPE_FUNCTIONS = {"argmax": 26, "dot": 27, "argmin": 46}
-_FAST_CALL = 0x80
+_FAST_CALL, _NEW_SLOT = 0x80, 65
 
 _Object, _Address = ctypes.py_object, ctypes.c_void_p
 
@@ -38,6 +52,7 @@ def _python(name: str, result: Any, *arguments: Any) -> Any:
     return ctypes.PYFUNCTYPE(result, *arguments)((name, ctypes.pythonapi))
 
 
+@functools.cache
 def python_address(name: str) -> int:
     return ctypes.cast(getattr(ctypes.pythonapi, name), _Address).value or 0
 
@@ -85,28 +100,30 @@ class _Handler(ctypes.Structure):
 
 
 @functools.cache
-def library() -> dict[str, int]:
-    """The address of each function in the run-time library."""
-    handler = _immortal(_Handler(b"tenfold", 1))
+def _handler() -> _Handler:
+    handler: _Handler = _immortal(_Handler(b"tenfold", 1))
+    return handler
+
+
+@functools.cache
+def _library_parts() -> tuple[str, list[str], dict[str, int]]:
+    """Its key in the disk cache, its functions' names, and its imports."""
     new_capsule = _python("PyCapsule_New", _Object, _Address, ctypes.c_char_p, _Address)
     objects = {
-        **{f"{kind.__name__}_type": kind for kind in (float, int, bool, complex, list, tuple)},
+        **{f"{kind.__name__}_type": kind for kind in (float, int, bool, complex, list, tuple, dict)},
+        **{"function_type": FunctionType, "method_type": MethodType, "outcome_type": Outcome, "walk_type": Walk},
         **{"true_object": True, "none_object": None, "false_object": False, "unbound_object": UNBOUND},
-        **{
-            "ndarray": np.ndarray,
-            "outcome_type": Outcome,
-            "walk_type": Walk,
-            "poll": _poll,
-            "builtins": vars(builtins),
-        },
-        **{"acquire_name": "acquire", "release_name": "release"},
-        "handler": new_capsule(ctypes.addressof(handler), _immortal(b"mem_handler"), None),
+        **{"ndarray": np.ndarray, "poll": _poll, "builtins": vars(builtins)},
+        **{"acquire_name": "acquire", "release_name": "release", "empty_tuple": (), "error_state": ERROR_STATE},
+        "raising_state": _multiarray_umath._make_extobj(divide="raise", over="raise", invalid="raise", under="ignore"),
+        "handler": new_capsule(ctypes.addressof(_handler()), _immortal(b"mem_handler"), None),
     }
     source = "".join([Path(inspect.getfile(each)).read_text("utf-8") for each in (*_LIBRARY, layout, lowlevel, ir)])
     imports = {
-        **{name: python_address(name) for name in re.findall(r"\bc\.(_?Py(?!Array|UFunc)\w+)", source)},
+        **{name: python_address(name) for name in set(re.findall(r"\bc\.(_?Py(?!Array|UFunc)\w+)", source))},
         **{name: id(_immortal(value)) for name, value in objects.items()},
         **_numpy_functions(),
+        "new_object": _python("PyType_GetSlot", _Address, _Object, ctypes.c_int)(object, _NEW_SLOT),
         "descriptors": _by_type_number(id),
         "scalar_types": _by_type_number(lambda dtype: id(dtype.type)),
         "itemsizes": _by_type_number(lambda dtype: dtype.itemsize),
@@ -116,14 +133,27 @@ def library() -> dict[str, int]:
         "error_state_name": _capsule_name(ERROR_STATE.get()),
     }
     names = [f"tenfold_{name}" for each in _LIBRARY for name, value in vars(each).items() if _is_own(value, each)]
-    key = f"{layout.FIELDS} {source}"  # so that the library is translated only when it is not in the cache
-    code = _immortal(jit.load_optimised(key, lambda: lowlevel.translate(_LIBRARY), names, imports, False))
-    if disk_cache.read(layout.LIBRARY_MARK) is None:
-        disk_cache.write(layout.LIBRARY_MARK, b"")
+    # With this key, the library is translated only when it is not in the cache.
+    return f"{layout.FIELDS} {layout.HAS_VERSIONS} {source}", names, imports
+
+
+_libraries: dict[bool, dict[str, int]] = {}  # by whether it is quick. Both grades can serve one run.
+
+
+def library(may_be_quick: bool = False) -> dict[str, int]:
+    """The address of each function in the run-time library."""
+    if addresses := _libraries.get(False) or _libraries.get(may_be_quick):
+        return addresses
+    key, names, imports = _library_parts()
+    found = building.find_optimised(key, names, imports)
+    is_quick = may_be_quick and not found
+    code = _immortal(
+        found or building.build(key, lambda: lowlevel.translate(_LIBRARY), names, imports, is_quick, False)
+    )
     addresses = dict(zip(names, code.addresses, strict=True))
     for index, name in enumerate(("malloc", "calloc", "realloc", "free"), 1):
-        handler.functions[index] = addresses[f"tenfold_handler_{name}"]
-    return addresses
+        _handler().functions[index] = addresses[f"tenfold_handler_{name}"]
+    return _libraries.setdefault(is_quick, addresses)
 
 
 def _is_own(value: Any, module: Any) -> bool:
@@ -159,13 +189,31 @@ def dtype_function(dtype: np.dtype[Any], name: str) -> int:
     return layout.peek(table + 8 * _DTYPE_FUNCTIONS[name])
 
 
-def load(module: ir.Module, name: str) -> Callable[..., Any]:
-    """A builtin function, which keeps its code and constants alive."""
-    text, functions = module.text(), library()
-    imports = {name: address for name, address in functions.items() if name in module.declarations}
-    code = jit.load_optimised(text, lambda: text, [name], {**imports, **module.imports}, True)
-    label = ctypes.create_string_buffer(b"region")
-    definition = words([ctypes.addressof(label), code.addresses[0], _FAST_CALL, 0])
-    new_function = _python("PyCFunction_NewEx", _Object, _Address, _Object, _Address)
-    # CPython reads the definition while it frees the function, but before it drops `self`.
-    return new_function(ctypes.addressof(definition), (code, definition, label, module.kept), None)  # type: ignore[no-any-return]
+class Program:
+    """A region's text, with all that it needs in order to be loaded in either grade."""
+
+    def __init__(self, module: ir.Module, watches: Any) -> None:
+        self.text, self.watches = module.text(), watches
+        self.declared, self.imports, self.kept = set(module.declarations), module.imports, module.kept
+        self.is_quick = False
+
+    @property
+    def seconds_to_optimise(self) -> float:
+        return SECONDS_A_LINE * self.text.count("\n") + SECONDS_FOR_LIBRARY * (False not in _libraries)
+
+    def limit_runs(self, seconds: float) -> None:
+        """A run that lasts longer exits at its next pause. With 0, none does."""
+        self.watches[0] = int(1e9 * seconds)
+
+    def load(self, may_be_quick: bool) -> Callable[..., Any]:
+        """A builtin function, which keeps its code and constants alive."""
+        functions = library(may_be_quick)
+        imports = {name: address for name, address in functions.items() if name in self.declared} | self.imports
+        found = building.find_optimised(self.text, ["region"], imports) if may_be_quick else None
+        code = found or building.build(self.text, lambda: self.text, ["region"], imports, may_be_quick, True)
+        self.is_quick = may_be_quick and not (found and False in _libraries)
+        label = ctypes.create_string_buffer(b"region")
+        definition = words([ctypes.addressof(label), code.addresses[0], _FAST_CALL, 0])
+        new_function = _python("PyCFunction_NewEx", _Object, _Address, _Object, _Address)
+        # CPython reads the definition while it frees the function, but before it drops `self`.
+        return new_function(ctypes.addressof(definition), (code, definition, label, self.kept), None)  # type: ignore[no-any-return]

@@ -20,6 +20,8 @@ stack: Any = None  # stack(words): the address of scratch memory
 call: Any = None  # call(address, *words)
 int32: Any = None  # the low half of a word, as a C function returned it
 as_double: Any = None  # passes a word's bits to a C function as a double
+real_of: Any = None  # the bits of an integer as a double
+real_sum: Any = None  # of two doubles, given and returned as bits
 leading_zeros: Any = None
 trailing_zeros: Any = None
 load8: Any = None  # these extend with zeros
@@ -189,6 +191,11 @@ class _Translator:
                 return f.call_address(*words)
             case "int32":
                 return f.convert("sext", f.convert("trunc", words[0], "i64", "i32"), "i32", "i64")
+            case "real_of":
+                return f.convert("bitcast", f.convert("sitofp", words[0], "i64", "double"), "double", "i64")
+            case "real_sum":
+                left, right = (f.convert("bitcast", word, "i64", "double") for word in words)
+                return f.convert("bitcast", f.op("fadd", left, right, "double"), "double", "i64")
             case "abs":
                 return f.most(words[0], f.sub(0, words[0]))
             case "min" | "max":

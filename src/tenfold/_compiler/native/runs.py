@@ -19,22 +19,27 @@ from tenfold._compiler.native.layout import (
     FIXED,
     GETTER,
     GLOBAL,
+    HAS_VERSIONS,
     INFINITY,
     INPUT,
     INSTANCE,
     KEY,
     MAGNITUDE,
+    OBJECT,
+    PYTHON,
     RUN_BYTES,
     SLOT_BYTES,
+    TOO_LONG,
     WATCH_WORDS,
 )
 from tenfold._compiler.native.lowlevel import Word, c, call, inline, int32, leading_zeros, load32, stack
-from tenfold._compiler.native.memory import clear, drain, empty, hold, let_go
+from tenfold._compiler.native.memory import clear, drain, empty, give_up, hold, let_go
 
 CLOCK = time.CLOCK_MONOTONIC
 # Taking the GIL back from a busy thread costs a switch interval of 5 ms, so pauses without it are further apart.
 HELD_NANOSECONDS, RELEASED_NANOSECONDS = 5_000_000, 40_000_000
 MOST_OPERANDS = 64
+TYPE_VERSION = PYTHON["type_version"]
 
 
 def fetch(how: Word, parent: Word, key: Word) -> Word:
@@ -66,6 +71,27 @@ def fetch(how: Word, parent: Word, key: Word) -> Word:
     return value if value else ABSENT
 
 
+@inline
+def refetch(watch: Word, parent: Word) -> Word:
+    """Like `fetch`, but it looks nothing up in a dict or a class that still has the version of the last time."""
+    how, version = watch[0], 0
+    if how == FIELD:
+        value = (parent + watch[2])[0]
+        return value if value else ABSENT
+    if how == INSTANCE:
+        how, parent = KEY, c.PyObject_GenericGetDict(parent, 0)
+        c.Py_DecRef(parent)
+    if how == KEY:
+        version = parent.dict_version
+    elif how == GLOBAL:
+        version = max(parent.dict_version, c.builtins.dict_version)
+    elif how == CLASS:
+        version = load32(parent + TYPE_VERSION)
+    if not HAS_VERSIONS or not version or version != watch[5]:
+        watch[5], watch[6] = version, fetch(how, parent, watch[2])
+    return watch[6]
+
+
 def publish(run: Word, how: Word, parent: Word, key: Word, slot: Word) -> Word:
     """Assign to a global, an attribute or a cell."""
     value = box(run, slot)
@@ -95,7 +121,7 @@ def enter(watches: Word, count: Word, watched: Word, slots: Word, inputs: Word) 
         if watch[0] == INPUT:
             value = inputs[value]
         elif watch[0] != FIXED:
-            value = fetch(watch[0], watched[watch[1]], value)
+            value = refetch(watch, watched[watch[1]])
         if watch[3] and value != watch[3]:
             return run
         if watch[4]:
@@ -121,7 +147,7 @@ def enter(watches: Word, count: Word, watched: Word, slots: Word, inputs: Word) 
 def is_current(run: Word) -> Word:
     for index in range(run.watch_count):
         watch = run.watches + 8 * WATCH_WORDS * index
-        if watch[0] > FIXED and fetch(watch[0], run.watched[watch[1]], watch[2]) != run.watched[index]:
+        if watch[0] > FIXED and refetch(watch, run.watched[watch[1]]) != run.watched[index]:
             run.why = -1 - index
             return 0
     header = run.headers
@@ -152,6 +178,19 @@ def keep(run: Word, slot: Word, value: Word, is_typed: Word) -> Word:
         capture_object(run, slot, value)
     if slot.tag & 1:
         slot.first.count += 1
+
+
+def object_in(slot: Word) -> Word:
+    """The object that a slot with the plain tag OBJECT holds, or else None."""
+    if slot.tag == OBJECT:
+        return slot.first.object
+    return c.none_object
+
+
+def code_in(slot: Word) -> Word:
+    value = object_in(slot)
+    if value.ob_type == c.function_type:
+        return c.PyFunction_GetCode(value)
 
 
 def make_object(run: Word, slot: Word, source: Word) -> Word:
@@ -250,9 +289,11 @@ def pause(run: Word) -> Word:
     c.clock_gettime(CLOCK, clock)
     now = clock[0] * 1_000_000_000 + clock[1]
     if not run.deadline:
-        run.deadline, run.needed = now + HELD_NANOSECONDS // 5, 0
+        run.started, run.deadline, run.needed = now, now + HELD_NANOSECONDS // 5, 0
     if now < run.deadline:
         return 1
+    if run.watches[-1] and now - run.started > run.watches[-1]:
+        return give_up(run, TOO_LONG)
     was_needed = run.needed
     unlock(run)
     result = c.PyObject_Vectorcall(c.poll, 0, 0, 0)  # the interpreter does both on entering any function

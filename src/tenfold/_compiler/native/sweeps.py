@@ -16,6 +16,7 @@ from tenfold._compiler.native.lowlevel import (
     load8,
     load16,
     load32,
+    real_sum,
     stack,
     store8,
     store16,
@@ -30,6 +31,10 @@ IS_FUSED = 2  # it stands for several NumPy operations
 ANY_ORDER = 4  # nobody will see the layout of its result
 C_ORDER = 8
 IS_COPY = 16
+# And of a reduction.
+IS_ORDERED = 1  # the order of its operations can change the result
+ADDS_DOUBLES, PICKS_DOUBLE = 2, 4
+SHORT_ROW = 8
 
 LONG_WORK = 1 << 20  # elements that are worth releasing the GIL for
 
@@ -285,6 +290,40 @@ def reduce_rows(loop: Word, addresses: Word, inner: Word, outer: Word, steps: Wo
         call(loop[0], loop[1], own, count, own_steps, loop[2])
 
 
+def add_short_rows(unused: Word, addresses: Word, inner: Word, outer: Word, steps: Word, strides: Word) -> Word:
+    """What NumPy's loop does with rows too short for its pairwise sum, without a call for each."""
+    source, target, step, target_step = addresses[0], addresses[1], steps[0], steps[1]
+    for _ in range(outer):
+        if target_step:
+            for index in range(inner):
+                place = target + index * target_step
+                place[0] = real_sum(place[0], (source + index * step)[0])
+        else:
+            total = source[0]
+            for index in range(1, inner):
+                total = real_sum(total, (source + index * step)[0])
+            target[0] = real_sum(target[0], total)
+        source, target = source + strides[0], target + strides[1]
+
+
+def accumulate(run: Word, array: Word, axis: Word, loop: Word) -> Word:
+    """In place, on a new array in C order."""
+    own, count, steps, blocks, step = stack(3), stack(1), stack(3), 1, array.strides[axis]
+    for earlier in range(axis):
+        blocks *= array.shape[earlier]
+    steps[0] = steps[1] = steps[2] = step
+    has_errors(run)  # which clears the flags
+    for block in range(blocks if array.shape[axis] > 1 else 0):
+        for lane in range(step // c.itemsizes[array.type_number]):
+            own[0] = array.data + block * step * array.shape[axis] + lane * c.itemsizes[array.type_number]
+            own[1] = own[2] = own[0] + step
+            count[0] = array.shape[axis] - 1
+            call(loop[0], loop[1], own, count, steps, loop[2])
+    if has_errors(run):
+        return give_up(run, FLOATING_POINT)
+    return 1
+
+
 def copy(run: Word, source: Word, mode: Word) -> Word:
     task = stack(2 + 4 * MOST_DIMENSIONS)
     task[0] = source.data
@@ -311,11 +350,8 @@ def reduction_result(run: Word, task: Word, source: Word, shape: Word, order: Wo
     return result
 
 
-def reduce(run: Word, source: Word, axes: Word, dropped: Word, loop: Word, identity: Word, is_ordered: Word) -> Word:
-    """Reduce the axes in a bit mask. With no identity, it starts from the first element.
-
-    `is_ordered` says whether the order of the operations can change the result.
-    """
+def reduce(run: Word, source: Word, axes: Word, dropped: Word, loop: Word, identity: Word, mode: Word) -> Word:
+    """Reduce the axes in a bit mask. With no identity, it starts from the first element."""
     ndim, itemsize = source.ndim, c.itemsizes[source.type_number]
     task, shape, order = stack(2 + 4 * MOST_DIMENSIONS), stack(MOST_DIMENSIONS), stack(MOST_DIMENSIONS)
     extents, rows, size, kept = stack(MOST_DIMENSIONS), stack(MOST_DIMENSIONS), 1, 1
@@ -342,17 +378,22 @@ def reduce(run: Word, source: Word, axes: Word, dropped: Word, loop: Word, ident
         if not size:
             return result
         count = coalesce(task, 2, ndim, source.shape, order, extents, rows)
-        if is_ordered and count > 1 and not rows[0][1] and not rows[1][1]:
+        if mode & IS_ORDERED and count > 1 and not rows[0][1] and not rows[1][1]:
             # NumPy gathers such rows into a buffer, and reduces them as one.
-            if kept > 1 or size > BUFFER_SIZE or not identity:
+            if kept > 1 or size > BUFFER_SIZE or not (identity or mode & PICKS_DOUBLE):
                 return give_up(run, UNUSUAL_LAYOUT)
             source = copy(run, source, ANY_ORDER)
             if not source:
                 return 0
-            return reduce(run, source, axes, dropped, loop, identity, is_ordered)
+            result = reduce(run, source, axes, dropped, loop, identity, mode)
+            if result and not identity and not result.data[0] << 1:  # the order decides which zero is picked
+                return give_up(run, UNUSUAL_LAYOUT)
+            return result
         if not identity and extents[0] * kept == size and not rows[0][1]:
             task[0], extents[0] = task[0] + rows[0][0], extents[0] - 1
-        if extents[0]:
+        if mode & ADDS_DOUBLES and extents[0] < SHORT_ROW:
+            visit(task, 2, count, extents, rows, add_short_rows, 0)
+        elif extents[0]:
             visit(task, 2, count, extents, rows, reduce_rows, loop)
         if not has_errors(run):
             return result

@@ -1,0 +1,109 @@
+"""Lists, tuples and ranges where NumPy takes them for arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tenfold._compiler import kinds
+from tenfold._compiler.emit import constructors, library, ufuncs, variables
+from tenfold._compiler.emit.state import Emitter
+from tenfold._compiler.emit.values import Array, Compound, Lazy, Number, Object, Union, Unsupported, Value, items_of
+from tenfold._compiler.exits import Feedback
+
+_MOST_KINDS = 2
+_GUESS = kinds.ArrayKind(np.float64, 1)
+_NAMES = (
+    "array asarray asanyarray atleast_1d atleast_2d sum prod mean var std min max amin amax any all argmin argmax "
+    "cumsum cumprod diag diff clip transpose reshape ravel size shape copy count_nonzero dot outer"
+)
+_TAKE_ARRAYS = frozenset([id(getattr(np, name)) for name in _NAMES.split()] + [id(np.linalg.norm)])
+
+
+def _is_sequence(value: Value) -> bool:
+    return (isinstance(value, Object) and value.cls in (list, tuple)) or items_of(value) is not None
+
+
+def _expected(e: Emitter, value: Object) -> list[Any]:
+    sampled = {kinds.array_kind(each) for each in value.samples if type(each) in (list, tuple)} - {None}
+    seen = e.frame.source.seen.setdefault((e.frame.node, "array"), set())
+    seen |= sampled
+    expected = seen or {_GUESS}
+    if len(expected) > _MOST_KINDS:
+        raise Unsupported
+    return e.knowledge.in_order(expected)
+
+
+def _gather(e: Emitter, value: Object, expected: list[Any], is_imposed: bool = False) -> Value:
+    (kind, *others), f = expected, e.f
+    dtype, e.has_temporaries = kinds.NUMBERS[kind.element], True
+    header = e.call("gather", e.run, value.address, dtype.num, kind.ndim, int(is_imposed))
+    if not others:
+        with f.when(f.test("eq", header, 0), is_rare=True):
+            variables.save(e, slot := e.scratch_slot(), value)
+            seen = e.frame.source.seen.setdefault((e.frame.node, "array"), set())
+            f.jump(e.exit_label("a list makes a new kind of array", Feedback(seen, slot, kinds.array_kind)))
+        e.gain(8)
+        e.spend(50)
+        return e.array_in(header, dtype, kind.ndim, is_fresh=True)
+    variables.settle(e)
+    join = variables.Join(e)
+    for arm in variables.arms(e, [f.test("ne", header, 0)]):
+        join.arrive(_gather(e, value, others) if arm else e.array_in(header, dtype, kind.ndim, is_fresh=True))
+    return join.value()
+
+
+def _converted(e: Emitter, value: Value) -> Value:
+    if not _is_sequence(value):
+        return value
+    return _gather(e, value, _expected(e, value)) if isinstance(value, Object) else constructors.array(e, value)
+
+
+def call(e: Emitter, function: Any, arguments: list[Value], keywords: dict[str, Value]) -> Value:
+    count = function.nin if type(function) is np.ufunc else int(id(function) in _TAKE_ARRAYS)
+    count += function is np.dot or function is np.outer
+    if not any(map(_is_sequence, arguments[:count])):
+        return library.call(e, function, arguments, keywords)
+    if function is np.array or function is np.asarray or function is np.asanyarray:
+        first, options = arguments[0], [*arguments[1:], *keywords.values()]
+        if not isinstance(first, Object) or len(options) > 1 or keywords.keys() - {"dtype"}:
+            return library.call(e, function, arguments, keywords)
+        if not options:
+            return _converted(e, first)
+        dtype = constructors.dtype_of(options[0], np.dtype(object))
+        if dtype != np.float64 and _expected(e, first)[0].element is not dtype.type:
+            raise Unsupported
+        return _gather(e, first, [kinds.ArrayKind(dtype.type, _expected(e, first)[0].ndim)], is_imposed=True)
+    converted = [_converted(e, each) for each in arguments[:count]]
+    return variables.split(e, converted, lambda *x: library.call(e, function, [*x, *arguments[count:]], keywords))
+
+
+def operate(e: Emitter, name: str, values: Sequence[Value]) -> Value:
+    """An operator whose operands are not all numbers. A list times a NumPy scalar is no array."""
+    if not any(map(_is_sequence, values)):
+        return ufuncs.operate(e, name, *values)
+    has_array = any([isinstance(each, Array | Lazy) for each in values])
+    has_real = any([isinstance(each, Number) and not each.is_python and each.dtype.kind == "f" for each in values])
+    if name == "power" or not (has_array or (has_real and name in ("add", "subtract", "divide"))):
+        raise Unsupported
+    return variables.split(e, [_converted(e, each) for each in values], lambda *x: ufuncs.operate(e, name, *x))
+
+
+def index(e: Emitter, key: Value) -> Value:
+    """The subscript of an array, with its lists and ranges as arrays."""
+
+    def part(value: Value) -> Value:
+        if isinstance(value, Compound) and value.maker is range:
+            return library.call(e, np.arange, value.items, {})
+        if isinstance(value, Object) and value.cls is list:
+            expected = e.frame.source.seen.get((e.frame.node, "array")) or {kinds.ArrayKind(np.int64, 1)}
+            found = _gather(e, value, e.knowledge.in_order(expected))
+        else:
+            found = constructors.array(e, value) if isinstance(value, Compound) and value.maker is list else value
+        if isinstance(found, Union):
+            raise Unsupported
+        return found
+
+    return Compound(None, [*map(part, key.items)]) if isinstance(key, Compound) and key.maker is None else part(key)

@@ -1,0 +1,51 @@
+"""NumPy's functions whose work is already one call of C. Native code makes that call, without the Python around it.
+
+None of them warns, has an effect or runs the user's code, given only numbers, text and plain arrays.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+from numpy._core import multiarray
+
+from tenfold._compiler.emit import callouts, library, sequences
+from tenfold._compiler.emit.state import Emitter
+from tenfold._compiler.emit.values import Array, Compound, Lazy, Number, Unsupported, Value, is_none, known
+
+
+def _is_plain(value: Value) -> bool:
+    if isinstance(value, Compound):
+        return value.maker in (None, list) and all([isinstance(each, Number) for each in value.items])
+    return isinstance(value, Number | Array | Lazy) or is_none(value) or sequences.is_text(value)
+
+
+def _forward(target: Any, most: int, allowed: str, e: Emitter, /, *arguments: Value, **keywords: Value) -> Value:
+    """`most` positional arguments and the `allowed` keywords leave out `out`."""
+    if (
+        not 0 < len(arguments) <= most
+        or not keywords.keys() <= {*allowed.split()}
+        or not all(map(_is_plain, arguments))
+    ):
+        raise Unsupported
+    if target is not multiarray.c_einsum and not isinstance(arguments[0], Array | Lazy):
+        raise Unsupported
+    if any([isinstance(each, Array | Lazy) and each.dtype.kind == "c" for each in arguments[1:]]) and most < 9:
+        raise Unsupported  # casting it may warn
+    options = {name: known(value) for name, value in keywords.items()}
+    e.gain(3)
+    return callouts.call_quietly(e, functools.partial(target, **options) if options else target, arguments, None)
+
+
+_METHODS = [
+    *(("argsort", 3, "axis kind"), ("searchsorted", 3, "side"), ("repeat", 3, "axis"), ("take", 3, "axis mode")),
+    *(("nonzero", 1, ""), ("squeeze", 2, "axis"), ("diagonal", 4, "offset axis1 axis2")),
+]
+for _name, _most, _allowed in _METHODS:
+    _writer = functools.partial(_forward, getattr(np.ndarray, _name), _most, _allowed)
+    library.function(getattr(np, _name), method=_name)(_writer)
+library.function(method="tolist")(functools.partial(_forward, np.ndarray.tolist, 1, ""))
+library.function(method="item")(functools.partial(_forward, np.ndarray.item, 4, ""))
+library.function(np.einsum)(functools.partial(_forward, multiarray.c_einsum, 9, ""))

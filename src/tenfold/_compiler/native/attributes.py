@@ -1,0 +1,40 @@
+"""Run-time library: objects of plain classes. None of this runs Python code, since the classes are watched."""
+
+from __future__ import annotations
+
+from tenfold._compiler.native.layout import NO_MEMORY
+from tenfold._compiler.native.lowlevel import Word, c, call
+from tenfold._compiler.native.memory import give_up, hold, new_header
+
+
+def get_attribute(owner: Word, name: Word) -> Word:
+    """A borrowed reference, or 0."""
+    value = c.PyObject_GenericGetAttr(owner, name)
+    if not value:
+        c.PyErr_Clear()
+    c.Py_DecRef(value)
+    return value
+
+
+def has_method(owner: Word, name: Word, function: Word, bound_to: Word) -> Word:
+    """Whether the object's own attributes leave a method of its class in view."""
+    value = c.PyObject_GenericGetAttr(owner, name)
+    if not value:
+        c.PyErr_Clear()
+        return 0
+    is_found = (value == function) & (bound_to == 0)
+    if value.ob_type == c.method_type:
+        is_found = (c.PyMethod_Function(value) == function) & (c.PyMethod_Self(value) == bound_to)
+    c.Py_DecRef(value)
+    return is_found
+
+
+def new_instance(run: Word, cls: Word) -> Word:
+    """A temporary header."""
+    hold(run)
+    header = new_header(run)
+    header.object = call(c.new_object, cls, c.empty_tuple, 0)
+    if not header.object:
+        c.PyErr_Clear()
+        return give_up(run, NO_MEMORY)
+    return header

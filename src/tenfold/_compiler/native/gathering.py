@@ -1,0 +1,102 @@
+"""Run-time library: an array from nested lists and tuples of numbers or arrays, when it has the expected kind."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tenfold._compiler.native.boxes import native_type_number
+from tenfold._compiler.native.layout import MOST_DIMENSIONS
+from tenfold._compiler.native.lowlevel import Word, c, inline, int32, load32, real_of, stack, store8
+from tenfold._compiler.native.memory import allocate, hold
+from tenfold._compiler.native.sweeps import copy_item
+
+BOOLEAN, INT64, FLOAT64 = np.dtype(bool).num, np.dtype(np.int64).num, np.dtype(np.float64).num
+PLACE, NUMBER, IS_NEEDED = range(3)  # the words of a job. The last says that some item has the expected type.
+
+
+@inline
+def items_in(value: Word) -> Word:
+    """The address of the items of a list or a tuple, or 0."""
+    if value.ob_type == c.list_type:
+        return value.ob_item if value.ob_item else 1
+    return value.tuple_items if value.ob_type == c.tuple_type else 0
+
+
+@inline
+def put_number(job: Word, value: Word) -> Word:
+    kind, number, place = value.ob_type, job[NUMBER], job[PLACE]
+    job[PLACE] += c.itemsizes[number]
+    if kind == c.scalar_types[number] or (kind == c.float_type and number == FLOAT64):
+        copy_item(place, value + 16, c.itemsizes[number])
+    elif kind == c.bool_type and number == BOOLEAN:
+        store8(place, value == c.true_object)
+    elif number != INT64 and number != FLOAT64:
+        return 0
+    elif kind == c.int_type or kind == c.scalar_types[INT64]:
+        word = value.ob_value
+        if kind == c.int_type:
+            overflow = stack(1)
+            word = c.PyLong_AsLongLongAndOverflow(value, overflow)
+            if int32(overflow[0]):
+                return 0
+        place[0] = real_of(word) if number == FLOAT64 else word
+        if number == FLOAT64:
+            return 1
+    else:
+        return 0
+    job[IS_NEEDED] = 1
+    return 1
+
+
+def put_elements(job: Word, data: Word, ndim: Word, shape: Word, strides: Word) -> Word:
+    itemsize = c.itemsizes[job[NUMBER]]
+    for index in range(shape[0]):
+        if ndim > 1:
+            put_elements(job, data + index * strides[0], ndim - 1, shape + 8, strides + 8)
+        else:
+            copy_item(job[PLACE], data + index * strides[0], itemsize)
+            job[PLACE] += itemsize
+
+
+def put_items(job: Word, value: Word, ndim: Word, shape: Word) -> Word:
+    if value.ob_type == c.ndarray:
+        if native_type_number(value) != job[NUMBER] or load32(value + 24) != ndim:
+            return 0
+        for axis in range(ndim):
+            if value.array_shape[axis] != shape[axis]:
+                return 0
+        put_elements(job, value.array_data, ndim, shape, value.array_strides)
+        job[IS_NEEDED] = 1
+        return 1
+    items = items_in(value)
+    if not items or value.ob_size != shape[0]:
+        return 0
+    for index in range(shape[0]):
+        if ndim > 1:
+            if not put_items(job, items[index], ndim - 1, shape + 8):
+                return 0
+        elif not put_number(job, items[index]):
+            return 0
+    return 1
+
+
+def gather(run: Word, sequence: Word, number: Word, ndim: Word, is_imposed: Word) -> Word:
+    """A new array, or 0. Unless its type `is_imposed`, that must be the one that NumPy would choose."""
+    hold(run)
+    shape, job, value, axis = stack(MOST_DIMENSIONS), stack(3), sequence, 0
+    while axis < ndim:
+        if value.ob_type == c.ndarray and load32(value + 24) == ndim - axis:
+            c.memcpy(shape + 8 * axis, value.array_shape, 8 * (ndim - axis))
+            break
+        if not items_in(value) or (not value.ob_size and ndim > 1):
+            return 0
+        shape[axis] = value.ob_size
+        axis += 1
+        if axis < ndim:
+            value = items_in(value)[0]
+    header = allocate(run, number, ndim, shape, 0, 0)
+    if not header:
+        return 0
+    job[PLACE], job[NUMBER], job[IS_NEEDED] = header.data, number, is_imposed | (shape[0] == 0) & (number == FLOAT64)
+    if put_items(job, sequence, ndim, shape) and job[IS_NEEDED]:
+        return header
