@@ -25,7 +25,6 @@ _CAUSES = {
     "__array_ufunc__": "a call to NumPy",
     "__getitem__": "indexing",
     "__setitem__": "assignment",
-    "fused": "the end of a fused call",
 }
 
 
@@ -61,11 +60,6 @@ def count_numpy_step(name: str, source: Source | None, nbytes: int = 0) -> None:
         counts.numpy_steps += 1
         counts.bytes_allocated += nbytes
         counts._line(describe(source)).numpy_steps[name] += 1
-
-
-def count_element(source: Source | None) -> None:
-    for counts in active.get():
-        counts._line(describe(source)).elements += 1
 
 
 def count_region(source: str, lines: Mapping[str, set[str]], start: float, seconds: float) -> None:

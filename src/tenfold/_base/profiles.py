@@ -10,7 +10,6 @@ from collections.abc import Mapping
 from typing import Any
 
 MOST_EVENTS = 100_000
-_ELEMENT_SECONDS = 3e-7  # too short to time
 _EXIT_SECONDS = 1e-5
 _MOST_PRINTED = 40  # lines
 _COUNTERS = ("launches", "numpy_steps", "compilations", "plans", "bytes_allocated", "bytes_transferred")
@@ -26,7 +25,6 @@ class Line:
         self.bytes_moved = 0
         self.evaluations: Counter[str] = Counter()  # that it forced, by cause
         self.numpy_steps: Counter[str] = Counter()  # by operation
-        self.elements = 0  # that it read or wrote one at a time, in a fused call
         self.is_native = False  # whether it is part of a compiled region that ran
         self.exits: Counter[str] = Counter()  # from native code to Python, by reason
         self.notes: set[str] = set()
@@ -43,10 +41,7 @@ class Line:
             for title, counts in (("evaluated for", self.evaluations), ("NumPy ran", self.numpy_steps))
             if counts
         ]
-        notes += [
-            *[f"Python read or wrote {self.elements:,} single elements"] * bool(self.elements),
-            *sorted(self.notes),
-        ]
+        notes += sorted(self.notes)
         times = "".join([f"{seconds * 1e3:>11.3f}" for seconds in (self.planning, self.compiling, self.running)])
         return f"{times}{self.bytes_moved:>17,}  {self.source}  {'; '.join(notes)}".rstrip()
 
@@ -54,7 +49,7 @@ class Line:
 def _rank(line: Line) -> tuple[float, str, int]:
     """Lines that cost the same are in the order of their files."""
     file, _, number = line.source.rpartition(":")
-    seconds = line.seconds + _ELEMENT_SECONDS * line.elements + _EXIT_SECONDS * line.exits.total()
+    seconds = line.seconds + _EXIT_SECONDS * line.exits.total()
     return -seconds, file, int(number) if number.isdigit() else 0
 
 

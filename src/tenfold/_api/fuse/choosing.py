@@ -46,16 +46,24 @@ def needs_more_memory(trace: Trace) -> bool:
 def choose(trace: Trace, turns: float, is_in_program: bool) -> Choice | None:
     """`turns` is how often this call will reach it."""
     program = trace.program
-    if trace.postpones or (program and (program.is_huge or not runs_natively() or setting("compile") == "always")):
+    if trace.postpones or (program and (program.is_huge or not runs_natively())):
         return Choice(math.inf, 0.0)
-    if program is None or not program.is_native:
+    if not (program or trace.commit_seconds):
         return None
-    share, overhead = _SHARE_IN_A_PROGRAM if is_in_program else _SHARE_IN_A_FUNCTION, _A_REPLAY + _A_LINE * trace.lines
+    if setting("compile") == "always":
+        return Choice(math.inf, 0.0)
+    if program and not program.is_native:
+        return None
+    share = _SHARE_IN_A_PROGRAM if is_in_program else _SHARE_IN_A_FUNCTION
+    seconds = _A_REPLAY + _A_LINE * trace.lines + trace.commit_seconds
     is_rare = trace.numpy_seconds * turns < share * SECONDS_A_KERNEL
-    if is_rare or trace.numpy_seconds < _LEAST_GAIN * overhead:  # planning it would be a waste
+    if is_rare or trace.numpy_seconds < _LEAST_GAIN * seconds:  # planning it would be a waste
         return None
-    seconds, price = program.routine.seconds + overhead, SECONDS_A_KERNEL * program.routine.kernels
+    seconds += program.routine.seconds if program else 0
+    price = SECONDS_A_KERNEL * (program.routine.kernels if program else 1)
     saving = trace.numpy_seconds - seconds
     if trace.numpy_seconds < _LEAST_GAIN * seconds or saving * turns < share * price:
         return None
-    return Choice(saving, price if trace.is_exact and saving * turns < price else 0.0)
+    if not trace.is_exact or saving >= price:
+        return Choice(saving, 0.0)
+    return Choice(saving, price if saving * turns < price else 1.5 * saving)  # once its shapes have come twice

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import functools
+import itertools
 import sys
 from collections.abc import Callable, Iterable
 from types import CellType, CodeType, FunctionType, MethodType
@@ -60,8 +61,7 @@ def as_ndarrays(result: Any) -> Any:
         return result
     nodes = {id(each): each._read() for each in tensors}
     evaluate([node for node in nodes.values() if node.data is None])
-    arrays = {id(each): np.array(each._array())[() if each._is_scalar else ...] for each in tensors}
-    arrays = {key: x.base if isinstance(x, np.ndarray) else x for key, x in arrays.items()}
+    arrays = {id(x): x._array()[()] if x._is_scalar else np.array(x._array()) for x in tensors}
     return _converted(result, lambda each: arrays.get(id(each), each))
 
 
@@ -101,7 +101,7 @@ def _with_calls_adopted(node: Any) -> Any:
 
 @functools.lru_cache(MOST_SOURCES)
 def _code(source: Source) -> CodeType:
-    body = [each for node in source.body for each in [_with_calls_adopted(node)]]
+    body = map(_with_calls_adopted, source.body)
     free = [*source.code.co_freevars, _ADOPT, rewriting.HOOKS]
     forever = ast.Assign([trees.store(f"{trees.HIDDEN}forever")], trees.load(rewriting.HOOKS))
     return rewriting.compile_function(source, rewriting.signature(source), [forever, *body], free)
@@ -109,8 +109,6 @@ def _code(source: Source) -> CodeType:
 
 def _version(function: FunctionType) -> Callable[..., Any]:
     """In it and its helpers, NumPy's constructors give tensors."""
-    import itertools
-
     with contextlib.suppress(Unreadable):
         cells = {
             _ADOPT: CellType(functools.partial(_adopt, package_of(function))),

@@ -24,7 +24,7 @@ from tenfold._compiler.resuming import contents
 from tenfold._compiler.source import MOST_SOURCES, Source, Unreadable, is_helper, package_of, source_of
 from tenfold._compiler.tiers import Hooks
 
-EXAMINED_TURNS, EXAMINED_CALLS = 2, 16
+EXAMINED_TURNS, MOST_EXAMINED_TURNS, EXAMINED_CALLS = 2, 4, 16
 UNKNOWN_TURNS = 200
 _MOST_RECOMPUTED = 3  # times, for a postponed array that would fit
 
@@ -41,8 +41,7 @@ class Route:
     def __init__(self) -> None:
         self.plans: dict[int, Plan | CodeType] = {}  # by the id of a function's code, which stands for having no plan
         self.uses = 0  # of traces, even those that are still waiting to be compiled
-        self.recordings = 0
-        self.is_exact = True
+        self.recordings = self.waiting = 0  # the second counts those that gave a trace which waits
 
     def plan(self, function: FunctionType, package: str) -> Plan | None:
         if (found := self.plans.get(id(code := function.__code__))) is None:
@@ -67,17 +66,14 @@ class Plan:
         self._last: tuple[Any, Any] = None, None
 
     def version(self, function: FunctionType) -> FunctionType:
-        if self._last[0] is not function:
+        last, made = self._last
+        if last is not function:
             hooks = Hooks(function)
             enter = functools.partial(Frame, self, function, hooks.adopt)
-            made = rewriting.instantiate(
-                self.code, function, {rewriting.HOOKS: CellType(hooks), ENTER: CellType(enter)}
-            )
-            if function.__closure__:  # which may hold arrays, and must not outlive the call for our sake
-                made.__defaults__, made.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
-                return made
-            self._last = function, made
-        made = self._last[1]
+            cells = {rewriting.HOOKS: CellType(hooks), ENTER: CellType(enter)}
+            made = rewriting.instantiate(self.code, function, cells)
+            if not function.__closure__:  # which may hold arrays, and must not outlive the call for our sake
+                self._last = function, made
         made.__defaults__, made.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
         return made  # type: ignore[no-any-return]
 
@@ -128,7 +124,9 @@ class Frame:
             if variant is None or (found := variant.check(self._cells, self._function)) is None:
                 return number
         if trace := variant.trace:
-            plan.has_traces, plan.route.uses, variant.uses = True, plan.route.uses + 1, variant.uses + 1
+            variant.uses += 1
+            if variant.uses > 1 or not variant.price:  # if each turn has new shapes, the compiler does better
+                plan.has_traces, plan.route.uses = True, plan.route.uses + 1
             if (not variant.price or variant.is_due()) and variant.replay(self._cells, *found):
                 self.postpones |= trace.postpones
                 return variant.end
@@ -140,9 +138,7 @@ class Frame:
         plan.route.recordings += not site.is_full
         call = Call(plan.steps, self._cells, self._function, self._turns_at(step.number), self._is_in_program)
         variant = site.record(call)
-        plan.route.is_exact &= not (variant and variant.trace) or variant.trace.is_exact
-        if site.is_full and plan.route.is_exact and all([each.uses <= 1 for each in site.variants]):
-            plan.loops.update(dict.fromkeys(step.loops[-1:], False))  # the compiler's kernels take any shape
+        plan.route.waiting += bool(variant and variant.price)
         return variant
 
     def _postponed(self, names: Any) -> list[tuple[CellType, Postponed]]:
@@ -179,15 +175,23 @@ class Frame:
         return itertools.repeat(None) if walk is FOREVER else walk
 
     def _examine(self, number: int, walk: Any) -> Iterator[Any]:
-        plan, uses = self._plan, self._plan.route.uses
+        plan, uses, first = self._plan, self._plan.route.uses, self._plan.route.waiting
         walk = walk if walk is FOREVER or cursors.is_sized(walk) else cursors.start(walk)
-        iterator, turn = cursors.iterator_at(walk, 0), 0
-        for turn, item in enumerate(itertools.islice(iterator, EXAMINED_TURNS), 1):  # noqa: B007
+        iterator, turn, waiting = cursors.iterator_at(walk, 0), 0, first
+        for turn, item in enumerate(iterator, 1):
             yield item
+            may_settle = turn < MOST_EXAMINED_TURNS and plan.route.waiting > waiting and plan.route.uses == uses
+            if turn >= EXAMINED_TURNS and not may_settle:
+                break
+            waiting = plan.route.waiting
+        else:
+            if turn and (plan.route.uses > uses or plan.route.waiting == first):
+                plan.loops.setdefault(number, plan.route.uses > uses)
+            return
         item = None
-        if (turn and plan.loops.setdefault(number, plan.route.uses > uses)) or self.postpones:
-            yield from itertools.chain(iterator) if turn == EXAMINED_TURNS else ()
-        elif turn == EXAMINED_TURNS:
+        if plan.loops.setdefault(number, plan.route.uses > uses) or self.postpones:
+            yield from itertools.chain(iterator)  # which does not pass `close` on
+        else:
             self._rests[number] = [turn, walk]
 
     def rest(self, number: int) -> list[Any] | None:
@@ -209,7 +213,7 @@ class Frame:
         if cls is functools.partial:
             return functools.partial(self.adopt(number, callee.func), *callee.args, **callee.keywords)
         if cls is not FunctionType:
-            member = getattr(cls, "__call__", None) if cls.__dictoffset__ and cls is not type else None  # noqa: B004
+            member: Any = getattr(cls, "__call__", None) if cls.__dictoffset__ and cls is not type else None  # noqa: B004
             return self.adopt(number, MethodType(member, callee)) if _is_method(cls, member) else self._cold(callee)
         function = vars(callee)["__wrapped__"] if callee in FUSED else callee
         plan = self._plan.route.plan(function, "" if function is not callee else package_of(self._function))

@@ -52,7 +52,7 @@ def fuse(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]
     if type(function) is functools.partial:
         return functools.partial(fuse(function.func), *function.args, **function.keywords)
     if type(function) is not FunctionType:
-        return _fuse_object(function)
+        return _fuse_object(function)  # type: ignore[no-any-return]
     if function in FUSED:
         return function
     router, ndarray = _Router(function), np.ndarray
@@ -75,7 +75,7 @@ def fuse(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]
             is_won = ready.winners.get(key)
             if is_won is not None and not counters.active.get():
                 if not is_won:
-                    return function(*arguments, **keywords)
+                    return function(*arguments, **keywords)  # type: ignore[no-any-return]
                 if ready.entry:
                     is_bound = len(key) == ready.count and not keywords
                     parameters = arguments if is_bound else ready.bind(arguments, keywords)
@@ -193,7 +193,7 @@ class _Router:
                 self.winners.clear()
             if len(warm_key) == len(arguments) + len(keywords):
                 self.winners[warm_key] = race.is_won
-            compiled = caller.ready
+            compiled: Any = caller.ready
             entry, finish = compiled.entry if compiled else None, functools.partial(caller.finish, compiled)
             self.ready = _Ready(entry, finish, caller.bind, caller.count, self.winners, *options.all_settings())
         return result

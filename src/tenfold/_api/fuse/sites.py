@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
-from types import CellType, FunctionType
+from types import CellType
 from typing import Any, NamedTuple
 
 from tenfold._api.fuse import choosing
@@ -22,6 +22,7 @@ from tenfold._compiler.source import package_of
 MOST_VARIANTS = 12
 _WORTH_RECORDING = 2e-3  # seconds that a trace must save to be recorded for one use
 _MOST_DECLINED = 16  # times in a row
+_JUMPS = "it leaves its block"
 
 
 class Call(NamedTuple):
@@ -29,7 +30,7 @@ class Call(NamedTuple):
 
     steps: Steps
     cells: tuple[CellType, ...]
-    function: FunctionType
+    function: Any
     turns: float
     is_in_program: bool
 
@@ -98,7 +99,7 @@ class Site:
             with traces.recording(choosing.rules(bool(self.variants)), package_of(call.function)) as r:
                 r.frame = frame_of(call, [call.steps.all[each].node for each in first.loops])
                 begun, large, why = _record_steps(r, steps)
-                if why and counters.active.get() and r.large_operations:
+                if why not in ("", _JUMPS) and counters.active.get() and r.large_operations:
                     counters.note(
                         f"this is not fused, since {why}", f"{source.code.co_filename}:{steps[begun - 1].node.lineno}"
                     )
@@ -134,7 +135,7 @@ def _record_steps(r: Recorder, steps: list[Step]) -> tuple[int, int, str]:
         except Break as why:
             return count, large, str(why)
         except Jump:
-            return count, large, "it leaves its block"
+            return count, large, _JUMPS
         if r.large_operations > before or (isinstance(step.node, ast.Delete) and large == count - 1 > 0):
             large = count
         elif not large:

@@ -73,6 +73,7 @@ class Splitter:
 
     def split(self, node: ast.stmt) -> list[ast.stmt]:
         self._parts = []
+        last: ast.stmt
         match node:
             case ast.Assign([ast.Name() | ast.Tuple()], value) | ast.Expr(value):
                 last = trees.replace(node, value=self._visit(value))

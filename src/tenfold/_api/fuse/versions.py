@@ -91,7 +91,7 @@ class _Writer:
             or not isinstance(node, ast.expr | ast.stmt | ast.keyword | ast.withitem)
         ):
             return node
-        copy = trees.rebuild(node, lambda child: self.visit(child, number))
+        copy: Any = trees.rebuild(node, lambda child: self.visit(child, number))
         if isinstance(node, ast.Call) and node.func not in self.steps.splitter.library_functions:
             copy.func = at(node.func, _frame("adopt", number, copy.func))
         return copy

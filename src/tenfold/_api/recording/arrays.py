@@ -12,7 +12,7 @@ from tenfold._api.cell import Cell
 from tenfold._api.parts import PartCell
 from tenfold._api.picks import PickedCell
 from tenfold._api.recording import costs, orders, reading
-from tenfold._api.recording.errors import Origin
+from tenfold._api.recording.errors import Origin, is_risky
 from tenfold._api.recording.state import Recorder
 from tenfold._api.recording.values import ATOMS, NUMBERS, Array, Block, Break, Input, Raises, Ref, leaves, mapped
 from tenfold._api.tensor import PYTHON_NUMBERS, Tensor, wrap
@@ -37,6 +37,7 @@ class Call(NamedTuple):
     may_be_computed: bool = True  # by the script, if all is small
     order: str = "K"  # of its results: "C" always, "K" if its operands are in C order, or "?" to ask NumPy
     temporaries: Sequence[Any] = ()  # the operands that NumPy may compute into
+    target: Any = None  # that it writes to
 
 
 def number_slot(r: Recorder, number: Ref) -> Tensor:
@@ -102,11 +103,15 @@ def next_serial() -> int:
 def record(r: Recorder, call: Call) -> Any:
     values = [*call.arguments, *call.keywords.values()]
     operands = [each for each in leaves(values) if isinstance(each, Array)]
-    before, first_serial = [_root(each.tensor)._node for each in operands], next_serial()
+    before, first_serial = [*map(memory_node, operands)], next_serial()
     result, given = _on_tensors(r, call, operands)
-    changed = [each for each, node in zip(operands, before, strict=True) if _root(each.tensor)._node is not node]
+    if isinstance(call.target, Array) and isinstance(call.target.memory, Input):  # even if it is empty
+        require_writable(r, call.target.memory)
+    changed = [each for each, node in zip(operands, before, strict=True) if memory_node(each) is not node]
     made = [each for each in leaves(result) if type(each) in (Tensor, np.ndarray) and not _viewed(each, operands)]
     largest = max([each.size for each in (*made, *[x.tensor for x in operands])], default=0)
+    if made and not changed and not r.rules.is_strict and not any([each.size for each in made]):
+        return mapped(lambda each: _empty(r, each), result)
     if made and not changed and call.may_be_computed and largest < r.rules.large and reading.is_small(r, values):
         return reading.compute(r, call.function, call.arguments, call.keywords)
     if not changed and not made:
@@ -121,7 +126,7 @@ def record(r: Recorder, call: Call) -> Any:
         result = mapped(lambda each: made_as_tensors.get(id(each), each), result)
         made = [made_as_tensors.get(id(each), each) for each in made]
     nodes = [each._read() for each in made]
-    account(r, call, [*nodes, *[_root(each.tensor)._node for each in changed]], first_serial, largest)
+    account(r, call, [*nodes, *map(memory_node, changed)], first_serial, largest)
     found = _orders(call, given, made, operands)
     arrays = {id(x): new_array(r, node, order, x._is_scalar) for x, node, order in zip(made, nodes, found, strict=True)}
 
@@ -148,6 +153,7 @@ def account(r: Recorder, call: Call, roots: list[Node], first_serial: int, size:
             node.source = origin  # type: ignore[assignment]
         nodes += (fresh := {x: None for x in node.inputs if x.serial > first_serial and x not in seen})
         seen.update(fresh)
+    r.risky += sorted(filter(is_risky, nodes), key=lambda node: node.serial)
     spent = [costs.seconds(node) for node in nodes if node.data is None]
     r.numpy_seconds += costs.A_CALL + (sum(spent) or costs.copying(sum([root.nbytes for root in roots])))
     r.blas_seconds += sum([costs.seconds(node) for node in nodes if costs.is_for_blas(node)])
@@ -162,7 +168,7 @@ def _orders(call: Call, given: Any, made: list[Tensor], operands: list[Array]) -
         return [tuple(range(each.ndim)) for each in made]
     if (order := orders.reused(call.temporaries, made[0])) is not None:
         return [order]
-    return orders.ask_numpy(call.function, *given, [each.shape for each in made])
+    return orders.ask_numpy(call.function, given[0], given[1], [each.shape for each in made])
 
 
 def new_array(r: Recorder, node: Node, order: tuple[int, ...], is_scalar: bool = False) -> Array:
@@ -175,24 +181,32 @@ def new_array(r: Recorder, node: Node, order: tuple[int, ...], is_scalar: bool =
     return Array(reading.in_order(Cell(stored), order), block, is_owner=True)
 
 
-def _note_write(r: Recorder, array: Array) -> None:
-    if not isinstance(memory := array.memory, Input) or memory in r.written:
-        return
+def _empty(r: Recorder, like: Any) -> Array:
+    """A grid that is one cell thick has empty differences, which should not end a trace."""
+    array = new_array(r, build.adopt(np.empty(like.shape, like.dtype)), tuple(range(like.ndim)))
+    assert isinstance(array.memory, Block)
+    array.memory.constructor = array.tensor._base_node, reading.call_text(r, np.empty, [like.shape, like.dtype], {})[0]
+    return array
+
+
+def require_writable(r: Recorder, memory: Input) -> None:
     value = memory.value
     if type(value) is Tensor:
         is_writable, test = value._node is not None or value._writable, "{0}._node is not None or {0}._writable"
     else:
         steps = tuple([stride // value.itemsize for stride in value.strides])
+        warns = value.flags.num >> 31  # as the results of `np.broadcast_arrays` do
         repeats = row_major(value.shape)._replace(strides=steps).may_repeat_elements
-        is_writable, test = (
-            value.flags.carray or (value.flags.num >> 31 == 0 and value.flags.writeable),
-            "{0}.flags.writeable",
-        )
-        is_writable &= not repeats
+        is_writable, test = not warns and not repeats and value.flags.writeable, "{0}.flags.writeable"
     if not is_writable:
         raise Raises("it writes to an array that is read-only")
     r.script.require(test.format(memory.register))
-    r.written.append(memory)
+
+
+def _note_write(r: Recorder, array: Array) -> None:
+    if isinstance(memory := array.memory, Input) and memory not in r.written:
+        require_writable(r, memory)
+        r.written.append(memory)
 
 
 # Views
@@ -204,6 +218,12 @@ def _root(tensor: Tensor) -> Any:
         return tensor
     root = tensor._cell.root
     return _root(root._whole) if type(root) is PickedCell else root
+
+
+def memory_node(array: Array) -> Node:
+    """It changes with each write to the array's memory."""
+    node: Node = _root(array.tensor)._node
+    return node
 
 
 def _viewed(tensor: Any, operands: list[Array]) -> Array | None:
@@ -286,8 +306,10 @@ def _traced_key(r: Recorder, key: Any) -> Any:
 def get_item(r: Recorder, array: Array, key: Any) -> Any:
     if not is_basic(key):
         is_selective = all([x.tensor.size < r.rules.large for x in leaves(key) if isinstance(x, Array)])
-        if is_selective and array.tensor.size < r.rules.large and reading.is_small(r, [array, key]):
-            return reading.compute(r, operator.getitem, [array, key])
+        if is_selective and all(map(reading.is_readable, [array, *leaves(key)])):
+            size = np.size(reading.attempt(reading.call_text(r, operator.getitem, [array, key], {})[1]))
+            if size < r.rules.large:
+                return reading.compute(r, operator.getitem, [array, key])
         return record(
             r, Call(operator.getitem, [array, _traced_key(r, key)], is_exact=True, is_elementwise=True, order="?")
         )
@@ -316,7 +338,7 @@ def set_item(r: Recorder, array: Array, key: Any, value: Any) -> None:
     elif type(number := getattr(value, "value", value)) in NUMBERS:
         if isinstance(number, complex | np.complexfloating) and dtype.kind != "c":
             raise Raises("it drops an imaginary part")
-        if type(number) is not dtype.type and (type(number), dtype) != (float, np.float64):
+        if type(number) is not dtype.type and not (type(number) is float and dtype == np.float64):
             value = reading.compute(r, _as_element, [value, dtype])
     elif not all([isinstance(each, Array) for each in leaves(value)]):
         value = reading.compute(r, np.asarray, [value, dtype])
@@ -327,4 +349,4 @@ def set_item(r: Recorder, array: Array, key: Any, value: Any) -> None:
             raise Raises("it assigns an array to an element")
     else:
         key = _traced_key(r, key)
-    record(r, Call(operator.setitem, [array, key, value], {}, "cast", is_exact=True, is_elementwise=True))
+    record(r, Call(operator.setitem, [array, key, value], {}, "cast", is_exact=True, is_elementwise=True, target=array))

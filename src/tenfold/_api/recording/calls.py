@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from tenfold._api.recording import containers, names, numpy_calls, operators
+from tenfold._api.recording import containers, names, numpy_calls, operators, reading
 from tenfold._api.recording.builtin_calls import RECORDERS
 from tenfold._api.recording.state import Frame, Recorder
 from tenfold._api.recording.statements import Jump
@@ -149,7 +149,7 @@ def _inline(r: Recorder, callee: Any, function: FunctionType, arguments: list[An
 def _body_of(node: ast.FunctionDef | ast.Lambda) -> tuple[list[ast.stmt], set[str]]:
     if any([isinstance(each, ast.Nonlocal | ast.Global | ast.Yield | ast.YieldFrom) for each in ast.walk(node)]):
         raise Break("an inner function is a generator, or assigns to outer variables")
-    body = node.body if isinstance(node, ast.FunctionDef) else [trees.at(node, ast.Return(node.body))]
+    body: Any = node.body if isinstance(node, ast.FunctionDef) else [trees.at(node, ast.Return(node.body))]
     body = Normaliser(None, None, set()).block(body)
     return body, trees.assigned_names(trees.walk(body)) | {*trees.parameter_names(node.args)}
 
@@ -198,5 +198,5 @@ def _fill_fields(r: Recorder, made: Instance, initialise: Any, arguments: list[A
         elif field.default_factory is not dataclasses.MISSING:
             made.fields[field.name] = call(r, field.default_factory, [], {})
         elif field.init:
-            made.fields[field.name] = names.take(r, r.script.constant(field.default), field.default)
+            made.fields[field.name] = reading.take(r, r.script.constant(field.default), field.default)
     operators.special(r, made, "post_init")

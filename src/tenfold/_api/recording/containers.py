@@ -11,6 +11,8 @@ from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from tenfold._api.recording import reading
 from tenfold._api.recording.reading import fix, take
 from tenfold._api.recording.state import Effect, Recorder
@@ -20,7 +22,7 @@ MOST_ITEMS = 256
 _DICTS = (dict, OrderedDict, defaultdict)
 _SEQUENCES = (tuple, list, deque)
 _READS = frozenset(("copy", "get", "keys", "values", "items", "_asdict", "_replace"))
-_CHANGES = frozenset(("append", "appendleft", "extend", "insert", "pop", "popleft", "clear", "update", "setdefault"))
+_CHANGES = frozenset("append appendleft extend insert pop popleft reverse clear update setdefault".split())  # noqa: SIM905
 
 
 def is_container(value: Any) -> bool:
@@ -38,7 +40,7 @@ def is_dict(value: Any) -> bool:
 
 def key_of(r: Recorder, key: Any) -> Any:
     fixed = mapped(lambda leaf: fix(r, leaf), opened(r, key))
-    if not all([type(leaf) in ATOMS or is_unique(leaf) for leaf in leaves(fixed)]):
+    if not all([type(leaf) in ATOMS or is_unique(leaf) or isinstance(leaf, np.dtype) for leaf in leaves(fixed)]):
         raise Break("a key is an object")
     return fixed
 
@@ -83,19 +85,19 @@ def opened(r: Recorder, value: Any, depth: int = 0) -> Any:
     return mapped(open_leaf, value)
 
 
-def _is_untouched(r: Recorder, value: Any) -> bool:
+def is_untouched(r: Recorder, value: Any) -> bool:
     return isinstance(value, Ref) and id(value.value) not in r.shadows and id(value.value) not in r.appended
 
 
 def length(r: Recorder, value: Any) -> Any:
-    if _is_untouched(r, value) and not any([owner == id(value.value) for owner, _ in r.stores]):
+    if is_untouched(r, value) and not any([owner == id(value.value) for owner, _ in r.stores]):
         return take(r, f"len({value.register})", len(value.value))
     return len(contents(r, value))
 
 
 def look_up(r: Recorder, owner: Any, key: Any) -> Any:
     """A dict's item at a fixed key, or ABSENT."""
-    if not _is_untouched(r, owner):
+    if not is_untouched(r, owner):
         return contents(r, owner).get(key, ABSENT)
     if (id(owner.value), key) in r.stores:
         return r.stores[id(owner.value), key]
@@ -110,7 +112,7 @@ def get_item(r: Recorder, owner: Any, key: Any) -> Any:
         if (found := look_up(r, owner, key_of(r, key))) is ABSENT:
             raise (Break if class_of(owner) is defaultdict else Raises)("a key is missing")
         return found
-    if _is_untouched(r, owner) and class_of(key) in ATOMS:
+    if is_untouched(r, owner) and class_of(key) in ATOMS:
         text, index = reading.spell(r, key)
         item = _checked(operator.getitem, owner.value, index)
         return take(r, f"{owner.register}[{text}]", item, getattr(key, "is_varying", False))
@@ -175,7 +177,7 @@ def call_method(r: Recorder, owner: Any, name: str, arguments: list[Any], keywor
 def iterate(r: Recorder, value: Any) -> Iterator[Any]:
     """Over anything but an array."""
     if is_container(value):
-        return iter(contents(r, value))
+        value = contents(r, value)
     if isinstance(value, Ref) and type(value.value) is range:
         if len(value.value[: r.rules.most_turns + 1]) > r.rules.most_turns:
             raise Break("a loop is long")
@@ -183,8 +185,9 @@ def iterate(r: Recorder, value: Any) -> Iterator[Any]:
         if value.is_varying:
             return iter([take(r, f"{value.register}[{at}]", x, True) for at, x in enumerate(value.value)])
         value = fix(r, value)
-    if type(value) in (range, str) or isinstance(value, Iterator) or type(value).__name__.startswith("dict_"):
-        return iter(value)
+    is_own = is_container(value) or type(value) in (range, str) or type(value).__name__.startswith("dict_")
+    if is_own or isinstance(value, Iterator):
+        return iter(value)  # type: ignore[no-any-return]
     if isinstance(value, Array):
         shape = value.tensor.shape
         if not shape:

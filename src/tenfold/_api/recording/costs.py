@@ -8,6 +8,7 @@ from tenfold._graph.node import CONCAT, CONTRACT, GATHER, MAP, REDUCE, SCAN, SCA
 from tenfold._graph.operations import HEAVY, MODERATE
 
 A_CALL = 6e-7
+SELECTING, COMPACTING = 2e-9, 7e-10  # an element by a mask, in NumPy and in our own loop
 _A_BYTE, _A_BYTE_PAST_CACHE, _CACHE = 3.5e-11, 9e-11, 1 << 19  # of an operation's result
 _A_ROW, _SHORT_ROW = 1e-8, 64  # NumPy starts a loop for each row that it cannot join to the next
 _AN_ELEMENT = {SCAN: 2.5e-9, GATHER: 2e-9, SCATTER: 3e-9, TOP: 2e-9}

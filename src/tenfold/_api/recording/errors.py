@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
-from tenfold._graph.node import MAP, Node
+from tenfold._graph.node import CHECK, CONTRACT, MAP, REDUCE, SCAN, SCATTER, Node
+from tenfold._kernels.faults import can_fault
 
 _WORDS = {"divide": "divide by zero", "over": "overflow", "invalid": "invalid value"}
 _QUIET = frozenset(("ignore", "warn"))
@@ -36,7 +37,7 @@ class Modes:
         self.only_warn = _QUIET.issuperset(self.by_kind.values())
         self.reports_underflow = self.by_kind["under"] != "ignore"
         # For a script, which leaves any error to Python.
-        self.raising = {kind: "ignore" if mode == "ignore" else "raise" for kind, mode in self.by_kind.items()}
+        self.raising: Any = {kind: "ignore" if mode == "ignore" else "raise" for kind, mode in self.by_kind.items()}
 
     @classmethod
     def current(cls) -> Modes:
@@ -53,6 +54,14 @@ class Modes:
 
 
 Modes._last = Modes()
+
+
+def is_risky(node: Node) -> bool:
+    if node.kind is MAP and node.data is None:
+        return can_fault(node.detail.name, node.inputs[-1].dtype, node.dtype)
+    adds = node.kind in (REDUCE, SCAN) and node.detail[0] in ("sum", "prod", "mean")
+    computes = adds or node.kind is CONTRACT or (node.kind is SCATTER and node.detail[0] is not None)
+    return node.kind is CHECK or (computes and node.dtype.kind in "fc")
 
 
 def reported(errors: Sequence[tuple[Node, str]], modes: Modes) -> list[tuple[Origin, str, str]]:

@@ -36,7 +36,7 @@ def _named(r: Recorder, node: ast.NamedExpr) -> Any:
 
 
 def items(r: Recorder, nodes: list[ast.expr]) -> list[Any]:
-    found = []
+    found: list[Any] = []
     for node in nodes:
         found += containers.iterate(r, r.evaluate(node.value)) if isinstance(node, ast.Starred) else [r.evaluate(node)]
     return found

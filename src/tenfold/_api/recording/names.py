@@ -118,20 +118,20 @@ def _member(classes: Any, name: str) -> Any:
     return next((vars(cls)[name] for cls in classes if name in vars(cls)), ABSENT)
 
 
-def _find(cls: type, name: str, after: type | None) -> Any:
+def find(cls: type, name: str, after: type | None = None) -> Any:
     return _member(cls.__mro__[cls.__mro__.index(after) + 1 :] if after else cls.__mro__, name)
 
 
 def class_member(r: Recorder, cls: type, name: str, after: type | None = None) -> Any:
     """The object in a class or its bases, or ABSENT. The trace is for that very object."""
-    member, constant = _find(cls, name, after), r.script.constant
+    member, constant = find(cls, name, after), r.script.constant
     if name in r.class_stores:
         raise Break(f"it reads `{name}` after assigning it in a class")
     if type(member) in (FunctionType, property) and after is None:
         r.script.require(f"{r.script.attribute(constant(cls), name)} is {constant(member)}")
     else:
         r.script.require(
-            f"{constant(_find)}({constant(cls)}, {constant(name)}, {constant(after)}) is {constant(member)}"
+            f"{constant(find)}({constant(cls)}, {constant(name)}, {constant(after)}) is {constant(member)}"
         )
     return member
 
@@ -154,14 +154,14 @@ def bind(r: Recorder, member: Any, owner: Any, cls: type) -> Any:
 
 
 def _require_plain(cls: type, access: str) -> None:
-    if not any([_find(cls, access, None) is plain for plain in _PLAIN]):
+    if not any([find(cls, access) is plain for plain in _PLAIN]):
         raise Break(f"{cls.__name__} has its own `{access}`")
 
 
 def _of_class(r: Recorder, cls: type, name: str, owner: Any) -> Any:
     if (id(cls), name) in r.stores:
         return r.stores[id(cls), name]
-    if (member := _find(cls, name, None)) is ABSENT or _is_descriptor(member) or name in r.class_stores:
+    if (member := find(cls, name)) is ABSENT or _is_descriptor(member) or name in r.class_stores:
         return ABSENT if class_member(r, cls, name) is ABSENT else bind(r, member, owner, cls)
     return take(r, r.script.attribute(r.script.constant(cls), name), member)
 
@@ -179,7 +179,7 @@ def attribute(r: Recorder, owner: Any, name: str) -> Any:
             raise Break(f"`{name}` is not yet in its module")
         return found
     if isinstance(owner, type):
-        if _find(type(owner), name, None) is not ABSENT or hasattr(type(owner), "__getattr__"):
+        if find(type(owner), name) is not ABSENT or hasattr(type(owner), "__getattr__"):
             raise Break(f"it reads a class's `{name}`")
         return _of_class(r, owner, name, None)
     if not isinstance(owner, Ref | Instance):
@@ -188,7 +188,7 @@ def attribute(r: Recorder, owner: Any, name: str) -> Any:
         owner = fixed(r, owner)
     cls = class_of(owner)
     _require_plain(cls, "__getattribute__")
-    member = _find(cls, name, None)
+    member = find(cls, name)
     if hasattr(type(member), "__set__") and type(member) is not MemberDescriptorType:
         return _of_class(r, cls, name, owner)
     found = owner.fields.get(name, ABSENT) if isinstance(owner, Instance) else _own_attribute(r, owner, name, member)
@@ -202,7 +202,8 @@ def attribute(r: Recorder, owner: Any, name: str) -> Any:
 def _own_attribute(r: Recorder, owner: Ref, name: str, member: Any) -> Any:
     if (id(owner.value), name) in r.stores:
         return r.stores[id(owner.value), name]
-    text, value = r.script.attribute(owner.register, name), ABSENT
+    text = r.script.attribute(owner.register, name)
+    value: Any = ABSENT
     if type(member) is MemberDescriptorType:
         try:
             value = member.__get__(owner.value)
@@ -233,7 +234,7 @@ def set_attribute(r: Recorder, owner: Any, name: str, value: Any) -> None:
     if not isinstance(owner, Ref | Instance):
         raise Break(f"it assigns to an attribute of a {type(owner).__name__}")
     _require_plain(cls := class_of(owner), "__setattr__")
-    member = _find(cls, name, None)
+    member = find(cls, name)
     if type(member) is property and type(member.fset) is FunctionType:
         r.call(class_member(r, cls, name).fset, [owner, value], {})
     elif not (cls.__flags__ & _HEAP_TYPE if type(member) is MemberDescriptorType else _has_room(cls, member)):

@@ -62,14 +62,14 @@ def _size(values: Sequence[Any]) -> int:
         return 0
 
 
-def elementwise(r: Recorder, call: Call, form: str | None = None, writes: bool = False) -> Any:
+def elementwise(r: Recorder, call: Call, form: str | None = None) -> Any:
     values = [*call.arguments, *call.keywords.values()]
     if any([isinstance(each, Selection) for each in leaves(values)]):
         return selections.apply(r, call)
     has_arrays = any([isinstance(each, Array) for each in leaves(values)])
-    if not has_arrays or (not writes and _size(values) < r.rules.large and reading.is_small(r, values)):
+    if not has_arrays or (call.target is None and 0 < _size(values) < r.rules.large and reading.is_small(r, values)):
         return reading.compute(r, call.function, call.arguments, call.keywords, form)
-    return arrays.record(r, call)
+    return arrays.record(r, selections.masked(r, call) if "where" in call.keywords else call)
 
 
 def _elementwise_call(r: Recorder, function: Any, name: str, operands: list[Any], keywords: dict[str, Any]) -> Call:
@@ -97,16 +97,17 @@ def operate(r: Recorder, function: Any, name: str, operands: list[Any], form: st
         raise Break("it compares an array with something else")
     if name == "matmul":
         return arrays.record(r, Call(function, operands, {}, name))
-    call = _elementwise_call(r, function, name, operands, {})._replace(temporaries=temporaries)
-    return elementwise(r, call, form, writes=not form)
+    call = _elementwise_call(r, function, name, operands, {})
+    return elementwise(r, call._replace(temporaries=temporaries, target=None if form else operands[0]), form)
 
 
 def call_function(r: Recorder, function: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
     arguments, keywords = containers.opened(r, [arguments, keywords])
     name, found = function.__name__, leaves([arguments, keywords])
     if type(function) is np.ufunc and function.signature is None:
-        writes = "out" in keywords or len(arguments) > function.nin
-        return elementwise(r, _elementwise_call(r, function, name, arguments, keywords), writes=writes)
+        targets = [x for x in leaves([arguments[function.nin :], keywords.get("out")]) if x is not None]
+        call = _elementwise_call(r, function, name, arguments, keywords)
+        return elementwise(r, call._replace(target=(*targets, None)[0]))
     if function in selections.SUMS and [type(x) for x in found] == [Selection]:
         return selections.total(r, name, found[0])
     if any([isinstance(each, Selection) for each in found]):
@@ -142,13 +143,15 @@ def _named_call(function: Any, name: str, arguments: list[Any], keywords: dict[s
 
 def _record(r: Recorder, call: Call) -> Any:
     """Where an input has gaps, NumPy may give a view although the graph, which has no gaps, would copy."""
-    first, name = (*call.arguments, None)[0], call.function.__name__
+    first: Any = (*call.arguments, None)[0]
+    name = call.function.__name__
     if name == "einsum" and len([x for x in call.arguments if isinstance(x, Array)]) == 1:
         raise Break("`einsum` of one array may be a view")
     is_reshaped = name in ("reshape", "ravel") and isinstance(first, Array) and isinstance(first.memory, Input)
     if is_reshaped and min(first.memory.value.strides, default=0) < 0:
         raise Break("it reshapes a reversed array")
-    return arrays.record(r, call)
+    r.may_need_numpy |= "where" in call.keywords  # the graph computes the elements that it leaves out too
+    return arrays.record(r, call._replace(operation=None) if "where" in call.keywords else call)
 
 
 @functools.cache
@@ -206,8 +209,26 @@ def call_tenfold(r: Recorder, function: Any, arguments: list[Any], keywords: dic
     return arrays.record(r, Call(function, arguments, keywords, name, may_be_computed=False, order="C"))
 
 
+def _indices(items: list[Any]) -> Any:
+    return np.asarray(items) if {*map(type, items)} <= NUMBERS else None
+
+
+def _key(r: Recorder, key: Any) -> Any:
+    """A list of indices becomes an array. One from outside may be long, and is not opened."""
+
+    def item(value: Any) -> Any:
+        is_outside = class_of(value) is list and containers.is_untouched(r, value)
+        if is_outside and (array := _indices(value.value)) is not None:
+            value = reading.take(r, f"{r.script.constant(_indices)}({value.register})", array)
+        value = containers.opened(r, value)
+        return reading.compute(r, np.asarray, [value]) if type(value) is list and value else value
+
+    key = containers.contents(r, key) if class_of(key) is tuple else key
+    return tuple(map(item, key)) if type(key) is tuple else item(key)
+
+
 def get_item(r: Recorder, owner: Array | Selection, key: Any) -> Any:
-    key = containers.opened(r, key)
+    key = _key(r, key)
     if isinstance(owner, Selection) or any([isinstance(each, Selection) for each in leaves(key)]):
         raise reading.needs_value(r)
     if selections.is_mask_of(owner, key) and not reading.is_small(r, [owner, key]):
@@ -216,7 +237,7 @@ def get_item(r: Recorder, owner: Array | Selection, key: Any) -> Any:
 
 
 def set_item(r: Recorder, owner: Array | Selection, key: Any, value: Any) -> None:
-    key, value = containers.opened(r, [key, value])
+    key, value = _key(r, key), containers.opened(r, value)
     if isinstance(owner, Selection) or any([isinstance(each, Selection) for each in leaves(key)]):
         raise reading.needs_value(r)
     if isinstance(value, Selection):

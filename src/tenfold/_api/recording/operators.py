@@ -39,16 +39,28 @@ class Operator(NamedTuple):
 
 
 OPERATORS: dict[type, Operator] = {
-    node: Operator(*facts.split())
-    for node, facts in {
-        **{ast.Add: "add + add", ast.Sub: "sub - subtract", ast.Mult: "mul * multiply", ast.Pow: "pow ** power"},
-        **{ast.Div: "truediv / divide", ast.FloorDiv: "floordiv // floor_divide", ast.Mod: "mod % remainder"},
-        **{ast.LShift: "lshift << left_shift", ast.RShift: "rshift >> right_shift", ast.MatMult: "matmul @ matmul"},
-        **{ast.BitAnd: "and & bitwise_and", ast.BitOr: "or | bitwise_or", ast.BitXor: "xor ^ bitwise_xor"},
-        **{ast.USub: "neg - negative", ast.UAdd: "pos + positive", ast.Invert: "invert ~ invert"},
-        **{ast.Lt: "lt < less", ast.LtE: "le <= less_equal", ast.Eq: "eq == equal", ast.NotEq: "ne != not_equal"},
-        **{ast.Gt: "gt > greater", ast.GtE: "ge >= greater_equal"},
-    }.items()
+    ast.Add: Operator("add", "+", "add"),
+    ast.Sub: Operator("sub", "-", "subtract"),
+    ast.Mult: Operator("mul", "*", "multiply"),
+    ast.Div: Operator("truediv", "/", "divide"),
+    ast.FloorDiv: Operator("floordiv", "//", "floor_divide"),
+    ast.Mod: Operator("mod", "%", "remainder"),
+    ast.Pow: Operator("pow", "**", "power"),
+    ast.MatMult: Operator("matmul", "@", "matmul"),
+    ast.LShift: Operator("lshift", "<<", "left_shift"),
+    ast.RShift: Operator("rshift", ">>", "right_shift"),
+    ast.BitAnd: Operator("and", "&", "bitwise_and"),
+    ast.BitOr: Operator("or", "|", "bitwise_or"),
+    ast.BitXor: Operator("xor", "^", "bitwise_xor"),
+    ast.USub: Operator("neg", "-", "negative"),
+    ast.UAdd: Operator("pos", "+", "positive"),
+    ast.Invert: Operator("invert", "~", "invert"),
+    ast.Lt: Operator("lt", "<", "less"),
+    ast.LtE: Operator("le", "<=", "less_equal"),
+    ast.Eq: Operator("eq", "==", "equal"),
+    ast.NotEq: Operator("ne", "!=", "not_equal"),
+    ast.Gt: Operator("gt", ">", "greater"),
+    ast.GtE: Operator("ge", ">=", "greater_equal"),
 }
 _OF_NUMBERS = frozenset(("real", "imag", "dtype", "shape", "ndim", "size", "start", "stop", "step"))
 _OF_DTYPES = frozenset(("kind", "type", "itemsize", "name", "char"))
@@ -127,8 +139,7 @@ def _on_objects(r: Recorder, op: Operator, operands: list[Any], is_in_place: boo
 
 def are_identical(r: Recorder, left: Any, right: Any) -> bool:
     def register(value: Any) -> str | None:
-        if isinstance(value, Array):
-            return value.real and value.real.register
+        value = value.real if isinstance(value, Array) else value
         return value.register if isinstance(value, Ref) else None
 
     if is_unique(left) or is_unique(right) or left is right:  # the class of anything else is guarded
@@ -163,7 +174,9 @@ def compare(r: Recorder, op: ast.cmpop, left: Any, right: Any) -> Any:
         return are_identical(r, left, right) == isinstance(op, ast.Is)
     if isinstance(op, ast.In | ast.NotIn):
         return truth(r, contains(r, right, left)) == isinstance(op, ast.In)
-    are_plain = all([is_unique(x) and (x is None or type(x).__eq__ is object.__eq__) for x in (left, right)])
+    are_plain = all(
+        [is_unique(x) and (x is None or names.find(type(x), "__eq__") is object.__eq__) for x in (left, right)]
+    )
     if are_plain and isinstance(op, ast.Eq | ast.NotEq):
         return (left is right) == isinstance(op, ast.Eq)
     return apply(r, OPERATORS[type(op)], [left, right])

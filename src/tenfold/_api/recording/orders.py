@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from tenfold._api.recording.values import Array, Block, Break, mapped
 from tenfold._api.tensor import Tensor
 from tenfold._base.quiet import quiet_context
 from tenfold._compiler.native.layout import REUSED_BYTES
+from tenfold._graph.layout import is_row_major
 
 _EXTENT = 4
 
@@ -30,6 +32,11 @@ def is_in_c_order(array: Array) -> bool:
     return order_of(array) == tuple(range(array.tensor.ndim))
 
 
+def is_dense(array: Array) -> bool:
+    tensor = array.tensor
+    return is_row_major(tensor.shape, tuple(_strides(array)), tensor.dtype)
+
+
 def _miniature(value: Any) -> Any:
     if not isinstance(value, Array):
         return np.ones((), value.dtype)[()] if type(value) is Tensor else value
@@ -40,21 +47,34 @@ def _miniature(value: Any) -> Any:
         has_gaps |= tensor.shape[axis] > 1 and strides[axis] != reach
         reach *= tensor.shape[axis]
     stored = [shape[axis] + has_gaps if strides[axis] else 1 for axis in order]
-    array = np.full(stored, tensor.dtype.kind not in "iu", tensor.dtype).transpose(np.argsort(order))
+    array: Any = np.full(stored, tensor.dtype.kind not in "iu", tensor.dtype).transpose(np.argsort(order))
     part = array[(*map(slice, shape), ...)]
     return part if list(part.shape) == shape else np.broadcast_to(part, shape)
 
 
+def _in_miniature(item: Any) -> Any:
+    """An index that suits a tiny array."""
+    if type(item) is slice:
+        return slice(None, None, item.step and np.sign(item.step))
+    return 0 if type(item) is int or isinstance(item, np.integer) else item
+
+
 def ask_numpy(function: Callable[..., Any], arguments: Any, keywords: Any, shapes: list[tuple[int, ...]]) -> list[Any]:
     """For each result of the call, given their real shapes."""
+    if is_subscript := function is operator.getitem:
+        array, key = arguments
+        arguments = array, tuple(map(_in_miniature, key)) if type(key) is tuple else key
     try:
         result = quiet_context().run(function, *mapped(_miniature, arguments), **mapped(_miniature, keywords))
     except Exception:
         result = ()
     results = list(result) if isinstance(result, tuple | list) else [result]
-    if [[n > 1 for n in np.shape(x)] for x in results] != [[n > 1 for n in shape] for shape in shapes]:
+    moving = [[n > 1 for n in np.shape(x)] for x in results]
+    if is_subscript and [*map(len, moving)] == [*map(len, shapes)]:  # a slice of one element has become a whole axis
+        moving = [[does and n > 1 for does, n in zip(moving[0], shapes[0], strict=True)]]
+    if moving != [[n > 1 for n in shape] for shape in shapes]:
         raise Break("the order of its result's axes is not known")
-    return [memory_order(x.shape, x.strides) for x in results]
+    return [memory_order(shape, x.strides) for x, shape in zip(results, shapes, strict=True)]
 
 
 def reused(temporaries: Sequence[Any], result: Tensor) -> tuple[int, ...] | None:

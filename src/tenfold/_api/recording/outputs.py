@@ -7,10 +7,14 @@ from collections.abc import Iterator
 from types import MethodType, SimpleNamespace
 from typing import Any
 
+import numpy as np
+
 from tenfold._api import parts
 from tenfold._api.parts import PartCell
 from tenfold._api.picks import PickedCell
-from tenfold._api.recording import postponed
+from tenfold._api.recording import costs, postponed
+from tenfold._api.recording.arrays import memory_node
+from tenfold._api.recording.programs import runs_natively
 from tenfold._api.recording.state import Recorder
 from tenfold._api.recording.values import (
     Array,
@@ -42,11 +46,19 @@ def _view(whole: Any, order: tuple[int, ...], layout: Layout, part: str | None, 
     return array
 
 
+def _compact(values: Any, mask: Any) -> Any:
+    from tenfold._backends.cpu.compaction import compact
+
+    return compact(values, mask) if type(values) is np.ndarray and runs_natively() else values[mask]
+
+
 class Outputs:
     def __init__(self, r: Recorder) -> None:
         self.r, self.constant = r, r.script.constant
         self.lines: list[str] = []
-        self.postpones = False
+        self.postponed: list[Node] = []
+        self.compacted: list[Array] = []  # the operands, which are read after the graph's writes
+        self.seconds = 0.0
         self.made: list[tuple[Node, tuple[int, ...]]] = []  # by the graph
         self._names: dict[int, str] = {}  # by the id of a value or a block, which the recorder keeps alive
 
@@ -94,6 +106,10 @@ class Outputs:
                 return self.r.script.attribute(self.text(owner), name)
             case Iterator():
                 raise Untraceable(f"{self.r.place} leaves a generator or an iterator behind, which works only once")
+            case Selection() if value.operands and all([memory_node(x) is node for x, node in value.operands]):
+                self.seconds += costs.COMPACTING * value.mask.size
+                self.compacted += [x for x, _ in value.operands]
+                return self._let(value, f"{constant(_compact)}({self._all([x for x, _ in value.operands])})")
             case Selection() | Closure() | Super():
                 raise Break(f"it leaves a {type(value).__name__.lower()} behind")
         if type(value).__name__.startswith("dict_") or type(value).__module__ == "tenfold.random":
@@ -128,7 +144,7 @@ class Outputs:
             inputs = None if block.constructor or id(block) in self._names else postponed.inputs_if_worth_it(node)
             if inputs is not None:
                 recipe = self.constant(postponed.Recipe(node, block.order, inputs))
-                self.postpones = True
+                self.postponed.append(node)
                 # Its copies are taken before the graph writes to anything.
                 return self.r.script.let(
                     f"{self.constant(postponed.Postponed)}({recipe}, [{', '.join(map(values_of.__getitem__, inputs))}])"

@@ -22,7 +22,7 @@ def _root(array: Any) -> Any:
 def do_overlap(a: Any, b: Any) -> bool:
     if type(a) is Tensor or type(b) is Tensor:
         return a is b or (type(a) is type(b) and a._node is b._node is None and a._cell.root is b._cell.root)
-    if np.may_share_memory(a, b, _EFFORT):  # type: ignore[call-arg, misc]
+    if np.may_share_memory(a, b, _EFFORT):  # type: ignore[arg-type]
         return True
     first, second = _root(a), _root(b)  # two maps of one file have different addresses
     return first is not second and isinstance(first, mmap.mmap) and isinstance(second, mmap.mmap)

@@ -130,6 +130,8 @@ def is_small(r: Recorder, values: Any) -> bool:
 
 
 def needs_value(r: Recorder) -> Break:
+    if not r.rules.is_strict:
+        return Break("it needs values that are still to be computed")
     return Untraceable(f"{r.place} needs the value of an array, which has none while it is traced")
 
 
@@ -169,16 +171,20 @@ def call_text(
     )
 
 
+def attempt(call: Callable[[], Any]) -> Any:
+    try:
+        with np.errstate(**Modes.current().raising):
+            return call()
+    except Exception as error:
+        raise Raises(f"it raises {type(error).__name__}") from None
+
+
 def compute(
     r: Recorder, function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any] = {}, form: str | None = None
 ) -> Any:
     """Have the script call a function that has no effect. `form` is a quicker spelling, with `{}` for each argument."""
     text, call = call_text(r, function, arguments, keywords)
-    try:
-        with np.errstate(**Modes.current().raising):
-            result = call()
-    except Exception as error:
-        raise Raises(f"it raises {type(error).__name__}") from None
+    result = attempt(call)
     operands = leaves([*arguments, *keywords.values()])
     is_numpys = any([isinstance(each, np.ndarray | np.generic) for each in leaves(result)])
     if not any([isinstance(each, Ref | Array) for each in operands]) and not is_numpys:

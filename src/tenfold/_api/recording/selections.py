@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tenfold._api import arithmetic
-from tenfold._api.recording import arrays, reading
+from tenfold._api.recording import arrays, costs, orders, reading
 from tenfold._api.recording.arrays import Call
 from tenfold._api.recording.state import Recorder
 from tenfold._api.recording.values import Array, Selection
@@ -48,8 +48,12 @@ def select(r: Recorder, array: Array, mask: Array) -> Selection:
     """The other elements become NaN, which no operation reports as an error. Integers have no such value."""
     dtype = array.tensor.dtype
     filler = dtype.type(math.nan if dtype.kind in "fc" else 1)
-    r.numpy_seconds += 2e-9 * array.tensor.size
-    return Selection(_record(r, arithmetic.where, mask, array, filler, is_exact=True).tensor, mask.tensor._read())
+    r.numpy_seconds += costs.SELECTING * array.tensor.size
+    spent = r.numpy_seconds
+    values = _record(r, arithmetic.where, mask, array, filler, is_exact=True).tensor
+    r.numpy_seconds = spent
+    is_dense = all([orders.is_dense(each) for each in (array, mask)])
+    return Selection(values, mask.tensor._read(), tuple([(x, arrays.memory_node(x)) for x in (array, mask)]) * is_dense)
 
 
 def apply(r: Recorder, call: Call) -> Selection:
@@ -62,9 +66,25 @@ def apply(r: Recorder, call: Call) -> Selection:
     given = [_as_array(r, each.values) if isinstance(each, Selection) else each for each in call.arguments]
     result = arrays.record(r, call._replace(arguments=given, may_be_computed=False, order="C"))
     if result is given[0]:  # an operator in place
-        selections[0].values = result.tensor
+        selections[0].values, selections[0].operands = result.tensor, ()
         return selections[0]
     return Selection(result.tensor, selections[0].mask)
+
+
+def masked(r: Recorder, call: Call) -> Call:
+    """A ufunc with `where=`. One operand gets NaN in the places that are left out, so that they have no errors."""
+    mask, operands = call.keywords["where"], call.arguments[: call.function.nin]  # type: ignore[attr-defined]
+    found = [at for at, x in enumerate(operands) if isinstance(x, Array) and x.tensor.dtype.kind in "fc"]
+    is_simple = call.keywords.keys() <= {"where", "out"} and isinstance(mask, Array) and mask.tensor.dtype.kind == "b"
+    if not found or not is_simple or call.target is None:
+        r.may_need_numpy = True
+        return call._replace(operation=None)
+    arguments = [*call.arguments]
+    operand = arguments[found[0]]
+    arguments[found[0]] = _record(
+        r, arithmetic.where, mask, operand, operand.tensor.dtype.type(math.nan), is_exact=True
+    )
+    return call._replace(arguments=arguments)
 
 
 def total(r: Recorder, name: str, selection: Selection) -> Any:
@@ -88,5 +108,5 @@ def put_back(r: Recorder, array: Array, mask: Any, selection: Selection) -> None
     def put(target: Tensor, where: Tensor, values: Tensor) -> None:
         target[...] = arithmetic.where(where, values.astype(target.dtype), target)
 
-    r.numpy_seconds += 2e-9 * array.tensor.size
+    r.numpy_seconds += costs.SELECTING * array.tensor.size
     _record(r, put, array, mask, _as_array(r, selection.values), operation="cast", is_exact=True)

@@ -77,6 +77,7 @@ class Recorder:
         self.may_need_numpy = False  # to tell whether an error is real
         self.is_exact = True  # whether the graph has NumPy's bits
         self.large_operations = 0
+        self.risky: list[Node] = []  # those at which NumPy could raise or warn
         self.numpy_seconds = self.blas_seconds = 0.0  # the second is a part of the first
         self.held, self.most_held = [0], 0  # bytes, beyond those that NumPy held at the start
         self.printed: list[tuple[Any, Any]] = []

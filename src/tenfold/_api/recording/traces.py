@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tenfold._api.recording import calls, containers, overlap  # noqa: F401  # `calls` fills the recorder's tables
+from tenfold._api.recording import calls, containers, overlap, reading  # noqa: F401  # `calls` fills the recorder's tables
 from tenfold._api.recording.errors import Modes
 from tenfold._api.recording.outputs import Outputs
 from tenfold._api.recording.postponed import HUGE_BYTES
@@ -18,11 +18,12 @@ from tenfold._api.recording.script import registers_in
 from tenfold._api.recording.state import Recorder, Rules
 from tenfold._api.recording.values import ABSENT, Array, Break, Input, Instance, leaves
 from tenfold._api.scope import scope
+from tenfold._api.tensor import wrap
 from tenfold._base import counters
 from tenfold._compiler.cursors import UNBOUND
 from tenfold._compiler.resuming import fill
 from tenfold._graph.build import is_borrowable
-from tenfold._graph.node import SLOT
+from tenfold._graph.node import SLOT, Node
 from tenfold._graph.walk import pending_nodes
 
 # Tests set this to nothing. For users, a fault in the recorder only leaves the code to Python.
@@ -38,7 +39,9 @@ def recording(rules: Rules, package: str) -> Iterator[Recorder]:
             yield r
     except Break:
         raise
-    except (RecursionError, *FORGIVEN) as error:
+    except Exception as error:
+        if not isinstance(error, (RecursionError, *FORGIVEN)):
+            raise
         raise Break(f"recording it failed with {error!r}") from error
     finally:
         scope.recorder, scope.makes_tensors = earlier
@@ -67,21 +70,27 @@ class Trace:
         stores = [effect.text.format(*map(outputs.text, effect.values)) for effect in r.effects.values()]
         returned = outputs.text(result)
         stores += _assignments(r, outputs, live, values_of)
+        for each in outputs.compacted:
+            reading.touch(r, each)
         written = [(each.slot, each.cell._node) for each in r.written]
         roots = [*[node for node, _ in outputs.made], *[node for _, node in written]]
+        for node in _watchers(r, [*roots, *outputs.postponed]):
+            outputs.made.append((node, ()))
+            roots.append(node)
         used = {*[node for node in pending_nodes(roots) if node.kind is SLOT], *[slot for slot, _ in written]}
         slots = [slot for slot in values_of if slot in used]
 
         self.program = Program(slots, outputs.made, written) if roots else None
         self.draws = [(slots.index(slot) if slot in used else None, take) for take, slot in r.draws]
         self.has_odd_inputs = not all([isinstance(x.value, np.ndarray) and is_borrowable(x.value) for x in r.inputs])
-        self.postpones, self.is_exact = outputs.postpones, r.is_exact
+        self.postpones, self.is_exact = bool(outputs.postponed), r.is_exact
+        self.commit_seconds = outputs.seconds
         self.numpy_seconds, self.blas_seconds, self.numpy_bytes = r.numpy_seconds, r.blas_seconds, r.most_held
         if self.program:
             self.program.may_need_numpy, self.program.is_huge = r.may_need_numpy, r.most_held >= 4 * HUGE_BYTES
-        for each in r.inputs:
-            if each.slot in used and isinstance(each.value, np.ndarray):
-                script.require(f"{each.register}.flags.aligned is {each.value.flags.aligned}")
+        for x in r.inputs:
+            if x.slot in used and isinstance(x.value, np.ndarray):
+                script.require(f"{x.register}.flags.aligned is {x.value.flags.aligned}")
         containers.require_distinct(r)
         is_shared = _require_apart(r, [x for x in r.inputs if x.slot in used or any([x in pair for pair in r.apart])])
         body = [*outputs.lines, *stores, f"return {returned}"]
@@ -89,6 +98,15 @@ class Trace:
         self.check = checker(r, f"[{', '.join([values_of[slot] for slot in slots])}], {is_shared}, ({kept})")
         self.commit = script.function("given, kept, made", [f"[{kept}] = kept", *body])
         self.lines = len(script.lines) + len(body)
+
+
+def _watchers(r: Recorder, roots: list[Node]) -> Iterator[Node]:
+    """A value that nothing reads may still raise or warn. A count of its zeros has it computed, and not stored."""
+    reached = set(pending_nodes(roots))
+    for node in reversed(r.risky):
+        if node not in reached and not r.rules.is_strict:
+            reached.update(pending_nodes([node]))
+            yield (wrap(node) == 0).sum()._read()
 
 
 def _in_memory_order(r: Recorder, each: Input) -> str:

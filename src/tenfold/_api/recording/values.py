@@ -97,6 +97,7 @@ class Selection:
 
     values: Tensor
     mask: Node
+    operands: tuple[tuple[Array, Node], ...] = ()  # `x` and `mask` with their nodes then, if no work has followed
 
 
 @dataclass(eq=False)

@@ -39,7 +39,7 @@ class _Entry:
         self.is_cached = True
 
 
-def _key(given: Given) -> Hashable:
+def _key(given: Given) -> tuple[Any, ...]:
     """It only narrows the search. A trace's own guards decide whether it applies."""
     return tuple([x.shape if type(x) is np.ndarray else type(x) for x in (*given[0], *given[1].values())])
 

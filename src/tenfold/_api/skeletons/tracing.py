@@ -35,9 +35,8 @@ class Traced:
         self.why = ""
         substitute_our_functions()
         for do_integers_vary in (True, False):
-            with traces.recording(
-                Rules(_SMALL, _MOST_TURNS, _MOST_STEPS, True, do_integers_vary), _package(function)
-            ) as r:
+            rules = Rules(_SMALL, _MOST_TURNS, _MOST_STEPS, True, do_integers_vary)
+            with traces.recording(rules, _package(function)) as r:
                 try:
                     self.trace = Trace(r, _record(r, function, given, names, static))
                 except Break as why:
@@ -71,7 +70,8 @@ class Traced:
 
     def replay(self, values: list[Any], is_shared: Any, kept: Any) -> Any:
         """The result, or this very object if Python must run the call."""
-        trace, made = self.trace, ()
+        trace = self.trace
+        made: Any = ()
         assert trace is not None
         if values is None:
             return self
@@ -90,11 +90,8 @@ def _never(given: Any, function: Any) -> None:
 
 
 def _package(function: Any) -> str:
-    return (
-        package_of(getattr(function, "func", function))
-        if hasattr(getattr(function, "func", function), "__module__")
-        else ""
-    )
+    function = getattr(function, "func", function)
+    return package_of(function) if hasattr(function, "__module__") else ""
 
 
 def _record(r: Recorder, function: Any, given: Any, names: list[str], static: Collection[str]) -> Any:
