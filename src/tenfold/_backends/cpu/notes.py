@@ -23,7 +23,7 @@ from tenfold._kernels.values import Value, select
 if TYPE_CHECKING:
     from tenfold._backends.cpu.emitter import Carried, Emitter
 
-_MOST_TOGETHER = 16  # a precise kernel keeps their values in registers until it has tested them
+_MOST_TOGETHER = 10  # their values stay in registers until they are tested; with 16, stencils were a quarter slower
 
 
 class Notes:
