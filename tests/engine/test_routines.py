@@ -13,6 +13,7 @@ from reporting import routine_of
 
 import tenfold as ten
 from tenfold._base.locks import lock
+from tenfold._runtime.routines import Routine
 
 HELPER = f"import sys; sys.path.append({str(Path(__file__).parent)!r}); from reporting import routine_of"
 
@@ -95,10 +96,10 @@ def test_estimates_load_no_compiler():
 
 def test_a_run_does_not_wait_for_the_lock():
     x, slot = np.ones(100_003), ten.slot((100_003,))
-    routine, skeleton = routine_of(np.cumsum, x), ten.Skeleton([slot], slot[ten.arange(5)] + 1)
+    routine, plain = routine_of(np.cumsum, x), Routine([slot._read()], [(slot[ten.arange(5)] + 1)._read()])
 
     def run():
-        return routine.run_reporting([x])[0][0][-1], skeleton._recording.routine.run([x])[0][0]
+        return routine.run_reporting([x])[0][0][-1], plain.run([x])[0][0]
 
     run()
     with ThreadPoolExecutor(1) as other, lock:
