@@ -65,11 +65,11 @@ class Routine:
                 binding, self._instance = plan_routine(nodes, results, given_up, reports_errors)
                 words, places = binding.words, self._instance.slots
                 self._words = [words[places[result]] for result in results]
-                taken = [slot for slot in given_up if slot in places and words[places[slot]] in self._words]
-                # Another result must not be left in the caller's memory.
-                if not (wrong := [slot for slot in taken if self._words[given_up[slot]] != words[places[slot]]]):
+                taken = {x: at for x, at in given_up.items() if x in places and words[places[x]] == self._words[at]}
+                # Nothing but its own result may be put in the caller's memory.
+                if not binding.overwrites_inputs or taken.keys() >= given_up.keys() & places.keys():
                     break
-                given_up = {slot: number for slot, number in given_up.items() if slot not in wrong}
+                given_up = taken
         self.reads = {slot for slot in slots if slot in places}
         self._homes = {given_up[slot]: list(slots).index(slot) for slot in taken}
         self.in_place = set(self._homes)

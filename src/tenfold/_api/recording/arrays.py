@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from tenfold._api.cell import Cell
 from tenfold._api.parts import PartCell
 from tenfold._api.picks import PickedCell
 from tenfold._api.recording import costs, orders, reading
-from tenfold._api.recording.errors import Origin, is_risky
+from tenfold._api.recording.errors import Origin, is_risky, raising_warnings
 from tenfold._api.recording.state import Recorder
 from tenfold._api.recording.values import ATOMS, NUMBERS, Array, Block, Break, Input, Raises, Ref, leaves, mapped
 from tenfold._api.tensor import PYTHON_NUMBERS, Tensor, wrap
@@ -36,7 +37,7 @@ class Call(NamedTuple):
     is_elementwise: bool = False  # then its numbers may change from one replay to the next
     may_be_computed: bool = True  # by the script, if all is small
     order: str = "K"  # of its results: "C" always, "K" if its operands are in C order, or "?" to ask NumPy
-    temporaries: Sequence[Any] = ()  # the operands that NumPy may compute into
+    temporaries: Sequence[Any] = ()  # the operands that NumPy may compute into, each with whether it surely has no name
     target: Any = None  # that it writes to
 
 
@@ -70,9 +71,29 @@ def _lowered(r: Recorder, value: Any, passed: str, operands: list[Array]) -> Any
     fixed = reading.fix(r, value)
     if type(fixed) not in ATOMS and not isinstance(fixed, np.dtype | type):
         raise Break(f"a function of arrays is given a {type(fixed).__name__}")
-    if type(fixed) is str and fixed in ("F", "K", "A"):
+    if type(fixed) is str and fixed.upper() in ("F", "K", "A"):
         raise Break("it asks for an order of axes")
+    if isinstance(fixed, str | np.dtype | type) and _is_odd_dtype(fixed):
+        raise Break("it asks for a dtype that tensors lack")
     return fixed
+
+
+def _is_odd_dtype(value: Any) -> bool:
+    """Tensors would take these for the usual dtype of the same kind and size."""
+    try:
+        with raising_warnings():
+            dtype = np.dtype(value)
+    except (TypeError, ValueError, SyntaxError, Warning):
+        return False
+    return dtype.kind in "biufc" and (not dtype.isnative or dtype.type not in NUMBERS or dtype.metadata is not None)
+
+
+def _require_no_overflow(call: Call, given: Any, tensors: list[Any]) -> None:
+    """A Python number takes an array's dtype, with a warning if it is too large for that."""
+    limit = min([float(np.finfo(x.dtype).max) for x in tensors if x.dtype.kind in "fc"], default=math.inf)
+    numbers = [x for x in leaves(given) if type(x) in (float, complex) or (type(x) is int and call.is_elementwise)]
+    if any([limit < abs(part) < math.inf for x in numbers for part in (x.real, x.imag)]):
+        raise Raises("a number overflows")
 
 
 def _on_tensors(r: Recorder, call: Call, operands: list[Array]) -> tuple[Any, Any]:
@@ -83,7 +104,8 @@ def _on_tensors(r: Recorder, call: Call, operands: list[Array]) -> tuple[Any, An
         )
         arguments, keywords = mapped(lambda x: x.tensor if isinstance(x, Array) else x, given)
         try:
-            result = (call.on_tensors or call.function)(*arguments, **keywords)
+            with raising_warnings():
+                result = (call.on_tensors or call.function)(*arguments, **keywords)
         except TraceError:
             continue
         except Break:
@@ -117,6 +139,9 @@ def record(r: Recorder, call: Call) -> Any:
     if not changed and not made:
         r.large_operations += largest >= r.rules.large and not all([isinstance(x.memory, Input) for x in operands])
         return _views(r, call, result, operands)
+    if made and not r.rules.is_strict and not all([each.tensor.size for each in operands]):
+        raise Break("it computes something from an empty array")
+    _require_no_overflow(call, given, [*made, *[each.tensor for each in operands]])
     for each in operands:
         reading.touch(r, each)
     for each in changed:
@@ -166,9 +191,8 @@ def _orders(call: Call, given: Any, made: list[Tensor], operands: list[Array]) -
     is_plain = call.order == "C" or (call.order == "K" and all(map(orders.is_in_c_order, operands)))
     if is_plain or all([sum([extent > 1 for extent in each.shape]) < 2 for each in made]):
         return [tuple(range(each.ndim)) for each in made]
-    if (order := orders.reused(call.temporaries, made[0])) is not None:
-        return [order]
-    return orders.ask_numpy(call.function, given[0], given[1], [each.shape for each in made])
+    found = orders.ask_numpy(call.function, given[0], given[1], [each.shape for each in made])
+    return [orders.after_reuse(call.temporaries, made[0], found[0]), *found[1:]]
 
 
 def new_array(r: Recorder, node: Node, order: tuple[int, ...], is_scalar: bool = False) -> Array:

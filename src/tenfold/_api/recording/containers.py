@@ -136,7 +136,8 @@ def delete_item(r: Recorder, owner: Any, key: Any) -> None:
 def store(r: Recorder, owner: Ref, key: Any, value: Any, target: str) -> None:
     """Only the last store to a place is made, so what the others would have stored is never computed."""
     place = id(owner.value), key
-    r.stores[place], r.effects[place] = value, Effect(f"{target} = {{}}", (value,))
+    text = r.effects[place].text if place in r.effects else f"{target} = {{}}"  # a dict keeps the first of equal keys
+    r.stores[place], r.effects[place] = value, Effect(text, (value,))
     r.changed_classes.add(type(owner.value))
 
 

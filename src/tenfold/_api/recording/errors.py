@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import threading
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -54,6 +56,28 @@ class Modes:
 
 
 Modes._last = Modes()
+
+
+class _ThisThread:
+    """In a warning filter, in place of a pattern. `catch_warnings` would change what other threads see."""
+
+    def __init__(self) -> None:
+        self.thread: int | None = threading.get_ident()
+
+    def match(self, message: str) -> bool:
+        return self.thread == threading.get_ident()
+
+
+@contextlib.contextmanager
+def raising_warnings() -> Iterator[None]:
+    filters: Any = warnings.filters
+    filters.insert(0, entry := ("error", _ThisThread(), Warning, None, 0))
+    try:
+        yield
+    finally:
+        entry[1].thread = None  # another thread may have copied the list
+        with contextlib.suppress(ValueError):
+            filters.remove(entry)
 
 
 def is_risky(node: Node) -> bool:

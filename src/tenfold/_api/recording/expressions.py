@@ -14,6 +14,7 @@ from tenfold._compiler import trees
 
 TAKEN = f"{trees.HIDDEN}part"  # the prefix of a variable that holds a part of a statement, and is emptied when read
 _COMMUTATIVE = (ast.Add, ast.Mult, ast.BitAnd, ast.BitOr, ast.BitXor)
+_NOT_REUSING = (ast.Mod, ast.Pow, ast.MatMult)
 
 
 @expression(ast.Constant)
@@ -79,15 +80,16 @@ def _formatted(r: Recorder, node: ast.FormattedValue) -> Any:
     return reading.compute(r, format, [value, r.evaluate(node.format_spec) if node.format_spec else ""])
 
 
-def _is_temporary(node: ast.expr) -> bool:
+def _may_be_temporary(node: ast.expr) -> bool:
     return isinstance(node, ast.BinOp | ast.UnaryOp | ast.Call) or getattr(node, "id", "").startswith(TAKEN)
 
 
 @expression(ast.BinOp)
 def _binary(r: Recorder, node: ast.BinOp) -> Any:
     operands = [r.evaluate(node.left), r.evaluate(node.right)]
-    sides = (node.left, node.right)[: 1 + isinstance(node.op, _COMMUTATIVE)]
-    temporaries = [value for side, value in zip(sides, operands, strict=False) if _is_temporary(side)]
+    sides = (node.left, node.right)[: 0 if isinstance(node.op, _NOT_REUSING) else 1 + isinstance(node.op, _COMMUTATIVE)]
+    pairs = zip(sides, operands, strict=False)
+    temporaries = [(value, isinstance(x, ast.BinOp | ast.UnaryOp)) for x, value in pairs if _may_be_temporary(x)]
     return operators.apply(r, OPERATORS[type(node.op)], operands, False, temporaries)
 
 
@@ -174,10 +176,13 @@ def assign(r: Recorder, target: ast.expr, value: Any) -> None:
 
 
 def turns(r: Recorder, iterator: Iterator[Any]) -> Iterator[Any]:
-    for count, item in enumerate(iterator):
-        if count == r.rules.most_turns:
-            raise Break("a loop is long")
-        yield item
+    try:
+        for count, item in enumerate(iterator):
+            if count == r.rules.most_turns:
+                raise Break("a loop is long")
+            yield item
+    except RuntimeError:
+        raise Raises("a container changes during a loop over it") from None
 
 
 def limited(r: Recorder, iterator: Iterator[Any]) -> list[Any]:

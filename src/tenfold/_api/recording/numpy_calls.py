@@ -35,9 +35,8 @@ _OPERATIONS = {
     **{"dot": "dot", "matmul": "matmul", "astype": "cast", "outer": "multiply", "diff": "subtract"},
 }
 _SHORT_POWERS = {2: "square", 0.5: "sqrt", -1: "reciprocal"}
-_IN_C_ORDER = frozenset("reshape ravel flatten tile repeat outer take take_along_axis meshgrid triu tril".split())  # noqa: SIM905
-# These can warn in Python, which a script would do twice.
-_MAY_WARN = frozenset(("var", "std", "cov", "corrcoef", "cross", "average", "median", "percentile", "quantile"))
+_IN_C_ORDER = frozenset("reshape ravel flatten repeat outer take meshgrid triu tril".split())  # noqa: SIM905
+_WARNS_OF_NANS = frozenset(("nanmax", "nanmin", "nanmean", "nanvar", "nanstd"))
 _METADATA = frozenset(("shape", "ndim", "size", "dtype", "itemsize", "nbytes"))
 _VIEWS = frozenset(("T", "mT", "real", "imag"))
 _METHODS = frozenset(
@@ -85,7 +84,7 @@ def _elementwise_call(r: Recorder, function: Any, name: str, operands: list[Any]
         elif class_of(exponent) in NUMBERS and not isinstance(exponent, Array):
             operands[1] = reading.fix(r, exponent)
             operation = _SHORT_POWERS.get(operands[1], name) if type(function) is not np.ufunc else name
-    is_scalar = all([x.tensor._is_scalar for x in operands if isinstance(x, Array)]) and type(function) is not np.ufunc
+    is_scalar = NUMBERS.issuperset(map(class_of, operands)) and type(function) is not np.ufunc
     spelt = f"scalar {operation}" if is_scalar and operation else operation
     return Call(function, operands, keywords, spelt, is_exact=operation in _EXACT, is_elementwise=True)
 
@@ -117,7 +116,7 @@ def call_function(r: Recorder, function: Any, arguments: list[Any], keywords: di
         return isinstance(arguments[0], Array) and arguments[0].tensor._is_scalar
     is_converted = name in constructors.CONVERTING and not isinstance((*arguments, None)[0], Array)
     if (maker is None and not has_arrays) or (is_converted and reading.is_small(r, found)):
-        if (function not in IMPLEMENTATIONS and maker is None and function not in _SMALL) or name in _MAY_WARN:
+        if function not in IMPLEMENTATIONS and maker is None and function not in _SMALL:
             raise Break(f"`{name}` is not recorded")
         return reading.compute(r, function, arguments, keywords)
     if maker is None and type(function) is not np.ufunc and function not in IMPLEMENTATIONS and not r.rules.is_strict:
@@ -136,7 +135,7 @@ def _named_call(function: Any, name: str, arguments: list[Any], keywords: dict[s
         _OPERATIONS.get(name),
         is_exact=name in _EXACT,
         is_elementwise=name in ("where", "clip", "fill"),
-        may_be_computed=name not in _MAY_WARN and not name.startswith("nan"),
+        may_be_computed=not name.startswith("nan"),  # they warn by value, which a script might do twice
         order="C" if name in _IN_C_ORDER else "?" if name == "einsum" else "K",
     )
 
@@ -150,8 +149,23 @@ def _record(r: Recorder, call: Call) -> Any:
     is_reshaped = name in ("reshape", "ravel") and isinstance(first, Array) and isinstance(first.memory, Input)
     if is_reshaped and min(first.memory.value.strides, default=0) < 0:
         raise Break("it reshapes a reversed array")
+    if name in ("asfortranarray", "require") or class_of(call.keywords.get("axis")) is bool:
+        raise Break(f"this use of `{name}` is not recorded")
     r.may_need_numpy |= "where" in call.keywords  # the graph computes the elements that it leaves out too
-    return arrays.record(r, call._replace(operation=None) if "where" in call.keywords else call)
+    result = arrays.record(r, call._replace(operation=None) if "where" in call.keywords else call)
+    if name in _WARNS_OF_NANS and result.tensor.dtype.kind in "fc":
+        _leave_nans_to_numpy(r, result)
+    return (
+        first
+        if name == "squeeze" and isinstance(first, Array) and result.tensor.shape == first.tensor.shape
+        else result
+    )
+
+
+def _leave_nans_to_numpy(r: Recorder, result: Array) -> None:
+    """A NaN in the result makes an error that has no name, so the trace declines."""
+    r.may_need_numpy = True
+    arrays.record(r, Call(lambda x: 1 / (x == x), [result], may_be_computed=False, order="C"))
 
 
 @functools.cache
@@ -192,7 +206,7 @@ def attribute(r: Recorder, owner: Array | Selection, name: str) -> Any:
         raise reading.needs_value(r)
     if name in _METADATA:
         return getattr(owner.tensor, name)
-    if name not in _VIEWS:
+    if name not in _VIEWS or (name == "imag" and owner.tensor.dtype.kind != "c"):
         raise Break(f"an array's `{name}` is not recorded")
     return arrays.record(r, Call(getattr, [owner, name], is_exact=True)) if name != "T" else _transposed(r, owner)
 

@@ -98,6 +98,8 @@ def apply(
     if is_in_place and op.name == "add" and containers.is_container(first) and class_of(first) is list:
         containers.call_method(r, first, "extend", [last], {})
         return first
+    if is_in_place and containers.is_container(first) and not issubclass(class_of(first), tuple):
+        raise Break("it changes a container with an operator")
     is_in_place &= is_array(first) and class_of(first) not in NUMBERS
     function = getattr(operator, f"__{'i' * is_in_place}{op.name}__")
     form = "" if is_in_place else f"{op.symbol}{{}}" if len(operands) == 1 else f"{{}} {op.symbol} {{}}"

@@ -29,7 +29,10 @@ def order_of(array: Array) -> tuple[int, ...]:
 
 
 def is_in_c_order(array: Array) -> bool:
-    return order_of(array) == tuple(range(array.tensor.ndim))
+    repeats = any(
+        [extent > 1 and not stride for extent, stride in zip(array.tensor.shape, _strides(array), strict=True)]
+    )
+    return not repeats and order_of(array) == tuple(range(array.tensor.ndim))
 
 
 def is_dense(array: Array) -> bool:
@@ -77,14 +80,12 @@ def ask_numpy(function: Callable[..., Any], arguments: Any, keywords: Any, shape
     return [memory_order(shape, x.strides) for x, shape in zip(results, shapes, strict=True)]
 
 
-def reused(temporaries: Sequence[Any], result: Tensor) -> tuple[int, ...] | None:
+def after_reuse(temporaries: Sequence[tuple[Any, bool]], result: Tensor, usual: tuple[int, ...]) -> tuple[int, ...]:
     """An operator computes into a large temporary, and its result then has that one's order."""
-    for each in temporaries:
-        is_own = isinstance(each, Array) and isinstance(each.memory, Block) and each.is_owner
-        if (
-            is_own
-            and result.nbytes >= REUSED_BYTES
-            and (each.tensor.shape, each.tensor.dtype) == (result.shape, result.dtype)
-        ):
-            return order_of(each)
-    return None
+    for each, is_nameless in temporaries if result.nbytes >= REUSED_BYTES else ():
+        if isinstance(each, Array) and (each.tensor.shape, each.tensor.dtype) == (result.shape, result.dtype):
+            if is_nameless and each.is_owner:
+                return order_of(each)
+            if order_of(each) != usual and (each.is_owner or not isinstance(each.memory, Block)):
+                raise Break("the order of its result's axes depends on what else refers to an operand")
+    return usual

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tenfold._api.cell import Cell
-from tenfold._api.recording.errors import Modes
+from tenfold._api.recording.errors import Modes, raising_warnings
 from tenfold._api.recording.overlap import do_overlap
 from tenfold._api.recording.state import Recorder
 from tenfold._api.recording.values import (
@@ -173,7 +173,7 @@ def call_text(
 
 def attempt(call: Callable[[], Any]) -> Any:
     try:
-        with np.errstate(**Modes.current().raising):
+        with np.errstate(**Modes.current().raising), raising_warnings():
             return call()
     except Exception as error:
         raise Raises(f"it raises {type(error).__name__}") from None

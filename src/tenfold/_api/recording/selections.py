@@ -44,16 +44,23 @@ def _record(r: Recorder, function: Any, *arguments: Any, **facts: Any) -> Any:
     return arrays.record(r, Call(function, arguments, may_be_computed=False, order="C", **facts))
 
 
-def select(r: Recorder, array: Array, mask: Array) -> Selection:
+def _filled(r: Recorder, values: Array, mask: Array) -> Array:
     """The other elements become NaN, which no operation reports as an error. Integers have no such value."""
-    dtype = array.tensor.dtype
+    dtype, spent = values.tensor.dtype, r.numpy_seconds
     filler = dtype.type(math.nan if dtype.kind in "fc" else 1)
-    r.numpy_seconds += costs.SELECTING * array.tensor.size
-    spent = r.numpy_seconds
-    values = _record(r, arithmetic.where, mask, array, filler, is_exact=True).tensor
+    filled: Array = _record(r, arithmetic.where, mask, values, filler, is_exact=True)
     r.numpy_seconds = spent
+    return filled
+
+
+def select(r: Recorder, array: Array, mask: Array) -> Selection:
+    r.numpy_seconds += costs.SELECTING * array.tensor.size
+    r.large_operations += array.tensor.size >= r.rules.large
+    reading.touch(r, array)
+    reading.touch(r, mask)
     is_dense = all([orders.is_dense(each) for each in (array, mask)])
-    return Selection(values, mask.tensor._read(), tuple([(x, arrays.memory_node(x)) for x in (array, mask)]) * is_dense)
+    operands = tuple([(each, arrays.memory_node(each)) for each in (array, mask)])
+    return Selection(wrap(array.tensor._read()), mask.tensor._read(), operands * is_dense)
 
 
 def apply(r: Recorder, call: Call) -> Selection:
@@ -61,12 +68,18 @@ def apply(r: Recorder, call: Call) -> Selection:
     are_numbers = all([not each.tensor.ndim for each in call.arguments if isinstance(each, Array)])
     if call.keywords or not are_numbers or not all([_is_same(each.mask, selections[0].mask) for each in selections]):
         raise reading.needs_value(r)
+    is_in_place = call.target is not None
+    if (is_in_place and (call.target is not selections[0] or type(call.function) is np.ufunc)) or getattr(
+        call.function, "nout", 1
+    ) > 1:
+        raise reading.needs_value(r)
     if any([each.values.dtype.kind not in "fc" for each in selections]):
         r.may_need_numpy, call = True, call._replace(operation=None)
-    given = [_as_array(r, each.values) if isinstance(each, Selection) else each for each in call.arguments]
-    result = arrays.record(r, call._replace(arguments=given, may_be_computed=False, order="C"))
-    if result is given[0]:  # an operator in place
-        selections[0].values, selections[0].operands = result.tensor, ()
+    mask = _as_array(r, wrap(selections[0].mask))
+    given = [_filled(r, _as_array(r, x.values), mask) if isinstance(x, Selection) else x for x in call.arguments]
+    result = arrays.record(r, call._replace(arguments=given, may_be_computed=False, order="C", target=None))
+    if is_in_place:
+        selections[0].values, selections[0].operands = wrap(result.tensor._read()), ()
         return selections[0]
     return Selection(result.tensor, selections[0].mask)
 
@@ -80,10 +93,7 @@ def masked(r: Recorder, call: Call) -> Call:
         r.may_need_numpy = True
         return call._replace(operation=None)
     arguments = [*call.arguments]
-    operand = arguments[found[0]]
-    arguments[found[0]] = _record(
-        r, arithmetic.where, mask, operand, operand.tensor.dtype.type(math.nan), is_exact=True
-    )
+    arguments[found[0]] = _filled(r, arguments[found[0]], mask)
     return call._replace(arguments=arguments)
 
 
@@ -106,7 +116,8 @@ def put_back(r: Recorder, array: Array, mask: Any, selection: Selection) -> None
         raise reading.needs_value(r)
 
     def put(target: Tensor, where: Tensor, values: Tensor) -> None:
-        target[...] = arithmetic.where(where, values.astype(target.dtype), target)
+        kept = values if values.dtype == target.dtype else arithmetic.where(where, values, values.dtype.type(0))
+        target[...] = arithmetic.where(where, kept.astype(target.dtype), target)
 
     r.numpy_seconds += costs.SELECTING * array.tensor.size
     _record(r, put, array, mask, _as_array(r, selection.values), operation="cast", is_exact=True)
