@@ -31,9 +31,10 @@ from typing import NamedTuple
 import forcing
 import loop_programs
 import numpy as np
+import pytest
 
 import tenfold as ten
-from tenfold._compiler import faults
+from tenfold._compiler import faults, regions
 from tenfold._compiler.native import layout
 
 faults.IS_STRICT = True
@@ -130,6 +131,9 @@ class Observer:
             self.seen[path] = ("StringIO", value.getvalue())
         elif type(value).__name__ == "Box":
             self.add_items(path, vars(value), vars(value).items())
+        elif type(value).__name__ in ("Cell", "Heir", "Slotted"):
+            self.seen[path] = type(value).__name__
+            self.add(f"{path}.value", value.value)
         else:
             self.seen[path] = ("an object of", type(value))
 
@@ -211,8 +215,8 @@ class Run:
 
     def describe_error(self, error):
         frames = traceback.walk_tb(error.__traceback__)
-        lines = [line for frame, line in frames if frame.f_code.co_filename == self.filename]
-        return type(error), str(error), f"line {lines[-1]}" if lines else "outside the program"
+        places = [(frame.f_code.co_name, line) for frame, line in frames if frame.f_code.co_filename == self.filename]
+        return type(error), str(error), repr([place for place in places if place[0][0] != "<"])
 
     def release(self):
         """Drop the results, keeping a weak reference to each array among them and to the owner of its memory."""
@@ -233,7 +237,7 @@ def random_states():
 
 def execute(program, code, setups, seed, decorate):
     run = Run(code, decorate)
-    draws = "random" in program.features
+    draws = "random" in program.source.partition("sample")[2]
     if draws:
         np.random.seed(seed % 2**32)
         random.seed(seed)
@@ -310,13 +314,21 @@ def check_headers():
     return None
 
 
+@contextlib.contextmanager
+def probing_briefly(seed):
+    """So that the default tiers get as far as compiling."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(regions, "PROBING_SECONDS", 1e-9 if seed % 2 else 1e-3)
+        yield
+
+
 def find_difference(program, seed, mode):
     with registered(program.source, seed) as filename:
         with warnings.catch_warnings(action="ignore", category=SyntaxWarning):
             code = compile(program.source, filename, "exec")
         setups = [compile(call.setup, "<setup>", "exec") for call in program.calls]
         plain = execute(program, code, setups, seed, lambda function: function)
-        with forcing.forced(mode, seed, is_optimised=seed % OPTIMISED_EVERY == 0):
+        with forcing.forced(mode, seed, is_optimised=seed % OPTIMISED_EVERY == 0), probing_briefly(seed):
             fused = execute(program, code, setups, seed, ten.fuse)
     if difference := compare_observations(plain, fused):
         return difference

@@ -35,8 +35,8 @@ def outcome(function, arguments):
         except Exception as error:
             filename = getattr(function, "__wrapped__", function).__code__.co_filename
             frames = [each for each in traceback.extract_tb(error.__traceback__) if each.filename == filename]
-            # A function that has left native code has a second frame, so only the last line of each counts.
-            observer.seen["error"] = type(error), str(error), {each.name: each.lineno for each in frames}
+            places = [(each.name, each.lineno) for each in frames if each.name[0] != "<"]
+            observer.seen["error"] = type(error), str(error), places
     observer.add("arguments", tuple(arguments))
     return observer.seen | {
         "warnings": sorted({(each.category.__name__, str(each.message), each.lineno) for each in caught})

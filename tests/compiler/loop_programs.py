@@ -334,6 +334,78 @@ EXPRESSIONS = {
         b    0 ('1' in repr({r}))
         if   1 np.sort({k:x})
     """,
+    "objects": """
+        ifc  * {Cell|Slotted|Heir}({k:*}).{value|twice|scaled(2)|scaled(by=3)}
+        fc   * (Cell({k:*}) {+|-|*} {Cell|Heir}({K})).value
+        fc   * ({2|0.5} * -Cell({k:*})).value
+        fc   * {cell}{.scaled|}({k:*})
+        fc   * ({cell}.{value|twice} + {k:*})
+        fc   * Heir({k:*})[{0|1}]
+        fc   * steps[({@D}) % 4]({k:*})
+        fc   * relay({cell}.scaled, {|by=}{k:*})
+        fc   * relay(np.add, *({k:*}, {K}))
+        fc   * options({k:*}{|, shift=2|, shift=0.5, other=1})
+        fc   * {cell}.scaled(**{ 'by': {k:*} })
+        fc   * weights['{p|q}'].scaled({k:*})
+        bifc * dict(p=0, **{ 'q': {k:*} })['q']
+        b    0 isinstance({cell}, {Cell|Heir|(Slotted, int)})
+        b    0 ({cell} {is|is not} {cell})
+        b    0 (type({n}) is {int|float|np.float64})
+        fc   0 sum([each.scaled({k}) for each in cells])
+        fc   0 sum(a.value * step({k}) for a, step in zip(cells, steps))
+        f    0 {min|max}(each.grow() + {f} for each in cells)
+        b    0 {any|all}(each.grow() > {r} for each in cells if each is not {cell})
+    """,
+    "sequences": """
+        ifc  0 np.{sum|prod}([{terms}])
+        ifc  0 np.sum(np.{abs|square}([{terms}]))
+        ifc  0 np.{sum|mean}({list})
+        if   0 {min|max|np.max}({list})
+        if   0 {min|max}([{literal}] + [{terms}])
+        fc   0 ({list} {+|-|/|*} {k:D}).sum()
+        fc   0 np.sum({list} {-|+|/} np.float64({f}))
+        ifc  0 np.dot({list}, {k:D})
+        bifc + np.{array|asarray|atleast_1d}([each for each in {k:*}])
+        bifc + np.array([each for each in {k:*}], {%k})
+        bifc 1 {!k:D}[[int(each) for each in {p:x}]]
+        bifc 1 {!k:xD}[range({#x}), {p:x}]
+        bifc 0 {!k:DD}[tuple([{@D}, {@D}])]
+        bifc 0 {!k:DD}[tuple([{@D}]) + ({@D},)]
+        b    0 (tuple([{@D}, 1]) {==|!=} ({@D}, 1))
+        ifc  0 { 'p': {k} }.get('{p|q}', {k})
+        b    0 '{ 0 }'.replace(' ', '').format({r}).upper().{startswith|endswith}('1')
+        ifc  0 sum({list}[{1:|::2|:-1}], {literal})
+    """,
+    "arranging": """
+        bifc 2 np.stack([{k:y}, {k:y}]{|, axis=0})[[0] * {#x}]
+        bifc 2 np.tile({k:y}, ({#x}, 1))
+        bifc 1 np.tile({k:x}, 2)[{#x}:]
+        bifc 1 np.append({k:x}[1:], {k:x}[:1])
+        bifc 1 np.diag({k:xx}).copy()
+        ifc  1 (np.diag({k:x}) @ {k:x})
+        ifc  0 np.{diff|cumsum|cumprod}({k:de}{|, axis=0|, axis=1}).sum()
+        if   + np.{cumsum|cumprod}({k:*}, axis={0|-1})
+        bifc + np.expand_dims({k:*}, 0)[0]
+        bifc + np.repeat({k:*}, 1, axis={0|-1})
+        bifc + copy.{copy|deepcopy}({k:*})
+        if   + np.sort({k:*}{|, axis=0})
+        i    0 np.flatnonzero({n:de}).sum()
+        if   0 np.bincount({p:d} % 3{|, minlength=4|, np.ones(3)}).max()
+        i    + np.argsort({r:*}, kind='stable')
+        i    1 np.{argmax|argmin}({r:Dx}, axis=0)
+        i    2 {r:xDy}.argmax(axis=1)
+        f    0 np.linalg.slogdet({f:DD})[{0|1}]
+        ifc  1 np.einsum('ij,j->i', {k:xd}, {k:d})
+        if   + np.clip({k:*}, {None|-1}, {k:~})
+        b    * np.isclose({r:*}, {r:~}{|, atol=0.5|, rtol=0.3})
+        b    0 np.allclose({r:d}, {r:d}{|, atol=2})
+        f    + np.random.{uniform|normal}({r:~}, {r:~} + 9, {#*})
+        f    + {rng}.{uniform|normal}(-9, abs({f:*}) + 1)
+        f    + {rng}.exponential(2, size={#*})
+        i    + np.random.randint(-2, 9, size={#*})
+        i    0 np.random.choice({3|3, p=np.array([0.2, 0.5, 0.3])})
+        i    0 {rng}.choice({3|3, p=np.array([0.2, 0.5, 0.3])})
+    """,
 }
 
 STATEMENTS = {
@@ -441,6 +513,32 @@ STATEMENTS = {
         ifc 0 table[{@D}] = table.get(0, 1) + {k}
         if  0 {result} = f"{ {!k} }:{ {!f}:.2f}"
     """,
+    "objects": """
+        f   0 {cell}.value {|+|*}= float({f})
+        f   0 {cell}.grow()
+        f   0 cells[({@D}) % 4] = {Cell|Heir|Slotted}({r})
+        f   0 weights['{p|q}'] = {cell}
+        f   0 weights['p'] {+|*}= Cell({f})
+        f   0 if {b}: cells[0].{__class__ = Heir|scaled = abs|value = 2}
+        f   0 {result} = { 'p': {f}, 'q': [{i}] }
+        f   * {result} = Heir({k:*}).value
+    """,
+    "sequences": """
+        ifc 0 {result} = [{terms}]
+        ifc 0 {result} = [({sink}.append({k}), {k})[1] for _ in range(2) for _ in (0, 1)]
+        ifc 0 {result} = np.array([{terms}])
+        ifc + _gone = {k:*}; {=k:*} += _gone; del _gone
+    """,
+    "arranging": """
+        ifc 1 {result} = np.{stack|column_stack}(({k:d}, {K:d}))
+        ifc 1 {result} = np.stack(({k:de}, {K:de}), axis={0|1|-1})
+        ifc 1 {result} = np.tile({k:de}, {2|(2, 1)|(1, 1)|(2, 1, 2)})
+        ifc 1 {result} = np.{diag|diff|cumsum}({k:d})
+        ifc 1 {result} = np.{diag|diff|squeeze}({k:de})
+        ifc 1 {result} = np.dot({k:d1}, {K:1e})
+        f   0 {result} = np.linalg.slogdet({f:DD})
+        f   * np.testing.assert_{allclose|almost_equal|array_almost_equal}({!f:*/1}, {!f:*/1} + {0|1e-9|1e-9|1.45e-7})
+    """,
     "faults": """
         ifc 0 {=k} = {!k:D}[{@D} {+ 1|+ 2|- 4|* 2}]
         ifc 0 {=k:D}[{i}] = {k}
@@ -475,7 +573,7 @@ STATEMENTS = {
 CHOICES = ["iterators", "handlers", "edges", "layouts", "slices"]
 FEATURES = sorted({*EXPRESSIONS, *STATEMENTS, *CHOICES} - {"core", "arrays"})
 WITH_ARRAYS = {"slices", "shapes", "broadcasting", "selection", "reductions", "products", "linalg", "gathers"}
-WITH_ARRAYS |= {"creation", "aliases"}
+WITH_ARRAYS |= {"creation", "aliases", "sequences", "arranging"}
 
 # The ways to slice a whole axis, by the length that is left. Any other cut, such as ":i", is its own slice.
 SLICES = {
@@ -487,7 +585,7 @@ SLICES = {
 }
 LENGTHS = {"": "{}", "less 1": "max({} - 1, 0)", "less 2": "max({} - 2, 0)", "half": "({} + 1) // 2", "none": "0"}
 
-HEADER = "import cmath, io, math, random\nimport numpy as np\nfrom loop_programs import sample\n"
+HEADER = "import cmath, copy, io, math, random\nimport numpy as np\nfrom loop_programs import sample\n"
 BOX = """class Box:
     gain = 1.5
     def scaled(self, x):
@@ -495,6 +593,51 @@ BOX = """class Box:
     @property
     def double(self):
         return 2 * self.gain"""
+OBJECTS = """class Cell:
+    def __init__(self, value):
+        self.value = value
+    def scaled(self, by):
+        return by * self.value
+    def grow(self):
+        self.value = 0.5 * self.value + 1
+        return self.value
+    @property
+    def twice(self):
+        return self.value + self.value
+    def __call__(self, x):
+        return x - self.value
+    def __add__(self, other):
+        return Cell(self.value + other.value)
+    def __sub__(self, other):
+        return Cell(self.value - other.value) if type(other) is Cell else NotImplemented
+    def __mul__(self, other):
+        return type(self)(self.value * other.value)
+    def __rmul__(self, other):
+        return Cell(other * self.value)
+    def __neg__(self):
+        return Cell(-self.value)
+class Heir(Cell):
+    def __init__(self, value, offset=1):
+        super().__init__(value)
+        self.offset = offset
+    def scaled(self, by):
+        return super().scaled(by) + 1
+    def __getitem__(self, at):
+        return self.value / (at + 1)
+    def __rsub__(self, other):
+        return Cell(other.value - 2 * self.value)
+class Slotted:
+    __slots__ = ('value',)
+    __init__, scaled, grow, twice, __call__ = Cell.__init__, Cell.scaled, Cell.grow, Cell.twice, Cell.__call__
+def relay(function, *arguments, **keywords):
+    return function(*arguments, **keywords)
+def options(x, **given):
+    return x + given.get('shift', 0)
+def shifting(by):
+    return lambda x: x + by
+cells = [Cell(0.5), Heir(1.5), Slotted(2), Cell(np.float32(3))]
+weights = {'p': cells[1], 'q': Cell(0.25)}
+steps = [shifting(1), shifting(0.5), np.negative, lambda x: x * x]"""
 REBIND = "_rebind = globals().__setitem__"
 HOLE = re.compile(r"\{([^{} ][^{}]*)\}")
 VALUE = re.compile(r"([!=&]?)([bifcmkKrnp])(?::([^/]+))?(/\d)?")
@@ -956,6 +1099,9 @@ class Writer:
             self.changes += ["Box.gain = np.float32(3)", "box.gain = 0.25", "Box.scaled = lambda self, x: -x"]
             self.outside.append(Variable("box", "box", home="global"))
         return "box"
+
+    def write_cell(self, row):
+        return self.text("cells[({@D}) % 4]")
 
     def write_sink(self, row):
         return self.find("sink").name
@@ -1423,6 +1569,8 @@ class Writer:
         lines, closure = [HEADER, *self.definitions], []
         if BOX in self.definitions:
             lines.append("box = Box()")
+        if "objects" in self.features:
+            lines.append(OBJECTS)
         if "python" in self.features:
             lines.append("buffer, table = io.StringIO(), {}")
         for variable in outside:

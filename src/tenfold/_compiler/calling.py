@@ -10,7 +10,7 @@ from tenfold._base import counters
 from tenfold._base.options import setting
 from tenfold._compiler import resuming, rewriting
 from tenfold._compiler.exits import Compiled
-from tenfold._compiler.racing import Race
+from tenfold._compiler.racing import LONG_SECONDS, Race
 from tenfold._compiler.regions import Clock, Reading
 from tenfold._compiler.source import Unreadable
 from tenfold._compiler.tiers import Hooks
@@ -81,12 +81,13 @@ class Caller:
         """Race only what has stopped changing, and spends much of its time in Python or on making objects."""
         whole, now = self.hooks.whole, Clock.reading()
         is_settled = whole.refusal or (self.ready and not self.ready.observer.is_busy)
-        if now.attempts != before.attempts or not is_settled:
+        is_long = seconds > LONG_SECONDS and whole.calls > 1  # then whatever pays has been compiled
+        if now.attempts != before.attempts or not (is_settled or is_long):
             race.restart()
             return
         python = seconds - (now.native - before.native) + SECONDS_A_BOX * (now.boxes - before.boxes)
         has_cold_loops = any([not loop.refusal and 10 * loop.spent > whole.spent for loop in self.hooks.loops])
         if whole.source.substitutes or 4 * (python - SECONDS_A_CALL * bool(self.ready)) < seconds:
             race.is_won = True
-        elif self.ready or not has_cold_loops:
+        elif self.ready or is_long or not has_cold_loops:
             race.record(seconds, is_plain=False)

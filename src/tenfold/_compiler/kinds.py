@@ -104,7 +104,8 @@ class ConstantKind:
 
     def __repr__(self) -> str:
         value = self.value
-        return f"Constant({value if isinstance(value, str) else getattr(value, '__name__', type(value).__name__)})"
+        name = value if isinstance(value, str | np.dtype) else getattr(value, "__name__", type(value).__name__)
+        return f"Constant({name})"
 
 
 ExactKind: TypeAlias = InstanceKind | FunctionKind

@@ -10,8 +10,10 @@ import ast
 import collections
 import functools
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from types import CodeType, FunctionType, MethodType
+from types import CellType, FunctionType, MethodType
 from typing import Any
+
+import numpy as np
 
 from tenfold._base import counters
 from tenfold._compiler import faults, kinds, rewriting
@@ -26,9 +28,11 @@ _MOST_NOTES, _MOST_CALLS = 100, 4  # at one place
 _SECOND = dict[None, Any]().get  # gives its second argument, at the speed of C
 
 
-class _Prober(rewriting.Rewriter):
+class Prober(rewriting.Rewriter):
+    free = (PROBE,)
+
     def unreplaced(self) -> rewriting.Rewriter:
-        return self
+        return Prober(self.source)
 
     def is_untouched(self, node: ast.expr) -> bool:
         return False
@@ -69,31 +73,25 @@ class _Prober(rewriting.Rewriter):
         return is_function and isinstance(node, ast.Name) and node.id not in self.source.variables
 
 
-def function_code(source: Source) -> CodeType:
-    return rewriting.function_code(source, _Prober, [PROBE])
-
-
-def turns_code(source: Source, loop: ast.For) -> CodeType:
-    return rewriting.turns_code(source, loop, _Prober, [PROBE])
-
-
 class Round:
     """The probes of a region's function and of its helpers."""
 
     def __init__(self, adopt: Callable[[Round, Any, bool], Any]) -> None:
         self.adopt = adopt  # gives a helper's version, which is probed if the last argument says so
         self.probes: dict[Source, Probe] = {}
-        self.size = 0  # about how many nodes will be inlined
+        self.size = 0  # the nodes that have been noted, which are about half of those that will be inlined
+        self.operations = self.elements = 0  # among the results that have been noted
 
-    def probe(self, source: Source) -> Probe:
+    def cells(self, source: Source) -> dict[str, CellType]:
+        """Those that a probed version of the source needs."""
         if source not in self.probes:
             self.probes[source] = Probe(source, self)
-        return self.probes[source]
+        return {PROBE: CellType(self.probes[source])}
 
 
 class Probe:
     def __init__(self, source: Source, round: Round) -> None:
-        self.source, self.round, source.is_probed = source, round, True
+        self.source, self.round = source, round
         self.notes = _Notes(self)
         self.calls: collections.Counter[Hashable] = collections.Counter()
 
@@ -123,6 +121,9 @@ class _Notes(dict[int, Callable[[None, Any], Any]]):
             if (left := left - 1) < 0:
                 self[number] = _SECOND
                 return value
+            if isinstance(node, ast.Call | ast.BinOp):
+                self.round.operations += 1
+                self.round.elements += value.size if type(value) is np.ndarray else 0
             try:
                 _record(source, node, value)
             except RecursionError:
@@ -160,9 +161,13 @@ def _record(source: Source, node: ast.AST, value: Any) -> None:
             is_item = isinstance(parent, ast.Subscript)
             for old in kinds.some_items([value]) if is_item else kinds.own_attribute([value], parent.attr):  # type: ignore[union-attr]
                 _add(source, parent, old, 2)
+    elif type(value) is dict and isinstance(parent, ast.keyword) and not parent.arg:
+        source.seen.setdefault((source.parents[parent], "keywords"), set()).add(tuple(value))
+        for name, item in value.items():
+            _add(source, (source.parents[parent], "keyword", name), item)
     elif type(value) is list or type(value) is tuple:
         user = source.parents.get(parent) if isinstance(parent, ast.keyword | ast.Starred | ast.Tuple) else parent
-        if isinstance(user, ast.Call):
+        if isinstance(user, ast.Call | ast.Subscript | ast.BinOp | ast.Compare):
             source.seen.setdefault((user, "length"), set()).add(min(len(value), kinds.MOST_PARTS + 1))
             _add(source, (user, "part"), value)
             for item in value[:4]:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 ROUNDS = 4
-CLEAR_WIN = 2  # times as fast, after which one round is enough
+CLEAR_WIN, CLEAR_LOSS = 2, 1.25  # times as fast or as slow, after which one round is enough
+LONG_SECONDS = 0.02  # such a call needs no other to warm the caches
 
 
 class Race:
@@ -23,7 +24,10 @@ class Race:
         if self.is_won is not None:
             return
         (self.plain if is_plain else self.ours).append(seconds)
+        if len(self.ours) == 1 and seconds > LONG_SECONDS:
+            self.ours.append(seconds)
         if is_plain:
             ours, plain = sum(self.ours[1:]), sum(self.plain)  # the first warms the caches
-            if min(self.plain) > CLEAR_WIN * max(self.ours[1:]) or len(self.plain) >= ROUNDS:
+            is_clear_loss = LONG_SECONDS < CLEAR_LOSS * max(self.plain) < min(self.ours[1:])
+            if min(self.plain) > CLEAR_WIN * max(self.ours[1:]) or is_clear_loss or len(self.plain) >= ROUNDS:
                 self.is_won = ours < plain

@@ -7,10 +7,12 @@ that. Every tier gives the same bits, so none of this can change a result.
 from __future__ import annotations
 
 import ast
+import contextlib
+import gc
 import itertools
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,9 +27,10 @@ from tenfold._compiler.probing import Round
 from tenfold._compiler.resuming import Activation
 from tenfold._compiler.source import Source
 
-# Seconds for quick code, as measured on one core of an AMD EPYC. Optimised code takes about thrice as long.
-SECONDS_A_REGION, SECONDS_A_NODE = 0.006, 0.00005
-SECONDS_TO_START = 0.1  # to import LLVM and the emitter, and to load the run-time library
+# Seconds for quick code, as measured on one core of an AMD EPYC.
+SECONDS_A_REGION, SECONDS_A_NODE = 0.006, 0.00008
+_OPTIMISING = 2  # times as long, for optimised code
+SECONDS_TO_START = 0.15  # to import LLVM and the emitter, and to load the run-time library
 SECONDS_AN_EXIT = 10e-6
 GUESS = 8  # a function that is called again is expected to run this many times as long as it has
 GUESSING_ALLOWANCE, GUESSING_SHARE = 0.15, 0.1  # of the process's time, for regions that are compiled on a guess
@@ -36,7 +39,10 @@ MOST_VARIANTS, MOST_COMPILATIONS = 4, 10
 BRIEF_SECONDS = 5e-3
 PROBING_SECONDS = 5e-3
 _PATIENCE = 4  # the region that is not preferred waits this many times as long
-_LEAST_SHARE = 0.25  # of a region's time that must be left in Python, for compiling it to matter
+_LEAST_SHARE = 0.3  # of the native time inside a region that its Python must take, for compiling it to matter
+_LEAST_LOSS = 0.05  # and of its native time that exits must waste
+_ELEMENTS_AN_OPERATION = 2000  # at which NumPy spends as long on them as on what native code saves
+_PROBED_EXITS = 2
 _MOST_PROBES = 16  # calls, or chunks of turns
 _DEEPEST = 12  # of the regions around one
 _LEEWAY = 2  # compiling is put off if it turns out to cost this many times what it is worth
@@ -61,9 +67,11 @@ class Reading(NamedTuple):
 class Clock:
     native = 0.0  # seconds that this process has spent in regions, or compiling them
     guessed = 0.0
-    attempts = 0  # to compile
+    attempts = 0  # to compile, that have given new code
+    hooks = 0  # about how many have been called for nothing, at short loops and helpers
     has_started = False
     gained = 0.0  # seconds of compiled code, each of which has saved at least as much
+    probes = 0  # that are running
     is_repeat = False  # whether the fused function that is running has been called before
     current: Region | None = None  # the innermost that Python runs. It only guides estimates, so threads share it.
 
@@ -76,8 +84,24 @@ def may_guess() -> bool:
     return Clock.guessed < GUESSING_ALLOWANCE + GUESSING_SHARE * (time.perf_counter() - _START) + Clock.gained
 
 
-def _boldness() -> int:
-    return GUESS if Clock.is_repeat and may_guess() else 1
+@contextlib.contextmanager
+def uncounted() -> Iterator[None]:
+    """Our own work must not pass for the time of a turn."""
+    start = time.perf_counter() - Clock.native
+    yield
+    Clock.native = time.perf_counter() - start
+
+
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """The emitter makes so many objects that the collector would walk the whole program several times."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Entry:
@@ -111,7 +135,10 @@ class Region:
         self.parent: Region | None = None  # that was running when this one last started
         self.pace = math.inf  # the seconds of its last turn or call in Python
         self.duration = 0.0  # and with the native code inside it
-        self.outlook = 0.0  # the time that is known to remain in its present run, over the time that has passed
+        self.inside = 0.0  # the seconds of other regions' native code that `spent` goes with
+        self.gained_before = Clock.gained  # when `spent` was last 0
+        self.outlook: float | None = None  # the turns that are known to remain in its run, over those that have begun
+        self.share = 1.0  # of its time that compiling is expected to save
         self.round: Round | None = None  # of probing, for the next compilation
         self.probed = 0.0  # seconds
         self.refusal = ""  # why it stays in Python
@@ -134,7 +161,7 @@ class Region:
             self.parent, Clock.current = Clock.current, self
 
     def note_pace(self, seconds: float, native: float, count: int = 1) -> None:
-        self.pace, self.duration = seconds / count, (seconds + native) / count
+        self.pace, self.duration, self.inside = seconds / count, (seconds + native) / count, self.inside + native
 
     def around(self) -> list[Region]:
         found: list[Region] = []
@@ -146,27 +173,40 @@ class Region:
 
     def pays(self, remaining: float = 0.0) -> bool:
         """It also notes what compiling is worth, in case the estimate of its cost is far too low."""
-        is_mostly_native = self.pace < _LEAST_SHARE * self.duration and not self.variants
-        if self.is_due or is_mostly_native or 2 * GUESS * (self.spent + remaining) < self.cost:
+        is_mostly_native = self.spent < _LEAST_SHARE * self.inside and not self.variants
+        if self.is_due or is_mostly_native or (1 + GUESS) * (self.spent + remaining) < self.cost:
             return self.is_due
         around = self.around()
-        known = self.spent * (1 + min(GUESS, max([outer.outlook for outer in around], default=0))) + remaining
-        self.worth = max(known, self.spent * _boldness())
+        if self.inside:
+            remaining = min(remaining, GUESS * self.spent)
+        outlooks = [outer.outlook for outer in around if outer.loop]
+        # Where no end is in sight, as much is expected to come as has gone.
+        repeats = min(GUESS, max([1.0 if each is None else each for each in outlooks], default=0.0))
+        floor = self.spent if self.loop and self.outlook is None else self.spent / _PATIENCE
+        known = max(floor, remaining + (self.spent + remaining) * repeats) * self.share
+        guess = self._guess(self.spent)
+        self.worth = max(known, guess)
         if any([outer.pace < BRIEF_SECONDS and not outer.refusal and not outer.variants for outer in around]):
             self.worth = self.spent / _PATIENCE + remaining
         elif BRIEF_SECONDS < self.pace < math.inf and self.has_inner_regions:
-            self.worth = self.spent * _boldness() / _PATIENCE
-        is_started = Clock.has_started or _boldness() > 1
-        return self.worth >= self.cost + SECONDS_TO_START * (not is_started)
+            self.worth = max(self.spent, guess) / _PATIENCE
+        return self.worth >= self.cost + SECONDS_TO_START * (not Clock.has_started and not guess)
+
+    def _guess(self, seconds: float) -> float:
+        """What saving these is worth in a function that is called again, or 0 if they are a trifle beside the rest."""
+        is_noticeable = seconds > _LEAST_LOSS * (Clock.gained - self.gained_before)
+        return seconds * GUESS / _OPTIMISING if Clock.is_repeat and is_noticeable and may_guess() else 0.0
 
     @property
     def needs_probing(self) -> bool:
         return self.probed < PROBING_SECONDS
 
     def note_probing(self, seconds: float) -> None:
-        assert self.round is not None
+        if self.round is None:  # a recursive call has had it compiled
+            return
         self.probed += max(seconds, PROBING_SECONDS / _MOST_PROBES)
-        self.cost = max(self.cost, SECONDS_A_REGION + SECONDS_A_NODE * self.round.size)
+        self.share = 1 / (1 + self.round.elements / max(1, self.round.operations) / _ELEMENTS_AN_OPERATION)
+        self.cost = max(self.cost, SECONDS_A_REGION + 2 * SECONDS_A_NODE * self.round.size)
 
     def note_kinds(self, inputs: Sequence[Any]) -> None:
         for name, value in zip(
@@ -182,7 +222,6 @@ class Region:
         from tenfold._compiler.emit import regions, state  # most programs never get here
 
         is_guess = self.spent < self.cost
-        Clock.attempts += 1
         self.note_kinds(inputs)
         request = regions.Request(
             self.source,
@@ -201,7 +240,7 @@ class Region:
         try:
             if self.compilations == MOST_COMPILATIONS:
                 raise state.Unprofitable("what it works on keeps changing")
-            with counters.timed(counters.COMPILING, "compile", {self.line: 1}):
+            with counters.timed(counters.COMPILING, "compile", {self.line: 1}), _without_collections():
                 compiled = regions.compile_region(request)
         except state.TooCostly:
             self.cost = 2 * request.seconds
@@ -210,18 +249,23 @@ class Region:
         except Exception as error:
             self.refusal = faults.describe(error)
         else:
+            Clock.attempts += 1
             self.variants = [(structure, compiled), *self.variants][:MOST_VARIANTS]
-            self.cost = time.perf_counter() - start if Clock.has_started else self.cost
+            if Clock.has_started:
+                self.cost = (time.perf_counter() - start) / (1 if compiled.program.is_quick else _OPTIMISING)
             self.compilations, Clock.has_started = self.compilations + 1, True
             for outer in self.around():
-                outer.spent -= self.spent
+                outer.spent, outer.inside = (
+                    min(0.0, outer.spent - self.spent),
+                    0.0,
+                )  # its present turn is yet to be added
             for regions_of in [each.regions for each in compiled.sources if each.regions]:
                 for inner in {regions_of.whole, *regions_of.loops} - {*self.around()}:
-                    inner.spent = 0.0
-            self.spent, self.exits, self.seconds_before_exits, self.probed, self.round = 0.0, 0, 0.0, 0.0, None
+                    inner.spent, inner.gained_before = 0.0, Clock.gained
+            self.spent, self.exits, self.seconds_before_exits, self.probed = 0.0, 0, 0.0, 0.0
             compiled.program.limit_runs(_LEEWAY * compiled.program.seconds_to_optimise * compiled.program.is_quick)
             compiled.observer.patience = 0 if is_forced else self.cost / 4
-        self.is_due = False
+        self.is_due, self.round = False, None
         Clock.guessed += min(self.cost, time.perf_counter() - start) * is_guess
         Clock.native += time.perf_counter() - start
 
@@ -234,17 +278,18 @@ class Region:
                 if compiled.program.is_quick:
                     self._consider_optimising(compiled)
                 entry.results.clear()
-                entry.compiled, start = compiled, time.perf_counter()
+                entry.compiled, start, native, gained = compiled, time.perf_counter(), Clock.native, Clock.gained
                 entry.results.extend(itertools.starmap(compiled.entry, [inputs]))  # stored before any handler runs
                 if entry.has_run:
                     seconds = self.last_seconds = time.perf_counter() - start
-                    Clock.native += seconds
-                    Clock.gained += seconds
+                    Clock.native, Clock.gained = native + seconds, gained + seconds  # with any regions inside it
                     compiled.seconds += seconds
                     self.seconds_before_exits += seconds
                     if counters.active.get():
                         counters.count_region(self.line, compiled.lines, start, seconds)
                     return True
+                if (why := entry.results[0][-2]) < 0:  # such as a class that is made anew for each call
+                    self.volatile.add(compiled.watch_names[-1 - why])
         return False
 
     def _consider_optimising(self, compiled: Compiled) -> None:
@@ -262,7 +307,9 @@ class Region:
         self.variants = [each for each in self.variants if each[1] is not compiled]
         self.is_due = True
 
-    def open(self, compiled: Compiled, outcome: Outcome, is_forced: bool) -> list[Activation]:
+    def open(
+        self, compiled: Compiled, outcome: Outcome, is_forced: bool, new_round: Callable[[Any], Round]
+    ) -> list[Activation]:
         """The activations of an exit, the innermost first."""
         *records, watched, why, error = outcome
         exits = [(compiled.exits[number], slots) for number, slots in zip(records[::2], records[1::2], strict=True)]
@@ -271,6 +318,10 @@ class Region:
             self._learn(compiled, *exits[0], why, is_forced)
         activations = [Activation(at, slots, watched[at.scope.function]) for exit, slots in exits for at in exit.places]
         activations[0].state.error = error
+        if (exits[0][0].has_taught or exits[0][0].is_untried) and exits[0][0].count <= _PROBED_EXITS:
+            round = new_round(activations[-1].function)  # one surprise is often followed by others
+            for each in activations:
+                each.round = round
         return activations
 
     def _learn(self, compiled: Compiled, exit: Exit, slots: Sequence[Any], why: int, is_forced: bool) -> None:
@@ -291,10 +342,12 @@ class Region:
         exit.count += 1
         self.exits += 1
         # An exit also leaves the rest of its turn to Python, which `spent` counts.
-        if exit.count < 3 or (exit.count * SECONDS_AN_EXIT + self.spent < self.cost / _boldness() and not is_forced):
+        lost = self.exits * SECONDS_AN_EXIT + self.spent
+        is_worthwhile = max(lost, self._guess(lost)) >= self.cost and lost > _LEAST_LOSS * self.seconds_before_exits
+        if exit.count < 3 or not (is_worthwhile or is_forced):
             return
         culprit = place if exit.is_demotable and place.node else exit.places[1] if len(exit.places) > 1 else None
-        is_frequent = self.seconds_before_exits < _PATIENCE * (self.exits * SECONDS_AN_EXIT + self.spent) or is_forced
+        is_frequent = self.seconds_before_exits < _PATIENCE * lost or is_forced
         if exit.has_taught or exit.is_untried or (changed.isidentifier() and changed not in self.volatile):
             self.volatile.add(changed)
             self._retire(compiled)

@@ -13,7 +13,7 @@ from collections.abc import Callable, Mapping, Sequence
 from types import CellType, FunctionType, TracebackType
 from typing import Any
 
-from tenfold._compiler import rewriting
+from tenfold._compiler import probing, rewriting
 from tenfold._compiler.cursors import UNBOUND, Marker
 from tenfold._compiler.exits import Place
 
@@ -86,7 +86,7 @@ def trim_traceback() -> None:
     error = sys.exc_info()[1]
     assert error is not None
     own = error.__traceback__
-    if own and own.tb_next and own.tb_next.tb_frame.f_code.co_qualname == "Hooks._chunks":
+    if own and own.tb_next and own.tb_next.tb_frame.f_code.co_qualname in ("Hooks._chunks", "Leave.result"):
         entry = _first_user_entry(own.tb_next)
         if entry and entry.tb_frame.f_code.co_qualname == own.tb_frame.f_code.co_qualname:
             error.__traceback__ = entry
@@ -99,6 +99,7 @@ class Activation:
         scope, self.place, self.state = place.scope, place, State()
         self.function: FunctionType = function if scope.callee is None else slots[scope.callee]
         self.instance = None if scope.instance is None else slots[scope.instance]
+        self.round: probing.Round | None = None  # if what follows the exit is to be probed
         self.saved = {node: slots[at] for node, at in place.saved if slots[at] is not UNBOUND}
         loops = place.scope.source.loops
         for key, at in place.scope.slots.items():
@@ -113,8 +114,9 @@ class Activation:
         place, error = self.place, self.state.error
         self.state.saved, nodes, self.saved = dict(enumerate(self.saved.values())), tuple(self.saved), {}
         raising = None if error is None else place.node or place.statement
-        code = rewriting.continuation_code(place.scope.source, root, place.statement, place.phase, nodes, raising)
-        return rewriting.instantiate(code, self.function, cells)
+        source, rewriter = place.scope.source, probing.Prober if self.round else rewriting.Rewriter
+        code = rewriting.continuation_code(source, root, place.statement, place.phase, nodes, raising, rewriter)
+        return rewriting.instantiate(code, self.function, {**cells, **(self.round.cells(source) if self.round else {})})
 
 
 def finish_helpers(activations: list[Activation], hooks_of: Callable[[FunctionType], CellType]) -> Activation:

@@ -75,6 +75,8 @@ def _cached(source: Source, key: Any, make: Callable[[], CodeType]) -> CodeType:
 class Rewriter:
     """Copies a tree, adding the hooks and putting `replacements` in place of their nodes."""
 
+    free: tuple[str, ...] = ()  # the variables that its code needs, besides the hooks
+
     def __init__(self, source: Source, replacements: Mapping[ast.AST, ast.expr] | None = None) -> None:
         self.source = source
         self.replacements = replacements or {}
@@ -134,7 +136,19 @@ class Rewriter:
         returning = ast.Return(call(ast.Attribute(load(name), "result", ast.Load())))
         # A bare `raise` adds no entry to the traceback.
         failing = ast.ExceptHandler(None, None, [ast.Expr(call(_hook("trim_traceback"))), ast.Raise()])
-        return at(node, ast.Try([loop], [ast.ExceptHandler(_hook("Leave"), name, [returning]), failing], [], []))
+        leaving = ast.ExceptHandler(_hook("Leave"), name, [ast.Try([returning], [failing], [], [])])
+        return at(node, ast.Try([loop], [leaving, failing], [], []))
+
+
+class Plain(Rewriter):
+    """Leaves out the hooks."""
+
+    def visit(self, node: ast.AST) -> Any:
+        if isinstance(node, ast.For) and normalising.is_while(node):
+            return trees.replace(
+                node, iter=at(node, call(_hook("endlessly"), ast.Constant(None))), body=self.block(node.body)
+            )
+        return node if isinstance(node, (ast.expr, *trees.DEFINITIONS)) else trees.rebuild(node, self.visit)
 
 
 def open_cells(source: Source) -> ast.stmt:
@@ -157,31 +171,31 @@ def binding_code(source: Source) -> CodeType:
     return _cached(source, "binding", lambda: compile_function(source, signature(source), body, []))
 
 
-def function_code(source: Source, rewriter: type[Rewriter], free: Sequence[str]) -> CodeType:
+def function_code(source: Source, rewriter: type[Rewriter]) -> CodeType:
     def make() -> CodeType:
         body = [open_cells(source)] * bool(source.loops) + rewriter(source).block(source.body)
-        return compile_function(source, signature(source), body, [*source.code.co_freevars, HOOKS, *free])
+        return compile_function(source, signature(source), body, [*source.code.co_freevars, HOOKS, *rewriter.free])
 
     return _cached(source, rewriter, make)
 
 
 def cold_code(source: Source) -> CodeType:
-    return function_code(source, Rewriter, [])
+    return function_code(source, Rewriter)
 
 
-def turns_code(source: Source, root: ast.For, rewriter: type[Rewriter], free: Sequence[str]) -> CodeType:
+def turns_code(source: Source, root: ast.For, rewriter: type[Rewriter]) -> CodeType:
     """A continuation that runs a turn of the loop for each item of the state's one saved value."""
 
     def make() -> CodeType:
         own = rewriter(source)
         items, done = at(root.iter, own.items(root, _take("saved", 0))), at(root, ast.Return(_state("NEXT")))
         loop = trees.replace(root, iter=items, body=own.block(root.body), orelse=[done])
-        return _with_state(source, [loop, ast.Return(_state("BREAK"))], free)
+        return _with_state(source, [loop, ast.Return(_state("BREAK"))], rewriter.free)
 
     return _cached(source, (rewriter, root), make)
 
 
-def _with_state(source: Source, body: list[ast.stmt], free: Sequence[str] = ()) -> CodeType:
+def _with_state(source: Source, body: list[ast.stmt], free: Sequence[str]) -> CodeType:
     head: list[ast.stmt] = [open_cells(source), ast.Expr(call(_state("open"), load(CELLS)))]
     for name in [name for name in source.variables if name not in source.shared]:
         is_bound = ast.Compare(ast.Constant(name), [ast.In()], [_state("values")])
@@ -197,6 +211,7 @@ def continuation_code(
     phase: Phase,
     saved: tuple[ast.AST, ...],
     raising: ast.AST | None,
+    rewriter: type[Rewriter] = Rewriter,
 ) -> CodeType:
     """It takes a `State`. `saved` lists the nodes whose values the state has.
 
@@ -206,10 +221,10 @@ def continuation_code(
     def again(loop: ast.For, step: int) -> ast.stmt:
         number = source.loops.index(loop)
         turn = ast.BinOp(_take("turns", number), ast.Add(), ast.Constant(step))
-        return Rewriter(source).loop(loop, _take("walks", number), turn)
+        return rewriter(source).loop(loop, _take("walks", number), turn)
 
     def make() -> CodeType:
-        plain = Rewriter(source)
+        plain = rewriter(source)
         body: list[ast.stmt] = []
         if raising is not None:
             body = [at(raising, ast.With([ast.withitem(load(STATE))], [ast.Raise(_state("error"))]))]
@@ -217,7 +232,7 @@ def continuation_code(
             assert isinstance(statement, ast.For)
             body = [again(statement, 0)]
         elif phase == "before":
-            body = _resumed(Rewriter(source, {node: _take("saved", n) for n, node in enumerate(saved)}), statement)
+            body = _resumed(rewriter(source, {node: _take("saved", n) for n, node in enumerate(saved)}), statement)
         node = statement
         while node is not root:
             parent, block, number = source.positions[node]
@@ -237,9 +252,9 @@ def continuation_code(
                 handlers = [plain.visit(each) for each in parent.handlers]
                 body = [trees.replace(parent, body=body, handlers=handlers, orelse=plain.block(parent.orelse))]
             node = parent
-        return _with_state(source, body + [ast.Return(_state("BREAK"))] * (root is not None))
+        return _with_state(source, body + [ast.Return(_state("BREAK"))] * (root is not None), rewriter.free)
 
-    return _cached(source, (root, statement, phase, saved, raising), make)
+    return _cached(source, (root, statement, phase, saved, raising, rewriter), make)
 
 
 def _resumed(rewriter: Rewriter, statement: ast.stmt) -> list[ast.stmt]:

@@ -22,10 +22,11 @@ from tenfold._compiler import SUBSTITUTES, faults, kinds, parsing, trees
 from tenfold._compiler.normalising import Normaliser
 
 # These depend on the frame that they run in, or on reference counts.
-_INTROSPECTIVE = frozenset(("locals", "vars", "dir", "eval", "exec", "breakpoint", "warn", "bmat", "evaluate"))
+_INTROSPECTIVE = frozenset(("locals", "vars", "dir", "eval", "exec", "breakpoint", "warn", "bmat"))
 _INTROSPECTIVE_ATTRIBUTES = frozenset(
-    ("_getframe", "currentframe", "getrefcount", "resize", "warn", "set_trace", "bmat", "evaluate", "eval", "query")
+    ("_getframe", "currentframe", "getrefcount", "resize", "warn", "set_trace", "bmat")
 )
+_EVALUATORS = {"evaluate": "numexpr", "eval": "pandas", "query": "pandas"}  # which look up names in the caller's frame
 # These are done with a generator expression, or a key function, by the time that they return.
 _CONSUMERS = frozenset(("sum", "min", "max", "any", "all", "list", "tuple", "set", "dict", "sorted"))
 _CONSUMING_METHODS = frozenset(("sort", "join", "fsum", "prod", "fromiter"))
@@ -68,6 +69,13 @@ def is_plain_errstate(statement: ast.stmt) -> bool:
             jumps = (ast.For, ast.Break, ast.Continue, ast.Try, ast.With)
             return are_constant and not any([isinstance(each, jumps) for each in trees.walk(statement.body)])
     return False
+
+
+def _may_evaluate(owner: ast.expr, name: str, text: ast.expr) -> bool:
+    """Programs have many methods of their own by these names."""
+    if isinstance(text, ast.Constant | ast.JoinedStr):
+        return isinstance(getattr(text, "value", ""), str)
+    return _EVALUATORS[name] in sys.modules and getattr(owner, "id", None) != "self"
 
 
 def _identity_tests(nodes: list[ast.AST]) -> list[tuple[ast.Compare, list[ast.expr]]]:
@@ -183,12 +191,21 @@ class Source:
 
     def _refuse_introspection(self, normaliser: Normaliser) -> None:
         used = {name for code in (self.code, *parsing.nested_codes(self.code)) for name in code.co_names}
-        for each in ast.walk(self.node) if used & (_INTROSPECTIVE | _INTROSPECTIVE_ATTRIBUTES) else ():
+        for each in (
+            ast.walk(self.node) if used & (_INTROSPECTIVE | _INTROSPECTIVE_ATTRIBUTES | _EVALUATORS.keys()) else ()
+        ):
             match each:
-                case ast.Call(ast.Name(name)) if name in _INTROSPECTIVE:
+                case ast.Call(ast.Name(name)) if name in _INTROSPECTIVE or (
+                    name == "evaluate" and "numexpr" in sys.modules
+                ):
                     raise Unreadable(f"it calls {name}")
+                case ast.Call(ast.Attribute(owner, name), [text, *_]) if name in _EVALUATORS:
+                    if _may_evaluate(owner, name, text):
+                        raise Unreadable(f"it uses {name}")
                 case ast.Attribute(_, name) if name in _INTROSPECTIVE_ATTRIBUTES:
                     raise Unreadable(f"it uses {name}")
+                case ast.keyword("expr") | ast.keyword("ex") if used & _EVALUATORS.keys():
+                    raise Unreadable("it evaluates an expression")
         if not normaliser.prefix:
             return
         # Outside its class, only the function's own names and attributes are mangled as Python would.

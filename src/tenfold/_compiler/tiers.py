@@ -20,7 +20,7 @@ from tenfold._compiler import FUSED, SUBSTITUTES, cursors, kinds, probing, resum
 from tenfold._compiler.cursors import FOREVER, Outcome
 from tenfold._compiler.exits import Compiled
 from tenfold._compiler.racing import Race
-from tenfold._compiler.regions import Clock, Entry, Region
+from tenfold._compiler.regions import Clock, Entry, Region, uncounted
 from tenfold._compiler.source import (
     MOST_SOURCES,
     Source,
@@ -36,6 +36,8 @@ SHORT_CALL_SECONDS = 1e-4  # a helper that is quicker does not carry hooks for n
 _TINY_CALL_SECONDS = 2e-6  # and one that is quicker still cannot gain what it costs to enter a region
 _LONG_CALL_SECONDS = 5e-5
 _NATIVE = frozenset((BuiltinFunctionType, np.ufunc, type(np.sum)))
+_SHORT_RECURSION_SECONDS = 1e-3
+_SECONDS_A_VERSION = 5e-7  # that a shortcut to a region takes
 _LONG_REST = 1023  # calls
 _MOST_NESTED = 24  # timed calls of one helper, each of which adds frames to the stack
 _MOST_VERSIONS = 256  # of a closure that is made anew for each call
@@ -59,7 +61,7 @@ class Regions:
 class Hooks:
     """Those of one function."""
 
-    Leave, forever = Leave, FOREVER
+    Leave, forever, endlessly = Leave, FOREVER, itertools.repeat
     describe, trim_traceback = staticmethod(cursors.describe), staticmethod(resuming.trim_traceback)
 
     def __init__(self, function: FunctionType) -> None:
@@ -77,7 +79,8 @@ class Hooks:
         return made
 
     def probed_version(self, round: probing.Round) -> FunctionType:
-        return self.version(probing.function_code(self.source), {probing.PROBE: CellType(round.probe(self.source))})
+        self.source.is_probed = True
+        return self.version(rewriting.function_code(self.source, probing.Prober), round.cells(self.source))
 
     # Whole calls
 
@@ -98,7 +101,8 @@ class Hooks:
 
     def finish(self, compiled: Compiled, outcome: Outcome, parameters: Sequence[Any]) -> Any:
         start = time.perf_counter() - Clock.native
-        own = resuming.finish_helpers(self.whole.open(compiled, outcome, self.whole.is_forced()), _hooks_cell)
+        activations = self.whole.open(compiled, outcome, self.whole.is_forced(), _new_round)
+        own = resuming.finish_helpers(activations, _hooks_cell)
         own.state.values = {**dict(zip(self.source.parameters, parameters, strict=True)), **own.state.values}
         try:
             return own.prepare(None, {rewriting.HOOKS: CellType(self)})(own.state)
@@ -114,10 +118,12 @@ class Hooks:
             whole.round = whole.round or _new_round(self.function)
             cold = self.probed_version(whole.round)
         whole.begin()
+        Clock.probes += is_probing
         start, spent, gained = time.perf_counter() - Clock.native, whole.spent, Clock.gained
         try:
             return cold(*arguments, **keywords)
         finally:
+            Clock.probes -= is_probing
             seconds, Clock.current = time.perf_counter() - Clock.native - start, outer
             # Calls inside this one are part of its time, and what has been compiled meanwhile is not.
             whole.spent = min(spent, whole.spent) + seconds * (weight if seconds < SHORT_CALL_SECONDS else 1)
@@ -141,11 +147,11 @@ class Hooks:
                 return walk
             first = itertools.islice(itertools.repeat(None) if walk is FOREVER else walk, untimed)
             return itertools.chain(first, itertools.chain.from_iterable(self._chunks(loop, walk, untimed, closure)))
-        if not loop.refusal:
+        if loop.refusal and counters.active.get():
+            counters.note(f"this loop is not compiled: {loop.refusal}", loop.line)
+        if not loop.is_hopeless:
             walk = walk if is_indexed or turn else cursors.start(walk)
             return itertools.chain.from_iterable(self._chunks(loop, walk, turn, closure))
-        if counters.active.get():
-            counters.note(f"this loop is not compiled: {loop.refusal}", loop.line)
         return cursors.iterator_at(walk, turn) if turn or walk is FOREVER else walk
 
     def stop(self, number: int) -> None:
@@ -175,7 +181,12 @@ def _through_class(callee: Any, adopt: Callable[[Any], Any]) -> Any:
 
 def _construct(cls: type, initialise: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
     instance: Any = object.__new__(cls)
-    if (result := initialise(instance, *arguments, **keywords)) is not None:
+    try:
+        result = initialise(instance, *arguments, **keywords)
+    except BaseException as error:
+        resuming.hide_own_frames(error)
+        raise
+    if result is not None:
         raise TypeError(f"__init__() should return None, not '{type(result).__name__}'")
     return instance
 
@@ -188,7 +199,7 @@ def _new_round(function: FunctionType) -> probing.Round:
         if is_probed and type(function) is FunctionType and id(callee) not in SUBSTITUTES:
             inner = vars(function)["__wrapped__"] if function in FUSED else function
             if is_helper(inner, package):
-                with _uncounted(), contextlib.suppress(Unreadable, SyntaxError):
+                with uncounted(), contextlib.suppress(Unreadable, SyntaxError):
                     version = Hooks(inner).probed_version(round)
                     return version if function is callee else MethodType(version, callee.__self__)
         if is_probed and type(function) is not FunctionType and id(callee) not in SUBSTITUTES:
@@ -199,14 +210,6 @@ def _new_round(function: FunctionType) -> probing.Round:
 
 
 _TIERS = Tiers(_hooks_cell, _new_round)
-
-
-@contextlib.contextmanager
-def _uncounted() -> Iterator[None]:
-    """Our own work must not pass for the time of a turn."""
-    start = time.perf_counter()
-    yield
-    Clock.native += time.perf_counter() - start
 
 
 class _Version:
@@ -226,7 +229,15 @@ class _Version:
         return self.hooks.version(rewriting.binding_code(self.hooks.source))
 
     def call(self, /, *arguments: Any, **keywords: Any) -> Any:
-        helper, hooks, whole = self.helper, self.hooks, self.hooks.whole
+        helper, hooks = self.helper, self.hooks
+        if helper.shortcuts and len(arguments) == self.count and not keywords and (ready := hooks.regions.ready):
+            helper.shortcuts -= 1
+            if type(result := ready.entry(self.plain, *arguments)) is not Outcome:
+                return result
+            helper.shortcuts = 0
+            if result.has_exits:
+                return hooks.finish(ready, result, arguments)
+        whole = hooks.whole
         is_plain = helper.race.is_plain_next and not hooks.source.substitutes and not whole.is_forced()
         start, native, attempts = time.perf_counter(), Clock.native, Clock.attempts
         whole.calls += helper.weight
@@ -262,7 +273,8 @@ class _Helper:
         self.version: Any = None  # of the last function that had this code
         self.last: Callable[[], Any] = lambda: None
         self.race = Race()
-        self.versions = self.rests = 0
+        self.versions = 0
+        self.rests = self.shortcuts = 0  # the calls that are to go straight to the function, or to its region
         self.weight = 1  # the calls that the next timed one stands for
         self.depth, self.plain_depth = 0, _MOST_NESTED  # of a recursion, and where its calls have become short
         if is_helper(function, package):
@@ -275,14 +287,15 @@ class _Helper:
         if not self.depth:
             self.plain_depth = _MOST_NESTED
         if is_plain or (was_native and seconds < SHORT_CALL_SECONDS):
-            self.race.record(seconds, is_plain)
+            self.race.record(seconds + _SECONDS_A_VERSION * (not is_plain), is_plain)
+            self.shortcuts = (SAMPLING - 1) * bool(self.race.is_won and not counters.active.get())
             if self.race.is_won is False:
-                self.rests = _LONG_REST
+                self.rests, Clock.hooks = _LONG_REST, Clock.hooks + _LONG_REST
                 self.race.restart()
-        elif seconds < SHORT_CALL_SECONDS and self.depth:
+        elif seconds < _SHORT_RECURSION_SECONDS and self.depth:
             self.plain_depth = min(self.plain_depth, self.depth)
         elif seconds < SHORT_CALL_SECONDS and setting("compile") != "always":
-            self.rests, self.weight = SAMPLING - 1, SAMPLING
+            self.rests, self.weight, Clock.hooks = SAMPLING - 1, SAMPLING, Clock.hooks + SAMPLING
 
     def renew(self, function: FunctionType) -> None:
         self.version, self.versions = _Version(self, function), self.versions + 1
@@ -321,13 +334,16 @@ def _adopter(package: str) -> Callable[[Any], Any]:
                 known.clear()
             if "__wrapped__" in vars(function) and function.__code__.co_filename.startswith(LIBRARIES):
                 return callee  # every fused function has this same code
-            with _uncounted():
+            with uncounted():
                 helper = known[id(function.__code__)] = _Helper(function, package)
         if helper.rests:
             helper.rests -= 1
             return callee
         is_deep = helper.depth >= helper.plain_depth
-        if helper.source is None or (is_deep and not helper.source.substitutes and id(helper.code) not in recursive):
+        if helper.source is None:
+            helper.rests, Clock.hooks = SAMPLING, Clock.hooks + SAMPLING
+            return callee
+        if is_deep and not helper.source.substitutes and id(helper.code) not in recursive:
             return callee
         plain = helper.last() is function and helper.version.plain
         if (
@@ -335,7 +351,7 @@ def _adopter(package: str) -> Callable[[Any], Any]:
             or plain.__defaults__ is not function.__defaults__
             or plain.__kwdefaults__ is not function.__kwdefaults__
         ):
-            with _uncounted():
+            with uncounted():
                 helper.renew(function)
         version = helper.version.cold if is_deep else helper.version.call
         return version if function is callee else MethodType(version, callee.__self__)

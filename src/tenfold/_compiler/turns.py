@@ -12,13 +12,20 @@ from typing import Any, NamedTuple
 from tenfold._base.options import setting
 from tenfold._compiler import cursors, probing, resuming, rewriting
 from tenfold._compiler.cursors import FOREVER, UNBOUND, Outcome
-from tenfold._compiler.regions import Clock, Entry, Region
+from tenfold._compiler.exits import Compiled
+from tenfold._compiler.regions import Clock, Entry, Region, uncounted
 from tenfold._compiler.resuming import BREAK, NEXT, contents
 from tenfold._compiler.source import Source
 
 CHUNK_SECONDS = 1e-3  # between looks at the clock
 SHORT_SECONDS = 50e-6
 SAMPLING = 64  # a short loop is timed once in this many runs, since timing it costs several turns
+_SECONDS_A_BOX, _MOST_LOSS = 2e-7, 0.02
+_EARLY_OUTLOOK = 3  # a loop that may stop early is expected to run at most this many times as long again
+_CAUTION = 0.7  # later turns may be shorter
+# Where hooks take a tenth of a loop's time and find nothing to run natively, most of its turns go without.
+_SECONDS_A_HOOK, _MOST_HOOK_SHARE = 2e-7, 0.1
+_WEIGHING_SECONDS, _PLAIN_SECONDS = 0.003, 0.06
 PETTY_SECONDS = 5e-7  # a loop that native code finishes sooner does not gain what it costs to enter
 
 
@@ -57,6 +64,35 @@ class Loop(Region):
         self.chunk: Chunk | None = None  # that Python is running
         self.skips = 0  # the runs that are to start untimed
         self.untimed_turns = 0  # after which such a run is timed after all
+        self.losses = 0.0  # the seconds of its latest native runs, if they were all slow
+        self.hooked_seconds, self.hooks = 0.0, 0  # since they were last weighed
+        self.plain_seconds = 0.0  # for which its turns are to run with no hooks inside them
+
+    @property
+    def is_hopeless(self) -> bool:
+        """Whether it can neither be compiled nor be spared any hooks."""
+        return bool(self.refusal) and (not self.has_inner_regions or self.is_forced())
+
+    def weigh_hooks(self, seconds: float, hooks: int, has_gained: bool) -> None:
+        self.hooked_seconds, self.hooks = (
+            (0.0, 0) if has_gained else (self.hooked_seconds + seconds, self.hooks + hooks)
+        )
+        if self.hooked_seconds > _WEIGHING_SECONDS:
+            if self.hooks * _SECONDS_A_HOOK > _MOST_HOOK_SHARE * self.hooked_seconds:
+                self.plain_seconds = _PLAIN_SECONDS * self.hooked_seconds / _WEIGHING_SECONDS
+            self.hooked_seconds, self.hooks = 0.0, 0
+
+    def judge(self, compiled: Compiled, turns: int, boxes: int) -> None:
+        """Drop native code that mostly calls Python, if its turns keep proving slower than Python's own."""
+        seconds = self.last_seconds
+        if turns and seconds > CHUNK_SECONDS / 4 and not self.is_forced():
+            is_loss = (
+                boxes * _SECONDS_A_BOX > seconds
+                and seconds / turns > self.duration * (1 + compiled.program.is_quick / 2) > 0
+            )
+            self.losses = (self.losses + seconds) * is_loss
+            if self.losses > _MOST_LOSS:
+                self.refusal, self.variants = "it was slower than Python, which it called too often", []
 
     def end_chunk(self) -> None:
         chunk, self.chunk = self.chunk, None
@@ -65,6 +101,7 @@ class Loop(Region):
             elapsed = time.perf_counter() - Clock.native - chunk.start
             is_short = chunk.may_skip and chunk.earlier_seconds + elapsed < SHORT_SECONDS and not self.variants
             self.spent += elapsed * (chunk.weight if is_short else 1)
+            Clock.hooks += 2 * SAMPLING * is_short
             self.skips, self.untimed_turns = (SAMPLING - 1, 64 + 2 * chunk.turns) if is_short else (0, 0)
 
 
@@ -84,16 +121,18 @@ class Run:
             loop.has_run = True
             loop.note_kinds([None, *map(contents, self.cells.values())])
         loop.parent = loop.parent if Clock.current is loop else Clock.current
-        while not loop.refusal and mode != "never":
+        while not loop.is_hopeless and mode != "never":
             left = cursors.length(walk) - turn if is_sized else 0
             if is_sized and left <= 0:
                 return
             # The first turns are often the slowest, or the longest.
-            is_measured = turns >= 3 and seconds > 2 * CHUNK_SECONDS and not loop.may_stop_early
-            remaining = min(seconds / turns, latest) * left / 2 if is_measured else 0.0
-            loop.outlook = remaining / seconds if remaining else 0.0
+            is_measured = turns >= 3 and seconds > 2 * CHUNK_SECONDS
+            remaining = min(seconds / turns, latest) * left * _CAUTION if is_measured else 0.0
+            loop.outlook = (left - 1) / (turn + 1) if is_sized else None
+            if loop.may_stop_early and loop.outlook:
+                remaining, loop.outlook = min(remaining, _EARLY_OUTLOOK * seconds), min(loop.outlook, _EARLY_OUTLOOK)
             is_forced = loop.is_forced(turn)
-            is_due = is_forced or loop.pays(remaining)
+            is_due = not loop.refusal and (is_forced or loop.pays(remaining))
             is_probing = is_due and not is_forced and loop.needs_probing
             is_due = is_due and not is_probing
             if loop.variants or is_due:
@@ -110,13 +149,14 @@ class Run:
                     continue
             taken = itertools.count(1)
             chunk: Iterator[Any] = itertools.islice(cursors.iterator_at(walk, turn), size)
-            start, gained = time.perf_counter() - Clock.native, Clock.gained
+            start, gained, hooks = time.perf_counter() - Clock.native, Clock.gained, Clock.hooks
+            is_plain = loop.plain_seconds > 0 and not (loop.source.substitutes or is_probing or Clock.probes)
             loop.chunk = Chunk(start, seconds, turns + size, weight, may_skip=mode != "always")
             chunk = itertools.compress(chunk, taken) if is_iterator else chunk
             loop.begin()
-            if not is_probing:
+            if not is_probing and not is_plain:
                 yield chunk
-            elif not self._probe(chunk):
+            elif not (self._probe(chunk) if is_probing else self._run_turns(chunk, rewriting.Plain, {})):
                 return loop.end_chunk()
             elapsed = time.perf_counter() - Clock.native - start
             loop.end_chunk()
@@ -126,6 +166,10 @@ class Run:
             if not is_probing:
                 seconds, turns, latest = seconds + elapsed, turns + count, pace
                 loop.note_pace(elapsed, Clock.gained - gained, count)
+            if is_plain:
+                loop.plain_seconds -= elapsed
+            elif not is_probing and not Clock.probes:
+                loop.weigh_hooks(elapsed, Clock.hooks - hooks, gained != Clock.gained)
             size = max(1, min(16 * size, int(CHUNK_SECONDS / pace)))
         yield cursors.iterator_at(walk, turn)
 
@@ -137,6 +181,7 @@ class Run:
             *[cell if name in shared else contents(cell) for name, cell in self.cells.items()],
             turn,
         ]
+        first, boxes = turn, Clock.reading().boxes
         structure, entry = cursors.flatten(self.walk, inputs), Entry()
         try:
             if not loop.enter(entry, inputs, structure) and (may_compile or (loop.is_due and is_forced)):
@@ -150,10 +195,11 @@ class Run:
             return turn, True
         del inputs
         start = time.perf_counter() - Clock.native
-        activations = loop.open(entry.compiled, entry.results[0], is_forced)
+        activations = loop.open(entry.compiled, entry.results[0], is_forced, self.tiers.new_round)
         own = activations[-1]
         own.state.values.clear()
         turn = own.state.turns[loop.source.loops.index(loop.loop)]  # type: ignore[arg-type]
+        loop.judge(entry.compiled, turn - first, Clock.reading().boxes - boxes)
         if own.place.statement is loop.loop and own.state.error is None:
             return (None if own.place.phase == "done" else turn), True
         try:
@@ -179,19 +225,26 @@ class Run:
         return {**self.cells, rewriting.HOOKS: self.tiers.hooks_of(self.function)}
 
     def _probe(self, chunk: Iterable[Any]) -> bool:
-        """Run these turns in the probed version, and say whether the loop goes on."""
+        loop, start = self.loop, time.perf_counter() - Clock.native
+        loop.round, loop.source.is_probed = loop.round or self.tiers.new_round(self.function), True
+        Clock.probes += 1
+        try:
+            return self._run_turns(chunk, probing.Prober, loop.round.cells(loop.source))
+        finally:
+            Clock.probes -= 1
+            loop.note_probing(time.perf_counter() - Clock.native - start)
+
+    def _run_turns(self, chunk: Iterable[Any], rewriter: type[rewriting.Rewriter], cells: dict[str, CellType]) -> bool:
+        """Run these in another version of the loop's body, and say whether the loop goes on."""
         loop, state = self.loop, resuming.State()
         assert loop.loop is not None
-        loop.round = loop.round or self.tiers.new_round(self.function)
-        cells = {**self._free_cells(), probing.PROBE: CellType(loop.round.probe(loop.source))}
-        version = rewriting.instantiate(probing.turns_code(loop.source, loop.loop), self.function, cells)
-        state.saved[0], start = chunk, time.perf_counter() - Clock.native
+        with uncounted():
+            code = rewriting.turns_code(loop.source, loop.loop, rewriter)
+        state.saved[0] = chunk
         try:
-            result = self._carry_on(version, state)
+            result = self._carry_on(rewriting.instantiate(code, self.function, self._free_cells() | cells), state)
         except StopIteration as error:
             raise Leave(None, error) from None
-        finally:
-            loop.note_probing(time.perf_counter() - Clock.native - start)
         if result is not NEXT and result is not BREAK:
             raise Leave(result)
         return result is NEXT

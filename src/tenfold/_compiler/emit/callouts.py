@@ -23,7 +23,8 @@ MOST_KINDS = 6  # that a value is specialised for
 MOST_COMBINATIONS = 16  # of its operands' kinds that an operation is written for
 UNEXPECTED = "a value has a new type"
 _INLINE = frozenset((bool, int, float, np.float64, np.int64, np.float32))  # are unboxed with no slot
-COST = 3  # of boxing, calling and checking the watches, in Python's operations
+COST = 6  # of boxing, calling and checking the watches, in Python's operations
+_QUIET_COST, _RECEIVING_COST = 1.5, 0.6  # of a call of C, and of holding an object
 
 Body = Callable[[list[ast.expr]], ast.expr | list[ast.stmt]]  # a piece's code, given the names of its operands
 
@@ -44,7 +45,9 @@ def adopter(e: Emitter) -> Callable[[Any], Any]:
 def _expected(e: Emitter, key: Hashable, samples: Sequence[Any] = ()) -> list[Kind]:
     seen = e.frame.source.seen.setdefault(key, set())
     seen.update(map(kinds.exact_kind, samples))
-    return e.knowledge.in_order(seen) if len(seen) <= MOST_KINDS else []
+    classes = [repr(kind) for kind in seen if isinstance(kind, kinds.InstanceKind | kinds.ConstantKind)]
+    is_endless = len(set(classes)) < len(classes)  # namesakes suggest a class that is made again and again
+    return e.knowledge.in_order(seen) if len(seen) <= MOST_KINDS and not is_endless else []
 
 
 def _is_unobserved(e: Emitter, key: Hashable) -> bool:
@@ -69,8 +72,10 @@ def require_effects(e: Emitter) -> None:
         raise Unsupported
 
 
-def check_watches(e: Emitter) -> None:
-    e.check(e.f.test("ne", e.call("is_current", e.run), 0), "", is_demotable=False)
+def check_watches(e: Emitter, changed: str | None = None) -> None:
+    """After any Python code, or after a store to the dict whose address is `changed`."""
+    is_current = e.call("is_current_after_store", e.run, changed) if changed else e.call("is_current", e.run)
+    e.check(e.f.test("ne", is_current, 0), "", is_demotable=False)
 
 
 def _call(e: Emitter, function: Any, operands: Sequence[Value], slot: int, is_typed: bool) -> str:
@@ -114,6 +119,7 @@ def call_quietly(e: Emitter, function: Any, operands: Sequence[Value], kind: Kin
     With no `kind`, that of its result is observed.
     """
     key, slot = e.frame.node, e.scratch_slot()
+    e.gain(-_QUIET_COST)
     expected = [kind] if kind else _expected(e, key, samples)
     with e.f.when(e.f.negate(_call(e, function, operands, slot, bool(expected))), is_rare=True):
         e.call("forget_error", e.run)
@@ -175,6 +181,7 @@ def receive(e: Emitter, key: Hashable, address: str, samples: Sequence[Any] = ()
         return _receive_number(e, address, expected, e.frame.source.seen[key])
     owns = not expected or any([not isinstance(kind, type) and kind != kinds.NONE for kind in expected])
     slot = e.scratch_slot(owns=owns)
+    e.gain(-_RECEIVING_COST)
     e.has_temporaries |= owns
     e.call("keep", e.run, e.slot(slot), address, int(bool(expected)))
     return _observed(e, key, _narrow(e, key, slot, expected, samples))
@@ -197,10 +204,12 @@ def operate(
     body: Body,
     consumed: int | None = None,
     role: str = "value",
+    told_apart: int | None = None,
 ) -> Value:
     """Write an operation natively where its operands allow, and as a call of a piece elsewhere.
 
     Its `role` is "value", "store" or "dropped", or the name of a step that is not the node's own value.
+    It is written once for each combination of the kinds of its first `told_apart` operands, by default all.
     """
     frame, phase = e.frame, e.frame.phase
 
@@ -226,13 +235,16 @@ def operate(
             frame.phase = phase
 
     frame.node = node
-    unions = [leaf for value in operands for leaf in variables.leaves(value) if isinstance(leaf, Union)]
+    unions = [leaf for value in operands[:told_apart] for leaf in variables.leaves(value) if isinstance(leaf, Union)]
     if node in frame.source.demoted:
         return in_python(*operands)
     if math.prod([len(each.choices) for each in unions]) > MOST_COMBINATIONS:
         is_pairwise = isinstance(operands[0], Constant) and (operands[0].value is min or operands[0].value is max)
         return either(*operands) if is_pairwise else in_python(*operands)
-    return variables.split(e, operands, either)
+    if told_apart is None or not unions:
+        return variables.split(e, operands[:told_apart], lambda *x: either(*x, *operands[len(x) :]))
+    rest = [variables.stable(e, each) for each in operands[told_apart:]]
+    return variables.split(e, operands[:told_apart], lambda *x: either(*x, *rest))
 
 
 def effect(e: Emitter, action: Callable[[], Value]) -> Value:

@@ -43,19 +43,19 @@ def _has_method(e: Emitter, owner: Value, name: str) -> bool:
     if isinstance(owner, Array | Lazy | Number):
         return hasattr(owner.cls if isinstance(owner, Number) else np.ndarray, name)
     if isinstance(owner, Constant):
-        return type(owner.value) is np.ufunc and hasattr(np.ufunc, name)
+        return type(owner.value) in (np.ufunc, str) and callable(getattr(type(owner.value), name, None))
     if isinstance(owner, Watched):
         return draws.is_generator(e.watches[owner.number].sample, name)
-    return sequences.is_list(owner) and hasattr(list, name)
+    return isinstance(owner, Object) and owner.cls is not None and callable(getattr(owner.cls, name, None))
 
 
 def _call_method(e: Emitter, owner: Value, name: str, arguments: list[Value], keywords: dict[str, Value]) -> Value:
     if isinstance(owner, Watched):
         return draws.draw(e, owner.number, name, arguments, keywords)
-    if sequences.is_list(owner):
-        if name != "append" or len(arguments) != 1 or keywords:
+    if isinstance(owner, Object) or sequences.is_text(owner):
+        if keywords:
             raise Unsupported
-        return sequences.append(e, owner, arguments[0])
+        return sequences.call_method(e, owner, name, arguments)
     return library.call_method(e, owner, name, arguments, keywords)
 
 
@@ -64,6 +64,8 @@ def _call_function(e: Emitter, function: Value, arguments: list[Value], keywords
         return helpers.call(e, function, arguments, keywords)
     if kinds.is_users_class(function.value):
         return helpers.construct(e, function.value, arguments, keywords)
+    if id(function.value) in SUBSTITUTES:
+        raise Unsupported
     if len(arguments) == 1 and not keywords and comprehensions.is_consumed(function.value, arguments[0]):
         return comprehensions.consume(e, function.value, arguments[0])
     owner = getattr(function.value, "__self__", None)
@@ -78,12 +80,10 @@ def _keywords(e: Emitter, labels: list[str | None], values: Sequence[Value]) -> 
     found: dict[str, Value] = {}
     for label, value in zip(labels, values, strict=True):
         if (entries := {label: value} if label else entries_of(value)) is None:
-            if not isinstance(value, Object) or value.cls is not dict or any(value.samples):
-                raise Unsupported
-            e.check(e.f.test("eq", sequences.length(e, value), 0), "keywords are passed on")
-        elif not found.keys().isdisjoint(entries):
+            entries = sequences.keywords_in(e, value)
+        if not found.keys().isdisjoint(entries):
             raise Unsupported
-        found |= entries or {}
+        found |= entries
     return found
 
 
@@ -129,7 +129,9 @@ def _call(e: Emitter, node: ast.Call) -> Value:
 
     statement = e.frame.statement
     role = "dropped" if isinstance(statement, ast.Expr) and statement.value is node else "value"
-    if not method and (not isinstance(first, Constant) or id(first.value) in SUBSTITUTES):
+    if not method and (
+        not isinstance(first, Constant) or id(first.value) in SUBSTITUTES or kinds.is_users_class(first.value)
+    ):
         return _call_user_code(e, node, operands, native, body, role)
     return callouts.operate(e, node, operands, native, body, None, role)
 
@@ -142,4 +144,4 @@ def _call_user_code(e: Emitter, node: ast.Call, operands: list[Value], native: A
         result: ast.expr = body([trees.call(parts[-1], parts[0]), *parts[1:-1]])
         return result
 
-    return callouts.operate(e, node, [*operands, adopt], lambda *x: native(*x[:-1]), adopting, len(operands), role)
+    return callouts.operate(e, node, [*operands, adopt], lambda *x: native(*x[:-1]), adopting, len(operands), role, 1)

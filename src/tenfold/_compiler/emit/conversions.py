@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tenfold._compiler import kinds
-from tenfold._compiler.emit import constructors, library, ufuncs, variables
+from tenfold._compiler.emit import constructors, library, sequences, ufuncs, variables
 from tenfold._compiler.emit.state import Emitter
 from tenfold._compiler.emit.values import Array, Compound, Lazy, Number, Object, Union, Unsupported, Value, items_of
 from tenfold._compiler.exits import Feedback
@@ -55,7 +55,7 @@ def _gather(e: Emitter, value: Object, expected: list[Any], is_imposed: bool = F
     return join.value()
 
 
-def _converted(e: Emitter, value: Value) -> Value:
+def as_array(e: Emitter, value: Value) -> Value:
     if not _is_sequence(value):
         return value
     return _gather(e, value, _expected(e, value)) if isinstance(value, Object) else constructors.array(e, value)
@@ -71,12 +71,12 @@ def call(e: Emitter, function: Any, arguments: list[Value], keywords: dict[str, 
         if not isinstance(first, Object) or len(options) > 1 or keywords.keys() - {"dtype"}:
             return library.call(e, function, arguments, keywords)
         if not options:
-            return _converted(e, first)
+            return as_array(e, first)
         dtype = constructors.dtype_of(options[0], np.dtype(object))
         if dtype != np.float64 and _expected(e, first)[0].element is not dtype.type:
             raise Unsupported
         return _gather(e, first, [kinds.ArrayKind(dtype.type, _expected(e, first)[0].ndim)], is_imposed=True)
-    converted = [_converted(e, each) for each in arguments[:count]]
+    converted = [as_array(e, each) for each in arguments[:count]]
     return variables.split(e, converted, lambda *x: library.call(e, function, [*x, *arguments[count:]], keywords))
 
 
@@ -84,11 +84,13 @@ def operate(e: Emitter, name: str, values: Sequence[Value]) -> Value:
     """An operator whose operands are not all numbers. A list times a NumPy scalar is no array."""
     if not any(map(_is_sequence, values)):
         return ufuncs.operate(e, name, *values)
+    if name == "add" and all([each.kind == kinds.TUPLE or getattr(each, "maker", 0) is None for each in values]):
+        return Compound(None, [item for each in values for item in sequences.spread(e, each)])
     has_array = any([isinstance(each, Array | Lazy) for each in values])
     has_real = any([isinstance(each, Number) and not each.is_python and each.dtype.kind == "f" for each in values])
     if name == "power" or not (has_array or (has_real and name in ("add", "subtract", "divide"))):
         raise Unsupported
-    return variables.split(e, [_converted(e, each) for each in values], lambda *x: ufuncs.operate(e, name, *x))
+    return variables.split(e, [as_array(e, each) for each in values], lambda *x: ufuncs.operate(e, name, *x))
 
 
 def index(e: Emitter, key: Value) -> Value:
@@ -106,4 +108,5 @@ def index(e: Emitter, key: Value) -> Value:
             raise Unsupported
         return found
 
+    key = sequences.opened(e, key)
     return Compound(None, [*map(part, key.items)]) if isinstance(key, Compound) and key.maker is None else part(key)

@@ -17,6 +17,7 @@ import numpy as np
 from tenfold._backends.cpu.target import host
 from tenfold._compiler.emit import (
     callouts,
+    conversions,
     indexing,
     library,
     numeric,
@@ -271,11 +272,15 @@ def _integer(stream: Stream, low: Value, high: Value = NONE, size: Value = NONE)
 
 def _choice(stream: Stream, a: Value, *, p: Value = NONE) -> Value:
     e, f = stream.e, stream.e.f
-    options = None if isinstance(a, Number) else ufuncs.array(e, a)
+    options = None if isinstance(a, Number) else ufuncs.array(e, conversions.as_array(e, a))
     if options and options.ndim > 1:
         raise Unsupported
     count = options.shape[0] if options else scalars.index(e, a)
-    drawn = _integer(stream, integer(count)).parts[0] if is_none(p) else _weighted(stream, count, ufuncs.array(e, p))
+    drawn = (
+        _integer(stream, integer(count)).parts[0]
+        if is_none(p)
+        else _weighted(stream, count, ufuncs.array(e, conversions.as_array(e, p)))
+    )
     if options:
         return indexing.element(e, options.view([], [], f.add(options.data, f.mul(drawn, options.strides[0]))))
     return Number(_class_of_choice(stream.family, is_none(p)), [drawn])

@@ -245,6 +245,8 @@ def _compare(e: Emitter, op: ast.cmpop, left: Value, right: Value) -> Value:
             raise Unsupported
         found = e.f.any(*[scalars.operate(e, "equal", item, left).x for item in items])  # type: ignore[arg-type]
         return boolean(found if isinstance(op, ast.In) else e.f.negate(found))
+    if isinstance(op, ast.Eq | ast.NotEq) and any([isinstance(each, Compound) for each in (left, right)]):
+        left, right = sequences.opened(e, left), sequences.opened(e, right)
     if isinstance(left, Compound) and isinstance(right, Compound) and isinstance(op, ast.Eq | ast.NotEq):
         if (
             left.maker
@@ -286,7 +288,8 @@ def _comparison(e: Emitter, node: ast.Compare, start: int = 0, left: Value | Non
 def subscript(e: Emitter, node: ast.Subscript, container: Value, key: Value, consumed: int) -> Value:
     def native(container: Value, key: Value) -> Value:
         if isinstance(container, Array | Lazy):
-            return indexing.get(e, sweeping.force(e, container), conversions.index(e, key))
+            array = sweeping.force(e, container)
+            return variables.split(e, [conversions.index(e, key)], lambda own: indexing.get(e, array, own))
         if objects.is_instance(container):
             return helpers.call(e, objects.special_method(e, container, "__getitem__"), [key], {})
         return sequences.get(e, container, key)

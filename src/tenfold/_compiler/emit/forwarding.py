@@ -11,9 +11,24 @@ from typing import Any
 import numpy as np
 from numpy._core import multiarray
 
-from tenfold._compiler.emit import callouts, library, sequences
+from tenfold._compiler import kinds
+from tenfold._compiler.emit import callouts, indexing, library, scalars, sequences, ufuncs
 from tenfold._compiler.emit.state import Emitter
-from tenfold._compiler.emit.values import Array, Compound, Lazy, Number, Unsupported, Value, is_none, known
+from tenfold._compiler.emit.values import (
+    NONE,
+    Array,
+    Compound,
+    Lazy,
+    Number,
+    Unsupported,
+    Value,
+    integer,
+    is_none,
+    known,
+    literal,
+)
+
+_ZERO, _LAST = literal(0), literal(-1)
 
 
 def _is_plain(value: Value) -> bool:
@@ -35,7 +50,7 @@ def _forward(target: Any, most: int, allowed: str, e: Emitter, /, *arguments: Va
     if any([isinstance(each, Array | Lazy) and each.dtype.kind == "c" for each in arguments[1:]]) and most < 9:
         raise Unsupported  # casting it may warn
     options = {name: known(value) for name, value in keywords.items()}
-    e.gain(3)
+    e.gain(6)
     return callouts.call_quietly(e, functools.partial(target, **options) if options else target, arguments, None)
 
 
@@ -49,3 +64,29 @@ for _name, _most, _allowed in _METHODS:
 library.function(method="tolist")(functools.partial(_forward, np.ndarray.tolist, 1, ""))
 library.function(method="item")(functools.partial(_forward, np.ndarray.item, 4, ""))
 library.function(np.einsum)(functools.partial(_forward, multiarray.c_einsum, 9, ""))
+
+
+@library.function(np.flatnonzero)
+def _flat_positions(e: Emitter, a: Value, /) -> Value:
+    flat = indexing.flattened(e, ufuncs.array(e, a))
+    found = callouts.call_quietly(e, np.ndarray.nonzero, [flat], kinds.TUPLE)
+    e.frame.source.seen[e.frame.node, "positions"] = {kinds.ArrayKind(np.int64, 1)}
+    e.gain(6)
+    return sequences.item_at(e, found, "0", (e.frame.node, "positions"))
+
+
+@library.function(np.bincount)
+def _count_bins(e: Emitter, x: Value, /, weights: Value = NONE, minlength: Value = _ZERO) -> Value:
+    values = ufuncs.array(e, x)
+    if values.dtype.kind != "i" or not (is_none(weights) or ufuncs.operand(weights).dtype.kind in "if"):
+        raise Unsupported
+    kind = kinds.ArrayKind(np.int64 if is_none(weights) else np.float64, 1)
+    e.check(e.f.test("ne", e.f.product(values.shape), 0), "the array is empty")
+    return callouts.call_quietly(e, np.bincount, [values, weights, integer(scalars.index(e, minlength))], kind)
+
+
+@library.function(np.sort)
+def _sorted(e: Emitter, a: Value, /, axis: Value = _LAST) -> Value:
+    result = ufuncs.array(e, library.call(e, np.copy, [ufuncs.array(e, a)], {}))
+    callouts.call_quietly(e, np.ndarray.sort, [result, integer(scalars.index(e, axis))], kinds.NONE)
+    return result

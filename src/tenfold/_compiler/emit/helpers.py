@@ -152,10 +152,12 @@ def call(
         raise Unsupported
     guard_function(e, number)
     given = _bind(e, number, source, [*bound, *arguments], keywords)
-    e.gain(2)
     frame: Frame | None = caller
     while frame is not None and frame.source is not source:
         frame = frame.parent
+    if frame and any([isinstance(each, Union) for each in arguments]):  # a native function takes one kind of each
+        return variables.split(e, arguments, lambda *x: call(e, callee, list(x), keywords, instance))
+    e.gain(0 if frame else 1.5)
     may_be_views = set() if frame else {*given} - source.escaping
     given = {name: _pass(e, value, name in may_be_views) for name, value in given.items()}
     variables.commit(e)

@@ -91,6 +91,7 @@ def walk_of(e: Emitter, node: ast.expr) -> Value:
         with e.tentatively():
             value = _try_walk(e, node)
     except Unsupported:
+        e.frame.source.seen.setdefault(node, set()).add(kinds.OBJECT)  # a probe does not note what it describes
         value = e.evaluate(node)
     value = variables.alias(variables.stable(e, value))
     if _is_sequence(value):

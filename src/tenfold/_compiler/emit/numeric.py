@@ -61,6 +61,7 @@ def _from_libm(name: str, e: Emitter, x: Value, /) -> Value:
 
 def _from_python(function: Any, kind: type, e: Emitter, /, *operands: Value) -> Value:
     is_complex = function.__module__ == "cmath" and function is not cmath.rect
+    e.gain(1)
     return callouts.call_quietly(e, function, [number(x, "iufc" if is_complex else "iuf") for x in operands], kind)
 
 

@@ -142,7 +142,7 @@ def _of_instance(e: Emitter, owner: Value, name: str) -> Value:
             return names.outside(e, layout.CLASS, watches.fixed(cls), name, name)
     address, module = variables.address_of(e, owner), e.draft.module
     e.hold_gil()
-    e.gain(0.5)
+    e.gain(-1 if is_method else -0.3)  # the interpreter has caches for these
     if is_method:
         result = bound(e, member, owner, cls)
         function, *first = result.items if isinstance(result, Compound) else [result]
@@ -168,7 +168,7 @@ def set_attribute(e: Emitter, owner: Value, name: str, value: Value) -> None:
         raise Unsupported
     if not getattr(owner, "is_new", False):
         e.knowledge.volatile.add(name)  # the object may be a watched one
-    e.gain(0.5)
+    e.gain(-0.5)
     names.publish(e, layout.INSTANCE, variables.address_of(e, owner), name, value)
 
 
@@ -205,7 +205,7 @@ def allocate(e: Emitter, cls: Any) -> Object:
         raise Unsupported
     e.watches.add(layout.CLASS, e.watches.fixed(cls), "__new__", None, pin=True)
     header = e.make("new_instance", e.draft.module.object(cls))
-    e.gain(3)
+    e.gain(2)
     return Object(None, header, e.field(header, "object"), exact=kinds.InstanceKind(cls), is_new=True)
 
 

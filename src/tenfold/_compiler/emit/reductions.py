@@ -65,7 +65,7 @@ def reduce(e: Emitter, ufunc: np.ufunc, a: Value, axis: Value, keepdims: Value, 
     mode = sweeps.IS_ORDERED * is_ordered | _DOUBLE_MODES.get(ufunc, 0) * (dtype == scalars.FLOAT64)
     header = e.make("reduce", source.header, mask, dropped, address, identity, mode)
     e.spend(size)
-    e.gain(20)
+    e.gain(50)
     result = e.array_in(header, dtype, source.ndim - dropped.bit_count(), is_fresh=True)
     return result if result.ndim else indexing.element(e, result)
 

@@ -66,13 +66,16 @@ def compile_region(request: Request) -> Compiled:
     finally:
         request.inputs = request.walk = ()
     # A function need not wait for observations, since its loops can be compiled for the values that they meet.
-    if draft.gain <= 0 and not request.is_forced and not (draft.is_observing and request.loop):
+    if (
+        draft.gain <= 0
+        and not request.is_forced
+        and not (draft.is_observing and request.loop and not request.is_probed)
+    ):
         raise Unprofitable("most of its work would be left to Python")
     for name, steps in draft.kernels.items():
         kernels.write_kernel(draft.module, name, steps)
-    program = linking.Program(draft.module, draft.watch_table)
-    # Quick code has large frames, which a recursion might not have room for.
-    entry = program.load(request.worth < _OPTIMISING_MARGIN * program.seconds_to_optimise and not draft.is_recursive)
+    program = linking.Program(draft.module, draft.watch_table, draft.is_recursive)
+    entry = program.load(may_be_quick=request.worth < _OPTIMISING_MARGIN * program.seconds_to_optimise)
     watch_names = [row.name for row in draft.knowledge.watches.rows]
     return Compiled(entry, draft.exits, watch_names, draft.lines, observer, program, draft.sources)
 

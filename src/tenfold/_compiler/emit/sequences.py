@@ -7,7 +7,7 @@ import operator
 from collections.abc import Hashable
 
 from tenfold._compiler import kinds
-from tenfold._compiler.emit import callouts, indexing, scalars, sweeping, variables
+from tenfold._compiler.emit import callouts, indexing, names, scalars, sweeping, variables
 from tenfold._compiler.emit.state import Emitter
 from tenfold._compiler.emit.values import (
     NONE,
@@ -28,6 +28,8 @@ from tenfold._compiler.emit.values import (
 from tenfold._compiler.kinds import some_items
 from tenfold._compiler.native import ir, layout, linking
 
+_UNUSUAL = ("_", "encode", "maketrans")  # among the methods of text, since they may run other code
+_NEW_KEYWORDS = "other keywords are passed on"
 _INDEXED = (list, tuple)  # their items are read in place
 
 
@@ -134,7 +136,6 @@ def get(e: Emitter, container: Value, key: Value) -> Value:
             samples = [each[key.value] for each in container.samples if type(each) is dict and key.value in each]
         if container.cls is dict and is_text(key):
             e.hold_gil()
-            e.gain(0.5)
             found = e.call("fetch", layout.KEY, container.address, variables.address_of(e, key))
             e.check(e.f.test("ne", found, layout.ABSENT), "a key is missing", is_demotable=False)
             return callouts.receive(e, e.frame.node, found, samples)
@@ -164,7 +165,9 @@ def put(e: Emitter, container: Value, key: Value, value: Value) -> None:
         callouts.require_effects(e)
         callouts.call_quietly(e, operator.setitem, [container, key, value], kinds.NONE)
         e.frame.phase = "after"
-        return callouts.check_watches(e) if container.kind == kinds.ObjectKind(dict) else None  # it may be the globals
+        if container.kind == kinds.ObjectKind(dict):  # it may be the globals
+            callouts.check_watches(e, variables.address_of(e, container))
+        return
     if not isinstance(container, Object) or container.cls is not list:
         raise Unsupported
     callouts.require_effects(e)
@@ -174,7 +177,43 @@ def put(e: Emitter, container: Value, key: Value, value: Value) -> None:
     e.call("replace_item", e.run, container.address, indexing.position(e, key, length(e, container)), slot)
 
 
-def append(e: Emitter, container: Value, value: Value) -> Value:
+def call_method(e: Emitter, owner: Value, name: str, arguments: list[Value]) -> Value:
+    if is_list(owner) and name == "append" and len(arguments) == 1:
+        return _append(e, owner, arguments[0])
+    if (
+        is_text(owner)
+        and all([is_text(x) or isinstance(x, Number) for x in arguments])
+        and not name.startswith(_UNUSUAL)
+    ):
+        return callouts.call_quietly(e, getattr(str, name), [owner, *arguments], None)
+    if owner.kind == kinds.ObjectKind(dict) and name == "get" and arguments and _is_plain_key(arguments[0]):
+        return callouts.call_quietly(e, dict.get, [owner, *[names.escape(e, each) for each in arguments]], None)
+    raise Unsupported
+
+
+def keywords_in(e: Emitter, value: Value) -> dict[str, Value]:
+    """Those of a dict that the call at hand spreads, which must have the keys that it has had so far."""
+    if not isinstance(value, Object) or value.cls is not dict:
+        raise Unsupported
+    node, samples = e.frame.node, [each for each in value.samples if type(each) is dict]
+    keys, *others = e.frame.source.seen.get((node, "keywords")) or {*map(tuple, samples)} or {()}
+    if others or len(keys) > kinds.MOST_PARTS or not all([type(key) is str for key in keys]):
+        raise Unsupported
+    e.check(e.f.test("eq", length(e, value), len(keys)), _NEW_KEYWORDS)
+    found = {}
+    for position, key in enumerate(keys):
+        item = e.call("dict_item", value.address, position, e.draft.module.object(key))
+        e.check(e.f.test("ne", item, 0), _NEW_KEYWORDS)
+        found[key] = callouts.receive(e, (node, "keyword", key), item, [x[key] for x in samples if key in x])
+    return found
+
+
+def opened(e: Emitter, value: Value) -> Value:
+    """A real tuple that is an operand of the operation at hand, as a compound."""
+    return Compound(None, spread(e, value)) if value.kind == kinds.TUPLE else value
+
+
+def _append(e: Emitter, container: Value, value: Value) -> Value:
     assert isinstance(container, Object)
 
     def action() -> Value:
@@ -196,7 +235,7 @@ def unpack(e: Emitter, value: Value, count: int, key: Hashable) -> Compound:
 
 
 def spread(e: Emitter, value: Value) -> list[Value]:
-    """The items of an argument of the call at hand, which must have the length that it has had so far."""
+    """The items of an operand of the operation at hand, which must have the length that it has had so far."""
     if (items := items_of(value)) is not None:
         return items
     if not isinstance(value, Object) or value.cls not in _INDEXED:

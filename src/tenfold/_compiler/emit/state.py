@@ -30,7 +30,7 @@ Kinds: TypeAlias = dict[
 ]  # what each variable may hold at some point; a missing one is unbound
 
 NOTHING: frozenset[Kind] = frozenset([UNBOUND])
-_EXIT_COST = 10  # in Python's operations. It is more, but regions that keep exiting are also dropped as they run.
+_EXIT_COST = 20  # in Python's operations. It is more, but regions that keep exiting are also dropped as they run.
 TURNS_OF_A_LOOP = 8  # for weighing what is gained inside a loop against what is lost outside it
 
 

@@ -55,7 +55,11 @@ def _store(e: Emitter, target: ast.expr, place: list[Value], value: Value) -> No
         if isinstance(target, ast.Attribute):
             objects.set_attribute(e, owner, target.attr, value)
         elif isinstance(owner, Array | Lazy):
-            indexing.put(e, sweeping.force(e, owner), conversions.index(e, key), names.as_number(e, value))
+            array, given = sweeping.force(e, owner), names.as_number(e, value)
+            index = conversions.index(e, key)
+            if any([isinstance(each, Union) for each in variables.leaves(index)]):
+                raise Unsupported
+            indexing.put(e, array, index, given)
         else:
             sequences.put(e, owner, key, value)
         return NONE

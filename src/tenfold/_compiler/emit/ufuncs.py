@@ -37,7 +37,7 @@ def array(e: Emitter, value: Value) -> Array:
 def lazy(e: Emitter, operation: str, operands: list[Operand], dtype: Dtype) -> Lazy:
     if sum(map(sweeping.count_leaves, operands)) > sweeping.MOST_LEAVES:
         operands = [each if isinstance(each, Number) else sweeping.force(e, each) for each in operands]
-    e.gain(8)
+    e.gain(14)
     return Lazy(operation, operands, dtype, max([each.ndim for each in operands]), e.frame.node)
 
 
@@ -81,7 +81,7 @@ def apply(e: Emitter, ufunc: Any, *values: Value) -> Operand:
     if is_numpys and len(set(inputs)) == 1 and arithmetic.has(name, inputs[0]):
         if not is_scalar:
             return lazy(e, name, operands, result)
-        e.gain(8)
+        e.gain(12)
         number = scalars.real_operation(e, name, result.type, *numbers)
         if result.kind == "c":
             scalars.require_finite(e, number)
@@ -92,7 +92,7 @@ def apply(e: Emitter, ufunc: Any, *values: Value) -> Operand:
         if not isinstance(exponent := operands[1], Number):
             raise Unsupported
         e.check(Lanes(e.f).compare("ge", result, exponent.x, "0"), "a negative power of an integer")
-    e.gain(6)
+    e.gain(12)
     e.check_risks()
     if is_scalar:
         return _on_numbers(e, loop, numbers)

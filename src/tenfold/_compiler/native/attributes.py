@@ -1,14 +1,15 @@
-"""Run-time library: objects of plain classes. None of this runs Python code, since the classes are watched."""
+"""Run-time library: dicts, and objects of plain classes. None of this runs Python code."""
 
 from __future__ import annotations
 
 from tenfold._compiler.native.layout import NO_MEMORY
-from tenfold._compiler.native.lowlevel import Word, c, call
+from tenfold._compiler.native.lowlevel import Word, c, call, stack
 from tenfold._compiler.native.memory import give_up, hold, new_header
 
 
 def get_attribute(owner: Word, name: Word) -> Word:
     """A borrowed reference, or 0."""
+    c.box_count[0] += 1
     value = c.PyObject_GenericGetAttr(owner, name)
     if not value:
         c.PyErr_Clear()
@@ -38,3 +39,12 @@ def new_instance(run: Word, cls: Word) -> Word:
         c.PyErr_Clear()
         return give_up(run, NO_MEMORY)
     return header
+
+
+def dict_item(entries: Word, position: Word, key: Word) -> Word:
+    """The value at a position that exists, if it has this very key, or else 0."""
+    found = stack(3)
+    found[0] = 0
+    for _ in range(position + 1):
+        c.PyDict_Next(entries, found, found + 8, found + 16)
+    return found[2] if found[1] == key else 0

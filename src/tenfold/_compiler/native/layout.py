@@ -45,7 +45,7 @@ MAGNITUDE, INFINITY = 0x7FFF_FFFF_FFFF_FFFF, 0x7FF0_0000_0000_0000  # in a doubl
 WRITEABLE, OWNS_DATA, ALIGNED, WARNS_ON_WRITE = 0x400, 0x4, 0x100, 1 << 31
 
 SPARE_RUNS = ctypes.c_int64()  # the address of the first run that is not in use
-BOXES = ctypes.c_int64()  # counts the values that native code has handed to Python
+BOXES = ctypes.c_int64()  # counts the objects that native code has made, held or looked into
 
 
 def _record(names: str) -> dict[str, int]:
@@ -56,11 +56,12 @@ def _record(names: str) -> dict[str, int]:
 HEADER = _record("count next chain object parent buffer size_class data ndim type_number writable shape")
 HEADER["strides"] = HEADER["shape"] + 8 * MOST_DIMENSIONS
 HEADER_BYTES = HEADER["strides"] + 8 * MOST_DIMENSIONS
-# A run is one call of a region. `pools` is in line.
+# A run is one call of a region. `dicts` and `pools` are in line.
 RUN = _record(
     "next_run spare headers temporaries thread needed deadline errors why error outcome "
-    "watches watch_count watched watch_slots pooled depth fuel lock started pools"
+    "watches watch_count watched watch_slots pooled depth fuel lock started dicts"
 )
+RUN["pools"] = RUN["dicts"] + 64
 RUN_BYTES = RUN["pools"] + 8 * SIZE_CLASSES
 PYTHON = {
     **{"ob_type": 8, "ob_size": 16, "ob_item": 24, "ob_value": 16, "ob_imag": 24, "tuple_items": tuple.__basicsize__},
@@ -76,7 +77,7 @@ PYTHON = {
     },
 }
 FIELDS = {**HEADER, **RUN, **PYTHON, **_record("tag first second")}
-IN_LINE = frozenset(("shape", "strides", "pools", "tuple_items"))
+IN_LINE = frozenset(("shape", "strides", "dicts", "pools", "tuple_items"))
 
 
 def peek(address: int, kind: type[ctypes.c_int64 | ctypes.c_int32] = ctypes.c_int64) -> int:

@@ -192,8 +192,8 @@ def dtype_function(dtype: np.dtype[Any], name: str) -> int:
 class Program:
     """A region's text, with all that it needs in order to be loaded in either grade."""
 
-    def __init__(self, module: ir.Module, watches: Any) -> None:
-        self.text, self.watches = module.text(), watches
+    def __init__(self, module: ir.Module, watches: Any, is_recursive: bool) -> None:
+        self.text, self.watches, self.is_recursive = module.text(), watches, is_recursive
         self.declared, self.imports, self.kept = set(module.declarations), module.imports, module.kept
         self.is_quick = False
 
@@ -210,7 +210,8 @@ class Program:
         functions = library(may_be_quick)
         imports = {name: address for name, address in functions.items() if name in self.declared} | self.imports
         found = building.find_optimised(self.text, ["region"], imports) if may_be_quick else None
-        code = found or building.build(self.text, lambda: self.text, ["region"], imports, may_be_quick, True)
+        is_quick = may_be_quick and not self.is_recursive  # a recursion might have no room for quick code's frames
+        code = found or building.build(self.text, lambda: self.text, ["region"], imports, is_quick, True)
         self.is_quick = may_be_quick and not (found and False in _libraries)
         label = ctypes.create_string_buffer(b"region")
         definition = words([ctypes.addressof(label), code.addresses[0], _FAST_CALL, 0])

@@ -72,7 +72,7 @@ def fetch(how: Word, parent: Word, key: Word) -> Word:
 
 
 @inline
-def refetch(watch: Word, parent: Word) -> Word:
+def refetch(run: Word, watch: Word, parent: Word) -> Word:
     """Like `fetch`, but it looks nothing up in a dict or a class that still has the version of the last time."""
     how, version = watch[0], 0
     if how == FIELD:
@@ -81,10 +81,9 @@ def refetch(watch: Word, parent: Word) -> Word:
     if how == INSTANCE:
         how, parent = KEY, c.PyObject_GenericGetDict(parent, 0)
         c.Py_DecRef(parent)
-    if how == KEY:
-        version = parent.dict_version
-    elif how == GLOBAL:
-        version = max(parent.dict_version, c.builtins.dict_version)
+    if (how == KEY) | (how == GLOBAL):
+        run.dicts[parent >> 12 & 7] |= 1 << (parent >> 6 & 63)
+        version = max(parent.dict_version, c.builtins.dict_version if how == GLOBAL else 0)
     elif how == CLASS:
         version = load32(parent + TYPE_VERSION)
     if not HAS_VERSIONS or not version or version != watch[5]:
@@ -114,6 +113,7 @@ def enter(watches: Word, count: Word, watched: Word, slots: Word, inputs: Word) 
     run.watches, run.watched, run.watch_slots = watches, watched, slots
     run.watch_count = run.deadline = run.error = run.outcome = run.depth = 0
     run.why = 1
+    c.memset(run.dicts, 0, 64)
     c.memset(slots, 0, SLOT_BYTES * count)
     for index in range(count):
         watch = watches + 8 * WATCH_WORDS * index
@@ -121,8 +121,9 @@ def enter(watches: Word, count: Word, watched: Word, slots: Word, inputs: Word) 
         if watch[0] == INPUT:
             value = inputs[value]
         elif watch[0] != FIXED:
-            value = refetch(watch, watched[watch[1]])
+            value = refetch(run, watch, watched[watch[1]])
         if watch[3] and value != watch[3]:
+            run.why = -1 - index if watch[0] > FIXED else 1
             return run
         if watch[4]:
             if value == ABSENT:
@@ -147,7 +148,7 @@ def enter(watches: Word, count: Word, watched: Word, slots: Word, inputs: Word) 
 def is_current(run: Word) -> Word:
     for index in range(run.watch_count):
         watch = run.watches + 8 * WATCH_WORDS * index
-        if watch[0] > FIXED and refetch(watch, run.watched[watch[1]]) != run.watched[index]:
+        if watch[0] > FIXED and refetch(run, watch, run.watched[watch[1]]) != run.watched[index]:
             run.why = -1 - index
             return 0
     header = run.headers
@@ -155,6 +156,13 @@ def is_current(run: Word) -> Word:
         if header.count and header.object and header.ndim > 0 and not is_unchanged(header):
             return 0
         header = header.chain
+    return 1
+
+
+def is_current_after_store(run: Word, entries: Word) -> Word:
+    """`run.dicts` has a bit for each hash of the address of a dict that is watched."""
+    if run.dicts[entries >> 12 & 7] >> (entries >> 6 & 63) & 1 or entries == c.builtins:
+        return is_current(run)
     return 1
 
 
@@ -172,6 +180,7 @@ def catch(run: Word) -> Word:
 
 def keep(run: Word, slot: Word, value: Word, is_typed: Word) -> Word:
     """Put an object in an empty slot, which owns it. Unless `is_typed`, even a number stays an object."""
+    c.box_count[0] += 1
     if is_typed:
         capture(run, slot, value)
     else:
