@@ -25,6 +25,7 @@ from tenfold._graph.node import VIEW, Node
 from tenfold._graph.places import common
 from tenfold._graph.walk import pending_nodes
 from tenfold._planner.binding import Buffer
+from tenfold._planner.packing import pack
 from tenfold._runtime.evaluation import backend_at, lock
 from tenfold._runtime.explain import Plan, report
 
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from tenfold._runtime.reporting import Runner
 
 _BRIEF_SECONDS = 0.025
+_BRIEF_SECONDS_A_BYTE = 3e-10  # that is replaced. One of NumPy's own passes holds Ctrl-C up about as long.
 _NO_DESTINATIONS: Mapping[int, Array] = {}
 _profiles = counters.active.get
 
@@ -53,7 +55,7 @@ class Routine:
 
         One that `reports_errors` is for the CPU, has no NumPy steps, and is run by `run_reporting` alone.
         """
-        self.slots = slots
+        self.slots, self._replaced = slots, list(replaced)
         results = [
             Node(VIEW, row_major(x.shape), (x,), x.shape, x.size, x.dtype, x.source) if not x.inputs else x
             for x in results
@@ -96,10 +98,16 @@ class Routine:
         """How many distinct ones it needs."""
         return estimates.kernels(self._binding)
 
-    @property
+    @functools.cached_property
     def is_brief(self) -> bool:
         """Whether Ctrl-C waits for `run_reporting`'s kernels, once they have begun to write what the caller sees."""
-        return self.seconds <= _BRIEF_SECONDS
+        nbytes = sum([self._results[number].nbytes for number in self._replaced])
+        return self.seconds <= max(_BRIEF_SECONDS, _BRIEF_SECONDS_A_BYTE * nbytes)
+
+    @property
+    def temporary_bytes(self) -> int:
+        own, _ = pack(self._binding.stretches[0], self._words, not self._binding.overwrites_inputs)
+        return sum([buffer.nbytes for buffer in own])
 
     @property
     def _fitted(self) -> Fitted:

@@ -25,7 +25,7 @@ _LEAST_GAIN = 1.15
 # What a call must save, as a share of the time to compile. A function is expected to be called again, and a statement
 # that sets up a program's loops is not.
 _SHARE_IN_A_FUNCTION, _SHARE_IN_A_PROGRAM = 0.002, 0.08
-_SPARE_BYTES = 1 << 25
+_SPARE_BYTES = 1 << 22
 
 
 class Choice(NamedTuple):
@@ -37,10 +37,16 @@ def rules(do_integers_vary: bool) -> Rules:
     return Rules(LARGE if runs_natively() else 0, MOST_TURNS, MOST_STEPS, False, do_integers_vary)
 
 
-def needs_more_memory(trace: Trace) -> bool:
-    """A trace holds all its inputs until it ends, where NumPy frees each when its name is assigned again."""
-    made = sum([node.nbytes for node in trace.program.graph.outputs[: trace.program.count]]) if trace.program else 0
-    return made > 1.1 * max(trace.numpy_bytes, 0) + _SPARE_BYTES
+def fits_in_memory(trace: Trace) -> bool:
+    """A trace holds all its inputs until it ends, and may copy those that it writes. NumPy does neither."""
+    if (program := trace.program) is None or not program.is_native:
+        return True
+    given = sum([slot.nbytes for slot in program.graph.inputs])
+    allowed = 1.1 * max(trace.numpy_bytes, 0) + 0.1 * given + _SPARE_BYTES
+    if sum([node.nbytes for node in program.graph.nodes]) <= allowed:  # which needs no plan
+        return True
+    program.has_room_for_copies = program.bytes_needed(with_copies=True) <= allowed
+    return program.bytes_needed() <= allowed
 
 
 def choose(trace: Trace, turns: float, is_in_program: bool) -> Choice | None:

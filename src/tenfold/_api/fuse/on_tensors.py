@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import copy
 import functools
 import itertools
+import operator
 import sys
 from collections.abc import Callable, Iterable
 from types import CellType, CodeType, FunctionType, MethodType
@@ -42,17 +44,19 @@ def tensors_in(value: Any, depth: int = _DEEPEST) -> list[Tensor]:
 
 
 def _converted(value: Any, convert: Callable[[Any], Any], depth: int = _DEEPEST) -> Any:
-    """Lists and dicts are changed in place."""
+    """A container is copied if an item changes, since it may be the caller's own."""
     if not isinstance(value, tuple | list | dict) or not depth:
         return convert(value)
     old = list(_items(value))
     new = [_converted(item, convert, depth - 1) for item in old]
-    for key, before, after in zip(value if isinstance(value, dict) else range(len(old)), old, new, strict=True):
-        if before is not after:
-            if isinstance(value, tuple):
-                return getattr(type(value), "_make", type(value))(new)
-            value[key] = after
-    return value
+    if all(map(operator.is_, old, new)):
+        return value
+    if isinstance(value, tuple):
+        return getattr(type(value), "_make", type(value))(new)
+    made = copy.copy(value)
+    for key, item in zip(value if isinstance(value, dict) else range(len(new)), new, strict=True):
+        made[key] = item
+    return made
 
 
 def as_ndarrays(result: Any) -> Any:
@@ -93,10 +97,10 @@ def substitute_our_functions() -> None:
 def _with_calls_adopted(node: Any) -> Any:
     if isinstance(node, ast.ClassDef):
         return node
-    copy = trees.rebuild(node, _with_calls_adopted)
+    made = trees.rebuild(node, _with_calls_adopted)
     if isinstance(node, ast.Call) and getattr(node.func, "id", "") != "super":
-        copy.func = trees.at(node.func, trees.call(trees.load(_ADOPT), copy.func))
-    return copy
+        made.func = trees.at(node.func, trees.call(trees.load(_ADOPT), made.func))
+    return made
 
 
 @functools.lru_cache(MOST_SOURCES)

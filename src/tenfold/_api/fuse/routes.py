@@ -8,6 +8,8 @@ from __future__ import annotations
 import functools
 import inspect
 import itertools
+import sys
+import traceback
 import warnings
 from collections.abc import Callable
 from types import FunctionType, MethodType
@@ -210,4 +212,6 @@ class _Router:
             self.refusal = str(why)
         self.code = self.function.__code__
         if self.refusal.startswith("its source"):
-            warnings.warn(f"{self.function.__qualname__} runs on plain NumPy, since {self.refusal}", stacklevel=4)
+            frames = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe())]
+            level = 1 + len([*itertools.takewhile(lambda name: name.startswith("tenfold."), frames)])
+            warnings.warn(f"{self.function.__qualname__} runs on plain NumPy, since {self.refusal}", stacklevel=level)

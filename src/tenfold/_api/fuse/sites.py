@@ -108,8 +108,8 @@ class Site:
                 if large < begun:
                     return large
                 trace = Trace(r, None, steps[large - 1].live)
-                if choosing.needs_more_memory(trace) and large > 1:
-                    return large // 2
+                if not choosing.fits_in_memory(trace):
+                    return large // 2 or _without_trace(r, first.end)
                 covered = range(first.number, end := steps[large - 1].end)
                 has_loops = any([isinstance(x.node, ast.For) and x.number not in covered for x in call.steps.all])
                 choice = choosing.choose(trace, call.turns, call.is_in_program or has_loops)

@@ -24,7 +24,7 @@ _RECORDED = frozenset(
         *"reshape transpose astype copy clip".split(),  # noqa: SIM905
     ]
 )
-_OPERATIONS = (ast.BinOp, ast.UnaryOp, ast.Compare, ast.Call, ast.AugAssign, ast.Subscript)
+_OPERATIONS = (ast.BinOp, ast.UnaryOp, ast.Compare, ast.Call, ast.AugAssign, ast.Subscript, ast.Attribute)
 
 
 def has_operations(node: ast.AST) -> bool:
@@ -35,7 +35,7 @@ def _is_computed(node: ast.expr) -> bool:
     """Whether it may be worth a trace by itself."""
     if isinstance(node, ast.GeneratorExp | ast.Lambda | ast.Slice):
         return False
-    return any([isinstance(each, ast.BinOp | ast.Compare | ast.Call) for each in trees.walk([node])])
+    return any([isinstance(each, ast.BinOp | ast.UnaryOp | ast.Compare | ast.Call) for each in trees.walk([node])])
 
 
 def _is_boundary(node: ast.expr) -> bool:
@@ -79,7 +79,9 @@ class Splitter:
                 last = trees.replace(node, value=self._visit(value))
             case ast.AugAssign(ast.Name() as target, _, value) if self._is_steady(target):
                 last = trees.replace(node, value=self._visit(value, is_root=False))
-            case ast.Assign(_, value) | ast.Return(ast.expr() as value) if _is_computed(value):
+            case ast.Return(ast.expr() as value) if has_operations(value):
+                last = trees.replace(node, value=self._hoist(self._visit(value)))
+            case ast.Assign(_, value) if _is_computed(value):
                 last = trees.replace(node, value=self._hoist(self._visit(value)))
             case ast.If(test):
                 last = trees.replace(node, test=self._test(test))

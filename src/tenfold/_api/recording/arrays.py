@@ -12,7 +12,7 @@ import numpy as np
 from tenfold._api.cell import Cell
 from tenfold._api.parts import PartCell
 from tenfold._api.picks import PickedCell
-from tenfold._api.recording import costs, orders, reading
+from tenfold._api.recording import costs, orders, overlap, reading
 from tenfold._api.recording.errors import Origin, is_risky, raising_warnings
 from tenfold._api.recording.state import Recorder
 from tenfold._api.recording.values import ATOMS, NUMBERS, Array, Block, Break, Input, Raises, Ref, leaves, mapped
@@ -38,6 +38,7 @@ class Call(NamedTuple):
     may_be_computed: bool = True  # by the script, if all is small
     order: str = "K"  # of its results: "C" always, "K" if its operands are in C order, or "?" to ask NumPy
     temporaries: Sequence[Any] = ()  # the operands that NumPy may compute into, each with whether it surely has no name
+    is_checked: bool = False  # against NumPy, on tiny arrays
     target: Any = None  # that it writes to
 
 
@@ -127,6 +128,11 @@ def record(r: Recorder, call: Call) -> Any:
     operands = [each for each in leaves(values) if isinstance(each, Array)]
     before, first_serial = [*map(memory_node, operands)], next_serial()
     result, given = _on_tensors(r, call, operands)
+    if call.is_checked and operands and not r.rules.is_strict:
+        results = [each for each in leaves(result) if type(each) in (Tensor, np.ndarray)]
+        orders.require_same_classes(call.function, given[0], given[1], results)
+    if isinstance(call.target, Array) and call.target.tensor._is_scalar:
+        raise Raises("it writes to a number")
     if isinstance(call.target, Array) and isinstance(call.target.memory, Input):  # even if it is empty
         require_writable(r, call.target.memory)
     changed = [each for each, node in zip(operands, before, strict=True) if memory_node(each) is not node]
@@ -145,7 +151,7 @@ def record(r: Recorder, call: Call) -> Any:
     for each in operands:
         reading.touch(r, each)
     for each in changed:
-        _note_write(r, each)
+        _note_write(r, call, each)
     if any([type(each) is not Tensor for each in made]):
         made_as_tensors = {id(each): wrap(build.adopt(each)) for each in made if type(each) is not Tensor}
         result = mapped(lambda each: made_as_tensors.get(id(each), each), result)
@@ -153,6 +159,8 @@ def record(r: Recorder, call: Call) -> Any:
     nodes = [each._read() for each in made]
     account(r, call, [*nodes, *map(memory_node, changed)], first_serial, largest)
     found = _orders(call, given, made, operands)
+    if made and (reused := orders.reusable(call.temporaries, made[0])):
+        _give_up(r, reused[0][0])
     arrays = {id(x): new_array(r, node, order, x._is_scalar) for x, node, order in zip(made, nodes, found, strict=True)}
 
     def as_value(each: Any) -> Any:
@@ -205,6 +213,13 @@ def new_array(r: Recorder, node: Node, order: tuple[int, ...], is_scalar: bool =
     return Array(reading.in_order(Cell(stored), order), block, is_owner=True)
 
 
+def _give_up(r: Recorder, temporary: Array) -> None:
+    """NumPy computes into it, and so needs no more memory."""
+    if isinstance(block := temporary.memory, Block):
+        block.nbytes = 0
+    r.held[0] -= temporary.tensor.nbytes
+
+
 def _empty(r: Recorder, like: Any) -> Array:
     """A grid that is one cell thick has empty differences, which should not end a trace."""
     array = new_array(r, build.adopt(np.empty(like.shape, like.dtype)), tuple(range(like.ndim)))
@@ -227,8 +242,21 @@ def require_writable(r: Recorder, memory: Input) -> None:
     r.script.require(test.format(memory.register))
 
 
-def _note_write(r: Recorder, array: Array) -> None:
-    if isinstance(memory := array.memory, Input) and memory not in r.written:
+def _note_write(r: Recorder, call: Call, array: Array) -> None:
+    if not isinstance(memory := array.memory, Input):
+        return
+    value, is_scatter = memory.value, call.function is operator.setitem and call.arguments[1] is not ...
+    if not value.ndim and not r.rules.is_strict:
+        raise Break("it writes to an array that has no axes")
+    is_region = call.target is not None and "where" not in call.keywords and not is_scatter
+    is_whole = array.tensor.size == value.size
+    if type(value) is not Tensor and not (is_region and (is_whole or value.transpose(memory.order).flags.c_contiguous)):
+        # The graph stores the other elements too, which would undo another thread's writes to them.
+        is_private = overlap.is_private(value)
+        r.script.require(f"{r.script.constant(overlap.is_private)}({memory.register}) is {is_private}", True)
+        if not is_private:
+            raise Break("it writes scattered elements of an array that other threads or processes may share")
+    if memory not in r.written:
         require_writable(r, memory)
         r.written.append(memory)
 

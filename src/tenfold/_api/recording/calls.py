@@ -23,6 +23,7 @@ from tenfold._api.recording.values import (
     Closure,
     Instance,
     Method,
+    Partial,
     Raises,
     Ref,
     Untraceable,
@@ -49,6 +50,10 @@ def call(r: Recorder, callee: Any, arguments: list[Any], keywords: dict[str, Any
         return method(r, owner, callee.name, arguments, keywords)
     if cls is Bound:
         return call(r, callee.function, [callee.owner, *arguments], keywords)
+    if cls is Partial:
+        return call(r, callee.function, [*callee.arguments, *arguments], callee.keywords | keywords)
+    if plain is functools.partial and arguments:
+        return Partial(arguments[0], tuple(arguments[1:]), keywords)
     if cls is Closure:
         return _call_closure(r, callee, arguments, keywords)
     if numpy_calls.is_numpys(plain):
@@ -192,11 +197,15 @@ def _fill_fields(r: Recorder, made: Instance, initialise: Any, arguments: list[A
         raise Raises("the arguments do not fit the fields") from None
     if len(fields) != len(made.cls.__dataclass_fields__) or made.cls.__mro__[1:] != (object,):  # type: ignore[attr-defined]
         raise Break("it makes an unusual dataclass")
+    for name in ("__defaults__", "__kwdefaults__"):
+        r.script.require(f"{r.script.constant(initialise)}.{name} is {r.script.constant(getattr(initialise, name))}")
+    defaults = inspect.signature(initialise).parameters
     for field in fields:
         if field.name in given:
             made.fields[field.name] = given[field.name]
         elif field.default_factory is not dataclasses.MISSING:
             made.fields[field.name] = call(r, field.default_factory, [], {})
         elif field.init:
-            made.fields[field.name] = reading.take(r, r.script.constant(field.default), field.default)
+            default = defaults[field.name].default
+            made.fields[field.name] = reading.take(r, r.script.constant(default), default)
     operators.special(r, made, "post_init")

@@ -208,7 +208,19 @@ def _checked(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
 
 def require_distinct(r: Recorder) -> None:
     """A store through one name would be missed by a read through another, if they came to be one object."""
+    refs = [each for each in r.objects.values() if isinstance(each, Ref)]
     for cls in r.changed_classes:
-        registers = [each.register for each in r.objects.values() if isinstance(each, Ref) and type(each.value) is cls]
-        if len(registers) > 1:
-            r.script.require(f"len({{{', '.join([f'id({each})' for each in registers])}}}) == {len(registers)}")
+        _require_distinct(r, {x.register: x.value for x in refs if type(x.value) is cls})
+    # A dict may be the one that holds an object's attributes.
+    dicts = {x.register: x.value for x in refs if type(x.value) is dict and x.register.startswith("r")}
+    owners = [x for x in refs if type(x.value).__dictoffset__ and not is_container(x) and x.register.startswith("r")]
+    owners = [x for x in owners if not r.changed_classes.isdisjoint((dict, type(x.value)))]
+    if dicts and owners:
+        _require_distinct(r, dicts | {f"{x.register}.__dict__": vars(x.value) for x in owners})
+
+
+def _require_distinct(r: Recorder, objects: dict[str, Any]) -> None:
+    if len({*map(id, objects.values())}) < len(objects):
+        raise Break("it changes an object and its `__dict__`")
+    if len(objects) > 1:
+        r.script.require(f"len({{{', '.join([f'id({each})' for each in objects])}}}) == {len(objects)}")

@@ -194,7 +194,7 @@ def attribute(r: Recorder, owner: Any, name: str) -> Any:
     found = owner.fields.get(name, ABSENT) if isinstance(owner, Instance) else _own_attribute(r, owner, name, member)
     if found is ABSENT and type(member) is not MemberDescriptorType:
         found = _of_class(r, cls, name, owner)
-    if found is ABSENT and hasattr(cls, "__getattr__"):
+    if found is ABSENT and class_member(r, cls, "__getattr__") is not ABSENT:
         raise Break(f"{cls.__name__} has its own `__getattr__`")
     return found
 

@@ -37,6 +37,9 @@ _OPERATIONS = {
 _SHORT_POWERS = {2: "square", 0.5: "sqrt", -1: "reciprocal"}
 _IN_C_ORDER = frozenset("reshape ravel flatten repeat outer take meshgrid triu tril".split())  # noqa: SIM905
 _WARNS_OF_NANS = frozenset(("nanmax", "nanmin", "nanmean", "nanvar", "nanstd"))
+_DROP_SUBCLASSES = frozenset(("sum", "mean", "prod", "max", "min", "any", "all", "var", "std", "where", "asarray"))
+_MAY_OVERFLOW = frozenset(("add", "subtract", "multiply", "negative", "absolute"))
+_NOT_RECORDED = frozenset(("asfortranarray", "require", "broadcast_arrays"))  # they are about the flags of arrays
 _METADATA = frozenset(("shape", "ndim", "size", "dtype", "itemsize", "nbytes"))
 _VIEWS = frozenset(("T", "mT", "real", "imag"))
 _METHODS = frozenset(
@@ -96,6 +99,9 @@ def operate(r: Recorder, function: Any, name: str, operands: list[Any], form: st
         raise Break("it compares an array with something else")
     if name == "matmul":
         return arrays.record(r, Call(function, operands, {}, name))
+    are_computed = any([isinstance(each, Array) for each in operands]) and not r.rules.is_strict
+    if are_computed and name in _MAY_OVERFLOW and all([issubclass(class_of(x), np.integer | int) for x in operands]):
+        raise Break("NumPy's integer scalars warn if they overflow")
     call = _elementwise_call(r, function, name, operands, {})
     return elementwise(r, call._replace(temporaries=temporaries, target=None if form else operands[0]), form)
 
@@ -136,6 +142,7 @@ def _named_call(function: Any, name: str, arguments: list[Any], keywords: dict[s
         is_exact=name in _EXACT,
         is_elementwise=name in ("where", "clip", "fill"),
         may_be_computed=not name.startswith("nan"),  # they warn by value, which a script might do twice
+        is_checked=True,
         order="C" if name in _IN_C_ORDER else "?" if name == "einsum" else "K",
     )
 
@@ -149,8 +156,10 @@ def _record(r: Recorder, call: Call) -> Any:
     is_reshaped = name in ("reshape", "ravel") and isinstance(first, Array) and isinstance(first.memory, Input)
     if is_reshaped and min(first.memory.value.strides, default=0) < 0:
         raise Break("it reshapes a reversed array")
-    if name in ("asfortranarray", "require") or class_of(call.keywords.get("axis")) is bool:
+    if name in _NOT_RECORDED or class_of(call.keywords.get("axis")) is bool:
         raise Break(f"this use of `{name}` is not recorded")
+    if np.memmap in map(class_of, leaves(call.arguments)) and name not in _DROP_SUBCLASSES and not r.rules.is_strict:
+        raise Break(f"`{name}` of a memory map may give another")
     r.may_need_numpy |= "where" in call.keywords  # the graph computes the elements that it leaves out too
     result = arrays.record(r, call._replace(operation=None) if "where" in call.keywords else call)
     if name in _WARNS_OF_NANS and result.tensor.dtype.kind in "fc":
@@ -206,7 +215,11 @@ def attribute(r: Recorder, owner: Array | Selection, name: str) -> Any:
         raise reading.needs_value(r)
     if name in _METADATA:
         return getattr(owner.tensor, name)
-    if name not in _VIEWS or (name == "imag" and owner.tensor.dtype.kind != "c"):
+    if (
+        name not in _VIEWS
+        or (name in ("T", "mT") and owner.tensor._is_scalar)
+        or (name == "imag" and owner.tensor.dtype.kind != "c")
+    ):
         raise Break(f"an array's `{name}` is not recorded")
     return arrays.record(r, Call(getattr, [owner, name], is_exact=True)) if name != "T" else _transposed(r, owner)
 

@@ -124,9 +124,9 @@ def _join(r: Recorder, function: Any, operands: list[Any]) -> Any:
 
 def _on_objects(r: Recorder, op: Operator, operands: list[Any], is_in_place: bool) -> Any:
     first, last = operands[0], operands[-1]
-    is_subclass = (
-        len(operands) > 1 and class_of(last) is not class_of(first) and issubclass(class_of(last), class_of(first))
-    )
+    is_subclass = class_of(last) is not class_of(first) and issubclass(class_of(last), class_of(first))
+    if is_subclass and op.name not in ("lt", "le", "eq", "ne", "gt", "ge"):  # then its own method comes first, if any
+        is_subclass = names.class_member(r, class_of(last), f"__r{op.name}__") is not ABSENT
     if is_array(first) or is_subclass or issubclass(class_of(first), np.generic):
         raise Break("an operand has operators of its own")
     result = special(r, first, f"i{op.name}", last) if is_in_place else NotImplemented

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from tenfold._api.recording.errors import raising_warnings
 from tenfold._api.recording.reading import memory_order
-from tenfold._api.recording.values import Array, Block, Break, mapped
+from tenfold._api.recording.values import Array, Break, Raises, leaves, mapped
 from tenfold._api.tensor import Tensor
 from tenfold._base.quiet import quiet_context
 from tenfold._compiler.native.layout import REUSED_BYTES
@@ -80,12 +81,36 @@ def ask_numpy(function: Callable[..., Any], arguments: Any, keywords: Any, shape
     return [memory_order(shape, x.strides) for x, shape in zip(results, shapes, strict=True)]
 
 
+def require_same_classes(function: Callable[..., Any], arguments: Any, keywords: Any, results: list[Tensor]) -> None:
+    """Tensors accept a few calls that NumPy refuses, and may give a 0-d array for its scalar, or the reverse."""
+    try:
+        with raising_warnings():
+            found = quiet_context().run(function, *mapped(_miniature, arguments), **mapped(_miniature, keywords))
+    except TypeError:
+        raise Raises("it raises TypeError") from None
+    except Exception:  # which may be for the tiny shapes alone
+        return
+    are_scalars = [isinstance(x, np.generic) for x in leaves(found) if isinstance(x, np.ndarray | np.generic)]
+    if len(are_scalars) == len(results) and are_scalars != [getattr(x, "_is_scalar", False) for x in results]:
+        raise Break("NumPy gives it a result of another class")
+
+
+def reusable(temporaries: Sequence[tuple[Any, bool]], result: Tensor) -> list[tuple[Array, bool]]:
+    """The large temporaries that an operator may compute into."""
+    return [
+        (each, is_nameless)
+        for each, is_nameless in (temporaries if result.nbytes >= REUSED_BYTES else ())
+        if isinstance(each, Array)
+        and (each.tensor.shape, each.tensor.dtype) == (result.shape, result.dtype)
+        and (each.is_owner or (each.real is not None and getattr(each.real.value, "base", each) is None))
+    ]
+
+
 def after_reuse(temporaries: Sequence[tuple[Any, bool]], result: Tensor, usual: tuple[int, ...]) -> tuple[int, ...]:
-    """An operator computes into a large temporary, and its result then has that one's order."""
-    for each, is_nameless in temporaries if result.nbytes >= REUSED_BYTES else ():
-        if isinstance(each, Array) and (each.tensor.shape, each.tensor.dtype) == (result.shape, result.dtype):
-            if is_nameless and each.is_owner:
-                return order_of(each)
-            if order_of(each) != usual and (each.is_owner or not isinstance(each.memory, Block)):
-                raise Break("the order of its result's axes depends on what else refers to an operand")
+    """A result that is computed into a temporary has that one's order."""
+    for each, is_nameless in reusable(temporaries, result):
+        if is_nameless:
+            return order_of(each)
+        if order_of(each) != usual:
+            raise Break("the order of its result's axes depends on what else refers to an operand")
     return usual

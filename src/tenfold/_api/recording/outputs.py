@@ -25,6 +25,7 @@ from tenfold._api.recording.values import (
     Input,
     Instance,
     Method,
+    Partial,
     Ref,
     Selection,
     Super,
@@ -110,7 +111,7 @@ class Outputs:
                 self.seconds += costs.COMPACTING * value.mask.size
                 self.compacted += [x for x, _ in value.operands]
                 return self._let(value, f"{constant(_compact)}({self._all([x for x, _ in value.operands])})")
-            case Selection() | Closure() | Super():
+            case Selection() | Closure() | Partial() | Super():
                 raise Break(f"it leaves a {type(value).__name__.lower()} behind")
         if type(value).__name__.startswith("dict_") or type(value).__module__ == "tenfold.random":
             raise Break(f"it leaves a {type(value).__name__} behind")

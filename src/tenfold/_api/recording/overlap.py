@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import mmap
+import threading
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -26,6 +27,13 @@ def do_overlap(a: Any, b: Any) -> bool:
         return True
     first, second = _root(a), _root(b)  # two maps of one file have different addresses
     return first is not second and isinstance(first, mmap.mmap) and isinstance(second, mmap.mmap)
+
+
+def is_private(array: Any) -> bool:
+    """Whether no other thread or process can be writing to it."""
+    root = _root(array)
+    others = [each for each in threading.enumerate() if not each.name.startswith("tenfold-")]
+    return type(root) is np.ndarray and root.flags.owndata and len(others) == 1
 
 
 def overlapping_pairs(arrays: Sequence[Any], written: Iterable[int]) -> set[frozenset[int]]:

@@ -19,8 +19,6 @@ from tenfold._graph.node import LIBRARY, UPDATE, Node
 if TYPE_CHECKING:
     from tenfold._runtime.routines import Routine
 
-_MOST_REGIONS = 8
-
 
 class Write(NamedTuple):
     result: int
@@ -30,7 +28,7 @@ class Write(NamedTuple):
 
 def _regions(node: Node, slot: Node) -> list[Layout]:
     found: dict[Layout, None] = {}
-    while node.kind is UPDATE and len(found) <= _MOST_REGIONS:
+    while node.kind is UPDATE:
         found[node.detail], node = None, node.inputs[0]
     return [*found] if node is slot else [row_major(slot.shape)]
 
@@ -52,6 +50,7 @@ class Program:
         self.count = len(made)
         self.may_need_numpy = False  # to tell whether an error is real
         self.is_huge = False  # whether NumPy may lack the memory to do the same
+        self.has_room_for_copies = True  # of the arrays that it writes
         has_steps = any([node.kind is LIBRARY for node in self.graph.nodes])
         self.is_native = runs_natively() and self.graph.is_runnable and not self.graph.is_on_gpu and not has_steps
 
@@ -59,13 +58,24 @@ class Program:
     def routine(self) -> Routine:
         from tenfold._runtime.routines import Routine  # this loads the planner
 
-        slots = [self.graph.inputs[write.slot] for write in self.writes]
-        dense = {
-            w.result: x
-            for w, x in zip(self.writes, slots, strict=True)
-            if is_row_major(x.shape, x.detail.strides, x.dtype)
-        }
+        dense = {write.result: self.graph.inputs[write.slot] for write in self.writes if self._is_dense(write)}
         return Routine(self.graph.inputs, self.graph.outputs, dense, reports_errors=True)
+
+    @functools.cached_property
+    def _always_copies(self) -> bool:
+        return self.may_need_numpy or not self.routine.is_brief
+
+    def bytes_needed(self, with_copies: bool = False) -> int:
+        """Beyond its inputs."""
+        direct = [x.result for x in self._unread if self._is_dense(x)]
+        own = () if with_copies or self._always_copies else (*self.routine.in_place, *direct)
+        return self.routine.temporary_bytes + sum(
+            [x.nbytes for at, x in enumerate(self.graph.outputs) if at not in own]
+        )
+
+    def _is_dense(self, write: Write) -> bool:
+        slot = self.graph.inputs[write.slot]
+        return is_row_major(slot.shape, slot.detail.strides, slot.dtype)
 
     def run(self, values: list[Any], is_shared: Any, may_decline: bool = True) -> list[Any] | None:
         """The new arrays, once the writes are made. `is_shared` says that a written array overlaps another."""
@@ -74,7 +84,9 @@ class Program:
             return None
         routine, given, destinations, arranged = self.routine, values, {}, {}
         if self.writes:
-            if is_shared or self.may_need_numpy or not routine.is_brief or modes.may_raise:
+            if is_shared or self._always_copies or modes.may_raise:
+                if may_decline and not self.has_room_for_copies:
+                    return None
                 given, is_changed = self._with_copies(values), False
             else:
                 destinations, is_changed = self._direct(values), True
@@ -149,7 +161,7 @@ def _allocate(node: Node, order: tuple[int, ...]) -> tuple[Any, Any]:
 
 
 def _copy_back(target: Any, result: Any, regions: list[Layout]) -> None:
-    if regions[0].shape == target.shape or not target.flags.c_contiguous:
+    if row_major(target.shape) in regions or not target.flags.c_contiguous:
         target[...] = result
     else:
         for region in regions:

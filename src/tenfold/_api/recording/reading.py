@@ -73,7 +73,7 @@ def _is_input(r: Recorder, value: Any) -> bool:
     if cls is Tensor or cls not in (np.ndarray, np.memmap) or not dtypes.is_supported(value.dtype):
         return cls is Tensor and r.rules.is_strict
     is_plain = value.dtype.type in NUMBERS and value.dtype.metadata is None and build.is_borrowable(value)
-    return r.rules.is_strict or bool(is_plain and value.size and value.ndim)
+    return r.rules.is_strict or bool(is_plain and value.size)
 
 
 def memory_order(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, ...]:

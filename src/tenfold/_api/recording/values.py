@@ -123,6 +123,13 @@ class Bound:
 
 
 @dataclass(eq=False)
+class Partial:
+    function: Any
+    arguments: tuple[Any, ...]
+    keywords: dict[str, Any]
+
+
+@dataclass(eq=False)
 class Super:
     cls: type
     owner: Any
@@ -157,7 +164,7 @@ def class_of(value: Any) -> type:
             return np.ndarray
         case Instance(cls):
             return cls
-        case Method() | Bound() | Super() | Closure():
+        case Method() | Bound() | Partial() | Super() | Closure():
             raise Break("it asks for the class of a function")
     return type(value)
 
