@@ -94,7 +94,8 @@ def reported(errors: Sequence[tuple[Node, str]], modes: Modes) -> list[tuple[Ori
     for node, kind in errors:
         origin: Any = node.source
         if (mode := origin.modes.get(kind, modes.by_kind[kind])) != "ignore":
-            name = "cast" if node.kind is MAP and node.name == "cast" else origin.operation or node.name
+            is_cast = node.kind is MAP and node.name == "cast" and origin.operation not in ("reduce", "accumulate")
+            name = "cast" if is_cast else origin.operation or node.name
             key = origin.first_serial, name != "cast", [*_WORDS].index(kind)
             found[key] = origin, mode, f"{_WORDS[kind]} encountered in {name}"
     return [found[key] for key in sorted(found)]

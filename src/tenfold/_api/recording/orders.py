@@ -44,6 +44,8 @@ def is_dense(array: Array) -> bool:
 def _miniature(value: Any) -> Any:
     if not isinstance(value, Array):
         return np.ones((), value.dtype)[()] if type(value) is Tensor else value
+    if value.tensor._is_scalar:
+        return value.tensor.dtype.type(value.tensor.dtype.kind not in "iu")
     tensor, strides, order = value.tensor, _strides(value), order_of(value)
     shape = [min(extent, _EXTENT) for extent in tensor.shape]
     reach, has_gaps = tensor.itemsize, False
@@ -108,9 +110,9 @@ def reusable(temporaries: Sequence[tuple[Any, bool]], result: Tensor) -> list[tu
 
 def after_reuse(temporaries: Sequence[tuple[Any, bool]], result: Tensor, usual: tuple[int, ...]) -> tuple[int, ...]:
     """A result that is computed into a temporary has that one's order."""
-    for each, is_nameless in reusable(temporaries, result):
-        if is_nameless:
-            return order_of(each)
-        if order_of(each) != usual:
-            raise Break("the order of its result's axes depends on what else refers to an operand")
+    candidates = reusable(temporaries, result)
+    if candidates and candidates[0][1]:
+        return order_of(candidates[0][0])
+    if any([order_of(each) != usual for each, _ in candidates]):
+        raise Break("the order of its result's axes depends on what else refers to an operand")
     return usual
