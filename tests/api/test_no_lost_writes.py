@@ -1,5 +1,8 @@
 """Random programs of views, writes and reads, on tensors and under `fuse`, leave every variable as NumPy does."""
 
+import re
+import runpy
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -60,20 +63,37 @@ def execute(steps, variables):
     return [*seen, *variables]
 
 
-@pytest.mark.parametrize(("edge", "mode", "examples"), [(5, "auto", 400), (5, "always", 25), (403, "auto", 25)])
-@pytest.mark.parametrize("fused", [False, True])
-def test_random_programs(edge, mode, examples, fused, tensor_route):
+def compare(edge, examples, run):
     @settings(max_examples=examples, derandomize=True, deadline=None, database=None)
     @given(st.lists(STEPS, min_size=8, max_size=20))
     def check(steps):
-        outcomes = []
-        for is_oracle in (True, False):
-            given = list(np.random.default_rng(0).integers(-5, 6, (2, edge, edge)))
-            given = given if is_oracle or fused else list(map(ten.asarray, given))
-            run = ten.fuse(lambda *x: execute(steps, [*x, *x])) if fused and not is_oracle else None
-            outcomes.append([*(run(*given) if run else execute(steps, given * 2)), *given])
-        for expected, actual in zip(*outcomes, strict=True):
+        ours, theirs = [list(np.random.default_rng(0).integers(-5, 6, (2, edge, edge))) for _ in range(2)]
+        for actual, expected in zip(run(steps, ours), [*execute(steps, theirs * 2), *theirs], strict=True):
             np.testing.assert_array_equal(actual, expected)
 
+    check()
+
+
+@pytest.mark.parametrize(("edge", "mode", "examples"), [(5, "auto", 400), (5, "always", 25), (403, "auto", 25)])
+def test_random_programs_on_tensors(edge, mode, examples):
+    def run(steps, arrays):
+        tensors = list(map(ten.asarray, arrays))
+        return [*execute(steps, tensors * 2), *tensors]
+
     with ten.options(compile=mode):
-        check()
+        compare(edge, examples, run)
+
+
+def test_random_programs_under_fuse(traced, tmp_path):
+    def run(steps, arrays):
+        lines = ["import numpy as np\ndef body(v0, v1, v2, v3, n, seen):"]
+        for statement, a, b, c, i, j, k in steps:
+            names = {"a": f"v{a}", "b": f"v{b}", "c": f"v{c}", "i": str(i), "j": str(j), "k": str(k)}
+            lines.append(re.sub(r"\b[abcijk]\b", lambda match, names=names: names[match[0]], statement))
+        path = tmp_path / f"program_{len(list(tmp_path.iterdir()))}.py"
+        path.write_text("\n    ".join([*lines, "return [*seen, v0, v1, v2, v3]\n"]))
+        return [*ten.fuse(runpy.run_path(str(path))["body"])(*arrays, *arrays, len(arrays[0]), []), *arrays]
+
+    with ten.profile() as counts:
+        compare(5, 25, run)
+    assert counts.launches > 25

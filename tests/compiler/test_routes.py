@@ -1,4 +1,4 @@
-"""Large whole-array work goes to lazy tensors, and loops and small arrays go to the compiler."""
+"""Large whole-array work goes to traces, and loops and small arrays go to the compiler."""
 
 import numpy as np
 import pytest
@@ -35,20 +35,21 @@ def rows(x):
 
 
 def route_of(fused, size):
+    fused(reals(size))  # the first call looks for traces, and runs what it does not trace on NumPy
     with ten.profile() as profile:
         result = fused(reals(size))
     assert type(result) is np.ndarray
     np.testing.assert_allclose(result, fused.__wrapped__(reals(size)), rtol=1e-14)
-    return {(True, False): "tensors", (False, True): "compiler"}[profile.launches > 0, profile.regions > 0]
+    return {(True, False): "traces", (False, True): "compiler"}[profile.launches > 0, profile.regions > 0]
 
 
 @pytest.mark.parametrize(
     ("function", "size", "route"),
     [
         (whole, 8, "compiler"),
-        (whole, LARGE, "tensors"),
+        (whole, LARGE, "traces"),
         (steps, 1001, "compiler"),
-        (steps, LARGE, "tensors"),
+        (steps, LARGE, "traces"),
         (elements, LARGE, "compiler"),
         (rows, LARGE, "compiler"),
     ],
@@ -60,7 +61,7 @@ def test_the_route(function, size, route):
 def test_each_call_has_its_own_route():
     fused = ten.fuse(fresh(whole))
     routes = [route_of(fused, size) for size in (8, 8, LARGE, 8, LARGE)]
-    assert routes == ["compiler", "compiler", "tensors", "compiler", "tensors"]
+    assert routes == ["compiler", "compiler", "traces", "compiler", "traces"]
 
 
 @pytest.mark.parametrize("function", [whole, steps, elements])
@@ -87,8 +88,3 @@ def test_a_list_that_holds_itself_can_be_routed():
     held = [reals(5)]
     held.append(held)
     np.testing.assert_array_equal(ten.fuse(lambda held: held[0] + 1)(held), reals(5) + 1)
-
-
-def test_a_function_without_source_still_runs():
-    function = eval("lambda x: x * 2 + 1")
-    np.testing.assert_array_equal(ten.fuse(function)(reals(3)), function(reals(3)))

@@ -3,6 +3,7 @@
 import contextlib
 import random
 import sys
+import warnings
 
 import numpy as np
 import pytest
@@ -91,8 +92,38 @@ def check_moments(step, count):
 
 @pytest.mark.parametrize("count", [60, pytest.param(5000, marks=pytest.mark.endurance)])
 @pytest.mark.parametrize("name", STEPS)
-def test_a_write_is_whole_or_absent(name, count, backend, traced):
+def test_a_write_is_whole_or_absent(name, count, backend):
     check_moments(STEPS[name], count)
+
+
+def three_statements(u, state):
+    u[1:] += u[:-1]
+    state["v"] = u * 2
+    u *= 3
+
+
+@pytest.mark.parametrize("is_warm", [False, True])
+def test_an_interrupted_fused_call_leaves_whole_statements(is_warm, compiled):
+    """Those of one trace may be left in any mix, as the elements of one NumPy call may."""
+    start = np.arange(20_001.0) % 7
+    three_statements(end := start.copy(), {})
+    warm, filters = ten.fuse(three_statements), list(warnings.filters)
+
+    def attempt(moment):
+        function, u, state = warm if is_warm else ten.fuse(three_statements), start.copy(), {"v": start}
+        with interrupted_at(moment) as seen:
+            function(u, state)
+        assert any([np.array_equal(u, each) for each in (start, end / 3, end)]), moment
+        assert state["v"] is start or np.array_equal(state["v"], end / 3 * 2), moment
+        function(u := start.copy(), state)
+        assert np.array_equal(u, end) and type(np.zeros(3)) is type(state["v"]) is np.ndarray, moment
+        assert warnings.filters == filters, moment
+        return seen[0]
+
+    attempt(0)
+    moments = range(1, attempt(0) + 1)
+    for moment in random.Random(0).sample(moments, min(60, len(moments))):
+        attempt(moment)
 
 
 @posix_only

@@ -17,15 +17,17 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest import mock
 
-sys.path.extend(str(Path(__file__).parents[1] / folder) for folder in ("", "engine", "maths"))
+sys.path.extend(str(Path(__file__).parents[1] / folder) for folder in ("", "engine", "fuse", "maths"))
 
 import numpy as np
+from fuse_oracle import module_of
 from fuzzed_programs import EDGES, KINDS, LEVELS, Fuzzed, case_for
 from guard_pages import guarded
 from maths_checks import differs
 
 import tenfold as ten
-from tenfold._api.fuse import routes
+from tenfold._api.fuse import choosing
+from tenfold._api.recording import traces
 from tenfold._backends.cpu import pool, target
 from tenfold._base import buffers
 
@@ -46,7 +48,23 @@ def replay(program, outputs, *leaves):
     return [values[place] for place in outputs]
 
 
-def as_leaf(array, place, kind, choose, folder):
+def written_out(program, outputs):
+    """As `replay`, in straight-line source that the recorder can follow."""
+    names = {place: f"v{at}" for at, place in enumerate([*program.leaves, *[step[2] for step in program.tape]])}
+    steps = {f"step{number}": function for number, (function, _, _) in enumerate(program.tape)}
+
+    def listed(places):
+        return ", ".join([names[place] for place in places])
+
+    lines = [f"def body({listed(program.leaves)}):", *[f"{names[x]} = {names[x]}.copy()" for x in program.leaves]]
+    for step, (_, places, result) in zip(steps, program.tape, strict=True):
+        lines += [f"{names[result]} = {step}({listed(places)})"]
+        lines += [f"{names[result]} = np.array({names[result]})"] * (result in program.scalars)
+    return module_of("\n    ".join([*lines, f"return [{listed(outputs)}]\n"]), **steps).body
+
+
+def as_leaf(array, place, case, choose, folder):
+    kind, seed = case.kind, case.seed
     if kind == "shards" and choose.random() < 0.6 and array.dtype.name != "bfloat16":  # which .npy cannot name
         np.save(path := tempfile.mktemp(".npy", dir=folder), np.asarray(array, order=choose.choice("CCF")))
         return ten.load(path)
@@ -54,32 +72,23 @@ def as_leaf(array, place, kind, choose, folder):
         is_symmetric = array.ndim == 2 and array.tobytes() == array.T.tobytes() and len(set(array.shape)) == 1
         tiled = ten.asarray(array, symmetry=ten.Symmetric() if is_symmetric else None, sparsity="auto")
         return ten.retile(tiled, choose.choice([3, 4, 8]))
+    is_ndarray = kind == "fuse" or (kind == "skeleton" and seed % 2)
     if kind == "wgpu" or not array.ndim or choose.random() < 0.7:
-        return array.copy() if kind == "fuse" else ten.asarray(array)
+        return array.copy() if is_ndarray else ten.asarray(array)
     stored = buffers.copy_of(array.T, array.dtype).T if choose.random() < 0.5 else None
     stored = np.flip(buffers.copy_of(np.flip(array), array.dtype)) if stored is None else stored
-    return stored if kind == "fuse" else ten.asarray(stored, copy=False)
+    return stored if is_ndarray else ten.asarray(stored, copy=False)
 
 
 def results_of(program, outputs, folder):
     kind, choose = program.case.kind, random.Random(program.case.seed)
-    leaves = [as_leaf(array, place, kind, choose, folder) for place, array in program.leaves.items()]
-
-    def body(*given):
-        return replay(program, outputs, *given)
-
-    if kind == "skeleton":
-        (skeleton := ten.skeleton(body))(
-            *[
-                ten.zeros_like(x).materialize() if not p.is_index else x
-                for p, x in zip(program.leaves, leaves, strict=True)
-            ]
-        )
-        return skeleton(*leaves)
-    if kind == "fuse":
-        with mock.patch.object(routes, "prefers_tensors", lambda *_: True):
-            return ten.fuse(body)(*leaves)
-    results = body(*leaves)
+    leaves = [as_leaf(array, place, program.case, choose, folder) for place, array in program.leaves.items()]
+    if kind in ("skeleton", "fuse"):
+        with mock.patch.object(choosing, "LARGE", 2), mock.patch.object(traces, "FORGIVEN", ()):
+            function = getattr(ten, kind)(written_out(program, outputs))
+            function(*[x if p.is_index else np.zeros_like(x) for p, x in zip(program.leaves, leaves, strict=True)])
+            return function(*leaves)
+    results = replay(program, outputs, *leaves)
     del leaves
     return ten.materialize(*results) if choose.random() < 0.6 else results
 

@@ -112,7 +112,7 @@ class Fuzzed(Program):
         self.case, self.extents, self.largest = case, list(case.extents), case.largest
         allowed = [np.dtype(x) for x in ALL if case.kind != "tiles" or np.dtype(x).kind != "c"]
         self.dtypes = [self.choose.choice([*allowed, *[np.dtype("f4"), np.dtype("f8")] * 3]) for _ in range(2)]
-        self.leaves, self.tape = {}, []
+        self.leaves, self.tape, self.scalars = {}, [], set()
 
     def leaf(self, array, is_index=False):
         self.leaves[place := Place(is_index)] = array.copy()
@@ -169,6 +169,7 @@ class Fuzzed(Program):
         """A result that NumPy has as a scalar shares no memory with its views, so both sides make it an array."""
         result = function(*[array for array, _ in operands]) if stand_in is None else stand_in
         self.tape.append((function, [place for _, place in operands], place := Place()))
+        self.scalars |= {place} if result is not None and not np.ndim(result) else set()
         return None if result is None else (np.array(result) if not np.ndim(result) else result, place)
 
     def tame(self, value, keeps_specials=False):
@@ -214,7 +215,7 @@ class Fuzzed(Program):
             order, number = 1, None
 
         def function(*operands):
-            return _operation(name, *[*operands, *[number] * (number is not None)][::order])
+            return _operation(name, *(operands if number is None else (*operands, number))[::order])
 
         def attempt():
             arrays = [array for array, _ in (x, *others)]
@@ -222,6 +223,8 @@ class Fuzzed(Program):
             if not dtypes.is_supported(expected.dtype) or (self.case.kind == "tiles" and expected.dtype.kind == "c"):
                 raise TypeError
             if is_inexact(name, arrays, expected) and expected.size:
+                if self.case.kind in ("fuse", "skeleton"):  # either NumPy or a kernel may run it
+                    raise TypeError
                 flat = [np.broadcast_to(array, expected.shape).flatten() for array in arrays]
                 stand_in = self.alone(name, function, flat, np.asarray(function(*flat))).reshape(expected.shape)
             result = self.record(function, x, *others, stand_in=stand_in)

@@ -154,7 +154,7 @@ def test_spills_have_no_name_and_are_closed(table, tmp_path, monkeypatch):
     assert len(os.listdir("/dev/fd")) <= before
 
 
-def test_fused_functions_and_skeletons_stream(table, tensor_route):
+def test_fused_functions_and_skeletons_stream(table, traced):
     def centred(x):
         return (x - x.max(axis=0)).sum(axis=1)
 

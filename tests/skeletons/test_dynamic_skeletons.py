@@ -1,3 +1,4 @@
+import contextlib
 import dataclasses
 import gc
 import math
@@ -35,13 +36,13 @@ def test_what_the_key_holds():
     skeleton, x = ten.DynamicSkeleton(lambda x, c: x * c), np.arange(12.0)
     calls = [
         (x[:4], 2.0, 1), (x[4:8], 3.0, 1), (x[:5], 2.0, 2), (x[:8:2], 2.0, 3), (x[:4].astype("f4"), 2.0, 4),
-        (x[:4], 2, 5), (x[:4], 3, 6), (x[:4], True, 7), (x[:4], x[4:8], 8), (x[:4], x[1:5], 9), (x, x, 10),
-        (x, x + 1, 11), (x[:4].astype(">f8"), -0.0, 11), (x[:4], np.float32(2), 12), (x[:4], np.float32(3), 12),
+        (x[:4], 2, 5), (x[:4], 3, 5), (x[:4], True, 6), (x[:4], x[4:8], 7), (x[:4], x[1:5], 7), (x, x, 8),
+        (x, x + 1, 9), (x[:4].astype(">f8"), -0.0, 10), (x[:4], np.float32(2), 11), (x[:4], np.float32(3), 11),
     ]  # fmt: skip
     for a, c, misses in calls:
         assert thrice(skeleton, a, c).tobytes() == (a * c).tobytes()
         assert skeleton.cache_info().misses == misses
-    assert skeleton.cache_info() == (3 * len(calls) - 12, 12, 12)
+    assert skeleton.cache_info() == (3 * len(calls) - 11, 11, 11)
 
 
 @pytest.mark.parametrize("dtype", ["int8", "float16", "float32", "float64", "complex64"])
@@ -60,7 +61,6 @@ def test_what_the_key_holds():
         lambda x, c: x * (2 * (c > 1) + 1) + (c > 1) ** (c > 0),
         lambda x, c: x * (2 + -(c > 1)) + ((c > 0) & (c > 1)) + c * (c < 1),
         lambda x, c: x * np.add(c > 0, c > 1) + np.multiply(c > 1, 3),
-        lambda x, c: (x > -300 * (c > 1)) + (x == 257 * (c > 0)),
         lambda x, c: x[(c > 0) + (c > 1)] + np.where(c > 1, x, 1),
     ],
 )
@@ -71,6 +71,41 @@ def test_floats_promote_as_python_floats(body, dtype):
     assert skeleton.cache_info().misses == 1
 
 
+def test_an_integer_need_not_fit_the_array_that_it_is_compared_with():
+    skeleton, x = ten.skeleton(lambda x, n: (x > -n) & (x != n + 1)), np.arange(4, dtype="int8")
+    assert [thrice(skeleton, x, n).sum() for n in (0, 300, 256, 1)] == [2, 4, 4, 3]
+
+
+def test_floats_divide_as_python_floats():
+    skeleton = ten.skeleton(lambda x, dt: x * (1 / dt))
+    assert thrice(skeleton, np.ones(2), 0.5).tolist() == [2, 2]
+    with pytest.raises(ZeroDivisionError):
+        skeleton(np.ones(2), 0.0)
+
+
+def test_a_step_number_causes_a_trace_only_where_it_decides_something():
+    @ten.skeleton
+    def step(u, history, number):
+        u += number * 0.5
+        history[number % 4] = u
+        return u * 2 if number % 5 else u
+
+    given, expected = [(np.zeros(3), np.zeros((4, 3))) for _ in range(2)]
+    for number in range(20):
+        assert_array_equal(step(*given, number), step.__wrapped__(*expected, number))
+    np.testing.assert_equal(given, expected)
+    assert step.cache_info().misses == 2
+    shaped = ten.skeleton(lambda x, n: np.zeros(n) + x.sum())
+    assert [len(shaped(np.ones(2), n)) for n in (2, 3, 2)] == [2, 3, 2] and shaped.cache_info().misses == 2
+
+
+def test_a_returned_view_is_a_view():
+    skeleton, x = ten.skeleton(lambda x: (x[1:], x * 2)), np.zeros(4)
+    for _ in range(3):
+        skeleton(x)[0][:] += 1
+    assert x.tolist() == [0, 3, 3, 3]
+
+
 def test_a_run_time_exponent_keeps_the_exact_powers():
     skeleton, x = ten.skeleton(lambda x, c: (x**c, c * 2)), np.array([-np.inf, -0.0, 0.1, 3])
     for c in (2.0, 0.5, -1.0):
@@ -79,14 +114,13 @@ def test_a_run_time_exponent_keeps_the_exact_powers():
     assert type(skeleton(x, 1.0)[1]) is float
 
 
-def test_static_floats_and_the_error_without():
+def test_a_float_that_decides_a_branch():
     def body(x, limit):
         return x * math.sqrt(limit) if limit > 1 else x
 
-    with pytest.raises(ten.TraceError, match=r"test_dynamic_skeletons.py:\d+ .*argument 'limit'.*static=.*fuse"):
-        ten.skeleton(body)(np.ones(1), 4.0)
-    skeleton = ten.skeleton(static="limit")(body)
-    assert [thrice(skeleton, np.ones(1), limit=c)[0] for c in (4.0, 9.0, 0.0)] == [2, 3, 1]
+    for skeleton, misses in [(ten.skeleton(body), 2), (ten.skeleton(static="limit")(body), 3)]:
+        assert [thrice(skeleton, np.ones(1), limit=c)[0] for c in (4.0, 9.0, 0.0)] == [2, 3, 1]
+        assert skeleton.cache_info().misses == misses
     with pytest.raises(ValueError, match="static names 'other'"):
         ten.skeleton(body, static=["other"])
 
@@ -210,7 +244,7 @@ def test_a_dense_argument_is_updated_in_place(compiled):
         step(u, v)
     assert counts.bytes_allocated == 0 and u[-1] == 2
     u.flags.writeable = False
-    with pytest.raises(ValueError, match="argument 'u' is read-only"):
+    with pytest.raises(ValueError, match="output array is read-only"):
         step(u, v)
 
 
@@ -242,14 +276,14 @@ def test_globals_are_guarded(monkeypatch):
     TABLE[0] = 9
     check(1)
     monkeypatch.setitem(globals(), "SCALE", 3.0)
+    check(1)
+    monkeypatch.setitem(SETTINGS, "shift", 5)
+    check(1)
+    monkeypatch.setitem(globals(), "TABLE", np.ones(1))
     assert not skeleton.contains(x)
     check(2)
-    monkeypatch.setitem(SETTINGS, "shift", 5)
-    check(3)
-    monkeypatch.setitem(globals(), "TABLE", np.ones(1))
-    check(4)
     monkeypatch.setitem(globals(), "helper", np.negative)
-    check(5)
+    check(3)
 
 
 def test_closures():
@@ -280,11 +314,11 @@ def test_integer_exponents_are_checked_on_every_run(repeats):
     x, n = np.tile([2, -3], repeats), np.tile([5, 3], repeats)
     assert_array_equal(thrice(power, x, n), x**n + n)
     assert_array_equal(n, np.tile([5, 3], repeats))
-    with pytest.raises(ValueError, match="One exponent is -3"):
+    with pytest.raises(ValueError, match="Integers to negative integer powers"):
         power(n, x)
 
 
-def test_the_body_runs_once():
+def test_a_tally_counts_and_only_print_happens_once(capsys):
     calls, count = [], 0
 
     @ten.skeleton
@@ -292,11 +326,13 @@ def test_the_body_runs_once():
         nonlocal count
         count += 1
         calls.append(x.shape)
+        print(len(x))
         return -x
 
     for length in (2, 3, 2, 3):
         thrice(body, np.ones(length))
-    assert count == 2 and calls == [(2,), (3,)]
+    assert count == 12 and calls == ([(2,)] * 3 + [(3,)] * 3) * 2
+    assert capsys.readouterr().out.split() == ["2", "3"] and body.cache_info().misses == 2
 
 
 def test_a_counter_that_is_used_stays_right():
@@ -308,7 +344,7 @@ def test_a_counter_that_is_used_stays_right():
         step += 1
         return x * step
 
-    assert [body(np.ones(1))[0] for _ in range(4)] == [1, 2, 3, 4]
+    assert [body(np.ones(1))[0] for _ in range(4)] == [1, 2, 3, 4] and body.cache_info().misses == 1
 
 
 @dataclasses.dataclass(frozen=True, eq=False, slots=True)
@@ -359,7 +395,8 @@ def test_nothing_of_a_call_is_kept():
     references = weakref.ref(model), weakref.ref(x)
     del model, x
     gc.collect()
-    assert [reference() for reference in references] == [None, None] and Model.predict.cache_info().size == 0
+    assert [reference() for reference in references] == [None, None]
+    assert Model(3.0).predict(np.ones(2))[0] == 3 and Model.predict.cache_info().misses == 1
 
 
 def test_tensors():
@@ -374,7 +411,7 @@ def test_tensors():
     assert ten.Skeleton([a], scaled(a, 2.0))(np.ones(2)).tolist() == [2, 2]
 
 
-def test_with_fuse_on_either_side(tensor_route):
+def test_with_fuse_on_either_side(traced):
     pick = ten.fuse(lambda x, places: x[places] + 1)
     assert thrice(ten.skeleton(lambda x: pick(x, x.argsort()) * x[x.argmax()]), np.array([2.0, 1])).tolist() == [4, 6]
     u, v = np.arange(4.0), np.ones(4)
@@ -388,9 +425,23 @@ def test_calls_that_only_numpy_has():
 
     a, b = np.array([[2.0, 1], [1, 3]]), np.array([1.0, 2])
     assert_allclose(thrice(ten.skeleton(body), a, b), body(a, b))
-    for reads in (np.unique, lambda x: x[x > 0], lambda x: np.allclose(x, 0) or x):
-        with pytest.raises(ten.TraceError):
-            ten.skeleton(reads)(b)
+
+
+@pytest.mark.parametrize(
+    "reads",
+    [lambda x: np.unique(x), lambda x: np.allclose(x, 0) or x, lambda x: x * float(x[0]), lambda x: x[x > 0][0]],
+)
+def test_a_body_that_needs_values_is_refused(reads):
+    with pytest.raises(ten.TraceError, match=r"test_dynamic_skeletons.py:\d+ .*fuse"):
+        ten.skeleton(reads)(np.array([1.0, 2]))
+
+
+@pytest.mark.parametrize("body", [lambda x: x[x > 0], lambda x: x * next(iter({len(x)})), np.unique])
+def test_a_body_that_cannot_be_traced_is_never_stale(body):
+    skeleton = ten.skeleton(body)
+    with contextlib.suppress(ten.TraceError):
+        for x in np.array([[1.0, 2], [3, 3], [-1, 1]]):
+            assert_array_equal(skeleton(x), body(x), strict=True)
 
 
 def test_random_numbers():
@@ -401,11 +452,12 @@ def test_random_numbers():
     for body in (
         lambda x: x + theirs.random(),
         lambda x: x + np.random.rand(),
-        lambda x: x + np.random.default_rng().random(),
         lambda x: x + random.random(),
     ):
         with pytest.raises(ten.TraceError, match="random"):
             ten.skeleton(body)(np.ones(1))
+    fresh = ten.skeleton(lambda x: x + np.random.default_rng().random())
+    assert len({fresh(np.ones(1))[0] for _ in range(4)}) == 4
 
 
 class Fifo(ten.EvictionPolicy):

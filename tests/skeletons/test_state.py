@@ -159,10 +159,11 @@ def test_assignment_at_traced_indices():
     skeleton, given, expected = ten.skeleton(body), np.zeros(4), np.zeros(4)
     for i in np.array([[0, 0], [3, 1], [2, 2], [1, 0]]):
         assert skeleton(given, i).tolist() == body(expected, i).tolist()
-    for bad in (4, -1):
-        with pytest.raises(IndexError):
-            skeleton(given, np.array([0, bad]))
-    assert given.tolist() == expected.tolist()
+    for bad, error in [(4, IndexError), (-1, ValueError)]:
+        for function, array in [(skeleton, given), (body, expected)]:
+            with pytest.raises(error):
+                function(array, np.array([0, bad]))
+        assert given.tolist() == expected.tolist()
 
 
 def test_scratch_memory_stays_near_the_peak(compiled):
