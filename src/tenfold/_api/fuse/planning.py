@@ -120,6 +120,10 @@ class Frame:
             if (found := variant.check(self._cells, self._function)) is not None:
                 break
         else:
+            variant = None
+        if variant and not variant.trace and variant.most_turns < self._turns_at(number):  # a helper, now in a loop
+            site.variants, variant = [each for each in site.variants if each is not variant], None
+        if variant is None:
             variant = self._record(site)
             if variant is None or (found := variant.check(self._cells, self._function)) is None:
                 return number

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import math
 from collections.abc import Callable
 from types import CellType
 from typing import Any, NamedTuple
@@ -45,6 +46,7 @@ class Variant:
         self.saving, self.price = choice or (0.0, 0.0)
         self.missed = 0.0  # seconds that it would have saved so far
         self.uses = self.declined = 0
+        self.most_turns = math.inf  # for which it was right to do without a trace
 
     def is_due(self) -> bool:
         self.missed += self.saving
@@ -113,7 +115,10 @@ class Site:
                 covered = range(first.number, end := steps[large - 1].end)
                 has_loops = any([isinstance(x.node, ast.For) and x.number not in covered for x in call.steps.all])
                 choice = choosing.choose(trace, call.turns, call.is_in_program or has_loops)
-                return Variant(trace.check, end, trace, choice) if choice else _without_trace(r, end)
+                variant = Variant(trace.check, end, trace, choice) if choice else _without_trace(r, end)
+                if variant and not choice:
+                    variant.most_turns = 4 * call.turns
+                return variant
         except Break:
             return len(steps) - 1 or None
 

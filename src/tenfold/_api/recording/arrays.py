@@ -142,6 +142,8 @@ def record(r: Recorder, call: Call) -> Any:
         return mapped(lambda each: _empty(r, each), result)
     if made and not changed and call.may_be_computed and largest < r.rules.large and reading.is_small(r, values):
         return reading.compute(r, call.function, call.arguments, call.keywords)
+    if isinstance(call.target, Array) and result is call.target.tensor and not changed:  # it is empty
+        return call.target
     if not changed and not made:
         r.large_operations += largest >= r.rules.large and not all([isinstance(x.memory, Input) for x in operands])
         return _views(r, call, result, operands)
