@@ -65,7 +65,7 @@ def choose(trace: Trace, turns: float, is_in_program: bool) -> Choice | None:
     is_rare = trace.numpy_seconds * turns < share * SECONDS_A_KERNEL
     if is_rare or trace.numpy_seconds < _LEAST_GAIN * seconds:  # planning it would be a waste
         return None
-    seconds += program.routine.seconds if program else 0
+    seconds += program.seconds if program else 0
     price = SECONDS_A_KERNEL * (program.routine.kernels if program else 1)
     saving = trace.numpy_seconds - seconds
     if trace.numpy_seconds < _LEAST_GAIN * seconds or saving * turns < share * price:

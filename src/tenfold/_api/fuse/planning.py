@@ -9,11 +9,13 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
+import math
+import operator
 from collections.abc import Callable, Iterator
 from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any
 
-from tenfold._api.fuse.sites import Call, Site, Variant
+from tenfold._api.fuse.sites import WORTH_RECORDING, Call, Site, Variant
 from tenfold._api.fuse.steps import Steps
 from tenfold._api.fuse.versions import ENTER, planning_code
 from tenfold._api.recording.postponed import Postponed
@@ -41,7 +43,8 @@ class Route:
     def __init__(self) -> None:
         self.plans: dict[int, Plan | CodeType] = {}  # by the id of a function's code, which stands for having no plan
         self.uses = 0  # of traces, even those that are still waiting to be compiled
-        self.recordings = self.waiting = 0  # the second counts those that gave a trace which waits
+        self.roundings = 0  # first runs of inexact traces, which later calls must repeat to get the same bits
+        self.recordings = self.traces = 0
 
     def plan(self, function: FunctionType, package: str) -> Plan | None:
         if (found := self.plans.get(id(code := function.__code__))) is None:
@@ -60,7 +63,7 @@ class Plan:
         self.route, self.source = route, source
         self.steps, self.code = _rewritten(source)
         self.sites = [Site(step) for step in self.steps.all]
-        self.loops: dict[int, bool] = {}  # whether each has a use for traces
+        self.loops: dict[int, float] = {}  # how many turns of each are planned, before the compiler gets the rest
         self.has_traces, self.calls = False, 0
         self.turns, self.is_in_program = 1.0, False  # as its last caller said
         self._last: tuple[Any, Any] = None, None
@@ -129,8 +132,10 @@ class Frame:
                 return number
         if trace := variant.trace:
             variant.uses += 1
-            if variant.uses > 1 or not variant.price:  # if each turn has new shapes, the compiler does better
+            if variant.uses > 1 or variant.saving >= WORTH_RECORDING:  # else its shapes may never come again
                 plan.has_traces, plan.route.uses = True, plan.route.uses + 1
+            elif not trace.is_exact:
+                plan.has_traces, plan.route.roundings = True, plan.route.roundings + 1
             if (not variant.price or variant.is_due()) and variant.replay(self._cells, *found):
                 self.postpones |= trace.postpones
                 return variant.end
@@ -142,7 +147,7 @@ class Frame:
         plan.route.recordings += not site.is_full
         call = Call(plan.steps, self._cells, self._function, self._turns_at(step.number), self._is_in_program)
         variant = site.record(call)
-        plan.route.waiting += bool(variant and variant.price)
+        plan.route.traces += bool(variant and variant.trace)
         return variant
 
     def _postponed(self, names: Any) -> list[tuple[CellType, Postponed]]:
@@ -169,34 +174,45 @@ class Frame:
     # Loops
 
     def turns(self, number: int, walk: Any) -> Any:
-        has_traces = self._plan.loops.get(number)
-        if has_traces is False and not self.postpones:
+        planned = math.inf if self.postpones else self._plan.loops.get(number)
+        if planned == 0:
             self._rests[number] = [0, walk]
             return ()
-        self._turns[number] = self._turns_at(number) * (cursors.length(walk) or UNKNOWN_TURNS)
-        if has_traces is None:
-            return self._examine(number, walk)
+        self._turns[number] = self._turns_at(number) * _length(walk)
+        if planned != math.inf:
+            return self._first_turns(number, walk, planned)
         return itertools.repeat(None) if walk is FOREVER else walk
 
-    def _examine(self, number: int, walk: Any) -> Iterator[Any]:
-        plan, uses, first = self._plan, self._plan.route.uses, self._plan.route.waiting
+    def _first_turns(self, number: int, walk: Any, planned: float | None) -> Iterator[Any]:
         walk = walk if walk is FOREVER or cursors.is_sized(walk) else cursors.start(walk)
-        iterator, turn, waiting = cursors.iterator_at(walk, 0), 0, first
+        iterator, examine = cursors.iterator_at(walk, 0), self._examiner()
         for turn, item in enumerate(iterator, 1):
             yield item
-            may_settle = turn < MOST_EXAMINED_TURNS and plan.route.waiting > waiting and plan.route.uses == uses
-            if turn >= EXAMINED_TURNS and not may_settle:
-                break
-            waiting = plan.route.waiting
-        else:
-            if turn and (plan.route.uses > uses or plan.route.waiting == first):
-                plan.loops.setdefault(number, plan.route.uses > uses)
-            return
-        item = None
-        if plan.loops.setdefault(number, plan.route.uses > uses) or self.postpones:
-            yield from itertools.chain(iterator)  # which does not pass `close` on
-        else:
-            self._rests[number] = [turn, walk]
+            item = None
+            if planned is None and (planned := examine(turn, False)) is not None:
+                planned = self._plan.loops.setdefault(number, planned)
+            if planned is not None and turn >= planned and not self.postpones:
+                self._rests[number] = [turn, walk]
+                return
+        if planned is None and (planned := examine(0, True)) is not None:
+            self._plan.loops.setdefault(number, planned)
+
+    def _examiner(self) -> Callable[[int, bool], float | None]:
+        """It is called after each turn, until it says how many turns should be planned."""
+        route = self._plan.route
+        uses, roundings, traces = route.uses, route.roundings, [route.traces]
+
+        def examine(turn: int, has_ended: bool) -> float | None:
+            traces.append(route.traces)
+            if route.uses > uses:
+                return math.inf
+            if has_ended:
+                return 0 if len(traces) > 2 and traces[0] == route.traces else None
+            if turn < EXAMINED_TURNS or (turn < MOST_EXAMINED_TURNS and traces[-1] > traces[-2]):
+                return None
+            return turn if route.roundings > roundings else 0
+
+        return examine
 
     def rest(self, number: int) -> list[Any] | None:
         """The next turn and the walk, if the second copy of a loop is to carry on."""
@@ -227,6 +243,11 @@ class Frame:
         plan.is_in_program = self._is_in_program or bool(self._plan.source.loops)
         self._plan.has_traces |= plan.has_traces
         return plan.version(function)
+
+
+def _length(walk: Any) -> int:
+    is_builtin = type(walk).__module__ in ("builtins", "collections") and walk is not FOREVER
+    return cursors.length(walk) or (is_builtin and operator.length_hint(walk)) or UNKNOWN_TURNS
 
 
 def _is_method(cls: type, member: Any) -> bool:

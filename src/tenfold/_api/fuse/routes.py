@@ -182,7 +182,11 @@ class _Router:
         result = plan.version(self.function)(*arguments, **keywords)
         if (converted := on_tensors.as_ndarrays(result)) is not result:
             route.uses += 1
-        if not route.uses and (route.recordings == recordings or options.setting("compile") == "always"):
+        if (
+            not route.uses
+            and not route.roundings
+            and (route.recordings == recordings or options.setting("compile") == "always")
+        ):
             self.routes[key] = Race()
         return converted
 

@@ -21,7 +21,7 @@ from tenfold._compiler import regions
 from tenfold._compiler.source import package_of
 
 MOST_VARIANTS = 12
-_WORTH_RECORDING = 2e-3  # seconds that a trace must save to be recorded for one use
+WORTH_RECORDING = 2e-3  # seconds that a trace must save to be recorded for one use
 _MOST_DECLINED = 16  # times in a row
 _JUMPS = "it leaves its block"
 
@@ -83,7 +83,7 @@ class Site:
         return len(self.variants) >= MOST_VARIANTS
 
     def record(self, call: Call) -> Variant | None:
-        if self.is_full and max([each.saving for each in self.variants]) < _WORTH_RECORDING:
+        if self.is_full and max([each.saving for each in self.variants]) < WORTH_RECORDING:
             self.is_off = not any([each.trace for each in self.variants])
             return None
         steps: list[Step] = self.step.following
@@ -111,7 +111,7 @@ class Site:
                     return large
                 trace = Trace(r, None, steps[large - 1].live)
                 if not choosing.fits_in_memory(trace):
-                    return large // 2 or _without_trace(r, first.end)
+                    return large // 2 or _without_trace(r, first.number)  # its inner statements may yet fit
                 covered = range(first.number, end := steps[large - 1].end)
                 has_loops = any([isinstance(x.node, ast.For) and x.number not in covered for x in call.steps.all])
                 choice = choosing.choose(trace, call.turns, call.is_in_program or has_loops)

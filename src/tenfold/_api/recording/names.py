@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import inspect
+import random
 from types import CellType, FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
@@ -12,7 +13,7 @@ import numpy as np
 from tenfold._api.recording import containers, postponed
 from tenfold._api.recording.reading import take
 from tenfold._api.recording.state import Effect, Frame, Recorder
-from tenfold._api.recording.values import ABSENT, Bound, Break, Instance, Raises, Ref, Super, class_of
+from tenfold._api.recording.values import ABSENT, Bound, Break, Instance, Raises, Ref, Super, Untraceable, class_of
 from tenfold._compiler.cursors import UNBOUND
 from tenfold._compiler.resuming import contents
 
@@ -93,7 +94,8 @@ def write(r: Recorder, name: str, value: Any) -> None:
     elif name not in frame.own:
         containers.set_item(r, fixed(r, frame.globals), name, value)
     else:
-        if name in frame.cells and name not in frame.variables:
+        is_callers = name in frame.source.parameters and name not in frame.varying
+        if name in frame.cells and name not in frame.variables and not is_callers:
             _let_go(r, contents(frame.cells[name][0]))
         frame.variables[name] = value
 
@@ -150,6 +152,8 @@ def bind(r: Recorder, member: Any, owner: Any, cls: type) -> Any:
         return member if owner is None else Bound(member, owner)
     if type(member) is property and owner is not None and type(member.fget) is FunctionType:
         return r.call(member.fget, [owner], {})
+    if cls.__module__.startswith("numpy.random") or issubclass(cls, random.Random):
+        raise Untraceable(f"{r.place} draws random numbers")
     raise Break(f"it uses a {type(member).__name__}")
 
 

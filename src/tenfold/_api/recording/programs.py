@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from tenfold._api.recording import errors
+from tenfold._api.recording import costs, errors
 from tenfold._api.recording.errors import Modes
 from tenfold._api.recording.graphs import Graph, fresh_array
 from tenfold._api.tensor import Tensor, are_traced, wrap_array
@@ -65,10 +65,21 @@ class Program:
     def _always_copies(self) -> bool:
         return self.may_need_numpy or not self.routine.is_brief
 
+    @property
+    def _made_in_place(self) -> Collection[int]:
+        direct = [write.result for write in self._unread if self._is_dense(write)]
+        return () if self._always_copies else (*self.routine.in_place, *direct)
+
+    @property
+    def seconds(self) -> float:
+        """An estimate of one run."""
+        outputs, copied = self.graph.outputs, [x for x in self.writes if x.result not in self._made_in_place]
+        nbytes = sum([sum([each.size for each in x.regions]) * outputs[x.result].dtype.itemsize for x in copied])
+        return self.routine.seconds + costs.copying(nbytes)
+
     def bytes_needed(self, with_copies: bool = False) -> int:
         """Beyond its inputs."""
-        direct = [x.result for x in self._unread if self._is_dense(x)]
-        own = () if with_copies or self._always_copies else (*self.routine.in_place, *direct)
+        own = () if with_copies else self._made_in_place
         return self.routine.temporary_bytes + sum(
             [x.nbytes for at, x in enumerate(self.graph.outputs) if at not in own]
         )

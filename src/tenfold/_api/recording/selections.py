@@ -16,6 +16,7 @@ from tenfold._api.tensor import Tensor, wrap
 from tenfold._graph.node import Node
 
 _DEEPEST = 12
+_DIVISIONS = ("divide", "floor_divide", "remainder", "fmod")
 SUMS = {np.sum: "sum", np.mean: "mean"}
 
 
@@ -44,13 +45,31 @@ def _record(r: Recorder, function: Any, *arguments: Any, **facts: Any) -> Any:
     return arrays.record(r, Call(function, arguments, may_be_computed=False, order="C", **facts))
 
 
-def _filled(r: Recorder, values: Array, mask: Array) -> Array:
-    """The other elements become NaN, which no operation reports as an error. Integers have no such value."""
-    dtype, spent = values.tensor.dtype, r.numpy_seconds
-    filler = dtype.type(math.nan if dtype.kind in "fc" else 1)
-    filled: Array = _record(r, arithmetic.where, mask, values, filler, is_exact=True)
+def _is_varied(value: Any) -> bool:
+    return isinstance(value, Selection) or (isinstance(value, Array) and bool(value.tensor.ndim))
+
+
+def _without_errors(r: Recorder, call: Call, count: int, mask: Array) -> Call:
+    """The call's first operands get a harmless number wherever the mask is false.
+
+    NaN is harmless to all operations, but kernels watch for errors more slowly once they have met one.
+    """
+    operands, spent = call.arguments[:count], r.numpy_seconds
+    divisor = operands[-1] if call.operation in _DIVISIONS and not _is_varied(operands[-1]) else 1
+    is_safe = call.operation not in (None, "arctanh", "ldexp") and type(divisor) in (int, float) and abs(divisor) > 1e-4
+
+    def filled(value: Any) -> Any:
+        if not _is_varied(value):
+            return value
+        value = _as_array(r, value.values) if isinstance(value, Selection) else value
+        filler = value.tensor.dtype.type(1 if is_safe or value.tensor.dtype.kind not in "fc" else math.nan)
+        return _record(r, arithmetic.where, mask, value, filler, is_exact=True)
+
+    arguments = [*map(filled, operands), *call.arguments[count:]]
     r.numpy_seconds = spent
-    return filled
+    if not is_safe and not any([_is_varied(x) and x.tensor.dtype.kind in "fc" for x in arguments[:count]]):
+        r.may_need_numpy, call = True, call._replace(operation=None)
+    return call._replace(arguments=arguments)
 
 
 def select(r: Recorder, array: Array, mask: Array) -> Selection:
@@ -73,11 +92,8 @@ def apply(r: Recorder, call: Call) -> Selection:
         call.function, "nout", 1
     ) > 1:
         raise reading.needs_value(r)
-    if any([each.values.dtype.kind not in "fc" for each in selections]):
-        r.may_need_numpy, call = True, call._replace(operation=None)
-    mask = _as_array(r, wrap(selections[0].mask))
-    given = [_filled(r, _as_array(r, x.values), mask) if isinstance(x, Selection) else x for x in call.arguments]
-    result = arrays.record(r, call._replace(arguments=given, may_be_computed=False, order="C", target=None))
+    call = _without_errors(r, call, len(call.arguments), _as_array(r, wrap(selections[0].mask)))
+    result = arrays.record(r, call._replace(may_be_computed=False, order="C", target=None))
     if is_in_place:
         selections[0].values, selections[0].operands = wrap(result.tensor._read()), ()
         return selections[0]
@@ -85,16 +101,13 @@ def apply(r: Recorder, call: Call) -> Selection:
 
 
 def masked(r: Recorder, call: Call) -> Call:
-    """A ufunc with `where=`. One operand gets NaN in the places that are left out, so that they have no errors."""
-    mask, operands = call.keywords["where"], call.arguments[: call.function.nin]  # type: ignore[attr-defined]
-    found = [at for at, x in enumerate(operands) if isinstance(x, Array) and x.tensor.dtype.kind in "fc"]
+    """A ufunc with `where=`, whose other elements must have no errors."""
+    mask, count = call.keywords["where"], call.function.nin  # type: ignore[attr-defined]
     is_simple = call.keywords.keys() <= {"where", "out"} and isinstance(mask, Array) and mask.tensor.dtype.kind == "b"
-    if not found or not is_simple or call.target is None:
-        r.may_need_numpy = True
-        return call._replace(operation=None)
-    arguments = [*call.arguments]
-    arguments[found[0]] = _filled(r, arguments[found[0]], mask)
-    return call._replace(arguments=arguments)
+    if is_simple and call.target is not None and any(map(_is_varied, call.arguments[:count])):
+        return _without_errors(r, call, count, mask)
+    r.may_need_numpy = True
+    return call._replace(operation=None)
 
 
 def total(r: Recorder, name: str, selection: Selection) -> Any:

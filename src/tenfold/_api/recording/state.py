@@ -58,6 +58,7 @@ class Recorder:
     def __init__(self, rules: Rules, package: str) -> None:
         self.rules, self.package, self.script = rules, package, Script()
         self.steps = self.depth = 0
+        self.repeats = 1  # of the present statement, by the loops that are being unrolled
 
         self.loaded: dict[str, Any] = {}  # by the text that reads it
         self.objects: dict[int, Ref | Array] = {}  # by id
