@@ -34,14 +34,16 @@ import numpy as np
 import pytest
 
 import tenfold as ten
-from tenfold._compiler import faults, regions
+from tenfold._compiler import faults, regions, tiers
 from tenfold._compiler.native import layout
+from tenfold._compiler.source import Unreadable
 
 faults.IS_STRICT = True
 
 PATIENCE = 60  # seconds for one program, after which its worker counts as hung
 CODE = (types.ModuleType, types.FunctionType, type)
 
+PROBED_EVERY = 3
 OPTIMISED_EVERY = 11  # seeds. For the rest LLVM does not optimise, which would take most of the time.
 
 
@@ -322,12 +324,28 @@ def probing_briefly(seed):
         yield
 
 
+def probed_version(function):
+    def call(*arguments):
+        with ten.options(compile="never"):
+            try:
+                version = tiers.Hooks(function).probed_version(tiers.new_round(function))
+            except (Unreadable, SyntaxError):
+                version = function
+            return version(*arguments)
+
+    return call
+
+
 def find_difference(program, seed, mode):
     with registered(program.source, seed) as filename:
         with warnings.catch_warnings(action="ignore", category=SyntaxWarning):
             code = compile(program.source, filename, "exec")
         setups = [compile(call.setup, "<setup>", "exec") for call in program.calls]
         plain = execute(program, code, setups, seed, lambda function: function)
+        if seed % PROBED_EVERY == 0:  # what a probe has seen changes what is compiled
+            probed = execute(program, code, setups, seed, probed_version)
+            if difference := compare_observations(plain, probed):
+                return difference
         with forcing.forced(mode, seed, is_optimised=seed % OPTIMISED_EVERY == 0), probing_briefly(seed):
             fused = execute(program, code, setups, seed, ten.fuse)
     if difference := compare_observations(plain, fused):

@@ -12,6 +12,7 @@ import loop_fuzz
 import numpy as np
 
 import tenfold as ten
+from tenfold._compiler import tiers
 
 SIZES = (3, 1001)
 
@@ -49,11 +50,14 @@ def assert_same(found, expected):
         assert loop_fuzz.same(ours, theirs), f"{path}\nfused: {loop_fuzz.brief(ours)}\nplain: {loop_fuzz.brief(theirs)}"
 
 
-def check(function, *makers, mode="function", raises=None):
+def check(function, *makers, mode="function", raises=None, is_probed=False):
     """Each maker gives the arguments of one call. It returns the profile of the fused calls."""
-    expected, fused = [outcome(function, make()) for make in makers], ten.fuse(fresh(function))
+    expected, own = [outcome(function, make()) for make in makers], fresh(function)
+    if is_probed:  # as the default tiers do before they compile
+        outcome(tiers.Hooks(own).probed_version(tiers.new_round(own)), makers[0]())
+    fused = ten.fuse(own)
     assert expected[-1].get("error", [None])[0] is raises, expected[-1].get("error")
-    with forcing.forced(mode), ten.profile() as profile:
+    with forcing.forced(mode, is_optimised=not is_probed), ten.profile() as profile:
         for make, each in zip(makers, expected, strict=True):
             assert_same(outcome(fused, make()), each)
     assert profile.regions, profile
@@ -64,9 +68,9 @@ def notes(profile):
     return [note for line in profile.lines for note in line.notes]
 
 
-def check_native(function, *makers):
+def check_native(function, *makers, is_probed=False):
     """Each call must also be one run of native code, from start to end."""
-    profile = check(function, *makers)
+    profile = check(function, *makers, is_probed=is_probed)
     assert (profile.regions, profile.exits, notes(profile)) == (len(makers), 0, []), profile
     return profile
 

@@ -369,6 +369,8 @@ EXPRESSIONS = {
         bifc + np.array([each for each in {k:*}], {%k})
         bifc 1 {!k:D}[[int(each) for each in {p:x}]]
         bifc 1 {!k:xD}[range({#x}), {p:x}]
+        ifc  0 {!k:de}[tuple([slice({|1, |-2, }{None|2|-1}), slice(None, None, {None|-1|2})])].sum()
+        ifc  0 np.{sum|prod|max|any}({k})
         bifc 0 {!k:DD}[tuple([{@D}, {@D}])]
         bifc 0 {!k:DD}[tuple([{@D}]) + ({@D},)]
         b    0 (tuple([{@D}, 1]) {==|!=} ({@D}, 1))
@@ -388,6 +390,12 @@ EXPRESSIONS = {
         bifc + np.expand_dims({k:*}, 0)[0]
         bifc + np.repeat({k:*}, 1, axis={0|-1})
         bifc + copy.{copy|deepcopy}({k:*})
+        f    * np.round({f:*}{|, 1|, 3})
+        f    0 np.linalg.norm({f:de}, 'fro')
+        ifc  * (np.{array|asarray}({!k}) {+|-|*} {K:*})
+        f    0 {float|np.exp}(np.where({b}, {f}, 1.5))
+        b    0 (np.array({!r}) {<|==} {r})
+        f    + {f:*}.clip({min|max}={r})
         if   + np.sort({k:*}{|, axis=0})
         i    0 np.flatnonzero({n:de}).sum()
         if   0 np.bincount({p:d} % 3{|, minlength=4|, np.ones(3)}).max()

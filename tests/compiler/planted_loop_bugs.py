@@ -64,20 +64,20 @@ def floats_forgotten(original, activation, *given):
 
 # The first seed that finds it, the function's owner and name, and what replaces it, which is given the original too.
 GUARDS = {
-    "watches are not checked after Python code": (461, callouts, "check_watches", nothing),
-    "a helper's code is not checked": (503, helpers, "guard_function", nothing),
-    "an array's dtype and rank are not checked": (26, Watches, "table", any_array_passes),
-    "an index is not checked": (28, Emitter, "check", without(indexing.OUT_OF_BOUNDS)),
-    "a read-only array is written": (428, Emitter, "check", without("the array is read-only")),
-    "an integer overflows unnoticed": (396, Emitter, "check", without(scalars.OVERFLOW)),
-    "a floating-point error is not reported": (120, Emitter, "check", without(layout.FLOATING_POINT_ERROR)),
+    "watches are not checked after Python code": (1084, callouts, "check_watches", nothing),
+    "a helper's code is not checked": (740, helpers, "guard_function", nothing),
+    "an array's dtype and rank are not checked": (49, Watches, "table", any_array_passes),
+    "an index is not checked": (21, Emitter, "check", without(indexing.OUT_OF_BOUNDS)),
+    "a read-only array is written": (24, Emitter, "check", without("the array is read-only")),
+    "an integer overflows unnoticed": (60, Emitter, "check", without(scalars.OVERFLOW)),
+    "a floating-point error is not reported": (132, Emitter, "check", without(layout.FLOATING_POINT_ERROR)),
 }
 EXITS = {
-    "waiting operands are not saved": (133, variables, "commit", lambda original, e: e.check_risks()),
-    "a call's result is not saved": (84, callouts, "call", result_unsaved),
-    "a native effect's result is not saved": (86, callouts, "effect", effect_unsaved),
+    "waiting operands are not saved": (333, variables, "commit", lambda original, e: e.check_risks()),
+    "a call's result is not saved": (518, callouts, "call", result_unsaved),
+    "a native effect's result is not saved": (282, callouts, "effect", effect_unsaved),
     "the turn's number is off by one": (3, Activation, "__init__", turn_skipped),
-    "floats are not written back": (18, Activation, "__init__", floats_forgotten),
+    "floats are not written back": (10, Activation, "__init__", floats_forgotten),
     "a reference is not released": (0, Emitter, "empty_slot", lambda original, e, at, owns: original(e, at, False)),
 }
 BUGS = GUARDS | EXITS

@@ -1,6 +1,7 @@
 """What `profile` says about compiled code, line by line."""
 
 import re
+import warnings
 
 import numpy as np
 from loop_oracle import check, reals
@@ -63,9 +64,9 @@ def test_what_python_runs_is_quoted():
 
 
 def test_a_function_that_cannot_be_compiled_says_why(compiled):
-    with ten.profile() as profile:
+    with ten.profile() as profile, warnings.catch_warnings(action="ignore"):
         ten.fuse(eval("lambda x: x + 1"))(reals(3))
-    assert "not compiled, since" in str(profile)
+    assert "since its source is missing" in str(profile)
 
 
 def test_the_tensor_path_says_nothing_of_regions():

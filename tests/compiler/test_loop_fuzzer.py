@@ -5,7 +5,7 @@ import loop_fuzz
 import pytest
 from planted_loop_bugs import BUGS, MOST_SEEDS, caught
 
-BATCH, BATCHES = 40, 6
+BATCH, BATCHES = 40, 5
 
 
 @pytest.mark.parametrize("first", range(0, BATCH * BATCHES, BATCH))

@@ -5,11 +5,16 @@ import sys
 
 import numpy as np
 import pytest
-from loop_oracle import assert_same, fresh, outcome, reals
+from forcing import forced
+from loop_oracle import assert_same, fresh, notes, outcome, reals
 
 import tenfold as ten
 from tenfold._base import disk_cache
+from tenfold._compiler import faults, regions, tiers
+from tenfold._compiler.calling import Caller
+from tenfold._compiler.emit import scalars
 from tenfold._compiler.native import linking
+from tenfold._compiler.racing import Race
 
 PROGRAM = """
 import sys, numpy as np, tenfold as ten
@@ -100,3 +105,58 @@ def test_new_sizes_and_values_compile_nothing():
             fused(reals(1001), 7)
             fused(reals(18)[::2], 1001)
     assert (profile.regions, profile.compilations) == (2, 0)
+
+
+def test_quick_code_is_optimised_when_its_function_is_called_again(monkeypatch):
+    monkeypatch.setattr(regions.Clock, "has_started", True)
+    monkeypatch.setattr(regions, "may_guess", lambda: True)
+    monkeypatch.setattr(linking, "SECONDS_A_LINE", 1.0)
+    monkeypatch.setattr(linking.building, "find_optimised", lambda *_: None)
+    caller, grades = Caller(fresh(orbit)), []
+
+    def fused(*arguments):
+        return caller.call(Race(), arguments, arguments, {})
+
+    for _ in range(2):
+        assert_same(outcome(fused, [reals(3), 40_001]), outcome(orbit, [reals(3), 40_001]))
+        grades += [compiled.program.is_quick for _, compiled in caller.hooks.loops[0].variants]
+    assert (grades[0], grades[-1]) == (True, False)
+
+
+def test_a_fault_in_the_compiler_leaves_the_function_to_python(monkeypatch):
+    monkeypatch.setattr(scalars, "OPERATORS", None)
+    with forced("function"), pytest.raises(TypeError):
+        ten.fuse(fresh(orbit))(reals(3), 5)
+    monkeypatch.setattr(faults, "IS_STRICT", False)
+    with forced("function"), ten.profile() as profile:
+        assert_same(outcome(ten.fuse(fresh(orbit)), [reals(3), 5]), outcome(orbit, [reals(3), 5]))
+    assert "bug in tenfold" in notes(profile)[0]
+
+
+class Tree:
+    def __init__(self, depth):
+        self.children = [Tree(depth - 1) for _ in range(3 if depth else 0)]
+
+    def names(self, found):
+        found.add(repr(len(self.children)))
+        for child in self.children:
+            child.names(found)
+
+
+def tidy(word):
+    return word.title()
+
+
+def with_tiny_helpers(tree, words):
+    tree.names(found := set())
+    for word in words:
+        found.add(tidy(word))
+    return found
+
+
+def test_few_calls_of_tiny_helpers_carry_hooks(monkeypatch):
+    timed, call = [], tiers._Version.call
+    monkeypatch.setattr(tiers._Version, "call", lambda *given: timed.append(None) or call(*given))
+    tree, words = Tree(9), ["a", "b"] * 100_000
+    assert ten.fuse(fresh(with_tiny_helpers))(tree, words) == with_tiny_helpers(tree, words)
+    assert len(timed) < 2000  # of 230,000

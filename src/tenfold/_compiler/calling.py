@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
+from collections.abc import Iterator
 from types import FunctionType
 from typing import Any
 
@@ -49,6 +51,16 @@ class Caller:
         parameters: tuple[Any, ...] = self._with_defaults(self.binding)(*arguments, **keywords or {})
         return parameters
 
+    @contextlib.contextmanager
+    def counting(self) -> Iterator[None]:
+        """Goes around a call by any route. From the second on, regions are optimised, and compiled on a guess."""
+        self.hooks.whole.calls += 1
+        was_repeat, Clock.is_repeat = Clock.is_repeat, self.hooks.whole.calls > 1
+        try:
+            yield
+        finally:
+            Clock.is_repeat = was_repeat
+
     def call(
         self, race: Race, parameters: tuple[Any, ...], arguments: tuple[Any, ...], keywords: dict[str, Any]
     ) -> Any:
@@ -60,19 +72,16 @@ class Caller:
             result = self.function(*arguments, **keywords)
             race.record(time.perf_counter() - start, is_plain=True)
             return result
-        whole.calls += 1
-        was_repeat, Clock.is_repeat = Clock.is_repeat, whole.calls > 1
         try:
-            is_due = not whole.refusal and whole.pays()
-            if (result := hooks.call(parameters, is_due)) is hooks:
-                if whole.refusal and counters.active.get():
-                    counters.note(f"this function is not compiled as a whole: {whole.refusal}", whole.line)
-                result = hooks.call_cold(self._with_defaults(self.cold), arguments, keywords, is_due)
+            with self.counting():
+                is_due = not whole.refusal and whole.pays()
+                if (result := hooks.call(parameters, is_due)) is hooks:
+                    if whole.refusal and counters.active.get():
+                        counters.note(f"this function is not compiled as a whole: {whole.refusal}", whole.line)
+                    result = hooks.call_cold(self._with_defaults(self.cold), arguments, keywords, is_due)
         except BaseException as error:
             resuming.hide_own_frames(error)
             raise
-        finally:
-            Clock.is_repeat = was_repeat
         if not is_watched:
             self._judge(race, time.perf_counter() - start, before)
         return result

@@ -57,6 +57,13 @@ class InstanceKind:
     cls: type
 
 
+@dataclass(frozen=True)
+class AxislessKind:
+    """An array with no axes. It is held as an object, and its element is read at each use."""
+
+    element: type
+
+
 class FunctionKind:
     """Any function with this code and these globals, whatever its closure and defaults."""
 
@@ -108,7 +115,7 @@ class ConstantKind:
         return f"Constant({name})"
 
 
-ExactKind: TypeAlias = InstanceKind | FunctionKind
+ExactKind: TypeAlias = InstanceKind | FunctionKind | AxislessKind
 Kind: TypeAlias = type | ArrayKind | ObjectKind | ExactKind | CompoundKind | WatchedKind | ConstantKind | Marker
 
 OBJECT, LIST, TUPLE, NONE = ObjectKind(None), ObjectKind(list), ObjectKind(tuple), ConstantKind(None)
@@ -153,8 +160,7 @@ def is_identified(value: Any) -> bool:
         return value.__code__.co_filename.startswith(_NUMPY) or value is copy.copy or value is copy.deepcopy
     if type(value) in (BuiltinFunctionType, MethodType):
         owner, legacy = value.__self__, getattr(sys.modules.get("numpy.random"), "RandomState", None)
-        is_legacy = type(owner) is legacy and owner is sys.modules["numpy.random"].mtrand._rand
-        return owner is None or owner is random._inst or type(owner) is ModuleType or is_legacy
+        return owner is None or owner is random._inst or type(owner) in (ModuleType, legacy)
     return value is None or issubclass(type(value), _BY_IDENTITY)
 
 
@@ -165,9 +171,11 @@ def exact_kind(value: Any) -> Kind:
     cls = type(value)
     if is_identified(value) and not (issubclass(cls, np.dtype) and not value.isbuiltin):
         return ConstantKind(value)
+    if cls is np.ndarray and not value.ndim and is_native(value.dtype) and value.flags.aligned:
+        return AxislessKind(value.dtype.type)
     if cls is FunctionType:
         return FunctionKind(value)
-    return InstanceKind(cls) if is_users_class(cls) or cls is SimpleNamespace else OBJECT
+    return InstanceKind(cls) if is_users_class(cls) or cls is SimpleNamespace or cls is slice else OBJECT
 
 
 def is_users_class(cls: Any) -> bool:
@@ -225,7 +233,7 @@ def attribute_kinds(cls: type) -> dict[str, set[Kind]]:
 
 
 def note_attributes(instance: Any) -> None:
-    """Properties and operators are not probed, so what they will read is noted from the objects themselves."""
+    """Operators are not probed, so what they will read is noted from the objects themselves."""
     cls = type(instance)
     known = attribute_kinds(cls)  # type: ignore[arg-type]
     slots = [
@@ -254,7 +262,7 @@ def tag_of(kind: Kind) -> int:
             return layout.ARRAY | NUMBERS[element].num << 8 | ndim << 16
         case ObjectKind(cls):
             return layout.OBJECT | (None, *layout.CONTAINERS).index(cls) << 8
-        case InstanceKind() | FunctionKind():
+        case InstanceKind() | FunctionKind() | AxislessKind():
             return layout.OBJECT
         case CompoundKind(_, length):
             return layout.COMPOUND | length << 8

@@ -10,7 +10,7 @@ import ast
 import collections
 import functools
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from types import CellType, FunctionType, MethodType
+from types import CellType, FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from tenfold._compiler.trees import HIDDEN, at, call, load
 PROBE = f"{HIDDEN}probe"  # a free variable that holds the function's `Probe`
 _NOTED = (ast.Name, ast.Attribute, ast.Subscript, ast.Call, ast.BinOp, ast.UnaryOp, ast.Compare, ast.JoinedStr)
 _DISPLAYS = (ast.List, ast.Dict, ast.Set, ast.ListComp, ast.DictComp, ast.SetComp)
+_ACCESS = ("__getattribute__", "__getattr__")
 _WRITES = (ast.Store, ast.Del)
 _MOST_NOTES, _MOST_CALLS = 100, 4  # at one place
 _SECOND = dict[None, Any]().get  # gives its second argument, at the speed of C
@@ -59,6 +60,8 @@ class Prober(rewriting.Rewriter):
         copy = super().visit(node)
         if isinstance(node, ast.comprehension):
             copy.iter = at(node.iter, self._member("items", node.target, copy.iter))
+        elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load) and node not in self.replacements:
+            copy.value = self._member("owner", node, copy.value)
         is_spec = isinstance(parent, ast.FormattedValue) and parent.format_spec is node
         if not isinstance(node, (*_NOTED, *_DISPLAYS)) or is_spec or type(getattr(node, "ctx", 0)) in _WRITES:
             return copy
@@ -100,6 +103,21 @@ class Probe:
         key = number, id(function.__code__ if type(function) is FunctionType else type(function))
         self.calls[key] += 1
         return self.round.adopt(self.round, callee, self.calls[key] <= _MOST_CALLS)
+
+    def owner(self, number: int, value: Any) -> Any:
+        """For a property, it gives a stand-in that has the result of the getter's probed version."""
+        cls, node = type(value), self.source.nodes_in[None][number]
+        if self.calls[number] < _MOST_NOTES and isinstance(node, ast.Attribute):
+            self.calls[number] += 1
+            member, access, fallback = (kinds.class_attribute(cls, name) for name in (node.attr, *_ACCESS))
+            if (
+                type(member) is property
+                and member.fget
+                and access is object.__getattribute__
+                and fallback is kinds.MISSING
+            ):
+                return SimpleNamespace(**{node.attr: self.adopt(number, member.fget)(value)})
+        return value
 
     def items(self, number: int, iterable: Iterable[Any]) -> Iterator[Any]:
         if isinstance(loop := self.source.nodes_in[None][number], ast.For):

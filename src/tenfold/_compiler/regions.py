@@ -42,6 +42,7 @@ _PATIENCE = 4  # the region that is not preferred waits this many times as long
 _LEAST_SHARE = 0.3  # of the native time inside a region that its Python must take, for compiling it to matter
 _LEAST_LOSS = 0.05  # and of its native time that exits must waste
 _ELEMENTS_AN_OPERATION = 2000  # at which NumPy spends as long on them as on what native code saves
+_MOST_DECLINES = 2
 _PROBED_EXITS = 2
 _MOST_PROBES = 16  # calls, or chunks of turns
 _DEEPEST = 12  # of the regions around one
@@ -132,6 +133,7 @@ class Region:
         self.worth = self.last_seconds = 0.0
         self.is_due = False  # to be compiled again, for what it has learnt
         self.calls = self.compilations = 0
+        self.declines = 0  # attempts in a row that no variant took
         self.parent: Region | None = None  # that was running when this one last started
         self.pace = math.inf  # the seconds of its last turn or call in Python
         self.duration = 0.0  # and with the native code inside it
@@ -174,7 +176,8 @@ class Region:
     def pays(self, remaining: float = 0.0) -> bool:
         """It also notes what compiling is worth, in case the estimate of its cost is far too low."""
         is_mostly_native = self.spent < _LEAST_SHARE * self.inside and not self.variants
-        if self.is_due or is_mostly_native or (1 + GUESS) * (self.spent + remaining) < self.cost:
+        is_served = self.variants and self.declines < _MOST_DECLINES  # a loop's first turn often has other kinds
+        if self.is_due or is_served or is_mostly_native or (1 + GUESS) * (self.spent + remaining) < self.cost:
             return self.is_due
         around = self.around()
         if self.inside:
@@ -187,9 +190,9 @@ class Region:
         guess = self._guess(self.spent)
         self.worth = max(known, guess)
         if any([outer.pace < BRIEF_SECONDS and not outer.refusal and not outer.variants for outer in around]):
-            self.worth = self.spent / _PATIENCE + remaining
+            self.worth = (self.spent / _PATIENCE + remaining) * self.share
         elif BRIEF_SECONDS < self.pace < math.inf and self.has_inner_regions:
-            self.worth = max(self.spent, guess) / _PATIENCE
+            self.worth = max(min(known, self.spent), guess) / _PATIENCE
         return self.worth >= self.cost + SECONDS_TO_START * (not Clock.has_started and not guess)
 
     def _guess(self, seconds: float) -> float:
@@ -283,13 +286,14 @@ class Region:
                 if entry.has_run:
                     seconds = self.last_seconds = time.perf_counter() - start
                     Clock.native, Clock.gained = native + seconds, gained + seconds  # with any regions inside it
-                    compiled.seconds += seconds
+                    compiled.seconds, self.declines = compiled.seconds + seconds, 0
                     self.seconds_before_exits += seconds
                     if counters.active.get():
                         counters.count_region(self.line, compiled.lines, start, seconds)
                     return True
                 if (why := entry.results[0][-2]) < 0:  # such as a class that is made anew for each call
                     self.volatile.add(compiled.watch_names[-1 - why])
+        self.declines += 1
         return False
 
     def _consider_optimising(self, compiled: Compiled) -> None:

@@ -18,6 +18,7 @@ from tenfold._compiler.cursors import UNBOUND, Marker
 from tenfold._compiler.exits import Place
 
 NEXT, BREAK = Marker("NEXT"), Marker("BREAK")  # how a continuation ends the turn of a region's loop
+_UNROLLED_FRAMES = ("<genexpr>", *["<listcomp>"] * (sys.version_info < (3, 12)))  # that Python would have had too
 _OWN_FILES = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
@@ -78,7 +79,7 @@ def _user_frames(error: BaseException, is_from_piece: bool) -> BaseException:
 
 def hide_own_frames(error: BaseException) -> None:
     """For a handler that ends in a bare `raise`, which adds no entry."""
-    error.__traceback__ = _first_user_entry(error.__traceback__)
+    error.__traceback__ = _first_user_entry(error.__traceback__) or error.__traceback__
 
 
 def trim_traceback() -> None:
@@ -132,8 +133,10 @@ def finish_helpers(activations: list[Activation], hooks_of: Callable[[FunctionTy
             result = continuation(inner.state)
             outer.saved[outer.place.node] = result if inner.instance is None else inner.instance
         except BaseException as raised:
-            outer.state.error = _user_frames(raised, is_from_piece=False)
-            if isinstance(raised, StopIteration) and inner.function.__code__.co_name == "<genexpr>":
+            name = inner.function.__code__.co_name
+            has_no_frame = bool(inner.place.scope.source.origins) and name not in _UNROLLED_FRAMES
+            outer.state.error = _user_frames(raised, is_from_piece=has_no_frame)
+            if isinstance(raised, StopIteration) and name == "<genexpr>":
                 outer.state.error = RuntimeError("generator raised StopIteration")
                 outer.state.error.__cause__ = outer.state.error.__context__ = raised
     return activations.pop()

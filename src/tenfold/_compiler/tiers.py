@@ -101,7 +101,7 @@ class Hooks:
 
     def finish(self, compiled: Compiled, outcome: Outcome, parameters: Sequence[Any]) -> Any:
         start = time.perf_counter() - Clock.native
-        activations = self.whole.open(compiled, outcome, self.whole.is_forced(), _new_round)
+        activations = self.whole.open(compiled, outcome, self.whole.is_forced(), new_round)
         own = resuming.finish_helpers(activations, _hooks_cell)
         own.state.values = {**dict(zip(self.source.parameters, parameters, strict=True)), **own.state.values}
         try:
@@ -115,7 +115,7 @@ class Hooks:
         """Time a call in Python that stands for `weight` of them. One that `is_due` to be compiled is probed."""
         whole, outer = self.whole, Clock.current
         if is_probing := is_due and whole.needs_probing and not whole.refusal and setting("compile") != "never":
-            whole.round = whole.round or _new_round(self.function)
+            whole.round = whole.round or new_round(self.function)
             cold = self.probed_version(whole.round)
         whole.begin()
         Clock.probes += is_probing
@@ -191,7 +191,7 @@ def _construct(cls: type, initialise: Callable[..., Any], /, *arguments: Any, **
     return instance
 
 
-def _new_round(function: FunctionType) -> probing.Round:
+def new_round(function: FunctionType) -> probing.Round:
     package = package_of(function)
 
     def adopt(round: probing.Round, callee: Any, is_probed: bool) -> Any:
@@ -209,7 +209,7 @@ def _new_round(function: FunctionType) -> probing.Round:
     return probing.Round(adopt)
 
 
-_TIERS = Tiers(_hooks_cell, _new_round)
+_TIERS = Tiers(_hooks_cell, new_round)
 
 
 class _Version:

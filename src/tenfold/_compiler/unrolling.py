@@ -40,10 +40,10 @@ def _parts(consumer: Any, element: ast.expr) -> tuple[list[ast.stmt], list[ast.s
             [ast.Return(ast.Constant(consumer is all))],
         )
     is_better = ast.Compare(load(_ITEM), [ast.Lt() if consumer is min else ast.Gt()], [load(_RESULT)])
-    keep = [_set(_RESULT, load(_ITEM)), _set(_IS_FIRST, False)]
-    step = [_set(_ITEM, element), ast.If(ast.BoolOp(ast.Or(), [load(_IS_FIRST), is_better]), keep, [])]
-    failure = ast.Return(trees.call(load(consumer.__name__), ast.Tuple([], ast.Load())))
-    return [_set(_IS_FIRST, True)], step, [ast.If(load(_IS_FIRST), [failure], []), *done]
+    first, later = [_set(_RESULT, load(_ITEM)), _set(_IS_FIRST, False)], [_set(_RESULT, load(_ITEM))]
+    choice = ast.If(load(_IS_FIRST), first, [ast.If(is_better, later, [])])
+    failure = ast.Raise(trees.call(load(consumer.__name__), ast.Tuple([], ast.Load())))  # the call itself raises
+    return [_set(_IS_FIRST, True)], [_set(_ITEM, element), choice], [ast.If(load(_IS_FIRST), [failure], []), *done]
 
 
 def function(

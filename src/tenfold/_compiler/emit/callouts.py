@@ -24,7 +24,7 @@ MOST_COMBINATIONS = 16  # of its operands' kinds that an operation is written fo
 UNEXPECTED = "a value has a new type"
 _INLINE = frozenset((bool, int, float, np.float64, np.int64, np.float32))  # are unboxed with no slot
 COST = 6  # of boxing, calling and checking the watches, in Python's operations
-_QUIET_COST, _RECEIVING_COST = 1.5, 0.6  # of a call of C, and of holding an object
+_QUIET_COST, _RECEIVING_COST = 2.5, 0.6  # of a call of C, and of holding an object
 
 Body = Callable[[list[ast.expr]], ast.expr | list[ast.stmt]]  # a piece's code, given the names of its operands
 

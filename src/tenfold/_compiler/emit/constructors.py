@@ -31,7 +31,13 @@ from tenfold._compiler.kinds import Dtype
 from tenfold._compiler.native import layout, sweeps
 
 ZERO, ONE = literal(0), literal(1)
-_DTYPE_NAMES = {*kinds.NUMBERS, *[name for each in layout.DTYPES for name in (each.name, each.str[1:])], "float", "int"}
+_DTYPE_NAMES = {
+    *kinds.NUMBERS,
+    *[name for each in layout.DTYPES for name in (each.name, each.str[1:])],
+    "float",
+    "int",
+    *"ifd",
+}
 
 
 def dtype_of(value: Value, default: Dtype) -> Dtype:
@@ -273,9 +279,14 @@ def _where(e: Emitter, condition: Value, x: Value | None = None, y: Value | None
     return ufuncs.lazy(e, "where", operands, dtype)
 
 
-@library.function(np.clip, method="clip")
-def _clip(e: Emitter, a: Value, low: Value, high: Value, /) -> Value:
-    value = ufuncs.operand(a)  # even a Python number is made an array first
+@library.function(method="clip")
+def _clipped(e: Emitter, a: Value, /, min: Value = NONE, max: Value = NONE) -> Value:
+    return _clip(e, a, min, max)
+
+
+@library.function(np.clip)
+def _clip(e: Emitter, a: Value, a_min: Value, a_max: Value) -> Value:
+    low, high, value = a_min, a_max, ufuncs.operand(a)  # even a Python number is made an array first
     value = ufuncs.cast(e, value, value.dtype)
     if is_none(low) != is_none(high) and value.dtype.kind == "f":
         return ufuncs.apply(e, np.minimum, value, high) if is_none(low) else ufuncs.apply(e, np.maximum, value, low)
@@ -289,6 +300,17 @@ def _clip(e: Emitter, a: Value, low: Value, high: Value, /) -> Value:
             if result.ndim > 1:
                 e.check(sweeping.is_contiguous(e, result.dtype, result.shape, result.strides), "a bound is broadcast")
     return result
+
+
+@library.function(np.round, np.around, method="round")
+def _round(e: Emitter, a: Value, /, decimals: Value = ZERO) -> Value:
+    value, places = ufuncs.operand(a), known(decimals)
+    if value.dtype != scalars.FLOAT64 or value.ndim > 1 or type(places) is not int or not 0 <= places <= 15:
+        raise Unsupported
+    if not places:
+        return ufuncs.apply(e, np.rint, value)
+    scale = literal(10.0**places)
+    return ufuncs.apply(e, np.divide, ufuncs.apply(e, np.rint, ufuncs.apply(e, np.multiply, value, scale)), scale)
 
 
 @library.function(np.transpose)

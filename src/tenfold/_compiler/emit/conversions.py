@@ -8,9 +8,21 @@ from typing import Any
 import numpy as np
 
 from tenfold._compiler import kinds
-from tenfold._compiler.emit import constructors, library, sequences, ufuncs, variables
+from tenfold._compiler.emit import constructors, library, objects, sequences, sweeping, ufuncs, variables
 from tenfold._compiler.emit.state import Emitter
-from tenfold._compiler.emit.values import Array, Compound, Lazy, Number, Object, Union, Unsupported, Value, items_of
+from tenfold._compiler.emit.values import (
+    Array,
+    Compound,
+    Lazy,
+    Number,
+    Object,
+    Union,
+    Unsupported,
+    Value,
+    Watched,
+    integer,
+    items_of,
+)
 from tenfold._compiler.exits import Feedback
 
 _MOST_KINDS = 2
@@ -61,7 +73,31 @@ def as_array(e: Emitter, value: Value) -> Value:
     return _gather(e, value, _expected(e, value)) if isinstance(value, Object) else constructors.array(e, value)
 
 
+def _axisless_kind(e: Emitter, value: Value) -> kinds.AxislessKind | None:
+    kind = (
+        kinds.exact_kind(e.watches[value.number].sample) if isinstance(value, Watched) else getattr(value, "exact", 0)
+    )
+    return kind if isinstance(kind, kinds.AxislessKind) else None
+
+
+def is_axisless(e: Emitter, value: Value) -> bool:
+    return _axisless_kind(e, value) is not None
+
+
+def as_element(e: Emitter, value: Value) -> Value:
+    """A ufunc takes an array with no axes as it takes NumPy's scalar of that dtype."""
+    if (kind := _axisless_kind(e, value)) is None:
+        return value
+    address, dtype = variables.address_of(e, value), kinds.NUMBERS[kind.element]
+    e.hold_gil()
+    e.check(e.f.test("eq", e.call("axisless_type", address), dtype.num), "an array has axes, or another dtype")
+    return Number(kind.element, sweeping.load_number(e.f, e.field(address, "array_data"), 0, dtype))
+
+
 def call(e: Emitter, function: Any, arguments: list[Value], keywords: dict[str, Value]) -> Value:
+    if type(function) is np.ufunc or function is float:
+        count = getattr(function, "nin", 1)
+        arguments = [*[as_element(e, each) for each in arguments[:count]], *arguments[count:]]
     count = function.nin if type(function) is np.ufunc else int(id(function) in _TAKE_ARRAYS)
     count += function is np.dot or function is np.outer
     if not any(map(_is_sequence, arguments[:count])):
@@ -82,6 +118,8 @@ def call(e: Emitter, function: Any, arguments: list[Value], keywords: dict[str, 
 
 def operate(e: Emitter, name: str, values: Sequence[Value]) -> Value:
     """An operator whose operands are not all numbers. A list times a NumPy scalar is no array."""
+    if name != "power" and any([is_axisless(e, each) for each in values]):
+        return ufuncs.apply(e, getattr(np, name), *[as_element(e, each) for each in values])
     if not any(map(_is_sequence, values)):
         return ufuncs.operate(e, name, *values)
     if name == "add" and all([each.kind == kinds.TUPLE or getattr(each, "maker", 0) is None for each in values]):
@@ -99,12 +137,17 @@ def index(e: Emitter, key: Value) -> Value:
     def part(value: Value) -> Value:
         if isinstance(value, Compound) and value.maker is range:
             return library.call(e, np.arange, value.items, {})
+        if objects.is_instance(value) and objects.class_of(e, value) is slice:
+            e.hold_gil()
+            is_plain = e.call("slice_bounds", variables.address_of(e, value), bounds := e.f.stack(3))
+            e.check(e.f.test("ne", is_plain, 0), "a slice has unusual bounds")
+            return Compound(slice, [integer(e.f.load(bounds, 8 * at)) for at in range(3)])
         if isinstance(value, Object) and value.cls is list:
             expected = e.frame.source.seen.get((e.frame.node, "array")) or {kinds.ArrayKind(np.int64, 1)}
             found = _gather(e, value, e.knowledge.in_order(expected))
         else:
             found = constructors.array(e, value) if isinstance(value, Compound) and value.maker is list else value
-        if isinstance(found, Union):
+        if isinstance(found, Union) and found is not value:
             raise Unsupported
         return found
 

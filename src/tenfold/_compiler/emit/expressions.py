@@ -55,7 +55,7 @@ _MOST_ITEMS = 64  # in a display that is kept apart
 def arithmetic(e: Emitter, name: str, *values: Value) -> Value:
     if all([isinstance(each, Number) for each in values]):
         return scalars.operate(e, name, *values)  # type: ignore[arg-type]
-    if any(map(objects.is_instance, values)):
+    if any([objects.is_instance(each) and not conversions.is_axisless(e, each) for each in values]):
         return helpers.call(e, *objects.operator(e, name, values), {})
     if name == "matmul":
         if not any([isinstance(each, Array | Lazy) for each in values]):

@@ -196,7 +196,7 @@ def _enter(e: Emitter, given: dict[str, Value]) -> None:
 
 
 def _may_finalise(kind: kinds.Kind) -> bool:
-    return kinds.tag_of(kind) == layout.OBJECT and not isinstance(kind, kinds.FunctionKind)
+    return kinds.tag_of(kind) == layout.OBJECT and not isinstance(kind, kinds.FunctionKind | kinds.AxislessKind)
 
 
 def _inline(e: Emitter, scope: Scope, given: dict[str, Value], function: Object | None) -> Value:
@@ -261,7 +261,7 @@ def _call_recursively(e: Emitter, scope: Scope, given: dict[str, Value]) -> Valu
     e.check(f.test("slt", depth, MOST_DEPTH), "the recursion is deep")
     functions.pause_if_due(e)
     slot = e.scratch_slot(e.frame.node, any([kinds.tag_of(kind) & 1 for kind in results]))
-    operands = variables.lend(e, list(given.values()))
+    operands = variables.lend(e, [*map(variables.by_value, given.values())])
     f.store(e.run, layout.RUN["depth"], f.add(depth, 1))
     f.store(e.run, layout.RUN["fuel"], f.get(e.fuel))
     has_returned = f.call(e.draft.functions[key], e.run, operands, e.slot(slot))
@@ -279,7 +279,7 @@ def _write_function(caller: Emitter, name: str, scope: Scope, signature: list[ki
     def on_return(value: Value) -> None:
         value = names.escape(e, variables.stable(e, value))
         e.knowledge.learn_result(key, {each.kind for each in (value.choices if isinstance(value, Union) else [value])})
-        functions.give_result(e, result, value)
+        functions.give_result(e, result, variables.by_value(value))
 
     def give_back_fuel(_: str) -> None:
         f.store(run, layout.RUN["fuel"], f.sub(f.get(e.fuel), e.cost))

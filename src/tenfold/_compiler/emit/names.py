@@ -42,6 +42,8 @@ def watched_value(e: Emitter, number: int) -> Value:
             e.watched[number] = value = variables.read(e, watch_slot(e, number), kind)
         if isinstance(value, Object):
             value.samples = e.knowledge.borrow([watch.sample])
+        elif isinstance(value, Number):
+            value.origin = number
     return e.watched[number]
 
 

@@ -15,6 +15,7 @@ from tenfold._compiler.emit.arithmetic import Lanes
 from tenfold._compiler.emit.scalars import FLOAT64
 from tenfold._compiler.emit.state import Emitter
 from tenfold._compiler.emit.values import (
+    NONE,
     Compound,
     Constant,
     Number,
@@ -177,6 +178,13 @@ library.function(min)(functools.partial(_extreme, "less"))
 def _length(e: Emitter, x: Value, /) -> Value:
     e.gain(1)
     return integer(sequences.length(e, x))
+
+
+@library.function(slice)
+def _slice(e: Emitter, /, *bounds: Value) -> Value:
+    if not 0 < len(bounds) <= 3:
+        raise Unsupported
+    return Compound(slice, [NONE, *bounds, NONE] if len(bounds) == 1 else [*bounds, NONE][:3])
 
 
 @library.function(range)

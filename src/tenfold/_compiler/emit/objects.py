@@ -60,7 +60,7 @@ def class_of(e: Emitter, value: Value) -> type:
         return np.ndarray
     if isinstance(value, Number | Object) and value.cls:
         return value.cls
-    if isinstance(value, Object) and value.exact:
+    if isinstance(value, Object) and isinstance(value.exact, kinds.FunctionKind):
         return FunctionType
     if isinstance(value, Compound) and value.maker in (None, list, range, slice):
         variables.stable(e, value)
@@ -72,7 +72,9 @@ def class_of(e: Emitter, value: Value) -> type:
 
 def lookup(e: Emitter, cls: type, name: str) -> Any:
     found = class_attribute(cls, name)
-    e.watches.add(layout.CLASS, e.watches.fixed(cls), name, found, name, pin=is_descriptor(found))
+    number = e.watches.add(layout.CLASS, e.watches.fixed(cls), name, found, name, pin=is_descriptor(found))
+    if not e.watches[number].is_pinned:  # its value may change, but not to a descriptor
+        e.watches.class_of(number)
     return found
 
 

@@ -37,7 +37,7 @@ _MISMATCH = "the shapes do not match"
 _LAYOUT = "an operand of `dot` has a shape or a layout that NumPy treats specially"
 
 
-def _operands(e: Emitter, a: Value, b: Value) -> tuple[Array, Array]:
+def _operands(e: Emitter, a: Value, b: Value, is_dot: bool = False) -> tuple[Array, Array]:
     left, right = (ufuncs.array(e, constructors.as_array(e, each)) for each in (a, b))
     if max(left.ndim, right.ndim) > 2:
         raise Unsupported
@@ -47,7 +47,7 @@ def _operands(e: Emitter, a: Value, b: Value) -> tuple[Array, Array]:
         if each.dtype != dtype and each.ndim > 1:  # the order of NumPy's copy decides how BLAS is called
             orders = [sweeping.is_contiguous(e, each.dtype, each.shape[::by], each.strides[::by]) for by in (1, -1)]
             is_wide = e.f.all(*[e.f.test("sgt", extent, 1) for extent in each.shape])
-            e.check(e.f.any(orders[0], e.f.all(orders[1], is_wide)), _LAYOUT)
+            e.check(e.f.any(orders[0], e.f.all(orders[1], is_wide) if is_dot else "false"), _LAYOUT)
     return ufuncs.array(e, ufuncs.cast(e, left, dtype)), ufuncs.array(e, ufuncs.cast(e, right, dtype))
 
 
@@ -137,7 +137,7 @@ def _for_blas(e: Emitter, vector: Array) -> Array:
 
 @library.function(np.dot, method="dot")
 def dot(e: Emitter, a: Value, b: Value, /) -> Value:
-    f, operands = e.f, list(_operands(e, a, b))
+    f, operands = e.f, list(_operands(e, a, b, is_dot=True))
     if (dtype := operands[0].dtype).kind not in "fc":
         return _multiply(e, operands[0], operands[1])
     if dtype.char == "e":  # which BLAS does not have
@@ -195,6 +195,8 @@ def _norm(e: Emitter, x: Value, /, ord: Value = NONE, axis: Value = NONE, keepdi
     if value.dtype.kind == "c":
         raise Unsupported
     source = ufuncs.array(e, value if value.dtype.kind == "f" else ufuncs.cast(e, value, scalars.FLOAT64))
+    if isinstance(ord, Constant) and ord.value == "fro" and source.ndim == 2 and is_none(axis):
+        ord = NONE
     order = known(ord) if isinstance(ord, Constant) or getattr(ord, "literal", None) is not None else None
     if order is None and ord.kind is float:  # `np.inf` is read from its module like any other number
         e.check(Lanes(e.f).compare("eq", scalars.FLOAT64, ord.parts[0], ir.real(np.inf)), "the norm is unusual")

@@ -71,6 +71,8 @@ def reduce(e: Emitter, ufunc: np.ufunc, a: Value, axis: Value, keepdims: Value, 
 
 
 def _reduction(ufunc: np.ufunc, e: Emitter, a: Value, /, axis: Value = NONE, *, keepdims: Value = FALSE) -> Value:
+    if isinstance(a, Number) and is_none(axis) and keepdims is FALSE:
+        a = ufuncs.vector(e, [a], a.dtype)
     return reduce(e, ufunc, a, axis, keepdims)
 
 

@@ -32,7 +32,7 @@ def part_types(kind: Kind) -> list[str]:
             return [register_type(NUMBERS[kind])] * (1 + (NUMBERS[kind].kind == "c"))
         case kinds.ArrayKind(_, ndim):
             return [ir.WORD] * (3 + 2 * ndim)
-        case kinds.ObjectKind() | kinds.InstanceKind() | kinds.FunctionKind():
+        case kinds.ObjectKind() | kinds.InstanceKind() | kinds.FunctionKind() | kinds.AxislessKind():
             return [ir.WORD] * 2
     return []
 
@@ -53,6 +53,7 @@ class Number(Value):
     cls: type
     halves: list[str]  # one, or the real and the imaginary
     literal: Any = None  # the Python number that it is known to be
+    origin: int | None = None  # the watch that holds this very object, which Python is then given
 
     @property
     def kind(self) -> Kind:
@@ -207,7 +208,7 @@ def from_parts(kind: Kind, parts: list[str]) -> Value:
             return Array(NUMBERS[element], header, writable, data, parts[3 : 3 + ndim], parts[3 + ndim :], True)
         case kinds.ObjectKind(cls):
             return Object(cls, parts[0], parts[1])
-        case kinds.InstanceKind() | kinds.FunctionKind():
+        case kinds.InstanceKind() | kinds.FunctionKind() | kinds.AxislessKind():
             return Object(None, parts[0], parts[1], exact=kind)
         case kinds.WatchedKind(number):
             return Watched(number)

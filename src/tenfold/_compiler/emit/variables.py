@@ -211,6 +211,11 @@ def alias(value: Value) -> Value:
     return from_parts(value.kind, value.parts) if isinstance(value, Array) else value
 
 
+def by_value(value: Value) -> Value:
+    """For a slot that native code will read as a number."""
+    return from_parts(value.kind, value.parts) if isinstance(value, Number) else value
+
+
 def depth(value: Value) -> int:
     inner = value.items if isinstance(value, Compound) else value.choices if isinstance(value, Union) else []
     return isinstance(value, Compound) + max(map(depth, inner), default=0)
@@ -244,6 +249,8 @@ def write(e: Emitter, base: str, at: int, value: Value, place_parts: Callable[[C
     """Write a stable value to the slot `at` bytes from `base`. `place_parts` writes a compound's, and says where."""
     if isinstance(value, Union):
         return for_each(e, value, lambda choice: write(e, base, at, choice, place_parts))
+    if isinstance(value, Number) and value.origin is not None:
+        value = Watched(value.origin)
     e.f.store(base, at, tag_of(value.kind))
     _write_payload(e, base, at, value, place_parts)
 
@@ -289,6 +296,8 @@ def _holds(e: Emitter, address: str, tag: str, kind: Kind) -> str:
         return f.test("eq", e.field(e.call("object_in", address), "ob_type"), module.object(kind.cls))
     if isinstance(kind, kinds.FunctionKind):
         return f.test("eq", e.call("code_in", address), module.object(kind.code))
+    if isinstance(kind, kinds.AxislessKind):
+        return f.test("eq", e.call("axisless_type", e.call("object_in", address)), kinds.NUMBERS[kind.element].num)
     has_tag = f.test("eq", tag, tag_of(kind))
     if not isinstance(kind, kinds.ConstantKind):
         return has_tag

@@ -1,9 +1,10 @@
-"""Run-time library: dicts, and objects of plain classes. None of this runs Python code."""
+"""Run-time library: dicts, slices and objects of plain classes. None of this runs Python code."""
 
 from __future__ import annotations
 
+from tenfold._compiler.native.gathering import INT64
 from tenfold._compiler.native.layout import NO_MEMORY
-from tenfold._compiler.native.lowlevel import Word, c, call, stack
+from tenfold._compiler.native.lowlevel import Word, c, call, int32, stack
 from tenfold._compiler.native.memory import give_up, hold, new_header
 
 
@@ -48,3 +49,15 @@ def dict_item(entries: Word, position: Word, key: Word) -> Word:
     for _ in range(position + 1):
         c.PyDict_Next(entries, found, found + 8, found + 16)
     return found[2] if found[1] == key else 0
+
+
+def slice_bounds(value: Word, bounds: Word) -> Word:
+    """Its start, stop and step as integers, with the extremes for None. It gives 0 unless they are plain."""
+    for index in range(3):
+        part = (value + 16)[index]
+        if part != c.none_object and part.ob_type != c.int_type and part.ob_type != c.scalar_types[INT64]:
+            return 0
+    if int32(c.PySlice_Unpack(value, bounds, bounds + 8, bounds + 16)):
+        c.PyErr_Clear()
+        return 0
+    return 1

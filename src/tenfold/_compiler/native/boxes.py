@@ -43,6 +43,13 @@ def native_type_number(array: Word) -> Word:
     return number if flags & (ALIGNED | WARNS_ON_WRITE) == ALIGNED else -1
 
 
+def axisless_type(value: Word) -> Word:
+    """The type number of an array with no axes, or else -1."""
+    if value.ob_type != c.ndarray or load32(value + 24):
+        return -1
+    return native_type_number(value)
+
+
 def capture_object(run: Word, slot: Word, value: Word) -> Word:
     """The slot borrows a temporary header, as it does after `capture`."""
     header = new_header(run)

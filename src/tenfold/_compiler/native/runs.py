@@ -66,7 +66,7 @@ def fetch(how: Word, parent: Word, key: Word) -> Word:
         c.PyContextVar_Get(key, 0, found)
         value = found[0]
         c.Py_DecRef(value)
-    elif parent != ABSENT and parent.ob_type == c.tuple_type and key < parent.ob_size and -key <= parent.ob_size:
+    elif parent.ob_type == c.tuple_type and key < parent.ob_size and -key <= parent.ob_size:
         value = parent.tuple_items[key + parent.ob_size if key < 0 else key]
     return value if value else ABSENT
 
@@ -75,6 +75,8 @@ def fetch(how: Word, parent: Word, key: Word) -> Word:
 def refetch(run: Word, watch: Word, parent: Word) -> Word:
     """Like `fetch`, but it looks nothing up in a dict or a class that still has the version of the last time."""
     how, version = watch[0], 0
+    if parent == ABSENT and how != CONTEXT:  # which has no parent
+        return ABSENT
     if how == FIELD:
         value = (parent + watch[2])[0]
         return value if value else ABSENT
