@@ -6,6 +6,7 @@ hold one.
 
 import collections
 import contextlib
+import functools
 import io
 import itertools
 import linecache
@@ -66,7 +67,7 @@ def module_of(text, **names):
     module = types.ModuleType(f"program_{next(_programs)}")
     text, filename = textwrap.dedent(text), f"/{module.__name__}.py"
     linecache.cache[filename] = len(text), None, text.splitlines(keepends=True), filename
-    vars(module).update(np=np, ten=ten, **names)
+    vars(module).update({"np": np, "ten": ten} | names)
     exec(compile(text, filename, "exec"), vars(module))
     return module
 
@@ -205,6 +206,7 @@ _ARGUMENTS = {
     "odd": lambda shape: np.resize([0.0, 1, -1, np.nan, np.inf, -np.inf, 1e308, 2], shape).copy(),
     "row": lambda shape: numbers(shape[1], seed=8),
     "k": lambda shape: numbers(shape[0], dtype=np.int64, seed=9) % 5,
+    "lone": lambda shape: np.array(2.0),
     "log": lambda shape: [0.5, "first"],
     "table": lambda shape: {"u": numbers(*shape, seed=10), "n": 1},
     "state": lambda shape: types.SimpleNamespace(u=numbers(*shape, seed=11), n=1),
@@ -224,11 +226,13 @@ def check_text(text, shape, storage="row-major", names=None, is_inlined=False, *
         **names or {},
     )
 
-    def make():
+    def make(call):
         made = [_ARGUMENTS[name](shape) for name in [*used, *["x"] * is_inlined]]
+        made = [np.roll(each, call).copy() if type(each) is np.ndarray else each for each in made]
         return [STORAGE[storage](each) if getattr(each, "ndim", 0) == 2 else each for each in made]
 
-    return check(module.caller if is_inlined else module.body, make, **keywords)
+    makers = [functools.partial(make, call) for call in range(CALLS)]
+    return check(module.caller if is_inlined else module.body, *makers, **keywords)
 
 
 def table(text):

@@ -11,7 +11,7 @@ import math
 
 import numpy as np
 import pytest
-from fuse_oracle import check, check_text, numbers, table
+from fuse_oracle import check, check_text, module_of, numbers, table
 
 Pair = collections.namedtuple("Pair", "left right")
 
@@ -22,7 +22,64 @@ class Fit:
     history: list = dataclasses.field(default_factory=list)
 
 
-NAMES = {"Pair": Pair, "Fit": Fit, "collections": collections, "copy": copy, "functools": functools, "math": math}
+USERS = module_of("""
+import collections, dataclasses, enum, functools
+
+class Vector:
+    def __init__(self, data): self.data, self.__hidden = data, 2
+    def __add__(self, other): return Vector(self.data + other.data)
+    def __sub__(self, other): return Vector(self.data - other.data)
+    def __mul__(self, number): return Vector(self.data * number)
+    __rmul__ = __mul__
+    def __iadd__(self, other):
+        self.data += other.data
+        return self
+    def __neg__(self): return self * -1
+    def __abs__(self): return abs(self.data)
+    def __len__(self): return 2
+    def __getitem__(self, at): return self.data[:2][at]
+    def __setitem__(self, at, value): self.data[at] = value
+    def __array__(self, dtype=None, copy=None): return self.data
+    level = property(lambda self: self.data + 1, lambda self, value: setattr(self, "data", value * 2))
+    def secret(self): return self.data * self.__hidden
+
+class Child(Vector):
+    def __init__(self, data): super().__init__(data * 2)
+    def __radd__(self, other): return self.data - other.data
+    total = functools.cached_property(lambda self: self.data + 1)
+    of = classmethod(lambda cls, data: cls(data))
+
+@dataclasses.dataclass(frozen=True)
+class Frozen:
+    data: object
+    doubled: object = dataclasses.field(init=False)
+    def __post_init__(self): object.__setattr__(self, "doubled", self.data * 2)
+
+@dataclasses.dataclass(slots=True)
+class Slots:
+    data: object
+
+class Point(collections.namedtuple("Point", "left right")):
+    def norm(self): return abs(self.left) + abs(self.right)
+
+class Loud(float):
+    def __mul__(self, other): return other + 100
+
+class Level(enum.IntEnum):
+    ONE = 1
+
+def collect(x, seen, *, scale=1):
+    seen.append(x * scale)
+    return seen[0]
+
+def logged(function):
+    return functools.wraps(function)(lambda *given, **named: function(*given, **named) + 1)
+
+@logged
+def timed(x): return x * 2
+""")
+NAMES = {name: value for name, value in vars(USERS).items() if name[0] != "_"}
+NAMES |= {"Pair": Pair, "Fit": Fit, "collections": collections, "copy": copy, "functools": functools, "math": math}
 
 IDENTITY = table("""
     t = x + 1; return t, t, t[1:], t.T, t[:2], t[2:], t[0, 0], t[None], t[0, 0, ...]
@@ -183,6 +240,77 @@ ORDERS = table("""
     return np.broadcast_to(row, x.shape) * 2, np.array(np.broadcast_to(row, x.shape))
     return np.zeros_like(np.broadcast_to(row, x.shape)), np.broadcast_to(row, x.shape).astype("f4"), x * 2
     return np.multiply.outer(x[:3, :3], k), np.isclose(x, y), np.nan_to_num(x), np.linspace(x[0], y[0], 70, axis=1)
+""")
+
+EDGES = table("""
+    return x * lone, lone + 1, lone[()], lone[...], lone[None] + x, np.asarray(lone), lone.T, -lone, lone.sum()
+    t = x * lone; lone += 1; u = x * lone; lone[...] = x.sum(); return t, u, x * lone
+    t = x[0, 0, ...]; x += 1; u = t * y; t += 1; return t, u, x * t
+    t = (x + 1)[0, 0, ...]; u = t + 1; t += 1; return t, u, x[lone.astype(int)] * 2
+    t = x + 1; return t[:0] * 2, t[1:1].T + 1, np.zeros((0, 3)), t[:0].copy(), t[:0].sum(0), t[:, :0] @ t[:0], t[k[:0]]
+    t = x + 1; u = t[:0] * 2; u += 1; t[:0] = u; x[:0] += 1; return np.concatenate([u, t]), u, u.T, u[:]
+    x += 1; x[:0] = y[:2]
+    x += 1; i[:0] += 0.5
+    t = x[m]; u = x[m]; return t, t, u, x + 1
+    t = x.T[m.T]; u = (x * 2)[x > 0]; x += 1; return t, u
+    t = x[m]; x[:][0] = 5; return t, x * 2
+    t = x[m]; np.logical_not(m, out=m); return t
+    t = x[m]; log.append(t); t *= 2; return x * 2
+    t = i[m]; t += 0.5; return t.sum()
+    t = b[m]; t += i[m] * 50; b[m] = t
+    t = x[m]; t += t; u = +t; u += 1; x[m] = t
+    t = x[m]; return t is t, type(t), t.dtype, t.ndim, t * 2
+    np.divide(x, y, out=x, where=m); np.sqrt(y, out=y, where=row > 0); np.floor_divide(i, i, out=i, where=i != 0)
+    np.add(x, 0.5, out=i, where=m, casting="unsafe"); np.greater(x, 0, out=m, where=m); np.fmax(x, y, out=f, where=m)
+    np.power(x, 0, out=y, where=m); np.divide(row, y, out=x, where=m); np.multiply(z, x, out=z, where=m[0])
+    np.clip(row, 0, 1, out=row); t = x + row; np.cumsum(row, out=row); np.copyto(k, 1); return t + row, x[k]
+    return np.roll(x, k[0], 0), x[k[0] :] + 1, np.zeros(k[1] + 1) + x.sum(), x[k.argmax()] + x
+    t = row[row > 0]; return x * t.sum() + len(t), x[:, row > 0] + 1, x * row[row > 99].mean()
+    t = np.arange(3); u = t[1:]; x += 1; t += x[0, :3].astype(int); return u, t, np.arange(3), np.array([1.0, 2])
+    for n in range(40): x[n % 5] += y[-(n % 7)] * n; y += x[n % 3]; y %= 5
+    for n in range(-3, 37): x[n:] += 1; y[:, : n % 5] = x[:, : n % 5]; log.append(x[n % 7, 0])
+    for n in range(100, 140): b += n
+    for n in range(40): f += 1; f[0, 0] = 10.0**n; i[0] = n; x = np.roll(x, n, 0) * (n % 2 > 0) + y
+    | return x
+    for n in range(40): t = abs(i) ** (3 - n // 8)
+    for n in range(40): t = x / (n - 30); u = t[n]
+    for n in range(40): x, y = y, x; x[1:] = y[:-1] + 1
+    | return x
+    for n in range(40): x = x[:, ::-1].T if n % 3 else x + 1; x[0] += 1
+    | return x
+    for n in range(40): table[n % 2] = x = x + 1; x[0] = table.get(0)[1]; table["n"] += table["n"] % 3
+    for n in (log.append(x[0, 0]) or q for q in range(9)):
+        x += n
+        if n == 6: break
+    for r, s in zip(x, y): x += 1; r -= s
+    for n in range(40):
+        t = x + n
+        if n % 2: continue
+        if n > 30: return t, u
+        u = t * 2
+""")
+
+OBJECTS = table("""
+    v = Vector(x); w = v + v * 2; w += v; u = w; w -= v; return u, w, -w, 2 * v, abs(v), len(v), v[1], v == w
+    v = Vector(x + 1); v[0] = 5; v.level = y; return v.level, v.secret(), bool(v), [*v][0] * 2
+    v = Vector(x + 1); return np.add(v, 1), y + v, np.asarray(v) is v.data
+    v = Child(x + 1); return v, v + Vector(y), Vector(y) + v, v.total, v.total, Child.of(y * 2), isinstance(v, Vector)
+    t = Frozen(x + 1); t.data[0] = 1; t.data = y * 2
+    t = Frozen(x + 1); return t, t.doubled, dataclasses.replace(t, data=y * 2), t == t
+    t = Slots(x + 1); t.other = y * 2
+    t = Point(x + 1, y); return t.norm() * 2, t + (1,), t[::-1], t._asdict(), type(t), t.left is t[0]
+    t = x * Loud(2) + Loud(3) * y; return t, x[Level.ONE] * Level.ONE, x * Level.ONE.value
+    seen = []; t = collect(x + 1, seen); return collect(t * 2, seen, scale=2), seen, timed(x) + timed(x=y)
+    def change(**named): named["u"] = x * 2; return named
+    | return change(**table), table["u"] + 1
+    def last():
+        try: return x + 1
+        finally: return x + 2
+    | return last() * 2
+    t = x + 1; u = reversed(log); log[0] = t; return [*u], sum([[t], [y]], []), log + [], log[:], log.copy(), t * 2
+    t = (x + 1, y); log.append(t); u = tuple(t); return u is t, t[:] is t, (t + ()) is t, dict(table) is table, x * 2
+    t = x + 1; return sorted([3, 1], reverse=True), max([1, 2], key=lambda n: -n), min([], default=2), t in [t], t * 2
+    t = x + 1; return 1 in table.values(), "u" in table.keys(), log.index("first"), log == [0.5, "first"], t * 2
 """)
 
 PYTHON = table("""
@@ -366,13 +494,15 @@ WARNINGS = table("""
 """)
 
 
-@pytest.mark.parametrize("text", [*IDENTITY, *WRITES, *SELECTIONS, *NUMBERS, *PYTHON, *ERRORS, *WARNINGS])
+@pytest.mark.parametrize(
+    "text", [*IDENTITY, *WRITES, *SELECTIONS, *NUMBERS, *EDGES, *OBJECTS, *PYTHON, *ERRORS, *WARNINGS]
+)
 def test_within_one_trace(text, tiny):
-    may_raise = text in PYTHON or text in ERRORS or text in WARNINGS or text in SELECTIONS or text in NUMBERS
+    may_raise = text not in IDENTITY + WRITES
     check_text(text, tiny, names=NAMES, is_inlined=True, fuses=not may_raise, raises=... if may_raise else None)
 
 
-@pytest.mark.parametrize("text", [*WRITES, *SELECTIONS, *PYTHON, *ERRORS, *WARNINGS])
+@pytest.mark.parametrize("text", [*WRITES, *SELECTIONS, *EDGES, *PYTHON, *ERRORS, *WARNINGS])
 def test_beside_small_arrays(text, large, unoptimised):
     check_text(text, large, names=NAMES, fuses=False, raises=...)
 

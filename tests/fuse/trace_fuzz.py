@@ -1,7 +1,7 @@
 """The trace fuzzer: `python tests/fuse/trace_fuzz.py FIRST LAST` runs those seeds, and shrinks each that fails.
 
 A seed draws a program of whole-array statements, and the arguments of several calls. Values stay small and whole, or
-are NaN or infinite, so that sums are exact in any order.
+are NaN or infinite, so that sums are exact in any order. A maximum may be either zero, so zero is added to each divisor.
 """
 
 import contextlib
@@ -25,9 +25,10 @@ from tenfold._api.recording import traces
 PLACES = ["a", "b", "c", "d", "e", "a", "b", "c", "state.u", "state.v", "table['u']", "rows[0]", "rows[-1]"]
 VIEWS = "A.T | A[::-1] | A[:, ::-1] | A[...] | np.flip(A) | A.real | np.asarray(A) | A.reshape(n, n) | same(A)"
 ARRAYS = """
-    (E + E) | (E - E) | (E * N) | (N - E) | (E + A[I]) | (E * A[:, I, None] % 7) | (E // E) | (E % 5) | (-E) | abs(E)
+    (E + E) | (E - E) | (E * N) | (N - E) | (E + A[I]) | (E * A[:, I, None] % 7) | (E % 5) | (-E) | abs(E)
+    (E // (E + 0)) | np.floor(E / (E + 0))
     np.maximum(E, E) | np.minimum(E, N) | np.where(M, E, E) | np.where(M, N, E) | np.clip(E, -3, 4) | np.sign(E)
-    np.floor(E / E) | np.floor(np.sqrt(E)) | (M * N) | (E * M) | np.fmax(E, E) | np.square(E % 4) | ((E % 4) ** 2)
+    np.floor(np.sqrt(E)) | (M * N) | (E * M) | np.fmax(E, E) | np.square(E % 4) | ((E % 4) ** 2)
     A.copy() | np.array(A) | E.astype(float) | E.astype(np.float32) | M.astype(np.int16) | np.ascontiguousarray(A)
     np.zeros_like(A) | np.ones((n, n)) | np.full_like(A, 3) | np.full((n, n), N) | np.zeros((n, n), int)
     np.roll(E, I, 0) | np.roll(E, 1) | E[k] | E[:, k] | np.take(E, k, 1) | E[k[:, None], k] | np.triu(E) | E.T
@@ -43,12 +44,14 @@ NUMBERS = """
 """
 INDICES = "0 | 1 | -1 | 2 | p | p | k[0] | k[I] | (p - 1)"
 STATEMENTS = """
-    P = E | P = E | P = E | P = A | P, P = A, E | P += E | P -= E | P *= N | P //= E | P = P = E
+    P = E | P = E | P = E | P = A | P, P = A, E | P += E | P -= E | P *= N | P //= E + 0 | P = P = E
     A[...] = E | A[I] = E[I] | A[:, I] = N | A[I, I] = N | A[1:] = E[:-1] | A[1:-1, 1:-1] += E[2:, :-2]
     A[::2] -= A[::-2] | A[I:] = E[I:] | A[I] += A[:, I] | A[I][:3] *= 2 | A.fill(N) | A.ravel()[::3] = N
-    A[M] = N | A[m] = E[m] | A[m] += 1 | w = M; A[w] = A[w] * 2 - A[w] | w = M; A[w] = 6 // A[w] | m[...] = M | m = M
+    A[M] = N | A[m] = E[m] | A[m] += 1 | w = M; A[w] = A[w] * 2 - A[w] | w = M; A[w] = 6 // (A[w] + 0)
+    m[...] = M | m = M
     A[k] = E | A[k] += 1 | A[k, k] = N | A[:, k[:2]] = E[:, :2] | np.add.at(A, k, 1) | k = k[::-1] | k[I] = p
-    np.add(E, E, out=A) | np.subtract(E, N, out=A, where=M) | np.negative(E, A) | np.copyto(A, E, where=M)
+    np.divide(E, 0, out=A, where=M) | A[m] = A[m] + (E[m] > N) | A[...] = A[::-1, ::-1].T | A[I], A[I] = E[I], A[I]
+    np.add(E, E, out=A) | np.fmin(E * 1.0, N, out=A, where=M) | np.negative(E, A) | np.copyto(A, E, where=M)
     np.maximum(A[I], A[I], out=A[I]) | np.clip(E, -2, 2, out=A) | np.max(E, axis=0, out=A[I]) | bumped(A)
     rows.append(E) | rows.append(rows.pop(0)) | rows[:] = [E, A] | log.append(N) | log.append(E) | log.append(A[I])
     state.n += 1 | table['n'] = p | p = (p + 1) % 3 | q = N | log.append(A is A) | log.append(E[M]) | E
@@ -57,7 +60,7 @@ STATEMENTS = """
 BLOCKS = """
     for t in range(3): | for p in range(3): | for t in range(p): | for e in rows[:2]: | if p > 0: | if M.any():
     if N > 0: | with np.errstate(all='ignore'): | with np.errstate(invalid='ignore'): | try:
-    with np.errstate(divide='raise'):
+    with np.errstate(divide='raise'): | for p in [0, 1, 2] * 11: | while len(log) < 3 and not log.append(p):
 """
 GRAMMAR = {
     name: [each.strip() for each in re.split(r" \| |\n", text.strip())]
@@ -180,7 +183,8 @@ def run(seed, program):
         patch.setattr(traces, "FORGIVEN", ())
         patch.setattr(choosing, "LARGE", choosing.LARGE if is_large(seed) else 2 if seed % 3 else 20)
         forcing._skip_optimisation(patch)
-        stack.enter_context(ten.options(compile="always"))
+        patch.setattr(choosing, "SECONDS_A_KERNEL", 2e-4)  # so that a trace which waits is due within a few calls
+        stack.enter_context(ten.options(compile="auto" if seed % 16 == 0 else "always"))
         stack.enter_context(
             np.errstate(**[{}, {}, {}, {"all": "ignore"}, {"all": "raise", "under": "ignore"}][seed % 5])
         )
