@@ -68,7 +68,6 @@ _records(super)(lambda r, cls, owner: Super(cls, owner))
 _records(object.__init__)(lambda r: None)
 _records(list)(lambda r, items=(): limited(r, iterate(r, items)))
 _records(tuple)(lambda r, items=(): tuple(limited(r, iterate(r, items))))
-_records(reversed)(lambda r, items: reversed(limited(r, iterate(r, items))))
 _records(enumerate)(lambda r, items, start=0: enumerate(iterate(r, items), reading.fix(r, start)))
 _records(itertools.product)(lambda r, *parts: itertools.product(*[limited(r, iterate(r, each)) for each in parts]))
 _records(all)(lambda r, items: all(truth(r, each) for each in iterate(r, items)))
@@ -83,6 +82,15 @@ for _function in (np.dtype, np.finfo):
 @_records(abs)
 def _absolute(r: Recorder, value: Any, /) -> Any:
     return numpy_calls.absolute(r, value) if operators.is_array(value) else reading.compute(r, abs, [value])
+
+
+@_records(reversed)
+def _reversed(r: Recorder, items: Any, /) -> Any:
+    if containers.is_container(items):
+        return reversed(containers.contents(r, items))
+    if class_of(items) not in (range, str, np.ndarray) and not class_of(items).__name__.startswith("dict_"):
+        raise Break("it reverses something that may have no order")
+    return reversed(limited(r, iterate(r, items)))
 
 
 @_records(zip)

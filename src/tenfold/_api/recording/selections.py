@@ -11,7 +11,7 @@ from tenfold._api import arithmetic
 from tenfold._api.recording import arrays, costs, orders, reading
 from tenfold._api.recording.arrays import Call
 from tenfold._api.recording.state import Recorder
-from tenfold._api.recording.values import Array, Selection
+from tenfold._api.recording.values import Array, Break, Selection
 from tenfold._api.tensor import Tensor, wrap
 from tenfold._graph.node import Node
 
@@ -104,7 +104,9 @@ def masked(r: Recorder, call: Call) -> Call:
     """A ufunc with `where=`, whose other elements must have no errors."""
     mask, count = call.keywords["where"], call.function.nin  # type: ignore[attr-defined]
     is_simple = call.keywords.keys() <= {"where", "out"} and isinstance(mask, Array) and mask.tensor.dtype.kind == "b"
-    if is_simple and call.target is not None and any(map(_is_varied, call.arguments[:count])):
+    if call.target is None:
+        raise Break("`where=` with no `out=` leaves elements unset")
+    if is_simple and any(map(_is_varied, call.arguments[:count])):
         return _without_errors(r, call, count, mask)
     r.may_need_numpy = True
     return call._replace(operation=None)
