@@ -1,7 +1,7 @@
 """The trace fuzzer: `python tests/fuse/trace_fuzz.py FIRST LAST` runs those seeds, and shrinks each that fails.
 
 A seed draws a program of whole-array statements, and the arguments of several calls. Values stay small and whole, or
-are NaN or infinite, so that sums are exact in any order. A maximum may be either zero, so zero is added to each divisor.
+are NaN or infinite, so that sums are exact in any order. A maximum may be either zero, so each divisor has 0 added.
 """
 
 import contextlib
