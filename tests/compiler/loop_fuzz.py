@@ -34,7 +34,7 @@ import numpy as np
 import pytest
 
 import tenfold as ten
-from tenfold._compiler import faults, regions, tiers
+from tenfold._compiler import faults, regions, tiers, turns
 from tenfold._compiler.native import layout
 from tenfold._compiler.source import Unreadable
 
@@ -317,10 +317,13 @@ def check_headers():
 
 
 @contextlib.contextmanager
-def probing_briefly(seed):
-    """So that the default tiers get as far as compiling."""
+def hurried(seed):
+    """So that the default tiers get as far as compiling, and as running turns without hooks."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(regions, "PROBING_SECONDS", 1e-9 if seed % 2 else 1e-3)
+        if seed % 5 == 0:
+            patch.setattr(turns, "_WEIGHING_SECONDS", 1e-9)
+            patch.setattr(turns, "_MOST_HOOK_SHARE", -1)
         yield
 
 
@@ -346,7 +349,7 @@ def find_difference(program, seed, mode):
             probed = execute(program, code, setups, seed, probed_version)
             if difference := compare_observations(plain, probed):
                 return difference
-        with forcing.forced(mode, seed, is_optimised=seed % OPTIMISED_EVERY == 0), probing_briefly(seed):
+        with forcing.forced(mode, seed, is_optimised=seed % OPTIMISED_EVERY == 0), hurried(seed):
             fused = execute(program, code, setups, seed, ten.fuse)
     if difference := compare_observations(plain, fused):
         return difference

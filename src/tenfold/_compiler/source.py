@@ -141,7 +141,6 @@ class Source:
         self.escaping = {each.id for each in nodes if isinstance(each, ast.Name) and each not in operands}
         self.helper_calls = {*self.calls} - self.library_calls
         self.helper_lines = {each.lineno for each in self.helper_calls}
-        self.has_helpers = bool(self.helper_lines)
         outer = {name: names[name] for name in {*code.co_names} & names.keys() - {*self.variables}}
         tests = _identity_tests(nodes)
         self.identity_tests = [(x, pair) for x, pair in tests if not any([_is_never_remade(y, outer) for y in pair])]
