@@ -63,11 +63,14 @@ def test_small_graphs_and_unasked_evaluations_are_named():
 
 
 def test_a_skeleton_s_time_goes_to_its_body():
-    skeleton = ten.skeleton(eval(compile("lambda x: x * 2", "body.py", "eval")))
+    skeleton = ten.skeleton(body := lambda x: x * 2)
     [skeleton(np.ones(4)) for _ in range(3)]
     with ten.profile() as counts:
         skeleton(np.ones(4))
-    assert [(line.source, line.bytes_moved) for line in counts.lines] == [("body.py:1", 64)] and counts.launches == 1
+    assert [(line.source, line.bytes_moved) for line in counts.lines] == [
+        (f"{__file__}:{body.__code__.co_firstlineno}", 64)
+    ]
+    assert counts.launches == 1
 
 
 def test_chrome_trace(tmp_path):
@@ -94,7 +97,7 @@ def test_spans():
         from opentelemetry.sdk.trace import TracerProvider, export
         from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-        skeleton = ten.skeleton(lambda x: -x)
+        skeleton = ten.Skeleton([x := ten.slot((3,), ten.float64)], -x)
         [skeleton(np.ones(3)) for _ in range(3)]
         exporter, provider = InMemorySpanExporter(), TracerProvider()
         provider.add_span_processor(export.SimpleSpanProcessor(exporter))

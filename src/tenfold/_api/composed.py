@@ -24,7 +24,7 @@ from tenfold._base.dtypes import is_supported
 
 _MAIN = """
     allclose angle array_equal array_equiv average corrcoef cov cross dsplit gradient isclose iscomplex isneginf
-    isposinf isreal ix_ kron logspace resize rollaxis select sinc trapezoid unwrap
+    isposinf isreal ix_ logspace resize rollaxis select sinc trapezoid unwrap
 """
 _LINEAR_ALGEBRA = "cross matrix_norm norm vector_norm"
 
@@ -94,3 +94,17 @@ def _compose(function: Any) -> None:
 for _module, _names in ((np, _MAIN), (np.linalg, _LINEAR_ALGEBRA)):
     for _name in _names.split():
         _compose(getattr(_module, _name))
+
+
+@implements(np.kron)
+def _kron(a: Any, b: Any) -> Any:
+    """NumPy's own reads the arrays' flags, which tensors lack."""
+    if any([type(x) is not np.ndarray and isinstance(x, np.ndarray) for x in (a, b)]):
+        return NotImplemented
+    rank = max(np.ndim(a), np.ndim(b))
+    if not min(np.ndim(a), np.ndim(b)):
+        return np.multiply(np.asarray(a) if np.isscalar(a) else a, np.asarray(b) if np.isscalar(b) else b)
+    left, right = ((1,) * (rank - np.ndim(x)) + np.shape(x) for x in (a, b))
+    outer = np.reshape(a, [n for extent in left for n in (extent, 1)])
+    inner = np.reshape(b, [n for extent in right for n in (1, extent)])
+    return np.multiply(outer, inner).reshape([m * n for m, n in zip(left, right, strict=True)])
