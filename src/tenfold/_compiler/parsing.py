@@ -15,9 +15,12 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import Any
 
+from tenfold._base.locks import fork_safe_lock
 from tenfold._compiler import trees
 
 ANNOTATIONS = __future__.annotations.compiler_flag
+
+_lock = fork_safe_lock()  # neither `catch_warnings` nor, in Python 3.11, making a tree is safe in two threads at once
 
 
 def nested_codes(code: CodeType) -> Iterator[CodeType]:
@@ -27,22 +30,24 @@ def nested_codes(code: CodeType) -> Iterator[CodeType]:
             yield from nested_codes(constant)
 
 
-def compile_quietly(tree: ast.Module, filename: str, flags: int) -> CodeType:
+def compile_quietly(tree: ast.Module | str, filename: str, flags: int) -> Any:
     """Python has already warned about this text once."""
-    with warnings.catch_warnings():
+    with _lock, warnings.catch_warnings():
         warnings.simplefilter("ignore", SyntaxWarning)
-        code: CodeType = compile(tree, filename, "exec", flags, dont_inherit=True)
-    return code
+        warnings.simplefilter("ignore", DeprecationWarning)
+        return compile(tree, filename, "exec", flags, dont_inherit=True)
+
+
+def parse(text: str, filename: str = "<tenfold>") -> ast.Module:
+    tree: ast.Module = compile_quietly(text, filename, ast.PyCF_ONLY_AST)
+    return tree
 
 
 @functools.lru_cache(16)
 def _parse(text: str, filename: str, flags: int) -> tuple[ast.Module, list[CodeType]] | None:
     flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", SyntaxWarning)
-            warnings.simplefilter("ignore", DeprecationWarning)
-            tree = ast.parse(text, filename)
+        tree = parse(text, filename)
         return tree, list(nested_codes(compile_quietly(tree, filename, flags)))
     except (SyntaxError, ValueError, RecursionError):
         return None

@@ -43,7 +43,7 @@ def compile_function(source: Source, arguments: ast.arguments, body: list[ast.st
     code, origin = source.code, source.node
     declarations: list[ast.stmt] = [ast.Nonlocal(sorted(free))] * bool(free)
     declarations += [ast.Global(sorted(source.globals))] * bool(source.globals)
-    outer: Any = ast.parse(f"def {HIDDEN}outer():\n def {HIDDEN}inner(): pass").body[0]
+    outer: Any = parsing.parse(f"def {HIDDEN}outer():\n def {HIDDEN}inner(): pass").body[0]
     inner = ast.copy_location(outer.body[0], origin)
     inner.args, inner.body = at(origin, arguments), [at(origin, each) for each in (*declarations, *body)]
     outer.args = at(origin, trees.parameters(free))

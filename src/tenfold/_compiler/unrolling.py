@@ -11,7 +11,7 @@ import sys
 from types import FunctionType
 from typing import Any
 
-from tenfold._compiler import rewriting, trees
+from tenfold._compiler import parsing, rewriting, trees
 from tenfold._compiler.source import Source, register
 from tenfold._compiler.trees import HIDDEN, at, load, store
 
@@ -67,7 +67,7 @@ def function(
                 body = [ast.If(test, body, [])]
             body = [ast.For(generator.target, items if generator is generators[0] else generator.iter, body, [])]
         parameters = trees.parameters([_ITEMS, *used])
-        tree: Any = ast.parse("def unrolled(): pass").body[0]
+        tree: Any = parsing.parse("def unrolled(): pass").body[0]
         tree.args, tree.body = at(node, parameters), [at(node, each) for each in (*before, *body, *after)]
         name = {ast.ListComp: "<listcomp>", ast.GeneratorExp: "<genexpr>"}.get(type(node), f"<{consumer.__name__}>")
         code = rewriting.compile_function(source, parameters, [ast.Pass()], [])

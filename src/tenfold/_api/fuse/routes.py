@@ -176,10 +176,17 @@ class _Router:
 
     def _call_planned(self, key: Any, route: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         from tenfold._api.fuse import on_tensors
+        from tenfold._compiler import resuming
 
         plan, recordings = route.plan(self.function, ""), route.recordings
         plan.turns, plan.is_in_program = 1.0, False
-        result = plan.version(self.function)(*arguments, **keywords)
+        assert self.caller is not None
+        try:
+            with self.caller.counting():
+                result = plan.version(self.function)(*arguments, **keywords)
+        except BaseException as error:
+            resuming.hide_own_frames(error)
+            raise
         if (converted := on_tensors.as_ndarrays(result)) is not result:
             route.uses += 1
         if (
