@@ -42,6 +42,8 @@ _PATIENCE = 4  # the region that is not preferred waits this many times as long
 _LEAST_SHARE = 0.3  # of the native time inside a region that its Python must take, for compiling it to matter
 _LEAST_LOSS = 0.05  # and of its native time that exits must waste
 _ELEMENTS_AN_OPERATION = 2000  # at which NumPy spends as long on them as on what native code saves
+_SHARE_ON_ARRAYS = 0.8  # below which quick code may lose to NumPy's loops
+_SHARE_BY_FUSING = 0.15  # which is saved at any size
 _MOST_DECLINES = 2
 _PROBED_EXITS = 2
 _MOST_PROBES = 16  # calls, or chunks of turns
@@ -81,8 +83,9 @@ class Clock:
         return Reading(cls.native, cls.attempts, layout.BOXES.value)
 
 
-def may_guess() -> bool:
-    return Clock.guessed < GUESSING_ALLOWANCE + GUESSING_SHARE * (time.perf_counter() - _START) + Clock.gained
+def may_guess(seconds: float = 0.0) -> bool:
+    """Half of what a compilation takes must fit in what is left."""
+    return Clock.guessed + seconds / 2 < GUESSING_ALLOWANCE + GUESSING_SHARE * (time.perf_counter() - _START) + Clock.gained
 
 
 @contextlib.contextmanager
@@ -94,7 +97,7 @@ def uncounted() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _without_collections() -> Iterator[None]:
+def without_collections() -> Iterator[None]:
     """The emitter makes so many objects that the collector would walk the whole program several times."""
     was_enabled = gc.isenabled()
     gc.disable()
@@ -187,7 +190,7 @@ class Region:
         repeats = min(GUESS, max([1.0 if each is None else each for each in outlooks], default=0.0))
         floor = self.spent if self.loop and self.outlook is None else self.spent / _PATIENCE
         known = max(floor, remaining + (self.spent + remaining) * repeats) * self.share
-        guess = self._guess(self.spent)
+        guess = self._guess(self.spent) * self.share
         self.worth = max(known, guess)
         if any([outer.pace < BRIEF_SECONDS and not outer.refusal and not outer.variants for outer in around]):
             self.worth = (self.spent / _PATIENCE + remaining) * self.share
@@ -208,7 +211,8 @@ class Region:
         if self.round is None:  # a recursive call has had it compiled
             return
         self.probed += max(seconds, PROBING_SECONDS / _MOST_PROBES)
-        self.share = 1 / (1 + self.round.elements / max(1, self.round.operations) / _ELEMENTS_AN_OPERATION)
+        elements = self.round.elements / max(1, self.round.operations)
+        self.share = max(_SHARE_BY_FUSING, 1 / (1 + elements / _ELEMENTS_AN_OPERATION))
         self.cost = max(self.cost, SECONDS_A_REGION + 2 * SECONDS_A_NODE * self.round.size)
 
     def note_kinds(self, inputs: Sequence[Any]) -> None:
@@ -224,7 +228,7 @@ class Region:
         start = time.perf_counter()
         from tenfold._compiler.emit import regions, state  # most programs never get here
 
-        is_guess = self.spent < self.cost
+        earned, had_started = self.spent * self.share, Clock.has_started
         self.note_kinds(inputs)
         request = regions.Request(
             self.source,
@@ -238,15 +242,17 @@ class Region:
             is_forced=is_forced,
             is_probed=self.probed > 0,
             seconds=math.inf if is_forced or self.is_due else _LEEWAY * max(self.worth, self.cost),
-            worth=math.inf if is_forced or (Clock.is_repeat and may_guess()) else self.worth,
+            worth=math.inf if is_forced else self.worth,
+            is_repeat=Clock.is_repeat and not self.is_due,
+            has_arrays=self.share < _SHARE_ON_ARRAYS,
         )
         try:
             if self.compilations == MOST_COMPILATIONS:
                 raise state.Unprofitable("what it works on keeps changing")
-            with counters.timed(counters.COMPILING, "compile", {self.line: 1}), _without_collections():
+            with counters.timed(counters.COMPILING, "compile", {self.line: 1}), without_collections():
                 compiled = regions.compile_region(request)
-        except state.TooCostly:
-            self.cost = 2 * request.seconds
+        except state.TooCostly as why:
+            self.cost = max(why.args, default=2 * request.seconds)
         except (state.Unprofitable, RecursionError) as why:
             self.refusal = str(why)
         except Exception as error:
@@ -266,10 +272,12 @@ class Region:
                 for inner in {regions_of.whole, *regions_of.loops} - {*self.around()}:
                     inner.spent, inner.gained_before = 0.0, Clock.gained
             self.spent, self.exits, self.seconds_before_exits, self.probed = 0.0, 0, 0.0, 0.0
-            compiled.program.limit_runs(_LEEWAY * compiled.program.seconds_to_optimise * compiled.program.is_quick)
+            program = compiled.program
+            program.limit_runs(_LEEWAY * program.seconds_to_optimise / self.share * program.is_quick)
             compiled.observer.patience = 0 if is_forced else self.cost / 4
         self.is_due, self.round = False, None
-        Clock.guessed += min(self.cost, time.perf_counter() - start) * is_guess
+        seconds = time.perf_counter() - start
+        Clock.guessed += max(0.0, (seconds if had_started else min(self.cost, seconds)) - earned) * Clock.is_repeat
         Clock.native += time.perf_counter() - start
 
     def enter(self, entry: Entry, inputs: Sequence[Any], structure: Any = None) -> bool:
@@ -298,8 +306,10 @@ class Region:
 
     def _consider_optimising(self, compiled: Compiled) -> None:
         program, start = compiled.program, time.perf_counter()
-        is_certain = compiled.seconds >= _LEEWAY * program.seconds_to_optimise
-        if is_certain or (Clock.is_repeat and may_guess()):
+        saving, cost = compiled.seconds * self.share, program.seconds_to_optimise
+        is_certain = saving >= _LEEWAY * cost
+        is_hopeful = self.share >= _SHARE_ON_ARRAYS or GUESS * saving >= program.own_seconds
+        if is_certain or (Clock.is_repeat and is_hopeful and may_guess(program.own_seconds)):
             with counters.timed(counters.COMPILING, "compile", {self.line: 1}):
                 compiled.entry = program.load(may_be_quick=False)
             program.limit_runs(0)

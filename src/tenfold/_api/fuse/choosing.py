@@ -20,7 +20,7 @@ MOST_TURNS, MOST_STEPS = 32, 6000
 
 # Seconds, as measured on two cores of an AMD EPYC.
 SECONDS_A_KERNEL = 0.03  # to compile
-_A_REPLAY, _A_LINE = 5e-6, 6e-8
+_A_REPLAY, _A_LINE = 5e-6, 1e-7
 _LEAST_GAIN = 1.15
 # What a call must save, as a share of the time to compile. A function is expected to be called again, and a statement
 # that sets up a program's loops is not.

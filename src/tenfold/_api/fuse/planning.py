@@ -174,7 +174,9 @@ class Frame:
     # Loops
 
     def turns(self, number: int, walk: Any) -> Any:
-        planned = math.inf if self.postpones else self._plan.loops.get(number)
+        planned = self._plan.loops.get(number)
+        if self.postpones or number in self._quiet:  # a loop whose trace is waiting is not worth compiling meanwhile
+            planned = math.inf if self.postpones or self._is_waiting else 0
         if planned == 0:
             self._rests[number] = [0, walk]
             return ()

@@ -51,7 +51,7 @@ class Variant:
     def is_due(self) -> bool:
         self.missed += self.saving
         if self.missed >= self.price or (
-            self.uses > 1 and regions.GUESS * self.missed >= self.price and regions.may_guess()
+            self.uses > 1 and regions.GUESS * self.missed >= self.price and regions.may_guess(self.price)
         ):
             regions.Clock.guessed += self.price * (self.missed < self.price)
             self.price = 0.0
@@ -98,16 +98,18 @@ class Site:
         """A variant, or how many steps to try next, or None if these have no use for arrays."""
         first, source = steps[0], call.steps.source
         try:
-            with traces.recording(choosing.rules(bool(self.variants)), package_of(call.function)) as r:
+            with (
+                regions.without_collections(),
+                traces.recording(choosing.rules(bool(self.variants)), package_of(call.function)) as r,
+            ):
                 r.frame = frame_of(call, [call.steps.all[each].node for each in first.loops])
-                begun, large, why = _record_steps(r, steps)
+                done, large, why = _record_steps(r, steps)
                 if why not in ("", _JUMPS) and counters.active.get() and r.large_operations:
-                    counters.note(
-                        f"this is not fused, since {why}", f"{source.code.co_filename}:{steps[begun - 1].node.lineno}"
-                    )
+                    line = f"{source.code.co_filename}:{steps[done].node.lineno}"
+                    counters.note(f"this is not fused, since {why}", line)
                 if not large:
-                    return _without_trace(r, first.number if why else first.end)
-                if large < begun:
+                    return _without_trace(r, steps[done - 1].end if done else first.number)
+                if large < done or why:
                     return large
                 trace = Trace(r, None, steps[large - 1].live)
                 if not choosing.fits_in_memory(trace):
@@ -115,6 +117,8 @@ class Site:
                 covered = range(first.number, end := steps[large - 1].end)
                 has_loops = any([isinstance(x.node, ast.For) and x.number not in covered for x in call.steps.all])
                 choice = choosing.choose(trace, call.turns, call.is_in_program or has_loops)
+                if choice and choice.saving < WORTH_RECORDING and any([call.steps.all[x].filters for x in first.loops]):
+                    choice = None
                 variant = Variant(trace.check, end, trace, choice) if choice else _without_trace(r, end)
                 if variant and not choice:
                     variant.most_turns = 4 * call.turns
@@ -131,22 +135,25 @@ def frame_of(call: Call, loops: list[Any]) -> Frame:
 
 
 def _record_steps(r: Recorder, steps: list[Step]) -> tuple[int, int, str]:
-    """How many were begun, how many there are up to the last large one, and why it stopped early."""
+    """How many were done, how many there are up to the last large one, and why the next was not done.
+
+    Small steps that come first are done by themselves.
+    """
     large = 0
-    for count, step in enumerate(steps, 1):
+    for done, step in enumerate(steps):
         before = r.large_operations
         try:
             r.block([step.node])
         except Break as why:
-            return count, large, str(why)
+            return done, large, str(why)
         except Jump:
-            return count, large, _JUMPS
-        if r.large_operations > before or (isinstance(step.node, ast.Delete) and large == count - 1 > 0):
-            large = count
-        elif not large:
-            return count, 0, ""
+            return done, large, _JUMPS
+        if r.large_operations > before and done and not large:
+            return done, 0, ""
+        if r.large_operations > before or (isinstance(step.node, ast.Delete) and large == done > 0):
+            large = done + 1
     return len(steps), large, ""
 
 
 def _without_trace(r: Recorder, end: int) -> Variant | None:
-    return Variant(traces.checker(r, "()", only_shapes=True), end) if r.script.shape_guards else None
+    return Variant(traces.checker(r, "()", is_brief=True), end) if r.script.brief_guards else None

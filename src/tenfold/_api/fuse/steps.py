@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 from dataclasses import dataclass, field
 
 from tenfold._api.fuse.splitting import Splitter
@@ -23,9 +24,22 @@ class Step:
     reads: Names = frozenset()  # the variables that it reads, apart from those steps
     live: Names = frozenset()
 
+    @functools.cached_property
+    def filters(self) -> bool:
+        """Whether it has a statement like `x = x[keep]`, after which the shapes will not come again."""
+        found = [each for each in ast.walk(self.node) if isinstance(each, ast.Assign)]
+        return any([_is_filter(each.targets[0], each.value) for each in found])
+
     @property
     def following(self) -> list[Step]:
         return self.block[self.block.index(self) :]
+
+
+def _is_filter(target: ast.expr, value: ast.expr) -> bool:
+    match target, value:
+        case ast.Name(name), ast.Subscript(ast.Name(owner), ast.Name() | ast.Compare() | ast.UnaryOp()):
+            return name == owner
+    return False
 
 
 def blocks_of(node: ast.stmt) -> list[list[ast.stmt]]:

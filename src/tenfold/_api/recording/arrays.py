@@ -145,7 +145,8 @@ def record(r: Recorder, call: Call) -> Any:
     if isinstance(call.target, Array) and result is call.target.tensor and not changed:  # it is empty
         return call.target
     if not changed and not made:
-        r.large_operations += largest >= r.rules.large and not all([isinstance(x.memory, Input) for x in operands])
+        is_large = any([type(each) is Tensor and each.size >= r.rules.large for each in leaves(result)])
+        r.large_operations += is_large and not all([isinstance(x.memory, Input) for x in operands])
         return _views(r, call, result, operands)
     if made and not r.rules.is_strict and not all([each.tensor.size for each in operands]):
         raise Break("it computes something from an empty array")
@@ -159,6 +160,8 @@ def record(r: Recorder, call: Call) -> Any:
         result = mapped(lambda each: made_as_tensors.get(id(each), each), result)
         made = [made_as_tensors.get(id(each), each) for each in made]
     nodes = [each._read() for each in made]
+    if call.function in (operator.getitem, operator.setitem) and given[0][1] is not ...:  # only these elements count
+        largest = max([x.size for x in (*made, *[each.tensor for each in operands[1:]])], default=0)
     account(r, call, [*nodes, *map(memory_node, changed)], first_serial, largest)
     found = _orders(call, given, made, operands)
     if made and (reused := orders.reusable(call.temporaries, made[0])):
@@ -338,7 +341,7 @@ def _view(r: Recorder, array: Array, key: Any) -> Array:
             part = make()
         except (IndexError, ValueError):
             raise Raises("an index is bad") from None
-        return reading.new_input(r, part, r.script.let(text), array.memory.is_readable)
+        return reading.new_input(r, part, r.script.let(text), array.memory.is_readable, is_made=False)
     view: Array = record(r, Call(operator.getitem, [array, _traced_key(r, key)], is_elementwise=True))
     return view
 

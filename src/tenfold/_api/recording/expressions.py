@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ast
+import operator
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,6 +16,7 @@ from tenfold._compiler import trees
 
 TAKEN = f"{trees.HIDDEN}part"  # the prefix of a variable that holds a part of a statement, and is emptied when read
 _COMMUTATIVE = (ast.Add, ast.Mult, ast.BitAnd, ast.BitOr, ast.BitXor)
+_FEW_STEPS, _SECONDS_A_STEP = 600, 3e-6  # the second is a tenth of the recorder's own time
 _NOT_REUSING = (ast.Mod, ast.Pow, ast.MatMult)
 
 
@@ -175,10 +178,25 @@ def assign(r: Recorder, target: ast.expr, value: Any) -> None:
                 assign(r, each.value if isinstance(each, ast.Starred) else each, item)
 
 
-def turns(r: Recorder, iterator: Iterator[Any]) -> Iterator[Any]:
+def length(r: Recorder, iterator: Iterator[Any]) -> int:
+    """Or 1, if it is not known."""
     try:
-        for count, item in enumerate(iterator):
-            if count == r.rules.most_turns:
+        count = operator.length_hint(iterator, 1)
+    except OverflowError:
+        count = sys.maxsize
+    if count > r.rules.most_turns:
+        raise Break("a loop is long")
+    return count
+
+
+def turns(r: Recorder, iterator: Iterator[Any]) -> Iterator[Any]:
+    """It stops as soon as the first turns show that unrolling would cost more than it could save."""
+    count, outer, steps, seconds = length(r, iterator), r.repeats, r.steps, r.numpy_seconds
+    try:
+        for turn, item in enumerate(iterator):
+            total = (r.steps - steps) * outer * max(count, turn + 1) / max(turn, 1)
+            is_petty = total > _FEW_STEPS and r.numpy_seconds - seconds < _SECONDS_A_STEP * (r.steps - steps)
+            if turn == r.rules.most_turns or (not r.rules.is_strict and (is_petty or total > r.rules.most_steps / 3)):
                 raise Break("a loop is long")
             yield item
     except RuntimeError:

@@ -52,7 +52,7 @@ class Postponed:
 def resume(r: Recorder, text: str, value: Postponed) -> Array:
     """Record its graph again, on the copies."""
     recipe, graph, given = value.recipe, value.recipe.program.graph, {}
-    r.script.require(f"{text}.recipe is {r.script.constant(recipe)}", is_of_shapes=True)
+    r.script.require(f"{text}.recipe is {r.script.constant(recipe)}", is_brief=True)
     for at, (slot, each) in enumerate(zip(graph.inputs, value.values, strict=True)):
         found = reading.take(r, f"{text}.values[{at}]", each)
         given[slot] = (found.tensor if isinstance(found, Array) else arrays.number_slot(r, found))._read()

@@ -33,6 +33,8 @@ from tenfold._base.devices import ANYWHERE
 from tenfold._graph import build, slots
 from tenfold._graph.layout import permute, row_major, row_major_bytes
 
+_MOST_BRIEF_GUARDS = 6
+
 
 def take(r: Recorder, text: str, value: Any, is_varying: bool = False) -> Any:
     """The value for an outside object, which the text reads. No store comes before any read, so once is enough."""
@@ -55,7 +57,7 @@ def guarded(r: Recorder, register: str, value: Any, is_varying: bool = False, is
         return known
     found: Ref | Array = Ref(value, register, is_varying)
     if _is_input(r, value):
-        found = new_input(r, value, register, is_made or not r.rules.is_strict)
+        found = new_input(r, value, register, is_made or not r.rules.is_strict, is_made)
     else:
         script.require(f"type({register}) is {script.constant(cls)}")
     if cls not in ATOMS and not issubclass(cls, tuple):
@@ -88,13 +90,14 @@ def in_order(cell: Cell, order: Sequence[int], is_writable: bool = True) -> Tens
     return view(cell, permute(row_major(cell._node.shape), np.argsort(order).tolist()), is_writable)
 
 
-def new_input(r: Recorder, value: Any, register: str, is_readable: bool) -> Array:
+def new_input(r: Recorder, value: Any, register: str, is_readable: bool, is_made: bool) -> Array:
     script, dtype = r.script, dtypes.supported(value.dtype)
     order, strides = memory_order(value.shape, value.strides), value.strides
     shape = tuple([value.shape[axis] for axis in order])
     facts = ["shape", "strides", "dtype", *["device", "_is_scalar"] * (type(value) is Tensor)]
     tests = [f"{register}.{fact} == {script.constant(getattr(value, fact))}" for fact in facts]
-    script.require(" and ".join([f"type({register}) is {script.constant(type(value))}", *tests]), is_of_shapes=True)
+    is_brief = not is_made and len(script.brief_guards) < _MOST_BRIEF_GUARDS
+    script.require(" and ".join([f"type({register}) is {script.constant(type(value))}", *tests]), is_brief)
     is_copied = type(value) is Tensor or not build.is_borrowable(value)
     slot = slots.slot(shape, dtype, row_major_bytes(shape, dtype) if is_copied else tuple([strides[a] for a in order]))
     slot.place = value._place if type(value) is Tensor else ANYWHERE

@@ -25,7 +25,7 @@ def registers_in(texts: Iterable[str]) -> set[str]:
 class Script:
     def __init__(self) -> None:
         self.lines: list[Line] = []
-        self.shape_guards: list[Line] = []
+        self.brief_guards: list[Line] = []  # enough to tell whether a choice to do without a trace still holds
         self.uses_numpy = False  # whether a line can meet a floating-point error
         self._names: dict[str, Any] = {"ndarray": np.ndarray}
         self._constants: dict[int, str] = {}
@@ -47,22 +47,22 @@ class Script:
         self.lines.append(Line(f"r{len(self.lines)}", text, is_needed))
         return self.lines[-1].register
 
-    def require(self, condition: str, is_of_shapes: bool = False) -> None:
+    def require(self, condition: str, is_brief: bool = False) -> None:
         if condition not in self._guards:
             self._guards.add(condition)
             self.lines.append(Line("", condition, True))
-            self.shape_guards += self.lines[-1:] * is_of_shapes
+            self.brief_guards += self.lines[-1:] * is_brief
 
     def function(self, parameters: str, body: Iterable[str]) -> Callable[..., Any]:
         names = dict(self._names)
         exec(compile("\n ".join([f"def replay({parameters}):", *body]), __file__, "exec"), names)
         return names.pop("replay")  # type: ignore[no-any-return]
 
-    def checker(self, result: str, only_shapes: bool = False) -> Callable[..., Any]:
+    def checker(self, result: str, is_brief: bool = False) -> Callable[..., Any]:
         """A function of `given` and `function`. It returns `result`, or None if a guard fails or a line raises."""
-        wanted, body, shape_guards = registers_in([result]), list[str](), set(self.shape_guards)
+        wanted, body, brief_guards = registers_in([result]), list[str](), set(self.brief_guards)
         for line in reversed(self.lines):
-            if line.register in wanted or (line in shape_guards if only_shapes else line.is_needed):
+            if line.register in wanted or (line in brief_guards if is_brief else line.is_needed):
                 wanted |= registers_in([line.text])
                 body.append(f" {line.register} = {line.text}" if line.register else f" if not ({line.text}): return")
         return self.function("given, function", ["try:", *body[::-1], f" return {result}", "except Exception: pass"])

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import itertools
-import operator
 from typing import Any
 
 import numpy as np
@@ -15,8 +14,6 @@ from tenfold._api.recording.operators import OPERATORS, truth
 from tenfold._api.recording.state import Recorder, statement
 from tenfold._api.recording.values import Array, Break, Raises
 from tenfold._compiler import normalising
-
-_FEW_STEPS, _SECONDS_A_STEP = 600, 3e-6  # the second is a tenth of the recorder's own time
 
 
 class Jump(Exception):
@@ -90,27 +87,15 @@ def _raise(r: Recorder, node: ast.Raise) -> None:
     raise Raises("it raises an error")
 
 
-def _require_worth_unrolling(r: Recorder, steps: float, seconds: float) -> None:
-    """Given the cost of a turn, to the recorder and to NumPy."""
-    total = r.repeats * steps
-    if total > r.rules.most_steps // 3 or (total > _FEW_STEPS and seconds < _SECONDS_A_STEP * steps):
-        raise Break("a loop is long")
-
-
 @statement(ast.For)
 def _for(r: Recorder, node: ast.For) -> None:
     if normalising.is_while(node) and not r.rules.is_strict:
         raise Break("the length of a `while` loop is not known")
     items = itertools.repeat(None) if normalising.is_while(node) else r.evaluate(node.iter)
-    iterator = containers.iterate(r, items)
-    count = len(items[: r.rules.most_turns + 1]) if isinstance(items, range) else operator.length_hint(iterator, 1)
-    if count > r.rules.most_turns:
-        raise Break("a loop is long")
-    steps, seconds, outer = r.steps, r.numpy_seconds, r.repeats
-    for turn, item in enumerate(expressions.turns(r, iterator)):
-        r.repeats = outer * max(count, turn + 1)
-        if turn and not r.rules.is_strict:
-            _require_worth_unrolling(r, (r.steps - steps) / turn, (r.numpy_seconds - seconds) / turn)
+    iterator, outer = containers.iterate(r, items), r.repeats
+    count = expressions.length(r, iterator)
+    for item in expressions.turns(r, iterator):
+        r.repeats = outer * count
         assign(r, node.target, item)
         try:
             r.block(node.body)

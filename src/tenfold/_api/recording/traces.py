@@ -53,9 +53,9 @@ def _leaving_errors_to_python(check: Callable[..., Any], given: Any, function: A
         return check(given, function)
 
 
-def checker(r: Recorder, result: str, only_shapes: bool = False) -> Callable[..., Any]:
-    check = r.script.checker(result, only_shapes)
-    return functools.partial(_leaving_errors_to_python, check) if r.script.uses_numpy and not only_shapes else check
+def checker(r: Recorder, result: str, is_brief: bool = False) -> Callable[..., Any]:
+    check = r.script.checker(result, is_brief)
+    return functools.partial(_leaving_errors_to_python, check) if r.script.uses_numpy and not is_brief else check
 
 
 class Trace:

@@ -18,7 +18,7 @@ import threading
 import time
 from array import array
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tenfold._backends.cpu import jit
 from tenfold._backends.cpu.target import host
@@ -31,6 +31,9 @@ SLICE_WORK = 500_000_000  # the caller then returns to Python, where Ctrl-C is n
 _MOST_RANGES = 64  # a thread that has finished looks at each
 _SPINS = 80_000  # 1 to 4 ms, which outlasts the Python between the plans of a loop
 _LOOP_SECONDS = 1e-3  # between calls
+_CERTAIN_WORK = 2_000_000  # which is always worth sharing
+_TRIALS, _CALLS_A_RACE = 6, 256
+_LEAST_GAIN = 1.15  # since Python's own reads of the results slow down too
 
 
 class Step(NamedTuple):
@@ -381,5 +384,25 @@ def prepared_call(
         if work >= WAKING_WORK or _pool.last_call - before < _LOOP_SECONDS:
             _pool.wake(threads - 1)
         native()
+
+    return call if work >= _CERTAIN_WORK else _racing(call, native, words, threads - 1)
+
+
+def _racing(shared: Callable[[], None], native: Callable[[], None], words: Any, workers: int) -> Callable[[], None]:
+    """Brief work goes to the workers only while that proves quicker. Distant cores can take twice as long."""
+    calls, is_sharing, times = -1, True, [0.0] * (2 * _TRIALS)
+
+    def call() -> None:
+        nonlocal calls, is_sharing
+        calls = (calls + 1) % _CALLS_A_RACE
+        if calls >= 2 * _TRIALS:
+            return shared() if is_sharing else native()
+        words[7], start = workers * (calls < _TRIALS), time.perf_counter()
+        shared() if calls < _TRIALS else native()
+        times[calls] = time.perf_counter() - start
+        if calls == 2 * _TRIALS - 1:
+            together, alone = (sorted(part)[_TRIALS // 3] for part in (times[:_TRIALS], times[_TRIALS:]))
+            is_sharing = _LEAST_GAIN * together < alone
+            words[7] = workers * is_sharing
 
     return call

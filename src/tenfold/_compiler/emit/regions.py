@@ -30,15 +30,17 @@ from tenfold._compiler.emit import (  # noqa: F401  # some only fill the tables
     statements,
     variables,
 )
-from tenfold._compiler.emit.state import Draft, Emitter, Frame, Knowledge, Stop, Unprofitable
+from tenfold._compiler.emit.state import Draft, Emitter, Frame, Knowledge, Stop, TooCostly, Unprofitable
 from tenfold._compiler.emit.values import NONE, Compound, Constant, Number, Unsupported, Value, Watched
 from tenfold._compiler.exits import Compiled, Scope
 from tenfold._compiler.kinds import AS_ENTERED, Kind
 from tenfold._compiler.native import ir, layout, linking
 from tenfold._compiler.observing import CURRENT, Observer
+from tenfold._compiler.regions import may_guess
 from tenfold._compiler.source import Source
 
 MOST_PASSES = 40
+_TRIFLE = 0.1  # seconds
 _OPTIMISING_MARGIN = 8  # quick code already has most of the gain
 
 
@@ -56,6 +58,8 @@ class Request:
     is_probed: bool
     seconds: float  # that writing it may take
     worth: float  # the seconds that it is known to save, or infinity for one that must be optimised
+    is_repeat: bool  # whether its function has been called before
+    has_arrays: bool  # that are long enough for their loops to matter
 
 
 def compile_region(request: Request) -> Compiled:
@@ -75,7 +79,12 @@ def compile_region(request: Request) -> Compiled:
     for name, steps in draft.kernels.items():
         kernels.write_kernel(draft.module, name, steps)
     program = linking.Program(draft.module, draft.watch_table, draft.is_recursive)
-    entry = program.load(may_be_quick=request.worth < _OPTIMISING_MARGIN * program.seconds_to_optimise)
+    seconds = program.own_seconds
+    is_guessed = request.is_repeat and may_guess(seconds)
+    if request.is_repeat and request.has_arrays and not is_guessed and max(request.worth, _TRIFLE) < seconds:
+        raise TooCostly(seconds)
+    is_earned = request.worth >= _OPTIMISING_MARGIN * program.seconds_to_optimise
+    entry = program.load(may_be_quick=not is_guessed and not is_earned)
     watch_names = [row.name for row in draft.knowledge.watches.rows]
     return Compiled(entry, draft.exits, watch_names, draft.lines, observer, program, draft.sources)
 

@@ -34,6 +34,7 @@ from tenfold._compiler.native import (
 ERROR_STATE = _multiarray_umath._extobj_contextvar
 # For optimised code, as measured on one core of an AMD EPYC.
 SECONDS_A_LINE, SECONDS_FOR_LIBRARY = 30e-6, 0.35
+_DOUBLING_LINES = 15_000  # at which each takes twice as long
 
 _LIBRARY = [memory, boxes, runs, sweeps, selections, attributes, gathering, products]
 # Positions in NumPy's tables of C functions, which are part of its stable ABI.
@@ -197,9 +198,15 @@ class Program:
         self.declared, self.imports, self.kept = set(module.declarations), module.imports, module.kept
         self.is_quick = False
 
+    @functools.cached_property
+    def own_seconds(self) -> float:
+        """To optimise it. Guesses leave the library's time out, since that is spent once for a disk cache."""
+        lines = self.text.count("\n")
+        return SECONDS_A_LINE * lines * (1 + lines / _DOUBLING_LINES)
+
     @property
     def seconds_to_optimise(self) -> float:
-        return SECONDS_A_LINE * self.text.count("\n") + SECONDS_FOR_LIBRARY * (False not in _libraries)
+        return self.own_seconds + SECONDS_FOR_LIBRARY * (False not in _libraries)
 
     def limit_runs(self, seconds: float) -> None:
         """A run that lasts longer exits at its next pause. With 0, none does."""

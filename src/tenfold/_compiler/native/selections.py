@@ -45,8 +45,10 @@ def true_bytes(word: Word) -> Word:
 
 def count_row(mask: Word, extent: Word, step: Word) -> Word:
     found, words = 0, extent >> 3 if step == 1 else 0
-    for index in range(words):
-        found += true_bytes(mask[index]) * ONES >> 56
+    words &= -4
+    for index in range(words >> 2):
+        at = mask + 32 * index
+        found += (true_bytes(at[0]) + true_bytes(at[1]) + true_bytes(at[2]) + true_bytes(at[3])) * ONES >> 56
     for index in range(8 * words, extent):
         found += load8(mask + index * step) != 0
     return found
@@ -60,9 +62,37 @@ def move(job: Word, place: Word, done: Word, nbytes: Word) -> Word:
         copy_item(job[PACKED] + done * job[STEP], place, nbytes)
 
 
+@inline
+def pack_pair(bits: Word, items: Word, packed: Word, done: Word) -> Word:
+    """With no branch: each item is stored, and the next overwrites it unless it is selected."""
+    packed[done] = items[0]
+    done += bits & 1
+    packed[done] = items[1]
+    return done + (bits >> 8 & 1)
+
+
+@inline
+def pack_word(word: Word, items: Word, packed: Word, done: Word) -> Word:
+    if word == ONES:
+        out = packed + 8 * done
+        out[0], out[1], out[2], out[3] = items[0], items[1], items[2], items[3]
+        out[4], out[5], out[6], out[7] = items[4], items[5], items[6], items[7]
+        return done + 8
+    if word:
+        word = true_bytes(word)
+        done = pack_pair(word >> 16, items + 16, packed, pack_pair(word, items, packed, done))
+        done = pack_pair(word >> 48, items + 48, packed, pack_pair(word >> 32, items + 32, packed, done))
+    return done
+
+
 def move_row(job: Word, mask: Word, place: Word, extent: Word, step: Word, stride: Word, done: Word) -> Word:
     """The count is checked as it goes, since another thread may have changed the mask."""
     nbytes, count, words, index = job[NBYTES], job[COUNT], extent >> 3 if step == 1 else 0, 0
+    if nbytes == 8 and stride == 8 and job[STEP] == 8 and not job[IS_STORE]:
+        packed = job[PACKED]
+        while index < words and done + 8 <= count:
+            done = pack_word(mask[index], place + 64 * index, packed, done)
+            index += 1
     while index < words:
         word, start = mask[index], index
         index += 1
