@@ -10,6 +10,7 @@ from tenfold._compiler.native.layout import HEADER_BYTES, NO_MEMORY, SIZE_CLASSE
 from tenfold._compiler.native.lowlevel import Word, c, inline, leading_zeros, stack
 
 LARGE_BYTES = 1 << 22  # from here on NumPy allocates, since it asks for huge pages
+ROOMY_BYTES = 1 << 19  # from here on, an idle buffer of up to twice the size will do
 MOST_POOLED_BYTES = 1 << 23  # they stay between runs, since fresh pages cost more than most kernels
 
 
@@ -70,6 +71,11 @@ def reserve(run: Word, header: Word, nbytes: Word) -> Word:
     top = 63 - leading_zeros(last)
     size_class = 4 * top + ((last >> (top - 2)) & 3)
     buffer = run.pools[size_class]
+    if not buffer and nbytes > ROOMY_BYTES:  # arrays that shrink would keep needing fresh pages
+        larger, limit = size_class + 1, min(size_class + 5, SIZE_CLASSES)
+        while not buffer and larger < limit:
+            buffer = run.pools[larger]
+            size_class, larger = larger if buffer else size_class, larger + 1
     if buffer:
         run.pools[size_class] = buffer[0]
         run.pooled -= capacity(size_class)
