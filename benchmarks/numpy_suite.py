@@ -1,4 +1,4 @@
-"""A pytest plugin that fuses every test function, for running other projects' suites. docs/testing.md has the command."""
+"""A pytest plugin that fuses every test function of another project's suite. docs/testing.md has the command."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Other people's programs, with `fuse` on the entry point: `python -m benchmarks.outside FOLDER...`. It prints Markdown.
+"""Other people's programs, with `fuse` on the entry point: `python -m benchmarks.outside FOLDER...`.
 
 Each folder holds one program and a `driver.py`. Its `setup()` seeds and returns `(entry, arguments)`, and its
 `result(returned, arguments)` lists the arrays to compare, within its `TOLERANCE` or else 1e-6.

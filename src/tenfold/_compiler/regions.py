@@ -85,7 +85,8 @@ class Clock:
 
 def may_guess(seconds: float = 0.0) -> bool:
     """Half of what a compilation takes must fit in what is left."""
-    return Clock.guessed + seconds / 2 < GUESSING_ALLOWANCE + GUESSING_SHARE * (time.perf_counter() - _START) + Clock.gained
+    budget = GUESSING_ALLOWANCE + GUESSING_SHARE * (time.perf_counter() - _START) + Clock.gained
+    return Clock.guessed + seconds / 2 < budget
 
 
 @contextlib.contextmanager
