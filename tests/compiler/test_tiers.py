@@ -109,7 +109,7 @@ def test_new_sizes_and_values_compile_nothing():
 
 def test_quick_code_is_optimised_when_its_function_is_called_again(monkeypatch):
     monkeypatch.setattr(regions.Clock, "has_started", True)
-    monkeypatch.setattr(regions, "may_guess", lambda: True)
+    monkeypatch.setattr(regions, "may_guess", lambda *_: True)
     monkeypatch.setattr(linking, "SECONDS_A_LINE", 1.0)
     monkeypatch.setattr(linking.building, "find_optimised", lambda *_: None)
     caller, grades = Caller(fresh(orbit)), []
