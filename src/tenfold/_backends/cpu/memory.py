@@ -10,6 +10,7 @@ from tenfold._backends.cpu.lowering import PAGE_GROUP_BYTES, Memory
 from tenfold._base.dtypes import BOOL, INT64, DType
 
 _LINE_BYTES = 64
+_MASKED_LEAD = 2048  # bytes. AMD's prefetcher loses track of short rows, which are read by masked loads alone.
 MOST_SHUFFLED_STEP = 4  # beyond this, shuffles compile far more slowly than single loads and run no faster
 
 
@@ -103,6 +104,8 @@ def load(
         return function.let(f"load {type_of(dtype, length)}, ptr {at}, align {size}", dtype, length)
 
     if count > 1 and lanes is not None and lanes.mask:
+        if not place.ahead:
+            prefetch_lines(function, pointer, _MASKED_LEAD, 1)
         vector, name = type_of(dtype, count), f"llvm.masked.load.{suffix_of(dtype, count)}.p0"
         function.declarations.add(f"declare {vector} @{name}(ptr, i32, {lanes.mask.type}, {vector})")
         arguments = f"ptr {pointer}, i32 {size}, {lanes.mask}, {vector} zeroinitializer"
