@@ -89,11 +89,16 @@ def start(iterable: Any) -> Iterator[Any]:
     return map(next, itertools.repeat(iterator)) if type(iterator).__flags__ & _HEAP_TYPE else iterator
 
 
+def counts_up(walk: range) -> bool:
+    """Such a range gets code of its own, in which an index needs no multiplication and no test of its sign."""
+    return walk.start >= 0 and walk.step == 1
+
+
 def flatten(walk: Any, leaves: list[Any]) -> Any:
     """Add a walk's leaves to the list, and return something that tells its structure apart from others."""
     if type(walk) is range:
         leaves += (walk.start, walk.stop, walk.step)
-        return range
+        return range, counts_up(walk)
     if type(walk) is Walk:
         return tuple([flatten(part, leaves) for part in walk[:]])
     leaves.append(walk)

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tenfold._compiler import kinds
-from tenfold._compiler.cursors import FOREVER, UNBOUND, Walk
+from tenfold._compiler.cursors import FOREVER, UNBOUND, Walk, counts_up
 from tenfold._compiler.emit import (  # noqa: F401  # some only fill the tables
     arranging,
     calls,
@@ -31,7 +31,7 @@ from tenfold._compiler.emit import (  # noqa: F401  # some only fill the tables
     variables,
 )
 from tenfold._compiler.emit.state import Draft, Emitter, Frame, Knowledge, Stop, TooCostly, Unprofitable
-from tenfold._compiler.emit.values import NONE, Compound, Constant, Number, Unsupported, Value, Watched
+from tenfold._compiler.emit.values import NONE, Compound, Constant, Number, Unsupported, Value, Watched, literal
 from tenfold._compiler.exits import Compiled, Scope
 from tenfold._compiler.kinds import AS_ENTERED, Kind
 from tenfold._compiler.native import ir, layout, linking
@@ -185,6 +185,9 @@ def _walk(e: Emitter, walk: Any, leaves: Iterator[Value], is_whole: bool = True)
         bounds = [next(leaves) for _ in range(3)]
         if not all([isinstance(each, Number) for each in bounds]):
             raise Unsupported
+        if counts_up(walk):
+            e.non_negative.add(bounds[0].parts[0])
+            bounds[2] = literal(1)
         return Compound(range, bounds)
     leaf = next(leaves)
     if walk is FOREVER:
