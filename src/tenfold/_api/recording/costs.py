@@ -10,6 +10,7 @@ from tenfold._graph.operations import HEAVY, MODERATE
 A_CALL = 6e-7
 SELECTING, COMPACTING = 2e-9, 7e-10  # an element by a mask, in NumPy and in our own loop
 _A_BYTE, _A_BYTE_PAST_CACHE, _CACHE = 3.5e-11, 9e-11, 1 << 19  # of an operation's result
+_A_BYTE_IN_BLAS = 1.2e-11  # of an operand, which it reads on every core
 _A_ROW, _SHORT_ROW = 1e-8, 64  # NumPy starts a loop for each row that it cannot join to the next
 _AN_ELEMENT = {SCAN: 2.5e-9, GATHER: 2e-9, SCATTER: 3e-9, TOP: 2e-9}
 _MODERATE, _HEAVY, _A_PRODUCT = 4e-10, 2.5e-9, 2.2e-12  # the last for each byte of the dtype
@@ -42,7 +43,8 @@ def seconds(node: Node) -> float:
         return copying(inputs[0].nbytes) * 0.7 + (2 * _rows(inputs[0].shape) if node.shape else 0)
     if kind is CONTRACT:
         each = _A_PRODUCT * node.dtype.itemsize if is_for_blas(node) else 1e-9
-        return each * math.prod(node.detail.domain) + copying(sum([x.nbytes for x in (node, *inputs)])) / 3
+        read = _A_BYTE_IN_BLAS * sum([x.nbytes for x in inputs])
+        return each * math.prod(node.detail.domain) + read + copying(node.nbytes) / 3
     if kind is UPDATE:
         return copying(node.detail.size * node.dtype.itemsize) + _rows(node.detail.shape)
     if kind in _AN_ELEMENT:
