@@ -1,7 +1,8 @@
 """Other people's programs, with `fuse` on the entry point: `python -m benchmarks.outside FOLDER...`.
 
 Each folder holds one program and a `driver.py`. Its `setup()` seeds and returns `(entry, arguments)`, and its
-`result(returned, arguments)` lists the arrays to compare, within its `TOLERANCE` or else 1e-6.
+`result(returned, arguments)` lists the arrays to compare, within its `TOLERANCE` or else 1e-6. Each process starts
+with an empty disk cache, and each figure is the least of any round.
 """
 
 from __future__ import annotations
@@ -48,7 +49,7 @@ def run(engine: str, folder: Path, repeats: int, answers: Path) -> dict:
             error = max(float(np.max(abs(got - wanted)) / (np.max(abs(wanted)) or 1)), error)
     return {
         "first": times[0],
-        "warm": min(times[1:]),
+        "warm": min(times[1:] or times),
         "peak": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
         "is right": error <= getattr(driver, "TOLERANCE", 1e-6),
     }
@@ -69,6 +70,7 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.outside", description=__doc__)
     parser.add_argument("folders", nargs="+", type=lambda path: Path(path).resolve())
     parser.add_argument("--repeats", type=int, default=4, help="runs after the first (default: %(default)s)")
+    parser.add_argument("--rounds", type=int, default=3, help="processes for an engine (default: %(default)s)")
     parser.add_argument("--keep-heap", action="store_true", help="spare both engines most of their page faults")
     parser.add_argument("--engine", choices=("numpy", "tenfold"), help="time only this, and print JSON")
     parser.add_argument("--answers", type=Path, help="the file through which the engines compare results")
@@ -79,7 +81,8 @@ def main() -> None:
     print("| Program | NumPy (ms) | Under `fuse` | First run | Peak MB: NumPy | `fuse` |\n| --- |" + " --: |" * 5)
     gains = []
     for folder in [each for each in options.folders if each.is_dir()]:
-        plain, fused = race(folder, options.repeats, options.keep_heap)
+        rounds = [race(folder, options.repeats, options.keep_heap) for _ in range(options.rounds)]
+        plain, fused = ({key: min(each[key] for each in runs) for key in runs[0]} for runs in zip(*rounds, strict=True))
         gains.append([plain[which] / fused[which] for which in ("warm", "first")])
         cells = [folder.name + " (WRONG)" * (not fused["is right"]), f"{plain['warm'] * 1e3:.0f}"]
         cells += [*[f"{gain:.2f}x" for gain in gains[-1]], f"{plain['peak']:.0f}", f"{fused['peak']:.0f}"]
