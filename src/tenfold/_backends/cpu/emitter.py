@@ -37,6 +37,7 @@ class Span(NamedTuple):
     lanes: int = 1
     masked: bool = False
     may_be_empty: bool = False
+    is_remainder: bool = False
 
 
 class Widths(NamedTuple):
@@ -259,7 +260,7 @@ class Emitter:
                 "add", start, function.integer("and", function.integer("sub", stop, start), -widths.main)
             )
             carried = run(Span(start, middle, widths.main, may_be_empty=True), carried)
-            return run(Span(middle, stop, widths.tail, widths.tail > 1, may_be_empty=True), carried)
+            return run(Span(middle, stop, widths.tail, widths.tail > 1, may_be_empty=True, is_remainder=True), carried)
 
         seams = [value for value in in_order(roots, known=self.known) if value.op == "seam" and value.detail == axis]
         if not seams:
@@ -292,7 +293,7 @@ class Emitter:
                 self.counters[axis] = counter
                 if self.phase.vectorised >> axis & 1:
                     mask = self.mask(counter, span) if span.masked else None
-                    self.lanes = Lanes(axis, counter, span.lanes, mask)
+                    self.lanes = Lanes(axis, counter, span.lanes, mask, span.is_remainder)
                 return body(carried)
 
         return function.loop(span.start, span.stop, span.lanes, carried, iteration, span.may_be_empty)

@@ -10,7 +10,7 @@ from tenfold._backends.cpu.lowering import PAGE_GROUP_BYTES, Memory
 from tenfold._base.dtypes import BOOL, INT64, DType
 
 _LINE_BYTES = 64
-_MASKED_LEAD = 2048  # bytes. AMD's prefetcher loses track of short rows, which are read by masked loads alone.
+_MASKED_LEAD = 2048  # bytes. AMD's prefetcher loses track of short rows, which are all remainder.
 MOST_SHUFFLED_STEP = 4  # beyond this, shuffles compile far more slowly than single loads and run no faster
 
 
@@ -21,6 +21,7 @@ class Lanes(NamedTuple):
     first: Register
     width: int
     mask: Register | None = None  # only steps of 1 and indexed accesses are ever masked
+    is_remainder: bool = False  # of a row, after a loop with wider steps
 
 
 def _pointer(
@@ -104,7 +105,7 @@ def load(
         return function.let(f"load {type_of(dtype, length)}, ptr {at}, align {size}", dtype, length)
 
     if count > 1 and lanes is not None and lanes.mask:
-        if not place.ahead:
+        if lanes.is_remainder and not place.ahead:
             prefetch_lines(function, pointer, _MASKED_LEAD, 1)
         vector, name = type_of(dtype, count), f"llvm.masked.load.{suffix_of(dtype, count)}.p0"
         function.declarations.add(f"declare {vector} @{name}(ptr, i32, {lanes.mask.type}, {vector})")
