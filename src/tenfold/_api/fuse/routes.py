@@ -32,7 +32,7 @@ Result = TypeVar("Result")
 
 MOST_ROUTES = 1024
 _MOST_ITEMS, _DEEPEST = 8, 3  # in containers, whose sizes count
-_MOST_SEARCHED = 256  # items of a container, for tensors
+_MOST_SEARCHED = 256  # items of a container for tensors, and attributes of an object for arrays
 _HEAP_TYPE = 1 << 9
 
 
@@ -112,7 +112,8 @@ def _signature(value: Any, depth: int = 0) -> Any:
         if depth or not cls.__dictoffset__ or not cls.__flags__ & _HEAP_TYPE or cls is type:
             return cls
         own = object.__getattribute__(value, "__dict__").values()
-        return cls, rounded(max([x.size for x in list(own) if type(x) is np.ndarray], default=0))
+        values = list(own) if len(own) <= _MOST_SEARCHED else []
+        return cls, rounded(max([x.size for x in values if type(x) is np.ndarray], default=0))
     items = [*itertools.islice(value.values() if isinstance(value, dict) else value, _MOST_SEARCHED)]
     seen = [_signature(item, depth + 1) for item in items[:_MOST_ITEMS]] if depth < _DEEPEST else []
     return (cls, rounded(len(value)), Tensor in map(type, items), *seen)

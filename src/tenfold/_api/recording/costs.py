@@ -11,6 +11,7 @@ A_CALL = 6e-7
 SELECTING, COMPACTING = 2e-9, 7e-10  # an element by a mask, in NumPy and in our own loop
 _A_BYTE, _A_BYTE_PAST_CACHE, _CACHE = 3.5e-11, 9e-11, 1 << 19  # of an operation's result
 _A_BYTE_IN_BLAS = 1.2e-11  # of an operand, which it reads on every core
+_A_MATRIX = 5e-8  # in a stack, each of which is a call of BLAS
 _A_ROW, _SHORT_ROW = 1e-8, 64  # NumPy starts a loop for each row that it cannot join to the next
 _AN_ELEMENT = {SCAN: 2.5e-9, GATHER: 2e-9, SCATTER: 3e-9, TOP: 2e-9}
 _MODERATE, _HEAVY, _A_PRODUCT = 4e-10, 2.5e-9, 2.2e-12  # the last for each byte of the dtype
@@ -44,7 +45,8 @@ def seconds(node: Node) -> float:
     if kind is CONTRACT:
         each = _A_PRODUCT * node.dtype.itemsize if is_for_blas(node) else 1e-9
         read = _A_BYTE_IN_BLAS * sum([x.nbytes for x in inputs])
-        return each * math.prod(node.detail.domain) + read + copying(node.nbytes) / 3
+        calls = _A_MATRIX * math.prod(node.shape[:-2])
+        return each * math.prod(node.detail.domain) + read + calls + copying(node.nbytes) / 3
     if kind is UPDATE:
         return copying(node.detail.size * node.dtype.itemsize) + _rows(node.detail.shape)
     if kind in _AN_ELEMENT:
