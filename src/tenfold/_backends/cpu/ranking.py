@@ -157,7 +157,7 @@ def run_top(emitter: Emitter, value: Value) -> None:
 
     def step(carried: Carried) -> Carried:
         assert emitter.lanes is not None
-        _, first, count, mask = emitter.lanes
+        first, count, mask = emitter.lanes.first, emitter.lanes.width, emitter.lanes.mask
         reaches = key >= emitter.given(carried[0])
         keys, reaching = emitter.compute([key, reaches & emitter.given(mask) if mask else reaches])
         keys, reaching = function.widen(keys, count), function.widen(reaching, count)
