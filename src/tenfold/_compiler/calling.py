@@ -21,6 +21,7 @@ __all__ = ["Caller", "Unreadable"]
 
 SECONDS_A_BOX = 5e-8  # with its share of the call that it is made for
 SECONDS_A_CALL = 5e-6  # of this slow path, which a warm call skips
+SECONDS_TO_ROUTE = 2e-5  # with all that leads here, once a kernel has emptied the processor's caches
 
 
 class Caller:
@@ -78,6 +79,7 @@ class Caller:
                 if (result := hooks.call(parameters, is_due)) is hooks:
                     if whole.refusal and counters.active.get():
                         counters.note(f"this function is not compiled as a whole: {whole.refusal}", whole.line)
+                    whole.spent += SECONDS_TO_ROUTE
                     result = hooks.call_cold(self._with_defaults(self.cold), arguments, keywords, is_due)
         except BaseException as error:
             resuming.hide_own_frames(error)

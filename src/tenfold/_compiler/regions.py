@@ -39,7 +39,8 @@ MOST_VARIANTS, MOST_COMPILATIONS = 4, 10
 BRIEF_SECONDS = 5e-3
 PROBING_SECONDS = 5e-3
 _PATIENCE = 4  # the region that is not preferred waits this many times as long
-_LEAST_SHARE = 0.3  # of the native time inside a region that its Python must take, for compiling it to matter
+# Of the native time inside a loop or a function, what its Python must take for compiling it to matter.
+_LEAST_SHARE_OF_LOOP, _LEAST_SHARE_OF_CALL = 0.3, 0.1
 _LEAST_LOSS = 0.05  # and of its native time that exits must waste
 _ELEMENTS_AN_OPERATION = 2000  # at which NumPy spends as long on them as on what native code saves
 _SHARE_ON_ARRAYS = 0.8  # below which quick code may lose to NumPy's loops
@@ -179,7 +180,8 @@ class Region:
 
     def pays(self, remaining: float = 0.0) -> bool:
         """It also notes what compiling is worth, in case the estimate of its cost is far too low."""
-        is_mostly_native = self.spent < _LEAST_SHARE * self.inside and not self.variants
+        least_share = _LEAST_SHARE_OF_LOOP if self.loop else _LEAST_SHARE_OF_CALL
+        is_mostly_native = self.spent < least_share * self.inside and not self.variants
         is_served = self.variants and self.declines < _MOST_DECLINES  # a loop's first turn often has other kinds
         if self.is_due or is_served or is_mostly_native or (1 + GUESS) * (self.spent + remaining) < self.cost:
             return self.is_due
