@@ -22,7 +22,7 @@ from tenfold._base.dtypes import BOOL
 from tenfold._base.errors import TraceError
 from tenfold._graph import build, slots
 from tenfold._graph.layout import permute, row_major
-from tenfold._graph.node import INPUT, LIBRARY, SLOT, Node
+from tenfold._graph.node import INPUT, LIBRARY, REDUCE, SCATTER, SLOT, Node
 
 _LARGEST_CONSTANT = 1 << 20  # bytes that a trace may keep
 
@@ -198,6 +198,7 @@ def account(r: Recorder, call: Call, roots: list[Node], first_serial: int, size:
     kinds = {x.dtype.kind for node in nodes for x in (node, *node.inputs)}
     r.is_exact &= kinds <= {*"biu"} or (call.is_exact and "c" not in kinds)
     r.large_operations += size >= r.rules.large
+    r.reductions += any([node.kind is REDUCE or node.kind is SCATTER for node in nodes])
 
 
 def _orders(call: Call, given: Any, made: list[Tensor], operands: list[Array]) -> list[Any]:

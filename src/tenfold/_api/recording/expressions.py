@@ -16,6 +16,8 @@ from tenfold._compiler import trees
 
 TAKEN = f"{trees.HIDDEN}part"  # the prefix of a variable that holds a part of a statement, and is emptied when read
 _COMMUTATIVE = (ast.Add, ast.Mult, ast.BitAnd, ast.BitOr, ast.BitXor)
+# Turns that reduce or scatter share no kernel, and each large operation takes half a millisecond to record.
+_MOST_OPERATIONS_APART = 120
 _FEW_STEPS, _SECONDS_A_STEP = 600, 3e-6  # the second is a tenth of the recorder's own time
 _NOT_REUSING = (ast.Mod, ast.Pow, ast.MatMult)
 
@@ -192,11 +194,15 @@ def length(r: Recorder, iterator: Iterator[Any]) -> int:
 def turns(r: Recorder, iterator: Iterator[Any]) -> Iterator[Any]:
     """It stops as soon as the first turns show that unrolling would cost more than it could save."""
     count, outer, steps, seconds = length(r, iterator), r.repeats, r.steps, r.numpy_seconds
+    before, reductions = r.large_operations, r.reductions
     try:
         for turn, item in enumerate(iterator):
-            total = (r.steps - steps) * outer * max(count, turn + 1) / max(turn, 1)
+            scale, operations = outer * max(count, turn + 1) / max(turn, 1), r.large_operations - before
+            total = (r.steps - steps) * scale
+            is_apart = r.reductions - reductions >= turn and operations * scale > _MOST_OPERATIONS_APART
             is_petty = total > _FEW_STEPS and r.numpy_seconds - seconds < _SECONDS_A_STEP * (r.steps - steps)
-            if turn == r.rules.most_turns or (not r.rules.is_strict and (is_petty or total > r.rules.most_steps / 3)):
+            is_wasteful = is_petty or is_apart or total > r.rules.most_steps / 3
+            if turn == r.rules.most_turns or (is_wasteful and not r.rules.is_strict):
                 raise Break("a loop is long")
             yield item
     except RuntimeError:

@@ -77,7 +77,7 @@ class Recorder:
         self.error_modes: dict[str, str] = {}  # those that a recorded `np.errstate` has set
         self.may_need_numpy = False  # to tell whether an error is real
         self.is_exact = True  # whether the graph has NumPy's bits
-        self.large_operations = 0
+        self.large_operations = self.reductions = 0  # the second counts scatters too
         self.risky: list[Node] = []  # those at which NumPy could raise or warn
         self.numpy_seconds = self.blas_seconds = 0.0  # the second is a part of the first
         self.held, self.most_held = [0], 0  # bytes, beyond those that NumPy held at the start
