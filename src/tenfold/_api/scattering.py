@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tenfold._api import arithmetic, creation, joining, steps, views
+from tenfold._api import arithmetic, creation, joining, overlaps, steps, views
 from tenfold._api.arguments import checked_axis, integer
 from tenfold._api.indices import extremes, integer_indices, is_mask, located, selection, shape_along
 from tenfold._api.registry import implements
@@ -47,8 +47,11 @@ def _scatter_at(x: Tensor, key: tuple[Any, ...], values: Node, how: str) -> None
 
 
 def _change(target: Tensor, axes: indexed.Axes, indices: Sequence[Node], values: Node, how: str) -> None:
+    how = indexed.COMBINATIONS.get(how, how)
+    if overlaps.overlaps(target):
+        return overlaps.scatter(target, axes, indices, values, how)
     with lock:  # threads may write different elements
-        target._write(indexed.scatter(target._read(), axes, indices, values, indexed.COMBINATIONS.get(how, how)))
+        return target._write(indexed.scatter(target._read(), axes, indices, values, how))
 
 
 def assign(x: Tensor, key: tuple[Any, ...], value: Any) -> None:
@@ -65,7 +68,7 @@ def _mask_for_where(x: Tensor, key: tuple[Any, ...], value_shape: Shape) -> Node
     places = [place for place, item in enumerate(key) if not (type(item) is slice and item == whole)]
     if len(places) == 2 and key[places[1]] is Ellipsis:
         del places[1]
-    if len(places) != 1:
+    if len(places) != 1 or overlaps.overlaps(x):
         return None
     start, mask = places[0], key[places[0]]
     trailing = x.ndim - start - mask.ndim

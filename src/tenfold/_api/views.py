@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tenfold._api import overlaps
 from tenfold._api.arguments import (
     Integers,
     checked_axes,
@@ -282,8 +283,10 @@ def diagonal(x: Any, /, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tens
 
 
 @implements(np.lib.stride_tricks.sliding_window_view)
-def sliding_window_view(x: Any, /, window_shape: Integers, axis: Integers | None = None) -> Tensor:
-    """A read-only view of every window of this shape along some axes. The windows' own axes come last."""
+def sliding_window_view(
+    x: Any, /, window_shape: Integers, axis: Integers | None = None, *, writeable: bool = False
+) -> Tensor:
+    """A view of every window of this shape along some axes, read-only by default. The windows' own axes come last."""
     x, windows = as_tensor(x), checked_shape(window_shape)
     axes = range(x.ndim) if axis is None else [checked_axis(each, x.ndim) for each in integers(axis, "an axis")]
     if len(windows) != len(axes):
@@ -294,4 +297,4 @@ def sliding_window_view(x: Any, /, window_shape: Integers, axis: Integers | None
             raise ShapeError(f"a window of shape {windows} does not fit in shape {x.shape}")
         shape[place] -= window - 1
     layout = Layout((*shape, *windows), (*strides, *[strides[place] for place in axes]), offset)
-    return as_tensor(x)._view(layout, writable=False)
+    return overlaps.writable_view(x, layout) if writeable else as_tensor(x)._view(layout, writable=False)
