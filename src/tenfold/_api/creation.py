@@ -82,20 +82,23 @@ def asarray(
     copy: bool | None = None,
     symmetry: Any = None,
     sparsity: Any = None,
+    tolerance: float | None = None,
 ) -> Tensor:
     """A tensor of anything array-like. A tensor is returned itself, and an ndarray is copied as it is now.
 
     With `copy=False`, or for a read-only memory map, the tensor reads the array's own memory. It never writes there.
-    With a `symmetry`, which is checked, a `sparsity` or a SciPy sparse array, it is stored in tiles.
+    With a `symmetry`, which is checked, a `sparsity` or a SciPy sparse array, it is stored in tiles. `tolerance` is the
+    most that mirrored elements may differ by. The default allows for rounding.
     """
     if order is not None:
         checked_order(order)
-    if symmetry is not None or sparsity is not None or (type(obj) not in _PLAIN and is_scipy_sparse(obj)):
+    is_declared = symmetry is not None or sparsity is not None or tolerance is not None
+    if is_declared or (type(obj) not in _PLAIN and is_scipy_sparse(obj)):
         if copy is False:
             raise ArgumentError("storing a tensor in tiles needs a copy")
         from tenfold._api.structured import declared  # few programs get here
 
-        return declared(obj, None if dtype is None else checked_dtype(dtype), symmetry, sparsity, device)
+        return declared(obj, None if dtype is None else checked_dtype(dtype), symmetry, sparsity, tolerance, device)
     place = None if device is None and type(obj) is Tensor else wanted(device)
     target = None if dtype is None else checked_dtype(dtype)
     if type(obj) is Tensor:

@@ -36,15 +36,15 @@ def _contract(node: Node) -> Node | None:
 rules.RULES[CONTRACT] = _contract  # the choice of a product's provider lies above the other rules
 
 
-def declared(value: Any, dtype: DType | None, symmetry: Any, sparsity: Any, device: Any) -> Tensor:
+def declared(value: Any, dtype: DType | None, symmetry: Any, sparsity: Any, tolerance: Any, device: Any) -> Tensor:
     device = value._place if device is None and type(value) is Tensor else device
     if type(value) is Tensor and (node := as_node(value)).kind is TILED and not node.detail.is_full:
         node = node if dtype is None else cast(node, dtype)
-        builder = Builder(node.shape, node.dtype, symmetry, "auto" if sparsity is None else sparsity)
+        builder = Builder(node.shape, node.dtype, symmetry, "auto" if sparsity is None else sparsity, tolerance)
         return wrap_array(placed(reading.compact(builder.from_tiles(node)), device))
     source: Any = value.tocoo(copy=True) if is_scipy_sparse(value) else to_ndarray(value, dtype)
     dtype = dtypes.supported(source.dtype) if dtype is None else dtype
-    builder = Builder(source.shape, dtype, symmetry, sparsity)
+    builder = Builder(source.shape, dtype, symmetry, sparsity, tolerance)
     if builder.is_trivial:
         node = build.capture(source.toarray() if is_scipy_sparse(source) else source, dtype)
     elif is_scipy_sparse(source):
@@ -62,18 +62,20 @@ def from_blocks(
     *,
     symmetry: Any = None,
     sparsity: Any = None,
+    tolerance: float | None = None,
     device: Any = None,
 ) -> Tensor:
     """A tensor that never exists densely. `fn(slices)` gives that block, or None if it is zero.
 
     It is not asked for mirror images, nor for blocks that sectors forbid. The default dtype is float64.
+    `tolerance` is the most that mirrored elements within a block may differ by, as for `asarray`.
     """
     found, checked = checked_dtype(dtype), checked_shape(shape)
     if not callable(fn):
         raise DTypeError(f"from_blocks needs a function of a tuple of slices, not {fn!r}")
     if not checked:
         raise ShapeError("from_blocks needs a shape with at least one axis")
-    builder = Builder(checked, found, symmetry, sparsity)
+    builder = Builder(checked, found, symmetry, sparsity, tolerance)
     if builder.is_trivial:
         return wrap(placed(build.full(checked, 0, found), device))
     node = builder.from_blocks(lambda slices: block.toarray() if is_scipy_sparse(block := fn(slices)) else block)

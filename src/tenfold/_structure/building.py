@@ -45,18 +45,21 @@ def _slices(keys: Array, tilings: Sequence[Tiling]) -> Iterator[tuple[slice, ...
 
 
 class Builder:
-    def __init__(self, shape: Shape, dtype: DType, symmetry: Any, sparsity: Any) -> None:
+    def __init__(self, shape: Shape, dtype: DType, symmetry: Any, sparsity: Any, tolerance: Any) -> None:
         if not (
             sparsity is None
             or isinstance(sparsity, (Threshold, Sectors))
             or (type(sparsity) is str and sparsity == "auto")
         ):
             raise ArgumentError(f'sparsity must be None, "auto", a Threshold or Sectors, not {sparsity!r}')
+        if tolerance is not None and symmetry is None:
+            raise ArgumentError("tolerance is for checking a symmetry. To drop small values, use a Threshold.")
         checked_size(shape, dtype)
         self.shape, self.dtype, self.sparsity = shape, dtype, sparsity
         self.eps = sparsity.eps if isinstance(sparsity, Threshold) else 0
         self.generators = generators_of(symmetry, shape, dtype)
         self.group = groups.closed([element for _, element in self.generators], len(shape))
+        self.check = checks.SymmetryCheck(shape, dtype, self.group, tolerance)
         self.bounds = sparsity._bounds(shape) if isinstance(sparsity, Sectors) else [[0, extent] for extent in shape]
         if len(groups.keeping(self.group, self.bounds)) < len(self.group):
             raise ShapeError(f"axes that a symmetry relates need the same sectors, unlike {sparsity}")
@@ -100,9 +103,9 @@ class Builder:
                 raise ArgumentError(f"element {place} is {value}, but the sectors allow only zero there")
 
     def from_array(self, array: Array) -> Node:
-        allowed = checks.tolerance(self.dtype, checks.largest_finite(array)) if self.generators else 0
+        self.check.note_block(array, [0] * array.ndim)
         for name, element in self.generators:
-            checks.check_symmetry(array, name, element, allowed, [0] * array.ndim)
+            self.check.compare_block(array, name, element, [0] * array.ndim)
         if isinstance(self.sparsity, Sectors):
             keys = every_key(tilings := self._block_tilings())
             for slices in _slices(keys[~self._allows(_corners(keys, tilings))], tilings):
@@ -117,17 +120,18 @@ class Builder:
             return data_of(reading.windows(node, [np.arange(each.start, each.stop)[None] for each in slices]))[0, ...]
 
         keys = keys_of(node.detail.cover(tilings := self._block_tilings()), tilings)
-        allowed = checks.tolerance(self.dtype, checks.largest_finite(data_of(node.inputs[0])))
+        for slices in _slices(keys, tilings) if self.generators else ():
+            self.check.note_block(read(slices), [each.start for each in slices])
         for slices in _slices(keys, tilings) if self.generators or isinstance(self.sparsity, Sectors) else ():
             self._check_sectors(block := read(slices), slices)
             for name, element in self.generators:
                 partner = read(tuple([slices[axis] for axis in np.argsort(element.order)]))
-                checks.check_symmetry(block, name, element, allowed, [each.start for each in slices], partner)
+                self.check.compare_block(block, name, element, [each.start for each in slices], partner)
         return self.from_blocks(read, is_checked=True, among=keys)
 
     def from_blocks(self, function: Callable[..., Any], is_checked: bool = False, among: Array | None = None) -> Node:
         fine = self.tilings(_edge_for(_FINE_ELEMENTS, len(self.shape)))
-        edges, largest = tuple([each.edge for each in fine]), 0.0
+        edges = tuple([each.edge for each in fine])
         keys, stacks = [np.zeros((0, len(edges)), INT64)], [np.zeros((0, *edges), self.dtype)]
         for slices in self._blocks(among):
             if (block := function(slices)) is None:
@@ -135,10 +139,10 @@ class Builder:
             block, corner = self._converted(block, slices), [each.start for each in slices]
             fixing = groups.keeping(self.group, corner)
             if not is_checked and len(self.group) > 1:
-                largest = max(largest, checks.largest_finite(block))
+                self.check.note_block(block, corner)
                 for element in fixing[1:]:
                     name = next((name for name, each in self.generators if each == element), "the symmetry")
-                    checks.check_symmetry(block, name, element, checks.tolerance(self.dtype, largest), corner)
+                    self.check.compare_block(block, name, element, corner)
             found, stack = self._cut(
                 block, [int(x.tiles_of(at)) for x, at in zip(fine, corner, strict=True)], edges, is_checked
             )
@@ -152,7 +156,7 @@ class Builder:
             stack[start : start + len(stacks[0])] = stacks[0]
             start += len(stacks.pop(0))
         corners = _corners(structure.keys, fine)
-        return self._finished(reading.retiled(reading.tiled(structure, build.adopt(stack)), self.best_tilings(corners)))
+        return self._finished(reading.retiled(self._tiled(structure, stack), self.best_tilings(corners)))
 
     def _converted(self, block: Any, slices: tuple[slice, ...]) -> Array:
         array, shape = np.asarray(block), tuple([each.stop - each.start for each in slices])
@@ -185,13 +189,12 @@ class Builder:
         """No position is repeated."""
         cells = [Tiling(np.arange(extent + 1)) for extent in self.shape]
         order = np.argsort(numbers := numbers_of(positions, cells))
-        allowed = checks.tolerance(self.dtype, checks.largest_finite(values))
+        self.check.note_elements(values, positions)
         for name, element in self.generators if len(values) else ():
-            wanted = numbers_of(others := positions[:, element.order], cells)
+            wanted = numbers_of(positions[:, element.order], cells)
             found = order[np.minimum(np.searchsorted(numbers, wanted, sorter=order), len(order) - 1)]
             partners = np.where(numbers[found] == wanted, values[found], values.dtype.type(0))
-            for wrong in np.flatnonzero(checks.breaks(values, partners, element, allowed))[:1]:
-                checks.refuse(name, positions[wrong], others[wrong], values[wrong], partners[wrong])
+            self.check.compare_elements(values, partners, name, element, positions)
         positions, values = positions[matters := self._matters(values)], values[matters]
         tilings = self.best_tilings(positions)
         keys = np.stack([tiling.tiles_of(positions[:, axis]) for axis, tiling in enumerate(tilings)], axis=1)
@@ -204,7 +207,12 @@ class Builder:
         within = [(positions[:, axis] - tiling.bounds[keys[:, axis]])[stored] for axis, tiling in enumerate(tilings)]
         stack[...] = 0
         stack[(slots[stored], *within)] = values[stored]
-        return self._finished(reading.tiled(structure, build.adopt(stack)))
+        return self._finished(self._tiled(structure, stack))
+
+    def _tiled(self, structure: Structure, stack: Array) -> Node:
+        if self.check.saw_noise and len(stack):
+            checks.make_exact(stack, structure.keys, self.group)
+        return reading.tiled(structure, build.adopt(stack))
 
     def _finished(self, node: Node) -> Node:
         enable_rules()

@@ -1,19 +1,27 @@
-"""Checking what users say against their values, a slab at a time."""
+"""Checking a declared symmetry against the values, a slab at a time, and making it exact.
+
+Rounding leaves noise in proportion to the rows and columns that an element was summed from. So those set the default
+tolerance, and one huge element elsewhere hides no more than a few of its own last bits.
+"""
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 
 from tenfold._base import dtypes
-from tenfold._base.dtypes import Array
+from tenfold._base.dtypes import Array, DType, Shape
 from tenfold._base.errors import ArgumentError
-from tenfold._structure.groups import Element
+from tenfold._structure.groups import Element, Group
 
 _SLAB = 1 << 20  # elements
-_NOISE, _MOST_NOISE = 1024, 0.02  # in units of the dtype's precision, and as a share of the largest magnitude
+# By the bytes of a real number: the noise allowed as a share of the magnitudes nearby, and of the largest anywhere.
+# Two-electron integrals in a basis with diffuse functions have 1e-11 of the first. The second, four units in the last
+# place but less for half types, is for rows that are nothing but noise, as in a diagonalised matrix of low rank.
+_NOISE = {8: (1e-10, 1e-15), 4: (3e-5, 5e-7), 2: (2e-2, 1e-3)}
 
 
 def _slabs(array: Array) -> Iterator[slice]:
@@ -21,38 +29,118 @@ def _slabs(array: Array) -> Iterator[slice]:
     return (slice(start, start + rows) for start in range(0, len(array), rows))
 
 
-def largest_finite(array: Array) -> float:
-    parts = (abs(array[slab]) for slab in (_slabs(array) if array.size else ()))
-    return max([float(part.max(initial=0, where=np.isfinite(part))) for part in parts], default=0)
+def _finite_magnitudes(values: Array) -> Array:
+    magnitudes = abs(values.astype(np.float32) if dtypes.is_half(values.dtype) else values)
+    return np.where(np.isfinite(magnitudes), magnitudes, 0)
 
 
-def tolerance(dtype: dtypes.DType, largest: float) -> float:
-    if dtypes.kind(dtype) not in "fc":
-        return 0
-    return largest * (_MOST_NOISE if dtypes.is_half(dtype) else _NOISE * float(np.finfo(dtype).eps))
+def _image(partners: Array, element: Element) -> Array:
+    images = partners.conj() if element.conjugates else partners
+    return images if element.sign > 0 else -images
 
 
-def breaks(values: Array, partners: Array, element: Element, allowed: float) -> Array:
-    with np.errstate(all="ignore"):
-        images = partners.conj() if element.conjugates else partners
-        images = images if element.sign > 0 else -images
-        differs = (values != images) & ((values == values) | (images == images))
-        return differs & ~(abs(values - images) <= allowed) if allowed else differs  # type: ignore[no-any-return]
+def _differ(values: Array, images: Array) -> Array:
+    return (values != images) & ((values == values) | (images == images))  # type: ignore[no-any-return]
 
 
-def refuse(name: Any, place: Array, other: Array, value: Any, partner: Any) -> NoReturn:
-    first, second = (tuple(map(int, each)) for each in (place, other))
-    raise ArgumentError(f"{name} does not hold: element {first} is {value}, but element {second} is {partner}")
+class SymmetryCheck:
+    """Tell it of the values with `note_block` or `note_elements`, and then compare them."""
+
+    def __init__(self, shape: Shape, dtype: DType, group: Group, tolerance: Any) -> None:
+        if tolerance is not None and not (isinstance(tolerance, numbers.Real) and float(tolerance) >= 0):
+            raise ArgumentError(f"tolerance must be a number that is not negative, not {tolerance!r}")
+        is_estimated = tolerance is None and len(group) > 1 and dtypes.kind(dtype) in "fc"
+        self._fixed = None if is_estimated else float(tolerance or 0)
+        self._dtype, self._group = dtype, group
+        self._largest = [np.zeros(extent) for extent in shape] if is_estimated else []  # at each index of each axis
+        self.saw_noise = False
+
+    def note_block(self, block: Array, corner: Sequence[int]) -> None:
+        for slab in _slabs(block) if self._largest else ():
+            magnitudes, starts = _finite_magnitudes(block[slab]), (corner[0] + slab.start, *corner[1:])
+            for axis, start in enumerate(starts):
+                found = magnitudes.max(axis=tuple([each for each in range(block.ndim) if each != axis]))
+                known = self._largest[axis][start : start + len(found)]
+                np.maximum(known, found, out=known)
+
+    def note_elements(self, values: Array, positions: Array) -> None:
+        for axis, known in enumerate(self._largest):
+            np.maximum.at(known, positions[:, axis], _finite_magnitudes(values))
+
+    def _allowed(self, places: Array) -> Array:
+        if self._fixed is not None:
+            return np.full(len(places), self._fixed)
+        nearby, anywhere = _NOISE[dtypes.real_dtype(self._dtype).itemsize]
+        scale = np.ones(len(places))
+        for axis in range(rank := len(self._largest)):  # mirror images may not have been noted
+            related = {element.order[axis] for element in self._group}
+            scale *= (np.max([self._largest[each] for each in related], axis=0) ** (1 / rank))[places[:, axis]]
+        return np.asarray(np.maximum(nearby * scale, anywhere * max([each.max() for each in self._largest])))
+
+    def compare_block(
+        self, block: Array, name: Any, element: Element, corner: Sequence[int], partner: Array | None = None
+    ) -> None:
+        """The element turns the block's partner, by default itself, into it."""
+        partners = (block if partner is None else partner).transpose(element.order)
+        for slab in _slabs(block):
+            if (differs := _differ(block[slab], _image(partners[slab], element))).any():
+                places = np.argwhere(differs) + np.array([corner[0] + slab.start, *corner[1:]])
+                inverse = element._replace(order=tuple(np.argsort(element.order).tolist()))
+                self.compare_elements(block[slab][differs], partners[slab][differs], name, inverse, places)
+
+    def compare_elements(self, values: Array, partners: Array, name: Any, element: Element, places: Array) -> None:
+        """Each partner is at its value's place, with the axes in the element's order."""
+        images = _image(partners, element)
+        if not (differs := _differ(values, images)).any():
+            return
+        self.saw_noise, allowed = True, self._allowed(places)
+        exact = values.dtype.kind in "biu"
+        wide: Any = object if exact else np.complex128 if values.dtype.kind == "c" else np.float64
+        with np.errstate(all="ignore"):
+            gaps = abs(values.astype(wide) - images.astype(wide)).astype(float)
+        if (wrong := np.flatnonzero(differs & ~(gaps <= allowed))).size:
+            worst = wrong[gaps[wrong].argmax()]
+            _refuse(name, element, places[worst], values[worst], partners[worst], gaps[worst], allowed[worst])
 
 
-def check_symmetry(
-    array: Array, name: Any, element: Element, allowed: float, corner: Sequence[int], partner: Array | None = None
-) -> None:
-    """The array is the block at this corner, and the element turns its partner, by default itself, into it."""
-    image = (array if partner is None else partner).transpose(element.order)
-    for slab in _slabs(array):
-        if (wrong := breaks(array[slab], image[slab], element, allowed)).any():
-            place = np.array(np.unravel_index(wrong.argmax(), wrong.shape))
-            place[0] += slab.start
-            other = (place + corner)[np.argsort(element.order)]
-            refuse(name, place + corner, other, array[tuple(place)], image[tuple(place)])
+def _refuse(name: Any, element: Element, place: Array, value: Any, partner: Any, gap: float, most: float) -> NoReturn:
+    first, second = tuple(place.tolist()), tuple(place[list(element.order)].tolist())
+    if first == second:
+        wanted = "zero" if not element.conjugates else "real" if element.sign > 0 else "imaginary"
+        fault = f"element {first} is {value!s}, but it is its own mirror image, so it must be {wanted}"
+    else:
+        fault = f"element {first} is {value!s}, but element {second} is {partner!s}"
+    cure = f". That is off by {gap:.3g}, where {most:.3g} is allowed. If it is noise, give a larger tolerance="
+    raise ArgumentError(f"{name} does not hold: {fault}{cure if np.isfinite(gap) else ''}")
+
+
+def make_exact(stack: Array, keys: Array, group: Group) -> None:
+    """In tiles that are their own mirror images, keep the first of each set of mirrored elements.
+
+    Other tiles are stored once, so all later work may rely on the symmetry, whichever half it reads.
+    """
+    fixes = np.stack([(keys[:, element.order] == keys).all(axis=1) for element in group], axis=1)
+    kinds, which = np.unique(fixes, axis=0, return_inverse=True)
+    places = np.arange(stack[0].size).reshape(stack.shape[1:])
+    for number, kind in enumerate(kinds):
+        if not (elements := [element for element, is_fixing in zip(group, kind, strict=True) if is_fixing][1:]):
+            continue
+        slots = np.flatnonzero(which == number)
+        for slab in _slabs(np.broadcast_to(0, (len(slots), places.size))):
+            stack[slots[slab]] = _mirrored(stack[slots[slab]], elements, places)
+
+
+def _mirrored(tiles: Array, elements: Sequence[Element], places: Array) -> Array:
+    for element in elements:  # what is its own image loses the part that would change
+        is_wrong = (places.transpose(element.order) == places) & _differ(tiles, _image(tiles, element))
+        if not element.conjugates:
+            tiles[is_wrong] = 0
+        else:
+            (tiles.imag if element.sign > 0 else tiles.real)[is_wrong] = 0
+    result, first = tiles, places
+    for element in elements:
+        sources = places.transpose(element.order)
+        images = _image(tiles.transpose(0, *[axis + 1 for axis in element.order]), element)
+        result = np.where((sources < first) & _differ(result, images), images + tiles.dtype.type(0), result)
+        first = np.minimum(first, sources)
+    return result
