@@ -39,6 +39,13 @@ def test_a_tiled_matrix_is_a_matrix_of_matrices(backend):
     ] == [9, 19]
 
 
+def test_iterating_gives_every_tile():
+    tiles = banded(128).physical
+    assert_same(np.block([list(tiles)[start : start + 3] for start in range(0, len(tiles), 3)]), BANDED)
+    assert_same(next(reversed(tiles)), BANDED[256:, 256:])
+    assert [[tile.shape for tile in ten.ones(shape).physical] for shape in ((), (2, 3))] == [[()], [(2, 3)]]
+
+
 @pytest.mark.parametrize("shape", [(), (0, 3), (4, 5)])
 def test_a_dense_tensor_is_one_tile(shape):
     x = ten.asarray(np.ones(shape), sparsity="auto")

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -95,6 +97,16 @@ class Physical:
         slices = [slice(*bounds[tile : tile + 2]) for bounds, tile in zip(self.tile_bounds, tiles, strict=True)]
         tile = wrap(build.reshape(self._node, self._node.shape))[tuple(slices)].copy()
         return tile[key[rank:]] if key[rank:] else tile
+
+    def __iter__(self) -> Iterator[Tensor]:
+        """Every tile of the grid in row-major order, whether it is stored, mirrored or zero."""
+        return map(self.__getitem__, itertools.product(*map(range, self.grid)))
+
+    def __len__(self) -> int:
+        return math.prod(self.grid)
+
+    def __reversed__(self) -> Iterator[Tensor]:
+        return map(self.__getitem__, itertools.product(*[range(count)[::-1] for count in self.grid]))
 
     def __repr__(self) -> str:
         dense, edges = self._node.nbytes, " x ".join(map(str, self.tile_edges))
