@@ -312,7 +312,7 @@ def small_files():
 
 
 def test_a_failed_save_leaves_the_old_file(path):
-    own_write(path, TABLE)
+    ten.save(path, TABLE)
     with small_files(), pytest.raises(ten.FileError, match=f"File too large.*{path.name}"):
         ten.save(path, TABLE + 1)
     with pytest.raises(IndexError):

@@ -4,6 +4,10 @@ from __future__ import annotations
 
 import os
 import threading
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 
 def fork_safe_lock() -> threading.RLock:
@@ -14,3 +18,19 @@ def fork_safe_lock() -> threading.RLock:
 
 
 lock = fork_safe_lock()  # on evaluation, planning and compiling
+
+
+def unlocked(function: Callable[..., T], *arguments: Any) -> T:
+    """Call it without `lock`, however often this thread has taken that. Any pending node may be settled meanwhile.
+
+    Another library's I/O runs so, since it may wait for a thread that is itself reading a tensor.
+    """
+    held: Any = lock  # these are the methods by which a `threading.Condition` waits
+    states: list[Any] = []
+    try:
+        # One call lets go and notes it, so that no signal can come between.
+        states.extend(map(type(held)._release_save, [held] * held._is_owned()))
+        return function(*arguments)
+    finally:
+        for state in states:
+            held._acquire_restore(state)

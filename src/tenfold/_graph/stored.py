@@ -7,7 +7,7 @@ import itertools
 import math
 import os
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 from typing import IO, Any
 
@@ -17,6 +17,7 @@ from tenfold._base import boxes, buffers, counters, dtypes
 from tenfold._base.boxes import Box
 from tenfold._base.dtypes import UINT8, Array, DType, Shape
 from tenfold._base.errors import file_errors
+from tenfold._base.locks import unlocked
 from tenfold._base.options import memory_limit
 from tenfold._graph.layout import row_major
 from tenfold._graph.node import LIBRARY, UPDATE, VIEW, Node
@@ -24,7 +25,7 @@ from tenfold._graph.node import LIBRARY, UPDATE, VIEW, Node
 _LARGEST_WINDOW = 1 << 24
 _SMALLEST_READ = 1 << 20  # each read opens the file anew
 
-alive: set[weakref.ref[Stored]] = set()  # while it is empty, no graph needs searching for files
+alive: set[weakref.ref[Unread]] = set()  # while it is empty, no graph needs searching for files
 
 
 def window_bytes() -> int:
@@ -32,11 +33,8 @@ def window_bytes() -> int:
     return min(_LARGEST_WINDOW, memory_limit() // 4)
 
 
-class Stored:
-    """Calling it reads it all, so that it can be the function of a NumPy step."""
-
-    chunks: Shape | None = None  # the blocks that can only be read whole, unless it is row-major
-    draft = ""  # the path that writes go to
+class Unread:
+    """Calling it reads it all, so that it can be the function of a NumPy step. No caller holds the lock."""
 
     def __init__(self, name: str, shape: Shape, dtype: DType) -> None:
         self.name, self.shape, self.dtype = name, shape, dtypes.supported(dtype)
@@ -46,6 +44,16 @@ class Stored:
     def is_shared(self) -> bool:
         """Whether another process can open it."""
         return True
+
+    def __call__(self) -> Array:
+        raise NotImplementedError
+
+
+class Stored(Unread):
+    """A part of it can be read alone."""
+
+    chunks: Shape | None = None  # the blocks that can only be read whole, unless it is row-major
+    draft = ""  # the path that writes go to
 
     def window(self, box: Box) -> Array:
         """The elements in any byte order. The array may be a map of the file."""
@@ -58,6 +66,20 @@ class Stored:
     def prepare(self, edges: Shape) -> None:
         """Before the first write. Each will be one tile of a grid with these edges."""
 
+    def takes_shared_writes(self, edges: Shape) -> bool:
+        """Whether this process may write tiles of that grid while others do."""
+        return False
+
+    def write_shared(self, box: Box, array: Array) -> None:
+        self.write(box, array)
+
+    def for_box(self, box: Box) -> Stored:
+        """What another process needs in order to read this box."""
+        return self
+
+    def require_unchanged(self) -> None:
+        """Raise if a map that was given out may have shown another program's writes."""
+
     def read(self, box: Box) -> Array:
         """The elements, perhaps as a map that must soon be dropped."""
         window = max(window_bytes(), _SMALLEST_READ)
@@ -69,7 +91,9 @@ class Stored:
 
     def __call__(self) -> Array:
         counters.count("bytes_read", math.prod(self.shape) * self.dtype.itemsize)
-        return Stored.read(self, boxes.whole(self.shape))
+        array = Stored.read(self, boxes.whole(self.shape))
+        self.require_unchanged()
+        return array
 
 
 class Flat(Stored):
@@ -86,11 +110,17 @@ class Flat(Stored):
         strides = row_major(self.shape).strides
         return self.offset + self.dtype.itemsize * sum([x * stride for x, stride in zip(corner, strides, strict=True)])
 
-    def window(self, box: Box) -> Array:
-        size = self.dtype.itemsize
+    def stretch_of(self, box: Box) -> tuple[int, int]:
+        """Where it starts in the file, and the bytes from there to its end."""
         first, last = (self._position([span[end] for span in box]) for end in (0, -1))
+        return first, last + self.dtype.itemsize - first
+
+    def window(self, box: Box) -> Array:
         with self.opened("rb") as file:
-            mapped = np.memmap(file, UINT8, "r", first, last + size - first)
+            return self.window_in(file, box)
+
+    def window_in(self, file: IO[bytes], box: Box) -> Array:
+        size, mapped = self.dtype.itemsize, np.memmap(file, UINT8, "r", *self.stretch_of(box))
         steps = zip(box, row_major(self.shape).strides, strict=True)
         strides = [span.step * stride * size if len(span) > 1 else stride * size for span, stride in steps]
         dtype = self.dtype.newbyteorder() if self.is_swapped else self.dtype
@@ -107,15 +137,18 @@ class Flat(Stored):
                 os.posix_fallocate(file.fileno(), self.offset, size * self.dtype.itemsize)
 
     def write(self, box: Box, array: Array) -> None:
+        with self.opened("r+b") as file:
+            self.write_in(file, box, array)
+
+    def write_in(self, file: IO[bytes], box: Box, array: Array) -> None:
         # Writing to a map would meet a full disk as a signal, rather than as an error.
         runs = array.reshape(boxes.runs_in(box, self.shape), -1).view(UINT8)
         moving = next(axis for axis in range(len(box) + 1) if boxes.size_of(box[:axis]) == len(runs))
         corners = itertools.product(*box[:moving], *[span[:1] for span in box[moving:]])
-        with self.opened("r+b") as file:
-            for corner, run in zip(corners, runs, strict=True):
-                file.seek(self._position(corner))
-                file.write(run.data)
-            file.flush()
+        for corner, run in zip(corners, runs, strict=True):
+            file.seek(self._position(corner))
+            file.write(run.data)
+        file.flush()
 
 
 class Spill(Flat):
@@ -167,11 +200,26 @@ def spill_of(array: Any) -> Spill | None:
     return base.spill if is_whole else None  # type: ignore[union-attr]
 
 
+def file_of(node: Node) -> Unread | None:
+    """The file that a pending node is the contents of."""
+    function = getattr(node.detail, "function", None) if node.kind is LIBRARY else None
+    return function if isinstance(function, Unread) else None
+
+
 def stored_of(node: Node) -> Stored | None:
-    """The file that a node is the contents of."""
+    """The file that a node is the contents of, if it can be read in parts."""
     if node.data is not None:
         return spill_of(node.data)
-    return node.detail.function if node.kind is LIBRARY and isinstance(node.detail.function, Stored) else None
+    return file if isinstance(file := file_of(node), Stored) else None
+
+
+def read_files(nodes: Iterable[Node]) -> None:
+    """Settle those that are files, which a back end would read with the lock held."""
+    for node in nodes:
+        if file := file_of(node):
+            data = unlocked(file)
+            if node.data is None:
+                node.settle(data)
 
 
 def is_unread(node: Node) -> bool:

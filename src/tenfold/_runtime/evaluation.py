@@ -1,6 +1,7 @@
 """Computing pending nodes: choosing the back end, and what else to compute with them.
 
 The choice of back end depends on the graph alone, never on what is cached, so that results repeat.
+The lock is given up while files are read or written and while a cluster works, so other threads may settle nodes then.
 """
 
 from __future__ import annotations
@@ -87,6 +88,8 @@ def data_of(node: Node) -> Array:
                 data = quiet_context().run(node.detail.reference, inputs[0].data, inputs[1].data)
                 node.data, node.inputs = data if len(node.shape) == 1 else np.asarray(data, None, "C"), ()
             elif node.kind is not VIEW and node.kind is not TILED:
+                if stored.alive:
+                    stored.read_files(_tiny_history(node))
                 quiet_context().run(settle_tiny, node)
             del inputs
     if node.data is None:
@@ -96,6 +99,17 @@ def data_of(node: Node) -> Array:
         buffers.require(node.nbytes)  # it could be spilled, but NumPy is about to read it all
         evaluate((node,))
     return np.asarray(node.data) if gpus else node.data  # type: ignore[return-value]
+
+
+def _tiny_history(root: Node) -> list[Node]:
+    """The pending nodes that `settle_tiny` can reach."""
+    nodes, seen = [root], {root}
+    for node in nodes:
+        for operand in node.inputs:
+            if operand.data is None and operand.size <= TINY and operand not in seen:
+                seen.add(operand)
+                nodes.append(operand)
+    return nodes
 
 
 def evaluate(outputs: Sequence[Node]) -> None:

@@ -5,19 +5,19 @@ from __future__ import annotations
 import errno
 import os
 import shutil
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 
 from tenfold._api.tensor import Tensor, as_node, starts_with_tensor, to_ndarray
 from tenfold._base import dtypes
-from tenfold._base.dtypes import Array, DType, Shape
+from tenfold._base.dtypes import Array, DType
 from tenfold._base.errors import DTypeError, FileError, FormatError
 from tenfold._graph import build
 from tenfold._graph.layout import row_major
 from tenfold._graph.node import VIEW, Node
-from tenfold._graph.stored import Stored
+from tenfold._graph.stored import Stored, Unread
 from tenfold._runtime.evaluation import data_of, evaluate_into
 
 
@@ -29,12 +29,10 @@ def checked_dtype(name: str, dtype: DType) -> DType:
     return dtypes.supported(dtype)
 
 
-def unread(name: str, read: Callable[[], Array], shape: Shape, dtype: DType) -> Node:
-    return build.adopt(np.empty(shape, dtype)) if 0 in shape else build.library(f"read {name}", read, (), shape, dtype)
-
-
-def node_of(stored: Stored) -> Node:
-    return unread(stored.name, stored, stored.shape, stored.dtype)
+def node_of(file: Unread) -> Node:
+    if 0 in file.shape:
+        return build.adopt(np.empty(file.shape, file.dtype))
+    return build.library(f"read {file.name}", file, (), file.shape, file.dtype)
 
 
 def one(name: str, x: Any, refused: Collection[str]) -> Node:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import os
+import threading
 import tokenize
 from collections.abc import Callable, Iterator
 from typing import IO, Any
@@ -12,8 +13,9 @@ from typing import IO, Any
 import numpy as np
 
 from tenfold._api.files import contents
-from tenfold._api.files.disk import Loaded
-from tenfold._base.dtypes import DType, Shape
+from tenfold._api.files.loaded import Loaded
+from tenfold._base.boxes import Box
+from tenfold._base.dtypes import Array, DType, Shape
 from tenfold._base.errors import FormatError, file_errors
 from tenfold._graph import build
 from tenfold._graph.layout import checked_size, permute, row_major
@@ -22,6 +24,8 @@ from tenfold._graph.stored import Flat
 
 MALFORMED = (ValueError, EOFError, SyntaxError, TypeError, tokenize.TokenError)
 REFUSED = ("bfloat16",)  # NumPy would write it as bytes with no meaning
+
+_turn = threading.Lock()  # a lock on a file is the process's, and ends when any of its threads closes the file
 
 
 class _Old(Flat):
@@ -33,10 +37,15 @@ class _Old(Flat):
     def is_shared(self) -> bool:
         return self.file.is_shared
 
-    @contextlib.contextmanager
-    def opened(self, mode: str) -> Iterator[IO[bytes]]:
-        with self.file.reading() as path, open(path, mode) as file:
-            yield file
+    def window(self, box: Box) -> Array:
+        def read(path: str) -> Array:
+            with open(path, "rb") as file:
+                return self.window_in(file, box)
+
+        return self.file.read(read)
+
+    def require_unchanged(self) -> None:
+        self.file.read(str)
 
 
 class _New(Flat):
@@ -44,6 +53,24 @@ class _New(Flat):
     def opened(self, mode: str) -> Iterator[IO[bytes]]:
         with file_errors(self.name), open(self.draft, mode) as file:
             yield file
+
+    @contextlib.contextmanager
+    def _locked(self, start: int, length: int) -> Iterator[IO[bytes]]:
+        """Linux's NFS client writes whole pages, with a neighbour's stale bytes, unless part of the file is locked."""
+        import fcntl  # Windows lacks it
+
+        with _turn, self.opened("r+b") as file:
+            fcntl.lockf(file, fcntl.LOCK_EX, length, start)  # closing writes to the server, and then unlocks
+            yield file
+
+    def takes_shared_writes(self, edges: Shape) -> bool:
+        with contextlib.suppress(OSError, ImportError), self._locked(0, 1):
+            return True
+        return False
+
+    def write_shared(self, box: Box, array: Array) -> None:
+        with self._locked(*self.stretch_of(box)) as file:
+            self.write_in(file, box, array)
 
 
 def header(name: str, file: IO[bytes], size: int) -> tuple[Shape, bool, DType]:
@@ -61,14 +88,17 @@ def header(name: str, file: IO[bytes], size: int) -> tuple[Shape, bool, DType]:
     return shape, is_fortran, dtype
 
 
-def load(name: str) -> Node:
-    with (loaded := Loaded(name)).reading(*MALFORMED) as path, open(path, "rb") as file:
-        shape, is_fortran, dtype = header(name, file, os.path.getsize(path))
-        node = contents.node_of(_Old(loaded, shape[::-1] if is_fortran else shape, dtype, file.tell()))
-    return build.view(node, permute(row_major(node.shape), range(len(shape))[::-1])) if is_fortran else node
+def load(name: str, decode: bool) -> Node:
+    def read(path: str) -> Node:
+        with open(path, "rb") as file:
+            shape, is_fortran, dtype = header(name, file, os.path.getsize(path))
+            node = contents.node_of(_Old(loaded, shape[::-1] if is_fortran else shape, dtype, file.tell()))
+        return build.view(node, permute(row_major(node.shape), range(len(shape))[::-1])) if is_fortran else node
+
+    return (loaded := Loaded(name)).read(read, *MALFORMED)
 
 
-def writer(name: str, x: Any) -> Callable[[str], None]:
+def writer(name: str, x: Any, decode: bool) -> Callable[[str], None]:
     node = contents.one(name, x, REFUSED)
 
     def write(draft: str) -> None:

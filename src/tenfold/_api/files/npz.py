@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import zipfile
 import zlib
 from collections.abc import Callable
@@ -11,36 +10,48 @@ from typing import Any
 import numpy as np
 
 from tenfold._api.files import contents, npy
-from tenfold._api.files.disk import Loaded
-from tenfold._base.dtypes import Array, DType
+from tenfold._api.files.loaded import Loaded
+from tenfold._base.dtypes import Array, DType, Shape
 from tenfold._graph.node import Node
+from tenfold._graph.stored import Unread
 
 _MALFORMED = (*npy.MALFORMED, zipfile.BadZipFile, zlib.error, RuntimeError)
 
 
-def _read(file: Loaded, member: str, dtype: DType) -> Array:
-    with file.reading(*_MALFORMED) as path, zipfile.ZipFile(path) as archive, archive.open(member) as stream:
-        array = np.lib.format.read_array(stream, allow_pickle=False)
-    return np.asarray(array, dtype, "C")
+class _Member(Unread):
+    def __init__(self, name: str, file: Loaded, member: str, shape: Shape, dtype: DType) -> None:
+        super().__init__(name, shape, dtype)
+        self.file, self.member = file, member
+
+    @property
+    def is_shared(self) -> bool:
+        return self.file.is_shared
+
+    def __call__(self) -> Array:
+        def read(path: str) -> Array:
+            with zipfile.ZipFile(path) as archive, archive.open(self.member) as stream:
+                return np.lib.format.read_array(stream, allow_pickle=False)
+
+        return np.asarray(self.file.read(read, *_MALFORMED), self.dtype, "C")
 
 
-def load(name: str) -> dict[str, Node]:
-    found = {}
-    with (file := Loaded(name)).reading(*_MALFORMED) as path, zipfile.ZipFile(path) as archive:
-        for member in archive.infolist():
-            if (key := member.filename.removesuffix(".npy")) != member.filename:
-                with archive.open(member) as stream:
-                    shape, _, dtype = npy.header(label := f"{key!r} in {name}", stream, member.file_size)
-                dtype = contents.checked_dtype(label, dtype)
-                found[key] = contents.unread(
-                    label, functools.partial(_read, file, member.filename, dtype), shape, dtype
-                )
-        if archive.infolist() and not found:
-            raise ValueError("it has no .npy member")
-    return found
+def load(name: str, decode: bool) -> dict[str, Node]:
+    def read(path: str) -> dict[str, Node]:
+        found = {}
+        with zipfile.ZipFile(path) as archive:
+            for member in archive.infolist():
+                if (key := member.filename.removesuffix(".npy")) != member.filename:
+                    with archive.open(member) as stream:
+                        shape, _, dtype = npy.header(label := f"{key!r} in {name}", stream, member.file_size)
+                    found[key] = contents.node_of(_Member(label, file, member.filename, shape, dtype))
+            if archive.infolist() and not found:
+                raise ValueError("it has no .npy member")
+        return found
+
+    return (file := Loaded(name)).read(read, *_MALFORMED)
 
 
-def writer(name: str, x: Any) -> Callable[[str], None]:
+def writer(name: str, x: Any, decode: bool) -> Callable[[str], None]:
     members = contents.several(name, x, npy.REFUSED)
 
     def write(draft: str) -> None:

@@ -13,7 +13,7 @@ import numpy as np
 import safetensors.numpy
 
 from tenfold._api.files import contents
-from tenfold._api.files.disk import Loaded
+from tenfold._api.files.loaded import Loaded
 from tenfold._base import boxes, buffers, dtypes
 from tenfold._base.boxes import Box
 from tenfold._base.dtypes import Array, DType, Shape
@@ -37,38 +37,40 @@ class _Member(Stored):
         return self.file.is_shared
 
     def window(self, box: Box) -> Array:
-        # The library maps the file, so it is closed again to release the pages.
-        with self.file.reading(safetensors.SafetensorError) as path, safetensors.safe_open(path, "numpy") as opened:
-            filled = tuple(map(boxes.filled, box))
-            array = opened.get_slice(self.key)[boxes.key_of(filled)[:-1]] if box else opened.get_tensor(self.key)
-        return np.asarray(array[boxes.key_of(boxes.within(box, filled))])
+        filled = tuple(map(boxes.filled, box))
+
+        def read(path: str) -> Any:
+            # The library maps the file, so it is closed again to release the pages.
+            with safetensors.safe_open(path, "numpy") as opened:
+                return opened.get_slice(self.key)[boxes.key_of(filled)[:-1]] if box else opened.get_tensor(self.key)
+
+        return np.asarray(self.file.read(read, safetensors.SafetensorError)[boxes.key_of(boxes.within(box, filled))])
 
 
-def load(name: str) -> dict[str, Node]:
-    found = {}
-    with (
-        (file := Loaded(name)).reading(safetensors.SafetensorError) as path,
-        safetensors.safe_open(path, "numpy") as opened,
-    ):
-        for key in opened.offset_keys():
-            part = opened.get_slice(key)
-            if part.get_dtype() not in _DTYPES:
-                raise DTypeError(f"{key!r} in {name} holds {part.get_dtype()}, which tensors do not")
-            member = _Member(file, key, tuple(part.get_shape()), dtypes.supported(_DTYPES[part.get_dtype()]))
-            found[key] = contents.node_of(member)
-    return found
+def load(name: str, decode: bool) -> dict[str, Node]:
+    def read(path: str) -> dict[str, Node]:
+        found = {}
+        with safetensors.safe_open(path, "numpy") as opened:
+            for key in opened.offset_keys():
+                part = opened.get_slice(key)
+                if part.get_dtype() not in _DTYPES:
+                    raise DTypeError(f"{key!r} in {name} holds {part.get_dtype()}, which tensors do not")
+                member = _Member(file, key, tuple(part.get_shape()), dtypes.supported(_DTYPES[part.get_dtype()]))
+                found[key] = contents.node_of(member)
+        return found
+
+    return (file := Loaded(name)).read(read, safetensors.SafetensorError)
 
 
-def writer(name: str, x: Any) -> Callable[[str], None]:
+def writer(name: str, x: Any, decode: bool) -> Callable[[str], None]:
     members = contents.several(name, x, ("complex128",))
     if "__metadata__" in members:
         raise ArgumentError(f"{name} cannot hold a tensor named __metadata__, which the format keeps for itself")
 
-    metadata = None  # the old file's, since loaders of models look for "format" there
-    with contextlib.suppress(OSError, safetensors.SafetensorError), safetensors.safe_open(name, "numpy") as opened:
-        metadata = opened.metadata()
-
     def write(draft: str) -> None:
+        metadata = None  # the old file's, since loaders of models look for "format" there
+        with contextlib.suppress(OSError, safetensors.SafetensorError), safetensors.safe_open(name, "numpy") as opened:
+            metadata = opened.metadata()
         contents.require_space(name, draft, sum([node.nbytes for node in members.values()]))
         buffers.require(sum([node.nbytes for node in members.values() if node.data is None]))
         with open(draft, "xb") as file:  # the library would let nobody else read it

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import io
 import itertools
 import marshal
-import os
 import pickle
-import threading
 import uuid
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from types import CodeType
 from typing import Any
@@ -31,18 +28,12 @@ from tenfold._base.options import options, setting
 from tenfold._graph.node import Node
 from tenfold._graph.operations import OPERATIONS, Operation
 from tenfold._graph.stored import stored_of
-from tenfold._runtime import evaluation
-from tenfold._runtime.shards import recipes
 from tenfold._runtime.shards.graphs import is_given
 from tenfold._runtime.shards.local import Local
 from tenfold._runtime.shards.planning import Schedule
 from tenfold._runtime.shards.running import Window, owned, run_pass
 
 _tokens: weakref.WeakKeyDictionary[Operation, str] = weakref.WeakKeyDictionary()
-
-# A worker that is a thread of the client's process borrows the evaluation lock, which the client holds while it waits.
-_waiting_jobs: set[str] = set()
-_borrowed = threading.RLock()
 
 
 def _named(name: str) -> Operation:
@@ -82,23 +73,11 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         )
 
 
-@contextlib.contextmanager
-def _turn(job: str) -> Iterator[None]:
-    with _borrowed:
-        if job in _waiting_jobs:
-            yield
-            return
-    with evaluation.lock:
-        yield
-
-
-def _invoke(job: str, settings: dict[str, Any], function: bytes, *values: Any) -> Any:
-    token = recipes.guard.set(partial(_turn, job))
+def _invoke(settings: dict[str, Any], function: bytes, *values: Any) -> Any:
     try:
         with options(**{**settings, "threads": settings["threads"] or distributed.get_worker().state.nthreads}):
             return pickle.loads(function)(*values)
     finally:
-        recipes.guard.reset(token)
         buffers.trim(settings["memory_limit"])
 
 
@@ -149,12 +128,14 @@ class Cluster:
         self._local = Local(schedule, room)
         self._making: list[Node] = []
         self._writes = {
-            node for node, file in schedule.files.items() if all(client.run(os.path.exists, file.draft).values())
+            node
+            for node, file in schedule.files.items()
+            if all(client.run(file.takes_shared_writes, self._edges[node]).values())
         }
 
     def call(self, function: Callable[..., Any], *values: Any) -> Any:
         _Pickler(packed := io.BytesIO()).dump(function)
-        return Task(None, _invoke, self._job, self._settings, packed.getvalue(), *values)
+        return Task(None, _invoke, self._settings, packed.getvalue(), *values)
 
     def step(self, value: Any) -> Any:
         name = "read" if is_given(self._making[0]) else self._making[0].name
@@ -166,7 +147,7 @@ class Cluster:
         if node in self._blocks and not (is_given(node) and node in self._making):
             return self._from_blocks(node, box)
         if (stored := stored_of(node)) and stored.is_shared:
-            return self.call(partial(Window, stored, box))
+            return self.call(partial(Window, stored.for_box(box), box))
         if (node, box) not in self._sent:
             # What is scattered dies with its worker, but the scheduler keeps a task's arguments.
             array = owned(stored.read(box)) if stored else np.asarray(node.data)[boxes.key_of(box)]
@@ -190,7 +171,8 @@ class Cluster:
 
     def write(self, node: Node, box: Box, array: Any) -> None:
         if node in self._writes:
-            self._awaited[self.step(self.call(partial(self._schedule.files[node].write, box), array)).key] = None
+            write = partial(self._schedule.files[node].write_shared, box)
+            self._awaited[self.step(self.call(write, array)).key] = None
             return
         block = self.step(self.call(owned, array))
         self._blocks.setdefault(node, {})[self._place(node, box)] = box, block
@@ -210,7 +192,6 @@ class Cluster:
 
     def run(self) -> dict[Node, Array]:
         futures: list[Any] = []
-        _waiting_jobs.add(self._job)
         try:
             futures = self._submit()
             if self._bar is not None:
@@ -226,8 +207,6 @@ class Cluster:
             self._client.cancel(futures)
             raise
         finally:
-            with _borrowed:
-                _waiting_jobs.discard(self._job)
             for future in self._sent.values():
                 future.release()
         return {node: array for node in self._kept if (array := self._local.result(node)) is not None}

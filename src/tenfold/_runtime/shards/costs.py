@@ -7,8 +7,9 @@ from collections.abc import Sequence
 
 from tenfold._base import boxes
 from tenfold._base.boxes import Box
+from tenfold._base.dtypes import Shape
 from tenfold._graph.node import CONTRACT, GATHER, LIBRARY, MAP, REDUCE, SCAN, SCATTER, TOP, UPDATE, VIEW, Node
-from tenfold._graph.stored import stored_of
+from tenfold._graph.stored import Stored, stored_of
 from tenfold._runtime.shards import parts
 from tenfold._runtime.shards.graphs import is_given
 
@@ -28,8 +29,21 @@ def of_moving(node: Node, box: Box, rates: tuple[int, int]) -> float:
 def of_reading(node: Node, box: Box, is_in_memory: bool) -> float:
     if (stored := stored_of(node)) is None or stored.chunks is None:
         return of_moving(node, box, MEMORY if is_in_memory else READING)
-    count = math.prod([min(len(x), x[-1] // n - x[0] // n + 1) for x, n in zip(box, stored.chunks, strict=True)])
-    return count * (2 * READING[0] * math.prod(stored.chunks) * node.dtype.itemsize + SHARD)
+    return _chunks_met(box, stored.chunks) * (2 * READING[0] * math.prod(stored.chunks) * node.dtype.itemsize + SHARD)
+
+
+def _chunks_met(box: Box, chunks: Shape) -> int:
+    return math.prod([min(len(x), x[-1] // n - x[0] // n + 1) for x, n in zip(box, chunks, strict=True)])
+
+
+def of_rewriting(file: Stored, box: Box) -> float:
+    """The chunks that a write fills only in part, which are read and written whole."""
+    if file.chunks is None:
+        return 0
+    axes = zip(box, file.chunks, file.shape, strict=True)
+    if all([not x.start % n and (x.stop == extent or not x.stop % n) for x, n, extent in axes]):
+        return 0
+    return _chunks_met(box, file.chunks) * (2 * SPILLING * math.prod(file.chunks) * file.dtype.itemsize + SHARD)
 
 
 def of_computing(node: Node, box: Box, inner: Box | None = None) -> float:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -15,7 +15,7 @@ from tenfold._base.dtypes import Shape
 from tenfold._base.errors import OverLimit
 from tenfold._base.source import describe
 from tenfold._graph.node import CONCAT, IOTA, LIBRARY, MAP, UPDATE, VIEW, Node
-from tenfold._graph.stored import stored_of
+from tenfold._graph.stored import Stored, stored_of
 from tenfold._runtime.shards import costs, parts
 from tenfold._runtime.shards.graphs import is_given
 from tenfold._runtime.shards.passes import Pass, Target, domain_of, is_copied
@@ -77,6 +77,7 @@ class Cutter:
     limit: int
     workers: int  # of a cluster, or 0
     chunks: dict[int, int]  # by the length of an axis, the edge of the chunks that a file has along it
+    files: Mapping[Node, Stored]  # that outputs are saved in
     stored: set[Node] = field(default_factory=set)
     repeats: Counter[Node] = field(default_factory=Counter)  # passes so far that compute each node
 
@@ -125,6 +126,7 @@ class Cutter:
             shard += costs.of_reading(source, part, in_memory)
             held += boxes.size_of(part) * source.dtype.itemsize * (not in_memory)
         writing = costs.of_moving(node, box, costs.WRITING if to_disk else costs.MEMORY)
+        writing += costs.of_rewriting(self.files[node], box) if node in self.files else 0
         merging = 3 * target.waiting_bytes / (target.steps.bit_length() + 1)
         shard += writing if target.carries else writing / target.steps + merging
         shard += (costs.TASK if self.workers else costs.SHARD) + held * min(held / costs.ROOMY, 1)
@@ -199,8 +201,8 @@ class Cutter:
         raise OverLimit(f"{name} at {describe(node.source)}", least if least > room else None, self.limit)
 
 
-def chunks_among(nodes: Sequence[Node]) -> dict[int, int]:
-    files = [stored for node in nodes if (stored := stored_of(node)) and stored.chunks]
+def chunks_among(nodes: Sequence[Node], written: Iterable[Stored]) -> dict[int, int]:
+    files = [stored for stored in (*map(stored_of, nodes), *written) if stored and stored.chunks]
     return {
         extent: edge
         for each in files

@@ -11,7 +11,7 @@ from tenfold._graph.layout import Layout, by_axis, row_major
 from tenfold._graph.node import CHECK, CONCAT, GATHER, LIBRARY, SCATTER, UPDATE, VIEW, Node
 from tenfold._graph.operations import OPERATIONS
 from tenfold._graph.reductions import reduce
-from tenfold._graph.stored import stored_of
+from tenfold._graph.stored import file_of, stored_of
 
 
 def is_given(node: Node) -> bool:
@@ -93,7 +93,7 @@ def copied(nodes: Sequence[Node]) -> dict[Node, Node]:
 
 def wholly_needed(nodes: Sequence[Node], outputs: Sequence[Node]) -> set[Node]:
     """The nodes of which some shard is certain to compute each element."""
-    found = set(outputs)
+    found = {*outputs, *[node for node in nodes if file_of(node) and not is_given(node)]}
     for node in reversed(nodes):
         if node not in found:
             continue

@@ -1,4 +1,7 @@
-"""Deciding that a graph needs shards, and seeing its plan through."""
+"""Deciding that a graph needs shards, and seeing its plan through.
+
+A plan runs on a private copy of the graph and without the lock, which each shard takes only for its kernels.
+"""
 
 from __future__ import annotations
 
@@ -9,11 +12,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tenfold._base import boxes, counters, telemetry
+from tenfold._base.dtypes import Array
 from tenfold._base.errors import OverLimit
+from tenfold._base.locks import unlocked
 from tenfold._base.options import memory_limit, options, setting
 from tenfold._base.source import describe
 from tenfold._graph.node import CACHED, COMPUTED_BEFORE, CONTRACT, REDUCE, VIEW, Node
-from tenfold._graph.stored import Stored, stored_of
+from tenfold._graph.stored import Stored, file_of, stored_of
 from tenfold._graph.walk import held_elsewhere
 from tenfold._runtime import keeping
 from tenfold._runtime.shards import graphs, planning
@@ -31,6 +36,8 @@ _PATIENCE = 2  # seconds before a progress bar appears unasked
 def _is_for_cluster(nodes: Sequence[Node]) -> bool:
     if setting("cluster") is None:
         return False
+    if any([(file := file_of(node)) and not file.is_shared and not graphs.is_given(node) for node in nodes]):
+        return False  # only this process can read it, and it cannot be sent in parts
     given = {x for node in nodes for x in (node, *node.inputs) if graphs.is_given(x)}
     # Of a file, only what is taken counts.
     sliced = {x for node in nodes if node.kind is VIEW for x in node.inputs}
@@ -40,7 +47,7 @@ def _is_for_cluster(nodes: Sequence[Node]) -> bool:
 
 
 def needs_shards(nodes: list[Node], outputs: Sequence[Node]) -> bool:
-    if any([stored_of(x) for node in nodes for x in (node, *node.inputs)]) or _is_for_cluster(nodes):
+    if any([file_of(x) or stored_of(x) for node in nodes for x in (node, *node.inputs)]) or _is_for_cluster(nodes):
         return True
     return sum([node.nbytes for node in nodes]) > (limit := memory_limit()) and held_bytes(nodes, outputs) > limit
 
@@ -48,16 +55,18 @@ def needs_shards(nodes: list[Node], outputs: Sequence[Node]) -> bool:
 def schedule_for(nodes: list[Node], results: Sequence[Node], file: Stored | None = None) -> tuple[Schedule, int]:
     """With it, the memory that a shard may use."""
     limit, workers, room = memory_limit(), 0, memory_limit()
+    with options(device="cpu"):
+        copies = graphs.copied(nodes)
     if _is_for_cluster(nodes):
         from tenfold._runtime.shards import cluster  # it imports Dask
 
-        workers, room = cluster.survey(setting("cluster"), limit)
+        workers, room = unlocked(cluster.survey, setting("cluster"), limit)
     with (
         options(device="cpu"),
         counters.timed(counters.PLANNING, "cut into shards"),
         telemetry.span("shard", nodes=len(nodes)),
     ):
-        return planning.plan(nodes, results, file, limit, room, workers), room
+        return planning.plan(copies, results, file, limit, room, workers), room
 
 
 def _require_disk(schedule: Schedule, limit: int) -> None:
@@ -108,11 +117,7 @@ def _progress(schedule: Schedule) -> Iterator[Any]:
         yield None if bar.disable else bar
 
 
-def run(nodes: list[Node], outputs: Sequence[Node], file: Stored | None = None) -> None:
-    """Settle the outputs, or else write the only one to a file. After an error no node has changed."""
-    held = held_elsewhere(nodes)
-    results = [*outputs[: file is not None], *[x for x in with_kept(nodes, outputs) if not file or x is not outputs[0]]]
-    schedule, room = schedule_for(nodes, results, file)
+def _carried_out(schedule: Schedule, room: int) -> dict[Node, Array]:
     _require_disk(schedule, memory_limit())
     for each in schedule.passes:
         for target in each.targets:
@@ -127,11 +132,22 @@ def run(nodes: list[Node], outputs: Sequence[Node], file: Stored | None = None) 
             found = Cluster(setting("cluster"), schedule, kept, room, bar).run()
         else:
             found = Local(schedule, room // 4, bar).run(kept)
+    for stored in filter(None, map(stored_of, schedule.copies.values())):
+        stored.require_unchanged()
+    return found
+
+
+def run(nodes: list[Node], outputs: Sequence[Node], file: Stored | None = None) -> None:
+    """Settle the outputs, or else write the only one to a file. After an error no node has changed."""
+    held = held_elsewhere(nodes)
+    results = [*outputs[: file is not None], *[x for x in with_kept(nodes, outputs) if not file or x is not outputs[0]]]
     certain = graphs.wholly_needed(nodes, outputs)
+    schedule, room = schedule_for(nodes, results, file)
+    found = unlocked(_carried_out, schedule, room)
     for node in held & certain:
         node.keep = max(node.keep, COMPUTED_BEFORE) if node.data is None else node.keep
     for node in nodes:
-        if (data := found.get(schedule.copies[node])) is not None:
+        if node.data is None and (data := found.get(schedule.copies[node])) is not None:
             node.settle(data)
     if not held <= certain:
         _note_summaries(nodes, schedule)

@@ -12,11 +12,11 @@ from tenfold._base import boxes
 from tenfold._base.boxes import Box
 from tenfold._base.dtypes import Shape
 from tenfold._graph.node import Node
-from tenfold._graph.stored import stored_of
+from tenfold._graph.stored import file_of, stored_of
 from tenfold._graph.walk import pending_nodes
 from tenfold._runtime.shards import folds, parts
 from tenfold._runtime.shards.graphs import is_given
-from tenfold._runtime.shards.recipes import held_bytes
+from tenfold._runtime.shards.recipes import held_bytes, stand_in
 from tenfold._runtime.shards.sweeps import Judge, Sweep
 
 _MOST_SURVEYED = 512  # shards of a pass that planning looks at
@@ -101,6 +101,9 @@ class Pass:
         outputs = sweep.recipe()[0].graph(sweep.stand_in)
         reads = [(node, box) for node, box in sweep.reads if is_copied(node)]
         copies = sum([boxes.size_of(box) * node.dtype.itemsize for node, box in reads])
+        for node in filter(file_of, pending_nodes(outputs)):  # what can only be read whole is read first
+            copies += node.nbytes
+            node.settle(np.asarray(stand_in(node.shape, node.dtype).data))
         return copies + held_bytes(pending_nodes(outputs), outputs) + sum([x.waiting_bytes for x in self.targets])
 
 

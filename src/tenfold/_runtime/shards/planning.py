@@ -43,7 +43,7 @@ class _Planner:
     ) -> None:
         nodes = pending_nodes(outputs)
         self.outputs, self.files, self.limit, self.room = outputs, files, limit, room
-        self.cutter = Cutter(costs.Estimates(nodes), limit, workers, chunks_among(nodes))
+        self.cutter = Cutter(costs.Estimates(nodes), limit, workers, chunks_among(nodes, files.values()), files)
         self.in_memory: set[Node] = set()
         self.held = 0  # by the results that are in memory
 
@@ -139,10 +139,9 @@ class _Planner:
 
 
 def plan(
-    nodes: Sequence[Node], results: Sequence[Node], file: Stored | None, limit: int, room: int, workers: int
+    copies: dict[Node, Node], results: Sequence[Node], file: Stored | None, limit: int, room: int, workers: int
 ) -> Schedule:
     """With a file, the first result is a plain view of what goes there. `room` is the memory of a task on a cluster."""
-    copies = graphs.copied(nodes)
     wanted = list(dict.fromkeys([copies.get(node, node) for node in results]))
     if file and not graphs.is_given(saved := wanted[0].inputs[0]) and saved not in wanted:
         wanted[0] = saved  # so that a scan, say, can be carried straight into the file

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
-from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -15,17 +13,15 @@ from tenfold._base.options import setting
 from tenfold._graph import build
 from tenfold._graph.layout import row_major_bytes
 from tenfold._graph.node import CHECK, INPUT, KINDS, VIEW, Node
+from tenfold._graph.stored import read_files
 from tenfold._graph.walk import pending_nodes
 from tenfold._runtime import evaluation
-
-guard: ContextVar[Callable[[], AbstractContextManager[Any]]] = ContextVar(
-    "tenfold guard", default=lambda: evaluation.lock
-)
 
 
 def compute(outputs: Sequence[Node]) -> list[Array]:
     """Row-major arrays, which may be views of what the graph reads."""
-    with guard.get()():
+    read_files(pending_nodes(outputs))
+    with evaluation.lock:
         evaluation.run_whole(outputs)
     arrays: list[Any] = [node.data for node in outputs]
     return [x if x.flags.c_contiguous else buffers.copy_of(x, x.dtype) for x in arrays]
