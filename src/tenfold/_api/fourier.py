@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tenfold._api import creation, joining, steps
-from tenfold._api.arguments import Integers, checked_axes, checked_axis, checked_dtype, integer, integers, translated
+from tenfold._api.arguments import Integers, checked_axis, checked_dtype, integer, integers, translated
 from tenfold._api.registry import implements
 from tenfold._api.tensor import Tensor, as_tensor
 from tenfold._base.errors import ArgumentError
@@ -20,7 +20,6 @@ def _transform(
 ) -> Tensor:
     """A length of None is the default for its axis."""
     operand, points = steps.arraylike(x), []
-    shape = list(operand.shape)
     for order, (length, axis) in enumerate(zip(lengths, axes, strict=True), 1):
         is_last = order == len(axes)
         default = (
@@ -29,7 +28,11 @@ def _transform(
         points.append(default if length is None else length)
         if points[-1] < 1:
             raise ArgumentError(f"{name} needs at least one point along axis {axis}, not {points[-1]}")
-        shape[axis] = points[-1] // 2 + 1 if is_last and name.startswith(("rfft", "ihfft")) else points[-1]
+    # An axis that is repeated keeps the length of its last pass. NumPy goes backwards, but for the inverse of real.
+    lengths = [*points[:-1], points[-1] // 2 + 1] if axes and name.startswith(("rfft", "ihfft")) else points
+    passes = list(zip(axes, lengths, strict=True))
+    final = dict(passes if name.startswith("irfft") else passes[::-1])
+    shape = [final.get(axis, extent) for axis, extent in enumerate(operand.shape)]
 
     def with_points(points: list[int]) -> Callable[..., Any]:
         places = {"s": points, "axes": axes} if several else {"n": points[0], "axis": axes[0]}
@@ -72,7 +75,8 @@ def along_axes(name: str, usual: tuple[int, ...] | None) -> Callable[..., Tensor
 
 def _shifted(x: Any, axes: Integers | None, sign: int) -> Tensor:
     tensor = as_tensor(x)
-    places = checked_axes(axes, tensor.ndim)
+    given = range(tensor.ndim) if axes is None else integers(axes, "an axis")
+    places = [checked_axis(axis, tensor.ndim) for axis in given]
     return joining.roll(tensor, [sign * (tensor.shape[axis] // 2) for axis in places], places)
 
 

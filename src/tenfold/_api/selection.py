@@ -98,7 +98,7 @@ def top_k(x: Any, k: int, /, *, axis: int | None = -1, mode: str = "largest", so
 @implements(np.repeat)
 def repeat(x: Any, repeats: Any, /, axis: int | None = None) -> Tensor:
     """Each element repeated in its place, along an axis or in the flattened tensor."""
-    if np.ndim(repeats):
+    if np.ndim(repeats) or np.dtype(getattr(repeats, "dtype", type(repeats))).kind == "f":
         return as_tensor(fallback.run_on_numpy("repeat", np.repeat, (as_tensor(x), repeats, axis), {}))
     node, times = as_node(x), integer(repeats, "repeats")
     if times < 0:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import builtins
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from tenfold._api import arithmetic, creation
-from tenfold._api.arguments import Integers, checked_axes, checked_dtype, integer
+from tenfold._api.arguments import Integers, checked_axes, checked_dtype, integer, translated
 from tenfold._api.prims.strategies import resolve
 from tenfold._api.registry import implements
 from tenfold._api.tensor import Tensor, as_node, wrap
@@ -17,13 +18,15 @@ from tenfold._base import dtypes
 from tenfold._base.dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT64, DType
 from tenfold._base.errors import ArgumentError, DTypeError
 from tenfold._base.options import setting
-from tenfold._graph import build
+from tenfold._graph import build, helpers
 from tenfold._graph.elementwise import WHERE, apply, cast
-from tenfold._graph.node import Node
+from tenfold._graph.node import LITERAL, Node
+from tenfold._graph.operations import OPERATIONS
 from tenfold._graph.places import holds
 from tenfold._graph.reductions import combine, reduce
 
 _ACCUMULATORS = {"b": INT64, "i": INT64, "u": UINT64}
+_NEGATIVE_ZEROS = {"f": -0.0, "c": complex(-0.0, -0.0)}
 
 
 def _axes(node: Node, axis: Integers | None) -> tuple[int, ...]:
@@ -43,16 +46,39 @@ def _of_some(name: str, node: Node, axis: Integers | None, keepdims: bool, initi
         raise ArgumentError(f"{name} has no identity, so to use a where mask one has to specify 'initial'")
     if np.ndim(initial):
         raise ArgumentError(f"initial must be one number, not an array of shape {np.shape(initial)}")
+    if isinstance(initial, np.generic) and node.dtype.kind in "iu":
+        with translated(name):  # a cast would not refuse a number that is out of range
+            initial = np.maximum.reduce(np.empty(0, node.dtype), initial=initial)
     start = creation.converted(int(name == "prod") if initial is None else initial, node.dtype)
-    neutral = creation.converted(int(name == "prod"), node.dtype) if has_identity else start
+    keeps_sign = name == "sum" and dtypes.kind(node.dtype) in "fc" and _may_have_negative_zero(start)
+    identity = (_NEGATIVE_ZEROS[dtypes.kind(node.dtype)] if keeps_sign else 0) if name == "sum" else 1
+    neutral = creation.converted(identity, node.dtype) if has_identity else start
     node = apply(WHERE, (_mask(where, node), node, neutral))
     if not _count(node, axis):
         return wrap(build.beside(build.broadcast_to(start, _reduced("sum", node, axis, keepdims).shape), (node,)))
-    return wrap(combine(name, start, _reduced(name, node, axis, keepdims)))
+    total = _signed_sum(node, axis, keepdims) if keeps_sign else _reduced(name, node, axis, keepdims)
+    return wrap(combine(name, start, total))
+
+
+def _may_have_negative_zero(start: Node) -> bool:
+    if start.kind is not LITERAL:
+        return True
+    number = complex(start.data)  # type: ignore[arg-type]
+    return builtins.any([part == 0 and math.copysign(1, part) < 0 for part in (number.real, number.imag)])
+
+
+def _signed_sum(node: Node, axis: Integers | None, keepdims: bool) -> Node:
+    """A sum that starts from -0. Reductions start from +0, so that is what they make of negative zeros."""
+    if node.dtype.kind == "c":
+        parts = [_signed_sum(apply(OPERATIONS[part], (node,)), axis, keepdims) for part in ("real", "imag")]
+        return helpers.record(helpers.FROM_PARTS, node.dtype, *parts)
+    total = wrap(_reduced("sum", node, axis, keepdims))
+    are_negative = all(arithmetic.signbit(wrap(node)), axis, keepdims=keepdims)
+    return arithmetic.where(are_negative, -abs(total), total)._read()
 
 
 def _mask(where: Any, node: Node) -> Node:
-    if (mask := as_node(where)).dtype is not BOOL:
+    if (mask := creation.converted(where, None if hasattr(where, "dtype") else BOOL)).dtype is not BOOL:
         raise DTypeError(f"where must be bool, not {mask.dtype}")
     return build.broadcast_to(mask, node.shape)
 
@@ -77,7 +103,6 @@ def _count(node: Node, axis: Integers | None) -> int:
     return math.prod([node.shape[each] for each in _axes(node, axis)])
 
 
-@implements(np.sum)
 def sum(
     x: Any,
     /,
@@ -92,7 +117,6 @@ def sum(
     return _of_some("sum", accumulated(x, dtype), axis, keepdims, initial, where)
 
 
-@implements(np.prod)
 def prod(
     x: Any,
     /,
@@ -105,6 +129,27 @@ def prod(
 ) -> Tensor:
     """The product over axes. Bool and small integers are multiplied in 64 bits."""
     return _of_some("prod", accumulated(x, dtype), axis, keepdims, initial, where)
+
+
+def _for_numpy(original: Any, ours: Callable[..., Tensor]) -> None:
+    @implements(original)
+    def total(
+        x: Any,
+        /,
+        axis: Integers | None = None,
+        dtype: Any = None,
+        *,
+        keepdims: bool = False,
+        initial: Any = ...,
+        where: Any = True,
+    ) -> Any:
+        if initial is None:  # to NumPy this means starting from the first element, which there must then be
+            return NotImplemented
+        return ours(x, axis, dtype, keepdims=keepdims, initial=None if initial is ... else initial, where=where)
+
+
+_for_numpy(np.sum, sum)
+_for_numpy(np.prod, prod)
 
 
 def as_divisor(count: Tensor, total: Tensor) -> Tensor:
@@ -149,6 +194,8 @@ def _spread(
         working, target = dtypes.real_dtype(working), dtypes.real_dtype(target)
     freedom = builtins.max(_count(values._read(), axis) - float(ddof if correction is None else correction), 0.0)
     values = sum(values, axis, working, keepdims=keepdims) / freedom
+    if root and values.shape and target.kind in "biu":
+        raise DTypeError(f"std along an axis needs a floating dtype for its square roots, not {target}")
     return arithmetic.astype(arithmetic.sqrt(values) if root else values, target, copy=False)
 
 
