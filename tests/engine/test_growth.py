@@ -15,6 +15,7 @@ from tenfold._graph.operations import OPERATIONS
 from tenfold._graph.walk import pending_nodes
 from tenfold._planner.program import describe
 from tenfold._planner.template import make_template
+from tenfold._runtime import liveness
 
 
 def test_a_long_chain(backend):
@@ -175,6 +176,68 @@ def test_a_loop_keeps_no_old_arrays(loop):
         tracemalloc.stop()
     np.testing.assert_allclose(actual, expected, rtol=1e-12)
     assert peak < 16 * 1.5 * u.nbytes  # a pooled block is half as large again as its array
+
+
+def adds(term):
+    def loop(u):
+        total = 0
+        for step in range(40):
+            total = total + term(u * step)
+        return total
+
+    return loop
+
+
+def adds_in_place(u):
+    total = (u * 0)[:]
+    for step in range(40):
+        total += np.sort(u * step)
+    return total
+
+
+def collects_bands(u):
+    return np.stack([abs(np.fft.rfft(u * step))[:3] * 2 for step in range(40)])
+
+
+def scaled(y):
+    y[3:9] *= 2
+    return y
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        pytest.param(adds(lambda y: abs(np.fft.rfft(y))), id="fft"),
+        pytest.param(adds(np.sort), id="sort"),
+        pytest.param(adds(lambda y: y.cumsum(1)), id="scan"),
+        pytest.param(adds(lambda y: y @ np.eye(27)), id="product"),
+        pytest.param(adds(lambda y: np.diff(np.sqrt(y))), id="stencil"),
+        pytest.param(adds(scaled), id="write"),
+        adds_in_place,
+        collects_bands,
+    ],
+)
+def test_a_loop_keeps_no_array_from_every_step(loop):
+    u = np.random.default_rng(0).random((13_001, 27))
+    expected = loop(u)
+    liveness._waits.clear()  # these loops share their lines
+    buffers._idle.clear()
+    tracemalloc.start()
+    try:
+        with ten.profile() as profile:
+            actual = np.asarray(loop(ten.asarray(u)))
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    np.testing.assert_allclose(actual, expected, rtol=1e-12, atol=1e-10)
+    assert peak < 14 * 1.5 * u.nbytes and profile.plans <= 6
+
+
+def test_a_loop_that_fuses_whole_is_not_cut_for_memory():
+    u = ten.asarray(np.ones(1_000_001))
+    with ten.profile() as profile:
+        adds(np.sqrt)(u)
+    assert profile.launches == 0
 
 
 def test_a_named_broadcast_is_not_stored_by_a_loop():

@@ -2,9 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import collections
+import itertools
+from collections.abc import Callable, Sequence
 
-from tenfold._graph.node import CACHED, FRESH, GATHER, MAP, SCATTER, UPDATE, VIEW, Node
+from tenfold._graph.node import (
+    CACHED,
+    CONCAT,
+    CONTRACT,
+    FRESH,
+    GATHER,
+    LIBRARY,
+    MAP,
+    SCAN,
+    SCATTER,
+    TOP,
+    UPDATE,
+    VIEW,
+    Node,
+)
+from tenfold._graph.stored import is_unread
 from tenfold._graph.walk import held_elsewhere, pending_nodes
 from tenfold._runtime.holders import pending_roots, references
 
@@ -18,6 +35,9 @@ _MUCH_SMALLER = 4
 # A search costs about as much for each node as moving this many bytes, and waits until that many have been moved.
 _BYTES_PER_NODE, _BYTES_PER_SEARCH = 1 << 15, 1 << 22
 _SMALLEST_UNBLOCKED, _BYTES_PER_HOLDER = 1 << 17, 128  # a smaller array costs less to copy than to search for
+
+COSTLY = frozenset((LIBRARY, SCAN, CONTRACT, TOP))  # each takes far longer than a search does
+_STORED, _FUSED = COSTLY | {UPDATE, SCATTER}, frozenset((MAP, VIEW, CONCAT, GATHER))
 
 
 def too_large_to_store(nodes: Sequence[Node]) -> set[Node]:
@@ -86,6 +106,46 @@ def pinning_readers(planned: Sequence[Node]) -> list[Node]:
     if len(pinned) < _FEWEST_PINNED or sum([x.nbytes for x in pinned]) < _LEAST_PINNED_BYTES:
         return []
     return readers
+
+
+def may_be_hoarding(steps: int, nbytes: int, searched: int) -> bool:
+    """Whether a loop has made enough arrays to pay for another search. They may be fused, and so very cheap."""
+    return steps >= _FEWEST_PINNED and steps * nbytes >= _LEAST_PINNED_BYTES + 8 * _BYTES_PER_NODE * searched
+
+
+def hoarders(roots: list[Node], nodes: list[Node], is_too_large: Callable[[Node], bool]) -> list[Node]:
+    """Unread tensors whose kernels would need an array from each step of a loop, all at once.
+
+    `total = total + np.sort(x * k)` fuses into one sum of every sorted array, which NumPy would have freed in turn.
+    """
+    stored = {node for node in nodes if node.kind in _STORED}
+    for node in nodes:
+        if node.kind in _STORED:
+            stored.update([x for x in node.inputs if x.kind is MAP])
+        elif node.kind is GATHER or (node.kind is VIEW and node.size < node.inputs[0].size):
+            stored.update([x for x in node.inputs[:1] if x.kind is MAP])
+    if len(stored) < _FEWEST_PINNED:
+        return []
+    unaffordable = too_large_to_store(nodes)
+    seen, needs = set(roots), dict[Node, list[Node]]()
+    for root in roots:
+        if root.kind not in _FUSED or root in unaffordable or is_too_large(root):
+            continue
+        fused = [root]
+        for node in fused:
+            for x in node.inputs:
+                if x.data is not None or x in seen:
+                    continue
+                seen.add(x)
+                if x not in stored:
+                    fused += [x] * (x.kind in _FUSED)
+                elif not (x in unaffordable or is_unread(x) or is_too_large(x)):
+                    needs.setdefault(root, []).append(x)
+    sizes = collections.defaultdict(list)
+    for x in itertools.chain.from_iterable(needs.values()):
+        sizes[x.source].append(x.nbytes)
+    lines = {line for line, each in sizes.items() if len(each) >= _FEWEST_PINNED and sum(each) >= _LEAST_PINNED_BYTES}
+    return [root for root, needed in needs.items() if any([x.source in lines for x in needed])]
 
 
 def blocking_readers(planned: list[Node]) -> list[Node]:

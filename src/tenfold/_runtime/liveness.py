@@ -6,11 +6,13 @@ import heapq
 from operator import attrgetter
 from weakref import ref
 
+from tenfold._base.options import setting
 from tenfold._base.source import Source
-from tenfold._graph.node import Node
+from tenfold._graph.node import MAP, Node
+from tenfold._graph.slots import without_traced
 from tenfold._graph.walk import pending_nodes
 from tenfold._runtime import keeping
-from tenfold._runtime.evaluation import evaluate_unasked, lock
+from tenfold._runtime.evaluation import evaluate_unasked, is_past_memory, lock
 from tenfold._runtime.holders import Holder, Review, pending_roots, references
 
 _REVIEW_INTERVAL = 256  # tensors recorded
@@ -18,12 +20,19 @@ _DEEPEST = 128  # operations in a row
 _FEWEST_REPEATS, _MOST_UNREPEATED = 10, 1024
 _FEW, _SHORTEST_HISTORY = 8, 24  # tensors, and operations
 
+_SMALLEST_HOARDED = 1 << 15  # elements; the ordinary reviews come before smaller arrays add up to much
+_MOST_LINES = 1024
+
 _cut_line: Source | None = None
+# For each line: how often it has run since its last search for hoarders, and the nodes that were searched in vain.
+_waits: dict[tuple[int, int] | None, tuple[int, int]] = {}
 
 
 def track(holder: Holder) -> None:
     """Note that the holder has just been given a node. This may evaluate whatever has grown too deep."""
     references.append(ref(holder))
+    if holder._node is not None and holder._node.size >= _SMALLEST_HOARDED and _wait_is_over(holder._node):
+        _relieve_hoarders(holder._node.source)
     if len(references) > Review.limit:
         _review(None if holder._node is None else holder._node.source)
 
@@ -34,6 +43,38 @@ def note_capture(nbytes: int) -> None:
         with lock:
             if readers := keeping.pinning_readers(()):
                 evaluate_unasked(readers, "unread results that kept old arrays")
+
+
+def _key(line: Source | None) -> tuple[int, int] | None:
+    return line and (id(line[0]), line[1])  # hashing code goes through all of its constants
+
+
+def _wait_is_over(node: Node) -> bool:
+    """Only a line that makes a costly array, or that adds to its own last result, has a wait."""
+    if node.data is not None:
+        return False
+    if node.kind is MAP:
+        if not any([x.source == node.source and x.kind is MAP and x.data is None for x in node.inputs]):
+            return False
+    elif node.kind not in keeping.COSTLY:
+        return False
+    if len(_waits) > _MOST_LINES:
+        _waits.clear()
+    steps, pending = _waits.get(key := _key(node.source), (-1, 0))
+    _waits[key] = steps + 1, pending
+    return keeping.may_be_hoarding(steps + 1, node.nbytes, pending)
+
+
+def _relieve_hoarders(line: Source | None) -> None:
+    """Searching from one line, at even intervals, keeps a loop's pieces alike."""
+    with lock:
+        roots = pending_roots()
+        nodes = pending_nodes(roots)
+        found = without_traced([] if setting("cluster") else keeping.hoarders(roots, nodes, is_past_memory))
+        _waits[_key(line)] = 0, 0 if found else len(nodes)
+        del roots, nodes
+        if found:
+            evaluate_unasked(found, "a loop that would keep an array from every step")
 
 
 def _review(line: Source | None) -> None:
