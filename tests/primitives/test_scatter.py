@@ -71,6 +71,27 @@ def test_functions_that_change_their_argument(mode):
         assert (x.tolist(), counts.tolist()) == ([[-3, -4, 7], [7, 0, 0]], [3, 4])
 
 
+def test_a_half_target_takes_values_past_its_range(backend):
+    for op, start, value in (
+        ("add", -60_000, 70_016.0),
+        ("multiply", 2.0**-10, 2.0**17),
+        ("multiply", 2.0**15, 2.0**-26),
+    ):
+        expected = np.full(2, start, np.float16)
+        x = ten.asarray(expected)
+        made = ten.scatter(x, [0], [value], op=op)
+        for target in (x, expected):
+            UFUNCS[op].at(target, [0], np.array([value]))
+        assert_equal(x, expected)
+        assert_equal(made, expected)
+
+
+def test_many_factors_keep_their_order(compiled):
+    x = ten.zeros(3)
+    np.multiply.at(x, np.arange(140_023) % 3, np.full(140_023, 2.0))
+    assert x.tolist() == [0, 0, 0]
+
+
 def test_a_scatter_reads_its_operands_as_they_were(backend):
     x = ten.asarray(np.roll(np.arange(101), 1))
     x[x] = x[::-1]
@@ -87,6 +108,7 @@ def test_a_scatter_reads_its_operands_as_they_were(backend):
         (lambda: ten.scatter(ten.ones((3, 2)), [0], 1), ValueError, "rank"),
         (lambda: ten.scatter(ten.ones(3), [0, 1], [1, 2, 3]), ValueError, r"\(3,\) into shape \(2,\)"),
         (lambda: ten.scatter(ten.ones(0), ten.arange(2), 1), IndexError, "size 0"),
+        (lambda: ten.scatter([4, 1], [0], 0.5, op="multiply"), TypeError, "float64 values into int64"),
         (lambda: ten.bincount([1, -2]), ValueError, "-2"),
         (lambda: ten.bincount([1.5]), TypeError, "float64"),
         (lambda: ten.bincount([2**60]), ValueError, "too big"),

@@ -11,7 +11,7 @@ from tenfold._api.cell import Cell
 from tenfold._api.parts import DerivedCell
 from tenfold._api.scope import scope
 from tenfold._api.tensor import Tensor, view, wrap
-from tenfold._base.dtypes import Array
+from tenfold._base.dtypes import Array, Shape
 from tenfold._base.errors import ArgumentError, TraceError
 from tenfold._base.source import Source
 from tenfold._graph import build, indexed
@@ -80,10 +80,10 @@ def overlaps(x: Tensor) -> bool:
     return x._node is None and x.size > 0 and x._layout.may_repeat_elements
 
 
-def scatter(x: Tensor, axes: indexed.Axes, indices: Sequence[Node], values: Node, how: str) -> None:
-    """A scatter into a view that overlaps. As in NumPy, every value counts, and the last to be set wins."""
+def without_overlap(
+    x: Tensor, axes: indexed.Axes, indices: Sequence[Node], shape: Shape
+) -> tuple[Tensor, indexed.Axes, list[Node]]:
+    """The same places in the view's span, for a scatter. As in NumPy, every value then counts, and the last wins."""
     span, within = _span(x._layout)
-    places = indexed.gather(build.view(build.iota(span.size), within), axes, indices, values.shape)
-    with lock:
-        changed = indexed.scatter(x._cell.read(span), (None,), [indexed.trusted(places, span.size)], values, how)
-        x._cell.write(span, changed)
+    places = indexed.gather(build.view(build.iota(span.size), within), axes, indices, shape)
+    return x._view(span), (None,), [indexed.trusted(places, span.size)]

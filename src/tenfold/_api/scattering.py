@@ -17,7 +17,7 @@ from tenfold._api.indices import extremes, integer_indices, is_mask, located, se
 from tenfold._api.registry import implements
 from tenfold._api.tensor import PYTHON_NUMBERS, Tensor, are_traced, as_node, as_tensor, wrap
 from tenfold._base import dtypes
-from tenfold._base.dtypes import FLOAT64, INT64, DType, Shape
+from tenfold._base.dtypes import FLOAT32, FLOAT64, INT64, DType, Shape
 from tenfold._base.errors import ArgumentError, DTypeError, ShapeError
 from tenfold._graph import build, elementwise, indexed
 from tenfold._graph.node import Node
@@ -46,12 +46,18 @@ def _scatter_at(x: Tensor, key: tuple[Any, ...], values: Node, how: str) -> None
     _change(target, axes, indices, _spread(values, shape), how)
 
 
+def _scattered(target: Node, axes: indexed.Axes, indices: Sequence[Node], values: Node, how: str) -> Node:
+    # Private copies would regroup a product, and one might overflow where NumPy's order does not.
+    may_copy = how != "multiply" or values.dtype.kind in "biu"
+    start, fold = elementwise.cast(target, values.dtype), indexed.COMBINATIONS.get(how, how)
+    return elementwise.cast(indexed.scatter(start, axes, indices, values, fold, may_copy), target.dtype)
+
+
 def _change(target: Tensor, axes: indexed.Axes, indices: Sequence[Node], values: Node, how: str) -> None:
-    how = indexed.COMBINATIONS.get(how, how)
-    if overlaps.overlaps(target):
-        return overlaps.scatter(target, axes, indices, values, how)
     with lock:  # threads may write different elements
-        return target._write(indexed.scatter(target._read(), axes, indices, values, how))
+        if overlaps.overlaps(target):
+            target, axes, indices = overlaps.without_overlap(target, axes, indices, values.shape)
+        target._write(_scattered(target._read(), axes, indices, values, how))
 
 
 def assign(x: Tensor, key: tuple[Any, ...], value: Any) -> None:
@@ -89,6 +95,11 @@ def _converts_first(dtype: DType, values: Any, how: str) -> bool:
     return common is dtype or (alike and (how in ("add", "multiply") or dtypes.kind(dtype) == "f"))
 
 
+def _working_dtype(dtype: DType, how: str) -> DType:
+    """A value that a half type cannot hold may still have a sum or a product with the target that it can."""
+    return FLOAT32 if how in ("add", "multiply") and dtypes.is_half(dtype) else dtype
+
+
 def apply_at(ufunc: Any, x: Any, key: tuple[Any, ...], values: Any) -> bool:
     """`ufunc.at`, unless NumPy must run it."""
     how, values = _UFUNCS.get(ufunc), values if type(values) in PYTHON_NUMBERS else steps.arraylike(values)
@@ -100,7 +111,7 @@ def apply_at(ufunc: Any, x: Any, key: tuple[Any, ...], values: Any) -> bool:
         return False
     target = as_tensor(x)
     target._check_writable()
-    operand = as_tensor(values).astype(target.dtype)
+    operand = as_tensor(values).astype(_working_dtype(target.dtype, how))
     _scatter_at(target, key, (-operand if ufunc is np.subtract else operand)._read(), how)
     if target is not x:
         x[...] = target._array()
@@ -130,10 +141,16 @@ def scatter(x: Any, indices: Any, values: Any, axis: int | None = 0, op: str = "
     """
     if op != "set" and op not in indexed.COMBINATIONS:
         raise ArgumentError(f'op must be "set", "add", "multiply", "max" or "min", not {op!r}')
-    tensor = as_tensor(x)
+    dtype = (tensor := as_tensor(x)).dtype
+    if op in ("add", "multiply") and dtype.kind in "biu":
+        given = np.asarray(values) if type(values) in PYTHON_NUMBERS else steps.arraylike(values)
+        if given.size and dtypes.kind(given.dtype) in "fc":
+            raise DTypeError(f"scatter cannot {op} {given.dtype} values into {dtype}. Convert one side with astype.")
+    tensor = tensor.astype(_working_dtype(dtype, op), copy=False)
     operands = _along("scatter", tensor, indices, values, axis, check_now=False)
     target = joining.flattened(tensor._read()) if axis is None else tensor._read()
-    return wrap(build.reshape(indexed.scatter(target, *operands, indexed.COMBINATIONS.get(op, op)), tensor.shape))
+    result = _scattered(target, *operands, op)
+    return wrap(build.reshape(elementwise.cast(result, dtype), tensor.shape))
 
 
 def put_along_axis(arr: Tensor, indices: Any, values: Any, axis: int | None) -> None:
