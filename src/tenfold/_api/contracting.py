@@ -9,12 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tenfold._api.algebra import Algebra, checked_algebra
+from tenfold._api import arithmetic, statistics
+from tenfold._api.algebra import MAX_TIMES, Algebra, checked_algebra
 from tenfold._api.arguments import translated
 from tenfold._api.tensor import Tensor, are_traced, as_node, wrap
 from tenfold._backends import reference_algebra
 from tenfold._base import dtypes, mkl
 from tenfold._base.dtypes import BOOL, Array, DType, Shape
+from tenfold._base.errors import ArgumentError
 from tenfold._base.options import setting, thread_count
 from tenfold._graph import build, contractions, helpers
 from tenfold._graph.contractions import Contraction, Semiring, in_domain
@@ -22,6 +24,7 @@ from tenfold._graph.elementwise import cast
 from tenfold._graph.layout import Layout, permute, row_major
 from tenfold._graph.node import TILED, Node, rewriters
 from tenfold._graph.reductions import reduce
+from tenfold._graph.slots import is_traced
 
 Labels = tuple[Hashable, ...]
 
@@ -54,9 +57,27 @@ def product_of(
     # An operand that is given twice stays one node, from which symmetries follow.
     given: dict[int, Any] = {id(x): (x, lent) for x, lent in zip(operands, loans, strict=True)}
     made = {key: cast(build.borrow(x) if lent else as_node(x), working) for key, (x, lent) in given.items()}
+    if algebra is MAX_TIMES and name == "einsum" and len(operands) > 1:
+        made = {key: _not_negative(node) for key, node in made.items()}
     nodes = [made[id(x)] for x in operands]
     result = wrap(cast(record(nodes, semiring), dtype))
     return result.materialize() if any(loans) else result
+
+
+def _not_negative(node: Node) -> Node:
+    """An einsum takes maxima as early as it can, which a negative factor would turn into the wrong ones."""
+    if not node.size or node.dtype.kind == "u":
+        return node
+    if is_traced(node):
+        return build.library("sign check", _refuse_negative, [node], node.shape, node.dtype)
+    _refuse_negative(statistics.min(arithmetic.fmin(wrap(node), 0))._array())
+    return node
+
+
+def _refuse_negative(values: Array) -> Array:
+    if (values < 0).any():
+        raise ArgumentError(f"MAX_TIMES needs operands that are not negative, but one has {np.nanmin(values)}")
+    return values
 
 
 def contract_pair(left: Node, right: Node, how: Contraction, may_copy: bool = True) -> Node:
