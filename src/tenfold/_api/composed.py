@@ -20,7 +20,7 @@ from tenfold._api.registry import implements
 from tenfold._api.scope import scope
 from tenfold._api.tensor import Tensor, as_tensor
 from tenfold._base.devices import gpus
-from tenfold._base.dtypes import is_supported
+from tenfold._base.dtypes import is_native
 
 _MAIN = """
     allclose angle array_equal array_equiv average corrcoef cov cross dsplit gradient isclose iscomplex isneginf
@@ -37,7 +37,7 @@ def _as_tensors(result: Any, given: tuple[Any, ...]) -> Any:
     if not isinstance(result, np.ndarray):
         return result
     is_new = type(result) is np.ndarray and result.base is None and not any([result is each for each in given])
-    return as_tensor(result) if is_new and is_supported(result.dtype) else NotImplemented
+    return as_tensor(result) if is_new and is_native(result.dtype) else NotImplemented
 
 
 class _StandIns:

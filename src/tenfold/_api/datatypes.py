@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tenfold._api.arguments import checked_dtype, translated
+from tenfold._api.arguments import translated
 from tenfold._api.registry import implements
 from tenfold._api.tensor import Tensor
 from tenfold._base import dtypes
@@ -79,11 +79,13 @@ def isdtype(dtype: Any, kind: Any) -> bool:
     """Whether the dtype is a given one, is of a kind that the Array API standard names, or is any of a tuple."""
     if isinstance(kind, tuple):
         return any(isdtype(dtype, each) for each in kind)
-    if not isinstance(kind, str):
-        return checked_dtype(dtype) is checked_dtype(kind)
+    with translated("isdtype"):
+        found = dtypes.supported(dtype)
+        if not isinstance(kind, str):
+            return found is dtypes.supported(kind)
     if kind not in _KINDS:
         raise ArgumentError(f"{kind!r} is not a kind of dtype. The kinds are {', '.join(map(repr, _KINDS))}.")
-    return dtypes.kind(checked_dtype(dtype)) in _KINDS[kind]
+    return dtypes.kind(found) in _KINDS[kind]
 
 
 @implements(np.shape)
