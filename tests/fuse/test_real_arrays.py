@@ -112,3 +112,8 @@ def relax(grid, source):
 )
 def test_loops_over_elements_between_whole_arrays(make, tiny):
     check(relax, make)
+
+
+def test_a_dtype_with_no_scalar_type_is_left_to_numpy():
+    array = np.arange(3.0).astype(np._core._multiarray_umath._get_sfloat_dtype()(2.0))
+    assert ten.fuse(lambda x: (x + x)[::-1].astype(float))(array).tolist() == [4, 2, 0]

@@ -45,7 +45,7 @@ def bfloat16() -> DType:
 
 def _canonical(dtype: DType) -> DType | None:
     found = _CANONICAL.get(dtype if dtype.isnative else dtype.newbyteorder("="))
-    return bfloat16() if found is None and dtype.type.__name__ == "bfloat16" else found
+    return bfloat16() if found is None and dtype.name == "bfloat16" else found
 
 
 def supported(dtype: Any) -> DType:
