@@ -45,8 +45,8 @@ BUGS = {
     ),
     "a masked load reads a whole vector": (
         "_backends/cpu/memory.py",
-        "    if count > 1 and lanes is not None and lanes.mask:\n        vector, name",
-        "    if False:\n        vector, name",
+        "    if count > 1 and lanes is not None and lanes.mask:\n        if lanes.is_remainder",
+        "    if False:\n        if lanes.is_remainder",
     ),
     "a seam is crossed one element late": (
         "_backends/cpu/emitter.py",
