@@ -2,6 +2,7 @@ import gc
 import os
 import signal
 
+import numpy as np
 import pytest
 
 import tenfold as ten
@@ -36,6 +37,13 @@ def traced(monkeypatch):
     monkeypatch.setattr(choosing, "LARGE", 2)
     with ten.options(compile="always"):
         yield
+
+
+@pytest.fixture(autouse=True)
+def error_state_is_left_alone():
+    before = np.geterr()
+    yield
+    assert np.seterr(**before) == before
 
 
 @pytest.fixture(autouse=True, scope="session")

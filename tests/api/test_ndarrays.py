@@ -37,15 +37,23 @@ ODD = {
 @pytest.mark.parametrize("kind", ODD)
 def test_odd_inputs(kind, copy, backend):
     array = ODD[kind](np.arange(21.0 * 37).reshape(21, 37))
+    if copy is False and kind in ("big-endian", "unaligned", "field"):
+        with pytest.raises(ValueError, match="needs a copy"):
+            ten.asarray(array, copy=copy)
+        return
     before, x = array.copy(), ten.asarray(array, copy=copy)
     assert_same(
         [x, x * array, x.sum(), x.T.reshape(-1)[1::3] + 1],
         [array, array * array, array.sum(), array.T.reshape(-1)[1::3] + 1],
     )
-    expected = array.copy()
-    for target in (x, expected):
-        target[(slice(1, None),) * array.ndim + (...,)] += 1
-    assert_same([x, array], [expected, before])
+    expected, key = array.copy(), (slice(1, None),) * array.ndim + (...,)
+    if copy is False and not array.flags.writeable:
+        with pytest.raises(ValueError, match="read-only"):
+            x[key] += 1
+    else:
+        x[key] += 1
+        expected[key] += 1
+    assert_same([x, array], [expected, expected if copy is False else before])
 
 
 @pytest.mark.parametrize("size", [3, 100_003])
@@ -72,11 +80,11 @@ def test_an_ndarray_is_captured_when_used(use, size, backend):
 
 
 @pytest.mark.parametrize("mode", ["r", "r+", "c"])
-def test_only_a_read_only_map_is_borrowed_and_none_is_written(mode, tmp_path, backend):
+def test_a_memory_map_is_copied_like_any_array(mode, tmp_path, backend):
     np.save(tmp_path / "data.npy", np.arange(5.0))
     mapped = np.load(tmp_path / "data.npy", mmap_mode=mode)
     x = ten.asarray(mapped)
-    assert np.shares_memory(np.asarray(x), mapped) == (mode == "r")
+    assert not np.shares_memory(np.asarray(x), mapped)
     x[0] = 9
     x += 1
     assert x.tolist() == [10, 2, 3, 4, 5] and mapped.tolist() == [0, 1, 2, 3, 4]

@@ -50,8 +50,8 @@ def test_one_native_call_and_no_memory(monkeypatch):
 
     a = ten.slot((400, 300))
     skeleton = ten.Skeleton([a], ten.cumsum(ten.exp(a - a.mean(axis=0)), axis=1).T / a.sum())
-    x, out, calls, run = np.ones(a.shape), np.empty((300, 400)), [], pool.run
-    monkeypatch.setattr(pool, "run", lambda *arguments: calls.append(run(*arguments)))
+    x, out, calls, prepare = np.ones(a.shape), np.empty((300, 400)), [], pool.prepared_call
+    monkeypatch.setattr(pool, "prepared_call", lambda *arguments: lambda: calls.append(prepare(*arguments)()))
     skeleton.run(x, out=out)
     assert len(calls) == 1 < len(skeleton.plan.kernels)
     with ten.profile():  # a profiled run takes another path, with scratch memory of its own

@@ -14,7 +14,7 @@ import numpy as np
 from tenfold._api.arguments import checked_dtype, integer, translated
 from tenfold._api.registry import implements
 from tenfold._api.scope import scope
-from tenfold._api.tensor import PYTHON_NUMBERS, Tensor, as_node, as_tensor, operand, wrap, wrap_array
+from tenfold._api.tensor import PYTHON_NUMBERS, Tensor, as_node, as_tensor, operand, wrap, wrap_array, wrap_like
 from tenfold._base.devices import resolve
 from tenfold._base.dtypes import Array, DType
 from tenfold._base.errors import ArgumentError, DTypeError, ScalarOverflowError, TraceError
@@ -290,7 +290,8 @@ def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> T
         tensor = (astype(tensor, target, copy=False) if not holds(place, tensor.dtype) else tensor).to_device(device)
     if not copy and tensor.dtype is target:
         return tensor
-    return (wrap if tensor._is_scalar else wrap_array)(convert(tensor._read(), target))
+    node = convert(tensor._read(), target)
+    return wrap(node) if tensor._is_scalar else wrap_like(node, tensor)
 
 
 @implements(np.round, np.around)

@@ -10,13 +10,15 @@ from typing import Any
 import numpy as np
 
 from tenfold._api.devices import fresh_on_gpu, is_on_gpu
+from tenfold._api.scope import scope
 from tenfold._base import buffers
 from tenfold._base.device_arrays import DeviceArray
 from tenfold._base.dtypes import BOOL, Array
 from tenfold._base.source import Source
 from tenfold._graph import build
-from tenfold._graph.layout import Layout, view_of
+from tenfold._graph.layout import Layout, permute, view_of
 from tenfold._graph.node import FRESH, TILED, Node
+from tenfold._graph.orders import memory_order
 from tenfold._graph.stored import is_unread
 from tenfold._runtime.evaluation import data_of, evaluate, is_past_memory, lock
 from tenfold._runtime.liveness import track
@@ -28,8 +30,10 @@ _SMALL_PART = 8
 class Cell:
     __slots__ = ("__weakref__", "_export", "_is_lent", "_node")
 
+    is_shared = False  # whether its memory is an ndarray's, which may change at any time
+
     def __init__(self, node: Node) -> None:
-        self._node = node
+        self._node, node.strides = node, None
         self._is_lent = False  # its memory is shared through DLPack, until the cell is next used
         self._export: weakref.ref[Array] | None = None  # that memory, on the host
         if node.data is None:
@@ -48,11 +52,15 @@ class Cell:
         """The value that a view has now."""
         if self._is_lent:
             self.end_export()
-        return build.view(self._node, layout, source)
+        return build.as_read(self._node, layout, source)
 
     def write(self, region: Layout, value: Node) -> None:
         if self._is_lent:
             self.end_export()
+        if value.strides and value.shape == region.shape and scope.recorder is None:
+            order = memory_order(region.shape, region.strides)
+            region, value = permute(region, order), build.transposed(value, order)
+        value.strides = None
         with lock:  # threads may write different regions
             self._node = build.update(self._node, region, value)
         track(self)
@@ -111,8 +119,12 @@ class Cell:
 
 def is_unshared(holder: Any, kind: type = np.ndarray) -> bool:
     """Whether a tensor's or a cell's node has an array of this kind that nothing else can see."""
-    is_only_holder = _references(holder) == _ONE_REFERENCE
-    return is_only_holder and type(holder._node.data) is kind and buffers.is_sole_owner(holder._node)
+    return is_only_holder(holder) and type(holder._node.data) is kind and buffers.is_sole_owner(holder._node)
+
+
+def is_only_holder(holder: Any) -> bool:
+    """Whether nothing else refers to its node."""
+    return _references(holder) == _ONE_REFERENCE
 
 
 def _references(holder: Any) -> int:

@@ -20,16 +20,20 @@ from tenfold._api.arguments import (
 from tenfold._api.devices import common_place, fresh_on_gpu, placed, wanted
 from tenfold._api.exports import DLPACK_KINDS
 from tenfold._api.registry import implements
+from tenfold._api.sharing import shared
 from tenfold._api.tensor import (
     PYTHON_NUMBERS,
     Tensor,
     as_node,
     as_tensor,
     capture,
+    in_asked_order,
     starts_with_tensor,
     to_ndarray,
     wrap,
     wrap_array,
+    wrap_in_order,
+    wrap_like,
 )
 from tenfold._base import dtypes
 from tenfold._base.devices import CPU, resolve
@@ -38,7 +42,8 @@ from tenfold._base.errors import ArgumentError, DTypeError, ShapeError, ZeroStep
 from tenfold._graph import build
 from tenfold._graph.elementwise import cast, strong
 from tenfold._graph.layout import checked_size
-from tenfold._graph.node import Node, WeakNode
+from tenfold._graph.node import TILED, Node, WeakNode
+from tenfold._graph.orders import order_of_copy
 from tenfold._graph.places import holds
 
 
@@ -68,10 +73,6 @@ def is_scipy_sparse(value: Any) -> bool:
     return "scipy.sparse" in sys.modules and bool(sys.modules["scipy.sparse"].issparse(value))
 
 
-def _is_read_only_map(value: Any) -> bool:
-    return isinstance(value, np.memmap) and value.mode == "r"
-
-
 def asarray(
     obj: Any,
     /,
@@ -86,12 +87,18 @@ def asarray(
 ) -> Tensor:
     """A tensor of anything array-like. A tensor is returned itself, and an ndarray is copied as it is now.
 
-    With `copy=False`, or for a read-only memory map, the tensor reads the array's own memory. It never writes there.
+    With `copy=False`, the tensor shares the array's own memory, and each sees the other's writes.
     With a `symmetry`, which is checked, a `sparsity` or a SciPy sparse array, it is stored in tiles. `tolerance` is the
     most that mirrored elements may differ by. The default allows for rounding.
     """
-    if order is not None:
-        checked_order(order)
+    if order is not None and (letter := checked_order(order)) != "K":
+        keywords = {"device": device, "copy": copy, "symmetry": symmetry, "sparsity": sparsity, "tolerance": tolerance}
+        made = asarray(obj, dtype, **keywords)
+        is_kept = made._base_node.kind is TILED or (letter == "A" and not copy)
+        ordered = made if is_kept else in_asked_order(made, made, letter)
+        if copy is False and ordered is not made:
+            raise ArgumentError(f"putting this {type(obj).__name__} in order {letter!r} needs a copy")
+        return ordered
     is_declared = symmetry is not None or sparsity is not None or tolerance is not None
     if is_declared or (type(obj) not in _PLAIN and is_scipy_sparse(obj)):
         if copy is False:
@@ -110,7 +117,7 @@ def asarray(
             node = converted(obj, target) if target is not None and holds(obj._place, target) else obj._read()
             return wrap_array(cast(placed(node, place), node.dtype if target is None else target))
         if target is None or target is obj.dtype:
-            return wrap_array(obj._read()) if copy else obj
+            return _copied(obj, "K") if copy else obj
         if copy is False:
             raise ArgumentError(f"converting {obj.dtype} to {target} needs a copy")
     elif place is not None and place.accelerator is not None:
@@ -118,20 +125,21 @@ def asarray(
             raise ArgumentError(f"putting this {type(obj).__name__} on {place.device} needs a copy")
         # The upload is its copy.
         if type(obj) is np.ndarray and obj.ndim and place is place.firm and (target is None or target is obj.dtype):
-            return wrap(placed(build.borrow(obj), place))
-    elif copy is False or (copy is None and _is_read_only_map(obj)):
+            return wrap(placed(build.keeping_order(obj, build.borrow), place))
+    elif copy is False:
         array = to_ndarray(obj)
         found = dtypes.supported(array.dtype)
-        if (
-            build.is_borrowable(array)
-            and (target is None or target is found)
-            and (array is obj or not array.flags.owndata)
-        ):
-            return wrap_array(placed(build.borrow(array), device))
-        if copy is False and not (isinstance(obj, np.ndarray) and (target is None or target is found)):
+        if not build.is_borrowable(array):
+            raise ArgumentError("a tensor of a byte-swapped or unaligned array needs a copy")
+        if (target is not None and target is not found) or (array is not obj and array.flags.owndata):
             raise ArgumentError(f"making a {target or found} tensor from this {type(obj).__name__} needs a copy")
+        return shared(array, device)
     node = converted(obj, target)
-    return wrap_array(node if type(obj) is Tensor else placed(node, device))
+    return wrap_like(node, obj) if type(obj) is Tensor else wrap_array(placed(node, device))
+
+
+def _copied(x: Tensor, order: str) -> Tensor:
+    return wrap_array(x._read()) if x._is_scalar else x.copy(order)
 
 
 def array(
@@ -150,7 +158,7 @@ def array(
 
 
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Tensor:
-    """A tensor of another library's array, which is copied or borrowed as by `asarray`."""
+    """A tensor of another library's array, which is copied or shared as by `asarray`."""
     kind, number = (0, 0) if type(x) is Tensor or not hasattr(x, "__dlpack_device__") else x.__dlpack_device__()
     if kind != DLPACK_KINDS["cuda"]:
         own = x if type(x) is Tensor else np.from_dlpack(x)
@@ -167,16 +175,21 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> T
 @implements(np.copy)
 def copy(x: Any, /, order: str | None = "K") -> Tensor:
     """An independent tensor. Copying a tensor costs nothing until one side is written."""
-    checked_order(order)
-    return wrap_array(as_node(x))
+    return _copied(as_tensor(x), checked_order(order or "K"))
 
 
 @implements(np.full)
 def full(shape: Integers, fill_value: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> Tensor:
     """A tensor filled with one value, or with an array that broadcasts to the shape."""
-    checked_order(order)
+    letter, node = checked_order(order, "CF"), _filled(shape, fill_value, dtype, device)
+    return wrap_in_order(node, tuple(range(len(node.shape)))[::-1]) if letter == "F" else wrap_array(node)
+
+
+def _filled(shape: Integers, fill_value: Any, dtype: Any, device: Any) -> Node:
     value = converted(fill_value, None if dtype is None else checked_dtype(dtype))
-    return wrap_array(placed(build.broadcast_to(value, checked_shape(shape)), device))
+    node = placed(build.broadcast_to(value, checked_shape(shape)), device)
+    node.strides = None
+    return node
 
 
 @implements(np.zeros, np.empty)
@@ -210,7 +223,16 @@ def full_like(
     """`full`, with the shape and dtype of `x` unless others are given."""
     model = x if type(x) is Tensor else to_ndarray(x)
     shape, dtype = model.shape if shape is None else shape, model.dtype if dtype is None else dtype
-    return full(shape, fill_value, dtype, order, device=x._place if device is None and type(x) is Tensor else device)
+    letter = checked_order(order or "K")
+    node = _filled(shape, fill_value, dtype, x._place if device is None and type(x) is Tensor else device)
+    if len(node.shape) < 2 or (type(x) is Tensor and x._node is not None and letter != "F"):
+        return wrap_array(node)
+    strides = x._logical_layout.strides if type(x) is Tensor else tuple([n // model.itemsize for n in model.strides])
+    found = order_of_copy(model.shape, strides, letter)
+    if len(found) != len(node.shape):
+        is_reversed = letter == "F" or (letter == "A" and found[:1] > found[-1:])
+        found = tuple(range(len(node.shape)))[:: -1 if is_reversed else 1]
+    return wrap_in_order(node, found)
 
 
 @implements(np.zeros_like, np.empty_like)
@@ -349,9 +371,9 @@ def eye(
     device: Any = None,
 ) -> Tensor:
     """A matrix with ones on diagonal `k` and zeros elsewhere. `M` is NumPy's name for the number of columns."""
-    checked_order(order)
+    checked_order(order, "CF")
     shape = checked_shape((n_rows, next(extent for extent in (n_cols, M, n_rows) if extent is not None)))
-    return _at(arithmetic.astype(_diagonal_numbers(*shape) == integer(k, "k"), checked_dtype(dtype)), device)
+    return _at((_diagonal_numbers(*shape) == integer(k, "k")).astype(checked_dtype(dtype), order), device)
 
 
 def identity(n: int, dtype: Any = None) -> Tensor:

@@ -10,7 +10,6 @@ from tenfold._base import devices
 from tenfold._base.device_arrays import DeviceArray
 from tenfold._base.devices import HOST, Place
 from tenfold._graph import build, places
-from tenfold._graph.layout import row_major
 from tenfold._graph.node import TILED, VIEW, Node
 from tenfold._runtime import placement
 from tenfold._runtime.evaluation import data_of, evaluate
@@ -38,6 +37,8 @@ def placed(node: Node, device: Any) -> Node:
         return build.adopt_at(placement.moved(data_of(node), place), place)
     if node.data is None and node.place is not node.place.firm:
         return build.pinned(node, place)
+    if node.data is None and node.strides and node.kind is VIEW and node.size >= node.inputs[0].size:
+        return build.as_read(placed(node.inputs[0], place), node.detail)
     if node.data is None:
         evaluate((node,))
     return build.adopt_at(placement.moved(node.data, place), place)
@@ -45,7 +46,7 @@ def placed(node: Node, device: Any) -> Node:
 
 def fresh_on_gpu(node: Node) -> DeviceArray:
     """A node's value in dense memory on its GPU, which no other node has. It is not empty."""
-    copy = Node(VIEW, row_major(node.shape), (node,), node.shape, node.size, node.dtype, node.source)
+    copy = build.copy_of(node)
     evaluate((copy,))
     assert node.place.accelerator is not None
     return copy.data if isinstance(copy.data, DeviceArray) else node.place.accelerator.upload(data_of(copy))

@@ -11,6 +11,7 @@ import numpy as np
 from tenfold._api import arithmetic, creation, fallback, indexing, products, scans, scattering, steps
 from tenfold._api.arguments import check_cast, checked_axis, checked_dtype, translated
 from tenfold._api.registry import IMPLEMENTATIONS, Implementation, implements
+from tenfold._api.scope import scope
 from tenfold._api.tensor import PYTHON_NUMBERS, Tensor, as_tensor, fitted, refuse_masked, wrap
 from tenfold._base import dtypes
 from tenfold._base.dtypes import BOOL
@@ -208,7 +209,8 @@ def _call(
     if type(target) is np.ndarray:  # the result is computed before returning, so operands need no copy
         inputs = tuple([wrap(build.borrow(x)) if type(x) is np.ndarray else x for x in inputs])
     recorded = arithmetic.UFUNCS.get(ufunc)
-    if recorded is None or dtype is not None or casting not in ("same_kind", "unsafe"):
+    is_masked = where is not True and scope.recorder is None  # a recorder guards the other elements itself
+    if recorded is None or dtype is not None or is_masked or casting not in ("same_kind", "unsafe"):
         inputs = tuple([x if type(x) in PYTHON_NUMBERS else steps.arraylike(x) for x in inputs])
         given = list(map(_promoted_as, inputs))
         signature = {} if dtype is None else {"signature": (*[None] * len(inputs), checked_dtype(dtype))}
@@ -220,9 +222,14 @@ def _call(
             inputs = tuple([_as_input(x, dtypes.supported(each)) for x, each in zip(inputs, loop, strict=False)])
         except ScalarOverflowError:  # a comparison accepts any Python integer
             return NotImplemented
+    if is_masked and loop[-1] != BOOL:  # the elements that are left out must have no errors
+        harmless = 0 if ufunc is np.arctanh else 1
+        inputs = tuple([arithmetic.where(where, x, x.dtype.type(harmless)) for x in inputs])
     if recorded is None:
         shape = broadcast_shapes(*[x.shape for x in inputs])
-        result = steps.record(name, functools.partial(ufunc, signature=loop), inputs, shape, loop[-1])
+        result = steps.record(
+            name, functools.partial(ufunc, signature=loop), inputs, shape, loop[-1], is_elementwise=True
+        )
     else:
         result = recorded(*inputs)
         if dtype is not None and result.dtype is not checked_dtype(dtype):

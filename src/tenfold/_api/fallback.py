@@ -7,6 +7,7 @@ read-only, so that NumPy raises. A result that is a view of an operand is a view
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -18,7 +19,7 @@ from tenfold._api.devices import common_place, placed
 from tenfold._api.inspection import arrays_of
 from tenfold._api.scope import scope
 from tenfold._api.tensor import Tensor, are_traced, capture, read_only, refuse_masked, wrap, wrap_array
-from tenfold._base import buffers, counters, dtypes
+from tenfold._base import buffers, counters, dtypes, float_errors
 from tenfold._base.devices import THROUGH_THE_HOST, Place
 from tenfold._base.dtypes import Array
 from tenfold._base.errors import TraceError
@@ -74,8 +75,9 @@ def run_on_numpy(
     timing = counters.timed(
         counters.RUNNING, f"NumPy: {name}", None, sum([x.nbytes for x in (*arrays.values(), *given)])
     )
-    with timing, np.errstate(all="ignore"), contextlib.nullcontext() if calls_back else translated(name):
-        result = function(*arguments, **keywords)
+    bound = functools.partial(function, *arguments, **keywords)
+    with timing, contextlib.nullcontext() if calls_back else translated(name):
+        result = bound() if calls_back else float_errors.at_callers_line(bound)
     for key, target in targets.items():
         target._write(placed(build.adopt(arrays[key]), place))
     operands = [(arrays[key], tensor) for key, tensor in tensors.items()]
@@ -115,7 +117,7 @@ def _wrapped(value: Any, operands: list[tuple[Array, Tensor]], given: list[Array
         if np.may_share_memory(value, array):
             return _as_view(value, array, tensor)
     is_own = build.is_borrowable(value) and value.flags.writeable
-    return wrap_array(placed(build.adopt(value) if is_own else capture(value), place))
+    return wrap_array(placed(build.keeping_order(value, build.adopt) if is_own else capture(value), place))
 
 
 def _as_view(value: Array, array: Array, tensor: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from tenfold._api.arguments import translated
 from tenfold._api.cell import Cell
 from tenfold._api.devices import placed
 from tenfold._api.registry import implements
-from tenfold._api.tensor import Tensor, as_tensor, view, wrap
+from tenfold._api.tensor import Tensor, as_tensor, view, wrap, wrap_like
 from tenfold._base.dtypes import Array, DType, Shape
 from tenfold._base.source import Source
 from tenfold._graph import build, elementwise, helpers
@@ -134,4 +134,6 @@ def imag(x: Any, /) -> Tensor:
     if tensor.dtype.kind == "c":
         return _part_of(tensor, "imag")
     zeros = placed(build.full(tensor.shape, 0, tensor.dtype), tensor._place)
-    return wrap(zeros) if tensor._is_scalar else view(Cell(zeros), row_major(zeros.shape), writable=False)
+    return (
+        wrap(zeros) if tensor._is_scalar else (like := wrap_like(zeros, tensor, "A"))._view(like._logical_layout, False)
+    )

@@ -46,7 +46,7 @@ class RareMethods:
         return pickle.dumps(self)
 
     def byteswap(self: Any, inplace: bool = False) -> Any:
-        result = self if inplace else self.copy()
+        result = self if inplace else self.copy("A")
         result[...] = self._array().byteswap()
         return result
 

@@ -12,7 +12,7 @@ from tenfold._api.tensor import Tensor, are_traced, as_node, starts_with_tensor,
 from tenfold._base import dtypes
 from tenfold._base.dtypes import Array, DType, Shape
 from tenfold._base.quiet import quiet_context
-from tenfold._graph import build
+from tenfold._graph import build, orders
 
 # A step stores its operands and its result whenever it runs, so running it at once moves no more bytes than running
 # it later, and saves copying an ndarray. Below this size the copy costs less than starting an evaluation.
@@ -47,6 +47,7 @@ def record(
     dtype: DType | None = None,
     *,
     along: Sequence[int] | None = None,
+    is_elementwise: bool = False,
 ) -> Tensor:
     """A pending `function(*operands)`. The function must be pure, and hold nothing that the user can change.
 
@@ -60,6 +61,10 @@ def record(
     inputs = [build.borrow(x) if borrows else as_node(x) for x, borrows in zip(arrays, borrowed, strict=True)]  # type: ignore[arg-type]
     independent = () if along is None else tuple([axis for axis in range(len(shape)) if axis not in along])
     node = build.library(name, function, inputs, shape, dtype, independent)
+    keeps_order = is_elementwise or (along is not None and not name.startswith("arg"))
+    if keeps_order and any([each.strides for each in inputs]):
+        models = [(each.shape if is_elementwise else shape, each.strides) for each in inputs]
+        node.strides = orders.of_result(shape, tuple(models if is_elementwise else models[:1]))
     del inputs, arrays
     result = wrap(node)
     return result.materialize() if any(borrowed) else result

@@ -16,20 +16,21 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tenfold._api import exports
+from tenfold._api import exports, refusals
 from tenfold._api.arguments import check_cast, checked_dtype, checked_order, translated
 from tenfold._api.cell import Cell, has_one_view, is_unshared
 from tenfold._api.devices import placed, wanted
 from tenfold._api.rare_methods import RareMethods
+from tenfold._api.scope import scope
 from tenfold._backends.reference import TINY
 from tenfold._base import buffers, dtypes
 from tenfold._base.devices import Device, Place, gpus
 from tenfold._base.dtypes import BOOL, Array, DType, Shape
 from tenfold._base.errors import ArgumentError, DTypeError, ShapeError
 from tenfold._base.source import caller
-from tenfold._graph import build, elementwise
+from tenfold._graph import build, elementwise, orders
 from tenfold._graph.elementwise import Operand, apply, binary, bools_as_ints, unary, weak
-from tenfold._graph.layout import Layout, broadcast_shapes, row_major
+from tenfold._graph.layout import Layout, broadcast_shapes, permute, row_major
 from tenfold._graph.node import CACHED, FRESH, TILED, VIEW, Node, WeakNode
 from tenfold._graph.operations import OPERATIONS
 from tenfold._graph.slots import is_traced
@@ -73,6 +74,8 @@ def _operator(name: str, record: Callable[..., Node] = binary) -> _Operator:
         result = _new(Tensor)
         result._node = record(operation, self._node or self._cell.read(self._layout, source), other, source)
         del other  # tracking may evaluate, and this reference would keep the operand's buffer from reuse
+        if result._node.strides:
+            return wrap(result._node)
         track(result)
         return result
 
@@ -91,6 +94,8 @@ def _operators(name: str, record: Callable[..., Node] = binary) -> tuple[_Operat
         result = _new(Tensor)
         source = caller()
         result._node = record(operation, other, self._node or self._cell.read(self._layout, source), source)
+        if result._node.strides:
+            return wrap(result._node)
         track(result)
         return result
 
@@ -173,6 +178,7 @@ class Tensor(RareMethods):
             self._check_writable()
             self._cell.write(self._layout, value)
         else:
+            value.strides = None
             self._node = build.update(self._node, row_major(value.shape), value) if gpus else value
             track(self)
 
@@ -353,21 +359,21 @@ class Tensor(RareMethods):
 
     def snapshot(self) -> Tensor:
         """Compute this tensor and return an independent copy, which shares its memory until one of them is written."""
-        return self.materialize().copy().materialize()
+        return self.materialize().copy("K").materialize()
 
     def copy(self, order: str | None = "C") -> Tensor:
         """An independent tensor. It costs nothing until one side is written."""
-        checked_order(order)
-        return wrap(self._read()) if self._is_scalar else wrap_array(self._read())
+        letter = checked_order(order)
+        return wrap(self._read()) if self._is_scalar else wrap_like(self._read(), self, letter)
 
     def __copy__(self) -> Tensor:
-        return self.copy()
+        return self.copy("K")
 
     def __deepcopy__(self, memo: Any) -> Tensor:
-        return self.copy()
+        return self.copy("K")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        array = np.asarray(read_only(self._array()), order="C")
+        array = np.asarray(read_only(self._array()), order="K" if self._node is None else "C")
         return (operator.getitem, (wrap_array(self._read()), ())) if self._is_scalar else (creation.array, (array,))
 
     # Reading values. Each of these evaluates.
@@ -380,10 +386,10 @@ class Tensor(RareMethods):
             if copy is False:
                 raise ArgumentError(f"converting {self.dtype} to {np.dtype(dtype)} needs a copy")
             buffers.require(self.size * np.dtype(dtype).itemsize)
-            return self._array().astype(dtype, order="C")
+            return self._array().astype(dtype, "K" if self._node is None else "C")
         if copy:
             buffers.require(self.nbytes)
-            return self._array().copy()
+            return self._array().copy("K" if self._node is None else "C")
         return exports.export(self)
 
     def tolist(self) -> Any:
@@ -421,6 +427,8 @@ class Tensor(RareMethods):
         return complex(self._number())
 
     def __index__(self) -> int:
+        if self.shape and self.dtype != np.uint8:
+            refusals.refuse_bytearray()
         if self.dtype.kind not in "iu":
             raise DTypeError(f"only an integer tensor can be used as an index, not a {self.dtype} one")
         return int(self._number())
@@ -465,6 +473,9 @@ class Tensor(RareMethods):
         return indexing.get(self, key)  # type: ignore[no-any-return]
 
     def __setitem__(self, key: Any, value: Any) -> None:
+        is_own_row = type(value) is Tensor and value._node is None and self._node is None and value._cell is self._cell
+        if is_own_row and type(key) is int and value._layout.shape:
+            refusals.refuse_shuffle()
         indexing.assign(self, key, value)
 
     def __delitem__(self, key: Any) -> None:
@@ -531,11 +542,12 @@ class Tensor(RareMethods):
     def astype(
         self, dtype: Any, order: str = "K", casting: str = "unsafe", subok: bool = True, copy: bool = True
     ) -> Tensor:
-        checked_order(order)
+        letter = checked_order(order or "K")
         if casting == "same_value":  # only the data can tell
             return as_tensor(fallback.run_on_numpy("astype", lambda x: x.astype(dtype, casting=casting), (self,), {}))
         check_cast(self.dtype, checked_dtype(dtype), casting, "the tensor")
-        return arithmetic.astype(self, dtype, copy=copy)
+        result = arithmetic.astype(self, dtype, copy=copy)
+        return result if letter == "K" or self._is_scalar else in_asked_order(result, self, letter)
 
     def view(self, dtype: Any = None, **keywords: Any) -> Any:
         """A view of the same elements, or of their bytes as another dtype."""
@@ -690,6 +702,8 @@ def _with_base_if_read_before(part: Node) -> tuple[Node, ...]:
 
 def wrap(node: Node) -> Tensor:
     """A new tensor that shares nothing writable with any other."""
+    if node.strides:
+        return wrap_in_order(node, orders.memory_order(node.shape, node.strides))
     tensor = _new(Tensor)
     tensor._node = node
     track(tensor)
@@ -699,6 +713,34 @@ def wrap(node: Node) -> Tensor:
 def wrap_array(node: Node) -> Tensor:
     """`wrap`, where NumPy would give a 0-d array rather than a scalar."""
     return wrap(node) if node.shape else view(Cell(node), row_major(()))
+
+
+def wrap_in_order(node: Node, order: orders.Order) -> Tensor:
+    """`wrap_array`, with the axes in this order in memory. Tiles have none, and a recorder keeps its own account."""
+    layout = orders.in_order(node.shape, order)
+    if orders.unusual(node.shape, layout.strides) and node.kind is not TILED and scope.recorder is None:
+        return view(Cell(build.transposed(node, order)), layout)
+    node.strides = None
+    return wrap_array(node)
+
+
+def wrap_like(node: Node, model: Tensor, letter: str = "K") -> Tensor:
+    """`wrap_array`, in the order that NumPy gives to a copy of the model."""
+    if model._node is not None and letter != "F":
+        node.strides = None
+        return wrap_array(node)
+    shape, strides, _ = model._logical_layout
+    order = tuple(range(len(node.shape))) if letter == "C" else orders.order_of_copy(shape, strides, letter)
+    if model._node is None and model._cell.root.is_shared:  # a copy must not follow the array's later changes
+        return wrap_in_order(build.copy_of(node), order).materialize()
+    return wrap_in_order(node, order)
+
+
+def in_asked_order(tensor: Tensor, model: Tensor, letter: str) -> Tensor:
+    """The tensor itself if it has no gaps and the order that `order=` asks of a copy of the model."""
+    order = orders.order_of_copy(*model._logical_layout[:2], letter)
+    shape, strides, _ = permute(tensor._logical_layout, order)
+    return tensor if orders.is_dense(shape, strides) else wrap_in_order(tensor._read(), order)
 
 
 def view(cell: Cell, layout: Layout, writable: bool = True) -> Tensor:

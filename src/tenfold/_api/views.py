@@ -19,12 +19,13 @@ from tenfold._api.arguments import (
     integers,
 )
 from tenfold._api.registry import implements
-from tenfold._api.tensor import Tensor, as_tensor, wrap_array
+from tenfold._api.tensor import Tensor, as_tensor, wrap_like
 from tenfold._base.dtypes import Shape
 from tenfold._base.errors import ArgumentError, ShapeError
 from tenfold._graph import build
 from tenfold._graph import layout as layouts
-from tenfold._graph.layout import Layout, checked_size, row_major
+from tenfold._graph.layout import Layout, checked_size
+from tenfold._graph.orders import is_dense
 
 _ALL, _REVERSED = slice(None), slice(None, None, -1)
 
@@ -34,8 +35,7 @@ def along(x: Tensor, axis: int, key: slice | int) -> Tensor:
 
 
 def is_contiguous(layout: Layout) -> bool:
-    steps = zip(layout.shape, layout.strides, row_major(layout.shape).strides, strict=True)
-    return 0 in layout.shape or all(extent == 1 or stride == dense for extent, stride, dense in steps)
+    return is_dense(layout.shape, layout.strides)
 
 
 def _is_column_major(layout: Layout) -> bool:
@@ -69,7 +69,7 @@ def reshape(x: Any, /, shape: Integers, order: str | None = "C", *, copy: bool |
         return tensor._view(layout)
     if copy is False:
         raise ArgumentError(f"reshaping {tensor._logical_layout} to {extents} needs a copy")
-    return wrap_array(build.reshape(tensor._read(), extents))
+    return wrap_like(build.reshape(tensor._read(), extents), tensor, "C")
 
 
 @implements(np.ravel)

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
-from tenfold._graph.node import REDUCE, SCAN, Node
+from tenfold._base import float_errors
+from tenfold._base.errstate import WORDS
+from tenfold._graph.node import CONTRACT, MAP, REDUCE, SCAN, Node
 from tenfold._kernels.faults import INVALID, KINDS, OVER
-from tenfold._kernels.kernel import OF_OPERAND, SITE_FLAGS, SUSPECT, Watch, first_flag
+from tenfold._kernels.kernel import OF_OPERAND, SITE_FLAGS, SUSPECT, Launch, Watch, first_flag
 from tenfold._planner import watching
 from tenfold._planner.binding import Binding
-from tenfold._planner.program import Instance
+
+PATIENCE = 16  # runs without a suspect, after which watches are coarse again
+_NAMES = {REDUCE: "reduce", SCAN: "accumulate", CONTRACT: "matmul"}
 
 
 class Watched(NamedTuple):
@@ -19,44 +24,73 @@ class Watched(NamedTuple):
     slots: list[list[int]]  # for each site
 
 
+def repeatable_launches(binding: Binding, results: list[int]) -> int:
+    """How many may be run again. A plan that works in place changes all that the caller sees in one call."""
+    (stretch,), lasting = binding.stretches, {*results, *range(len(binding.inputs))}
+    writes = [{binding.words[slot] for slot in step.writes} for step in stretch.steps]
+    if not binding.overwrites_inputs:
+        return len(writes)
+    return next(order for order, words in enumerate(writes) if not lasting.isdisjoint(words))
+
+
 class Findings:
     """It gives the binding's launches their watches. A run's report is a byte for each of their flags."""
 
-    def __init__(self, binding: Binding, instance: Instance, results: list[int]) -> None:
-        (stretch,), entries = binding.stretches, binding.template.entries
-        self._nodes = instance.slots
-        risky, lasting = watching.risky_slots(entries), {*results, *range(len(binding.inputs))}
-        writes = [{binding.words[slot] for slot in step.writes} for step in stretch.steps]
-        # Launches that may be run again. A plan that works in place changes all that the caller sees in one call.
-        self.repeatable = len(writes)
-        if binding.overwrites_inputs:
-            self.repeatable = next(order for order, words in enumerate(writes) if not lasting.isdisjoint(words))
+    def __init__(self, binding: Binding, first_precise: int | None) -> None:
+        self._stretches, entries = binding.stretches, binding.template.entries
+        risky = watching.risky_slots(entries)
         self.watched: list[Watched] = []
-        self.size, word = 0, binding.address_count + len(binding.offsets(instance.starts))
-        for order, step in enumerate(stretch.steps):
+        self.size = 0
+        steps = [(stretch, at, step) for stretch in binding.stretches for at, step in enumerate(stretch.steps)]
+        for order, (stretch, at, step) in enumerate(steps):
             if sites := watching.sites_of(step, entries, risky):
-                watch = Watch(tuple(sites), order >= self.repeatable, word=word + len(self.watched))
-                stretch.launches[order] = stretch.launches[order]._replace(watch=watch)
+                is_precise = first_precise is not None and order >= first_precise
+                watch = Watch(tuple(sites), is_precise, word=binding.frame_size + len(self.watched))
+                stretch.launches[at] = stretch.launches[at]._replace(watch=watch)
                 self.watched.append(Watched(order, self.size, list(sites.values())))
                 self.size += watch.flags
         self._totals = {slot for slot in risky if entries[slot].kind in (REDUCE, SCAN)}
+
+    def launches_by_stretch(self, expecting_nans: Collection[int]) -> list[list[Launch]]:
+        found, order = [stretch.launches.copy() for stretch in self._stretches], 0
+        for launches in found:
+            for at, launch in enumerate(launches):
+                if order + at in expecting_nans and launch.watch:
+                    launches[at] = launch._replace(watch=launch.watch._replace(is_precise=True, expects_nans=True))
+            order += len(launches)
+        return found
 
     def suspects(self, report: bytes) -> set[int]:
         """The launches that met an infinity or a NaN."""
         return {each.launch for each in self.watched if report[each.start + SUSPECT]}
 
-    def errors(self, report: bytes) -> tuple[tuple[Node, str], ...]:
+    def has_errors(self, report: bytes) -> bool:
+        return any([self._kinds(slot, flags) for slot, flags in self._raised(report).items()])
+
+    def errors(self, report: bytes, slots: Mapping[Node, int]) -> tuple[tuple[Node, str], ...]:
+        raised = self._raised(report)
+        nodes = sorted([node for node, slot in slots.items() if slot in raised], key=lambda node: node.serial)
+        return tuple([(node, kind) for node in nodes for kind in self._kinds(slots[node], raised[slots[node]])])
+
+    def _raised(self, report: bytes) -> dict[int, set[int]]:
         raised: dict[int, set[int]] = defaultdict(set)
         for _, start, sites in self.watched:
             for site, slots in enumerate(sites):
                 for flag in [x for x in range(SITE_FLAGS) if report[start + first_flag(site) + x]]:
                     for slot in slots:
                         raised[slot].add(flag)
-        nodes = sorted([node for node, slot in self._nodes.items() if slot in raised], key=lambda node: node.serial)
-        return tuple([(node, kind) for node in nodes for kind in self._kinds(self._nodes[node], raised)])
+        return raised
 
-    def _kinds(self, slot: int, raised: dict[int, set[int]]) -> list[str]:
-        flags = raised[slot]
+    def _kinds(self, slot: int, flags: set[int]) -> list[str]:
         if slot not in self._totals:
             return [KINDS[flag] for flag in sorted(flags)]
         return [kind for flag, kind in enumerate((OVER, INVALID)) if flag in flags and flag + OF_OPERAND not in flags]
+
+
+def note_errors(errors: Iterable[tuple[Node, str]]) -> None:
+    """In NumPy's words. The nodes are still pending."""
+    for node, kind in errors:
+        name = node.name if node.kind is MAP else _NAMES.get(node.kind, "at")
+        if node.kind is MAP and name != "cast":
+            name = "power" if name.startswith("pow") else node.detail.reference.__name__
+        float_errors.note(node.source, f"{WORDS[kind]} encountered in {name}")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -24,17 +24,17 @@ _MOST_RECOGNISED, _LARGEST_RECOGNISED = 64, 4096  # graphs, and the nodes in one
 
 
 class _CachedPlan:
-    def __init__(self, device: KernelDevice, program: Program) -> None:
+    def __init__(self, make: Callable[[Binding], Fitted], program: Program) -> None:
         counters.count("plans")
         template = functools.cache(functools.partial(make_template, program))
-        self.fit = functools.lru_cache(MOST_SIZES)(functools.partial(_fit, device, template))
+        self.fit = functools.lru_cache(MOST_SIZES)(functools.partial(_fit, make, template))
 
 
-def _fit(device: KernelDevice, template: Any, geometry: Geometry) -> Fitted:
-    fitted = Fitted(Binding(template(True), geometry), device)
+def _fit(make: Callable[[Binding], Fitted], template: Any, geometry: Geometry) -> Fitted:
+    fitted = make(Binding(template(True), geometry))
     # Once an input is overwritten there is no way back, so a run that may be interrupted leaves its inputs alone.
     if fitted.binding.overwrites_inputs and not all(each and each.is_brief for each in fitted.executables):
-        return Fitted(Binding(template(False), geometry), device)
+        return make(Binding(template(False), geometry))
     return fitted
 
 
@@ -44,9 +44,10 @@ class _Known:
 
 
 class PlannedBackend:
-    def __init__(self, device: KernelDevice, run_type: type[Run] = Run) -> None:
+    def __init__(self, device: KernelDevice, run_type: type[Run], fitted_type: type[Fitted] = Fitted) -> None:
         self.device, self.run_type = device, run_type
-        self._plan = functools.lru_cache(MOST_PLANS)(functools.partial(_CachedPlan, device))
+        make = functools.partial(fitted_type, device=device)
+        self._plan = functools.lru_cache(MOST_PLANS)(functools.partial(_CachedPlan, make))
         self._known = functools.lru_cache(_MOST_RECOGNISED)(lambda key: _Known())
 
     def fit(self, nodes: list[Node], outputs: Sequence[Node]) -> tuple[Fitted, Instance, list[Node]]:
@@ -66,6 +67,7 @@ class PlannedBackend:
 
     def run(self, nodes: list[Node], outputs: Sequence[Node]) -> None:
         run = self.run_type(*self.fit(nodes, outputs))
+        run.nodes = nodes
         run.require_memory()
         run.execute()
 

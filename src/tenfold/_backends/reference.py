@@ -12,7 +12,7 @@ import numpy as np
 from tenfold._backends import reference_algebra, reference_indexing
 from tenfold._base import buffers, counters, dtypes, telemetry
 from tenfold._base.dtypes import INT64, Array
-from tenfold._base.quiet import quiet_context
+from tenfold._base.float_errors import logged, logging_context, muted, note_logged
 from tenfold._graph import slots
 from tenfold._graph.elementwise import CAST
 from tenfold._graph.layout import view_of
@@ -49,9 +49,14 @@ class ReferenceBackend:
             if counters.active.get():
                 _settle_timed(nodes)
             else:
-                quiet_context().run(_settle_all, nodes)
+                logging_context().run(_settle_all, nodes)
         for node in views:
             _densify(node)
+
+
+def note_errors(node: Node) -> None:
+    note_logged(node.source)
+    node.source = muted(node.source)
 
 
 def _densify(node: Node) -> None:
@@ -64,7 +69,7 @@ def _settle_timed(nodes: list[Node]) -> None:
     nodes.reverse()
     while nodes:
         with _counted(nodes[-1]):
-            quiet_context().run(_settle_all, [nodes.pop()])
+            logging_context().run(_settle_all, [nodes.pop()])
 
 
 def _counted(node: Node) -> AbstractContextManager[None]:
@@ -86,6 +91,8 @@ def _settle_all(nodes: list[Node]) -> None:
         if node.size > 1 << 24 and node.kind is not VIEW:
             buffers.require(node.nbytes)
         _RULES[node.kind](node)
+        if logged:
+            note_errors(node)
 
 
 def settle_tiny(node: Node) -> None:
@@ -102,6 +109,8 @@ def settle_tiny(node: Node) -> None:
         else:
             if node.data is None:
                 _RULES[node.kind](node)
+                if logged:
+                    note_errors(node)
             if not readers:
                 return
             node = readers.pop()
@@ -132,7 +141,8 @@ def _view(node: Node) -> None:
     (base,) = _arrays(node)
     result = view_of(base, node.detail)
     # A small part is cheaper to copy than to keep the whole alive for, and `zeros` has memory as in NumPy.
-    is_copied = 8 * node.size <= base.size or not base.shape
+    # Memory that is read-only is another's, who may change it.
+    is_copied = 8 * node.size <= base.size or not base.shape or not base.flags.writeable
     node.settle(buffers.copy_of(result, node.dtype) if is_copied else result)
 
 

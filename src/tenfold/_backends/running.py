@@ -12,9 +12,8 @@ import numpy as np
 from tenfold._backends import attribution
 from tenfold._backends.protocol import Executable, KernelDevice
 from tenfold._backends.reference import call_library
-from tenfold._base import buffers, counters, telemetry
+from tenfold._base import buffers, counters, float_errors, telemetry
 from tenfold._base.dtypes import Array
-from tenfold._base.quiet import quiet_context
 from tenfold._graph.indexed import index_error
 from tenfold._graph.layout import view_of
 from tenfold._graph.node import COMPUTED_BEFORE, VIEW, Node
@@ -47,6 +46,7 @@ class Fitted:
 
 class Run:
     is_compiled = False
+    nodes: Sequence[Node] = ()  # the pending ones, for a run that must name those that have errors
 
     def __init__(
         self, fitted: Fitted, instance: Instance, held: list[Node], substitutes: Mapping[Node, Array] = {}
@@ -168,7 +168,8 @@ class Run:
         counters.count_numpy_step(node.name + remark, node.source, node.nbytes)
         moved = node.nbytes + sum([operand.nbytes for operand in operands])
         with counters.timed(counters.RUNNING, f"NumPy: {node.name}", {node.source: 1}, moved):
-            result: Array = quiet_context().run(call_library, node, operands)
+            result: Array = float_errors.logging_context().run(call_library, node, operands)
+        float_errors.note_logged(node.source)
         return result
 
     def settle(self) -> None:

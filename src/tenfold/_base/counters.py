@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
+from types import CodeType
 from typing import Any, TypeAlias
 
 from tenfold._base.profiles import Profile
@@ -78,7 +79,7 @@ def count_exit(source: str, reason: str) -> None:
         counts._line(source).exits[reason] += 1
 
 
-def note(text: str, source: Source | str | None) -> None:
+def note(text: str, source: Source | tuple[CodeType, int] | str | None) -> None:
     for counts in active.get():
         counts._line(describe(source)).notes.add(text)
 

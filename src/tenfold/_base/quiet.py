@@ -1,4 +1,4 @@
-"""Calling NumPy with its floating-point warnings off, as kernels raise none either."""
+"""Calling NumPy with its floating-point warnings off, for work that the user did not write."""
 
 from __future__ import annotations
 

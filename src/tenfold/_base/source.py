@@ -5,13 +5,17 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
+import warnings
+from collections.abc import Mapping
 from types import CodeType, FrameType
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from tenfold._base.errstate import IGNORING, Modes, changed, numpy_state
+
 # The line is looked up from the bytecode offset only when it is shown, since that is the slow part.
-Source: TypeAlias = tuple[CodeType, int]
+Source: TypeAlias = tuple[CodeType | str, int, Modes]
 
 # NumPy's own Python may be what calls tenfold, and a context manager that decorates a function adds a frame.
 LIBRARIES = (
@@ -22,24 +26,41 @@ LIBRARIES = (
 _last_file = ""  # outside those, and far quicker to recognise than by its name
 
 
+class Origin(str):
+    """The "file:line" of an operation in a trace. It is the source of that operation's nodes."""
+
+    first_serial: int  # of those nodes
+    operation: str | None  # as NumPy's warnings name it, unless NumPy does it in several steps
+    globals: dict[str, Any]
+    modes: Mapping[str, str]  # that an `np.errstate` in the trace has set
+
+    def current_modes(self) -> Modes:
+        """Several steps may have errors that NumPy's own have not."""
+        return IGNORING if self.operation is None else changed(self.modes) if self.modes else Modes.current()
+
+
 def caller(skip: int = 2) -> Source | None:
     """The nearest frame outside tenfold and NumPy. `skip` frames, counting this one, are known to be inside."""
     global _last_file
     frame: FrameType | None = sys._getframe(skip)
+    if (modes := Modes.last).state is not numpy_state() or modes.filters is not warnings.filters:
+        modes = Modes.current()
     while frame is not None:
         code = frame.f_code
         if code.co_filename is _last_file:
-            return code, frame.f_lasti
+            return code, frame.f_lasti, modes
         if not code.co_filename.startswith(LIBRARIES):
             _last_file = code.co_filename
-            return code, frame.f_lasti
+            return code, frame.f_lasti, modes
         frame = frame.f_back
     return None
 
 
-def describe(source: Source | str | None) -> str:
+def describe(source: Source | tuple[CodeType, int] | str | None) -> str:
     if source is None or isinstance(source, str):
         return source or "unknown line"
-    code, offset = source
+    code, offset = source[:2]
+    if isinstance(code, str):
+        return code
     line = next((line for start, stop, line in code.co_lines() if start <= offset < stop), None)
     return f"{code.co_filename}:{line or code.co_firstlineno}"

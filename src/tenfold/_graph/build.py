@@ -9,16 +9,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tenfold._base import buffers, dtypes
+from tenfold._base import buffers, dtypes, float_errors
 from tenfold._base.devices import ANYWHERE, Place, gpus
 from tenfold._base.dtypes import INT64, Array, DType, Shape
 from tenfold._base.errors import ScalarOverflowError, ShapeError
-from tenfold._base.quiet import quiet_context
 from tenfold._base.source import Source, caller
 from tenfold._graph import layout as layouts
-from tenfold._graph import places
+from tenfold._graph import orders, places
 from tenfold._graph.layout import Layout, checked_size, row_major, view_of
-from tenfold._graph.node import CONCAT, INPUT, IOTA, LIBRARY, LITERAL, UPDATE, VIEW, Node
+from tenfold._graph.node import CONCAT, INPUT, IOTA, LIBRARY, LITERAL, MAP, UPDATE, VIEW, Node
 
 MOST_FUSED_PIECES = 8  # a kernel has a branch for each piece of a concat
 _LARGEST_JOINED_AT_ONCE = 1 << 14  # bytes
@@ -47,11 +46,18 @@ def capture(array: Array, dtype: DType | None = None) -> Node:
     dtype = dtypes.supported(array.dtype if dtype is None else dtype)
     if array.size > 1 and 0 in array.strides:
         distinct = capture(array[tuple([slice(None if stride else 1) for stride in array.strides])].copy(), dtype)
-        return broadcast_to(distinct, array.shape)
+        return as_read(distinct, layouts.broadcast(row_major(distinct.shape), array.shape))
     if array.dtype == dtype:
-        return adopt(buffers.copy_of(array, dtype))
-    with np.errstate(all="ignore"):
-        return adopt(buffers.copy_of(array, dtype))
+        return keeping_order(array, lambda each: adopt(buffers.copy_of(each, dtype)))
+    return keeping_order(array, lambda each: adopt(float_errors.at_callers_line(buffers.copy_of, each, dtype)))
+
+
+def keeping_order(array: Array, take: Callable[[Array], Node]) -> Node:
+    """A node for an array, given one for the same array with its axes in the order of its memory."""
+    if array.ndim < 2 or array.flags.c_contiguous:
+        return take(array)
+    order = orders.memory_order(array.shape, array.strides)
+    return as_read(take(array.transpose(order)), orders.in_order(array.shape, order))
 
 
 def is_borrowable(array: Array) -> bool:
@@ -75,13 +81,18 @@ def literal(number: complex, dtype: DType) -> Node:
     node = _literals.get(key)
     if node is None:
         try:
-            data = quiet_context().run(np.array, number, dtype)
+            data = float_errors.logging_context().run(np.array, number, dtype)
         except OverflowError:
             raise ScalarOverflowError(f"Python integer {number} out of bounds for {dtype}") from None
         if len(_literals) >= 1024:
             _literals.clear()
-        node = _literals[key] = Node(LITERAL, None, (), (), 1, dtype, None, data)
+        node = Node(LITERAL, None, (), (), 1, dtype, None, data)
         node.place = ANYWHERE
+        if float_errors.logged:  # it does not fit, which each use must report
+            float_errors.note_logged(caller())
+            float_errors.report()
+        else:
+            _literals[key] = node
     return node
 
 
@@ -99,6 +110,44 @@ def view(node: Node, layout: Layout, source: Source | None = None) -> Node:
     return Node(VIEW, layout, (node,), shape, size, node.dtype, source or caller())
 
 
+def copy_of(node: Node) -> Node:
+    """A pending node with the same value."""
+    return Node(VIEW, row_major(node.shape), (node,), node.shape, node.size, node.dtype, node.source)
+
+
+def as_read(node: Node, layout: Layout, source: Source | None = None) -> Node:
+    """`view`, for one whose strides count in the order of results."""
+    made = view(node, layout, source)
+    if len(layout.shape) > 1 and made is not node and made.kind is VIEW:
+        made.strides = orders.unusual(layout.shape, layout.strides)
+    return made
+
+
+def transposed(node: Node, order: orders.Order) -> Node:
+    """Element-wise nodes that no tensor has taken are made again on transposed operands, so that views cancel."""
+    nodes, seen = [node], {node}
+    for each in nodes:
+        if each.kind is MAP and each.strides and each.data is None:
+            nodes += (fresh := {x: None for x in each.inputs if x not in seen})
+            seen.update(fresh)
+    made: dict[Node, Node] = {}
+    for each in sorted(nodes, key=lambda each: each.serial):
+        is_loose = bool(each.strides) and each.data is None
+        is_view = is_loose and each.kind is VIEW and each.place is each.inputs[0].place
+        base, layout = (each.inputs[0], each.detail) if is_view else (each, row_major(each.shape))
+        layout = layouts.permute(layouts.broadcast(layout, (1,) * (len(order) - len(each.shape)) + each.shape), order)
+        if is_loose and each.kind is MAP:
+            inputs = tuple([made[operand] for operand in each.inputs])
+            made[each] = Node(MAP, each.detail, inputs, layout.shape, each.size, each.dtype, each.source)
+            made[each].place = each.place
+        elif not each.shape or (layout.shape == base.shape and not layout.offset and orders.is_dense(*layout[:2])):
+            made[each] = base
+        else:
+            made[each] = view(base, layout, each.source)
+        made[each].strides = None
+    return made[node]
+
+
 def pinned(node: Node, place: Place) -> Node:
     """A node with a loose place, at a firm one. Nothing is computed or moved yet."""
     if node.data is not None and (not node.shape or node.place.firm is place) and type(node.data) is np.ndarray:
@@ -107,7 +156,7 @@ def pinned(node: Node, place: Place) -> Node:
         (node.kind, node.detail, node.inputs) if node.inputs else (VIEW, row_major(node.shape), (node,))
     )
     copy = Node(kind, detail, inputs, node.shape, node.size, node.dtype, node.source)
-    copy.place = place
+    copy.place, copy.strides = place, node.strides
     return copy
 
 

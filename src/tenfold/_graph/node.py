@@ -14,6 +14,7 @@ from typing import Any
 from tenfold._base.devices import HOST, gpus
 from tenfold._base.dtypes import Array, DType, Shape
 from tenfold._base.source import Source
+from tenfold._graph import orders
 from tenfold._graph.places import place_of
 
 # The kinds of node, with what `detail` holds for each.
@@ -64,7 +65,20 @@ _serials = itertools.count().__next__
 
 
 class Node:
-    __slots__ = ("data", "detail", "dtype", "inputs", "keep", "kind", "place", "serial", "shape", "size", "source")
+    __slots__ = (
+        "data",
+        "detail",
+        "dtype",
+        "inputs",
+        "keep",
+        "kind",
+        "place",
+        "serial",
+        "shape",
+        "size",
+        "source",
+        "strides",
+    )
 
     def __init__(
         self,
@@ -90,6 +104,22 @@ class Node:
         if rewriters and TILED in [operand.kind for operand in inputs]:
             rewriters[0](self)
         self.serial = _serials()
+        self.strides: orders.Strides | None = None  # those that NumPy would give it, if they are unusual
+        for operand in inputs:
+            if operand.strides:
+                self.strides = self._inherited_strides()
+                break
+
+    def _inherited_strides(self) -> orders.Strides | None:
+        if self.kind is MAP or self.kind is CONCAT or self.kind is SCAN:
+            operands = tuple([(each.shape, each.strides) for each in self.inputs])
+            return orders.of_result(self.shape, operands, self.detail if self.kind is CONCAT else None)
+        first = self.inputs[0]
+        if self.kind is VIEW and first.strides:
+            return orders.of_view(self.detail, first.shape, first.strides)
+        if self.kind is REDUCE and first.strides and self.detail[0] not in ("argmax", "argmin"):
+            return orders.of_reduction(self.shape, self.detail[1], first.strides)
+        return None
 
     @property
     def nbytes(self) -> int:

@@ -66,6 +66,10 @@ class Binding:
                 stretch.steps.append(step)
                 stretch.launches.append(self._launch(step))
 
+    @property
+    def frame_size(self) -> int:
+        return self.address_count + len(self._fixed_offsets)
+
     def offsets(self, starts: Mapping[int, tuple[int, ...]]) -> list[int]:
         offsets = self._fixed_offsets.copy()
         for which, slot, axis, factor in self._moving_offsets:

@@ -14,12 +14,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tenfold._backends.reference import TINY, ReferenceBackend, settle_tiny
+from tenfold._backends.reference import TINY, ReferenceBackend, note_errors, settle_tiny
 from tenfold._base import buffers, counters, locks, plugins
 from tenfold._base.devices import HOST, Place, gpus
 from tenfold._base.dtypes import Array
-from tenfold._base.options import allows_numpy, memory_limit, setting
-from tenfold._base.quiet import quiet_context
+from tenfold._base.errstate import Modes
+from tenfold._base.float_errors import logged, logging_context, modes_of, noted, report
+from tenfold._base.options import allows_numpy, memory_limit, options, setting
 from tenfold._base.signals import uninterrupted
 from tenfold._graph import slots, stored
 from tenfold._graph.contractions import STANDARD
@@ -68,8 +69,9 @@ def planned_backend() -> PlannedBackend:
     with counters.timed(counters.COMPILING, "load the compiler"):
         from tenfold._backends.cpu.device import CpuDevice
         from tenfold._backends.planned import PlannedBackend
+        from tenfold._backends.watched import WatchedFitted, WatchedRun
 
-        return PlannedBackend(CpuDevice())
+        return PlannedBackend(CpuDevice(), WatchedRun, WatchedFitted)
 
 
 def data_of(node: Node) -> Array:
@@ -85,13 +87,17 @@ def data_of(node: Node) -> Array:
             inputs = node.inputs
             # One operation on data is written out, since each call here adds a twentieth to its cost.
             if node.kind is MAP and len(inputs) == 2 and inputs[0].data is not None and inputs[1].data is not None:
-                data = quiet_context().run(node.detail.reference, inputs[0].data, inputs[1].data)
+                data = logging_context().run(node.detail.reference, inputs[0].data, inputs[1].data)
                 node.data, node.inputs = data if len(node.shape) == 1 else np.asarray(data, None, "C"), ()
+                if logged:
+                    note_errors(node)
             elif node.kind is not VIEW and node.kind is not TILED:
                 if stored.alive:
                     stored.read_files(_tiny_history(node))
-                quiet_context().run(settle_tiny, node)
+                logging_context().run(settle_tiny, node)
             del inputs
+        if noted:
+            report()
     if node.data is None:
         if node.kind is TILED:
             buffers.require(node.nbytes)
@@ -132,12 +138,12 @@ def evaluate(outputs: Sequence[Node]) -> None:
             # Counting afresh from a read makes each step of a loop be cut at the same places, if at all.
             holders.Review.limit = 0
         _run(nodes, outputs, effort)
+    if noted:
+        report()
 
 
 def evaluate_into(output: Node, file: stored.Stored) -> None:
     """Write a pending node of the host's to a file."""
-    from tenfold._runtime.shards import jobs
-
     with lock:
         nodes = pending_nodes([output])
         counters.count_evaluation()
@@ -145,7 +151,16 @@ def evaluate_into(output: Node, file: stored.Stored) -> None:
         _settle_empty(nodes, [output])
         if gpus:
             placement.bring_inputs(nodes, HOST)
-        jobs.run(nodes, [output], file)
+        _run_in_shards(nodes, [output], file)
+    report()
+
+
+def _run_in_shards(nodes: list[Node], outputs: Sequence[Node], file: stored.Stored | None = None) -> None:
+    from tenfold._runtime.shards import jobs
+
+    # Workers do not send back their floating-point errors.
+    with options(cluster=None) if _are_strict(nodes) else counters.NOTHING:
+        jobs.run(nodes, outputs, file)
 
 
 def evaluate_unasked(outputs: Sequence[Node], cause: str | None, nodes: list[Node] | None = None) -> None:
@@ -161,6 +176,8 @@ def evaluate_unasked(outputs: Sequence[Node], cause: str | None, nodes: list[Nod
             _run(nodes, outputs, _effort(nodes, outputs))
         except Exception:
             holders.pending_roots(forget=set(outputs))
+    if noted:  # these would not be met again
+        report()
 
 
 def _run(nodes: list[Node], outputs: Sequence[Node], effort: int) -> None:
@@ -175,7 +192,9 @@ def _run_at(place: Place, outputs: Sequence[Node]) -> None:
     if place.accelerator is not None:
         placement.settle_unsuitable(outputs, place, functools.partial(_run_at, HOST))
     nodes = pending_nodes(outputs)
-    if place.accelerator is None:
+    # A GPU's kernels do not look for floating-point errors. A loop moves its data back when it next runs there.
+    if place.accelerator is None or _are_strict(nodes):
+        place = HOST
         placement.bring_inputs(nodes, place)
         _run_on_host(nodes, outputs, _effort(nodes, outputs))
     elif results := results_to_plan(nodes, outputs):
@@ -206,9 +225,7 @@ def needs_shards(nodes: list[Node], outputs: Sequence[Node]) -> bool:
 
 def _run_on_host(nodes: list[Node], outputs: Sequence[Node], effort: int) -> None:
     if needs_shards(nodes, outputs):
-        from tenfold._runtime.shards import jobs
-
-        jobs.run(nodes, outputs)
+        _run_in_shards(nodes, outputs)
     else:
         _run_whole(nodes, outputs, effort)
 
@@ -226,10 +243,25 @@ def _run_whole(nodes: list[Node], outputs: Sequence[Node], effort: int) -> None:
 
         if results := results_to_plan(nodes, outputs):
             plugged.run(plugins.resolve(backend), nodes, results)
-    elif choice == "never" or (choice == "auto" and effort <= _PLAN_EFFORT + _NODE_EFFORT * len(nodes)):
+    elif (
+        choice == "never"
+        or _wants_underflow(nodes)
+        or (choice == "auto" and effort <= _PLAN_EFFORT + _NODE_EFFORT * len(nodes))
+    ):
         _reference.run(nodes, outputs)
     elif results := results_to_plan(nodes, outputs):
         planned_backend().run(nodes, results)
+
+
+def _wants_underflow(nodes: list[Node]) -> bool:
+    """Only NumPy can report it."""
+    return Modes.have_been_strict and any([(x := modes_of(node.source)) and x.reports_underflow for node in nodes])
+
+
+def _are_strict(nodes: list[Node]) -> bool:
+    """Whether any was written where a floating-point error is more than one of NumPy's usual warnings."""
+    found = {modes_of(node.source) for node in nodes} if Modes.have_been_strict else ()
+    return any([modes and modes.is_strict for modes in found])
 
 
 def _settle_empty(nodes: list[Node], outputs: Sequence[Node]) -> None:

@@ -15,7 +15,7 @@ import numpy as np
 
 from tenfold._backends.attribution import shares_of
 from tenfold._backends.cpu.allocator import owned, recycled
-from tenfold._backends.findings import Findings
+from tenfold._backends.findings import PATIENCE, Findings, repeatable_launches
 from tenfold._backends.protocol import Executable
 from tenfold._backends.running import Fitted, Run
 from tenfold._base import counters, telemetry
@@ -28,7 +28,6 @@ from tenfold._planner.packing import aligned, pack
 from tenfold._planner.program import Instance
 
 ARENA_BYTES = 1 << 23  # small temporaries share an arena, and take at most half of it
-PATIENCE = 16  # runs without a suspect, after which watches are coarse again
 
 # In place of settings. It leaves compiling to the next run, since an interruption would lose this one's results.
 _STALE: tuple[Mapping[str, Any], Mapping[str, Any]] = {}, {}
@@ -96,12 +95,8 @@ class Runner:
 
     def _compile(self) -> None:
         """For the present settings and watches."""
-        launches, split = self._fitted.binding.stretches[0].launches.copy(), self._findings.repeatable
-        for order in self._precise:
-            watch = launches[order].watch
-            launches[order] = launches[order]._replace(
-                watch=watch and watch._replace(is_precise=True, expects_nans=True)
-            )
+        (launches,) = self._findings.launches_by_stretch(self._precise)
+        split = repeatable_launches(self._fitted.binding, self._outputs.words)
         with lock, counters.timed(counters.PLANNING, "prepare a routine", shares_of(self._run.instance.nodes)):
             self._parts = [
                 _Part(first, self._fitted.device.prepare(part)) if part else None
@@ -197,7 +192,11 @@ class Runner:
     def _read_report(self) -> tuple[set[int], Sequence[tuple[Node, str]]]:
         """Data with NaNs gives the same report run after run."""
         if (report := self._flags()) != self._last[0]:
-            self._last = report, self._findings.suspects(report), self._findings.errors(report)
+            self._last = (
+                report,
+                self._findings.suspects(report),
+                self._findings.errors(report, self._run.instance.slots),
+            )
         return self._last[1:]
 
     def _repeat_precisely(self, is_observed: bool) -> None:

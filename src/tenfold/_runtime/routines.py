@@ -11,17 +11,18 @@ import numpy as np
 
 from tenfold._backends import estimates
 from tenfold._backends.attribution import shares_of
-from tenfold._backends.findings import Findings
+from tenfold._backends.findings import Findings, repeatable_launches
 from tenfold._backends.planned import plan_routine
 from tenfold._backends.running import Fitted, Run
+from tenfold._backends.watched import WatchedFitted, WatchedRun
 from tenfold._base import buffers, counters, telemetry
 from tenfold._base.buffers import address_of
 from tenfold._base.device_arrays import DeviceArray
 from tenfold._base.dtypes import UINT8, Array
 from tenfold._base.options import all_settings
 from tenfold._base.signals import uninterrupted
-from tenfold._graph.layout import row_major
-from tenfold._graph.node import VIEW, Node
+from tenfold._graph import build
+from tenfold._graph.node import Node
 from tenfold._graph.places import common
 from tenfold._graph.walk import pending_nodes
 from tenfold._planner.binding import Buffer
@@ -53,13 +54,11 @@ class Routine:
     ) -> None:
         """`replaced` gives, by a result's number, a row-major slot in whose memory that result may be made.
 
-        One that `reports_errors` is for the CPU, has no NumPy steps, and is run by `run_reporting` alone.
+        One that `reports_errors` is for the CPU, has no NumPy steps, and is run by `run_reporting` alone. One on the
+        CPU that has NumPy steps notes its errors as tensors do.
         """
         self.slots, self._replaced = slots, list(replaced)
-        results = [
-            Node(VIEW, row_major(x.shape), (x,), x.shape, x.size, x.dtype, x.source) if not x.inputs else x
-            for x in results
-        ]
+        results = [build.copy_of(x) if not x.inputs else x for x in results]
         nodes, given_up = pending_nodes(results), {slot: number for number, slot in replaced.items() if slot.shape}
         self._results, self._place = results, common([result.place for result in results])
         with lock:
@@ -82,10 +81,12 @@ class Routine:
         self._owners = {number: word for word, number in owners.items() if number not in self.in_place}
         self._binding = binding
         self.can_fail = bool(binding.checks) or any([stretch.library for stretch in binding.stretches])
+        self._is_watched = self._place.accelerator is None and any([each.library for each in binding.stretches])
+        self._nodes = nodes
         self._loaded: Fitted | None = None
         self._spare: list[_Workspace] = []
         self._runners: list[Runner] = []
-        self._findings = Findings(binding, self._instance, self._words) if reports_errors else None
+        self._findings = Findings(binding, repeatable_launches(binding, self._words)) if reports_errors else None
         self.launches = sum([len(stretch.launches) for stretch in binding.stretches])
 
     @functools.cached_property
@@ -114,7 +115,9 @@ class Routine:
         """This loads the device, which takes longer than planning."""
         if self._loaded is None:
             with lock, counters.timed(counters.PLANNING, "plan", shares_of(self._instance.nodes)):
-                self._loaded = self._loaded or Fitted(self._binding, backend_at(self._place).device)
+                self._loaded = self._loaded or (WatchedFitted if self._is_watched else Fitted)(
+                    self._binding, backend_at(self._place).device
+                )
         return self._loaded
 
     @property
@@ -196,7 +199,8 @@ class Routine:
             slot: value if slot.shape else np.asarray(value, slot.dtype)
             for slot, value in zip(self.slots, values, strict=True)
         }
-        run = Run(self._fitted, self._instance, [], given)
+        run = (WatchedRun if self._is_watched else Run)(self._fitted, self._instance, [], given)
+        run.nodes = self._nodes
         direct = {self._owners[n]: each for n, each in destinations.items() if n in self._owners and not self.can_fail}
         run.memory, run.must_end = space.temporaries | direct, must_end
         if not space.is_compiled or _profiles():

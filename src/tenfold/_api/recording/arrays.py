@@ -13,16 +13,18 @@ from tenfold._api.cell import Cell
 from tenfold._api.parts import PartCell
 from tenfold._api.picks import PickedCell
 from tenfold._api.recording import costs, orders, overlap, reading
-from tenfold._api.recording.errors import Origin, is_risky, raising_warnings
+from tenfold._api.recording.errors import is_risky, raising_warnings
 from tenfold._api.recording.state import Recorder
 from tenfold._api.recording.values import ATOMS, NUMBERS, Array, Block, Break, Input, Raises, Ref, leaves, mapped
 from tenfold._api.tensor import PYTHON_NUMBERS, Tensor, wrap
 from tenfold._base.devices import ANYWHERE
 from tenfold._base.dtypes import BOOL
 from tenfold._base.errors import TraceError
+from tenfold._base.source import Origin
 from tenfold._graph import build, slots
 from tenfold._graph.layout import permute, row_major
 from tenfold._graph.node import INPUT, LIBRARY, REDUCE, SCATTER, SLOT, Node
+from tenfold._graph.orders import memory_order
 
 _LARGEST_CONSTANT = 1 << 20  # bytes that a trace may keep
 
@@ -313,7 +315,7 @@ def _views(r: Recorder, call: Call, result: Any, operands: list[Array]) -> Any:
         is_real = real is not None and type(real.value) is not Tensor and each.size
         if real and is_real and not np.may_share_memory(real.value, reading.real_of(base).value):  # the input has gaps
             reading.touch(r, base)
-            return new_array(r, each._read(), reading.memory_order(each.shape, real.value.strides))
+            return new_array(r, each._read(), memory_order(each.shape, real.value.strides))
         return Array(each, base.memory, real)
 
     return as_value(result, real)

@@ -5,57 +5,13 @@ from __future__ import annotations
 import contextlib
 import threading
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
-from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
-
+from tenfold._base.errstate import WORDS, Modes
+from tenfold._base.source import Origin
 from tenfold._graph.node import CHECK, CONTRACT, MAP, REDUCE, SCAN, SCATTER, Node
 from tenfold._kernels.faults import can_fault
-
-_WORDS = {"divide": "divide by zero", "over": "overflow", "invalid": "invalid value"}
-_QUIET = frozenset(("ignore", "warn"))
-_numpy_state = _multiarray_umath._extobj_contextvar.get
-
-
-class Origin(str):
-    """The "file:line" of an operation. It is the source of that operation's nodes."""
-
-    first_serial: int  # of those nodes
-    operation: str | None  # as NumPy's warnings name it, unless NumPy does it in several steps
-    globals: dict[str, Any]
-    modes: Mapping[str, str]
-
-
-class Modes:
-    """NumPy's error state. Reading it takes a microsecond, so the last is kept."""
-
-    _last: Modes
-
-    def __init__(self) -> None:
-        self.state = _numpy_state()
-        self.by_kind: dict[str, Any] = dict(np.geterr())
-        self.only_warn = _QUIET.issuperset(self.by_kind.values())
-        self.reports_underflow = self.by_kind["under"] != "ignore"
-        # For a script, which leaves any error to Python.
-        self.raising: Any = {kind: "ignore" if mode == "ignore" else "raise" for kind, mode in self.by_kind.items()}
-
-    @classmethod
-    def current(cls) -> Modes:
-        if (modes := cls._last).state is not _numpy_state():
-            modes = cls._last = cls()
-        return modes
-
-    @property
-    def may_raise(self) -> bool:
-        filters: Any = warnings.filters
-        return not self.only_warn or any(
-            [each[0] == "error" and issubclass(RuntimeWarning, each[2]) for each in filters]
-        )
-
-
-Modes._last = Modes()
 
 
 class _ThisThread:
@@ -96,8 +52,8 @@ def reported(errors: Sequence[tuple[Node, str]], modes: Modes) -> list[tuple[Ori
         if (mode := origin.modes.get(kind, modes.by_kind[kind])) != "ignore":
             is_cast = node.kind is MAP and node.name == "cast" and origin.operation not in ("reduce", "accumulate")
             name = "cast" if is_cast else origin.operation or node.name
-            key = origin.first_serial, name != "cast", [*_WORDS].index(kind)
-            found[key] = origin, mode, f"{_WORDS[kind]} encountered in {name}"
+            key = origin.first_serial, name != "cast", [*WORDS].index(kind)
+            found[key] = origin, mode, f"{WORDS[kind]} encountered in {name}"
     return [found[key] for key in sorted(found)]
 
 

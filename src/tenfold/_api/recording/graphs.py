@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,12 +13,14 @@ from tenfold._api.tensor import Tensor, are_traced, as_node
 from tenfold._base import buffers
 from tenfold._base.dtypes import Array
 from tenfold._base.errors import TraceError
+from tenfold._base.errstate import Modes
+from tenfold._base.float_errors import noted, report
 from tenfold._base.options import setting
-from tenfold._base.source import describe
+from tenfold._base.source import Origin, describe
 from tenfold._graph import build, slots
 from tenfold._graph.elementwise import cast
 from tenfold._graph.layout import is_row_major
-from tenfold._graph.node import INPUT, SLOT, TILED, Node
+from tenfold._graph.node import INPUT, LIBRARY, SLOT, TILED, Node
 from tenfold._graph.walk import pending_nodes
 from tenfold._runtime.evaluation import data_of, evaluate, lock
 from tenfold._runtime.explain import Plan, explain
@@ -47,13 +49,27 @@ class Graph:
         self.nodes = pending_nodes(self.outputs)
         # A routine has no empty values, and no way to tell that an index into nothing is bad.
         self.is_runnable = bool(outputs) and all([node.size for node in (*self.nodes, *self.outputs)])
+        self.has_steps = any([node.kind is LIBRARY for node in self.nodes])
         self.is_on_gpu = any([node.place.accelerator is not None for node in (*self.nodes, *self.outputs)])
 
     @functools.cached_property
     def routine(self) -> Routine:
         from tenfold._runtime.routines import Routine  # this loads the compiler
 
-        return Routine(self.inputs, self.outputs)
+        return Routine(self.inputs, self.outputs, reports_errors=not self.has_steps)
+
+    def run_routine(self, arrays: Sequence[Any], destinations: Mapping[int, Array] = {}) -> list[Array]:
+        if self.has_steps:
+            results = self.routine.run(arrays, destinations)
+        else:
+            results, errors = self.routine.run_reporting(arrays, destinations)
+            if errors:
+                from tenfold._backends.findings import note_errors  # which loads the planner
+
+                note_errors(errors)
+        if noted:
+            report()
+        return results
 
     @property
     def plan(self) -> Plan:
@@ -74,6 +90,7 @@ class Graph:
             and self.is_runnable
             and setting("compile") != "never"
             and setting("backend") is None
+            and not Modes.current().reports_underflow
         )
 
     def arrays_for(self, values: Sequence[Any]) -> list[Any]:
@@ -84,7 +101,7 @@ class Graph:
     def run(self, values: Sequence[Any], at_once: bool) -> list[Node]:
         if self.can_run(values):
             place = common_place([value for value in values if type(value) is Tensor])
-            return [build.adopt_at(array, place) for array in self.routine.run(self.arrays_for(values))]
+            return [build.adopt_at(array, place) for array in self.run_routine(self.arrays_for(values))]
         return self.inline(values, at_once)
 
     def inline(self, values: Sequence[Any], at_once: bool) -> list[Node]:
@@ -96,7 +113,12 @@ class Graph:
             slot: build.borrow(np.asarray(value)) if at_once and isinstance(value, np.ndarray) else _node(value, slot)
             for slot, value in zip(self.inputs, values, strict=True)
         }
-        outputs = list(map(slots.copied(self.nodes, nodes).get, self.outputs, self.outputs))
+        nodes = slots.copied(self.nodes, nodes)
+        for node in self.nodes:
+            origin: Any = node.source
+            if type(origin) is Origin and node.kind is not SLOT:  # the state of this call applies
+                nodes[node].source = origin, 0, origin.current_modes()
+        outputs = list(map(nodes.get, self.outputs, self.outputs))
         del nodes
         if not at_once:
             return outputs

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from tenfold._api.recording.errors import raising_warnings
-from tenfold._api.recording.reading import memory_order
 from tenfold._api.recording.values import Array, Break, Raises, leaves, mapped
 from tenfold._api.tensor import Tensor
 from tenfold._base.quiet import quiet_context
 from tenfold._compiler.native.layout import REUSED_BYTES
 from tenfold._graph.layout import is_row_major
+from tenfold._graph.orders import memory_order
 
 _EXTENT = 4
 

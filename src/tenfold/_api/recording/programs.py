@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from tenfold._api.recording import costs, errors
-from tenfold._api.recording.errors import Modes
 from tenfold._api.recording.graphs import Graph, fresh_array
 from tenfold._api.tensor import Tensor, are_traced, wrap_array
+from tenfold._base.errstate import Modes
 from tenfold._base.options import setting
+from tenfold._base.source import Origin
 from tenfold._graph.layout import Layout, is_row_major, row_major, view_of
-from tenfold._graph.node import LIBRARY, UPDATE, Node
+from tenfold._graph.node import UPDATE, Node
 
 if TYPE_CHECKING:
     from tenfold._runtime.routines import Routine
@@ -51,8 +52,9 @@ class Program:
         self.may_need_numpy = False  # to tell whether an error is real
         self.is_huge = False  # whether NumPy may lack the memory to do the same
         self.has_room_for_copies = True  # of the arrays that it writes
-        has_steps = any([node.kind is LIBRARY for node in self.graph.nodes])
-        self.is_native = runs_natively() and self.graph.is_runnable and not self.graph.is_on_gpu and not has_steps
+        self.is_native = (
+            runs_natively() and self.graph.is_runnable and not self.graph.is_on_gpu and not self.graph.has_steps
+        )
 
     @functools.cached_property
     def routine(self) -> Routine:
@@ -130,7 +132,7 @@ class Program:
     def _unread(self) -> list[Write]:
         return [write for write in self.writes if self.graph.inputs[write.slot] not in self.routine.reads]
 
-    def _report(self, reports: list[tuple[errors.Origin, str, str]], modes: Modes, may_decline: bool) -> bool:
+    def _report(self, reports: list[tuple[Origin, str, str]], modes: Modes, may_decline: bool) -> bool:
         """Whether the results stand. NumPy itself must run whatever would raise, or what we cannot name."""
         is_unclear = any([origin.operation is None for origin, _, _ in reports])
         if reports and may_decline and not self.is_huge and (is_unclear or modes.may_raise):

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tenfold._api.cell import Cell
-from tenfold._api.recording.errors import Modes, raising_warnings
+from tenfold._api.recording.errors import raising_warnings
 from tenfold._api.recording.overlap import do_overlap
 from tenfold._api.recording.state import Recorder
 from tenfold._api.recording.values import (
@@ -30,8 +30,10 @@ from tenfold._api.recording.values import (
 from tenfold._api.tensor import Tensor, view
 from tenfold._base import dtypes
 from tenfold._base.devices import ANYWHERE
+from tenfold._base.errstate import Modes, run_with
 from tenfold._graph import build, slots
 from tenfold._graph.layout import permute, row_major, row_major_bytes
+from tenfold._graph.orders import memory_order
 
 _MOST_BRIEF_GUARDS = 6
 
@@ -76,13 +78,6 @@ def _is_input(r: Recorder, value: Any) -> bool:
         return cls is Tensor and r.rules.is_strict
     is_plain = value.dtype.type in NUMBERS and value.dtype.metadata is None and build.is_borrowable(value)
     return r.rules.is_strict or bool(is_plain and value.size)
-
-
-def memory_order(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, ...]:
-    """The axes, the outermost first. Those that have no say stay where they are."""
-    moving = [axis for axis, extent in enumerate(shape) if extent > 1 and strides[axis]]
-    ordered = iter(sorted(moving, key=lambda axis: -abs(strides[axis])))
-    return tuple([next(ordered) if axis in moving else axis for axis in range(len(shape))])
 
 
 def in_order(cell: Cell, order: Sequence[int], is_writable: bool = True) -> Tensor:
@@ -176,8 +171,8 @@ def call_text(
 
 def attempt(call: Callable[[], Any]) -> Any:
     try:
-        with np.errstate(**Modes.current().raising), raising_warnings():
-            return call()
+        with raising_warnings():
+            return run_with(Modes.current().raising, call)
     except Exception as error:
         raise Raises(f"it raises {type(error).__name__}") from None
 

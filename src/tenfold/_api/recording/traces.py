@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from tenfold._api.recording import calls, containers, overlap, reading  # noqa: F401  # `calls` fills the recorder's tables
-from tenfold._api.recording.errors import Modes
 from tenfold._api.recording.outputs import Outputs
 from tenfold._api.recording.postponed import HUGE_BYTES
 from tenfold._api.recording.programs import Program
@@ -20,6 +19,7 @@ from tenfold._api.recording.values import ABSENT, Array, Break, Input, Instance,
 from tenfold._api.scope import scope
 from tenfold._api.tensor import wrap
 from tenfold._base import counters
+from tenfold._base.errstate import Modes, run_with
 from tenfold._compiler.cursors import UNBOUND
 from tenfold._compiler.resuming import fill
 from tenfold._graph.build import is_borrowable
@@ -49,8 +49,7 @@ def recording(rules: Rules, package: str) -> Iterator[Recorder]:
 
 
 def _leaving_errors_to_python(check: Callable[..., Any], given: Any, function: Any) -> Any:
-    with np.errstate(**Modes.current().raising):
-        return check(given, function)
+    return run_with(Modes.current().raising, check, given, function)
 
 
 def checker(r: Recorder, result: str, is_brief: bool = False) -> Callable[..., Any]:

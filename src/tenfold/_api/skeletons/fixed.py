@@ -89,7 +89,7 @@ class Skeleton:
                 if x.base is not None and buffers.address_of(x) & mask:
                     break
             else:
-                results = self._graph.routine.run(arguments)
+                results = self._graph.run_routine(arguments)
                 if self._is_single:
                     return results[0] if results[0].shape else results[0][()]
                 return tuple([result if result.shape else result[()] for result in results])
@@ -125,7 +125,7 @@ class Skeleton:
             self._quick_settings = all_settings()
             arrays = graph.arrays_for(arguments)
             direct = {n: x for n, x in enumerate(targets) if _is_free(x, [*arrays, *targets[:n], *targets[n + 1 :]])}
-            nodes = [build.adopt_at(array, HOST) for array in graph.routine.run(arrays, direct)]
+            nodes = [build.adopt_at(array, HOST) for array in graph.run_routine(arrays, direct)]
         else:
             direct, nodes = {}, graph.inline(arguments, at_once=not gives_tensors)
         for number, (target, node) in enumerate(zip(targets, nodes, strict=False)):

@@ -1,0 +1,77 @@
+"""NumPy's state for floating-point errors, as it was where an operation was written."""
+
+from __future__ import annotations
+
+import contextvars
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
+
+T = TypeVar("T")
+
+WORDS = {"divide": "divide by zero", "over": "overflow", "under": "underflow", "invalid": "invalid value"}
+_QUIET = frozenset(("ignore", "warn"))
+numpy_state = _multiarray_umath._extobj_contextvar.get
+
+
+class Modes:
+    """Reading them takes a microsecond, so the last are kept."""
+
+    last: Modes
+    have_been_strict = False  # any so far
+
+    def __init__(self) -> None:
+        self.state, self.handler = numpy_state(), np.geterrcall()
+        self.filters: Any = warnings.filters  # `catch_warnings` swaps this list for the length of its block
+        self.by_kind: dict[str, Any] = dict(np.geterr())
+        self.only_warn = _QUIET.issuperset(self.by_kind.values())
+        self.reports_underflow = self.by_kind["under"] != "ignore"
+        # For a script, which leaves any error to Python.
+        self.raising: Any = {kind: "ignore" if mode == "ignore" else "raise" for kind, mode in self.by_kind.items()}
+        self.is_strict = self.reports_underflow or not self.only_warn
+        Modes.have_been_strict |= self.is_strict
+
+    @classmethod
+    def current(cls) -> Modes:
+        if (modes := cls.last).state is not numpy_state() or modes.filters is not warnings.filters:
+            modes = cls.last = cls()
+        return modes
+
+    @property
+    def may_raise(self) -> bool:
+        return not self.only_warn or any(
+            [each[0] == "error" and issubclass(RuntimeWarning, each[2]) for each in self.filters]
+        )
+
+    def __reduce__(self) -> Any:
+        return changed, (self.by_kind,)
+
+    # A line in a loop must stay one line, though each turn enters its own `np.errstate`.
+    def __eq__(self, other: object) -> bool:
+        return type(other) is Modes and (self.by_kind, self.handler) == (other.by_kind, other.handler)
+
+    def __hash__(self) -> int:
+        return self.only_warn
+
+
+def changed(by_kind: Mapping[str, Any]) -> Modes:
+    """The present modes, but for these."""
+    return run_with(by_kind, Modes)
+
+
+def run_with(modes: Mapping[str, Any], function: Callable[..., T], *arguments: Any, handler: Any = None) -> T:
+    """As under `np.errstate`, which Ctrl-C can leave in force for good."""
+
+    def call() -> T:
+        np.seterr(**modes)
+        if handler is not None:
+            np.seterrcall(handler)
+        return function(*arguments)
+
+    return contextvars.copy_context().run(call)
+
+
+Modes.last, IGNORING = Modes(), changed({"all": "ignore"})
