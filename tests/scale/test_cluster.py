@@ -1,5 +1,7 @@
 """The same shards on Dask workers."""
 
+import errno
+import fcntl
 import os
 import signal
 import threading
@@ -84,6 +86,60 @@ def test_workers_write_their_own_parts(client, tmp_path, suffix):
         ten.save(path, old.T + 1)
     assert report.bytes_written == report.bytes_read == 0
     np.testing.assert_array_equal(np.load(path) if suffix == ".npy" else zarr.open_array(path)[...], TABLE.T + 1)
+    assert float(old.sum()) == TABLE.sum()
+
+
+@pytest.mark.parametrize(
+    "layout", [{"chunks": (70, 33)}, {"chunks": TABLE.shape}, {"chunks": (7, 9), "shards": (70, 90)}]
+)
+def test_workers_never_share_a_chunk_that_a_save_inherits(client, table, tmp_path, layout):
+    zarr.create_array(path := tmp_path / "result.zarr", shape=TABLE.shape, dtype=float, **layout)
+    with ten.options(memory_limit="300kB"), ten.profile() as report:
+        ten.save(path, table + 1)
+    assert report.bytes_written == (TABLE.nbytes if layout["chunks"] == TABLE.shape else 0)
+    assert zarr.open_array(path).chunks == layout["chunks"]
+    np.testing.assert_array_equal(zarr.open_array(path)[...], TABLE + 1)
+
+
+def test_workers_notice_a_changed_chunk(client, tmp_path):
+    zarr.create_array(path := tmp_path / "table.zarr", data=TABLE, chunks=(100, 100))
+    x = ten.load(path)
+    zarr.open_array(path)[-1, -1] = -1
+    with pytest.raises(ten.FormatError, match="has changed"):
+        float(x.sum())
+
+
+@pytest.mark.parametrize("has_locks", [True, False])
+def test_workers_write_npy_only_under_a_lock_on_their_part(table, scaled_down, tmp_path, monkeypatch, has_locks):
+    """Without one, Linux's NFS client extends a write to the whole page."""
+    ranges, lockf = [], fcntl.lockf
+
+    def watched(file, kind, length, start):
+        if not has_locks:
+            raise OSError(errno.ENOLCK, "No locks available")
+        lockf(file, kind, length, start)
+        ranges.append((start, length))
+
+    monkeypatch.setattr(fcntl, "lockf", watched)
+    with (
+        started(processes=False) as cluster,
+        Client(cluster) as client,
+        ten.profile() as report,
+        ten.options(cluster=client),
+    ):
+        ten.save(path := tmp_path / "result.npy", table + 1)
+    np.testing.assert_array_equal(np.load(path), TABLE + 1)
+    assert report.bytes_written == (0 if has_locks else TABLE.nbytes)
+    if has_locks:
+        starts, lengths = np.array(sorted([each for each in ranges if each[0]])).T
+        assert len(starts) > 1
+        assert [*starts, path.stat().st_size] == [path.stat().st_size - TABLE.nbytes, *(starts + lengths)]
+
+
+def test_an_archive_that_was_saved_over_keeps_its_values(client, tmp_path):
+    ten.save(path := tmp_path / "table.npz", TABLE)
+    old = ten.load(path)["arr_0"]
+    ten.save(path, TABLE + 1)
     assert float(old.sum()) == TABLE.sum()
 
 

@@ -71,7 +71,8 @@ class Stored(Unread):
         return False
 
     def write_shared(self, box: Box, array: Array) -> None:
-        self.write(box, array)
+        """`write` for one of them. It waits for the disk, since the client cannot flush another machine's cache."""
+        raise NotImplementedError
 
     def for_box(self, box: Box) -> Stored:
         """What another process needs in order to read this box."""

@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from tenfold._api.devices import placed
+from tenfold._api.files.drafts import finish_renames, replacing
 from tenfold._api.files.loaded import renaming
-from tenfold._api.files.replacing import finish_renames, replacing
 from tenfold._api.tensor import Tensor, wrap_array
 from tenfold._base.errors import DTypeError, FormatError, UnsupportedError, file_errors
 from tenfold._graph.node import Node

@@ -32,10 +32,15 @@ class _Stamp(NamedTuple):
     inode: int
 
 
-def _stamp(path: str) -> _Stamp | None:
+def status_of(path: str) -> os.stat_result | None:
     try:
-        status = os.stat(path)
+        return os.stat(path)
     except FileNotFoundError:
+        return None
+
+
+def _stamp(path: str) -> _Stamp | None:
+    if (status := status_of(path)) is None:
         return None
     return _Stamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
 

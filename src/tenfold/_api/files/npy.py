@@ -71,6 +71,7 @@ class _New(Flat):
     def write_shared(self, box: Box, array: Array) -> None:
         with self._locked(*self.stretch_of(box)) as file:
             self.write_in(file, box, array)
+            os.fsync(file.fileno())
 
 
 def header(name: str, file: IO[bytes], size: int) -> tuple[Shape, bool, DType]:

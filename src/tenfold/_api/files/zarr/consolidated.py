@@ -10,101 +10,115 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
 
-from tenfold._api.files.replacing import replacing, require_writable, sync
+from tenfold._api.files.drafts import replacing, require_writable, sync
 from tenfold._api.files.zarr import folders
 from tenfold._api.files.zarr.folders import Document
 
 _MARKER, _FIELD = ".unconsolidated", "consolidated_metadata"
 
 
-def _text(found: object) -> str:
-    """For comparing too, since NaN does not equal itself."""
-    return json.dumps(found, indent=2)
+def _is_same(first: Document, second: Document) -> bool:
+    """As text, since NaN does not equal itself."""
+    return json.dumps(first, sort_keys=True) == json.dumps(second, sort_keys=True)
 
 
 def _write(path: str, found: Document) -> None:
     with replacing(path) as draft, open(draft, "x") as file:
-        file.write(_text(found))
+        json.dump(found, file, indent=2)
 
 
-def _hierarchy(folder: str) -> dict[str, Document]:
-    """It and all below it, by their paths from it. Zarr expects each level before the next."""
-    keys, found = [""], {}
-    for key in keys:
-        found[key] = folders.document(path := os.path.join(folder, key))
-        keys += [f"{key}/{name}".lstrip("/") for name in folders.members(path)] if folders.is_group(found[key]) else []
-    return found
+def _inline(entries: Document) -> Document:
+    return {_FIELD: {"kind": "inline", "must_understand": False, "metadata": entries}}
 
 
-def _inline(members: dict[str, Document]) -> Document:
-    return {_FIELD: {"kind": "inline", "must_understand": False, "metadata": members}}
+def _entries(folder: str, key: str) -> Document:
+    """For it and all below it, if it has this key in a group. Zarr expects each level before the next."""
+    waiting, entries = [(folder, key)], dict[str, Any]()
+    for path, own in waiting:
+        found, start = folders.document(path), own and f"{own}/"
+        if is_group := folders.is_group(found):
+            waiting += [(os.path.join(path, name), start + name) for name in folders.members(path)]
+        if found["zarr_format"] == 3:
+            entries[own] = found | _inline({}) if is_group else found
+        else:
+            entries[f"{start}.zattrs"] = found.pop("attributes")
+            entries[f"{start}.z{found.pop('node_type')}"] = found
+    return entries
 
 
 def _file(group: str) -> str:
     return os.path.join(group, "zarr.json" if folders.witness(group) == "zarr.json" else ".zmetadata")
 
 
+def _present(group: str) -> Document:
+    try:
+        return folders.read_json(_file(group))
+    except FileNotFoundError:
+        return {}
+
+
 def _renewed(group: str) -> Document:
-    found = _hierarchy(group)
-    if found[""]["zarr_format"] == 3:
-        own = found.pop("")
-        return own | _inline({key: x | _inline({}) if folders.is_group(x) else x for key, x in found.items()})
-    files: Document = {}
-    for key, each in found.items():
-        start, kind = key and f"{key}/", each.pop("node_type")
-        files |= {f"{start}.zattrs": each.pop("attributes"), f"{start}.z{kind}": each}
-    return {"metadata": files, "zarr_consolidated_format": 1}
+    entries = _entries(group, "")
+    return entries.pop("") | _inline(entries) if "" in entries else {"metadata": entries, "zarr_consolidated_format": 1}
 
 
-def _is_consolidated(group: str) -> bool:
-    file = _file(group)
-    return bool(folders.read_json(file).get(_FIELD)) if file.endswith("zarr.json") else os.path.exists(file)
+def _listed(group: str) -> Document | None:
+    """The entries that it has now."""
+    found = _present(group)
+    return (found.get(_FIELD) or found).get("metadata")
 
 
-def _groups_above(paths: list[str]) -> list[str]:
-    """Those that have consolidated metadata, or are owed it."""
-    found = []
+def _groups_above(paths: list[str]) -> dict[str, str]:
+    """Those that have consolidated metadata or are owed it, with the key of the path in each."""
+    found = {}
     for path in paths:
-        while path != (path := os.path.dirname(path)) and folders.is_group(folders.document(path)):
-            if _is_consolidated(path) or os.path.exists(os.path.join(path, _MARKER)):
-                found.append(os.path.realpath(path))
-    return list(dict.fromkeys(found))
+        group = path
+        while group != (group := os.path.dirname(group)) and folders.is_group(folders.document(group)):
+            if _listed(group) is not None or os.path.exists(os.path.join(group, _MARKER)):
+                found[os.path.realpath(group)] = os.path.relpath(path, group).replace(os.sep, "/")
+    return found
 
 
 def _withdraw(group: str) -> None:
-    with open(os.path.join(group, _MARKER), "w"):
-        sync(group)
+    Path(group, _MARKER).write_bytes(b"")
+    sync(group)
     if (file := _file(group)).endswith("zarr.json"):
         _write(file, {key: value for key, value in folders.read_json(file).items() if key != _FIELD})
-    elif os.path.exists(file):
-        os.remove(file)
+    else:
+        Path(file).unlink(missing_ok=True)
         sync(group)
 
 
 def _renew(group: str) -> None:
     # Looking again after writing finds what another process saved into the group meanwhile.
-    file = _file(group)
-    while _text(wanted := _renewed(group)) != _text(os.path.exists(file) and folders.read_json(file)):
-        _write(file, wanted)
-    with contextlib.suppress(FileNotFoundError):
-        os.remove(os.path.join(group, _MARKER))
+    while not _is_same(wanted := _renewed(group), _present(group)):
+        _write(_file(group), wanted)
+    Path(group, _MARKER).unlink(missing_ok=True)
 
 
 @contextlib.contextmanager
-def kept_true(name: str, draft: str, path: str) -> Iterator[None]:
-    """The block puts the draft at the path. If the name is a link to it, both may be in groups."""
+def kept_true(name: str, draft: str, path: str) -> Iterator[Callable[[], None]]:
+    """The block puts the draft at the path, to which the name may be a link. It is given a call that withdraws all."""
     groups = _groups_above(paths := [path, os.path.abspath(name)])
     for group in groups:  # what would stop the renewal must stop the save
         require_writable(group)
         require_writable(_file(group))
         _renewed(group)
+
+    def withdraw_all() -> None:
+        for group in groups:
+            _withdraw(group)
+
     try:
-        if groups and folders.witness(path) and _text(_hierarchy(path)) != _text(_hierarchy(draft)):
-            for group in groups:
+        for group, key in groups.items():
+            listed = {own: entry for own, entry in (_listed(group) or {}).items() if f"{own}/".startswith(f"{key}/")}
+            if listed and not _is_same(listed, _entries(draft, key)):
                 _withdraw(group)
-        yield
+        yield withdraw_all
     finally:
-        for group in dict.fromkeys([*groups, *_groups_above(paths)]):
+        for group in groups | _groups_above(paths):
             _renew(group)

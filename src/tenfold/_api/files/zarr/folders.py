@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from tenfold._api.files import tiled
-from tenfold._api.files.replacing import finish_renames, is_temporary, require_writable, sync
+from tenfold._api.files.drafts import finish_renames, is_temporary, require_writable, sync
 from tenfold._base.errors import FileError
 
 Document: TypeAlias = dict[str, Any]
@@ -115,7 +115,7 @@ def keep_other_files(folder: str, draft: str) -> None:
         try:
             os.makedirs(os.path.dirname(new), exist_ok=True)
             if os.path.isdir(old) and not os.path.islink(old):
-                shutil.copytree(old, new, symlinks=True, copy_function=link)
+                shutil.copytree(old, new, symlinks=True, copy_function=link, dirs_exist_ok=True)
             else:
                 link(old, new)
         except OSError as error:

@@ -69,7 +69,9 @@ def packing_of(array: Any) -> Packing | None:
         fills = [each.astype(integers) for each in fills]
     scale, offset = (None if (x := attributes.get(key)) is None else float(np.asarray(x).item()) for key in _SCALING)
     if scale is not None or offset is not None:
-        dtype = np.result_type(stored, np.float64)
+        # xarray scales floats in their own precision if NaN alone is declared to be missing.
+        is_kept = stored.kind in "fc" and not (fills or others) and any([x.dtype.kind in "fc" for x in given])
+        dtype = stored if is_kept else np.result_type(stored, np.float64)
     elif fills or others:
         dtype = stored if stored.kind in "fc" else np.result_type(stored, np.float32)
     elif stored.kind in "iu" and attributes.get("dtype") == "bool":

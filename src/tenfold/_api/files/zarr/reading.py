@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import itertools
 import os
 from typing import Any
 
@@ -38,12 +37,7 @@ class _Old(Stored):
 
     def _keys(self, box: Box) -> list[str]:
         """Of the files that it is read from."""
-        places = [
-            range(span[0] // edge, span[-1] // edge + 1) if span.step <= edge else [x // edge for x in span]
-            for span, edge in zip(box, self._edges, strict=True)
-        ]
-        chunks = map(self._metadata.encode_chunk_key, itertools.product(*places))
-        return [f"{self._start}{key}" for key in (self._witness, *chunks)]
+        return [f"{self._start}{key}" for key in (self._witness, *calls.chunk_keys(self._metadata, self._edges, box))]
 
     def for_box(self, box: Box) -> Stored:
         part = copy.copy(self)
@@ -53,7 +47,7 @@ class _Old(Stored):
     def window(self, box: Box) -> Array:
         def read(path: str) -> Any:
             array = calls.array_at(os.path.join(path, self._start), self._metadata)
-            return calls.finished(array.getitem(boxes.key_of(box)))
+            return calls.read(array.getitem(boxes.key_of(box)))
 
         found = np.asarray(self.file.read(read, calls.MALFORMED, keys=self._keys(box)))
         return self._packing.decoded(found) if self._packing else found

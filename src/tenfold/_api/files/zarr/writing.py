@@ -12,6 +12,7 @@ from typing import Any
 import zarr.api.asynchronous
 
 from tenfold._api.files import contents, tiled
+from tenfold._api.files.drafts import sync
 from tenfold._api.files.loaded import renaming
 from tenfold._api.files.zarr import calls, consolidated, dimensions, folders, inheritance
 from tenfold._api.files.zarr.folders import Document
@@ -19,7 +20,6 @@ from tenfold._base import boxes
 from tenfold._base.boxes import Box
 from tenfold._base.dtypes import Array, Shape
 from tenfold._base.errors import FileError, file_errors
-from tenfold._base.signals import uninterrupted
 from tenfold._graph.node import TILED, Node
 from tenfold._graph.stored import Stored, window_bytes
 
@@ -43,8 +43,7 @@ class _New(Stored):
     def prepare(self, edges: Shape) -> None:
         self.chunks = self.chunks or self._dividing(edges)
         details = {"shape": self.shape, "dtype": self.dtype, "chunks": self.chunks, **self._details}
-        with uninterrupted():
-            self._metadata = calls.finished(zarr.api.asynchronous.create_array(self.draft, **details)).metadata
+        self._metadata = calls.write(zarr.api.asynchronous.create_array(self.draft, **details)).metadata
 
     def takes_shared_writes(self, edges: Shape) -> bool:
         # A write to part of a chunk rewrites all of it.
@@ -55,8 +54,14 @@ class _New(Stored):
         opened = calls.array_at(self.draft, self._metadata, is_writable=True)
         # Zarr copies all that it is given at once.
         for part in boxes.tiles(box, boxes.slab(self.shape, window_bytes() // self.dtype.itemsize, self.chunks)):
-            with file_errors(self.name), uninterrupted():  # or it goes on writing after the draft has been removed
-                calls.finished(opened.setitem(boxes.key_of(part), array[boxes.key_of(boxes.within(part, box))]))
+            with file_errors(self.name):
+                calls.write(opened.setitem(boxes.key_of(part), array[boxes.key_of(boxes.within(part, box))]))
+
+    def write_shared(self, box: Box, array: Array) -> None:
+        self.write(box, array)
+        with file_errors(self.name):
+            for key in calls.chunk_keys(self._metadata, self.chunks or (), box):
+                sync(os.path.join(self.draft, key))
 
 
 def _replaced(name: str) -> Document:
@@ -82,8 +87,7 @@ def _version(name: str, old: Document) -> int:
 def _write_tiled(name: str, draft: str, node: Node, old: Document, version: Any) -> None:
     description, members = tiled.taken_apart(node)
     attributes = {**inheritance.attributes_of(old), tiled.KEY: description}
-    with uninterrupted():
-        calls.finished(zarr.api.asynchronous.create_group(store=draft, attributes=attributes, zarr_format=version))
+    calls.write(zarr.api.asynchronous.create_group(store=draft, attributes=attributes, zarr_format=version))
     for key, member in members.items():
         details = {"zarr_format": version, "compressors": None}
         contents.write(member, _New(name, os.path.join(draft, key), member, details))
@@ -95,8 +99,9 @@ def writer(name: str, x: Any, decode: bool) -> Callable[[str], None]:
     def write(draft: str) -> None:
         with renaming:
             version = _version(name, old := _replaced(name))
-            # As a group, a variable would vanish from xarray's dataset.
-            is_tiled = node.kind is TILED and dimensions.names_in(old) is None and decode
+            # As a group, a variable would vanish from xarray's dataset, and a packed array would lose its packing.
+            stays_array = dimensions.names_in(old) is not None or (not decode and old.get("node_type") == "array")
+            is_tiled = node.kind is TILED and not stays_array
             details = {} if is_tiled else inheritance.details(name, old, node, version, decode)
         if is_tiled:
             contents.require_space(name, draft, node.stored.nbytes)
@@ -108,9 +113,9 @@ def writer(name: str, x: Any, decode: bool) -> Callable[[str], None]:
 
 
 @contextlib.contextmanager
-def swapping(name: str, draft: str, path: str) -> Iterator[None]:
-    """The block puts the draft at the path."""
+def swapping(name: str, draft: str, path: str) -> Iterator[Callable[[], None]]:
+    """The block puts the draft at the path. Trusted metadata would make a missing array read as its fill value."""
     if os.path.isdir(path):
         folders.keep_other_files(path, draft)
-    with file_errors(name, ValueError, TypeError, KeyError), consolidated.kept_true(name, draft, path):
-        yield
+    with file_errors(name, ValueError, TypeError, KeyError), consolidated.kept_true(name, draft, path) as withdraw:
+        yield withdraw

@@ -14,20 +14,23 @@ import os
 import platform
 import re
 import shutil
+import stat
 import sys
 import uuid
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import psutil
 
 from tenfold._api.files import loaded
+from tenfold._api.files.loaded import status_of
 from tenfold._base.errors import FileError, ForbiddenFile, file_errors
 from tenfold._base.signals import uninterrupted
 
-Around: TypeAlias = Callable[[str, str], AbstractContextManager[Any]]
+# Given the draft and the target. What it gives is called if the target is about to be missing for a moment.
+Around: TypeAlias = Callable[[str, str], AbstractContextManager[Callable[[], None]]]
 
 _WORKING_FOLDER, _EXCHANGE = -100, 2  # AT_FDCWD, and RENAME_EXCHANGE or macOS's RENAME_SWAP
 
@@ -83,7 +86,11 @@ def finish_renames(folder: str) -> None:
 
 def require_writable(path: str) -> None:
     """A rename asks only the folder, and would ignore that the file is protected."""
-    if os.path.exists(path) and not os.access(path, os.W_OK, effective_ids=os.access in os.supports_effective_ids):
+    before, is_writable = (
+        status_of(path),
+        os.access(path, os.W_OK, effective_ids=os.access in os.supports_effective_ids),
+    )
+    if before and not is_writable and before == status_of(path):  # or else another process has just removed it
         raise ForbiddenFile(errno.EACCES, os.strerror(errno.EACCES), path)
 
 
@@ -127,15 +134,16 @@ def _rename_twice(place: _Workplace, path: str) -> None:
             raise
 
 
-def _swap(place: _Workplace, path: str) -> None:
+def _swap(place: _Workplace, path: str, before_gap: Callable[[], None]) -> None:
     readers = loaded.readers_of(path)
-    if os.path.exists(path):
-        with contextlib.suppress(OSError, AttributeError):  # only root may give a file away
-            os.chown(place.draft, -1, (status := os.stat(path)).st_gid)
+    if status := status_of(path):
+        with contextlib.suppress(OSError, AttributeError):  # only root may give a file away, and Windows has no owners
+            os.chown(place.draft, -1, status.st_gid)
             os.chown(place.draft, status.st_uid, -1)
-        shutil.copymode(path, place.draft)
+        os.chmod(place.draft, stat.S_IMODE(status.st_mode))
     if os.path.isdir(place.draft) and os.path.isdir(path):
         if not _exchange(place.draft, path):
+            before_gap()
             _rename_twice(place, path)
         loaded.redirect(readers, path, place)
         place.is_read = bool(readers)
@@ -154,7 +162,7 @@ def replacing(name: str, around: Around | None = None) -> Iterator[str]:
         with file_errors(name):
             with loaded.renaming:
                 finish_renames(os.path.dirname(path))
-                if os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path)):
+                if (status := status_of(path)) and stat.S_IFMT(status.st_mode) not in (stat.S_IFREG, stat.S_IFDIR):
                     raise FileError(errno.EEXIST, "It exists and is no ordinary file, so it is not replaced", name)
                 require_writable(path)
             _remove_abandoned(path)
@@ -162,8 +170,9 @@ def replacing(name: str, around: Around | None = None) -> Iterator[str]:
             os.mkdir(os.path.dirname(place.draft))
             yield place.draft
             _sync_all(place.folder)
-            with loaded.renaming, uninterrupted(), around(place.draft, path) if around else contextlib.nullcontext():
-                _swap(place, path)
+            swapping = around(place.draft, path) if around else contextlib.nullcontext(lambda: None)
+            with loaded.renaming, uninterrupted(), swapping as before_gap:
+                _swap(place, path, before_gap)
     finally:
         if not place.is_read:
             place.remove()
