@@ -28,6 +28,10 @@ Integers: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 _CASTING_RULES = ("same_kind", "unsafe", "safe", "equiv", "no")
 
 
+class ByteOrderError(DTypeError):
+    """Only an ndarray can have this dtype, so NumPy's own functions and methods leave the call to NumPy."""
+
+
 def integer(value: Any, what: str) -> int:
     try:
         return operator.index(value)
@@ -74,9 +78,15 @@ def checked_dtype(dtype: Any, default: DType = dtypes.FLOAT64) -> DType:
     if dtype is None:
         return default
     try:
-        return dtypes.supported(dtype)
+        found = dtypes.supported(dtype)
     except TypeError as error:
         raise DTypeError(str(error)) from None
+    if found is not dtype and dtypes.is_swapped(dtype):
+        raise ByteOrderError(
+            f"tensors are in this machine's byte order, so they cannot have dtype {np.dtype(dtype)}. Ask for {found}, "
+            "and use astype to get an ndarray in the other order."
+        )
+    return found
 
 
 def checked_order(order: Any, allowed: str = "CFAK") -> str:

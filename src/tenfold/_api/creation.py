@@ -222,7 +222,8 @@ def full_like(
 ) -> Tensor:
     """`full`, with the shape and dtype of `x` unless others are given."""
     model = x if type(x) is Tensor else to_ndarray(x)
-    shape, dtype = model.shape if shape is None else shape, model.dtype if dtype is None else dtype
+    shape = model.shape if shape is None else shape
+    dtype = dtypes.supported(model.dtype) if dtype is None else dtype
     letter = checked_order(order or "K")
     node = _filled(shape, fill_value, dtype, x._place if device is None and type(x) is Tensor else device)
     if len(node.shape) < 2 or (type(x) is Tensor and x._node is not None and letter != "F"):

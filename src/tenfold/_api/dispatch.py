@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tenfold._api import arithmetic, creation, fallback, indexing, products, scans, scattering, steps
-from tenfold._api.arguments import check_cast, checked_axis, checked_dtype, translated
+from tenfold._api.arguments import ByteOrderError, check_cast, checked_axis, checked_dtype, translated
 from tenfold._api.registry import IMPLEMENTATIONS, Implementation, implements
 from tenfold._api.scope import scope
 from tenfold._api.tensor import PYTHON_NUMBERS, Tensor, as_tensor, fitted, refuse_masked, wrap
@@ -35,6 +35,7 @@ _VIEWS: dict[Any, int | None] = {
     **dict.fromkeys((np.split, np.array_split, np.hsplit, np.vsplit, np.dsplit), 1),
     **dict.fromkeys((np.atleast_1d, np.atleast_2d, np.atleast_3d, np.broadcast_arrays)),
 }
+_OUT_OR_DTYPE = {np.concatenate, np.stack}  # they refuse both at once
 _PLAIN = frozenset((Tensor, *PYTHON_NUMBERS))
 _NO_VALUE = np._NoValue
 
@@ -97,6 +98,13 @@ def call_function(function: Any, arguments: Any, keywords: Any) -> Any:
 
 
 def _call_function(function: Any, implementation: Implementation | None, arguments: Any, keywords: Any) -> Any:
+    try:
+        return _record_or_run(function, implementation, arguments, keywords)
+    except ByteOrderError:
+        return _record_or_run(function, None, arguments, keywords)
+
+
+def _record_or_run(function: Any, implementation: Implementation | None, arguments: Any, keywords: Any) -> Any:
     direct = implementation is not None and implementation.accepts(arguments, keywords)
     if implementation is not None and direct:
         result = implementation.function(*arguments, **keywords)
@@ -106,7 +114,8 @@ def _call_function(function: Any, implementation: Implementation | None, argumen
     if implementation is not None and bound is not None and not direct:
         leading, named = _respelt(bound, implementation)
         out = named.pop("out", None)
-        if implementation.accepts(leading, named):
+        has_both = out is not None and function in _OUT_OR_DTYPE and named.get("dtype") is not None
+        if not has_both and implementation.accepts(leading, named):
             result = implementation.function(*leading, **named)
             if result is not NotImplemented and out is None:
                 return result
@@ -150,7 +159,8 @@ def call_ufunc(ufunc: Any, method: str, inputs: tuple[Any, ...], keywords: dict[
     if method == "__call__" and not keywords and (function := arithmetic.UFUNCS.get(ufunc)) is not None:
         return function(*inputs)
     result: Any = NotImplemented
-    if all(map(_is_numeric, (*inputs, *outputs))) and ufunc.nout == 1:
+    is_native = keywords.get("dtype") is None or dtypes.is_native(keywords["dtype"])
+    if is_native and all(map(_is_numeric, (*inputs, *outputs))) and ufunc.nout == 1:
         if method == "__call__":
             result = _call(ufunc, inputs, **keywords)
         elif method == "outer" and ufunc.signature is None:
@@ -158,8 +168,10 @@ def call_ufunc(ufunc: Any, method: str, inputs: tuple[Any, ...], keywords: dict[
             result = _call(ufunc, (left[(..., *[None] * right.ndim)], right), **keywords)
         elif method == "reduce" and ufunc in _REDUCTIONS:
             named = {"axis": 0, **keywords, "out": outputs[0] if outputs else None}
-            if named.get("dtype") is None or ufunc in (np.add, np.multiply):
-                named = {name: value for name, value in named.items() if value is not None or name == "axis"}
+            is_logical = ufunc in (np.logical_or, np.logical_and)  # `any` and `all` take no initial value
+            has_dtype = named.get("dtype") is not None
+            if ufunc in (np.add, np.multiply) or not (has_dtype or (is_logical and "initial" in named)):
+                named = {name: x for name, x in named.items() if x is not None or name in ("axis", "initial")}
                 result = call_function(_REDUCTIONS[ufunc], inputs, named)
         elif method == "accumulate" and keywords.keys() <= {"axis", "dtype"} and np.ndim(inputs[0]):
             shape, axis = np.shape(inputs[0]), keywords.get("axis", 0)
@@ -198,6 +210,8 @@ def _call(
 ) -> Any:
     """A ufunc of one output, or NotImplemented if it must run at once."""
     name, (target,) = ufunc.__name__, out
+    if casting in ("equiv", "same_value"):  # NumPy's `resolve_dtypes` crashes on the first, given a Python number
+        return NotImplemented
     if ufunc.signature is not None:
         if ufunc not in _PRODUCTS or dtype is not None or others.keys() - ({"axis"} if ufunc is np.vecdot else set()):
             return NotImplemented

@@ -70,7 +70,9 @@ def run_on_numpy(
         key: buffers.copy_of(array, array.dtype) if key in targets else read_only(array)
         for key, array in zip(tensors, arrays_of(tensors.values()), strict=True)
     }
-    arguments, keywords = _mapped(lambda leaf: arrays[id(leaf)] if type(leaf) is Tensor else leaf, call)
+    # NumPy tells its scalars from 0-d arrays, as `piecewise` does its conditions.
+    passed = {key: x[()] if tensors[key]._is_scalar and key not in targets else x for key, x in arrays.items()}
+    arguments, keywords = _mapped(lambda leaf: passed[id(leaf)] if type(leaf) is Tensor else leaf, call)
     counters.count_numpy_step(name + THROUGH_THE_HOST * (place.accelerator is not None), caller())
     timing = counters.timed(
         counters.RUNNING, f"NumPy: {name}", None, sum([x.nbytes for x in (*arrays.values(), *given)])
@@ -116,6 +118,8 @@ def _wrapped(value: Any, operands: list[tuple[Array, Tensor]], given: list[Array
     for array, tensor in operands:
         if np.may_share_memory(value, array):
             return _as_view(value, array, tensor)
+    if not value.dtype.isnative:
+        return value  # its bytes are what was asked for, and a tensor would swap them
     is_own = build.is_borrowable(value) and value.flags.writeable
     return wrap_array(placed(build.keeping_order(value, build.adopt) if is_own else capture(value), place))
 

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import pickle
+import sys
+import traceback
 from types import GenericAlias
 from typing import Any
 
@@ -29,6 +32,14 @@ class RareMethods:
     __class_getitem__: Any = classmethod(GenericAlias)
     as_integer_ratio, bit_count, hex = map(_of_the_number, ("as_integer_ratio", "bit_count", "hex"))
     numerator, denominator = map(_of_the_number, ("numerator", "denominator"))
+
+    @property
+    def _typ(self) -> str:
+        """pandas takes for a mask only what it knows by this tag, and would read True and False as 1 and 0."""
+        callers = itertools.islice(traceback.walk_stack(sys._getframe()), 6)
+        if any([frame.f_code.co_name == "is_bool_indexer" for frame, _ in callers]):
+            return "extension"
+        raise AttributeError("_typ")
 
     def __floor__(self: Any) -> int:
         return int(math.floor(self._number()))  # noqa: RUF046

@@ -543,6 +543,8 @@ class Tensor(RareMethods):
         self, dtype: Any, order: str = "K", casting: str = "unsafe", subok: bool = True, copy: bool = True
     ) -> Tensor:
         letter = checked_order(order or "K")
+        if dtypes.is_swapped(dtype):  # only an ndarray can have it
+            return self._array().astype(dtype, order, casting)  # type: ignore[call-overload,no-any-return]
         if casting == "same_value":  # only the data can tell
             return as_tensor(fallback.run_on_numpy("astype", lambda x: x.astype(dtype, casting=casting), (self,), {}))
         check_cast(self.dtype, checked_dtype(dtype), casting, "the tensor")
@@ -556,12 +558,11 @@ class Tensor(RareMethods):
         dtype = None if dtype is np.ndarray else dtype
         if isinstance(dtype, type) and issubclass(dtype, np.ndarray):
             return self.numpy().view(dtype)
-        if dtype is None or (checked_dtype(dtype) is self.dtype and dtypes.is_native(dtype)):
+        if dtypes.is_swapped(dtype):
+            return self.numpy().view(dtype)
+        if dtype is None or checked_dtype(dtype) is self.dtype:
             return self._view(self._logical_layout)
-        if dtypes.is_native(dtype):
-            return parts.as_dtype(self, checked_dtype(dtype))
-        result: Tensor = fallback.run_on_numpy("view", lambda x: np.asarray(x, order="C").view(dtype), (self,), {})
-        return result._view(result._logical_layout, writable=False)
+        return parts.as_dtype(self, checked_dtype(dtype))
 
     def conj(self) -> Tensor:
         return arithmetic.conj(self) if self.dtype.kind == "c" else self

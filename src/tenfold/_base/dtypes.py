@@ -66,6 +66,14 @@ def is_native(dtype: Any) -> bool:
     return (type(dtype) is str and dtype == "bfloat16") or (is_supported(found := np.dtype(dtype)) and found.isnative)
 
 
+def is_swapped(dtype: Any) -> bool:
+    """Whether a dtype-like is in the other byte order."""
+    try:
+        return isinstance(dtype, (str, np.dtype)) and not np.dtype(dtype).isnative
+    except TypeError:
+        return False
+
+
 def is_bfloat16(dtype: DType) -> bool:
     """For a supported dtype."""
     return dtype.kind == "V"
