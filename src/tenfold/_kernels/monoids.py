@@ -16,6 +16,7 @@ import numpy as np
 
 from tenfold._base import dtypes
 from tenfold._base.dtypes import BOOL, INT64, DType
+from tenfold._kernels import scaled
 from tenfold._kernels.values import Complex, Value, constant, select
 
 State: TypeAlias = tuple[Value, ...]
@@ -37,6 +38,7 @@ class Folding(NamedTuple):
 
 
 Fold: TypeAlias = str | Folding
+_SCALED = "scaled prod"  # its state ends with a power of two
 
 
 def finds_position(name: Fold) -> bool:
@@ -66,12 +68,22 @@ class Monoid(NamedTuple):
     def _is_maximum(self) -> bool:
         return self.name in ("max", "argmax")
 
+    def regrouped(self) -> Monoid:
+        """The monoid to use in any order but NumPy's. Values must `enter` it and `leave` it."""
+        return Monoid(_SCALED, self.dtype, self.parts + 1) if self.name == "prod" and self.dtype.kind == "f" else self
+
+    def enter(self, element: State) -> State:
+        return scaled.normalised(element) if self.name == _SCALED else element
+
+    def leave(self, state: State) -> State:
+        return scaled.plain(state) if self.name == _SCALED else state
+
     def identity(self) -> State:
         if isinstance(self.name, Folding):
             number = self.name.identity
             return tuple([constant(part, self.dtype) for part in (number.real, number.imag)[: self.parts]])
-        if self.name in ("sum", "prod"):
-            return (constant(self.name == "prod", self.dtype), *[constant(0, self.dtype)] * (self.parts - 1))
+        if self.name in ("sum", "prod", _SCALED):
+            return (constant(self.name != "sum", self.dtype), *[constant(0, self.dtype)] * (self.parts - 1))
         if self.dtype.kind == "f":
             limits: tuple[float, float] = (-math.inf, math.inf)
         else:
@@ -90,6 +102,9 @@ class Monoid(NamedTuple):
             return tuple(result) if self.parts == 2 else (result,)
         if self.name == "sum":
             return tuple([a + b for a, b in zip(left, right, strict=True)])
+        if self.name == _SCALED:
+            product = Monoid("prod", self.dtype, self.parts - 1).merge(left[:-1], right[:-1])
+            return scaled.normalised(product, left[-1] + right[-1])
         if self.name == "prod" and self.parts == 1:
             return (left[0] * right[0],)
         if self.name == "prod":

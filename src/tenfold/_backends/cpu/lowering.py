@@ -352,7 +352,9 @@ class Lowering:
         monoid = Monoid(name, element[0].dtype, len(element))
         if along & self.looped:
             axes = _axes(element) | (self.kernel.outer | along) & self.looped
-            return number_of(fields(Value("scan", BOOL, element, Pass(monoid, along), axes)))
+            monoid = monoid.regrouped()
+            running = Value("scan", BOOL, monoid.enter(element), Pass(monoid, along), axes)
+            return number_of(monoid.leave(fields(running)))
         before = tuple([(axis, i - (along >> axis & 1)) for axis, i in point])
         return number_of(
             element if min(i for _, i in before) < 0 else monoid.merge(parts_of(self.at(value, before)), element)
@@ -437,8 +439,10 @@ class Lowering:
             access, last = value.operands[1].detail, [axis for axis in self.schedule.loops if axes >> axis & 1][-1]
             starts = [self.position_start(access, each, last) for each in points]
             states = [(*state, start, self.stride(access, last)) for state, start in zip(states, starts, strict=True)]
-        result = functools.reduce(monoid.merge, [fields(reduce(Pass(monoid, axes & self.looped), s)) for s in states])
-        return result[-1] if monoid.finds_position else number_of(result)
+        monoid = monoid.regrouped()
+        totals = [fields(reduce(Pass(monoid, axes & self.looped), monoid.enter(state))) for state in states]
+        result = functools.reduce(monoid.merge, totals)
+        return result[-1] if monoid.finds_position else number_of(monoid.leave(result))
 
 
 def _may_spoil(scatter: Value, addend: Number) -> Value:
