@@ -167,3 +167,32 @@ def test_skeletons_report_at_every_call(body, is_pending):
             assert messages(function, ten.ones(3).materialize()) == []
     with np.errstate(divide="raise"), pytest.raises(FloatingPointError):
         np.asarray(ten.skeleton(body)(ten.asarray(sample(3))))
+
+
+@pytest.mark.parametrize("size", SIZES)
+def test_an_error_in_work_that_nobody_asked_for_waits_for_its_reader(size):
+    spoilt, other = ten.asarray(sample(size)), ten.ones(size)
+    with np.errstate(divide="raise"):
+        spoilt = 1 / spoilt
+        for _ in range(700):
+            spoilt, other = spoilt + 1, other + 1
+    assert other[0] == 701
+    with pytest.raises(FloatingPointError, match="divide by zero"):
+        spoilt.materialize()
+    assert spoilt[0] == 701 and spoilt[-2] == np.inf
+
+
+def test_a_read_that_fails_leaves_no_error_for_a_later_one():
+    with np.errstate(divide="raise"):
+        ratios = 1 / ten.arange(3.0)
+    with pytest.raises(FloatingPointError):
+        ratios[ten.arange(3) + 5].tolist()
+    assert (ten.ones(2) + 1).tolist() == [2, 2]
+
+
+def test_tiles_report_their_elements_and_never_their_padding(backend):
+    array = np.random.default_rng(0).uniform(1, 2, (301, 301))
+    array += array.T
+    x = ten.asarray(array, symmetry=ten.Symmetric(0, 1))
+    for function in (np.log, lambda x: x / x, lambda x: x @ (1 / x), lambda x: x / 0, lambda x: (x * 4e307).sum()):
+        assert [each[0] for each in messages(function, x)] == [each[0] for each in messages(function, array)]

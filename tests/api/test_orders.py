@@ -16,6 +16,7 @@ EXPRESSIONS = """
     xp.zeros(x.shape, order="F"); xp.zeros_like(x); xp.ones_like(x, order="A"); xp.eye(3, order="F")
     x.sum(0); x.var(1); x.mean(1, keepdims=True); x.argmax(0); x.cumsum(0); np.diff(x); np.modf(x)[0]
     np.concatenate([x, y]); np.stack([x, y]); np.stack([x, y], axis=1); np.roll(x, 1, 0); np.sort(x); np.argsort(x)
+    np.pad(x, 1); np.nan_to_num(x); np.partition(x, 1); np.concatenate([x] * 9)
     np.fft.fft(x); np.broadcast_to(x[0], x.shape) + x; np.broadcast_to(x[0], x.shape).astype("f"); x @ x.mT
 """
 ORDERS = [(0, 1), (1, 0), (2, 1, 0), (1, 2, 0)]
@@ -65,3 +66,24 @@ def test_transposed_operands_are_never_transposed_in_memory(compiled):
         exported = result.numpy()
     assert (profile.launches, profile.bytes_allocated) == (1, array.nbytes) and exported.flags.f_contiguous
     assert ten.explain(x * 2 + x).kernels[0].operations == ten.explain(x.T * 2 + x.T).kernels[0].operations
+
+
+@pytest.mark.parametrize("shape", [(3, 2), (3, 3), (1, 2)])
+def test_resize_keeps_the_order_of_memory(shape):
+    array = np.array(in_order((2, 3), (1, 0)))
+    x = ten.asarray(array)
+    x.resize(shape), array.resize(shape, refcheck=False)
+    assert x.tolist() == array.tolist()
+
+
+def test_scatters_work_in_place_in_any_order(backend):
+    wanted = in_order((31, 53, 101), (1, 2, 0))
+    x = ten.asarray(wanted)
+    with ten.profile() as profile:
+        for step in range(5):
+            for target in (x, wanted):
+                target[[step, 7], :, [1, 2]] = step
+                np.add.at(target, ([0, 0], [step, 9]), 1)
+            assert x[0, step, 0] == wanted[0, step, 0]
+    np.testing.assert_array_equal(x, wanted)
+    assert profile.bytes_allocated < wanted.nbytes

@@ -13,6 +13,8 @@ import scipy
 from fuse_oracle import STORAGE, check, check_text, numbers, table
 from numpy.random import shuffle
 
+import tenfold as ten
+
 
 @functools.singledispatch
 def kind_of(value):

@@ -125,10 +125,10 @@ def _array(
         return NotImplemented
     if type(source) is Tensor and order in ("C", "F"):
         in_order = source if order == "C" else source.T
-        if copy is not False and (copy or not views.is_contiguous(in_order._logical_layout)):
+        if copy is not False and (copy or not views.is_contiguous(in_order._deciding_layout)):
             made = creation.array(in_order, dtype)
             return creation.array(made if order == "C" else made.T, copy=None, ndmin=ndmin)
-        if not views.is_contiguous(in_order._logical_layout):
+        if not views.is_contiguous(in_order._deciding_layout):
             return NotImplemented
     result = creation.array(_stacked(source), dtype, copy=copy, ndmin=ndmin)
     return wrap_array(result._read()) if result._is_scalar else result

@@ -12,6 +12,7 @@ from tenfold._api import arithmetic, creation, fallback, indexing, products, sca
 from tenfold._api.arguments import ByteOrderError, check_cast, checked_axis, checked_dtype, translated
 from tenfold._api.registry import IMPLEMENTATIONS, Implementation, implements
 from tenfold._api.scope import scope
+from tenfold._api.sharing import is_shared
 from tenfold._api.tensor import PYTHON_NUMBERS, Tensor, as_tensor, fitted, refuse_masked, wrap
 from tenfold._base import dtypes
 from tenfold._base.dtypes import BOOL
@@ -98,6 +99,8 @@ def call_function(function: Any, arguments: Any, keywords: Any) -> Any:
 
 
 def _call_function(function: Any, implementation: Implementation | None, arguments: Any, keywords: Any) -> Any:
+    if function in WRITE_FIRST_ARGUMENT and arguments and is_shared(arguments[0]):
+        implementation = None
     try:
         return _record_or_run(function, implementation, arguments, keywords)
     except ByteOrderError:
@@ -160,7 +163,8 @@ def call_ufunc(ufunc: Any, method: str, inputs: tuple[Any, ...], keywords: dict[
         return function(*inputs)
     result: Any = NotImplemented
     is_native = keywords.get("dtype") is None or dtypes.is_native(keywords["dtype"])
-    if is_native and all(map(_is_numeric, (*inputs, *outputs))) and ufunc.nout == 1:
+    writes_some = (method == "at" and is_shared(inputs[0])) or ("where" in keywords and any(map(is_shared, outputs)))
+    if is_native and not writes_some and all(map(_is_numeric, (*inputs, *outputs))) and ufunc.nout == 1:
         if method == "__call__":
             result = _call(ufunc, inputs, **keywords)
         elif method == "outer" and ufunc.signature is None:

@@ -116,9 +116,8 @@ def _partitioning(function: Any) -> None:
         if not -(length := operand.shape[checked_axis(axis, operand.ndim)]) <= kth < length:
             return NotImplemented
         call, dtype = functools.partial(function, kth=kth, axis=axis), operand.dtype
-        return steps.record(
-            function.__name__, call, (operand,), operand.shape, dtype if function is np.partition else INT64
-        )
+        dtype = dtype if function is np.partition else INT64
+        return steps.record(function.__name__, call, (operand,), operand.shape, dtype, along=(axis % operand.ndim,))
 
 
 _quantiles(np.quantile)

@@ -58,6 +58,8 @@ def to_dlpack(tensor: Tensor, copy: bool | None, **keywords: Any) -> Any:
     if is_odd or copy or tensor._is_scalar:
         return np.array(tensor._array(), order="C").__dlpack__(copy=copy, **keywords)
     tensor._share()
+    if tensor._is_plain:  # reading a file gives up the lock
+        tensor.materialize()
     with lock:
         if (memory := (cell := tensor._cell.root).exported_memory()) is None:
             memory = _anchored(cell.memory_to_export())

@@ -18,6 +18,7 @@ from tenfold._api.arguments import translated
 from tenfold._api.devices import common_place, placed
 from tenfold._api.inspection import arrays_of
 from tenfold._api.scope import scope
+from tenfold._api.sharing import is_shared
 from tenfold._api.tensor import Tensor, are_traced, capture, read_only, refuse_masked, wrap, wrap_array
 from tenfold._base import buffers, counters, dtypes, float_errors
 from tenfold._base.devices import THROUGH_THE_HOST, Place
@@ -66,10 +67,13 @@ def run_on_numpy(
     is_pure = not calls_back and all([each is None for each in written]) and not name.startswith("save")
     if is_pure and are_traced(leaves) and (recorded := _record(name, function, call)) is not NotImplemented:
         return recorded
-    arrays = {
-        key: buffers.copy_of(array, array.dtype) if key in targets else read_only(array)
-        for key, array in zip(tensors, arrays_of(tensors.values()), strict=True)
-    }
+    arrays = dict(zip(tensors, map(read_only, arrays_of(tensors.values())), strict=True))
+    copied = {}
+    for key, target in targets.items():
+        memory = target._cell.memory_to_write(target._layout) if is_shared(target) else None  # type: ignore[attr-defined]
+        if memory is None:
+            memory, copied[key] = buffers.copy_of(arrays[key], target.dtype), target
+        arrays[key] = memory
     # NumPy tells its scalars from 0-d arrays, as `piecewise` does its conditions.
     passed = {key: x[()] if tensors[key]._is_scalar and key not in targets else x for key, x in arrays.items()}
     arguments, keywords = _mapped(lambda leaf: passed[id(leaf)] if type(leaf) is Tensor else leaf, call)
@@ -80,7 +84,7 @@ def run_on_numpy(
     bound = functools.partial(function, *arguments, **keywords)
     with timing, contextlib.nullcontext() if calls_back else translated(name):
         result = bound() if calls_back else float_errors.at_callers_line(bound)
-    for key, target in targets.items():
+    for key, target in copied.items():
         target._write(placed(build.adopt(arrays[key]), place))
     operands = [(arrays[key], tensor) for key, tensor in tensors.items()]
     return _mapped(lambda value: _wrapped(value, operands, given, place), result)

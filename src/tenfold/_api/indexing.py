@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from tenfold._api import creation, picks, scattering, selection
+from tenfold._api import creation, fallback, picks, scattering, selection
 from tenfold._api.arguments import translated
 from tenfold._api.indices import index_array
 from tenfold._api.scope import scope
+from tenfold._api.sharing import is_shared
 from tenfold._api.tensor import Tensor, are_traced, wrap
 from tenfold._base import float_errors
 from tenfold._base.dtypes import DType
@@ -73,7 +74,9 @@ def get(x: Tensor, key: Any) -> Any:
 def assign(x: Tensor, key: Any, value: Any) -> None:
     x._check_writable()
     items, region = _located(x, key)
-    if region is None:
+    if region is None and is_shared(x):
+        fallback.run_on_numpy("assignment", operator.setitem, (x, items, value), {}, [x])
+    elif region is None:
         if not (_is_basic_when_run(items) and picks.is_in_place(x, items, value)):  # as after `x[i] += y`
             scattering.assign(x, items, value)
     elif x._is_scalar:  # it takes the value but stays a scalar

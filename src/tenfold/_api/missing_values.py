@@ -113,7 +113,7 @@ def _nan_to_num(x: Any, /, copy: Any = True, nan: Any = 0.0, posinf: Any = None,
     if dtypes.kind(tensor.dtype) != "f" or type(x) is not Tensor or x._is_scalar:
         return NotImplemented
     limits = finfo(tensor.dtype)
-    result: Any = tensor.copy()
+    result: Any = tensor.copy("K")
     np.copyto(result, nan, where=isnan(tensor))
     np.copyto(result, limits.max if posinf is None else posinf, where=tensor == math.inf)
     np.copyto(result, limits.min if neginf is None else neginf, where=tensor == -math.inf)

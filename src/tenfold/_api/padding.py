@@ -11,7 +11,7 @@ from tenfold._api import fallback, steps
 from tenfold._api.arguments import checked_axis, translated
 from tenfold._api.joining import cut, repeated
 from tenfold._api.registry import implements
-from tenfold._api.tensor import Tensor, as_node, as_tensor, to_ndarray, wrap_array
+from tenfold._api.tensor import Tensor, as_node, as_tensor, to_ndarray, wrap_array, wrap_like
 from tenfold._base.dtypes import Array
 from tenfold._base.errors import ArgumentError, DTypeError, ShapeError
 from tenfold._graph import build
@@ -94,4 +94,4 @@ def pad(x: Any, /, pad_width: Any, mode: Any = "constant", **keywords: Any) -> T
         return steps.record(
             "pad", functools.partial(np.pad, pad_width=widths, mode=mode, **keywords), (x,), shape, dtype
         )
-    return wrap_array(node)
+    return wrap_like(node, x, "A") if type(x) is Tensor else wrap_array(node)

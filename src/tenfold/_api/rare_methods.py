@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from tenfold._base.errors import ArgumentError
+from tenfold._graph.orders import is_dense
 
 
 def _of_the_number(name: str) -> Any:
@@ -75,13 +76,16 @@ class RareMethods:
     def resize(self: Any, *shape: Any, refcheck: bool = True) -> None:
         """Change the shape in place, dropping elements or adding zeros. There must be no views."""
         extents = tuple(shape[0]) if len(shape) == 1 and np.iterable(shape[0]) else shape
-        if (size := math.prod(extents)) == self.size:
-            self.shape = extents
+        size, own = math.prod(extents), self._deciding_layout
+        order: Any = "C" if is_dense(*own[:2]) or not is_dense(own.shape[::-1], own.strides[::-1]) else "F"
+        if size == self.size:
+            self._share()
+            self._layout = self.reshape(extents, order=order, copy=False)._layout
             return
         if self._node is None and not self._is_only_view():
             raise ArgumentError("cannot resize a tensor that is a view, or has views. Use numpy.resize.")
         self._check_writable()
-        resized: Any = np.pad(self.flatten()[:size], (0, max(size - self.size, 0))).reshape(extents)
+        resized: Any = np.pad(self.flatten(order)[:size], (0, max(size - self.size, 0))).reshape(extents, order=order)
         self._cell, self._layout, self._writable = resized._share(), resized._layout, True
         self._node = None
 

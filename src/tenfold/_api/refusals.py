@@ -2,30 +2,27 @@
 
 from __future__ import annotations
 
-import opcode
 import sys
-from types import FrameType
+import threading
 
 from tenfold._base.errors import ArgumentError, DTypeError
-from tenfold._base.source import LIBRARIES
 
-_STORE = opcode.opmap["STORE_SUBSCR"]
-
-
-def _users_frame(depth: int) -> FrameType | None:
-    frame = sys._getframe(depth + 1)
-    return None if frame.f_code.co_filename.startswith(LIBRARIES[0]) else frame
+_lengths = threading.local()
 
 
-def refuse_shuffle() -> None:
-    """For `Tensor.__setitem__`, when one row is assigned to another.
+def note_length(tensor: object) -> None:
+    """For `Tensor.__len__`."""
+    frame = sys._getframe(2)
+    _lengths.last = id(tensor), frame.f_lasti, id(frame.f_code)
+
+
+def refuse_shuffle(tensor: object) -> None:
+    """For `Tensor.__setitem__`, when a row is assigned by the same call that has asked for the length.
 
     NumPy's shuffles swap the rows of anything but an ndarray as `x[i], x[j] = x[j], x[i]`, which duplicates views.
     """
-    frame = _users_frame(2)
-    if frame is None or frame.f_code.co_code[frame.f_lasti] == _STORE:
-        return
-    if {"setitem", "__setitem__"}.isdisjoint(frame.f_code.co_names):
+    frame = sys._getframe(2)
+    if getattr(_lengths, "last", None) == (id(tensor), frame.f_lasti, id(frame.f_code)):
         raise DTypeError(
             "NumPy's shuffle would duplicate a tensor's rows, since they are views. "
             "Write t[...] = t[rng.permutation(len(t))]."
@@ -34,6 +31,6 @@ def refuse_shuffle() -> None:
 
 def refuse_bytearray() -> None:
     """For `Tensor.__index__`. After a TypeError there, `bytearray` would take each element for one byte."""
-    names = frame.f_code.co_names if (frame := _users_frame(2)) else ()
+    names = sys._getframe(2).f_code.co_names
     if "bytearray" in names and "index" not in names:
         raise ArgumentError("a tensor has no buffer. Give bytearray its tobytes() or its numpy().")

@@ -15,12 +15,14 @@ from tenfold._api import arithmetic, creation, joining, overlaps, steps, views
 from tenfold._api.arguments import checked_axis, integer
 from tenfold._api.indices import extremes, integer_indices, is_mask, located, selection, shape_along
 from tenfold._api.registry import implements
+from tenfold._api.scope import scope
 from tenfold._api.tensor import PYTHON_NUMBERS, Tensor, are_traced, as_node, as_tensor, wrap
 from tenfold._base import dtypes
 from tenfold._base.dtypes import FLOAT32, FLOAT64, INT64, DType, Shape
 from tenfold._base.errors import ArgumentError, DTypeError, ShapeError
 from tenfold._graph import build, elementwise, indexed
 from tenfold._graph.node import Node
+from tenfold._graph.orders import memory_order, unusual
 from tenfold._runtime.evaluation import lock
 
 _UFUNCS: dict[Any, str] = {
@@ -57,6 +59,11 @@ def _change(target: Tensor, axes: indexed.Axes, indices: Sequence[Node], values:
     with lock:  # threads may write different elements
         if overlaps.overlaps(target):
             target, axes, indices = overlaps.without_overlap(target, axes, indices, values.shape)
+        if target._node is None and unusual(*target._layout[:2]) and scope.recorder is None:
+            order = memory_order(*target._layout[:2])  # in which the scatter can work in place
+            places = dict(zip([axis for axis, each in enumerate(axes) if each is None], indices, strict=True))
+            indices, axes = [places[x] for x in order if x in places], tuple([axes[x] for x in order])
+            target = views.transpose(target, order)
         target._write(_scattered(target._read(), axes, indices, values, how))
 
 
@@ -169,7 +176,7 @@ def _put_along_axis(arr: Any, indices: Any, values: Any, axis: int | None) -> An
 
 @implements(np.put)
 def _put(a: Any, /, ind: Any, v: Any) -> Any:
-    if type(a) is not Tensor or a._is_scalar or not views.is_contiguous(a._logical_layout) or not a.size:
+    if type(a) is not Tensor or a._is_scalar or not views.is_contiguous(a._deciding_layout) or not a.size:
         return NotImplemented
     positions = steps.arraylike(ind)
     if positions.dtype.kind not in "iu" or np.size(v) not in (1, positions.size):  # NumPy repeats or cuts short others

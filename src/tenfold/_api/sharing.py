@@ -14,6 +14,7 @@ from tenfold._api.tensor import Tensor, read_only, view
 from tenfold._base import buffers
 from tenfold._base.dtypes import Array
 from tenfold._base.errors import TraceError
+from tenfold._base.source import Source
 from tenfold._graph import build, orders
 from tenfold._graph.layout import Layout, row_major, view_of
 from tenfold._graph.node import Node
@@ -33,31 +34,51 @@ class SharedCell(Cell):
     def __init__(self, memory: Array, device: Any) -> None:
         self._memory = memory
         super().__init__(placed(build.adopt(read_only(memory)), device))  # evaluation keeps no view of such memory
-        _cells.add(self)
+        with lock:
+            _cells.add(self)
+
+    def read(self, layout: Layout, source: Source | None = None) -> Node:
+        """Never its own node, which another tensor could take for its value."""
+        node = super().read(layout, source)
+        return build.copy_of(node) if node is self._node else node
 
     def write(self, region: Layout, value: Node) -> None:
-        if scope.recorder is not None or is_traced(value):
-            raise TraceError("a trace cannot write to a tensor that shares an ndarray's memory. Pass the ndarray.")
+        _refuse_traces(value)
         elements = data_of(build.update(build.full(region.shape, 0, value.dtype), row_major(region.shape), value))
+        if (target := self.memory_to_write(region)) is not None:
+            target[...] = elements
+        elif elements.size:
+            places = view_of(np.arange(self._memory.size), region)
+            self._memory[np.unravel_index(places, self._memory.shape)] = elements
+
+    def memory_to_write(self, region: Layout) -> Array | None:
+        """None if the memory has gaps, and strides cannot express the region there."""
+        _refuse_traces(self._node)
         with lock:
-            for cell in [each for each in list(_cells) if np.may_share_memory(each._memory, self._memory)]:
+            for cell in [each for each in _cells if np.may_share_memory(each._memory, self._memory)]:
                 cell._leave_readers()
-            if np.may_share_memory(target := view_of(self._memory, region), self._memory):
-                target[...] = elements
-            elif elements.size:  # strides cannot express the region in memory that has gaps
-                places = view_of(np.arange(self._memory.size), region)
-                self._memory[np.unravel_index(places, self._memory.shape)] = elements
+        return target if np.may_share_memory(target := view_of(self._memory, region), self._memory) else None
 
     def _leave_readers(self) -> None:
         if not is_only_holder(self):
-            earlier, self._node = self._node, build.adopt_at(read_only(self._memory), self._node.place)
-            earlier.data = buffers.copy_of(self._memory, earlier.dtype)
+            earlier, later = self._node, build.adopt_at(read_only(self._memory), self._node.place)
+            earlier.data, self._node = buffers.copy_of(self._memory, earlier.dtype), later
 
     def memory_to_export(self) -> Array:
         return self._memory.view()
 
     def end_export(self) -> None:
         self._export, self._is_lent = None, False
+
+
+def _refuse_traces(value: Node) -> None:
+    if scope.recorder is not None or is_traced(value):
+        raise TraceError("a trace cannot write to a tensor that shares an ndarray's memory. Pass the ndarray.")
+
+
+def is_shared(value: Any) -> bool:
+    """Such a tensor's writes by masks and indices are left to NumPy, which stores no other element."""
+    return type(value) is Tensor and value._node is None and type(value._cell) is SharedCell
 
 
 def shared(array: Array, device: Any) -> Tensor:

@@ -220,8 +220,8 @@ class Tensor(RareMethods):
         return data_of(node)
 
     def _is_only_view(self) -> bool:
-        is_whole = self._cell.root is self._cell and self._layout == row_major(self._base_node.shape)
-        return is_whole and has_one_view(self)
+        stored = permute(self._layout, orders.memory_order(*self._layout[:2]))
+        return type(self._cell) is Cell and stored == row_major(self._base_node.shape) and has_one_view(self)
 
     def _unshared_memory(self, kind: type = np.ndarray) -> Any:
         """The elements, if they are in an array of this kind that only this tensor and its views can see."""
@@ -242,6 +242,11 @@ class Tensor(RareMethods):
     def _logical_layout(self) -> Layout:
         """Where the elements are among the row-major positions of the base."""
         return self._layout if self._node is None else row_major(self._node.shape)
+
+    @property
+    def _deciding_layout(self) -> Layout:
+        """The one by which NumPy would choose between a view and a copy. A shared array may have gaps."""
+        return self.layout if self._node is None and self._cell.is_shared else self._logical_layout
 
     @property
     def _base_node(self) -> Node:
@@ -328,6 +333,8 @@ class Tensor(RareMethods):
     def __len__(self) -> int:
         if not self.shape:
             raise DTypeError("len() of a 0-d tensor")
+        if len(self.shape) > 1:
+            refusals.note_length(self)
         return self.shape[0]
 
     # When work happens.
@@ -473,9 +480,8 @@ class Tensor(RareMethods):
         return indexing.get(self, key)  # type: ignore[no-any-return]
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        is_own_row = type(value) is Tensor and value._node is None and self._node is None and value._cell is self._cell
-        if is_own_row and type(key) is int and value._layout.shape:
-            refusals.refuse_shuffle()
+        if type(key) is int and type(value) is Tensor and value.shape:
+            refusals.refuse_shuffle(self)
         indexing.assign(self, key, value)
 
     def __delitem__(self, key: Any) -> None:
@@ -733,14 +739,14 @@ def wrap_like(node: Node, model: Tensor, letter: str = "K") -> Tensor:
     shape, strides, _ = model._logical_layout
     order = tuple(range(len(node.shape))) if letter == "C" else orders.order_of_copy(shape, strides, letter)
     if model._node is None and model._cell.root.is_shared:  # a copy must not follow the array's later changes
-        return wrap_in_order(build.copy_of(node), order).materialize()
+        return wrap_in_order(node, order).materialize()
     return wrap_in_order(node, order)
 
 
 def in_asked_order(tensor: Tensor, model: Tensor, letter: str) -> Tensor:
     """The tensor itself if it has no gaps and the order that `order=` asks of a copy of the model."""
     order = orders.order_of_copy(*model._logical_layout[:2], letter)
-    shape, strides, _ = permute(tensor._logical_layout, order)
+    shape, strides, _ = permute(tensor._deciding_layout, order)
     return tensor if orders.is_dense(shape, strides) else wrap_in_order(tensor._read(), order)
 
 

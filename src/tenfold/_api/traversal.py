@@ -110,7 +110,7 @@ class Flat:
         tensor = self._tensor
         if isinstance(key, (int, np.integer)):
             tensor[self._unravel(key)] = value
-        elif not np.ndim(value) and views.is_contiguous(tensor._logical_layout) and tensor.ndim:
+        elif not np.ndim(value) and views.is_contiguous(tensor._deciding_layout) and tensor.ndim:
             views.ravel(tensor)[key] = value
         else:  # NumPy repeats or cuts short an array of values to fit
             fallback.run_on_numpy("flat", _assign_flat, (tensor, key, value), {}, written=(tensor,))

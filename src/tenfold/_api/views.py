@@ -65,6 +65,8 @@ def reshape(x: Any, /, shape: Integers, order: str | None = "C", *, copy: bool |
         if order == "F" or (order == "A" and _is_column_major(tensor._logical_layout)):
             return transpose(reshape(transpose(tensor), extents[::-1], copy=copy))
     layout = None if copy else layouts.reshape(tensor._logical_layout, extents)
+    if tensor._node is None and tensor._cell.is_shared and layouts.reshape(tensor._deciding_layout, extents) is None:
+        layout = None
     if layout is not None:
         return tensor._view(layout)
     if copy is False:
@@ -83,7 +85,7 @@ def ravel(x: Any, /, order: str | None = "C") -> Tensor:
         moving = [axis for axis, stride in enumerate(layout.strides) if stride]
         ranked = iter(sorted(moving, key=lambda axis: -abs(layout.strides[axis])))
         tensor = transpose(tensor, [next(ranked) if axis in moving else axis for axis in range(tensor.ndim)])
-    return reshape(tensor, tensor.size, copy=not is_contiguous(tensor._logical_layout))
+    return reshape(tensor, tensor.size, copy=not is_contiguous(tensor._deciding_layout))
 
 
 @implements(np.transpose)

@@ -40,18 +40,27 @@ TINY = 2048  # elements
 
 _UFUNCS = {"sum": np.add, "mean": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
 _WIDER = {dtypes.FLOAT32: dtypes.FLOAT64, dtypes.COMPLEX64: dtypes.COMPLEX128}
+_aliases: list[Node] = []
 
 
 class ReferenceBackend:
     def run(self, nodes: list[Node], outputs: Sequence[Node]) -> None:
         views = [node for node in outputs if node.kind is VIEW and node.data is None]
         with telemetry.span("execute", numpy_steps=len(nodes)):
-            if counters.active.get():
-                _settle_timed(nodes)
-            else:
-                logging_context().run(_settle_all, nodes)
+            try:
+                _settle_timed(nodes) if counters.active.get() else logging_context().run(_settle_all, nodes)
+            finally:
+                _end_aliases()
         for node in views:
             _densify(node)
+
+
+def _end_aliases() -> None:
+    """Most views of another's memory have died with their last reader. Any other is kept, so it needs a copy."""
+    while _aliases:
+        holder = _leaf(_aliases.pop())
+        if _references_to_base(holder) > _ONLY_READER:
+            holder.inputs[0].data = buffers.copy_of(_arrays(holder)[0], holder.inputs[0].dtype)
 
 
 def note_errors(node: Node) -> None:
@@ -141,8 +150,10 @@ def _view(node: Node) -> None:
     (base,) = _arrays(node)
     result = view_of(base, node.detail)
     # A small part is cheaper to copy than to keep the whole alive for, and `zeros` has memory as in NumPy.
-    # Memory that is read-only is another's, who may change it.
-    is_copied = 8 * node.size <= base.size or not base.shape or not base.flags.writeable
+    is_copied = 8 * node.size <= base.size or not base.shape
+    if not is_copied and not base.flags.writeable:  # it is another's, who may change it
+        is_copied = node.size <= TINY
+        _aliases.extend([node] * (not is_copied))
     node.settle(buffers.copy_of(result, node.dtype) if is_copied else result)
 
 

@@ -32,9 +32,13 @@ noted: list[Error] = []
 _registries: dict[str, dict[Any, Any]] = {}  # of the warnings given in files that are no module's
 
 
+def log(message: str) -> None:
+    logged.append((threading.get_ident(), message))
+
+
 class _Log:
     def write(self, text: str) -> None:
-        logged.append((threading.get_ident(), text.removeprefix("Warning: ").rstrip()))
+        log(text.removeprefix("Warning: ").rstrip())
 
 
 _context = contextvars.Context()
@@ -84,6 +88,32 @@ def at_callers_line(function: Callable[..., T], *arguments: Any) -> T:
             note_logged(caller())
     report()
     return result
+
+
+def take_raising() -> list[Error]:
+    own = _take_own(noted)
+    noted.extend([each for each in own if each.modes.by_kind[each.kind] != "raise"])
+    return [each for each in own if each.modes.by_kind[each.kind] == "raise"]
+
+
+def abandon(error: BaseException) -> None:
+    """For an evaluation that fails. NumPy would have reported the earlier errors first, unless it was interrupted."""
+    _take_own(logged)
+    if isinstance(error, Exception):
+        report()
+
+
+class Reporting:
+    """Goes around an evaluation."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is not None:
+            abandon(error)
+        elif noted:
+            report()
 
 
 def report() -> None:

@@ -141,7 +141,8 @@ def transposed(node: Node, order: orders.Order) -> Node:
             made[each] = Node(MAP, each.detail, inputs, layout.shape, each.size, each.dtype, each.source)
             made[each].place = each.place
         elif not each.shape or (layout.shape == base.shape and not layout.offset and orders.is_dense(*layout[:2])):
-            made[each] = base
+            is_anothers = each is node and type(base.data) is np.ndarray and not base.data.flags.writeable
+            made[each] = copy_of(base) if is_anothers else base
         else:
             made[each] = view(base, layout, each.source)
         made[each].strides = None
@@ -234,6 +235,11 @@ def concat(pieces: Sequence[Node], axis: int) -> Node:
     shape = (*before, sum([piece.shape[axis] for piece in pieces]), *after)
     size = checked_size(shape, first.dtype)
     filled = tuple([piece for piece in pieces if piece.size])
+    if len(filled) > MOST_FUSED_PIECES and all([piece.strides for piece in filled]):
+        strides = orders.of_result(shape, tuple([(piece.shape, piece.strides) for piece in filled]), axis)
+        order = orders.memory_order(shape, strides or row_major(shape).strides)
+        joined = concat([transposed(piece, order) for piece in filled], order.index(axis))
+        return as_read(joined, orders.in_order(shape, order))
     if len(filled) > MOST_FUSED_PIECES:
         filled = tuple(_with_small_runs_joined(filled, axis))
     if len(filled) == 1:

@@ -1,8 +1,9 @@
 """Nodes: the values of the graph.
 
 A node's value never changes. Its only change of state is `settle`, when it trades its inputs for its data, so that
-history is freed as soon as it has been computed. Inputs are older than their readers: there are no cycles, and sorting
-by `serial` is both a topological order and the order in which the program was written.
+history is freed as soon as it has been computed. Only `_runtime/unread_errors` ever undoes that. Inputs are older than
+their readers: there are no cycles, and sorting by `serial` is both a topological order and the order in which the
+program was written.
 """
 
 from __future__ import annotations

@@ -95,6 +95,12 @@ class Monoid(NamedTuple):
         """A running sum of negative zeros stays negative."""
         return (constant(-0.0, self.dtype),) * self.parts if self.rounds else self.identity()
 
+    def merge_few(self, left: State, right: State) -> State:
+        """For the values of one vector, whose scaled product is in range without being normalised."""
+        if self.name != _SCALED:
+            return self.merge(left, right)
+        return (*Monoid("prod", self.dtype, self.parts - 1).merge(left[:-1], right[:-1]), left[-1] + right[-1])
+
     def merge(self, left: State, right: State) -> State:
         if isinstance(self.name, Folding):
             operands = [Complex(*state) if self.parts == 2 else state[0] for state in (left, right)]
@@ -103,8 +109,8 @@ class Monoid(NamedTuple):
         if self.name == "sum":
             return tuple([a + b for a, b in zip(left, right, strict=True)])
         if self.name == _SCALED:
-            product = Monoid("prod", self.dtype, self.parts - 1).merge(left[:-1], right[:-1])
-            return scaled.normalised(product, left[-1] + right[-1])
+            *product, exponent = self.merge_few(left, right)
+            return scaled.normalised(product, exponent)
         if self.name == "prod" and self.parts == 1:
             return (left[0] * right[0],)
         if self.name == "prod":

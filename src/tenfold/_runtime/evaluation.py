@@ -19,7 +19,7 @@ from tenfold._base import buffers, counters, locks, plugins
 from tenfold._base.devices import HOST, Place, gpus
 from tenfold._base.dtypes import Array
 from tenfold._base.errstate import Modes
-from tenfold._base.float_errors import logged, logging_context, modes_of, noted, report
+from tenfold._base.float_errors import Reporting, abandon, logged, logging_context, modes_of, noted, report
 from tenfold._base.options import allows_numpy, memory_limit, options, setting
 from tenfold._base.signals import uninterrupted
 from tenfold._graph import slots, stored
@@ -43,7 +43,7 @@ from tenfold._graph.node import (
 )
 from tenfold._graph.walk import pending_nodes
 from tenfold._kernels.kernel import SHORT
-from tenfold._runtime import holders, keeping, placement
+from tenfold._runtime import holders, keeping, placement, unread_errors
 
 if TYPE_CHECKING:
     from tenfold._backends.planned import PlannedBackend
@@ -59,7 +59,7 @@ _PRODUCTS_PER_EFFORT = 8  # BLAS is quicker still, but then starts threads that 
 
 _profiles = counters.active.get
 lock = locks.lock
-_reference = ReferenceBackend()
+_reference, _reporting = ReferenceBackend(), Reporting()
 
 
 @functools.cache
@@ -83,19 +83,23 @@ def data_of(node: Node) -> Array:
         and allows_numpy()
         and not _profiles()
     ):
-        with lock:
-            inputs = node.inputs
-            # One operation on data is written out, since each call here adds a twentieth to its cost.
-            if node.kind is MAP and len(inputs) == 2 and inputs[0].data is not None and inputs[1].data is not None:
-                data = logging_context().run(node.detail.reference, inputs[0].data, inputs[1].data)
-                node.data, node.inputs = data if len(node.shape) == 1 else np.asarray(data, None, "C"), ()
-                if logged:
-                    note_errors(node)
-            elif node.kind is not VIEW and node.kind is not TILED:
-                if stored.alive:
-                    stored.read_files(_tiny_history(node))
-                logging_context().run(settle_tiny, node)
-            del inputs
+        try:
+            with lock:
+                inputs = node.inputs
+                # One operation on data is written out, since each call here adds a twentieth to its cost.
+                if node.kind is MAP and len(inputs) == 2 and inputs[0].data is not None and inputs[1].data is not None:
+                    data = logging_context().run(node.detail.reference, inputs[0].data, inputs[1].data)
+                    node.data, node.inputs = data if len(node.shape) == 1 else np.asarray(data, None, "C"), ()
+                    if logged:
+                        note_errors(node)
+                elif node.kind is not VIEW and node.kind is not TILED:
+                    if stored.alive:
+                        stored.read_files(_tiny_history(node))
+                    logging_context().run(settle_tiny, node)
+                del inputs
+        except BaseException as error:
+            abandon(error)
+            raise
         if noted:
             report()
     if node.data is None:
@@ -121,7 +125,7 @@ def _tiny_history(root: Node) -> list[Node]:
 def evaluate(outputs: Sequence[Node]) -> None:
     """Give each of these nodes its data, in one plan. A tiled one gets its tiles."""
     outputs = [node.stored for node in outputs] if rewriters else outputs
-    with lock:
+    with _reporting, lock:
         nodes = pending_nodes(outputs)
         effort = _effort(nodes, outputs)
         if nodes:
@@ -138,13 +142,11 @@ def evaluate(outputs: Sequence[Node]) -> None:
             # Counting afresh from a read makes each step of a loop be cut at the same places, if at all.
             holders.Review.limit = 0
         _run(nodes, outputs, effort)
-    if noted:
-        report()
 
 
 def evaluate_into(output: Node, file: stored.Stored) -> None:
     """Write a pending node of the host's to a file."""
-    with lock:
+    with _reporting, lock:
         nodes = pending_nodes([output])
         counters.count_evaluation()
         _effort(nodes, ())  # it refuses slots
@@ -152,7 +154,6 @@ def evaluate_into(output: Node, file: stored.Stored) -> None:
         if gpus:
             placement.bring_inputs(nodes, HOST)
         _run_in_shards(nodes, [output], file)
-    report()
 
 
 def _run_in_shards(nodes: list[Node], outputs: Sequence[Node], file: stored.Stored | None = None) -> None:
@@ -165,19 +166,21 @@ def _run_in_shards(nodes: list[Node], outputs: Sequence[Node], file: stored.Stor
 
 def evaluate_unasked(outputs: Sequence[Node], cause: str | None, nodes: list[Node] | None = None) -> None:
     """Evaluate to save memory. An error belongs to whoever reads the tensor, and will be raised again then."""
-    with lock:
+    with _reporting, lock:
         count, outputs = len(outputs), slots.without_traced(outputs, nodes)
         if not outputs:
             return
         if cause:
             counters.count_evaluation(cause)
+        lines = None
         try:
             nodes = nodes if nodes and len(outputs) == count else pending_nodes(outputs)
+            lines = unread_errors.raising_lines(nodes, outputs) if _are_strict(nodes) else None
             _run(nodes, outputs, _effort(nodes, outputs))
         except Exception:
             holders.pending_roots(forget=set(outputs))
-    if noted:  # these would not be met again
-        report()
+        if lines:
+            unread_errors.leave_for_readers(outputs, lines)
 
 
 def _run(nodes: list[Node], outputs: Sequence[Node], effort: int) -> None:

@@ -8,7 +8,7 @@ from weakref import ref
 
 from tenfold._base.options import setting
 from tenfold._base.source import Source
-from tenfold._graph.node import MAP, Node
+from tenfold._graph.node import MAP, VIEW, Node
 from tenfold._graph.slots import without_traced
 from tenfold._graph.walk import pending_nodes
 from tenfold._runtime import keeping
@@ -51,6 +51,8 @@ def _key(line: Source | None) -> tuple[int, int] | None:
 
 def _wait_is_over(node: Node) -> bool:
     """Only a line that makes a costly array, or that adds to its own last result, has a wait."""
+    if node.kind is VIEW and node.inputs and node.inputs[0].size == node.size:  # a result in another order of axes
+        node = node.inputs[0]
     if node.data is not None:
         return False
     if node.kind is MAP:

@@ -13,6 +13,7 @@ from tenfold._base.dtypes import Array
 from tenfold._graph import build, helpers
 from tenfold._graph.node import TILED, Node
 from tenfold._graph.slots import is_traced
+from tenfold._kernels.faults import can_fault
 from tenfold._runtime.evaluation import data_of
 from tenfold._structure import groups, reading
 from tenfold._structure.groups import Element
@@ -106,6 +107,15 @@ def apply(node: Node) -> Node | None:
         x: build.reshape(reading.dense(x, None), ()) if x.size == 1 else reading.read_as(x, structure)
         for x in node.inputs
     }
+    is_risky = can_fault(node.detail.name, node.inputs[-1].dtype, node.dtype)
+    if is_risky and (mask := reading.inside(structure.positions())) is not None:  # padding must have no errors
+        harmless = 0 if node.detail.name == "atanh" else 1
+        stacks |= {
+            x: reading.record("where", mask, each, harmless)
+            for x, each in stacks.items()
+            if x.size > 1 and x.dtype.kind != "b"
+        }
     stack = helpers.record(node.detail, node.dtype, *map(stacks.__getitem__, node.inputs))
+    stack.source = node.source
     stack = build.broadcast_to(stack, (len(structure.keys), *structure.edges))
     return reading.compact(reading.tiled(structure, stack, has_zero_padding=False))

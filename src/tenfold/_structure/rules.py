@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tenfold._base.dtypes import INT64, Array
+from tenfold._base.errstate import run_with
 from tenfold._graph import build, indexed
 from tenfold._graph.contractions import working_dtype
 from tenfold._graph.elementwise import cast
@@ -183,6 +184,8 @@ def _reduce(node: Node) -> Node | None:
         is_complete = counts == math.prod([old.tilings[axis].count for axis in axes])
         start = reading.record("where", reading.along(is_complete, None, len(sources)), identity, start)
     partial = reduce(fold, stack, tuple([axis + 1 for axis in axes]), keepdims=len(sources) == rank)
+    if fold == "sum" and partial is not stack:
+        partial.source = node.source
     places = [reading.along(slots, None, len(sources))]
     wide = reading.accumulator(node.dtype, int(counts.max())) if fold == "sum" else node.dtype
     start, partial = build.broadcast_to(cast(start, wide), shape), cast(partial, wide)
@@ -204,7 +207,8 @@ RULES: dict[str, Callable[[Node], Node | None]] = {
 
 def rewrite(node: Node) -> None:
     """For a new node with a tiled input. Afterwards it is tiled itself, or has only ordinary inputs."""
-    result = RULES[node.kind](node) if node.kind in RULES and node.size else None
+    # The rules try values out, and compute with padding. So only what they give the node's source can report errors.
+    result = run_with({"all": "ignore"}, RULES[node.kind], node) if node.kind in RULES and node.size else None
     if result is None:
         forms = {x: reading.dense(x, node.name) for x in dict.fromkeys(node.inputs)}
         node.inputs = tuple(map(forms.__getitem__, node.inputs))

@@ -14,7 +14,7 @@ from tenfold._base import buffers
 from tenfold._base.dtypes import Array
 from tenfold._base.errors import TraceError
 from tenfold._base.errstate import Modes
-from tenfold._base.float_errors import noted, report
+from tenfold._base.float_errors import Reporting
 from tenfold._base.options import setting
 from tenfold._base.source import Origin, describe
 from tenfold._graph import build, slots
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from tenfold._runtime.routines import Routine
 
 _SMALLEST_USED_AT_ONCE = 1 << 16  # bytes; less costs less to copy than an evaluation does
+_reporting = Reporting()
 
 
 class Graph:
@@ -59,17 +60,15 @@ class Graph:
         return Routine(self.inputs, self.outputs, reports_errors=not self.has_steps)
 
     def run_routine(self, arrays: Sequence[Any], destinations: Mapping[int, Array] = {}) -> list[Array]:
-        if self.has_steps:
-            results = self.routine.run(arrays, destinations)
-        else:
+        with _reporting:
+            if self.has_steps:
+                return self.routine.run(arrays, destinations)
             results, errors = self.routine.run_reporting(arrays, destinations)
             if errors:
                 from tenfold._backends.findings import note_errors  # which loads the planner
 
                 note_errors(errors)
-        if noted:
-            report()
-        return results
+            return results
 
     @property
     def plan(self) -> Plan:

@@ -38,7 +38,7 @@ def _across_lanes(emitter: Emitter, monoid: Monoid, state: State, lanes: int) ->
         picks = [(lane & -2 * half) + half - 1 for lane in range(lanes)]
         lower = tuple([emitter.given(function.shuffle(register, None, picks)) for register in registers])
         upper = Register(f"<{', '.join([f'i1 {int(lane & half > 0)}' for lane in range(lanes)])}>", BOOL, lanes)
-        state, half = pick(emitter.given(upper), monoid.merge(lower, state), state), 2 * half
+        state, half = pick(emitter.given(upper), monoid.merge_few(lower, state), state), 2 * half
     return state
 
 
