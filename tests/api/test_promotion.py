@@ -12,11 +12,11 @@ OPERATORS = ["add", "sub", "truediv", "floordiv", "mod", "pow", "and_", "lshift"
 SCALARS = [True, 2, -1, 300, 2**63, 2**70, 0.5, 2j, np.float32(2), np.int8(3), np.float64(2), np.array(2, np.int16)]
 
 
+@np.errstate(all="ignore")
 def assert_same_outcome(function, *operands):
     tensors = [ten.asarray(x) if np.ndim(x) else x for x in operands]
     try:
-        with np.errstate(all="ignore"):
-            expected = function(*[x.copy() if np.ndim(x) else x for x in operands])
+        expected = function(*[x.copy() if np.ndim(x) else x for x in operands])
     except (TypeError, ValueError, OverflowError) as error:
         with pytest.raises(next(kind for kind in (TypeError, ValueError, OverflowError) if isinstance(error, kind))):
             function(*tensors)

@@ -37,7 +37,7 @@ def test_fuse_follows_its_tensors(gpu):
     assert [each.tolist() for each in (*results, x)] == [each.tolist() for each in (*expected, array)]
 
 
-def test_a_fused_loop_uploads_its_argument_once(gpu):
+def test_a_fused_loop_on_a_tensor_uploads_it_once(gpu):
     @ten.fuse
     def power_steps(matrix):
         vector = np.ones(len(matrix), F32)
@@ -48,9 +48,22 @@ def test_a_fused_loop_uploads_its_argument_once(gpu):
 
     matrix = abs(whole_numbers((301, 301)))
     with ten.options(device=gpu), ten.profile() as profile:
-        result = power_steps(matrix)
+        result = power_steps(ten.asarray(matrix)).numpy()
     assert matrix.nbytes < profile.bytes_transferred < 1.1 * matrix.nbytes
     np.testing.assert_allclose(result, power_steps.__wrapped__(matrix), rtol=1e-4)
+
+
+def test_a_fused_loop_sees_what_python_writes_to_an_ndarray(gpu):
+    def totals(matrix):
+        found = []
+        for _ in range(3):
+            found.append(float((matrix * 2).sum()))
+            memoryview(matrix).cast("B")[:4] = F32(len(found)).tobytes()
+        return found
+
+    with ten.options(device=gpu), ten.profile() as profile:
+        assert ten.fuse(totals)(whole_numbers((301, 301))) == totals(whole_numbers((301, 301)))
+    assert profile.launches
 
 
 def test_skeletons(device):

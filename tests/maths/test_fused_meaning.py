@@ -9,6 +9,7 @@ from numpy import inf, nan
 
 import tenfold as ten
 
+pytestmark = pytest.mark.filterwarnings("ignore:.* encountered in:RuntimeWarning")
 both_sizes = pytest.mark.parametrize("repeats", [1, LARGE], ids=["tiny", "large"])
 
 

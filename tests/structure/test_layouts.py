@@ -157,6 +157,7 @@ def test_writing_one_element_changes_only_that(backend):
     assert (m.logical.symmetry, m.physical.stored_tiles) == ((), 29)
 
 
+@np.errstate(invalid="ignore")
 def test_a_missing_tile_times_infinity_is_nan():
     vector = np.ones(300)
     vector[0] = np.inf
