@@ -58,7 +58,7 @@ def test_a_fused_loop_sees_what_python_writes_to_an_ndarray(gpu):
         found = []
         for _ in range(3):
             found.append(float((matrix * 2).sum()))
-            memoryview(matrix).cast("B")[:4] = F32(len(found)).tobytes()
+            memoryview(matrix).cast("B")[:4] = np.float32(len(found)).tobytes()
         return found
 
     with ten.options(device=gpu), ten.profile() as profile:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextvars
 import warnings
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
@@ -20,7 +20,9 @@ numpy_state = _multiarray_umath._extobj_contextvar.get
 class Modes:
     """Reading them takes a microsecond, so the last are kept."""
 
-    last: Modes
+    __slots__ = ("by_kind", "filters", "handler", "is_strict", "only_warn", "raising", "reports_underflow", "state")
+
+    last: ClassVar[Modes]
     have_been_strict = False  # any so far
 
     def __init__(self) -> None:

@@ -24,6 +24,7 @@ LIBRARIES = (
     contextlib.contextmanager.__code__.co_filename,
 )
 _last_file = ""  # outside those, and far quicker to recognise than by its name
+_last_modes = Modes.current()
 
 
 class Origin(str):
@@ -41,10 +42,10 @@ class Origin(str):
 
 def caller(skip: int = 2) -> Source | None:
     """The nearest frame outside tenfold and NumPy. `skip` frames, counting this one, are known to be inside."""
-    global _last_file
+    global _last_file, _last_modes
     frame: FrameType | None = sys._getframe(skip)
-    if (modes := Modes.last).state is not numpy_state() or modes.filters is not warnings.filters:
-        modes = Modes.current()
+    if (modes := _last_modes).state is not numpy_state() or modes.filters is not warnings.filters:
+        modes = _last_modes = Modes.current()
     while frame is not None:
         code = frame.f_code
         if code.co_filename is _last_file:

@@ -16,6 +16,7 @@ from tenfold._base.devices import HOST, gpus
 from tenfold._base.dtypes import Array, DType, Shape
 from tenfold._base.source import Source
 from tenfold._graph import orders
+from tenfold._graph.orders import have_been_unusual
 from tenfold._graph.places import place_of
 
 # The kinds of node, with what `detail` holds for each.
@@ -106,10 +107,11 @@ class Node:
             rewriters[0](self)
         self.serial = _serials()
         self.strides: orders.Strides | None = None  # those that NumPy would give it, if they are unusual
-        for operand in inputs:
-            if operand.strides:
-                self.strides = self._inherited_strides()
-                break
+        if have_been_unusual:
+            for operand in inputs:
+                if operand.strides:
+                    self.strides = self._inherited_strides()
+                    break
 
     def _inherited_strides(self) -> orders.Strides | None:
         if self.kind is MAP or self.kind is CONCAT or self.kind is SCAN:

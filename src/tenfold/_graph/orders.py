@@ -18,6 +18,8 @@ from tenfold._graph.layout import Layout, by_axis, permute, row_major
 Order: TypeAlias = tuple[int, ...]  # axes, the outermost first
 Strides: TypeAlias = tuple[int, ...]  # in any unit
 
+have_been_unusual: list[bool] = []  # empty until any strides are, so that other programs skip a test for each node
+
 
 def memory_order(shape: Sequence[int], strides: Sequence[int]) -> Order:
     """Axes that have no say stay where they are."""
@@ -53,7 +55,10 @@ def unusual(shape: Shape, strides: Strides) -> Strides | None:
     """The strides, unless they count in a result's order as row-major ones would."""
     steps = [abs(stride) for extent, stride in zip(shape, strides, strict=True) if extent > 1]
     is_usual = 0 in shape or len(steps) < 2 or (all(steps) and steps == sorted(steps, reverse=True))
-    return None if is_usual else strides
+    if is_usual:
+        return None
+    have_been_unusual[:] = [True]
+    return strides
 
 
 def _miniature(shape: Shape, strides: Strides | None) -> Array:
