@@ -196,3 +196,8 @@ def test_tiles_report_their_elements_and_never_their_padding(backend):
     x = ten.asarray(array, symmetry=ten.Symmetric(0, 1))
     for function in (np.log, lambda x: x / x, lambda x: x @ (1 / x), lambda x: x / 0, lambda x: (x * 4e307).sum()):
         assert [each[0] for each in messages(function, x)] == [each[0] for each in messages(function, array)]
+
+
+def test_an_initial_value_that_an_integer_cannot_hold():
+    with pytest.raises(ValueError, match="NaN"):
+        ten.arange(3).sum(initial=ten.full(3, np.nan).max())

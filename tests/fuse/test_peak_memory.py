@@ -59,7 +59,7 @@ def peak(function):
 def test_the_peak_is_near_numpys(text, large, monkeypatch):
     monkeypatch.setattr(choosing, "_SPARE_BYTES", 0)  # as if the arrays were far larger
     body = module_of("def body(x, state):\n    " + text.replace("\n", "\n    ") + "\n").body
-    peak(fused := ten.fuse(body))
+    peak(fused := ten.fuse(body)), peak(fused)  # the second call may load the compiler
     assert peak(fused) <= 1.1 * peak(body) + 2 * SIZE  # a quarter of an array, for small buffers
 
 

@@ -20,10 +20,12 @@ from tenfold._api.arguments import (
 from tenfold._api.devices import common_place, fresh_on_gpu, placed, wanted
 from tenfold._api.exports import DLPACK_KINDS
 from tenfold._api.registry import implements
+from tenfold._api.scope import scope
 from tenfold._api.sharing import shared
 from tenfold._api.tensor import (
     PYTHON_NUMBERS,
     Tensor,
+    are_traced,
     as_node,
     as_tensor,
     capture,
@@ -35,7 +37,7 @@ from tenfold._api.tensor import (
     wrap_in_order,
     wrap_like,
 )
-from tenfold._base import dtypes
+from tenfold._base import dtypes, float_errors
 from tenfold._base.devices import CPU, resolve
 from tenfold._base.dtypes import BOOL, FLOAT32, INT64, Array, DType
 from tenfold._base.errors import ArgumentError, DTypeError, ShapeError, ZeroStepError
@@ -64,6 +66,18 @@ def converted(value: Any, dtype: DType | None) -> Node:
     array = to_ndarray(value, dtype)
     dtypes.supported(array.dtype)
     return capture(array, dtype)
+
+
+def stored(value: Any, dtype: DType) -> Node:
+    """`converted`, but as in NumPy a single number that an integer cannot hold is refused. So that is computed now."""
+    if type(value) is Tensor and value._is_scalar and dtype.kind in "iu" and not np.can_cast(value.dtype, dtype):
+        value = value if scope.recorder or are_traced([value]) else value._array()[()]
+    if not isinstance(value, np.generic) or dtype.kind not in "iu" or value.dtype.kind not in "iuf":
+        return converted(value, dtype)
+    element = np.empty(1, dtype)
+    with translated(f"storing {value} as {dtype}"):
+        float_errors.at_callers_line(element.__setitem__, 0, value)
+    return build.literal(element.item(), dtype)
 
 
 _PLAIN = (Tensor, np.ndarray)

@@ -10,14 +10,10 @@ import numpy as np
 from tenfold._api import creation, fallback, picks, scattering, selection
 from tenfold._api.arguments import translated
 from tenfold._api.indices import index_array
-from tenfold._api.scope import scope
 from tenfold._api.sharing import is_shared
 from tenfold._api.tensor import Tensor, are_traced, wrap
-from tenfold._base import float_errors
-from tenfold._base.dtypes import DType
 from tenfold._graph import build
 from tenfold._graph.layout import Layout, subscript
-from tenfold._graph.node import Node
 
 _BASIC = frozenset((int, slice, type(None), type(Ellipsis)))
 
@@ -80,21 +76,9 @@ def assign(x: Tensor, key: Any, value: Any) -> None:
         if not (_is_basic_when_run(items) and picks.is_in_place(x, items, value)):  # as after `x[i] += y`
             scattering.assign(x, items, value)
     elif x._is_scalar:  # it takes the value but stays a scalar
-        x._write(build.update(x._read(), region, _stored(value, x.dtype)))
+        x._write(build.update(x._read(), region, creation.stored(value, x.dtype)))
     else:
         cell = x._share()
         # `x[key] += y` has written through its view already, and then assigns that view to its own place.
         if not (type(value) is Tensor and value._node is None and value._cell is cell and value._layout == region):
-            cell.write(region, _stored(value, x.dtype))
-
-
-def _stored(value: Any, dtype: DType) -> Node:
-    """NumPy refuses a single number that an integer cannot hold, though it converts arrays. So that is computed now."""
-    if type(value) is Tensor and value._is_scalar and dtype.kind in "iu" and not np.can_cast(value.dtype, dtype):
-        value = value if scope.recorder or are_traced([value]) else value._array()[()]
-    if not isinstance(value, np.generic) or dtype.kind not in "iu" or value.dtype.kind not in "iuf":
-        return creation.converted(value, dtype)
-    element = np.empty(1, dtype)
-    with translated(f"storing {value} as {dtype}"):
-        float_errors.at_callers_line(element.__setitem__, 0, value)
-    return build.literal(element.item(), dtype)
+            cell.write(region, creation.stored(value, x.dtype))

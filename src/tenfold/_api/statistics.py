@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tenfold._api import arithmetic, creation
-from tenfold._api.arguments import Integers, checked_axes, checked_dtype, integer, translated
+from tenfold._api.arguments import Integers, checked_axes, checked_dtype, integer
 from tenfold._api.prims.strategies import resolve
 from tenfold._api.registry import implements
 from tenfold._api.tensor import Tensor, as_node, wrap
@@ -46,10 +46,7 @@ def _of_some(name: str, node: Node, axis: Integers | None, keepdims: bool, initi
         raise ArgumentError(f"{name} has no identity, so to use a where mask one has to specify 'initial'")
     if np.ndim(initial):
         raise ArgumentError(f"initial must be one number, not an array of shape {np.shape(initial)}")
-    if isinstance(initial, np.generic) and node.dtype.kind in "iu":
-        with translated(name):  # a cast would not refuse a number that is out of range
-            initial = np.maximum.reduce(np.empty(0, node.dtype), initial=initial)
-    start = creation.converted(int(name == "prod") if initial is None else initial, node.dtype)
+    start = creation.stored(int(name == "prod") if initial is None else initial, node.dtype)
     keeps_sign = name == "sum" and dtypes.kind(node.dtype) in "fc" and _may_have_negative_zero(start)
     identity = (_NEGATIVE_ZEROS[dtypes.kind(node.dtype)] if keeps_sign else 0) if name == "sum" else 1
     neutral = creation.converted(identity, node.dtype) if has_identity else start
