@@ -131,9 +131,8 @@ def _sweep(cells: list[sweep.Cell]) -> str:
         f"One operation on a tensor, undecorated, in {len(sweep.DTYPES)} dtypes (two from 10⁷) and "
         f"{len(sweep.LAYOUTS)} layouts: the mean speed over NumPy's, and in brackets cells that take over {TIE} times "
         "its time.\n\nMost losses are calls that NumPy finishes in less than the 20 to 80 µs of recording and "
-        "launching. The rest have three causes. NumPy keeps a transposed operand's order, where tenfold's results are "
-        "row-major. It stops at the first true value in a bool product or `argmax`. And BLAS is quicker for a matrix "
-        "by a vector."
+        "launching. The rest have two causes. NumPy stops at the first true value in a bool product or `argmax`, and "
+        "BLAS is quicker for a matrix by a vector."
     )
     return table("The sweep", note, ["Elements", *bands], rows)
 
