@@ -129,7 +129,7 @@ def test_an_error_goes_to_the_thread_that_reads():
 
 @pytest.mark.parametrize("dtype", ["i1", "u2", "i8"])
 @pytest.mark.parametrize("key", [0, slice(1, 3), ...], ids=str)
-def test_a_number_that_an_integer_cannot_hold(dtype, key):
+def test_a_number_that_an_integer_cannot_hold(dtype, key, backend):
     def outcome(target, number):
         try:
             with np.errstate(invalid="raise"):

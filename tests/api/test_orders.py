@@ -32,7 +32,7 @@ def order_of(x):
 
 
 @pytest.mark.parametrize("order", ORDERS, ids=str)
-def test_results_have_numpys_order(order):
+def test_results_have_numpys_order(order, backend):
     arrays = [in_order((3, 4, 5)[: len(order)], order, seed) for seed in (0, 1)]
     for text in [each.strip() for line in EXPRESSIONS.strip().splitlines() for each in line.split(";")]:
         wanted, got = (

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from tenfold._base.errors import ArgumentError
-from tenfold._graph.orders import is_dense
+from tenfold._graph.orders import is_column_major
 
 
 def _of_the_number(name: str) -> Any:
@@ -77,7 +77,7 @@ class RareMethods:
         """Change the shape in place, dropping elements or adding zeros. There must be no views."""
         extents = tuple(shape[0]) if len(shape) == 1 and np.iterable(shape[0]) else shape
         size, own = math.prod(extents), self._deciding_layout
-        order: Any = "C" if is_dense(*own[:2]) or not is_dense(own.shape[::-1], own.strides[::-1]) else "F"
+        order: Any = "F" if is_column_major(own.shape, own.strides) else "C"
         if size == self.size:
             self._share()
             self._layout = self.reshape(extents, order=order, copy=False)._layout

@@ -25,7 +25,7 @@ from tenfold._base.errors import ArgumentError, ShapeError
 from tenfold._graph import build
 from tenfold._graph import layout as layouts
 from tenfold._graph.layout import Layout, checked_size
-from tenfold._graph.orders import is_dense
+from tenfold._graph.orders import is_column_major, is_dense, memory_order
 
 _ALL, _REVERSED = slice(None), slice(None, None, -1)
 
@@ -36,10 +36,6 @@ def along(x: Tensor, axis: int, key: slice | int) -> Tensor:
 
 def is_contiguous(layout: Layout) -> bool:
     return is_dense(layout.shape, layout.strides)
-
-
-def _is_column_major(layout: Layout) -> bool:
-    return not is_contiguous(layout) and is_contiguous(Layout(layout.shape[::-1], layout.strides[::-1], 0))
 
 
 def _resolved_shape(x: Tensor, shape: Any) -> Shape:
@@ -62,7 +58,7 @@ def reshape(x: Any, /, shape: Integers, order: str | None = "C", *, copy: bool |
     extents = _resolved_shape(tensor, shape)
     if order != "C":
         order = checked_order(order, "CFA")
-        if order == "F" or (order == "A" and _is_column_major(tensor._logical_layout)):
+        if order == "F" or (order == "A" and is_column_major(*tensor._logical_layout[:2])):
             return transpose(reshape(transpose(tensor), extents[::-1], copy=copy))
     layout = None if copy else layouts.reshape(tensor._logical_layout, extents)
     if tensor._node is None and tensor._cell.is_shared and layouts.reshape(tensor._deciding_layout, extents) is None:
@@ -79,12 +75,10 @@ def ravel(x: Any, /, order: str | None = "C") -> Tensor:
     """The elements along one axis: a view if they are contiguous, and otherwise a copy."""
     tensor, order = as_tensor(x), checked_order(order)
     layout = tensor._logical_layout
-    if order == "F" or (order == "A" and _is_column_major(layout)):
+    if order == "F" or (order == "A" and is_column_major(layout.shape, layout.strides)):
         tensor = transpose(tensor)
-    elif order == "K":  # an axis with no stride keeps its place
-        moving = [axis for axis, stride in enumerate(layout.strides) if stride]
-        ranked = iter(sorted(moving, key=lambda axis: -abs(layout.strides[axis])))
-        tensor = transpose(tensor, [next(ranked) if axis in moving else axis for axis in range(tensor.ndim)])
+    elif order == "K":
+        tensor = transpose(tensor, memory_order(layout.shape, layout.strides))
     return reshape(tensor, tensor.size, copy=not is_contiguous(tensor._deciding_layout))
 
 

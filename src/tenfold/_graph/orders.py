@@ -33,8 +33,12 @@ def order_of_copy(shape: Shape, strides: Strides, letter: str) -> Order:
     axes = tuple(range(len(shape)))
     if letter == "K":
         return memory_order(shape, [2 * abs(stride) + 1 for stride in strides])
-    is_column_major = letter == "A" and not is_dense(shape, strides) and is_dense(shape[::-1], strides[::-1])
-    return axes[::-1] if letter == "F" or is_column_major else axes
+    return axes[::-1] if letter == "F" or (letter == "A" and is_column_major(shape, strides)) else axes
+
+
+def is_column_major(shape: Shape, strides: Strides) -> bool:
+    """With no gaps, and not row-major too."""
+    return not is_dense(shape, strides) and is_dense(shape[::-1], strides[::-1])
 
 
 def is_dense(shape: Shape, strides: Strides) -> bool:
