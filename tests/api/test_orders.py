@@ -87,3 +87,10 @@ def test_scatters_work_in_place_in_any_order(backend):
             assert x[0, step, 0] == wanted[0, step, 0]
     np.testing.assert_array_equal(x, wanted)
     assert profile.bytes_allocated < wanted.nbytes
+
+
+@pytest.mark.parametrize("order", [(0, 2, 1), (1, 0, 2), (2, 1, 0), (1, 2, 0), (2, 0, 1)], ids=str)
+def test_ravel_in_memory_order_with_a_broadcast_axis(order, backend):
+    array = in_order((2, 3, 4), order)
+    got, wanted = (np.broadcast_to(x[:, None], (2, 5, 3, 4)).ravel("K") for x in (ten.asarray(array), array))
+    np.testing.assert_array_equal(got, wanted)

@@ -25,7 +25,7 @@ from tenfold._base.errors import ArgumentError, ShapeError
 from tenfold._graph import build
 from tenfold._graph import layout as layouts
 from tenfold._graph.layout import Layout, checked_size
-from tenfold._graph.orders import is_column_major, is_dense, memory_order
+from tenfold._graph.orders import is_column_major, is_dense, memory_order, of_result
 
 _ALL, _REVERSED = slice(None), slice(None, None, -1)
 
@@ -77,8 +77,8 @@ def ravel(x: Any, /, order: str | None = "C") -> Tensor:
     layout = tensor._logical_layout
     if order == "F" or (order == "A" and is_column_major(layout.shape, layout.strides)):
         tensor = transpose(tensor)
-    elif order == "K":
-        tensor = transpose(tensor, memory_order(layout.shape, layout.strides))
+    elif order == "K" and (strides := of_result(layout.shape, (layout[:2],))):  # as NumPy's iterator would go
+        tensor = transpose(tensor, memory_order(layout.shape, strides))
     return reshape(tensor, tensor.size, copy=not is_contiguous(tensor._deciding_layout))
 
 
