@@ -10,8 +10,8 @@ from typing import Any
 import pytest
 
 import tenfold as ten
-from tenfold._api.fuse import choosing, routes
-from tenfold._compiler.racing import Race
+from tenfold._compiler.tiers.racing import Race
+from tenfold._features.fuse import choosing, routes
 
 MODES = {
     "default": "as users get it",

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import tenfold as ten
-from tenfold._api.fuse import choosing
-from tenfold._api.recording import traces
+from tenfold._features.fuse import choosing
+from tenfold._tracing import traces
 
 os.environ["SCIPY_ARRAY_API"] = "1"  # SciPy reads this when it is first imported
 # A shell's background job ignores Ctrl-C, and so would the processes that tests start.

@@ -1,7 +1,8 @@
 """Fourier transforms, as steps of a plan that call NumPy."""
 
-from tenfold._api import fourier as _fourier
-from tenfold._api.fourier import fftfreq, fftshift, ifftshift, rfftfreq
+from tenfold._functions.linalg import fourier as _fourier
+from tenfold._functions.linalg.fourier import fftfreq, fftshift, ifftshift, rfftfreq
+from tenfold._functions.methods.attaching import publish as _publish
 
 fft = _fourier.along_one_axis("fft")
 ifft = _fourier.along_one_axis("ifft")
@@ -22,3 +23,5 @@ __all__ = [
     "fft", "fft2", "fftfreq", "fftn", "fftshift", "hfft", "ifft", "ifft2", "ifftn", "ifftshift", "ihfft", "irfft",
     "irfft2", "irfftn", "rfft", "rfft2", "rfftfreq", "rfftn",
 ]  # fmt: skip
+
+_publish(__name__, __all__, *map(globals().get, __all__))

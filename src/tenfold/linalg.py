@@ -1,31 +1,32 @@
 """The Array API standard's linear algebra, and NumPy's. Products are compiled; factorisations call NumPy."""
 
-from tenfold._api.linear_algebra import det, diagonal, eig, eigvals, multi_dot, outer, trace
-from tenfold._api.linear_algebra import from_numpy as _from_numpy
-from tenfold._api.products import matmul, tensordot, vecdot
-from tenfold._api.views import matrix_transpose
 from tenfold._base.errors import LinAlgError
+from tenfold._functions.dispatch.numpy_names import like_linalg as _like_linalg
+from tenfold._functions.linalg.matrices import det, diagonal, eig, eigvals, multi_dot, outer, trace
+from tenfold._functions.linalg.products import matmul, tensordot, vecdot
+from tenfold._functions.methods.attaching import publish as _publish
+from tenfold._functions.shapes.views import matrix_transpose
 
-cholesky = _from_numpy("cholesky")
-cond = _from_numpy("cond")
-cross = _from_numpy("cross", operands=2)
-eigh = _from_numpy("eigh")
-eigvalsh = _from_numpy("eigvalsh")
-inv = _from_numpy("inv")
-lstsq = _from_numpy("lstsq", operands=2)
-matrix_norm = _from_numpy("matrix_norm")
-matrix_power = _from_numpy("matrix_power")
-matrix_rank = _from_numpy("matrix_rank")
-norm = _from_numpy("norm")
-pinv = _from_numpy("pinv")
-qr = _from_numpy("qr")
-slogdet = _from_numpy("slogdet")
-solve = _from_numpy("solve", operands=2)
-svd = _from_numpy("svd")
-svdvals = _from_numpy("svdvals")
-tensorinv = _from_numpy("tensorinv")
-tensorsolve = _from_numpy("tensorsolve", operands=2)
-vector_norm = _from_numpy("vector_norm")
+cholesky = _like_linalg("cholesky")
+cond = _like_linalg("cond")
+cross = _like_linalg("cross", operands=2)
+eigh = _like_linalg("eigh")
+eigvalsh = _like_linalg("eigvalsh")
+inv = _like_linalg("inv")
+lstsq = _like_linalg("lstsq", operands=2)
+matrix_norm = _like_linalg("matrix_norm")
+matrix_power = _like_linalg("matrix_power")
+matrix_rank = _like_linalg("matrix_rank")
+norm = _like_linalg("norm")
+pinv = _like_linalg("pinv")
+qr = _like_linalg("qr")
+slogdet = _like_linalg("slogdet")
+solve = _like_linalg("solve", operands=2)
+svd = _like_linalg("svd")
+svdvals = _like_linalg("svdvals")
+tensorinv = _like_linalg("tensorinv")
+tensorsolve = _like_linalg("tensorsolve", operands=2)
+vector_norm = _like_linalg("vector_norm")
 
 __all__ = [
     "LinAlgError", "cholesky", "cond", "cross", "det", "diagonal", "eig", "eigh", "eigvals", "eigvalsh", "inv",
@@ -33,3 +34,5 @@ __all__ = [
     "outer", "pinv", "qr", "slogdet", "solve", "svd", "svdvals", "tensordot", "tensorinv", "tensorsolve", "trace",
     "vecdot", "vector_norm",
 ]  # fmt: skip
+
+_publish(__name__, __all__, *map(globals().get, __all__))

@@ -1,5 +1,8 @@
 """Lazy random numbers, made inside the kernel that uses them."""
 
-from tenfold._api.random import Generator, default_rng
+from tenfold._functions.maths.random import Generator, default_rng
+from tenfold._functions.methods.attaching import publish as _publish
 
 __all__ = ["Generator", "default_rng"]
+
+_publish(__name__, __all__, *map(globals().get, __all__))

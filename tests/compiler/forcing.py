@@ -9,14 +9,14 @@ import pytest
 from llvmlite import binding
 
 import tenfold as ten
-from tenfold._api.fuse import routes
 from tenfold._backends.cpu import jit
 from tenfold._backends.cpu.target import host
-from tenfold._compiler import regions, turns
-from tenfold._compiler.emit import functions
-from tenfold._compiler.emit.state import Emitter
+from tenfold._compiler.emit.core import functions
+from tenfold._compiler.emit.core.state import Emitter
 from tenfold._compiler.native import linking
-from tenfold._compiler.racing import Race
+from tenfold._compiler.tiers import regions, turns
+from tenfold._compiler.tiers.racing import Race
+from tenfold._features.fuse import routes
 
 MODES = ("function", "loops", "exits", "loops and exits")
 TIMED = "timed"  # the default tiers with tiny thresholds, whose choices do not repeat

@@ -34,9 +34,10 @@ import numpy as np
 import pytest
 
 import tenfold as ten
-from tenfold._compiler import faults, regions, tiers, turns
+from tenfold._compiler.frontend import faults
+from tenfold._compiler.frontend.source import Unreadable
 from tenfold._compiler.native import layout
-from tenfold._compiler.source import Unreadable
+from tenfold._compiler.tiers import hooks, regions, turns
 
 faults.IS_STRICT = True
 
@@ -331,7 +332,7 @@ def probed_version(function):
     def call(*arguments):
         with ten.options(compile="never"):
             try:
-                version = tiers.Hooks(function).probed_version(tiers.new_round(function))
+                version = hooks.Hooks(function).probed_version(hooks.new_round(function))
             except (Unreadable, SyntaxError):
                 version = function
             return version(*arguments)

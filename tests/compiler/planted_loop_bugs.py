@@ -13,11 +13,13 @@ import loop_fuzz
 import numpy as np
 import pytest
 
-from tenfold._compiler.emit import callouts, helpers, indexing, scalars, variables
-from tenfold._compiler.emit.state import Emitter
-from tenfold._compiler.emit.watches import Watches
+from tenfold._compiler.emit.core import callouts, variables
+from tenfold._compiler.emit.core.state import Emitter
+from tenfold._compiler.emit.core.watches import Watches
+from tenfold._compiler.emit.operators import indexing, scalars
+from tenfold._compiler.emit.syntax import helpers
 from tenfold._compiler.native import layout
-from tenfold._compiler.resuming import Activation
+from tenfold._compiler.tiers.resuming import Activation
 
 MOST_SEEDS = 3000
 PATIENCE = 20  # seconds

@@ -10,11 +10,12 @@ from loop_oracle import assert_same, fresh, notes, outcome, reals
 
 import tenfold as ten
 from tenfold._base import disk_cache
-from tenfold._compiler import faults, regions, tiers
-from tenfold._compiler.calling import Caller
-from tenfold._compiler.emit import scalars
+from tenfold._compiler.emit.operators import scalars
+from tenfold._compiler.frontend import faults
 from tenfold._compiler.native import linking
-from tenfold._compiler.racing import Race
+from tenfold._compiler.tiers import hooks, regions
+from tenfold._compiler.tiers.calling import Caller
+from tenfold._compiler.tiers.racing import Race
 
 PROGRAM = """
 import sys, numpy as np, tenfold as ten
@@ -155,8 +156,8 @@ def with_tiny_helpers(tree, words):
 
 
 def test_few_calls_of_tiny_helpers_carry_hooks(monkeypatch):
-    timed, call = [], tiers._Version.call
-    monkeypatch.setattr(tiers._Version, "call", lambda *given: timed.append(None) or call(*given))
+    timed, call = [], hooks._Version.call
+    monkeypatch.setattr(hooks._Version, "call", lambda *given: timed.append(None) or call(*given))
     tree, words = Tree(9), ["a", "b"] * 100_000
     assert ten.fuse(fresh(with_tiny_helpers))(tree, words) == with_tiny_helpers(tree, words)
     assert len(timed) < 2000  # of 230,000

@@ -11,8 +11,8 @@ from fuse_oracle import check, module_of, numbers, table
 from numpy.testing import assert_allclose
 
 import tenfold as ten
-from tenfold._api.fuse import choosing
-from tenfold._api.recording import postponed
+from tenfold._features.fuse import choosing
+from tenfold._tracing import postponed
 
 SIZE = 1 << 18
 

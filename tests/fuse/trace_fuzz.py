@@ -18,8 +18,8 @@ import pytest
 from fuse_oracle import STORAGE, TRACEABLE, check, module_of, numbers
 
 import tenfold as ten
-from tenfold._api.fuse import choosing
-from tenfold._api.recording import traces
+from tenfold._features.fuse import choosing
+from tenfold._tracing import traces
 
 # In a template, A is an array, P a place that holds one, E an expression, M a mask, N a number and I an index.
 PLACES = ["a", "b", "c", "d", "e", "a", "b", "c", "state.u", "state.v", "table['u']", "rows[0]", "rows[-1]"]

@@ -26,10 +26,10 @@ from guard_pages import guarded
 from maths_checks import differs
 
 import tenfold as ten
-from tenfold._api.fuse import choosing
-from tenfold._api.recording import traces
 from tenfold._backends.cpu import pool, target
 from tenfold._base import buffers
+from tenfold._features.fuse import choosing
+from tenfold._tracing import traces
 
 _BATCH = 3000  # seeds
 

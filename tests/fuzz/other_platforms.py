@@ -9,7 +9,8 @@ from unittest import mock
 
 import pytest
 
-from tenfold._backends.cpu import codegen, jit, pool, prepared, transposing
+from tenfold._backends.cpu import jit, pool, prepared
+from tenfold._backends.cpu.emit import codegen, transposing
 from tenfold._backends.cpu.products import driver, tiles
 from tenfold._backends.cpu.products.recognition import recognise
 from tenfold._backends.cpu.schedule import schedule

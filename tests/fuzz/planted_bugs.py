@@ -39,22 +39,22 @@ BUGS = {
         "starts[slot][axis]",
     ),
     "spare lanes join a reduction": (
-        "_backends/cpu/passes.py",
+        "_backends/cpu/emit/passes.py",
         "        if active is not None:\n",
         "        if False:\n",
     ),
     "a masked load reads a whole vector": (
-        "_backends/cpu/memory.py",
+        "_backends/cpu/emit/memory.py",
         "    if count > 1 and lanes is not None and lanes.mask:\n        if lanes.is_remainder",
         "    if False:\n        if lanes.is_remainder",
     ),
     "a seam is crossed one element late": (
-        "_backends/cpu/emitter.py",
+        "_backends/cpu/emit/emitter.py",
         "select(below, -1 - place, place)",
         "select(below, -place, place)",
     ),
     "a chunk of a scan takes the wrong offset": (
-        "_backends/cpu/scans.py",
+        "_backends/cpu/emit/scans.py",
         "select(is_first, CHUNK, CHUNK - 1)",
         "CHUNK * 0",
     ),
@@ -64,7 +64,7 @@ BUGS = {
         "best",
     ),
     "unsigned numbers compare as signed": (
-        "_backends/cpu/instructions.py",
+        "_backends/cpu/emit/instructions.py",
         '"icmp slt", "icmp ult"',
         '"icmp slt", "icmp slt"',
     ),

@@ -4,8 +4,7 @@ import contextlib
 
 import numpy as np
 from every_dtype import ALL
-from hypothesis import settings
-from hypothesis import strategies as st
+from hypothesis import settings, strategies as st
 
 import tenfold as ten
 

@@ -6,8 +6,7 @@ import os
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from properties import MODES, assert_equal, dtypes, on, quick, seeds, ties
 
 import tenfold as ten

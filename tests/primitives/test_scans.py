@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 from every_dtype import HALF
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from properties import MODES, assert_equal, dtypes, on, quick, seeds, shapes_and_axes, ties
 
 import tenfold as ten

@@ -14,7 +14,7 @@ import xarray
 import zarr
 
 import tenfold as ten
-from tenfold._api.files import drafts
+from tenfold._features.files import drafts
 
 pytestmark = [
     pytest.mark.filterwarnings(f"ignore:{message}")

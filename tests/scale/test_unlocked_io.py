@@ -12,8 +12,8 @@ import safetensors
 import zarr
 
 import tenfold as ten
-from tenfold._api.files.loaded import renaming
 from tenfold._base.locks import lock, unlocked
+from tenfold._features.files.loaded import renaming
 
 THROUGH_XARRAY = """
 import threading, numpy as np, tenfold as ten, xarray, zarr

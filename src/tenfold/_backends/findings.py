@@ -18,7 +18,7 @@ PATIENCE = 16  # runs without a suspect, after which watches are coarse again
 _NAMES = {REDUCE: "reduce", SCAN: "accumulate", CONTRACT: "matmul"}
 
 
-class Watched(NamedTuple):
+class WatchedLaunch(NamedTuple):
     launch: int
     start: int  # of its flags in the report
     slots: list[list[int]]  # for each site
@@ -39,7 +39,7 @@ class Findings:
     def __init__(self, binding: Binding, first_precise: int | None) -> None:
         self._stretches, entries = binding.stretches, binding.template.entries
         risky = watching.risky_slots(entries)
-        self.watched: list[Watched] = []
+        self.watched: list[WatchedLaunch] = []
         self.size = 0
         steps = [(stretch, at, step) for stretch in binding.stretches for at, step in enumerate(stretch.steps)]
         for order, (stretch, at, step) in enumerate(steps):
@@ -47,7 +47,7 @@ class Findings:
                 is_precise = first_precise is not None and order >= first_precise
                 watch = Watch(tuple(sites), is_precise, word=binding.frame_size + len(self.watched))
                 stretch.launches[at] = stretch.launches[at]._replace(watch=watch)
-                self.watched.append(Watched(order, self.size, list(sites.values())))
+                self.watched.append(WatchedLaunch(order, self.size, list(sites.values())))
                 self.size += watch.flags
         self._totals = {slot for slot in risky if entries[slot].kind in (REDUCE, SCAN)}
 

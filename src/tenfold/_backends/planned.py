@@ -14,7 +14,7 @@ from tenfold._base import counters, telemetry
 from tenfold._graph.node import Node
 from tenfold._planner.binding import Binding
 from tenfold._planner.program import Entry, Geometry, Instance, Program, describe
-from tenfold._planner.recognition import Recipe, Survey
+from tenfold._planner.recognition import Fingerprint, Shortcut
 from tenfold._planner.template import make_template
 from tenfold._planner.watching import partly_used
 
@@ -40,7 +40,7 @@ def _fit(make: Callable[[Binding], Fitted], template: Any, geometry: Geometry) -
 
 class _Known:
     was_seen = False  # most graphs that come only once never come again
-    recipe: tuple[Recipe, Fitted] | None = None
+    recipe: tuple[Shortcut, Fitted] | None = None
 
 
 class PlannedBackend:
@@ -53,7 +53,7 @@ class PlannedBackend:
     def fit(self, nodes: list[Node], outputs: Sequence[Node]) -> tuple[Fitted, Instance, list[Node]]:
         """The plan for these nodes, none of them empty; what to run it on; and the nodes that others hold."""
         with _planning(nodes), telemetry.span("plan", nodes=len(nodes)):
-            survey = Survey(nodes, outputs)
+            survey = Fingerprint(nodes, outputs)
             known = self._known(survey.key) if len(nodes) <= _LARGEST_RECOGNISED else _Known()
             if known.recipe and (found := known.recipe[0].follow(survey)):
                 return known.recipe[1], *found
@@ -61,7 +61,7 @@ class PlannedBackend:
             program, instance = describe(nodes, outputs, held, disposable)
             fitted = self._plan(program).fit(instance.geometry)
             if known.was_seen:
-                known.recipe = Recipe(survey, instance, held, fitted.binding.template.kept), fitted
+                known.recipe = Shortcut(survey, instance, held, fitted.binding.template.kept), fitted
             known.was_seen = True
             return fitted, instance, held
 

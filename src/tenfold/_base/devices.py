@@ -6,24 +6,13 @@ import functools
 import importlib
 import re
 import threading
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from tenfold._base.accelerators import Accelerator, Device as Device
 from tenfold._base.errors import DeviceError
-
-if TYPE_CHECKING:
-    from tenfold._base.device_arrays import Accelerator
 
 # Each has `count()` and `open_device(number)`, and raises DeviceError if its driver is missing.
 _DRIVERS = {"cuda": "tenfold._backends.gpu.cuda.device", "wgpu": "tenfold._backends.gpu.webgpu.device"}
-
-
-class Device(str):
-    """Something that holds and computes tensors. It equals its name, so NumPy accepts the CPU too."""
-
-    __slots__ = ()
-
-    def __repr__(self) -> str:
-        return str(self)
 
 
 class Place:

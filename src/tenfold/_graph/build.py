@@ -14,8 +14,7 @@ from tenfold._base.devices import ANYWHERE, Place, gpus
 from tenfold._base.dtypes import INT64, Array, DType, Shape
 from tenfold._base.errors import ScalarOverflowError, ShapeError
 from tenfold._base.source import Source, caller
-from tenfold._graph import layout as layouts
-from tenfold._graph import orders, places
+from tenfold._graph import layout as layouts, orders, places
 from tenfold._graph.layout import Layout, checked_size, row_major, view_of
 from tenfold._graph.node import CONCAT, INPUT, IOTA, LIBRARY, LITERAL, MAP, UPDATE, VIEW, Node
 

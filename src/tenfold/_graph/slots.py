@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from operator import attrgetter
 from typing import NoReturn
 
@@ -69,13 +69,23 @@ def without_traced(roots: Sequence[Node], nodes: list[Node] | None = None) -> Se
     return [root for root in roots if root.keep != TRACED]
 
 
-def copied(nodes: Iterable[Node], replacements: Mapping[Node, Node]) -> dict[Node, Node]:
-    """The same operations, which are in order, on other inputs. Each node's copy is also its readers' input."""
+def copied(
+    nodes: Iterable[Node],
+    replacements: Mapping[Node, Node],
+    remake: Callable[[Node, tuple[Node, ...]], Node | None] | None = None,
+) -> dict[Node, Node]:
+    """The same operations, which are in order, on other inputs. Each node's copy is also its readers' input.
+
+    `remake` may give a node's copy itself, from the node and its new inputs.
+    """
     copies = dict(replacements)
     find = copies.get
     for node in nodes:
         if node not in copies:
             inputs = tuple([find(x, x) for x in node.inputs])
+            if remake and (made := remake(node, inputs)):
+                copies[node] = made
+                continue
             copies[node] = copy = Node(node.kind, node.detail, inputs, node.shape, node.size, node.dtype, node.source)
             if copy.place is not copy.place.firm and node.place is node.place.firm:
                 copy.place = node.place

@@ -13,12 +13,13 @@ from typing import IO, Any
 
 import numpy as np
 
-from tenfold._base import boxes, buffers, counters, dtypes
-from tenfold._base.boxes import Box
+from tenfold._base import buffers, counters, dtypes
 from tenfold._base.dtypes import UINT8, Array, DType, Shape
 from tenfold._base.errors import file_errors
 from tenfold._base.locks import unlocked
 from tenfold._base.options import memory_limit
+from tenfold._graph import boxes
+from tenfold._graph.boxes import Box
 from tenfold._graph.layout import row_major
 from tenfold._graph.node import LIBRARY, UPDATE, VIEW, Node
 
@@ -97,7 +98,7 @@ class Stored(Unread):
         return array
 
 
-class Flat(Stored):
+class RowMajorFile(Stored):
     """Row-major elements at an offset in a file."""
 
     def __init__(self, name: str, shape: Shape, dtype: DType, offset: int) -> None:
@@ -152,7 +153,7 @@ class Flat(Stored):
         file.flush()
 
 
-class Spill(Flat):
+class Spill(RowMajorFile):
     """Its file has no name, so the system removes it however the process ends."""
 
     def __init__(self, shape: Shape, dtype: DType) -> None:

@@ -18,7 +18,7 @@ from tenfold._kernels.kernel import Launch, Placement
 from tenfold._planner.indices import AXIS, EXTENT, INDEXED, START, Symbol
 from tenfold._planner.program import SCALAR, Geometry
 from tenfold._planner.template import LibraryStep, Template
-from tenfold._planner.translation import KernelStep, Place, Reference
+from tenfold._planner.translation import Addressing, KernelStep, Reference
 
 
 @dataclass(slots=True)
@@ -175,7 +175,7 @@ class Binding:
             return [stride // self.dtype_of(slot).itemsize for stride in self.geometry[slot][1]]
         return row_major(self.shape_of(slot)).strides
 
-    def _place(self, reference: Reference, rank: int) -> Place:
+    def _place(self, reference: Reference, rank: int) -> Addressing:
         strides, offset, moves = [0] * (rank + reference.indices), 0, []
         for coordinate, unit in zip(reference.coordinates, self._units(reference), strict=True):
             for symbols, factor in coordinate:

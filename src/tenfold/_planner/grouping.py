@@ -20,7 +20,7 @@ _MOST_STORES = 6  # arrays that one kernel makes are all in memory at once
 
 
 @dataclass(eq=False, slots=True)
-class Cluster:
+class KernelGroups:
     """The groups of one kernel. A row root has one value for each point of the outer axes; the others span them all."""
 
     groups: list[Group]
@@ -46,7 +46,7 @@ class Cluster:
 class _Sweep:
     def __init__(self, entries: Sequence[Entry]) -> None:
         self.entries = entries
-        self.cluster_of: dict[int, Cluster] = {}
+        self.cluster_of: dict[int, KernelGroups] = {}
         self.standing_alone: set[int] = set()
         self.spanning: dict[tuple[int, int], int] = {}  # (stage, value) to the latest root that spans the value
 
@@ -72,23 +72,25 @@ class _Sweep:
                 own = self.merge(sibling, own)
             self.spanning[own.stage, value] = group.root
 
-    def alone(self, group: Group) -> Cluster:
+    def alone(self, group: Group) -> KernelGroups:
         entry = self.entries[group.root]
         if not group.reduces:
             inner, method = (group.inner, group.root) if entry.kind is SCAN else (None, None)
             spans = {group.root, *group.spans}
-            return Cluster([group], 0, group.rank, inner, False, entry.kind in SEALED, group.cost, spans, set(), method)
+            return KernelGroups(
+                [group], 0, group.rank, inner, False, entry.kind in SEALED, group.cost, spans, set(), method
+            )
         moving = moving_axes(group.domain)
         short = all(group.domain[moving[axis]] != LONG for axis in members(group.inner))
         revisits = runs_along_rows(self.entries, group.root) or (short and group.inner.bit_count() < group.rank)
         strategy = entry.detail.strategy
         revisits &= strategy is None
-        return Cluster(
+        return KernelGroups(
             [group], 0, group.rank, group.inner, revisits, False, group.cost, {*group.spans}, {group.root}, strategy
         )
 
     @staticmethod
-    def can_merge(clusters: list[Cluster]) -> bool:
+    def can_merge(clusters: list[KernelGroups]) -> bool:
         return (
             not any(cluster.sealed for cluster in clusters)
             and len({(cluster.inner, cluster.method) for cluster in clusters} - {(None, None)}) <= 1
@@ -96,7 +98,7 @@ class _Sweep:
             and sum([cluster.stores for cluster in clusters]) <= _MOST_STORES
         )
 
-    def follows_rows(self, group: Group, own: Cluster, cluster: Cluster) -> bool:
+    def follows_rows(self, group: Group, own: KernelGroups, cluster: KernelGroups) -> bool:
         """Whether the group only turns the cluster's per-row values into another."""
         return (
             own.inner is None
@@ -109,7 +111,7 @@ class _Sweep:
             )
         )
 
-    def reads_in_step(self, group: Group, cluster: Cluster) -> bool:
+    def reads_in_step(self, group: Group, cluster: KernelGroups) -> bool:
         """Whether the group needs only what the cluster computes at the same point, or for the same row."""
         if group.rank != cluster.rank or group.spans.isdisjoint(cluster.spans):
             return False
@@ -124,7 +126,7 @@ class _Sweep:
                     return False
         return True
 
-    def merge(self, cluster: Cluster, other: Cluster) -> Cluster:
+    def merge(self, cluster: KernelGroups, other: KernelGroups) -> KernelGroups:
         cluster.groups += other.groups
         cluster.cost += other.cost
         cluster.spans |= other.spans
@@ -136,13 +138,13 @@ class _Sweep:
         return cluster
 
 
-def find_clusters(entries: Sequence[Entry], groups: dict[int, Group]) -> list[Cluster]:
+def find_clusters(entries: Sequence[Entry], groups: dict[int, Group]) -> list[KernelGroups]:
     """The kernels and NumPy steps, as near to program order as they allow, so that values die when they would in it."""
     sweep = _Sweep(entries)
     for group in groups.values():
         sweep.place(group)
     clusters = {max([group.root for group in c.groups]): c for c in dict.fromkeys(sweep.cluster_of.values())}
-    readers: dict[Cluster, list[int]] = {cluster: [] for cluster in clusters.values()}
+    readers: dict[KernelGroups, list[int]] = {cluster: [] for cluster in clusters.values()}
     waiting = {}
     for last, cluster in clusters.items():
         cluster.groups.sort(key=lambda group: group.root)

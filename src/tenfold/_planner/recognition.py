@@ -27,7 +27,7 @@ class _Key(tuple[object, ...]):
         return hash(self[0])
 
 
-class Survey:
+class Fingerprint:
     """Of pending nodes in recorded order. They are numbered first, and then their inputs that have data."""
 
     def __init__(self, nodes: list[Node], outputs: Sequence[Node]) -> None:
@@ -74,13 +74,13 @@ class Survey:
 
 
 # The references to a pending node that only its list holds. Interpreters count their own temporaries differently.
-_OVERHEAD = Survey([Node(INPUT, None, (), (), 1, BOOL, None)], ())._counts[0]
+_OVERHEAD = Fingerprint([Node(INPUT, None, (), (), 1, BOOL, None)], ())._counts[0]
 
 
-class Recipe:
+class Shortcut:
     """How to get the instance of a graph that has one survey's key."""
 
-    def __init__(self, survey: Survey, instance: Instance, held: list[Node], kept: set[int]) -> None:
+    def __init__(self, survey: Fingerprint, instance: Instance, held: list[Node], kept: set[int]) -> None:
         numbers = survey.numbers
         self._nodes = [numbers[node] for node in instance.nodes]
         self._held = [numbers[node] for node in held]
@@ -95,7 +95,7 @@ class Recipe:
             slot = instance.slots[node] if node.kind is VIEW else instance.regions[node]
             self._views.append((slot, axes and axes.starts, is_flat))
 
-    def follow(self, survey: Survey) -> tuple[Instance, list[Node]] | None:
+    def follow(self, survey: Fingerprint) -> tuple[Instance, list[Node]] | None:
         """The instance, whose slots are only the kept ones, and the held nodes. None if a view has left its axes."""
         nodes, starts, layouts = survey.nodes, self._starts, self._layouts
         if survey.layouts != self._given:

@@ -16,7 +16,7 @@ from tenfold._kernels.kernel import Access, Kernel, Launch, Reduction, Store, St
 from tenfold._kernels.monoids import finds_position
 from tenfold._kernels.values import Value
 from tenfold._planner import indices
-from tenfold._planner.grouping import Cluster
+from tenfold._planner.grouping import KernelGroups
 from tenfold._planner.indices import Index, Polynomial, axes_in, identity, moving_axes
 from tenfold._planner.inlining import passed_as_view
 from tenfold._planner.program import SCALAR, Entry
@@ -32,7 +32,7 @@ class Reference(NamedTuple):
 
 
 # A reference at one size: its strides, its offset, and each (view slot, axis, factor) by which a start moves that.
-Place: TypeAlias = tuple[tuple[int, ...], int, list[tuple[int, int, int]]]
+Addressing: TypeAlias = tuple[tuple[int, ...], int, list[tuple[int, int, int]]]
 
 
 @dataclass(slots=True)
@@ -46,7 +46,7 @@ class KernelStep:
     computes: list[int]  # the slots fused into it, for explanations
     origins: dict[Value, list[int]]  # the slots that each operation, reduction, scan or scatter computes
     sized_by: Sequence[int] = ()
-    fitted: tuple[object, tuple[int, ...], list[Place]] | None = (
+    fitted: tuple[object, tuple[int, ...], list[Addressing]] | None = (
         None  # the last sizes of those slots, and their outcome
     )
     launched: tuple[object, list[int], Launch] | None = None  # likewise for that outcome and the frame's words
@@ -195,7 +195,9 @@ class _Writer:
         )
 
 
-def translate(entries: Sequence[Entry], cluster: Cluster, roots: Container[int], stored: Container[int]) -> KernelStep:
+def translate(
+    entries: Sequence[Entry], cluster: KernelGroups, roots: Container[int], stored: Container[int]
+) -> KernelStep:
     """A cluster that is not sealed."""
     spanning = next(group for group in cluster.groups if group.reduces or group.root not in cluster.row_roots)
     writer = _Writer(entries, roots, entries[spanning.root].inputs[0] if spanning.reduces else spanning.root)

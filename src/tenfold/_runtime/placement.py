@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tenfold._base.device_arrays import DeviceArray
+from tenfold._base.accelerators import DeviceArray
 from tenfold._base.devices import Place
 from tenfold._graph.node import Node
 from tenfold._graph.places import holds

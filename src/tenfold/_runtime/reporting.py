@@ -52,7 +52,7 @@ class _Part(NamedTuple):
     executable: Executable
 
 
-class Runner:
+class ReportingRun:
     """It serves one run at a time."""
 
     def __init__(

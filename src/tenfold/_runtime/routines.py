@@ -16,8 +16,8 @@ from tenfold._backends.planned import plan_routine
 from tenfold._backends.running import Fitted, Run
 from tenfold._backends.watched import WatchedFitted, WatchedRun
 from tenfold._base import buffers, counters, telemetry
+from tenfold._base.accelerators import DeviceArray
 from tenfold._base.buffers import address_of
-from tenfold._base.device_arrays import DeviceArray
 from tenfold._base.dtypes import UINT8, Array
 from tenfold._base.options import all_settings
 from tenfold._base.signals import uninterrupted
@@ -31,7 +31,7 @@ from tenfold._runtime.evaluation import backend_at, lock
 from tenfold._runtime.explain import Plan, report
 
 if TYPE_CHECKING:
-    from tenfold._runtime.reporting import Runner
+    from tenfold._runtime.reporting import ReportingRun
 
 _BRIEF_SECONDS = 0.025
 _BRIEF_SECONDS_A_BYTE = 3e-10  # that is replaced. One of NumPy's own passes holds Ctrl-C up about as long.
@@ -85,7 +85,7 @@ class Routine:
         self._nodes = nodes
         self._loaded: Fitted | None = None
         self._spare: list[_Workspace] = []
-        self._runners: list[Runner] = []
+        self._runners: list[ReportingRun] = []
         self._findings = Findings(binding, repeatable_launches(binding, self._words)) if reports_errors else None
         self.launches = sum([len(stretch.launches) for stretch in binding.stretches])
 
@@ -183,14 +183,16 @@ class Routine:
         self._runners.append(runner)
         return outcome
 
-    def _new_runner(self) -> Runner:
+    def _new_runner(self) -> ReportingRun:
         assert self._findings is not None
         fitted = self._fitted
         with lock, uninterrupted():  # an import that is cut short can leave a package half made
-            from tenfold._runtime.reporting import Outputs, Runner
+            from tenfold._runtime.reporting import Outputs, ReportingRun
 
         outputs = Outputs(self._results, self._words, self._homes, self._copied)
-        return Runner(fitted, self._instance, self._findings, slots=self.slots, outputs=outputs, is_brief=self.is_brief)
+        return ReportingRun(
+            fitted, self._instance, self._findings, slots=self.slots, outputs=outputs, is_brief=self.is_brief
+        )
 
     def _run_in_steps(
         self, space: _Workspace, values: Sequence[Any], destinations: Mapping[int, Array], must_end: bool

@@ -15,7 +15,7 @@ import numpy as np
 from tenfold._base import dtypes
 from tenfold._base.dtypes import Array, DType, Shape
 from tenfold._base.errors import ArgumentError
-from tenfold._structure.groups import Element, Group
+from tenfold._structure.groups import Element, SymmetryGroup
 
 _SLAB = 1 << 20  # elements
 # By the bytes of a real number: the noise allowed as a share of the magnitudes nearby, and of the largest anywhere.
@@ -46,7 +46,7 @@ def _differ(values: Array, images: Array) -> Array:
 class SymmetryCheck:
     """Tell it of the values with `note_block` or `note_elements`, and then compare them."""
 
-    def __init__(self, shape: Shape, dtype: DType, group: Group, tolerance: Any) -> None:
+    def __init__(self, shape: Shape, dtype: DType, group: SymmetryGroup, tolerance: Any) -> None:
         if tolerance is not None and not (isinstance(tolerance, numbers.Real) and float(tolerance) >= 0):
             raise ArgumentError(f"tolerance must be a number that is not negative, not {tolerance!r}")
         is_estimated = tolerance is None and len(group) > 1 and dtypes.kind(dtype) in "fc"
@@ -114,7 +114,7 @@ def _refuse(name: Any, element: Element, place: Array, value: Any, partner: Any,
     raise ArgumentError(f"{name} does not hold: {fault}{cure if np.isfinite(gap) else ''}")
 
 
-def make_exact(stack: Array, keys: Array, group: Group) -> None:
+def make_exact(stack: Array, keys: Array, group: SymmetryGroup) -> None:
     """In tiles that are their own mirror images, keep the first of each set of mirrored elements.
 
     Other tiles are stored once, so all later work may rely on the symmetry, whichever half it reads.

@@ -17,7 +17,7 @@ from tenfold._graph.node import TILED, Node
 from tenfold._graph.reductions import reduce
 from tenfold._kernels.kernel import CONTRACTION
 from tenfold._structure import groups, reading
-from tenfold._structure.groups import Element, Group
+from tenfold._structure.groups import Element, SymmetryGroup
 from tenfold._structure.tiles import Structure, Tiling, cut, keys_of, numbers_of, orbits_of, spread
 
 Labels: TypeAlias = tuple[Hashable, ...]
@@ -34,11 +34,11 @@ class Term(NamedTuple):
     labels: Labels
 
 
-def group_of(node: Node) -> Group:
+def group_of(node: Node) -> SymmetryGroup:
     return node.detail.group if node.kind is TILED else groups.trivial(len(node.shape))
 
 
-def symmetry_of(terms: Sequence[Term], output: Labels) -> Group:
+def symmetry_of(terms: Sequence[Term], output: Labels) -> SymmetryGroup:
     """Renamings of the labels that turn each operand into one with the same node, by an element of its group."""
     found, budget = [], itertools.count(-_MOST_TRIED)
 

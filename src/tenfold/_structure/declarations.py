@@ -14,7 +14,7 @@ import numpy as np
 from tenfold._base.dtypes import Array, DType, Shape
 from tenfold._base.errors import ArgumentError, AxisError, DTypeError, ShapeError
 from tenfold._structure import groups
-from tenfold._structure.groups import Element, Group
+from tenfold._structure.groups import Element, SymmetryGroup
 
 
 def _integers(axes: Any, usage: str) -> tuple[int, ...]:
@@ -102,7 +102,7 @@ def generators_of(symmetry: Any, shape: Shape, dtype: DType) -> list[tuple[Any, 
     return found
 
 
-def declarations_of(group: Group) -> tuple[Any, ...]:
+def declarations_of(group: SymmetryGroup) -> tuple[Any, ...]:
     """A few that generate it, with exchanges first."""
     chosen: list[Element] = []
     reached, rank = {group[0]}, len(group[0].order)

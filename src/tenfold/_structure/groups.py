@@ -20,14 +20,14 @@ class Element(NamedTuple):
         return self.sign == 1 and not self.conjugates
 
 
-Group: TypeAlias = tuple[Element, ...]  # sorted, so the identity is first; no two have one order
+SymmetryGroup: TypeAlias = tuple[Element, ...]  # sorted, so the identity is first; no two have one order
 
 
-def trivial(rank: int) -> Group:
+def trivial(rank: int) -> SymmetryGroup:
     return (Element(tuple(range(rank))),)
 
 
-def closed(generators: Sequence[Element], rank: int) -> Group:
+def closed(generators: Sequence[Element], rank: int) -> SymmetryGroup:
     found = list(trivial(rank))
     known = {found[0].order: found[0]}
     for order, sign, conjugates in found:
@@ -43,7 +43,7 @@ def closed(generators: Sequence[Element], rank: int) -> Group:
     return tuple(sorted(found))
 
 
-def derived(elements: Iterable[Element], is_complex: bool) -> Group:
+def derived(elements: Iterable[Element], is_complex: bool) -> SymmetryGroup:
     """From elements that are closed already. Any that would claim zero or real values are left out."""
     found = {each._replace(conjugates=each.conjugates and is_complex) for each in elements}
     if len({each.order for each in found}) < len(found):
@@ -51,7 +51,7 @@ def derived(elements: Iterable[Element], is_complex: bool) -> Group:
     return tuple(sorted(found))
 
 
-def keeping(group: Group, treatments: Sequence[object]) -> Group:
+def keeping(group: SymmetryGroup, treatments: Sequence[object]) -> SymmetryGroup:
     """The elements that move each axis only to one which is treated equally."""
     return tuple([x for x in group if all([treatments[a] == treatments[b] for a, b in enumerate(x.order)])])
 

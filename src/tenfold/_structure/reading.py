@@ -240,7 +240,7 @@ def compact(node: Node) -> Node:
     return dense(node, None) if len(node.detail.group) == 1 and node.detail.is_full else node
 
 
-def retiled(node: Node, tilings: Sequence[Tiling], group: groups.Group | None = None) -> Node:
+def retiled(node: Node, tilings: Sequence[Tiling], group: groups.SymmetryGroup | None = None) -> Node:
     """Any node as a tiled one. By default it keeps the symmetries that suit these tilings."""
     is_tiled = node.kind is TILED
     if is_tiled and node.detail.tilings == tuple(tilings) and group in (None, node.detail.group):

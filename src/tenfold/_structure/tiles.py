@@ -19,7 +19,7 @@ from tenfold._base import buffers
 from tenfold._base.dtypes import INT64, Array, Shape
 from tenfold._graph.layout import row_major
 from tenfold._graph.node import Node
-from tenfold._structure.groups import Group
+from tenfold._structure.groups import SymmetryGroup
 
 OUTSIDE = -1  # the position of padding
 
@@ -59,7 +59,7 @@ def keys_of(numbers: Array, tilings: Sequence[Tiling]) -> Array:
     return np.stack(np.unravel_index(numbers, [each.count for each in tilings]), axis=1)
 
 
-def orbits_of(keys: Array, tilings: Sequence[Tiling], group: Group) -> Array:
+def orbits_of(keys: Array, tilings: Sequence[Tiling], group: SymmetryGroup) -> Array:
     """The least number among each tile's images."""
     least = numbers_of(keys, tilings)
     for element in group[1:]:
@@ -67,7 +67,7 @@ def orbits_of(keys: Array, tilings: Sequence[Tiling], group: Group) -> Array:
     return least
 
 
-def representatives(keys: Array, tilings: Sequence[Tiling], group: Group) -> Array:
+def representatives(keys: Array, tilings: Sequence[Tiling], group: SymmetryGroup) -> Array:
     return keys_of(np.unique(orbits_of(keys, tilings, group)), tilings)
 
 
@@ -95,7 +95,7 @@ class Images(NamedTuple):
 class Structure:
     is_finite: bool | None = None  # of the values, once that has been needed
 
-    def __init__(self, tilings: Sequence[Tiling], group: Group, keys: Array, sparsity: object = None) -> None:
+    def __init__(self, tilings: Sequence[Tiling], group: SymmetryGroup, keys: Array, sparsity: object = None) -> None:
         self.tilings, self.group, self.keys = tuple(tilings), group, keys
         self.edges: Shape = tuple([each.edge for each in tilings])
         self.sparsity = sparsity  # as the user gave it

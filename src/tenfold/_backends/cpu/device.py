@@ -57,7 +57,7 @@ class _Table:
     def run(self, frame: array[int], progress: array[int], count: int | None = None) -> None:
         threads = thread_count()
         words, nbytes = self._rows(threads, count)
-        steps = len(words) // len(pool.Step._fields)
+        steps = len(words) // len(pool.TableRow._fields)
         if not nbytes:
             pool.run(words, steps, progress, frame, 0, threads, self.work)
             return

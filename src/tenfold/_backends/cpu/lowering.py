@@ -5,7 +5,7 @@ Besides the primitives, the result has these values:
     parameter   a word of the launch's arguments, named by `detail`
     frame       the word of the run's frame that its operand numbers
     index       the loop counter of an axis, lane by lane if that is vectorised
-    load        (address, step) with `Memory` detail
+    load        (address, step) with `Address` detail
     store       (address, step, *values) likewise
     seam        (start, step): whether `start + step * index` is negative; a loop is cut so that all lanes agree
     choose      (condition, when true, when false), computing only one side
@@ -15,7 +15,7 @@ Besides the primitives, the result has these values:
     report      (whether it is bad, an index, that index counted from the front, an address): the last but one, or 0
     from half, to half   between the bits of a float16 and a float32, rounding to the nearest
     stage       (address, bytes between rows, rows, columns): the address of their transpose in scratch memory
-    scatter     (address, step, whether this task owns it, *values) with `Memory` detail
+    scatter     (address, step, whether this task owns it, *values) with `Address` detail
     note        its first operand. With `Note` detail, the others are to be tested for floating-point errors
     flag        raises the flags in `detail` where its operand is true
 """
@@ -51,7 +51,7 @@ class Note(NamedTuple):
     counts: tuple[int, ...]  # the parts of the result, and then of each operand
 
 
-class Memory(NamedTuple):
+class Address(NamedTuple):
     """Where elements are, from an address that leaves out the vectorised axis. It counts real parts."""
 
     shifts: tuple[int, ...]
@@ -252,7 +252,7 @@ class Lowering:
         return self.addresses[key]
 
     def memory(
-        self, op: str, access: int, point: _Point, detail: Memory, dtype: DType, *values: Value, places: State = ()
+        self, op: str, access: int, point: _Point, detail: Address, dtype: DType, *values: Value, places: State = ()
     ) -> Value:
         element = self.kernel.accesses[access].dtype
         assert element is not None
@@ -267,16 +267,16 @@ class Lowering:
 
     def layout(
         self, access: int, parts: int, shifts: Sequence[int], readable: bool = False, indexed: int = 0
-    ) -> Memory:
+    ) -> Address:
         """`indexed` has the axes along which neighbouring elements may be anywhere."""
         if indexed & self.schedule.vectorised:
-            return Memory(tuple(shifts), next(members(indexed & self.schedule.vectorised)), 0, indexed=True)
+            return Address(tuple(shifts), next(members(indexed & self.schedule.vectorised)), 0, indexed=True)
         axis = self.vector_axis(access)
         step = None if axis is None else self.schedule.strides[access][axis]
         across = self.kernel.inner & self.looped and self.kernel.outer & self.schedule.vectorised
         lead = _PREFETCH_BYTES_ACROSS if across else PAGE_GROUP_BYTES
         ahead = lead if self.schedule.prefetched >> access & 1 and shifts[0] == 0 else 0
-        return Memory(tuple(shifts), axis, None if step is None else step * parts, readable, ahead=ahead)
+        return Address(tuple(shifts), axis, None if step is None else step * parts, readable, ahead=ahead)
 
     def load(self, value: Value, point: _Point) -> Number:
         access, count = value.detail, 1 + (value.dtype.kind == "c")
@@ -310,7 +310,7 @@ class Lowering:
         operands = tile - row * size + (index(across) - lowest) * (step * pitch), constant(0, INT64)
         axes = operands[0].axes | 1 << along
         return [
-            Value("load", storage_dtype(dtype), operands, Memory((part,), along, parts), axes) for part in range(parts)
+            Value("load", storage_dtype(dtype), operands, Address((part,), along, parts), axes) for part in range(parts)
         ]
 
     scalar = gather = load
@@ -364,7 +364,7 @@ class Lowering:
         ranks = self.kernel.rank - 1
         operands = (*self.reals(value.operands, point), parameter("extent", ranks))
         pairs = Value("field", INT64, (reduce(Pass(None, value.detail.axes, kind=RANKING), operands),), 0)
-        return Value("load", INT64, (pairs + index(ranks) * PAIR_BYTES, constant(0, INT64)), Memory((1,), None, None))
+        return Value("load", INT64, (pairs + index(ranks) * PAIR_BYTES, constant(0, INT64)), Address((1,), None, None))
 
     def store(self, store: Store) -> Iterator[Value]:
         """One store for all the elements at fixed distances from an address, so that they can be interleaved."""

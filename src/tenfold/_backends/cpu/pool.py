@@ -21,8 +21,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tenfold._backends.cpu import jit
+from tenfold._backends.cpu.emit.turns import YIELD
 from tenfold._backends.cpu.target import host
-from tenfold._backends.cpu.turns import YIELD
 
 # Work is in the units of Operation.cost, of which a core does about 10 per nanosecond.
 SHARED_WORK = 100_000  # less is done before a spinning worker has taken its part
@@ -36,7 +36,7 @@ _TRIALS, _CALLS_A_RACE = 6, 256
 _LEAST_GAIN = 1.15  # since Python's own reads of the results slow down too
 
 
-class Step(NamedTuple):
+class TableRow(NamedTuple):
     """A row of the table."""
 
     function: int
@@ -366,7 +366,7 @@ def prepared_call(
     table: array[int], frame: array[int], scratch: int, threads: int, work: int, is_brief: bool
 ) -> Callable[[], None]:
     """The quickest way to run the whole table again and again. The caller keeps all this memory alive."""
-    steps = len(table) // len(Step._fields)
+    steps = len(table) // len(TableRow._fields)
     if work >= WAKING_WORK and not is_brief:
         return lambda: run(table, steps, array("q", (0, 0)), frame, scratch, threads, work)
     words = (ctypes.c_int64 * 8)(

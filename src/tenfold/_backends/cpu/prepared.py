@@ -8,8 +8,9 @@ from array import array
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from tenfold._backends.cpu import codegen, jit, pool, transposing
-from tenfold._backends.cpu.codegen import Module
+from tenfold._backends.cpu import jit, pool
+from tenfold._backends.cpu.emit import codegen, transposing
+from tenfold._backends.cpu.emit.codegen import Module
 from tenfold._backends.cpu.products import driver, screening, tiles
 from tenfold._backends.cpu.products.blocking import Blocking
 from tenfold._backends.cpu.products.recognition import Product, recognise
@@ -26,7 +27,7 @@ _LARGEST_CACHED = 1 << 24, 1 << 23  # bytes of results that their reader might s
 _MOST_RANGES = 8  # each reads all the indices
 
 # A row of the pool's table, its arguments, and each (argument, access, field of its placement) still to be filled in.
-_Step: TypeAlias = tuple[pool.Step, "array[int]", list[tuple[int, int, int]]]
+_Step: TypeAlias = tuple[pool.TableRow, "array[int]", list[tuple[int, int, int]]]
 
 
 class _Variant:
@@ -91,7 +92,7 @@ class Prepared:
                 arguments.append(by_axis[name][where[0]] if where else sizes[name])
         function, work = self.variant.code.addresses[phase], min(cuts.work // cuts.tasks + 1, 1 << 40)
         batch = 1 if self.sharing is CHAINED else tasks
-        return pool.Step(function, 0, tasks, work, thread_bytes, state_bytes, batch), arguments, holes
+        return pool.TableRow(function, 0, tasks, work, thread_bytes, state_bytes, batch), arguments, holes
 
 
 class _Loops(Prepared):
@@ -167,7 +168,7 @@ def _prepare_renumbered(launch: Launch) -> Prepared:
     return _Blocked(launch, *found) if found and screening.can_screen(launch, found[0]) else _Loops(launch)
 
 
-class Bound:
+class BoundLaunch:
     """A prepared launch with its own words of the frame."""
 
     def __init__(self, launch: Launch) -> None:
@@ -195,4 +196,4 @@ class Bound:
 
 
 # When one size of a plan changes, most of its launches do not, and the layers of a model differ only in their buffers.
-prepare = functools.lru_cache(MOST_LAUNCHES)(Bound)
+prepare = functools.lru_cache(MOST_LAUNCHES)(BoundLaunch)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from tenfold._backends.gpu import products
-from tenfold._backends.gpu.jobs import Dispatch, Job, Site
+from tenfold._backends.gpu.jobs import BoundAccess, Dispatch, Job
 from tenfold._backends.gpu.products import Product
 from tenfold._backends.gpu.staging import Stages, mask, substituted
 from tenfold._base import dtypes
@@ -25,7 +25,7 @@ class Matrix(NamedTuple):
     batch_stride: int
 
 
-class Call(NamedTuple):
+class BlasCall(NamedTuple):
     """`result = first @ second`, whose sites are the dispatch's extras."""
 
     rows: int
@@ -35,7 +35,7 @@ class Call(NamedTuple):
     matrices: tuple[Matrix, ...]
 
 
-def _matrix(job: Job, site: Site, rows: int, columns: int, batch: tuple[int, ...]) -> Matrix | None:
+def _matrix(job: Job, site: BoundAccess, rows: int, columns: int, batch: tuple[int, ...]) -> Matrix | None:
     step = sum([site.strides[axis] for axis in batch])
     for is_transposed, (fast, slow) in enumerate(((rows, columns), (columns, rows))):
         if site.strides[fast] == 1 and job.extents[fast] <= site.strides[slow] <= _LARGEST and step >= 0:
@@ -77,5 +77,5 @@ def stages(job: Job, form: Product) -> list[Job | Dispatch] | None:
     sites = [parts.sites[access] for access in accesses]
     matrices = [_matrix(job, site, *shape, batch) for site, shape in zip(sites, shapes, strict=True)]
     sizes = [job.extents[axis] for axis in (rows, columns, form.depth)]
-    call = Call(sizes[0], sizes[1], sizes[2], job.count(mask(batch)), tuple(filter(None, matrices)))
+    call = BlasCall(sizes[0], sizes[1], sizes[2], job.count(mask(batch)), tuple(filter(None, matrices)))
     return [*before, Dispatch(None, call, None, 0, dict(zip(OPERANDS, sites, strict=True))), *after]

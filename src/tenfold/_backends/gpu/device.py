@@ -9,11 +9,21 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from tenfold._backends.gpu import scheduling
-from tenfold._backends.gpu.jobs import REPORTS, AccessKey, BufferKey, Dispatch, Job, Limits, Scratch, Site, job_of
+from tenfold._backends.gpu.jobs import (
+    REPORTS,
+    AccessKey,
+    BoundAccess,
+    BufferKey,
+    Dispatch,
+    Job,
+    Limits,
+    Scratch,
+    job_of,
+)
 from tenfold._backends.gpu.points import Point
-from tenfold._backends.gpu.writer import Dialect, Program, Writer
+from tenfold._backends.gpu.writer import Dialect, KernelText, Writer
 from tenfold._base import counters
-from tenfold._base.device_arrays import Accelerator, DeviceArray
+from tenfold._base.accelerators import Accelerator, DeviceArray
 from tenfold._base.dtypes import INT32, Array, DType
 from tenfold._kernels import maths
 from tenfold._kernels.kernel import Kernel, Launch
@@ -24,14 +34,14 @@ NARROW = 1 << 30  # counts and offsets below this leave room in an int32
 Command: TypeAlias = Callable[[Any], None]  # it is given the queue's own means of taking commands
 
 
-class Frame(NamedTuple):
+class Arguments(NamedTuple):
     """One run's arrays and offsets, by their words. A 0-d ndarray is passed to kernels by value."""
 
     words: Sequence[Any]
     report_bytes: int
     has_reports: bool = False
 
-    def offset(self, site: Site) -> int:
+    def offset(self, site: BoundAccess) -> int:
         return site.offset + (0 if site.offset_word is None else int(self.words[site.offset_word]))
 
     def nbytes(self, key: BufferKey | None) -> int:
@@ -40,7 +50,7 @@ class Frame(NamedTuple):
         return key.nbytes if isinstance(key, Scratch) else self.report_bytes * (key == REPORTS)
 
 
-class Step(NamedTuple):
+class CompiledDispatch(NamedTuple):
     """A dispatch that is compiled, and needs only its memory."""
 
     buffers: tuple[BufferKey, ...]
@@ -53,7 +63,7 @@ class Gpu(Accelerator):
     has_exact_floats: bool
     may_cut_loops = False
 
-    def steps(self, job: Job, dispatches: Sequence[Dispatch], frame: Frame) -> list[Step]:
+    def steps(self, job: Job, dispatches: Sequence[Dispatch], frame: Arguments) -> list[CompiledDispatch]:
         raise NotImplementedError
 
     def clear(self, memory: Any, nbytes: int) -> Command:
@@ -65,7 +75,7 @@ class Gpu(Accelerator):
     def prepare(self, launches: Sequence[Launch]) -> Queue:
         return Queue(self, launches)
 
-    def program(self, dispatch: Dispatch, frame: Frame, index: DType = INT32) -> Program:
+    def program(self, dispatch: Dispatch, frame: Arguments, index: DType = INT32) -> KernelText:
         job = dispatch.job
         given = [
             number
@@ -79,7 +89,7 @@ class Gpu(Accelerator):
 @functools.lru_cache(MOST_KERNELS)
 def _program(
     gpu: Gpu, template: Any, kernel: Kernel | None, live: int, form: Any, index: DType, given: frozenset[int]
-) -> Program:
+) -> KernelText:
     writer, token = Writer(gpu.dialect, gpu.limits, index, given), maths.has_exact_floats.set(gpu.has_exact_floats)
     try:
         with counters.timed(counters.COMPILING, "generate code"):
@@ -89,7 +99,9 @@ def _program(
     return writer.finish()
 
 
-def arguments(program: Program, dispatch: Dispatch, frame: Frame, moved: Mapping[AccessKey, int] = {}) -> list[int]:
+def arguments(
+    program: KernelText, dispatch: Dispatch, frame: Arguments, moved: Mapping[AccessKey, int] = {}
+) -> list[int]:
     """The program's words, as unsigned numbers. `moved` is added to the offsets of some accesses."""
     words = []
     for kind, key, *rest in program.words:
@@ -142,10 +154,12 @@ class Queue:
         keys = [{key for dispatch in each for key in scratch(dispatch)} for each in self.dispatches]
         return max([sum([key.nbytes for key in each if isinstance(key, Scratch)]) for each in keys])
 
-    def steps(self, launch: int, frame: Frame) -> list[Step]:
+    def steps(self, launch: int, frame: Arguments) -> list[CompiledDispatch]:
         return self.gpu.steps(self.jobs[launch], self.dispatches[launch], frame)
 
-    def commands(self, steps: Sequence[Step], memories: dict[BufferKey, Any], idle: list[Any]) -> list[Command]:
+    def commands(
+        self, steps: Sequence[CompiledDispatch], memories: dict[BufferKey, Any], idle: list[Any]
+    ) -> list[Command]:
         """Scratch memory is taken from `idle`, and is there again after its last use."""
         last_use = {key: order for order, step in enumerate(steps) for key in step.buffers if isinstance(key, Scratch)}
         commands = []

@@ -40,7 +40,7 @@ BufferKey: TypeAlias = int | str | Scratch  # a word of the frame, REPORTS, or s
 AccessKey: TypeAlias = int | str  # one of a kernel's accesses, or one that a template adds
 
 
-class Site(NamedTuple):
+class BoundAccess(NamedTuple):
     """An access at one size, in elements."""
 
     buffer: BufferKey | None  # None for a bare position
@@ -55,7 +55,7 @@ class Site(NamedTuple):
 class Job(NamedTuple):
     kernel: Kernel
     extents: tuple[int, ...]
-    sites: tuple[Site, ...]
+    sites: tuple[BoundAccess, ...]
     live: int  # the other axes stay at 0, since they were merged away
     nominal: tuple[int, ...]  # the extents that choose the code, so that a ragged part shares it with the rest
 
@@ -92,12 +92,12 @@ class Dispatch(NamedTuple):
     form: Hashable
     job: Job | None
     groups: int
-    extras: Mapping[str, Site] = {}
+    extras: Mapping[str, BoundAccess] = {}
     sizes: Mapping[str, int] = {}
 
-    def site(self, access: AccessKey) -> Site:
+    def site(self, access: AccessKey) -> BoundAccess:
         if access == REPORTS:
-            return Site(REPORTS, COMPLEX128, (), roams=True)  # whose elements have the size of one report
+            return BoundAccess(REPORTS, COMPLEX128, (), roams=True)  # whose elements have the size of one report
         return self.job.sites[access] if self.job and isinstance(access, int) else self.extras[str(access)]
 
 
@@ -109,8 +109,8 @@ def divided_up(count: int, size: int) -> int:
     return -(-count // size)
 
 
-def whole(dtype: DType, count: int) -> Site:
-    return Site(Scratch(count * dtype.itemsize), dtype, (), roams=True)
+def whole(dtype: DType, count: int) -> BoundAccess:
+    return BoundAccess(Scratch(count * dtype.itemsize), dtype, (), roams=True)
 
 
 def is_pass(kernel: Kernel, value: Value) -> bool:
@@ -132,7 +132,9 @@ def find(kernel: Kernel, op: str) -> Value | None:
 def job_of(launch: Launch) -> Job:
     kernel, rank = launch.kernel, launch.kernel.rank
     sites = [
-        Site(None if access.dtype is None else word, access.dtype, strides[:rank], 0, offset_word, strides[rank:])
+        BoundAccess(
+            None if access.dtype is None else word, access.dtype, strides[:rank], 0, offset_word, strides[rank:]
+        )
         for access, (word, offset_word, strides, _) in zip(kernel.accesses, launch.placements, strict=True)
     ]
     extents, live = list(launch.extents), (1 << rank) - 1
@@ -150,7 +152,7 @@ def _pairs(axes: int) -> list[tuple[int, int]]:
     return list(itertools.permutations(members(axes), 2))
 
 
-def _continues(kernel: Kernel, sites: Sequence[Site], slow: int, fast: int, extent: int) -> bool:
+def _continues(kernel: Kernel, sites: Sequence[BoundAccess], slow: int, fast: int, extent: int) -> bool:
     return all(
         access.axes >> slow & 1 == access.axes >> fast & 1 and site.strides[slow] == site.strides[fast] * extent
         for access, site in zip(kernel.accesses, sites, strict=True)

@@ -8,11 +8,11 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from tenfold._backends.gpu import sorting
-from tenfold._backends.gpu.jobs import THREADS, Dispatch, Job, Site, divided_up, whole
+from tenfold._backends.gpu.jobs import THREADS, BoundAccess, Dispatch, Job, divided_up, whole
 from tenfold._backends.gpu.points import Point
 from tenfold._backends.gpu.staging import Stages, converted, substituted
 from tenfold._backends.gpu.teams import Team
-from tenfold._backends.gpu.writer import Table, Writer
+from tenfold._backends.gpu.writer import LocalArray, Writer
 from tenfold._base import dtypes
 from tenfold._base.dtypes import BOOL, INT32, INT64, UINT32, DType
 from tenfold._base.errors import UnsupportedError
@@ -51,12 +51,12 @@ def stages(job: Job, top: Value) -> list[Job | Dispatch]:
         extras = {sorting.KEYS: keys, sorting.PLACES: places}
         first = Dispatch(_write, _Selection(outer, inner, dtype), job, rows, extras, {"k": k})
     strides = [1 if axis == ranks else stride * kept for axis, stride in enumerate(parts.row_major(outer))]
-    winners = parts.load(parts.add(Site(places.buffer, INT32, tuple(strides)), kernel.outer | 1 << ranks))
+    winners = parts.load(parts.add(BoundAccess(places.buffer, INT32, tuple(strides)), kernel.outer | 1 << ranks))
     last = parts.job(substituted(kernel.stores, {top: converted(winners, INT64)}), kernel.outer | 1 << ranks)
     return [first, *sorting.dispatches(keys, places, rows, kept), last]
 
 
-def _pick_digit(writer: Writer, bins: Table, wanted: Value) -> State:
+def _pick_digit(writer: Writer, bins: LocalArray, wanted: Value) -> State:
     """The bin in which the count from the first reaches `wanted`, how many of it are wanted, and how many it has."""
     answer, own = writer.shared("answer", UINT32, 3), _BINS // THREADS
     counts = [writer.get([bins], writer.thread * own + each)[0] for each in range(own)]

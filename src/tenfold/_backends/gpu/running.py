@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from tenfold._backends.gpu.device import Frame, Gpu, Queue
+from tenfold._backends.gpu.device import Arguments, Gpu, Queue
 from tenfold._backends.gpu.jobs import REPORTS, BufferKey
 from tenfold._backends.running import Fitted, Run
 from tenfold._base import counters
-from tenfold._base.device_arrays import DeviceArray
+from tenfold._base.accelerators import DeviceArray
 from tenfold._base.devices import THROUGH_THE_HOST, gpus
 from tenfold._base.dtypes import INT64
 from tenfold._base.errors import UnsupportedError
@@ -55,10 +55,10 @@ class GpuRun(Run):
                 for launch in range(len(stretch.launches)):
                     queue.steps(launch, self._frame(queue))
 
-    def _frame(self, queue: Queue) -> Frame:
+    def _frame(self, queue: Queue) -> Arguments:
         binding = self.fitted.binding
         given = len(binding.inputs) + len(binding.scalars)
-        return Frame(self.arrays, 16 * (given + 1), bool(binding.checks) or queue.may_be_cut)
+        return Arguments(self.arrays, 16 * (given + 1), bool(binding.checks) or queue.may_be_cut)
 
     def _run_stretches(self) -> None:
         for stretch, queue in self._queues():

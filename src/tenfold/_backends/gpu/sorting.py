@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tenfold._backends.gpu.jobs import THREADS, Dispatch, Site, divided_up
+from tenfold._backends.gpu.jobs import THREADS, BoundAccess, Dispatch, divided_up
 from tenfold._backends.gpu.points import quotient_and_rest
 from tenfold._backends.gpu.writer import Writer
 from tenfold._base.dtypes import DType
@@ -19,9 +19,11 @@ KEYS, PLACES = COLUMNS = ("keys", "places")
 _BLOCK = 4 * THREADS
 
 
-def dispatches(keys: Site, places: Site, rows: int, count: int) -> list[Dispatch]:
+def dispatches(keys: BoundAccess, places: BoundAccess, rows: int, count: int) -> list[Dispatch]:
     padded = 1 << (count - 1).bit_length()
-    extras = {name: Site(site.buffer, site.dtype, (), roams=True) for name, site in ((KEYS, keys), (PLACES, places))}
+    extras = {
+        name: BoundAccess(site.buffer, site.dtype, (), roams=True) for name, site in ((KEYS, keys), (PLACES, places))
+    }
     form, sizes = (keys.dtype, places.dtype), {"count": count, "padded": padded, "total": rows * padded}
 
     def in_blocks(first: int, last: int) -> Dispatch:

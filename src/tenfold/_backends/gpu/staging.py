@@ -13,7 +13,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 
-from tenfold._backends.gpu.jobs import Job, Scratch, Site, depths, find, is_pass, replaced
+from tenfold._backends.gpu.jobs import BoundAccess, Job, Scratch, depths, find, is_pass, replaced
 from tenfold._base.dtypes import INT64, DType
 from tenfold._graph.elementwise import CAST
 from tenfold._kernels.kernel import COLUMNS, CONTRACTION, ONE_SHOT, Access, Kernel, Reduction, Store, Strategy
@@ -28,7 +28,7 @@ class Stages:
         self.extents, self.nominal, self.live = job.extents, job.nominal, job.live
         self.accesses, self.sites = list(job.kernel.accesses), list(job.sites)
 
-    def add(self, site: Site, axes: int) -> int:
+    def add(self, site: BoundAccess, axes: int) -> int:
         self.accesses.append(Access(site.dtype, axes))
         self.sites.append(site)
         return len(self.sites) - 1
@@ -41,11 +41,15 @@ class Stages:
 
     def scratch(self, dtype: DType, axes: Sequence[int], starts_as_zeros: bool = False) -> int:
         memory = Scratch(math.prod([self.extents[axis] for axis in axes]) * dtype.itemsize, starts_as_zeros)
-        return self.add(Site(memory, dtype, self.row_major(axes)), mask(axes))
+        return self.add(BoundAccess(memory, dtype, self.row_major(axes)), mask(axes))
 
     def position(self, axes: Sequence[int], offset: int = 0) -> Value:
         return Value(
-            "position", INT64, (), self.add(Site(None, None, self.row_major(axes), offset), mask(axes)), mask(axes)
+            "position",
+            INT64,
+            (),
+            self.add(BoundAccess(None, None, self.row_major(axes), offset), mask(axes)),
+            mask(axes),
         )
 
     def load(self, access: int) -> Value:

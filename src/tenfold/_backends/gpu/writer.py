@@ -15,7 +15,7 @@ from tenfold._kernels.values import Value, constant, eager_operands, in_order
 READ, WRITE, ATOMIC = 1, 2, 4
 
 
-class Table(NamedTuple):
+class LocalArray(NamedTuple):
     """An array in a group's shared memory, or in a thread's own."""
 
     name: str
@@ -35,26 +35,26 @@ class Dialect(Protocol):
 
     def primitive(self, value: Value, operands: Sequence[str]) -> str: ...
     def declaration(self, name: str, dtype: DType, text: str, is_mutable: bool) -> str: ...
-    def own_table(self, table: Table) -> str: ...
+    def own_table(self, table: LocalArray) -> str: ...
     def word(self, number: int, dtype: DType) -> str: ...
     def load(self, access: AccessKey, dtype: DType, index: str) -> str: ...
     def store(self, access: AccessKey, dtype: DType, index: str, value: str) -> str: ...
     def add(self, access: AccessKey, dtype: DType, index: str, value: str) -> str:
         """An atomic addition. For uint32 it gives what was there."""
 
-    def count(self, table: Table, index: str) -> str:
+    def count(self, table: LocalArray, index: str) -> str:
         """Add 1 atomically, and give what was there."""
 
-    def get(self, table: Table, index: str) -> str: ...
-    def put(self, table: Table, index: str, value: str) -> str: ...
+    def get(self, table: LocalArray, index: str) -> str: ...
+    def put(self, table: LocalArray, index: str, value: str) -> str: ...
     def shuffle(self, dtype: DType, value: str, distance: int) -> str: ...
 
 
-class Program(NamedTuple):
+class KernelText(NamedTuple):
     body: str
     words: tuple[tuple[Any, ...], ...]  # what each 64-bit word of its arguments is
     uses: tuple[tuple[AccessKey, int], ...]
-    shared: tuple[Table, ...]
+    shared: tuple[LocalArray, ...]
 
 
 def named(name: str, dtype: DType) -> Value:
@@ -74,11 +74,11 @@ class Writer:
         self.fresh_name = (f"v{number}" for number in itertools.count()).__next__
         self._words: dict[tuple[Any, ...], int] = {}
         self._uses: dict[AccessKey, int] = {}
-        self._shared: dict[Hashable, Table] = {}
+        self._shared: dict[Hashable, LocalArray] = {}
 
-    def finish(self) -> Program:
+    def finish(self) -> KernelText:
         words, uses, shared = tuple(self._words), tuple(self._uses.items()), tuple(self._shared.values())
-        return Program("\n".join(self._lines), words, uses, shared)
+        return KernelText("\n".join(self._lines), words, uses, shared)
 
     @property
     def place_in_grid(self) -> Value:
@@ -195,19 +195,21 @@ class Writer:
 
     # Tables.
 
-    def shared(self, purpose: Hashable, dtype: DType, length: int, is_atomic: bool = False) -> Table:
-        return self._shared.setdefault((purpose, dtype), Table(f"shared{len(self._shared)}", dtype, length, is_atomic))
+    def shared(self, purpose: Hashable, dtype: DType, length: int, is_atomic: bool = False) -> LocalArray:
+        return self._shared.setdefault(
+            (purpose, dtype), LocalArray(f"shared{len(self._shared)}", dtype, length, is_atomic)
+        )
 
-    def own(self, dtype: DType, length: int) -> Table:
-        self.line(self.dialect.own_table(table := Table(self.fresh_name(), dtype, length)))
+    def own(self, dtype: DType, length: int) -> LocalArray:
+        self.line(self.dialect.own_table(table := LocalArray(self.fresh_name(), dtype, length)))
         return table
 
-    def get(self, tables: Sequence[Table], index: Value) -> State:
+    def get(self, tables: Sequence[LocalArray], index: Value) -> State:
         return tuple([self.declare(self.dialect.get(table, self.name(index)), table.dtype) for table in tables])
 
-    def put(self, tables: Sequence[Table], index: Value, state: Sequence[Value]) -> None:
+    def put(self, tables: Sequence[LocalArray], index: Value, state: Sequence[Value]) -> None:
         for table, value in zip(tables, state, strict=True):
             self.line(f"{self.dialect.put(table, self.name(index), self.name(value))};")
 
-    def count(self, table: Table, index: Value) -> Value:
+    def count(self, table: LocalArray, index: Value) -> Value:
         return self.declare(self.dialect.count(table, self.name(index)), table.dtype)

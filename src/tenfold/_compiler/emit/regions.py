@@ -12,32 +12,19 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tenfold._compiler import kinds
 from tenfold._compiler.cursors import FOREVER, UNBOUND, Walk, counts_up
-from tenfold._compiler.emit import (  # noqa: F401  # some only fill the tables
-    arranging,
-    calls,
-    comparing,
-    constructors,
-    forwarding,
-    functions,
-    helpers,
-    kernels,
-    loops,
-    names,
-    numeric,
-    reductions,
-    statements,
-    variables,
-)
-from tenfold._compiler.emit.state import Draft, Emitter, Frame, Knowledge, Stop, TooCostly, Unprofitable
-from tenfold._compiler.emit.values import NONE, Compound, Constant, Number, Unsupported, Value, Watched, literal
-from tenfold._compiler.exits import Compiled, Scope
-from tenfold._compiler.kinds import AS_ENTERED, Kind
+from tenfold._compiler.emit.core import functions, kernels, variables  # some only fill the tables
+from tenfold._compiler.emit.core.state import Draft, Emitter, Frame, Knowledge, Stop, TooCostly, Unprofitable
+from tenfold._compiler.emit.core.values import NONE, Compound, Constant, Number, Outside, Unsupported, Value, literal
+from tenfold._compiler.emit.library import arranging, comparing, constructors, forwarding, numeric, reductions  # noqa: F401  # some only fill the tables
+from tenfold._compiler.emit.operators import names  # some only fill the tables
+from tenfold._compiler.emit.syntax import calls, helpers, loops, statements  # noqa: F401  # some only fill the tables
+from tenfold._compiler.frontend import kinds
+from tenfold._compiler.frontend.exits import Activation, Compiled
+from tenfold._compiler.frontend.kinds import AS_ENTERED, ValueKind
+from tenfold._compiler.frontend.observing import CURRENT, Observer
+from tenfold._compiler.frontend.source import FunctionSource
 from tenfold._compiler.native import ir, layout, linking
-from tenfold._compiler.observing import CURRENT, Observer
-from tenfold._compiler.regions import may_guess
-from tenfold._compiler.source import Source
 
 MOST_PASSES = 40
 _TRIFLE = 0.1  # seconds
@@ -46,11 +33,11 @@ _OPTIMISING_MARGIN = 8  # quick code already has most of the gain
 
 @dataclass
 class Request:
-    source: Source
+    source: FunctionSource
     loop: ast.For | None
     inputs: Sequence[Any]
     walk: Any
-    entry_kinds: Mapping[str, set[Kind]]  # what each variable that the region assigns has held on entry
+    entry_kinds: Mapping[str, set[ValueKind]]  # what each variable that the region assigns has held on entry
     volatile: set[str]
     adopt: Callable[[Any], Any]
     may_observe: bool
@@ -59,6 +46,7 @@ class Request:
     seconds: float  # that writing it may take
     worth: float  # the seconds that it is known to save, or infinity for one that must be optimised
     is_repeat: bool  # whether its function has been called before
+    may_guess: Callable[[float], bool]  # whether these seconds of optimising are affordable without a known gain
     has_arrays: bool  # that are long enough for their loops to matter
 
 
@@ -78,9 +66,9 @@ def compile_region(request: Request) -> Compiled:
         raise Unprofitable("most of its work would be left to Python")
     for name, steps in draft.kernels.items():
         kernels.write_kernel(draft.module, name, steps)
-    program = linking.Program(draft.module, draft.watch_table, draft.is_recursive)
+    program = linking.Linkable(draft.module, draft.watch_table, draft.is_recursive)
     seconds = program.own_seconds
-    is_guessed = request.is_repeat and may_guess(seconds)
+    is_guessed = request.is_repeat and request.may_guess(seconds)
     if request.is_repeat and request.has_arrays and not is_guessed and max(request.worth, _TRIFLE) < seconds:
         raise TooCostly(seconds)
     is_earned = request.worth >= _OPTIMISING_MARGIN * program.seconds_to_optimise
@@ -114,7 +102,7 @@ def _write(draft: Draft, request: Request, observer: Observer) -> None:
     def watch_input(position: int, name: str = "") -> int:
         return watches.add(layout.INPUT, 0, position, request.inputs[position], name)
 
-    frame = Frame(Scope(source, watch_input(0)), (), None)
+    frame = Frame(Activation(source, watch_input(0)), (), None)
     e = Emitter(draft, f, "%run", frame)
     watches.add(layout.KEY, watches.fixed(observer.state), CURRENT, True, pin=True)
     helpers.guard_function(e, frame.scope.function)
@@ -128,9 +116,9 @@ def _write(draft: Draft, request: Request, observer: Observer) -> None:
             e.kinds[frame.key, name] = frozenset([AS_ENTERED])
         else:
             frame.fixed[name] = lambda name=name: _fixed_input(e, numbers[name](), name)  # type: ignore[misc]
-    entered: dict[str, frozenset[Kind]] = {}
+    entered: dict[str, frozenset[ValueKind]] = {}
 
-    def load_input(name: str) -> frozenset[Kind]:
+    def load_input(name: str) -> frozenset[ValueKind]:
         if name not in entered:
             entered[name] = _changing_input(e, numbers[name](), name, request.entry_kinds[name])
         return entered[name]
@@ -159,7 +147,7 @@ def _fixed_input(e: Emitter, number: int, name: str) -> Value:
     return names.watched_value(e, number)
 
 
-def _changing_input(e: Emitter, number: int, name: str, possible: set[Kind]) -> frozenset[Kind]:
+def _changing_input(e: Emitter, number: int, name: str, possible: set[ValueKind]) -> frozenset[ValueKind]:
     watch, key = e.watches[number], ((), name)
     watch.tag = layout.ANY_TAG
     root = e.frame
@@ -192,7 +180,7 @@ def _walk(e: Emitter, walk: Any, leaves: Iterator[Value], is_whole: bool = True)
     leaf = next(leaves)
     if walk is FOREVER:
         return Constant(FOREVER)
-    if isinstance(leaf, Watched):
+    if isinstance(leaf, Outside):
         if not is_whole or not isinstance(walk, Iterator):
             raise Unsupported
         e.watches[leaf.number].tag = layout.OBJECT

@@ -161,7 +161,7 @@ def _is_own(value: Any, module: Any) -> bool:
     return inspect.isfunction(value) and value.__module__ == module.__name__
 
 
-class Loop(NamedTuple):
+class InnerLoop(NamedTuple):
     """One of NumPy's inner loops."""
 
     dtypes: tuple[np.dtype[Any], ...]
@@ -174,14 +174,14 @@ class Loop(NamedTuple):
 
 
 @functools.cache
-def inner_loop(ufunc: Any, dtypes: tuple[np.dtype[Any], ...]) -> Loop | None:
+def inner_loop(ufunc: Any, dtypes: tuple[np.dtype[Any], ...]) -> InnerLoop | None:
     """The loop for exactly these input dtypes, unless it needs Python."""
     resolved, info = ufunc._resolve_dtypes_and_context((*dtypes, *[None] * ufunc.nout))
     ufunc._get_strided_loop(info)
     at = capsule_address(info)
     if resolved[: ufunc.nin] != dtypes or ctypes.c_bool.from_address(at + 24).value:
         return None
-    return Loop(resolved, words([layout.peek(at), layout.peek(at + 8), layout.peek(at + 16), ufunc.nargs]), info)
+    return InnerLoop(resolved, words([layout.peek(at), layout.peek(at + 8), layout.peek(at + 16), ufunc.nargs]), info)
 
 
 @functools.cache
@@ -190,7 +190,7 @@ def dtype_function(dtype: np.dtype[Any], name: str) -> int:
     return layout.peek(table + 8 * _DTYPE_FUNCTIONS[name])
 
 
-class Program:
+class Linkable:
     """A region's text, with all that it needs in order to be loaded in either grade."""
 
     def __init__(self, module: ir.Module, watches: Any, is_recursive: bool) -> None:

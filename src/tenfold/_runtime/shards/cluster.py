@@ -20,18 +20,19 @@ import distributed
 import numpy as np
 from dask.task_spec import Task, TaskRef
 
-from tenfold._base import boxes, buffers, dtypes
-from tenfold._base.boxes import Box
+from tenfold._base import buffers, dtypes
 from tenfold._base.dtypes import Array, DType, Shape
 from tenfold._base.errors import ArgumentError
 from tenfold._base.options import options, setting
+from tenfold._graph import boxes
+from tenfold._graph.boxes import Box
 from tenfold._graph.node import Node
 from tenfold._graph.operations import OPERATIONS, Operation
 from tenfold._graph.stored import stored_of
 from tenfold._runtime.shards.graphs import is_given
 from tenfold._runtime.shards.local import Local
-from tenfold._runtime.shards.planning import Schedule
-from tenfold._runtime.shards.running import Window, owned, run_pass
+from tenfold._runtime.shards.planning import ShardPlan
+from tenfold._runtime.shards.running import PendingRead, owned, run_pass
 
 _tokens: weakref.WeakKeyDictionary[Operation, str] = weakref.WeakKeyDictionary()
 
@@ -98,7 +99,7 @@ def _assembled(shape: Shape, dtype: DType, places: list[tuple[Box, Box]], *block
     return result
 
 
-def survey(client: Any, limit: int) -> tuple[int, int]:
+def capacity(client: Any, limit: int) -> tuple[int, int]:
     """How many workers there are, and the memory for one task."""
     if client.status != "running" or client.asynchronous:
         raise ArgumentError(f"cluster must be a synchronous Dask client that is running, but it is {client!r}")
@@ -111,7 +112,7 @@ def survey(client: Any, limit: int) -> tuple[int, int]:
 class Cluster:
     keeps_lines = False
 
-    def __init__(self, client: Any, schedule: Schedule, kept: set[Node], room: int, bar: Any) -> None:
+    def __init__(self, client: Any, schedule: ShardPlan, kept: set[Node], room: int, bar: Any) -> None:
         self._client, self._schedule, self._kept, self._bar = client, schedule, kept, bar
         self._job, self._numbers = uuid.uuid4().hex, itertools.count()
         self._settings = {
@@ -147,7 +148,7 @@ class Cluster:
         if node in self._blocks and not (is_given(node) and node in self._making):
             return self._from_blocks(node, box)
         if (stored := stored_of(node)) and stored.is_shared:
-            return self.call(partial(Window, stored.for_box(box), box))
+            return self.call(partial(PendingRead, stored.for_box(box), box))
         if (node, box) not in self._sent:
             # What is scattered dies with its worker, but the scheduler keeps a task's arguments.
             array = owned(stored.read(box)) if stored else np.asarray(node.data)[boxes.key_of(box)]

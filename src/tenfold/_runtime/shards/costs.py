@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from tenfold._base import boxes
-from tenfold._base.boxes import Box
 from tenfold._base.dtypes import Shape
+from tenfold._graph import boxes
+from tenfold._graph.boxes import Box
 from tenfold._graph.node import CONTRACT, GATHER, LIBRARY, MAP, REDUCE, SCAN, SCATTER, TOP, UPDATE, VIEW, Node
 from tenfold._graph.stored import Stored, stored_of
 from tenfold._runtime.shards import parts

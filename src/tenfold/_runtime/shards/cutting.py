@@ -9,17 +9,17 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from tenfold._base import boxes
-from tenfold._base.boxes import Box
 from tenfold._base.dtypes import Shape
 from tenfold._base.errors import OverLimit
 from tenfold._base.source import describe
+from tenfold._graph import boxes
+from tenfold._graph.boxes import Box
 from tenfold._graph.node import CONCAT, IOTA, LIBRARY, MAP, UPDATE, VIEW, Node
 from tenfold._graph.stored import Stored, stored_of
 from tenfold._runtime.shards import costs, parts
 from tenfold._runtime.shards.graphs import is_given
-from tenfold._runtime.shards.passes import Pass, Target, domain_of, is_copied
-from tenfold._runtime.shards.sweeps import Sweep
+from tenfold._runtime.shards.needs import Needs
+from tenfold._runtime.shards.passes import CutValue, ShardPass, domain_of, is_copied
 from tenfold._runtime.shards.views import Part
 
 MOST_SHARDS = 1 << 22  # of one pass
@@ -108,14 +108,14 @@ class Cutter:
         storing = node.nbytes * (times + 1 if self.is_small(node) else costs.SPILLING + (times - 1) * costs.READING[0])
         return (times + self.repeats[node] - 1) * self.estimates[node] > storing + costs.PASS
 
-    def _sweep(self, each: Pass, shard: int, room: int, level: int) -> Sweep:
+    def _sweep(self, each: ShardPass, shard: int, room: int, level: int) -> Needs:
         known = self.stored | each.stops
         sweep = each.sweep(shard, known - {each.targets[0].node}, functools.partial(self._judge, room, level))
         each.stops.update([node for node, _ in sweep.reads if node in known], sweep.stops)
         each.stops.discard(each.targets[0].node)
         return sweep
 
-    def _cost(self, each: Pass, sweep: Sweep, to_disk: bool) -> tuple[float, int]:
+    def _cost(self, each: ShardPass, sweep: Needs, to_disk: bool) -> tuple[float, int]:
         """Of the pass and of the new ones that it needs; and the bytes that a shard certainly holds."""
         (target,), (box, inner) = each.targets, each.targets[0].boxes(each.typical)
         node, held = target.node, target.waiting_bytes + boxes.size_of(box) * target.node.dtype.itemsize
@@ -136,15 +136,17 @@ class Cutter:
         # On a cluster some worker is left with the last shard.
         return shard * (each.shards + max(self.workers - 1, 0) / 2) + sum(others), held
 
-    def _candidates(self, node: Node, room: int, to_disk: bool, levels: Sequence[int]) -> list[tuple[Pass, int]]:
-        found: list[tuple[bool, float, int, Pass, int]] = []
+    def _candidates(self, node: Node, room: int, to_disk: bool, levels: Sequence[int]) -> list[tuple[ShardPass, int]]:
+        found: list[tuple[bool, float, int, ShardPass, int]] = []
         is_last: dict[Shape, bool] = {}
         for order in _orders(node):
             for edges in _halvings(node, self.chunks, order):
                 if edges not in is_last:
                     is_last[edges], seen = True, list[set[Node]]()
-                    for level in levels if (target := Target(node, edges)).groups * target.steps <= MOST_SHARDS else ():
-                        sweep = self._sweep(each := Pass([target]), each.typical, room, level)
+                    for level in (
+                        levels if (target := CutValue(node, edges)).groups * target.steps <= MOST_SHARDS else ()
+                    ):
+                        sweep = self._sweep(each := ShardPass([target]), each.typical, room, level)
                         cost, held = self._cost(each, sweep, to_disk)
                         if held <= room and each.stops not in seen:
                             found.append((each.shards < self.workers, cost, len(found), each, level))
@@ -158,7 +160,7 @@ class Cutter:
                     break
         return [(each, level) for *_, each, level in sorted(found)]
 
-    def measure(self, each: Pass, room: int, level: int | None) -> bool:
+    def measure(self, each: ShardPass, room: int, level: int | None) -> bool:
         """Find the pass's peak, and whether it fits. With a level, add the stops that any shard calls for."""
         while True:
             count, weights = len(each.stops), dict[Hashable, tuple[int, int]]()
@@ -179,9 +181,9 @@ class Cutter:
                 return False
         return True
 
-    def cut(self, node: Node, room: int, to_disk: bool) -> Pass:
+    def cut(self, node: Node, room: int, to_disk: bool) -> ShardPass:
         """`room` is the memory for a shard, and for the result if it is not `to_disk` and is made in pieces."""
-        whole = Pass([Target(node, domain_of(node))])
+        whole = ShardPass([CutValue(node, domain_of(node))])
         sweep = self._sweep(whole, 0, room, THRIFTY)
         is_slight = (
             max(sweep.read_bytes, node.nbytes) <= _SMALL_SHARD and self._cost(whole, sweep, to_disk)[0] < 4 * costs.TASK
@@ -195,7 +197,7 @@ class Cutter:
                 if fits and self.measure(each, left, level):
                     return each
         *_, edges = _halvings(node, {}, _outermost)
-        finest = Pass([Target(node, edges)])
+        finest = ShardPass([CutValue(node, edges)])
         least = finest.held_bytes(self._sweep(finest, 0, room, EAGER))
         name = stored.name if (stored := stored_of(node)) else node.name
         raise OverLimit(f"{name} at {describe(node.source)}", least if least > room else None, self.limit)

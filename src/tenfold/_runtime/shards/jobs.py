@@ -11,20 +11,21 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tenfold._base import boxes, counters, telemetry
+from tenfold._base import counters, telemetry
 from tenfold._base.dtypes import Array
 from tenfold._base.errors import OverLimit
 from tenfold._base.locks import unlocked
 from tenfold._base.options import memory_limit, options, setting
 from tenfold._base.source import describe
+from tenfold._graph import boxes
 from tenfold._graph.node import CACHED, COMPUTED_BEFORE, CONTRACT, REDUCE, VIEW, Node
 from tenfold._graph.stored import Stored, file_of, stored_of
 from tenfold._graph.walk import held_elsewhere
 from tenfold._runtime import keeping
 from tenfold._runtime.shards import graphs, planning
 from tenfold._runtime.shards.local import Local
-from tenfold._runtime.shards.planning import Schedule
-from tenfold._runtime.shards.recipes import held_bytes
+from tenfold._runtime.shards.planning import ShardPlan
+from tenfold._runtime.shards.portable import held_bytes
 
 SMALLEST_DISTRIBUTED = 10**8  # bytes
 _ALWAYS_KEPT = 1 << 16  # bytes of a value between passes
@@ -52,7 +53,7 @@ def needs_shards(nodes: list[Node], outputs: Sequence[Node]) -> bool:
     return sum([node.nbytes for node in nodes]) > (limit := memory_limit()) and held_bytes(nodes, outputs) > limit
 
 
-def schedule_for(nodes: list[Node], results: Sequence[Node], file: Stored | None = None) -> tuple[Schedule, int]:
+def schedule_for(nodes: list[Node], results: Sequence[Node], file: Stored | None = None) -> tuple[ShardPlan, int]:
     """With it, the memory that a shard may use."""
     limit, workers, room = memory_limit(), 0, memory_limit()
     with options(device="cpu"):
@@ -60,7 +61,7 @@ def schedule_for(nodes: list[Node], results: Sequence[Node], file: Stored | None
     if _is_for_cluster(nodes):
         from tenfold._runtime.shards import cluster  # it imports Dask
 
-        workers, room = unlocked(cluster.survey, setting("cluster"), limit)
+        workers, room = unlocked(cluster.capacity, setting("cluster"), limit)
     with (
         options(device="cpu"),
         counters.timed(counters.PLANNING, "cut into shards"),
@@ -69,7 +70,7 @@ def schedule_for(nodes: list[Node], results: Sequence[Node], file: Stored | None
         return planning.plan(copies, results, file, limit, room, workers), room
 
 
-def _require_disk(schedule: Schedule, limit: int) -> None:
+def _require_disk(schedule: ShardPlan, limit: int) -> None:
     last = {stop: each for each in schedule.passes for stop in each.stops}
     live: list[Node] = []
     for each in schedule.passes:
@@ -95,7 +96,7 @@ def _is_summary(node: Node) -> bool:
     return is_small and max([x.nbytes for x in node.inputs]) > _ALWAYS_KEPT
 
 
-def _note_summaries(nodes: Sequence[Node], schedule: Schedule) -> None:
+def _note_summaries(nodes: Sequence[Node], schedule: ShardPlan) -> None:
     """Mark those that shards computed in passing, or each row of `x / x.std(axis=0)` would read all of `x`."""
     if summaries := {schedule.copies[x]: x for x in nodes if x.data is None and not x.keep and _is_summary(x)}:
         for each in schedule.passes:
@@ -105,7 +106,7 @@ def _note_summaries(nodes: Sequence[Node], schedule: Schedule) -> None:
 
 
 @contextlib.contextmanager
-def _progress(schedule: Schedule) -> Iterator[Any]:
+def _progress(schedule: ShardPlan) -> Iterator[Any]:
     wanted, total = setting("progress"), sum([each.shards for each in schedule.passes])
     if not wanted or (wanted == "auto" and sum([x.shards * x.peak_bytes for x in schedule.passes]) < _SMALLEST_WATCHED):
         yield None
@@ -117,7 +118,7 @@ def _progress(schedule: Schedule) -> Iterator[Any]:
         yield None if bar.disable else bar
 
 
-def _carried_out(schedule: Schedule, room: int) -> dict[Node, Array]:
+def _carried_out(schedule: ShardPlan, room: int) -> dict[Node, Array]:
     _require_disk(schedule, memory_limit())
     for each in schedule.passes:
         for target in each.targets:

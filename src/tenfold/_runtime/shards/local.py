@@ -5,19 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable, Container
 from typing import Any
 
-from tenfold._base import boxes, buffers, counters
-from tenfold._base.boxes import Box
+from tenfold._base import buffers, counters
 from tenfold._base.dtypes import Array
+from tenfold._graph import boxes
+from tenfold._graph.boxes import Box
 from tenfold._graph.node import Node
 from tenfold._graph.stored import Spill, Stored, stored_of
-from tenfold._runtime.shards.planning import Schedule
-from tenfold._runtime.shards.running import Window, owned, run_pass
+from tenfold._runtime.shards.planning import ShardPlan
+from tenfold._runtime.shards.running import PendingRead, owned, run_pass
 
 
 class Local:
     keeps_lines = True
 
-    def __init__(self, schedule: Schedule, spare_bytes: int, bar: Any = None) -> None:
+    def __init__(self, schedule: ShardPlan, spare_bytes: int, bar: Any = None) -> None:
         self._schedule, self._spare_bytes, self._bar = schedule, spare_bytes, bar
         self._values: dict[Node, Array | Stored] = dict(schedule.files)
         self._making: list[Node] = []
@@ -31,7 +32,7 @@ class Local:
     def read(self, node: Node, box: Box) -> Any:
         is_made = node in self._values and node not in self._making
         value: Any = self._values[node] if is_made else stored_of(node) or node.data
-        return Window(value, box) if isinstance(value, Stored) else value[boxes.key_of(box)]
+        return PendingRead(value, box) if isinstance(value, Stored) else value[boxes.key_of(box)]
 
     def write(self, node: Node, box: Box, array: Array) -> None:
         if node not in self._values and node not in self._schedule.in_memory:

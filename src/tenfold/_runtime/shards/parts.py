@@ -9,10 +9,9 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
-from tenfold._base import boxes
-from tenfold._base.boxes import Box
 from tenfold._base.dtypes import INT64, Shape
-from tenfold._graph import build, helpers, indexed
+from tenfold._graph import boxes, build, helpers, indexed
+from tenfold._graph.boxes import Box
 from tenfold._graph.contractions import contract
 from tenfold._graph.elementwise import CAST
 from tenfold._graph.layout import resized

@@ -8,16 +8,16 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tenfold._base import boxes
-from tenfold._base.boxes import Box
 from tenfold._base.dtypes import Shape
+from tenfold._graph import boxes
+from tenfold._graph.boxes import Box
 from tenfold._graph.node import Node
 from tenfold._graph.stored import file_of, stored_of
 from tenfold._graph.walk import pending_nodes
-from tenfold._runtime.shards import folds, parts
+from tenfold._runtime.shards import mergers, parts
 from tenfold._runtime.shards.graphs import is_given
-from tenfold._runtime.shards.recipes import held_bytes, stand_in
-from tenfold._runtime.shards.sweeps import Judge, Sweep
+from tenfold._runtime.shards.needs import Judge, Needs
+from tenfold._runtime.shards.portable import held_bytes, stand_in
 
 _MOST_SURVEYED = 512  # shards of a pass that planning looks at
 
@@ -26,15 +26,15 @@ def domain_of(node: Node) -> Shape:
     return node.shape if is_given(node) else node.shape + parts.inner_shape(node)
 
 
-class Target:
+class CutValue:
     """A value and the edges of its shards. Those of a group are folded or carried along, a step at a time."""
 
     def __init__(self, node: Node, edges: Shape) -> None:
         self.node, self.edges, self.domain, rank = node, edges, domain_of(node), len(node.shape)
         self._counts = [-(-extent // edge) for extent, edge in zip(self.domain, edges, strict=True)]
         cuts = [count > 1 for count in self._counts]
-        self.fold = folds.fold_for(node, any(cuts[rank:]), cuts[:rank])
-        self.carries = isinstance(self.fold, folds.Carry)
+        self.fold = mergers.fold_for(node, any(cuts[rank:]), cuts[:rank])
+        self.carries = isinstance(self.fold, mergers.Carry)
         stepped = [node.detail[1]] if self.carries else range(rank, len(edges))
         self.group_axes = [axis for axis, cut in enumerate(cuts) if cut and axis not in stepped]
         self.step_axes = [axis for axis, cut in enumerate(cuts) if cut and axis in stepped]
@@ -63,14 +63,14 @@ class Target:
     @property
     def waiting_bytes(self) -> int:
         """Of the states that wait to be merged in pairs, and of a merge's result."""
-        is_paired = not self.carries and not isinstance(self.fold, folds.Gathering)
+        is_paired = not self.carries and not isinstance(self.fold, mergers.Gathering)
         count = 0 if self.steps == 1 else (self.steps - 1).bit_length() + 1 if is_paired else 2
         return count * self.fold.state_bytes(math.prod(self.block))
 
 
 @dataclass(eq=False)
-class Pass:
-    targets: list[Target]
+class ShardPass:
+    targets: list[CutValue]
     stops: set[Node] = field(default_factory=set)  # it reads these rather than computing them
     peak_bytes: int = 0
     heaviest: int = 0  # a shard
@@ -87,16 +87,16 @@ class Pass:
     def typical(self) -> int:
         return self.targets[0].typical
 
-    def sweep(self, shard: int, stored: Container[Node] | None = None, judge: Judge | None = None) -> Sweep:
+    def sweep(self, shard: int, stored: Container[Node] | None = None, judge: Judge | None = None) -> Needs:
         partials = [each.fold.partial(each.node, *each.boxes(shard)) for each in self.targets]
-        return Sweep(partials, self.stops if stored is None else stored, judge, self.shards)
+        return Needs(partials, self.stops if stored is None else stored, judge, self.shards)
 
     def surveyed(self) -> Iterator[int]:
         yield from np.unique(
             np.linspace(0, self.shards - 1, min(self.shards, _MOST_SURVEYED)).round().astype(int)
         ).tolist()
 
-    def held_bytes(self, sweep: Sweep) -> int:
+    def held_bytes(self, sweep: Needs) -> int:
         """By one shard. What it reads from memory that the user gave is no copy."""
         outputs = sweep.recipe()[0].graph(sweep.stand_in)
         reads = [(node, box) for node, box in sweep.reads if is_copied(node)]

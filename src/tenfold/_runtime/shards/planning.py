@@ -11,17 +11,17 @@ from tenfold._base.errors import OverLimit
 from tenfold._graph.node import Node
 from tenfold._graph.stored import Stored
 from tenfold._graph.walk import pending_nodes
-from tenfold._runtime.shards import costs, folds, graphs
+from tenfold._runtime.shards import costs, graphs, mergers
 from tenfold._runtime.shards.cutting import Cutter, chunks_among
-from tenfold._runtime.shards.passes import Pass, Target
+from tenfold._runtime.shards.passes import CutValue, ShardPass
 
 _RESULTS, _BETWEEN = 0.75, 0.125  # the most of the limit for results, and for values between passes
 _ALWAYS_IN_MEMORY = 64  # bytes
 
 
 @dataclass
-class Schedule:
-    passes: list[Pass]
+class ShardPlan:
+    passes: list[ShardPass]
     copies: dict[Node, Node]  # of the pending nodes
     outputs: list[Node]  # copies, as are all below
     files: dict[Node, Stored]  # that outputs are saved in
@@ -60,12 +60,12 @@ class _Planner:
         own = sum([node.nbytes for node in nodes if node in self.in_memory and node in self.outputs])
         return self.room if self.cutter.workers else self.limit - between - self.held + own
 
-    def find(self) -> dict[Node, Pass]:
+    def find(self) -> dict[Node, ShardPass]:
         """From the last value back. A pass that computed what turns out to be stored is cut again."""
         cutter, between = self.cutter, int(_BETWEEN * self.limit)
         cutter.stored = {node for node in self.outputs if node not in self.files and not graphs.is_given(node)}
         while True:
-            found: dict[Node, Pass] = {}
+            found: dict[Node, ShardPass] = {}
             cutter.repeats, known = Counter(), set(cutter.stored)
             waiting = [(-node.serial, node) for node in self.outputs]
             heapq.heapify(waiting)
@@ -84,10 +84,10 @@ class _Planner:
             if not any([cutter.repeats[node] for node in cutter.stored - known]):
                 return found
 
-    def joined(self, first: Pass, second: Pass) -> Pass | None:
+    def joined(self, first: ShardPass, second: ShardPass) -> ShardPass | None:
         """One pass for two that cut alike and read the same large value."""
         targets = [*first.targets, *second.targets]
-        if any([x.carries or isinstance(x.fold, folds.Gathering) for x in targets]) or first.shards == 1:
+        if any([x.carries or isinstance(x.fold, mergers.Gathering) for x in targets]) or first.shards == 1:
             return None
         cuts = [[[x.domain[a] for a in axes] for axes in (x.group_axes, x.step_axes)] for x in targets]
         reads = [
@@ -98,13 +98,13 @@ class _Planner:
         least = [*map(min, zip(*[[x.edges[a] for a in (*x.group_axes, *x.step_axes)] for x in targets], strict=True))]
         for number, x in enumerate(targets):
             edges = dict(zip((*x.group_axes, *x.step_axes), least, strict=True))
-            targets[number] = Target(x.node, tuple([edges.get(axis, edge) for axis, edge in enumerate(x.edges)]))
-        both = Pass(targets, first.stops | second.stops)
+            targets[number] = CutValue(x.node, tuple([edges.get(axis, edge) for axis, edge in enumerate(x.edges)]))
+        both = ShardPass(targets, first.stops | second.stops)
         return both if self.cutter.measure(both, self.room_for([], int(_BETWEEN * self.limit)), None) else None
 
-    def ordered(self, found: dict[Node, Pass]) -> list[Pass]:
+    def ordered(self, found: dict[Node, ShardPass]) -> list[ShardPass]:
         stages: dict[Node, int] = {}
-        passes: dict[int, list[Pass]] = {}
+        passes: dict[int, list[ShardPass]] = {}
         for node in sorted(found, key=lambda node: node.serial):
             stages[node] = 1 + max([stages[stop] for stop in found[node].stops], default=0)
             peers = passes.setdefault(stages[node], [])
@@ -116,7 +116,7 @@ class _Planner:
                 peers.append(found[node])
         return [each for stage in sorted(passes) for each in passes[stage]]
 
-    def keep_between(self, passes: Sequence[Pass]) -> int:
+    def keep_between(self, passes: Sequence[ShardPass]) -> int:
         """Choose the values that stay in memory until their last reader, and give the plan's peak."""
         last = {stop: number for number, each in enumerate(passes) for stop in each.stops}
         live: dict[Node, int] = {}
@@ -140,7 +140,7 @@ class _Planner:
 
 def plan(
     copies: dict[Node, Node], results: Sequence[Node], file: Stored | None, limit: int, room: int, workers: int
-) -> Schedule:
+) -> ShardPlan:
     """With a file, the first result is a plain view of what goes there. `room` is the memory of a task on a cluster."""
     wanted = list(dict.fromkeys([copies.get(node, node) for node in results]))
     if file and not graphs.is_given(saved := wanted[0].inputs[0]) and saved not in wanted:
@@ -158,4 +158,4 @@ def plan(
         found = planner.find()
     passes = planner.ordered(found)
     peak = planner.keep_between(passes)
-    return Schedule(passes, copies, outputs, files, planner.in_memory, workers, peak)
+    return ShardPlan(passes, copies, outputs, files, planner.in_memory, workers, peak)

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from tenfold._base import boxes
 from tenfold._base.source import describe
+from tenfold._graph import boxes
 from tenfold._graph.stored import stored_of
 from tenfold._graph.walk import pending_nodes
 from tenfold._runtime import evaluation, explain
 from tenfold._runtime.shards import passes
 from tenfold._runtime.shards.graphs import is_given
-from tenfold._runtime.shards.planning import Schedule
+from tenfold._runtime.shards.planning import ShardPlan
 
 
-def _one_shard(each: passes.Pass) -> explain.Plan:
+def _one_shard(each: passes.ShardPass) -> explain.Plan:
     sweep = each.sweep(each.heaviest)
     outputs = [node for node in sweep.recipe()[0].graph(sweep.stand_in) if node.data is None]
     return (
@@ -22,7 +22,7 @@ def _one_shard(each: passes.Pass) -> explain.Plan:
     )
 
 
-def _pass(schedule: Schedule, each: passes.Pass) -> explain.Pass:
+def _pass(schedule: ShardPlan, each: passes.ShardPass) -> explain.Pass:
     nodes, sampled = [target.node for target in each.targets], list(each.surveyed())
     reads = [read for shard in sampled for read in each.sweep(shard).reads]
     from_disk = [
@@ -43,7 +43,7 @@ def _pass(schedule: Schedule, each: passes.Pass) -> explain.Pass:
     )
 
 
-def report(schedule: Schedule) -> explain.Plan:
+def report(schedule: ShardPlan) -> explain.Plan:
     shards = list(map(_one_shard, schedule.passes))
     return explain.Plan(
         tuple([step for plan in shards for step in plan.steps]),

@@ -8,17 +8,17 @@ from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 from tenfold._base import buffers, counters
-from tenfold._base.boxes import Box
 from tenfold._base.dtypes import Array, Shape
 from tenfold._graph import build
+from tenfold._graph.boxes import Box
 from tenfold._graph.node import Node
 from tenfold._graph.stored import Stored
-from tenfold._runtime.shards.folds import Carry, Fold, Gathering, Requests, State
-from tenfold._runtime.shards.passes import Pass
-from tenfold._runtime.shards.recipes import Recipe, compute
+from tenfold._runtime.shards.mergers import Carry, Gathering, Merger, Requests, State
+from tenfold._runtime.shards.passes import ShardPass
+from tenfold._runtime.shards.portable import ShardGraph, compute
 
 
-class Runner(Protocol):
+class Scheduler(Protocol):
     """Its values are arrays and states, or promises of them."""
 
     keeps_lines: bool
@@ -30,7 +30,7 @@ class Runner(Protocol):
         """The same value, as one that may be read many times and anywhere."""
 
     def read(self, node: Node, box: Box) -> Any:
-        """An array, or a `Window`."""
+        """An array, or a `PendingRead`."""
 
     def write(self, node: Node, box: Box, array: Any) -> None: ...
 
@@ -38,7 +38,7 @@ class Runner(Protocol):
         """Note that this value completes a shard."""
 
 
-class Window(NamedTuple):
+class PendingRead(NamedTuple):
     """A read that waits until it is needed."""
 
     stored: Stored
@@ -51,27 +51,27 @@ class Window(NamedTuple):
 
 
 def _reader(values: Sequence[Any]) -> Callable[[int], Node]:
-    return lambda number: build.borrow(x.read() if type(x := values[number]) is Window else x)
+    return lambda number: build.borrow(x.read() if type(x := values[number]) is PendingRead else x)
 
 
-def _states(recipe: Recipe, counts: Sequence[int], *values: Any) -> list[State]:
+def _states(recipe: ShardGraph, counts: Sequence[int], *values: Any) -> list[State]:
     counters.count("shards")
     arrays = iter(compute(recipe.graph(_reader(values))))
     return [list(itertools.islice(arrays, count)) for count in counts]
 
 
-def _requests(recipe: Recipe, fold: Gathering, box: Box, edges: Shape, *values: Any) -> Requests:
+def _requests(recipe: ShardGraph, fold: Gathering, box: Box, edges: Shape, *values: Any) -> Requests:
     return fold.requests(box, edges, compute(recipe.graph(_reader(values), slice(1, None))))
 
 
 def _supplied(
-    recipe: Recipe, fold: Gathering, window: int, inner: Box, requests: Requests, *values: Any
+    recipe: ShardGraph, fold: Gathering, window: int, inner: Box, requests: Requests, *values: Any
 ) -> list[State]:
     counters.count("shards")
     return [fold.supplied(requests, window, inner, lambda: compute(recipe.graph(_reader(values), slice(1)))[0])]
 
 
-def _merged(folds: Sequence[Fold], left: list[State], right: list[State]) -> list[State]:
+def _merged(folds: Sequence[Merger], left: list[State], right: list[State]) -> list[State]:
     return [fold.merge(*pair) for fold, *pair in zip(folds, left, right, strict=True)]
 
 
@@ -79,7 +79,7 @@ def _last(fold: Carry, states: list[State]) -> list[State]:
     return [fold.last(states[0])]
 
 
-def _finished(fold: Fold, number: int, states: list[State]) -> Array:
+def _finished(fold: Merger, number: int, states: list[State]) -> Array:
     return fold.finish(states[number])
 
 
@@ -88,7 +88,7 @@ def owned(array: Array) -> Array:
     return array if buffers.owns_memory(array) else buffers.copy_of(array, array.dtype)
 
 
-def _states_of(each: Pass, shards: range, runner: Runner) -> Iterator[Any]:
+def _states_of(each: ShardPass, shards: range, runner: Scheduler) -> Iterator[Any]:
     """Of the shards of one group."""
     first, requests = each.targets[0], None
     for shard in shards:
@@ -119,7 +119,7 @@ def _in_pairs(states: Iterable[Any], merge: Callable[[Any, Any], Any]) -> Any:
     return waiting[0]
 
 
-def run_pass(each: Pass, runner: Runner) -> None:
+def run_pass(each: ShardPass, runner: Scheduler) -> None:
     merging = partial(_merged, [target.fold for target in each.targets])
 
     def merge(left: Any, right: Any) -> Any:

@@ -7,10 +7,9 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from tenfold._base import boxes
-from tenfold._base.boxes import Box
 from tenfold._base.dtypes import Shape
-from tenfold._graph import build
+from tenfold._graph import boxes, build
+from tenfold._graph.boxes import Box
 from tenfold._graph.layout import AxisMap, Layout, by_axis, row_major, subscript
 from tenfold._graph.node import Node
 

@@ -9,7 +9,7 @@ import math
 from collections.abc import Sequence
 
 from tenfold._backends.cpu.products.driver import BAND_TILES
-from tenfold._backends.cpu.products.recipe import all_planes, tile_for
+from tenfold._backends.cpu.products.formulas import all_planes, tile_for
 from tenfold._backends.cpu.products.recognition import Product
 from tenfold._backends.cpu.target import Target
 from tenfold._backends.cpu.tasks import TASK_WORK, Cuts

@@ -8,17 +8,17 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 
-from tenfold._backends.cpu.codegen import Module, assemble, new_emitter
-from tenfold._backends.cpu.emitter import Carried
-from tenfold._backends.cpu.function import Register, literal
-from tenfold._backends.cpu.instructions import convert
-from tenfold._backends.cpu.lowering import Lowering, Memory, Pass, Phase, bound, fields, index, reduce, rewrite
+from tenfold._backends.cpu.emit.codegen import Module, assemble, new_emitter
+from tenfold._backends.cpu.emit.emitter import Carried
+from tenfold._backends.cpu.emit.function import Register, literal
+from tenfold._backends.cpu.emit.instructions import convert
+from tenfold._backends.cpu.emit.splitting import SCRATCH
+from tenfold._backends.cpu.lowering import Address, Lowering, Pass, Phase, bound, fields, index, reduce, rewrite
 from tenfold._backends.cpu.products import screening
-from tenfold._backends.cpu.products.recipe import all_planes, tile_for
+from tenfold._backends.cpu.products.formulas import all_planes, tile_for
 from tenfold._backends.cpu.products.recognition import Product
 from tenfold._backends.cpu.schedule import Schedule
 from tenfold._backends.cpu.sharing import WHOLE
-from tenfold._backends.cpu.splitting import SCRATCH
 from tenfold._backends.cpu.target import Target
 from tenfold._base.dtypes import BOOL, INT64, DType
 from tenfold._kernels.kernel import LARGE_OPERANDS, SUSPECT, Kernel, Watch, members
@@ -34,7 +34,7 @@ _BLOCK, _PITCH, _PLANE = (Value(name, INT64) for name in ("block", "pitch", "pla
 
 def _in_block(op: str, dtype: DType, plane: int, across: int, along: int, *values: Value) -> Value:
     address = _BLOCK + _PLANE * plane - bound(along, 0) * dtype.itemsize + (index(across) - bound(across, 0)) * _PITCH
-    value = Value(op, dtype, (address, constant(0, INT64), *values), Memory((0,), along, 1))
+    value = Value(op, dtype, (address, constant(0, INT64), *values), Address((0,), along, 1))
     value.axes |= 1 << along
     return value
 

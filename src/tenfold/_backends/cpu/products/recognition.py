@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tenfold._backends.cpu.products.recipe import Recipe, all_planes
+from tenfold._backends.cpu.products.formulas import Formula, all_planes
 from tenfold._backends.cpu.products.tiles import SMALLEST_TRANSPOSED
 from tenfold._backends.cpu.schedule import merged_extents
 from tenfold._base.dtypes import BOOL
@@ -24,7 +24,7 @@ class Product(NamedTuple):
     columns: int
     depth: int
     live: int
-    recipe: Recipe
+    recipe: Formula
     reduction: int
     left: tuple[int, ...]
     right: tuple[int, ...]
@@ -35,7 +35,9 @@ class Product(NamedTuple):
     packing_costs: tuple[int, ...]  # of what feeds each side, in the units of Operation.cost
 
 
-def _split(kernel: Kernel, reduction: Value, rows: int, columns: int) -> tuple[list[Value], list[Value], Recipe] | None:
+def _split(
+    kernel: Kernel, reduction: Value, rows: int, columns: int
+) -> tuple[list[Value], list[Value], Formula] | None:
     both = 1 << rows | 1 << columns
     needed = in_order(reduction.operands, lambda value: value.operands if value.axes & both == both else ())
     body = [value for value in needed if value.axes & both == both]
@@ -50,7 +52,7 @@ def _split(kernel: Kernel, reduction: Value, rows: int, columns: int) -> tuple[l
     number = {value: place for place, value in enumerate((*left, *right, *body))}
     steps = tuple([(value.detail, value.dtype, tuple([number[x] for x in value.operands])) for value in body])
     types = [tuple([value.dtype for value in side]) for side in (left, right)]
-    return left, right, Recipe(types[0], types[1], steps, reduction.detail.name, kernel.strategy == CONTRACTION)
+    return left, right, Formula(types[0], types[1], steps, reduction.detail.name, kernel.strategy == CONTRACTION)
 
 
 def _pays(kernel: Kernel, rows: int, columns: int, depth: int) -> bool:

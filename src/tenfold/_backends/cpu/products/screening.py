@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tenfold._backends.cpu.products.recipe import Recipe
+from tenfold._backends.cpu.products.formulas import Formula
 from tenfold._backends.cpu.products.recognition import Product
 from tenfold._base.dtypes import FLOAT16
 from tenfold._kernels import faults
@@ -34,7 +34,7 @@ def can_screen(launch: Launch, product: Product) -> bool:
     return is_polynomial or not sites_in_tiles(launch.kernel, product, launch.watch)
 
 
-def _safe_exponent(recipe: Recipe) -> int:
+def _safe_exponent(recipe: Formula) -> int:
     """Nothing overflows while the operands are below 2 to this power."""
     limit = np.finfo(FLOAT16 if recipe.body[-1][1] is FLOAT16 else recipe.dtype).maxexp - 1
     exponent = limit - 1
@@ -47,7 +47,7 @@ def _safe_exponent(recipe: Recipe) -> int:
         exponent -= max(abs(exponent) // 4, 1)
 
 
-def is_large(recipe: Recipe, parts: Sequence[Value]) -> Value:
+def is_large(recipe: Formula, parts: Sequence[Value]) -> Value:
     """NaN is not, since it only spreads. Nor is the infinity that stands for a missing edge in shortest paths."""
     limit, only_adds = 2.0 ** _safe_exponent(recipe), all([step[0].name == "add" for step in recipe.body])
     return faults.either([(abs(x) > limit) & x.differs(math.inf) if only_adds else abs(x) > limit for x in parts])

@@ -9,14 +9,15 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 
-from tenfold._backends.cpu import jit, memory
-from tenfold._backends.cpu.emitter import Carried, Emitter, Span
-from tenfold._backends.cpu.function import Function, Register, literal
-from tenfold._backends.cpu.lowering import Memory, Phase
-from tenfold._backends.cpu.memory import Lanes
-from tenfold._backends.cpu.products.recipe import Recipe, Tile, all_planes, tile_for
+from tenfold._backends.cpu import jit
+from tenfold._backends.cpu.emit import memory
+from tenfold._backends.cpu.emit.emitter import Carried, Emitter, Span
+from tenfold._backends.cpu.emit.function import Function, Register, literal
+from tenfold._backends.cpu.emit.memory import Lanes
+from tenfold._backends.cpu.emit.transposing import transposed
+from tenfold._backends.cpu.lowering import Address, Phase
+from tenfold._backends.cpu.products.formulas import Formula, Tile, all_planes, tile_for
 from tenfold._backends.cpu.target import Target, host
-from tenfold._backends.cpu.transposing import transposed
 from tenfold._base.dtypes import INT64, DType
 from tenfold._kernels.monoids import State, pick
 from tenfold._kernels.values import Value
@@ -38,7 +39,7 @@ def _signature(name: str, parameters: Sequence[str]) -> str:
 
 
 class _Multiplier:
-    def __init__(self, recipe: Recipe, tile: Tile, target: Target, screened: bool) -> None:
+    def __init__(self, recipe: Formula, tile: Tile, target: Target, screened: bool) -> None:
         self.recipe, self.tile, self.screened = recipe, tile, screened
         self.emitter = Emitter(Phase([], (), 0, 1), target, lambda *_: None, {})
         self.emitter.counters[0], self.emitter.lanes = literal(0), Lanes(0, literal(0), tile.lanes)
@@ -159,7 +160,7 @@ class _Multiplier:
         self, row: Register, last_column: Register, totals: list[Register], states: Carried, fresh: Register
     ) -> None:
         function, given, recipe, tile = self.function, self.given, self.recipe, self.tile
-        parts, place, zero = recipe.monoid.parts, Memory((0,), 0, 1), literal(0)
+        parts, place, zero = recipe.monoid.parts, Address((0,), 0, 1), literal(0)
         vectors = len(states) // parts // tile.rows
         mask = self.emitter.mask(last_column, Span(zero, given["columns"], tile.lanes))
 
@@ -205,7 +206,7 @@ def _transposer(dtype: DType, tile: Tile) -> Function:
     return function
 
 
-def source(recipe: Recipe, target: Target, name: str) -> str:
+def source(recipe: Formula, target: Target, name: str) -> str:
     tile = tile_for(recipe, target)
     if name == "transpose":
         function, parameters = _transposer(recipe.dtype, tile), TRANSPOSE_PARAMETERS
@@ -218,5 +219,5 @@ def source(recipe: Recipe, target: Target, name: str) -> str:
 
 
 @functools.lru_cache(256)
-def routine(recipe: Recipe, name: str) -> jit.Code:
+def routine(recipe: Formula, name: str) -> jit.Code:
     return jit.load(source(recipe, host(), name), [name])

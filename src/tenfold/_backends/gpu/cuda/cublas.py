@@ -9,7 +9,7 @@ from ctypes import c_int, c_int64, c_void_p
 import numpy as np
 from cuda import pathfinder
 
-from tenfold._backends.gpu.blas import Call
+from tenfold._backends.gpu.blas import BlasCall
 from tenfold._base import dtypes
 from tenfold._base.dtypes import FLOAT64, DType
 from tenfold._base.errors import DeviceError
@@ -34,7 +34,7 @@ class Cublas:
         self._handle = c_void_p()
         _check("cublasCreate", self._library.cublasCreate_v2(ctypes.byref(self._handle)))
 
-    def multiply(self, call: Call, addresses: Sequence[int], types: Sequence[DType]) -> None:
+    def multiply(self, call: BlasCall, addresses: Sequence[int], types: Sequence[DType]) -> None:
         one, zero = (np.array(number, types[2]).tobytes() for number in (1, 0))
         first, second, result = (
             (c_void_p(address), _DATA_TYPES[dtype.name], c_int(matrix.leading), c_int64(matrix.batch_stride))

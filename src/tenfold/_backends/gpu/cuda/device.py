@@ -16,11 +16,20 @@ from tenfold._backends.gpu import blas
 from tenfold._backends.gpu.cuda import printer
 from tenfold._backends.gpu.cuda.cublas import Cublas
 from tenfold._backends.gpu.cuda.driver import call, compile_cubin
-from tenfold._backends.gpu.device import MOST_KERNELS, NARROW, Command, Frame, Gpu, Step, arguments, is_narrow
+from tenfold._backends.gpu.device import (
+    MOST_KERNELS,
+    NARROW,
+    Arguments,
+    Command,
+    CompiledDispatch,
+    Gpu,
+    arguments,
+    is_narrow,
+)
 from tenfold._backends.gpu.jobs import THREADS, BufferKey, Dispatch, Job, Limits
-from tenfold._backends.gpu.writer import Program
+from tenfold._backends.gpu.writer import KernelText
 from tenfold._base import buffers, counters
-from tenfold._base.device_arrays import DeviceArray
+from tenfold._base.accelerators import DeviceArray
 from tenfold._base.dtypes import COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, INT32, INT64, UINT32, UINT64, Array
 from tenfold._base.errors import DeviceError, OutOfMemory, UnsupportedError
 
@@ -49,7 +58,7 @@ class Memory:
 
 
 class _Function:
-    def __init__(self, gpu: Cuda, program: Program) -> None:
+    def __init__(self, gpu: Cuda, program: KernelText) -> None:
         with counters.timed(counters.COMPILING, "compile"), gpu.current():
             module = call(driver.cuModuleLoadData, compile_cubin(printer.source(program), gpu.architecture))
             self.handle = call(driver.cuModuleGetFunction, module, printer.ENTRY.encode())
@@ -150,10 +159,10 @@ class Cuda(Gpu):
             for command in commands:
                 command(None)
 
-    def steps(self, job: Job, dispatches: Sequence[Dispatch], frame: Frame) -> list[Step]:
+    def steps(self, job: Job, dispatches: Sequence[Dispatch], frame: Arguments) -> list[CompiledDispatch]:
         return [self._launch(each, frame) if each.template else self._product(each, frame) for each in dispatches]
 
-    def _launch(self, dispatch: Dispatch, frame: Frame) -> Step:
+    def _launch(self, dispatch: Dispatch, frame: Arguments) -> CompiledDispatch:
         if dispatch.groups > _MOST_GROUPS:
             raise UnsupportedError(f"this kernel needs {dispatch.groups:,} blocks, but CUDA has 2**31. Compute parts.")
         sites = (*(dispatch.job.sites if dispatch.job else ()), *dispatch.extras.values())
@@ -173,11 +182,11 @@ class Cuda(Gpu):
 
             return launch
 
-        return Step(keys, bind)
+        return CompiledDispatch(keys, bind)
 
-    def _product(self, dispatch: Dispatch, frame: Frame) -> Step:
+    def _product(self, dispatch: Dispatch, frame: Arguments) -> CompiledDispatch:
         cublas, form = self._cublas, dispatch.form
-        assert isinstance(form, blas.Call)
+        assert isinstance(form, blas.BlasCall)
         sites: Any = [dispatch.extras[name] for name in blas.OPERANDS]
         shifts, types = [frame.offset(site) * site.dtype.itemsize for site in sites], [site.dtype for site in sites]
 
@@ -185,7 +194,7 @@ class Cuda(Gpu):
             pairs = [(memories[site.buffer], shift) for site, shift in zip(sites, shifts, strict=True)]
             return lambda _: cublas.multiply(form, [each.memory.address + shift for each, shift in pairs], types)
 
-        return Step(tuple([site.buffer for site in sites]), bind)
+        return CompiledDispatch(tuple([site.buffer for site in sites]), bind)
 
 
 open_device = Cuda

@@ -11,7 +11,7 @@ import numpy as np
 
 from tenfold._backends.gpu.cuda.device import Cuda, Memory
 from tenfold._base import buffers, dtypes
-from tenfold._base.device_arrays import DeviceArray
+from tenfold._base.accelerators import DeviceArray
 from tenfold._base.dtypes import UINT16
 
 _HOST, _CUDA = 1, 2

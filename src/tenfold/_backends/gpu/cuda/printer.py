@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from tenfold._backends.gpu.jobs import THREADS, AccessKey
-from tenfold._backends.gpu.writer import Program, Table
+from tenfold._backends.gpu.writer import KernelText, LocalArray
 from tenfold._base import dtypes
 from tenfold._base.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT32, UINT64, DType
 from tenfold._kernels.values import Value, bits_of_constant
@@ -80,7 +80,7 @@ class CudaDialect:
     def declaration(self, name: str, dtype: DType, text: str, is_mutable: bool) -> str:
         return f"{'const ' * (not is_mutable)}{_TYPES[dtype]} {name} = {text}"
 
-    def own_table(self, table: Table) -> str:
+    def own_table(self, table: LocalArray) -> str:
         return f"{_TYPES[table.dtype]} {table.name}[{table.length}];"
 
     def word(self, number: int, dtype: DType) -> str:
@@ -96,20 +96,20 @@ class CudaDialect:
         native = UINT64 if dtype is INT64 else UINT32 if dtype is INT32 else dtype
         return f"atomicAdd(&{_element(access, native, index)}, ({_TYPES[native]}){value})"
 
-    def count(self, table: Table, index: str) -> str:
+    def count(self, table: LocalArray, index: str) -> str:
         return f"atomicAdd(&{table.name}[{index}], 1u)"
 
-    def get(self, table: Table, index: str) -> str:
+    def get(self, table: LocalArray, index: str) -> str:
         return f"{table.name}[{index}]"
 
-    def put(self, table: Table, index: str, value: str) -> str:
+    def put(self, table: LocalArray, index: str, value: str) -> str:
         return f"{table.name}[{index}] = {value}"
 
     def shuffle(self, dtype: DType, value: str, distance: int) -> str:
         return f"({_TYPES[dtype]})__shfl_xor_sync(0xffffffffu, +{value}, {distance})"
 
 
-def source(program: Program) -> str:
+def source(program: KernelText) -> str:
     """Its one argument is the program's words, and then an address for each access that it uses."""
     count = len(program.words)
     lines = [

@@ -14,14 +14,14 @@ import numpy as np
 import wgpu
 
 from tenfold._backends.gpu import scheduling
-from tenfold._backends.gpu.device import MOST_KERNELS, Command, Frame, Gpu, Step, arguments, is_narrow
+from tenfold._backends.gpu.device import MOST_KERNELS, Arguments, Command, CompiledDispatch, Gpu, arguments, is_narrow
 from tenfold._backends.gpu.jobs import REPORTS, BufferKey, Dispatch, Job, Limits, Scratch, divided_up
 from tenfold._backends.gpu.webgpu import printer
 from tenfold._backends.gpu.webgpu.printer import Bank
 from tenfold._backends.gpu.webgpu.windows import Bindings, Window, halves, rounded_up, windows_of
-from tenfold._backends.gpu.writer import WRITE, Program
+from tenfold._backends.gpu.writer import WRITE, KernelText
 from tenfold._base import counters, telemetry
-from tenfold._base.device_arrays import DeviceArray
+from tenfold._base.accelerators import DeviceArray
 from tenfold._base.dtypes import COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, INT32, INT64, UINT32, UINT64, Array, DType
 from tenfold._base.errors import DeviceError, OutOfMemory, UnsupportedError
 
@@ -153,7 +153,7 @@ class WebGpu(Gpu):
             command(encoder)
         self._device.queue.submit([encoder.finish()])
 
-    def steps(self, job: Job, dispatches: Sequence[Dispatch], frame: Frame) -> list[Step]:
+    def steps(self, job: Job, dispatches: Sequence[Dispatch], frame: Arguments) -> list[CompiledDispatch]:
         fitted = []
         for dispatch in dispatches:
             program = self.program(dispatch, frame)
@@ -174,7 +174,9 @@ class WebGpu(Gpu):
             )
         return [step for part in parts for step in self.steps(part, scheduling.schedule(part, self.limits)[1], frame)]
 
-    def _step(self, frame: Frame, dispatch: Dispatch, program: Program, windows: list[Window], witnesses: bool) -> Step:
+    def _step(
+        self, frame: Arguments, dispatch: Dispatch, program: KernelText, windows: list[Window], witnesses: bool
+    ) -> CompiledDispatch:
         copied, starts = [], [0] * len(windows)
         if not self._bindings.hold(windows):
             *starts, total = np.cumsum([0, *[rounded_up(window.nbytes) for window in windows]]).tolist()
@@ -221,9 +223,9 @@ class WebGpu(Gpu):
 
             return command
 
-        return Step((*keys, windows[0].buffer), bind)
+        return CompiledDispatch((*keys, windows[0].buffer), bind)
 
-    def _compile(self, program: Program, banks: tuple[Bank, ...], witnesses: bool) -> tuple[Any, Any]:
+    def _compile(self, program: KernelText, banks: tuple[Bank, ...], witnesses: bool) -> tuple[Any, Any]:
         device, page_bits = self._device, int(math.log2(self._bindings.page_bytes // 4))
         kinds = ["storage" if bank.use & WRITE else "read-only-storage" for bank in banks for _ in range(bank.pages)]
         entries = [

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tenfold._backends.gpu.jobs import REPORTS, THREADS, AccessKey
 from tenfold._backends.gpu.webgpu.prelude import prelude
-from tenfold._backends.gpu.writer import ATOMIC, WRITE, Program, Table
+from tenfold._backends.gpu.writer import ATOMIC, WRITE, KernelText, LocalArray
 from tenfold._base.dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT32, DType
 from tenfold._base.errors import DeviceError
 from tenfold._kernels.maths import library
@@ -142,7 +142,7 @@ class WgslDialect(NamedTuple):
     def declaration(self, name: str, dtype: DType, text: str, is_mutable: bool) -> str:
         return f"{'var' if is_mutable else 'let'} {name}: {self.type(dtype)} = {text}"
 
-    def own_table(self, table: Table) -> str:
+    def own_table(self, table: LocalArray) -> str:
         return f"var {table.name}: array<{self.type(table.dtype)}, {table.length}>;"
 
     def word(self, number: int, dtype: DType) -> str:
@@ -170,13 +170,13 @@ class WgslDialect(NamedTuple):
             return f"add_{self.type(dtype)}_{access}(u32({index}), {value})"
         return self.from_bits(f"add_{access}(u32({index}), {self.bits(value, dtype)})", dtype)
 
-    def count(self, table: Table, index: str) -> str:  # type: ignore[override]
+    def count(self, table: LocalArray, index: str) -> str:  # type: ignore[override]
         return f"atomicAdd(&{table.name}[{index}], 1u)"
 
-    def get(self, table: Table, index: str) -> str:
+    def get(self, table: LocalArray, index: str) -> str:
         return f"atomicLoad(&{table.name}[{index}])" if table.is_atomic else f"{table.name}[{index}]"
 
-    def put(self, table: Table, index: str, value: str) -> str:
+    def put(self, table: LocalArray, index: str, value: str) -> str:
         return (
             f"atomicStore(&{table.name}[{index}], {value})" if table.is_atomic else f"{table.name}[{index}] = {value}"
         )
@@ -232,7 +232,7 @@ def _accessors(bank: Bank, access: AccessKey, first: int, page_bits: int, body: 
     return lines
 
 
-def source(dialect: WgslDialect, program: Program, banks: Sequence[Bank], page_bits: int, witnesses: bool) -> str:
+def source(dialect: WgslDialect, program: KernelText, banks: Sequence[Bank], page_bits: int, witnesses: bool) -> str:
     """`page_bits` is the logarithm of a page's words. Binding 0 is the arguments, and the pages follow in order."""
     body, first = "\n".join([program.body, _WITNESS * witnesses]), 1
     rows = (len(program.words) + HEADER_WORDS + 1) // 2

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from tenfold._backends.gpu import staging
-from tenfold._backends.gpu.device import NARROW, Frame
+from tenfold._backends.gpu.device import NARROW, Arguments
 from tenfold._backends.gpu.jobs import AccessKey, BufferKey, Dispatch, Job, depths, divided_up, find
 from tenfold._kernels.kernel import members
 
@@ -52,7 +52,7 @@ def rounded_up(nbytes: int, unit: int = ALIGNMENT) -> int:
     return divided_up(nbytes, unit) * unit
 
 
-def _window_of(dispatch: Dispatch, access: AccessKey, use: int, frame: Frame) -> Window:
+def _window_of(dispatch: Dispatch, access: AccessKey, use: int, frame: Arguments) -> Window:
     site, job = dispatch.site(access), dispatch.job
     assert site.buffer is not None and site.dtype is not None
     start, end = 0, frame.nbytes(site.buffer)
@@ -65,7 +65,7 @@ def _window_of(dispatch: Dispatch, access: AccessKey, use: int, frame: Frame) ->
     return Window(site.buffer, start // ALIGNMENT * ALIGNMENT, rounded_up(end, 4), (access,), use)
 
 
-def windows_of(dispatch: Dispatch, uses: Mapping[AccessKey, int], frame: Frame, bindings: Bindings) -> list[Window]:
+def windows_of(dispatch: Dispatch, uses: Mapping[AccessKey, int], frame: Arguments, bindings: Bindings) -> list[Window]:
     """Those of one buffer are merged unless they are far apart. They never overlap, and are all used alike."""
     by_buffer: dict[BufferKey, list[Window]] = {}
     for access, use in uses.items():

@@ -1,0 +1,1 @@
+"""Writing a lowered kernel as LLVM text."""

@@ -1,0 +1,209 @@
+"""Vector loads and stores. None touches a byte outside the span from its first element to its last."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tenfold._backends.cpu.emit.function import Function, Register, literal, suffix_of, type_of
+from tenfold._backends.cpu.lowering import PAGE_GROUP_BYTES, Address
+from tenfold._base.dtypes import BOOL, INT64, DType
+
+_LINE_BYTES = 64
+_MASKED_LEAD = 2048  # bytes. AMD's prefetcher loses track of short rows, which are all remainder.
+MOST_SHUFFLED_STEP = 4  # beyond this, shuffles compile far more slowly than single loads and run no faster
+
+
+class Lanes(NamedTuple):
+    """The stretch of the vectorised axis that the current iteration covers."""
+
+    axis: int
+    first: Register
+    width: int
+    mask: Register | None = None  # only steps of 1 and indexed accesses are ever masked
+    is_remainder: bool = False  # of a row, after a loop with wider steps
+
+
+def _pointer(
+    function: Function, address: Register, step: Register, place: Address, dtype: DType, lanes: Lanes | None
+) -> str:
+    pointer = function.name(f"inttoptr {address} to ptr")
+    if place.axis is None:
+        return pointer
+    assert lanes is not None
+    if place.step is None:
+        return _advance(function, pointer, function.integer("mul", lanes.first, step))
+    return _advance(function, pointer, function.integer("mul", lanes.first, place.step * dtype.itemsize))
+
+
+def _advance(function: Function, pointer: str, distance: Register | int) -> str:
+    if isinstance(distance, Register):
+        return function.name(f"getelementptr i8, ptr {pointer}, {distance}")
+    return function.name(f"getelementptr i8, ptr {pointer}, i64 {distance}") if distance else pointer
+
+
+def _prefetch(function: Function, pointer: str, place: Address, dtype: DType, count: int) -> None:
+    if not (place.ahead and place.step and count > 1):
+        return
+    nbytes = count * place.step * dtype.itemsize
+    if place.ahead < PAGE_GROUP_BYTES:
+        prefetch_lines(function, pointer, place.ahead, nbytes)
+        return
+    # The next four pages are fetched side by side, which has the processor's own prefetcher run four streams.
+    lines = 4 if nbytes > 128 else 2 if nbytes > 64 else 1
+    for start in range(0, nbytes, 256):
+        at = function.let(f"ptrtoint ptr {_advance(function, pointer, place.ahead + start)} to i64", INT64)
+        line = function.integer("and", function.integer("lshr", at, 2), 4096 - _LINE_BYTES)
+        first = function.integer("or", function.integer("and", at, -PAGE_GROUP_BYTES), line)
+        if lines < 4:
+            first = function.integer(
+                "or", first, function.integer("shl", function.integer("and", at, 256 - 64 * lines), 6)
+            )
+        for page in range(lines):
+            prefetch_lines(function, function.name(f"inttoptr {first} to ptr"), 4096 * page, 1)
+
+
+def prefetch_next(function: Function, address: Register, dtype: DType, lanes: Lanes, extent: Register) -> None:
+    """The vector after this one, or the last of its row."""
+    first = function.integer(
+        "smin", function.integer("add", lanes.first, lanes.width), function.integer("sub", extent, lanes.width)
+    )
+    pointer = _advance(
+        function, function.name(f"inttoptr {address} to ptr"), function.integer("mul", first, dtype.itemsize)
+    )
+    prefetch_lines(function, pointer, _LINE_BYTES - 1, lanes.width * dtype.itemsize)
+
+
+def prefetch_lines(function: Function, pointer: str, start: int, nbytes: int) -> None:
+    """This never faults, so it may reach past the buffer."""
+    function.declarations.add("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
+    for line in range(start, start + nbytes, _LINE_BYTES):
+        function.do(f"call void @llvm.prefetch.p0(ptr {_advance(function, pointer, line)}, i32 0, i32 3, i32 1)")
+
+
+def _lane_pointers(
+    function: Function, pointer: str, step: Register, place: Address, dtype: DType, count: int
+) -> list[str]:
+    pointers = [pointer]
+    for _ in range(count - 1):
+        pointers.append(_advance(function, pointers[-1], step if place.step is None else place.step * dtype.itemsize))
+    return pointers
+
+
+def load(
+    function: Function, address: Register, step: Register, place: Address, dtype: DType, lanes: Lanes | None
+) -> Register:
+    size = dtype.itemsize
+    if place.indexed:
+        return _gather(function, address, place.shifts[0] * size, dtype, lanes)
+    pointer = _advance(function, _pointer(function, address, step, place, dtype, lanes), place.shifts[0] * size)
+    count = 1 if lanes is None or place.axis is None else lanes.width
+    _prefetch(function, pointer, place, dtype, count)
+
+    def run(start: int, length: int, base: str = pointer) -> Register:
+        at = _advance(function, base, start * size)
+        return function.let(f"load {type_of(dtype, length)}, ptr {at}, align {size}", dtype, length)
+
+    if count > 1 and lanes is not None and lanes.mask:
+        if lanes.is_remainder and not place.ahead:
+            prefetch_lines(function, pointer, _MASKED_LEAD, 1)
+        vector, name = type_of(dtype, count), f"llvm.masked.load.{suffix_of(dtype, count)}.p0"
+        function.declarations.add(f"declare {vector} @{name}(ptr, i32, {lanes.mask.type}, {vector})")
+        arguments = f"ptr {pointer}, i32 {size}, {lanes.mask}, {vector} zeroinitializer"
+        return function.let(f"call {vector} @{name}({arguments})", dtype, count)
+    if count == 1 or place.step == 1:
+        return run(0, count)
+    if place.step == -1:
+        return function.shuffle(run(1 - count, count), None, range(count - 1, -1, -1))
+    if place.step is not None and 1 < place.step <= MOST_SHUFFLED_STEP:
+        # The second half is moved back to end on the last element.
+        half, back = count // 2 * place.step, place.step - 1
+        picks = [lane * place.step + (back if 2 * lane >= count else 0) for lane in range(count)]
+        return function.shuffle(run(0, half), run(half - back, half), picks)
+    result = Register("poison", dtype, count)
+    for lane, at in enumerate(_lane_pointers(function, pointer, step, place, dtype, count)):
+        result = function.let(f"insertelement {result}, {run(0, 1, at)}, i32 {lane}", dtype, count)
+    return result
+
+
+def _gather(function: Function, addresses: Register, shift: int, dtype: DType, lanes: Lanes | None) -> Register:
+    count = addresses.lanes
+    addresses = function.let(f"add {addresses}, {function.widen(literal(shift), count).name}", addresses.dtype, count)
+    if count == 1:
+        return function.load(addresses, dtype)
+    vector, name = type_of(dtype, count), f"llvm.masked.gather.{suffix_of(dtype, count)}.v{count}p0"
+    mask = (lanes and lanes.mask) or function.widen(literal(True, BOOL), count)
+    function.declarations.add(f"declare {vector} @{name}(<{count} x ptr>, i32, {mask.type}, {vector})")
+    pointers = function.name(f"inttoptr {addresses} to <{count} x ptr>")
+    arguments = f"<{count} x ptr> {pointers}, i32 {dtype.itemsize}, {mask}, {vector} zeroinitializer"
+    return function.let(f"call {vector} @{name}({arguments})", dtype, count)
+
+
+def store(
+    function: Function,
+    address: Register,
+    step: Register,
+    place: Address,
+    parts: Sequence[Register],
+    lanes: Lanes | None,
+) -> None:
+    dtype = parts[0].dtype
+    size = dtype.itemsize
+    pointer = _pointer(function, address, step, place, dtype, lanes)
+    count = 1 if lanes is None or place.axis is None else lanes.width
+
+    def put(register: Register, shift: int, base: str = pointer) -> None:
+        function.do(f"store {register}, ptr {_advance(function, base, shift * size)}, align {size}")
+
+    parts = [function.widen(part, count) for part in parts]
+    _prefetch(function, pointer, place, dtype, count)
+    first = place.shifts[0]
+    fills = place.step == len(parts) and place.shifts[-1] - first == len(parts) - 1
+    if count > 1 and fills and 1 < len(parts) <= 2 * MOST_SHUFFLED_STEP:
+        put(_interleave(function, parts), first)
+        return
+    for part, shift in zip(parts, place.shifts, strict=True):
+        if count > 1 and lanes is not None and lanes.mask:
+            name = f"llvm.masked.store.{suffix_of(dtype, count)}.p0"
+            function.declarations.add(f"declare void @{name}({part.type}, ptr, i32, {lanes.mask.type})")
+            function.do(
+                f"call void @{name}({part}, ptr {_advance(function, pointer, shift * size)}, i32 {size}, {lanes.mask})"
+            )
+        elif count == 1 or place.step == 1:
+            put(part, shift)
+        elif place.step == -1:
+            put(function.shuffle(part, None, range(count - 1, -1, -1)), shift + 1 - count)
+        else:
+            for lane, at in enumerate(_lane_pointers(function, pointer, step, place, dtype, count)):
+                put(function.shuffle(part, None, [lane]), shift, at)
+
+
+def store_or_bypass(
+    function: Function, address: Register, place: Address, part: Register, lanes: Lanes, refusal: Register
+) -> None:
+    """A contiguous store that skips the caches if it is of whole lines, unless `refusal` is 1."""
+    at = function.integer("add", address, function.integer("mul", lanes.first, part.dtype.itemsize))
+    part = function.widen(part, lanes.width)
+
+    def bypass() -> list[Register]:
+        function.do(f"store {part}, {function.pointer(at)}, align {_LINE_BYTES}, !nontemporal !{{i32 1}}")
+        return []
+
+    def keep() -> list[Register]:
+        store(function, address, refusal, place, [part], lanes)
+        return []
+
+    misfit = function.integer("and", function.integer("or", at, refusal), _LINE_BYTES - 1)
+    if lanes.mask:
+        misfit = function.integer(
+            "or", misfit, function.integer("xor", function.lane_bits(lanes.mask), (1 << lanes.width) - 1)
+        )
+    function.branch(function.integer("eq", misfit, 0), bypass, keep)
+
+
+def _interleave(function: Function, parts: Sequence[Register]) -> Register:
+    count, level = parts[0].lanes, list(parts)
+    level += [Register("poison", parts[0].dtype, count)] * ((1 << (len(parts) - 1).bit_length()) - len(parts))
+    while len(level) > 2:
+        level = [function.shuffle(a, b, range(2 * a.lanes)) for a, b in zip(level[::2], level[1::2], strict=True)]
+    return function.shuffle(*level, [part * count + lane for lane in range(count) for part in range(len(parts))])  # type: ignore[call-arg,arg-type]

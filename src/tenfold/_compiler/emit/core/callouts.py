@@ -1,0 +1,261 @@
+"""Leaving one operation to Python, in place, and taking in values whose kinds cannot be inferred."""
+
+from __future__ import annotations
+
+import ast
+import math
+from collections.abc import Callable, Hashable, Sequence
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from tenfold._compiler.emit.core import sweeping, variables
+from tenfold._compiler.emit.core.state import Emitter, Stop
+from tenfold._compiler.emit.core.values import ArrayValue, Constant, Number, Object, Outside, Union, Unsupported, Value
+from tenfold._compiler.frontend import kinds, rewriting, trees
+from tenfold._compiler.frontend.exits import Feedback
+from tenfold._compiler.frontend.kinds import ValueKind
+from tenfold._compiler.frontend.source import package_of
+from tenfold._compiler.native import layout, linking, runs
+
+MOST_KINDS = 6  # that a value is specialised for
+MOST_COMBINATIONS = 16  # of its operands' kinds that an operation is written for
+UNEXPECTED = "a value has a new type"
+_INLINE = frozenset((bool, int, float, np.float64, np.int64, np.float32))  # are unboxed with no slot
+COST = 6  # of boxing, calling and checking the watches, in Python's operations
+_QUIET_COST, _RECEIVING_COST = 2.5, 0.6  # of a call of C, and of holding an object
+
+Body = Callable[[list[ast.expr]], ast.expr | list[ast.stmt]]  # a piece's code, given the names of its operands
+
+
+def piece(e: Emitter, origin: ast.AST, names: Sequence[str], body: Body) -> Callable[..., Any]:
+    made = body([trees.load(name) for name in names])
+    statements = [trees.at(origin, each) for each in (made if isinstance(made, list) else [ast.Return(made)])]
+    code = rewriting.piece_code(e.frame.source, origin, names, statements)
+    return FunctionType(code, e.watches[e.frame.scope.function].sample.__globals__)
+
+
+def adopter(e: Emitter) -> Callable[[Any], Any]:
+    """What gives the cold version of a helper that this frame calls."""
+    adopt: Callable[[Any], Any] = e.knowledge.adopt(package_of(e.watches[e.frame.scope.function].sample))
+    return adopt
+
+
+def _expected(e: Emitter, key: Hashable, samples: Sequence[Any] = ()) -> list[ValueKind]:
+    seen = e.frame.source.seen.setdefault(key, set())
+    seen.update(map(kinds.exact_kind, samples))
+    classes = [repr(kind) for kind in seen if isinstance(kind, kinds.InstanceKind | kinds.ConstantKind)]
+    is_endless = len(set(classes)) < len(classes)  # namesakes suggest a class that is made again and again
+    return e.knowledge.in_order(seen) if len(seen) <= MOST_KINDS and not is_endless else []
+
+
+def _is_unobserved(e: Emitter, key: Hashable) -> bool:
+    is_unobserved = e.knowledge.observer is not None and not e.frame.source.seen[key]
+    e.draft.is_observing |= is_unobserved
+    return is_unobserved
+
+
+def _narrow(e: Emitter, key: Hashable, slot: int, expected: list[ValueKind], samples: Sequence[Any] = ()) -> Value:
+    if not expected:
+        return variables.read(e, e.slot(slot), kinds.OBJECT)
+    value = variables.narrow(
+        e, e.slot(slot), expected, lambda: e.leave(UNEXPECTED, Feedback(e.frame.source.seen[key], slot))
+    )
+    if isinstance(value, Object):
+        value.samples = e.knowledge.borrow(samples)
+    return value
+
+
+def require_effects(e: Emitter) -> None:
+    if e.frame.is_pure:
+        raise Unsupported
+
+
+def check_watches(e: Emitter, changed: str | None = None) -> None:
+    """After any Python code, or after a store to the dict whose address is `changed`."""
+    is_current = e.call("is_current_after_store", e.run, changed) if changed else e.call("is_current", e.run)
+    e.check(e.f.test("ne", is_current, 0), "", is_demotable=False)
+
+
+def _call(e: Emitter, function: Any, operands: Sequence[Value], slot: int, is_typed: bool) -> str:
+    if len(operands) > runs.MOST_OPERANDS:
+        raise Stop("it has too many operands")
+    address, e.has_temporaries = variables.lend(e, operands), True
+    e.check_risks()
+    e.spend(200)
+    target = e.draft.module.object(function)
+    return e.f.test("ne", e.call("call_python", e.run, target, address, len(operands), e.slot(slot), int(is_typed)), 0)
+
+
+def call(
+    e: Emitter, function: Any, operands: Sequence[Value], key: Hashable, saved_as: ast.AST | None, is_last: bool = False
+) -> Value:
+    """Call anything. `key` names the kinds that it has given, or is None if its result is of no use.
+
+    A call that `is_last` completes its statement.
+    """
+    require_effects(e)
+    if e.is_quiet:
+        raise Stop("it needs Python inside `with`")
+    variables.commit(e)
+    expected = [] if key is None else _expected(e, key)
+    if key is not None and _is_unobserved(e, key):
+        assert e.knowledge.observer is not None
+        function = e.knowledge.observer.recording(function, e.frame.source.seen[key])
+    else:
+        e.gain(-COST)
+    slot = e.scratch_slot(saved_as)
+    e.check(_call(e, function, operands, slot, bool(expected)), None)
+    e.frame.phase = "after" if is_last else e.frame.phase
+    check_watches(e)
+    e.frame.phase = "before" if is_last else e.frame.phase
+    return _narrow(e, key, slot, expected)
+
+
+def call_quietly(
+    e: Emitter, function: Any, operands: Sequence[Value], kind: ValueKind | None, samples: Any = ()
+) -> Value:
+    """Call a C function that never warns or runs Python code. If it raises, it has done nothing, and Python repeats it.
+
+    With no `kind`, that of its result is observed.
+    """
+    key, slot = e.frame.node, e.scratch_slot()
+    e.gain(-_QUIET_COST)
+    expected = [kind] if kind else _expected(e, key, samples)
+    with e.f.when(e.f.negate(_call(e, function, operands, slot, bool(expected))), is_rare=True):
+        e.call("forget_error", e.run)
+        e.leave("a function raised an error")
+    if kind is None:
+        return _observed(e, key, _narrow(e, key, slot, expected, samples))
+    return variables.narrow(e, e.slot(slot), [kind], lambda: e.f.jump(e.exit_label(UNEXPECTED)))
+
+
+def _itself(value: Any) -> Any:
+    return value
+
+
+def _observed(e: Emitter, key: Hashable, value: Value) -> Value:
+    if _is_unobserved(e, key):
+        assert e.knowledge.observer is not None
+        record = e.knowledge.observer.recording(_itself, e.frame.source.seen[key])
+        e.check(_call(e, record, [value], e.scratch_slot(), False), None)  # Ctrl-C can arrive there
+    return value
+
+
+def _receive_number(e: Emitter, address: str, expected: list[Any], seen: set[ValueKind]) -> Value:
+    f, slot = e.f, e.scratch_slot(owns=False)  # it is filled only on the way out
+
+    def require(condition: str) -> None:
+        with f.when(f.negate(condition), is_rare=True):
+            e.call("keep", e.run, e.slot(slot), address, 1)
+            e.leave(UNEXPECTED, Feedback(seen, slot))
+
+    def unbox(cls: type) -> Number:
+        if cls is bool:
+            return Number(bool, [f.test("eq", address, e.draft.module.object(True))])
+        if cls is not int:
+            (x,) = sweeping.load_number(f, address, layout.PYTHON["ob_value"], kinds.NUMBERS[cls])
+            if cls is float:
+                require(f.pure(f"fcmp ord double {x}, {x}"))
+            return Number(cls, [x])
+        overflow, function = f.stack(1), e.draft.module.address(linking.python_address("PyLong_AsLongLongAndOverflow"))
+        word = f.call_address(function, address, overflow)
+        require(f.test("eq", f.load(overflow, 0, "i32"), 0, "i32"))
+        return Number(int, [word])
+
+    own = e.field(address, "ob_type")
+    tests = [f.test("eq", own, e.draft.module.object(cls)) for cls in expected]
+    require(f.any(*tests))
+    if len(expected) == 1:
+        return unbox(expected[0])
+    e.check_risks()
+    join = variables.Join(e)
+    for arm in variables.arms(e, tests[:-1]):
+        join.arrive(unbox(expected[arm]))
+    return join.value()
+
+
+def receive(e: Emitter, key: Hashable, address: str, samples: Sequence[Any] = ()) -> Value:
+    """An object that has been read from a container. The GIL must be held."""
+    expected = _expected(e, key, samples)
+    if expected and all([kind in _INLINE for kind in expected]):
+        return _receive_number(e, address, expected, e.frame.source.seen[key])
+    owns = not expected or any([not isinstance(kind, type) and kind != kinds.NONE for kind in expected])
+    slot = e.scratch_slot(owns=owns)
+    e.gain(-_RECEIVING_COST)
+    e.has_temporaries |= owns
+    e.call("keep", e.run, e.slot(slot), address, int(bool(expected)))
+    return _observed(e, key, _narrow(e, key, slot, expected, samples))
+
+
+def _require_no_reuse(e: Emitter, node: ast.BinOp, values: Sequence[Value]) -> None:
+    """Reusing a temporary can change a result's layout and bits. A piece's operands are held, so it never would."""
+    for operand, value in zip((node.left, node.right), values, strict=True):
+        is_plain = isinstance(value, Number | Constant | Outside) or (
+            isinstance(value, ArrayValue) and not value.is_whole
+        )
+        if not is_plain and not isinstance(operand, ast.Name | ast.Attribute):
+            is_reused = e.call("may_be_reused", variables.lend(e, [value]))
+            e.check(e.f.test("eq", is_reused, 0), "NumPy reuses a large temporary", is_demotable=False)
+
+
+def operate(
+    e: Emitter,
+    node: ast.AST,
+    operands: Sequence[Value],
+    native: Callable[..., Value],
+    body: Body,
+    consumed: int | None = None,
+    role: str = "value",
+    told_apart: int | None = None,
+) -> Value:
+    """Write an operation natively where its operands allow, and as a call of a piece elsewhere.
+
+    Its `role` is "value", "store" or "dropped", or the name of a step that is not the node's own value.
+    It is written once for each combination of the kinds of its first `told_apart` operands, by default all.
+    """
+    frame, phase = e.frame, e.frame.phase
+
+    def in_python(*values: Value) -> Value:
+        frame.consumed = len(operands) if consumed is None else consumed
+        if role == "value" and isinstance(node, ast.BinOp) and not isinstance(node.op, ast.MatMult):
+            _require_no_reuse(e, node, values)
+        function = piece(e, node, [f"{trees.HIDDEN}p{n}" for n in range(len(values))], body)
+        key = None if role in ("store", "dropped") else node if role == "value" else (node, role)
+        result = call(e, function, values, key, node if role in ("value", "dropped") else None, role == "store")
+        why = frame.source.demoted.get(node)
+        e.note(node, f"Python runs `{trees.excerpt(node)}`" + (f" because of this: {why}" if why else ""))
+        return result if key else Constant(None)
+
+    def either(*values: Value) -> Value:
+        frame.node, frame.consumed = node, len(operands) if consumed is None else consumed
+        try:
+            with e.tentatively():
+                return native(*values)
+        except Unsupported:
+            return in_python(*values)
+        finally:
+            frame.phase = phase
+
+    frame.node = node
+    unions = [leaf for value in operands[:told_apart] for leaf in variables.leaves(value) if isinstance(leaf, Union)]
+    if node in frame.source.demoted:
+        return in_python(*operands)
+    if math.prod([len(each.choices) for each in unions]) > MOST_COMBINATIONS:
+        is_pairwise = isinstance(operands[0], Constant) and (operands[0].value is min or operands[0].value is max)
+        return either(*operands) if is_pairwise else in_python(*operands)
+    if told_apart is None or not unions:
+        return variables.split(e, operands[:told_apart], lambda *x: either(*x, *operands[len(x) :]))
+    rest = [variables.stable(e, each) for each in operands[told_apart:]]
+    return variables.split(e, operands[:told_apart], lambda *x: either(*x, *rest))
+
+
+def effect(e: Emitter, action: Callable[[], Value]) -> Value:
+    """Write a native operation that must not be repeated. Its checks must all come before its effect."""
+    require_effects(e)
+    variables.commit(e)
+    value = variables.stable(e, action())
+    if not (isinstance(e.frame.statement, ast.Expr) and e.frame.statement.value is e.frame.node):
+        variables.save(e, e.scratch_slot(e.frame.node, variables.owns(value)), value)
+    return value

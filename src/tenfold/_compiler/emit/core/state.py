@@ -1,0 +1,416 @@
+"""The state of a region while it is being written: its frames, the operation at hand, and its exits.
+
+Two rules keep an exit exact. Every check comes before its statement's store. And before anything with an effect, the
+operands that are still waiting are saved, as its result is afterwards, so that Python repeats only pure work.
+"""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import math
+import time
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+from tenfold._compiler.cursors import UNBOUND
+from tenfold._compiler.emit.core.values import ArrayValue, Lazy, Number, Object, Unsupported, Value, register_type
+from tenfold._compiler.emit.core.watches import Watches
+from tenfold._compiler.frontend.exits import Activation, Exit, Feedback, ResumePoint
+from tenfold._compiler.frontend.kinds import ValueKind, tag_of
+from tenfold._compiler.frontend.observing import Observer
+from tenfold._compiler.frontend.rewriting import Moment
+from tenfold._compiler.frontend.source import FunctionSource
+from tenfold._compiler.native import ir, layout
+
+Handler = TypeVar("Handler", bound=Callable[..., Any])
+Kinds: TypeAlias = dict[
+    Hashable, frozenset[ValueKind]
+]  # what each variable may hold at some point; a missing one is unbound
+
+NOTHING: frozenset[ValueKind] = frozenset([UNBOUND])
+_EXIT_COST = 20  # in Python's operations. It is more, but regions that keep exiting are also dropped as they run.
+TURNS_OF_A_LOOP = 8  # for weighing what is gained inside a loop against what is lost outside it
+
+
+def merge(states: Sequence[Kinds]) -> Kinds:
+    keys = {key: None for state in states for key in state}
+    merged = dict(states[0])
+    for state in states[1:]:
+        for key in keys:
+            if merged.get(key) is not state.get(key):
+                merged[key] = merged.get(key, NOTHING) | state.get(key, NOTHING)
+    return merged
+
+
+class Unprofitable(Exception):
+    """The message says why the region stays in Python."""
+
+
+class Stop(Exception):
+    """Python must run this whole statement. The message says why."""
+
+
+class TooCostly(Exception):
+    """Compiling would not pay yet."""
+
+
+class Risk(NamedTuple):
+    """An operation on NumPy's real scalars that has not been checked for errors yet."""
+
+    result: Number
+    operands: list[Number]
+    passed_on: list[Number]  # the operands whose infinities and NaNs would show in the result
+
+
+class Knowledge:
+    """What one pass over a region leaves for the next. Passes repeat until none of it grows."""
+
+    def __init__(self, volatile: set[str], observer: Observer | None, adopt: Callable[[Any], Any]) -> None:
+        self.volatile = volatile
+        self.steady: set[str] = set()  # the names that are watched
+        self.is_probed = False  # then what `Source.seen` lacks has not run
+        self.deadline = math.inf  # for writing the region
+        self.observer = observer
+        self.adopt = adopt  # given a package, it gives what turns its helpers into their cold versions
+        self.watches = Watches()
+        self.stand_ins: dict[ValueKind, Any] = {}  # for functions that are not watched
+        self.cells: dict[str, int] = {}  # the watch of each shared variable's cell
+        self.heads: dict[Hashable, Kinds] = {}
+        self.results: dict[Hashable, set[ValueKind]] = {}  # of recursive functions and comprehensions
+        self.has_grown = False
+        self._numbers: dict[ValueKind, int] = {}
+        self._borrowed: list[list[Any]] = []
+
+    def borrow(self, samples: Iterable[Any]) -> list[Any]:
+        self._borrowed.append(listed := list(samples))
+        return listed
+
+    def forget_samples(self) -> None:
+        """The emitter's garbage has cycles, and must not keep the user's arrays alive."""
+        for samples in self._borrowed:
+            samples.clear()
+        for row in self.watches.rows:
+            row.sample = None
+
+    def forget_watches(self) -> None:
+        """With all that refers to them by number."""
+        self.forget_samples()
+        self.watches, self.steady, self.cells, self.heads, self.results = Watches(), set(), {}, {}, {}
+
+    def number(self, kind: ValueKind) -> int:
+        return self._numbers.setdefault(kind, len(self._numbers))
+
+    def in_order(self, kinds: Any) -> list[ValueKind]:
+        """The same in every process, so that the text is."""
+        if len(kinds) == 1:
+            return [*kinds]
+        return sorted(kinds, key=lambda kind: (tag_of(kind), self._numbers.get(kind, -1), repr(kind)))
+
+    def learn_result(self, key: Hashable, kinds: set[ValueKind]) -> None:
+        known = self.results.setdefault(key, set())
+        self.has_grown |= not kinds <= known
+        known |= kinds
+
+
+class Draft:
+    """One pass."""
+
+    def __init__(self, knowledge: Knowledge) -> None:
+        self.knowledge = knowledge
+        self.module = ir.Module()
+        self.exits: list[Exit] = [Exit([], None)]  # number 0 is no exit
+        self.lines: dict[str, set[str]] = {}
+        self.functions: dict[Hashable, str] = {}  # kernels and recursive helpers
+        self.gain = 0.0  # roughly, in the time of one operation of Python's
+        self.is_observing = False
+        self.kernels: dict[str, Any] = {}  # the steps of each, which only the last pass writes
+        self.sources: set[FunctionSource] = set()
+        self.is_recursive = False
+        self.safe_tests: set[ast.AST] = set()  # uses of `is` on what is neither a number nor a tuple
+        self.watch_table: Any = None
+        self.size = 0  # of the trees that have been inlined
+
+
+@dataclass(eq=False)
+class Frame:
+    scope: Activation
+    key: tuple[Any, ...]
+    parent: Frame | None
+    is_pure: bool = False  # inside a comprehension, where an exit restarts the enclosing statement
+    own_names: set[str] | None = None  # of a comprehension, whose other names are its parent's
+    fixed: dict[str, Value | Callable[[], Value]] = field(default_factory=dict)  # variables that are never reassigned
+    samples: dict[str, list[Any]] = field(default_factory=dict)
+    statement: ast.stmt = field(default_factory=ast.Pass)
+    serial: str = ""  # tells this writing of the statement from others
+    phase: Moment = "before"
+    node: ast.AST | None = None
+    pending: list[tuple[ast.AST, Value]] = field(default_factory=list)  # operands that wait for their operation
+    consumed: int = 0  # how many of the last of those belong to the operation at hand
+    saved: list[tuple[ast.AST, int]] = field(default_factory=list)
+    scratch: list[int] = field(default_factory=list)  # slots to empty when the statement ends
+    loops: list[tuple[Any, Any]] = field(default_factory=list)  # where `continue` and `break` go
+    on_return: Callable[[Value], None] | None = None
+    function: Object | None = None  # unless it is watched
+
+    @property
+    def source(self) -> FunctionSource:
+        return self.scope.source
+
+
+class Emitter:
+    """Writes one native function."""
+
+    expressions: dict[type, Callable[[Emitter, Any], Value]] = {}  # noqa: RUF012
+    statements: dict[type, Callable[[Emitter, Any], None]] = {}  # noqa: RUF012
+
+    def __init__(self, draft: Draft, f: ir.Function, run: str, frame: Frame) -> None:
+        self.draft, self.knowledge, self.watches = draft, draft.knowledge, draft.knowledge.watches
+        self.f, self.run, self.frame = f, run, frame
+        self.kinds: Kinds = {}
+        self.current: dict[Hashable, Value] = {}  # the variables whose values are at hand, and need no load
+        self.non_negative: set[str] = set()
+        self.variables: dict[Hashable, Any] = {}
+        self.watched: dict[int, Value] = {}
+        self.inputs: Callable[[str], frozenset[ValueKind]] | None = (
+            None  # loads a variable on entry, and gives its kinds
+        )
+        self.slots = "%slots"
+        self.slot_count = 0
+        self.free_slots: list[int] = []
+        self.owning_slots: set[int] = set()
+        self.risks: list[Risk] = []
+        self.forced: list[Lazy] = []
+        self.has_temporaries = self.may_own = False
+        self.is_quiet = False  # inside `with np.errstate`, which only native code knows of
+        self.weight = 1.0
+        self.fuel, self.exit_number = f.variable(), f.variable()
+        self.cost = 0  # of the statements so far in the present turn
+        self.exit_labels: dict[Hashable, tuple[str, int]] = {}
+        self.exit_kinds: dict[int, Kinds] = {}  # by an exit's number
+        self.stored_tags: set[int] = set()  # the slots of variables whose tags no table can give
+        self.entry: list[str] = []  # runs once, before the body
+
+    # The run-time library
+
+    def call(self, name: str, *arguments: ir.Word) -> str:
+        return self.f.call(f"tenfold_{name}", *arguments)
+
+    def make(self, name: str, *arguments: ir.Word) -> str:
+        """Call a function that may make temporaries, and gives 0 and its reason if it fails."""
+        self.has_temporaries = True
+        result = self.call(name, self.run, *arguments)
+        self.check(self.f.test("ne", result, 0), "")
+        return result
+
+    def field(self, address: str, name: str, index: int = 0) -> str:
+        return self.f.load(address, layout.FIELDS[name] + 8 * index)
+
+    def is_negative(self, word: str) -> str:
+        return "false" if word in self.non_negative else self.f.test("slt", word, 0)
+
+    def hold_gil(self) -> None:
+        self.f.store(self.run, layout.RUN["needed"], 1)
+        with self.f.when(self.f.test("ne", self.field(self.run, "thread"), 0), is_rare=True):
+            self.call("hold", self.run)
+
+    def spend(self, work: ir.Word) -> None:
+        """Count work towards the next pause."""
+        if (amount := ir.literal(work)) is not None:
+            self.cost += amount
+        else:
+            self.f.set(self.fuel, self.f.sub(self.f.get(self.fuel), work))
+
+    def gain(self, amount: float) -> None:
+        self.draft.gain += amount * self.weight
+
+    def note(self, node: ast.AST, text: str | None = None) -> None:
+        notes = self.draft.lines.setdefault(f"{self.frame.source.code.co_filename}:{getattr(node, 'lineno', 0)}", set())
+        notes.update([text] if text else [])
+
+    # Slots
+
+    def new_slot(self) -> int:
+        self.slot_count += 1
+        return self.slot_count - 1
+
+    def slot(self, number: int) -> str:
+        return self.f.add(self.slots, layout.SLOT_BYTES * number)
+
+    def scratch_slot(self, node: ast.AST | None = None, owns: bool = True) -> int:
+        """An empty slot for the rest of this statement. Given a node, it is where that node's value is saved."""
+        number = self.free_slots.pop() if self.free_slots else self.new_slot()
+        self.frame.scratch.append(number)
+        self.may_own |= owns
+        (self.owning_slots.add if owns else self.owning_slots.discard)(number)
+        if node is not None:
+            self.frame.saved.append((node, number))
+        return number
+
+    def empty_slot(self, number: int, owns: bool) -> None:
+        if owns:
+            self.call("empty", self.run, self.slot(number))
+        else:
+            self.f.store(self.slots, layout.SLOT_BYTES * number, layout.EMPTY)
+
+    def begin(self, statement: ast.stmt, phase: Moment = "before") -> None:
+        frame = self.frame
+        frame.statement, frame.phase, frame.node, frame.pending, frame.saved = statement, phase, None, [], []
+        frame.consumed, frame.serial = 0, self.f.fresh()
+
+    def finish(self) -> None:
+        """End a statement, or the test or the iterable at the head of one."""
+        self.check_risks()
+        for number in self.frame.scratch:
+            self.empty_slot(number, number in self.owning_slots)
+        self.free_slots += self.frame.scratch
+        self.frame.scratch, self.frame.pending = [], []
+        if self.has_temporaries:
+            self.call("drain", self.run)
+        self.has_temporaries = False
+
+    # Exits
+
+    def exit_label(self, reason: str | None, feedback: Feedback | None = None, is_demotable: bool = True) -> str:
+        frames, frame = [], self.frame
+        while frame is not None:
+            frames += [] if frame.is_pure else [frame]
+            frame = frame.parent  # type: ignore[assignment]
+        inner = frames[0]
+        key = (inner.key, inner.serial, len(inner.saved), inner.phase, inner.node, reason, feedback and feedback[1])
+        if key not in self.exit_labels:
+            places = [
+                ResumePoint(each.scope, each.statement, each.phase, list(each.saved), each.node) for each in frames
+            ]
+            self.draft.exits.append(Exit(places, reason, feedback, is_demotable))
+            self.exit_labels[key] = self.f.fresh("exit"), len(self.draft.exits) - 1
+        label, number = self.exit_labels[key]
+        if self.exit_kinds.get(number) != self.kinds:
+            self.exit_kinds[number] = merge([self.kinds, self.exit_kinds.get(number, self.kinds)])
+        return label
+
+    def check(self, condition: str, reason: str | None, is_demotable: bool = True) -> None:
+        """Go on only if the condition holds."""
+        f = self.f
+        if condition != "true" and f"checked {condition}" not in f.known:
+            onward = f.fresh()
+            f.expect(condition, onward, self.exit_label(reason, None, is_demotable))
+            f.start(onward, f.known)
+            f.known[f"checked {condition}"] = ""
+
+    def leave(self, reason: str | None, feedback: Feedback | None = None) -> None:
+        self.f.jump(self.exit_label(reason, feedback, False))
+
+    def check_risks(self) -> None:
+        """Exit if an operation on NumPy's scalars has made a new infinity or NaN, so that NumPy can report it.
+
+        Sums and products pass these on, so only the results that nothing has absorbed are tested at first.
+        """
+        f, risks, self.risks = self.f, self.risks, []
+        absorbed = {each.x for risk in risks for each in risk.passed_on}
+        roots = [risk.result for risk in risks if risk.result.x not in absorbed]
+        if roots:
+            with f.when(f.negate(f.all(*map(self.is_finite, roots))), is_rare=True):
+                errors = "0"
+                for result, operands, _ in risks:
+                    bits = [self._as_double(each) for each in (result, operands[0], operands[-1])]
+                    errors = f.op("or", errors, self.call("is_new_error", self.run, *bits))
+                self.check(f.test("eq", errors, 0), layout.FLOATING_POINT_ERROR, is_demotable=False)
+
+    def _as_double(self, number: Number) -> str:
+        wide = self.f.convert("fpext", number.x, register_type(number.dtype), "double")
+        return self.f.convert("bitcast", wide, "double", ir.WORD)
+
+    def is_finite(self, number: Number) -> str:
+        """`x - x` is 0 or NaN, and testing that needs no integer register."""
+        f, kind = self.f, register_type(number.dtype)
+        zeros = [f.op("fsub", half, half, kind) for half in number.halves]
+        return f.pure(f"fcmp ord {kind} {zeros[0]}, {zeros[-1]}")
+
+    # Trying
+
+    @contextlib.contextmanager
+    def tentatively(self) -> Iterator[None]:
+        """If the block raises `Unsupported` or `Stop`, nothing that it wrote remains."""
+        f, frame = self.f, self.frame
+        code = len(f.lines), f.block, len(f.known), f.known
+        state = dict(self.kinds), list(self.risks), list(frame.pending), frame.node, self.weight, self.draft.gain
+        forced, depth, current = len(self.forced), len(frame.loops), dict(self.current)
+        try:
+            yield
+        except (Unsupported, Stop):
+            del f.lines[code[0] :], frame.loops[depth:]
+            f.block, f.is_open, f.known = code[1], True, code[3]
+            while len(f.known) > code[2]:
+                f.known.popitem()
+            self.frame, self.current = frame, current
+            self.kinds, self.risks, frame.pending, frame.node, self.weight, self.draft.gain = state
+            while len(self.forced) > forced:
+                self.forced.pop().result = None
+            raise
+
+    @contextlib.contextmanager
+    def at_entry(self) -> Iterator[None]:
+        """Write code that runs before the body."""
+        f = self.f
+        outer = f.lines, f.block, f.is_open, f.known, self.current
+        f.lines, f.is_open, f.known, self.current = self.entry, True, {}, {}
+        yield
+        f.lines, f.block, f.is_open, f.known, self.current = outer
+
+    # Trees
+
+    def evaluate(self, node: ast.expr) -> Value:
+        frame = self.frame
+        outer, waiting = frame.node, len(frame.pending)
+        frame.node = node
+        value = self.expressions.get(type(node), self.expressions[ast.expr])(self, node)
+        frame.node, frame.pending[waiting:], frame.consumed = outer, [(node, value)], 0
+        return value
+
+    def block(self, statements: list[ast.stmt]) -> None:
+        for statement in statements:
+            if not self.f.is_open:
+                break
+            if time.perf_counter() > self.knowledge.deadline:
+                raise TooCostly
+            self.begin(statement)
+            self.draft.sources.add(self.frame.source)
+            self.cost += 2
+            try:
+                with self.tentatively():
+                    if type(statement) not in self.statements:
+                        raise Stop(f"`{ast.unparse(statement).split()[0].rstrip(':')}` is not compiled")
+                    self.statements[type(statement)](self, statement)
+                self.note(statement)
+            except Stop as why:
+                if self.frame.is_pure:
+                    raise
+                self.begin(statement)
+                self.frame.scratch = []
+                is_usual = not isinstance(self.frame.source.positions[statement].parent, ast.If)
+                self.gain(-_EXIT_COST * (is_usual and not isinstance(statement, ast.Raise)))
+                self.leave(str(why))
+
+    def array_in(self, header: str, dtype: Any, ndim: int, is_fresh: bool = False) -> ArrayValue:
+        shape, strides = ([self.field(header, name, axis) for axis in range(ndim)] for name in ("shape", "strides"))
+        self.non_negative.update(shape)
+        writable = "1" if is_fresh else self.field(header, "writable")
+        return ArrayValue(dtype, header, writable, self.field(header, "data"), shape, strides, True, is_fresh)
+
+
+def expression(*kinds: type) -> Callable[[Handler], Handler]:
+    def register(function: Handler) -> Handler:
+        Emitter.expressions.update(dict.fromkeys(kinds, function))
+        return function
+
+    return register
+
+
+def statement(*kinds: type) -> Callable[[Handler], Handler]:
+    def register(function: Handler) -> Handler:
+        Emitter.statements.update(dict.fromkeys(kinds, function))
+        return function
+
+    return register

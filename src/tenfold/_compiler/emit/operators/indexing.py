@@ -1,0 +1,231 @@
+"""Subscripts of arrays: elements, views, gathers and masks."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tenfold._compiler.emit.core import sweeping
+from tenfold._compiler.emit.core.state import Emitter
+from tenfold._compiler.emit.core.values import ArrayValue, Compound, Constant, Lazy, Number, Unsupported, Value, is_none
+from tenfold._compiler.emit.operators import scalars, ufuncs
+from tenfold._compiler.native import ir, layout, sweeps
+
+OUT_OF_BOUNDS = "an index is out of bounds"
+_LAYOUT = "an array is laid out in a way that NumPy treats specially"
+_INDEX_TYPES = (np.int64, np.int32, np.uint32)
+
+
+class Selection(NamedTuple):
+    """Blocks of an array, chosen by a mask or listed by their offsets."""
+
+    header: str  # of the mask or the offsets
+    strides: str | None  # the address of those that a mask covers
+    block: ArrayValue  # the one at offset 0
+
+    def size(self, e: Emitter) -> str:
+        return e.call("apply_mask", 0, self.header, 0, self.strides) if self.strides else e.field(self.header, "shape")
+
+    def move(self, e: Emitter, packed: str, is_repeated: bool, count: str, is_store: bool) -> None:
+        nbytes = e.f.product([str(self.block.dtype.itemsize), *self.block.shape])
+        job = sweeping.words(e, [packed, 0 if is_repeated else nbytes, nbytes, count, int(is_store)])
+        if self.strides:
+            e.call("apply_mask", job, self.header, self.block.data, self.strides)
+        else:
+            e.call("apply_offsets", job, self.header, self.block.data)
+
+
+def position(e: Emitter, value: Value, extent: str) -> str:
+    f, index = e.f, scalars.index(e, value)
+    index = f.select(e.is_negative(index), f.add(index, extent), index)
+    e.check(f.test("ult", index, extent), OUT_OF_BOUNDS, is_demotable=False)
+    return index
+
+
+def _slice(e: Emitter, bounds: list[Value], extent: str) -> tuple[str, str, str]:
+    """Its start, step and length."""
+    f = e.f
+    step = "1" if is_none(bounds[2]) else scalars.index(e, bounds[2])
+    e.check(f.all(f.test("ne", step, 0), f.test("sgt", step, -(2**62)), f.test("slt", step, 2**62)), "a step of zero")
+    is_backward = f.test("slt", step, 0)
+    low, high = f.select(is_backward, -1, 0), f.select(is_backward, f.sub(extent, 1), extent)
+
+    def clamp(bound: Value, forward: str, backward: str) -> str:
+        if is_none(bound):
+            return f.select(is_backward, backward, forward)
+        index = scalars.index(e, bound)
+        if (known := ir.literal(index)) is not None:
+            return f.most(f.add(index, extent), low) if known < 0 else low if index == low else f.least(index, high)
+        return f.select(e.is_negative(index), f.most(f.add(index, extent), low), f.least(index, high))
+
+    start, stop = clamp(bounds[0], low, high), clamp(bounds[1], high, low)
+    span = f.sub(stop, start) if step == "1" else f.select(is_backward, f.sub(start, stop), f.sub(stop, start))
+    span = span if start == "0" and step == "1" else f.most(span, 0)
+    if step in ("1", "-1"):
+        return start, step, span
+    pace = f.most(step, f.sub(0, step))
+    return start, step, f.op("udiv", f.add(span, f.sub(pace, 1)), pace)
+
+
+def _is_slice(item: Value) -> bool:
+    return isinstance(item, Compound) and item.maker is slice
+
+
+def _locate(e: Emitter, array: ArrayValue, key: Value) -> tuple[ArrayValue, bool] | Selection:
+    """A view and whether it is an element, or a selection."""
+    f = e.f
+    items = list(key.items) if isinstance(key, Compound) and key.maker is None else [key]
+    ellipses = [item for item in items if isinstance(item, Constant) and item.value is ...]
+    fancy = [item for item in items if isinstance(item, ArrayValue | Lazy)]
+    used = len([item for item in items if not isinstance(item, Constant)])
+    used += sum([item.ndim - 1 for item in fancy if item.dtype.kind == "b"])
+    if used > array.ndim or len(ellipses) > 1:
+        raise Unsupported
+    e.gain(2)
+    if fancy:
+        return _select(e, array, items)
+    offset, shape, strides, axis = "0", list[str](), list[str](), 0
+    for item in items:
+        if is_none(item):
+            shape, strides = [*shape, "1"], [*strides, "0"]
+        elif item in ellipses:
+            skipped = slice(axis, axis := axis + array.ndim - used)
+            shape, strides = shape + array.shape[skipped], strides + array.strides[skipped]
+        else:
+            if isinstance(item, Compound) and item.maker is slice:
+                start, step, length = _slice(e, item.items, array.shape[axis])
+                shape, strides = [*shape, length], [*strides, f.mul(array.strides[axis], step)]
+            else:
+                start = position(e, item, array.shape[axis])
+            offset, axis = f.add(offset, f.mul(start, array.strides[axis])), axis + 1
+    view = array.view(shape + array.shape[axis:], strides + array.strides[axis:], f.add(array.data, offset))
+    if view.ndim > layout.MOST_DIMENSIONS or (ellipses and not view.ndim):
+        raise Unsupported
+    return view, not view.ndim
+
+
+def _select(e: Emitter, array: ArrayValue, items: list[Value]) -> Selection:
+    """Integers, vectors of indices or one mask, on the leading axes. The other axes are taken whole."""
+    f, data, header, strides, axis = e.f, array.data, "0", None, 0
+    while _is_slice(items[-1]) and all(map(is_none, items[-1].items)):  # type: ignore[attr-defined]
+        items = items[:-1]
+    for item in items:
+        if not isinstance(item, ArrayValue | Lazy):
+            start = position(e, item, array.shape[axis])
+            data, axis = f.add(data, f.mul(start, array.strides[axis])), axis + 1
+        elif item.dtype.kind == "b" and len([each for each in items if isinstance(each, ArrayValue | Lazy)]) == 1:
+            mask, covered = sweeping.whole(e, item), slice(axis, axis := axis + item.ndim)
+            pairs = zip(mask.shape, array.shape[covered], strict=True)
+            e.check(f.all(*[f.test("eq", *pair) for pair in pairs]), "a mask has the wrong shape", is_demotable=False)
+            mask = sweeping.copy(e, mask) if array.dtype.kind == "b" and not mask.is_fresh else mask  # it may overlap
+            header, strides = mask.header, sweeping.words(e, array.strides[covered])
+            e.spend(f.product(mask.shape))
+        elif item.dtype.kind in "iu" and item.ndim == 1 and item.dtype.type is not np.uint64:
+            wide = item if item.dtype.type in _INDEX_TYPES else ufuncs.cast(e, item, scalars.INT64)
+            indices = sweeping.whole(e, ufuncs.array(e, wide))
+            header = e.make("index_offsets", header, indices.header, array.shape[axis], array.strides[axis])
+            e.spend(indices.shape[0])
+            axis += 1
+        else:
+            raise Unsupported
+    block = array.view(array.shape[axis:], array.strides[axis:], data)
+    e.check(sweeping.is_contiguous(e, array.dtype, block.shape, block.strides), _LAYOUT)
+    e.gain(8)
+    return Selection(header, strides, block)
+
+
+def element(e: Emitter, view: ArrayValue) -> Number:
+    return Number(view.dtype.type, sweeping.load_number(e.f, view.data, 0, view.dtype))
+
+
+def _take(e: Emitter, vector: ArrayValue, indices: ArrayValue) -> ArrayValue:
+    """The commonest gather is one loop in line. Its result is new, so a bad index can exit halfway."""
+    f, result = e.f, sweeping.allocate(e, vector.dtype, indices.shape)
+    kind = f"i{8 * vector.dtype.itemsize}"
+    with f.count(0, indices.shape[0]) as at:
+        index = element(e, indices.view([], [], f.add(indices.data, f.mul(at, indices.strides[0]))))
+        item = f.load(vector.data, f.mul(position(e, index, vector.shape[0]), vector.strides[0]), kind)
+        f.store(result.data, f.mul(at, vector.dtype.itemsize), item, kind)
+    e.gain(8)
+    return result
+
+
+def _take_blocks(e: Emitter, array: ArrayValue, indices: ArrayValue) -> ArrayValue:
+    """NumPy's result follows the order of the indices' own axes."""
+    flat = get(e, array, reshaped(e, indices, ["-1"]))
+    assert isinstance(flat, ArrayValue)
+    result = sweeping.allocate(e, array.dtype, [*indices.shape, *array.shape[1:]])
+    sweeping.store(e, reshaped(e, result, flat.shape), flat)
+    return result
+
+
+def get(e: Emitter, array: ArrayValue, key: Value) -> Value:
+    if array.ndim == 1 and isinstance(key, ArrayValue | Lazy) and key.ndim == 1 and key.dtype.kind in "iu":
+        return _take(e, array, sweeping.force(e, key))
+    if isinstance(key, ArrayValue | Lazy) and key.ndim > 1 and key.dtype.kind in "iu":
+        return _take_blocks(e, array, sweeping.force(e, key))
+    found = _locate(e, array, key)
+    if not isinstance(found, Selection):
+        return element(e, found[0]) if found[1] else found[0]
+    result = sweeping.allocate(e, array.dtype, [found.size(e), *found.block.shape])
+    found.move(e, result.data, False, result.shape[0], is_store=False)
+    return result
+
+
+def put(e: Emitter, array: ArrayValue, key: Value, value: Value) -> None:
+    f, found = e.f, _locate(e, array, key)
+    e.check(f.test("ne", array.writable, 0), "the array is read-only", is_demotable=False)
+    if isinstance(found, Selection):
+        return _scatter(e, found, value)
+    view, is_element = found
+    if not is_element:
+        return ufuncs.fill(e, view, value)
+    if not isinstance(value, Number):
+        raise Unsupported
+    halves = scalars.convert(e, value, array.dtype.type).halves
+    e.check_risks()
+    sweeping.store_number(f, view.data, 0, array.dtype, halves)
+
+
+def _scatter(e: Emitter, selection: Selection, value: Value) -> None:
+    block = selection.block
+    source = ufuncs.cast(e, ufuncs.operand(value), block.dtype)
+    is_repeated = isinstance(source, Number) and not block.ndim
+    count = str(2**62) if is_repeated and selection.strides else selection.size(e)
+    if isinstance(source, Number) and is_repeated:
+        packed = sweeping.on_stack(e, source)
+    elif source.ndim == 1 and not block.ndim and (packed := ufuncs.array(e, source)).is_fresh:
+        e.check(e.f.test("eq", packed.shape[0], count), "the values are broadcast")
+    else:  # a copy cannot overlap the target
+        packed = sweeping.allocate(e, block.dtype, [count, *block.shape])
+        ufuncs.fill(e, packed, source)
+    e.check_risks()
+    selection.move(e, packed.data, is_repeated, count, is_store=True)
+
+
+def reshaped(e: Emitter, array: ArrayValue, shape: list[str]) -> ArrayValue:
+    """A view of an array that is in C order. One extent may be -1."""
+    f, size = e.f, e.f.product(array.shape)
+    if not 0 < len(shape) <= layout.MOST_DIMENSIONS or shape.count("-1") > 1:
+        raise Unsupported
+    e.check(f.all(sweeping.is_contiguous(e, array.dtype, array.shape, array.strides), f.test("ne", size, 0)), _LAYOUT)
+    given, rest = [extent for extent in shape if extent != "-1"], size
+    for extent in given:  # dividing cannot overflow, as multiplying could
+        e.check(f.test("sgt", extent, 0), "an extent is not positive")
+        e.check(f.test("eq", f.op("urem", rest, extent), 0), "the shape does not fit", is_demotable=False)
+        rest = f.op("udiv", rest, extent)
+    if len(given) == len(shape):
+        e.check(f.test("eq", rest, 1), "the shape does not fit", is_demotable=False)
+    shape = [rest if extent == "-1" else extent for extent in shape]
+    e.gain(3)
+    return array.view(shape, sweeping.c_strides(e, array.dtype, shape))
+
+
+def flattened(e: Emitter, value: ArrayValue | Lazy) -> ArrayValue:
+    """For reading only, in C order."""
+    array = sweeping.force(e, value)
+    if array.ndim == 1:
+        return array
+    array = sweeping.copy(e, array, sweeps.C_ORDER)
+    return array.view([e.f.product(array.shape)], [str(array.dtype.itemsize)])

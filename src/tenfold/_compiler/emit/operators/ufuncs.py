@@ -1,0 +1,193 @@
+"""Ufuncs, and the operators of arrays. Exact operations fuse. The others run NumPy's own inner loops, for its bits."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy._core import umath
+
+from tenfold._compiler.emit.core import arithmetic, sweeping
+from tenfold._compiler.emit.core.arithmetic import Lanes
+from tenfold._compiler.emit.core.state import Emitter
+from tenfold._compiler.emit.core.values import ArrayValue, Lazy, Number, Operand, Unsupported, Value, items_of, literal
+from tenfold._compiler.emit.operators import scalars
+from tenfold._compiler.frontend import kinds
+from tenfold._compiler.frontend.kinds import Dtype
+from tenfold._compiler.native import layout, linking, sweeps
+
+_SHORT_POWERS = {(int, 2): np.square, (int, -1): np.reciprocal, (float, 0.5): np.sqrt}
+_BUFFERED = "an operand is reversed or broadcast, and NumPy may buffer it"
+_SPECIAL_OUTPUT = "the output is reversed, has one element, or lies among the operands"
+
+
+def operand(value: Value) -> Operand:
+    if not isinstance(value, Number | ArrayValue | Lazy):
+        raise Unsupported
+    return value
+
+
+def array(e: Emitter, value: Value) -> ArrayValue:
+    if not isinstance(value, ArrayValue | Lazy):
+        raise Unsupported
+    return sweeping.force(e, value)
+
+
+def lazy(e: Emitter, operation: str, operands: list[Operand], dtype: Dtype) -> Lazy:
+    if sum(map(sweeping.count_leaves, operands)) > sweeping.MOST_LEAVES:
+        operands = [each if isinstance(each, Number) else sweeping.force(e, each) for each in operands]
+    e.gain(14)
+    return Lazy(operation, operands, dtype, max([each.ndim for each in operands]), e.frame.node)
+
+
+def cast(e: Emitter, value: Operand, dtype: Dtype) -> Operand:
+    if isinstance(value, Number):
+        return scalars.convert(e, value, dtype.type)
+    if value.dtype == dtype:
+        return value
+    if not arithmetic.can_cast(value.dtype, dtype):
+        raise Unsupported
+    return lazy(e, "cast", [value], dtype)
+
+
+def promotion_key(value: Operand) -> Any:
+    """Python's numbers take the type of what they meet."""
+    return value.cls if isinstance(value, Number) and value.cls in (int, float, complex) else value.dtype
+
+
+@functools.cache
+def _resolve(ufunc: np.ufunc, keys: tuple[Any, ...]) -> tuple[Dtype, ...] | None:
+    try:
+        dtypes = ufunc.resolve_dtypes((*keys, None))
+    except TypeError:
+        return None
+    return dtypes if all(map(kinds.is_native, dtypes)) else None
+
+
+def apply(e: Emitter, ufunc: Any, *values: Value) -> Operand:
+    operands = [operand(each) for each in values]
+    if len(operands) != ufunc.nin or ufunc.nout != 1 or ufunc.signature or ufunc.nargs > 4:
+        raise Unsupported
+    if (dtypes := _resolve(ufunc, tuple(map(promotion_key, operands)))) is None:
+        raise Unsupported
+    name, inputs, result = ufunc.__name__, dtypes[:-1], dtypes[-1]
+    is_numpys = getattr(umath, name, None) is ufunc
+    if name.startswith("logical") and any([each.dtype != dtype for each, dtype in zip(operands, inputs, strict=True)]):
+        inputs = (result,) * len(inputs)
+    operands = [cast(e, each, dtype) for each, dtype in zip(operands, inputs, strict=True)]
+    numbers = [each for each in operands if isinstance(each, Number)]
+    is_scalar = len(numbers) == len(operands)
+    if is_numpys and len(set(inputs)) == 1 and arithmetic.has(name, inputs[0]):
+        if not is_scalar:
+            return lazy(e, name, operands, result)
+        e.gain(12)
+        number = scalars.real_operation(e, name, result.type, *numbers)
+        if result.kind == "c":
+            scalars.require_finite(e, number)
+        return number
+    if not is_numpys or (loop := linking.inner_loop(ufunc, inputs)) is None:  # others may warn by themselves
+        raise Unsupported
+    if ufunc is np.power and result.kind == "i":  # the loop itself would raise
+        if not isinstance(exponent := operands[1], Number):
+            raise Unsupported
+        e.check(Lanes(e.f).compare("ge", result, exponent.x, "0"), "a negative power of an integer")
+    e.gain(12)
+    e.check_risks()
+    if is_scalar:
+        return _on_numbers(e, loop, numbers)
+    arrays = [sweeping.on_stack(e, each) if isinstance(each, Number) else sweeping.force(e, each) for each in operands]
+    kernel = sweeping.function_address(e, "numpy_rows"), sweeping.loop_address(e, loop)
+    computed = sweeping.evaluate(e, arrays, result, max([each.ndim for each in arrays]), kernel, sweeps.MAY_FAIL)
+    size = e.f.product(computed.shape)
+    e.spend(e.f.mul(size, 10))
+    # These loops take other paths for negative and zero strides, which NumPy may or may not have buffered away.
+    if computed.ndim > 1 and inputs[0].kind in "fc":
+        e.check(e.f.all(*[e.f.test("sge", stride, 0) for each in arrays for stride in each.strides]), _BUFFERED)
+    if ufunc is np.power and result.kind == "f" and arrays[1].ndim:
+        are_apart = [e.f.test("ne", stride, 0) for stride in arrays[1].strides]
+        e.check(
+            e.f.all(e.f.test("eq", e.f.product(arrays[1].shape), size), e.f.test("ne", size, 1), *are_apart), _BUFFERED
+        )
+    is_left_reused = isinstance(values[0], Lazy) and values[0].dtype == result
+    if ufunc is np.multiply and _is_temporary(values[1]) and not is_left_reused:  # a complex product is not symmetric
+        e.check(e.f.test("slt", size, layout.REUSED_BYTES // result.itemsize), "NumPy reuses a large temporary")
+    return computed
+
+
+def _is_temporary(value: Value) -> bool:
+    return isinstance(value, Lazy) or (isinstance(value, ArrayValue) and value.is_whole and not value.is_named)
+
+
+def _on_numbers(e: Emitter, loop: linking.InnerLoop, numbers: list[Number]) -> Number:
+    f, dtype, out, record = e.f, loop.dtypes[-1], e.f.stack(2), sweeping.loop_address(e, loop)
+    addresses = sweeping.words(e, [*[sweeping.on_stack(e, each).data for each in numbers], out])
+    tables = addresses, sweeping.words(e, [1]), sweeping.words(e, [*[0] * len(numbers), dtype.itemsize])
+
+    def result() -> Number:
+        return Number(dtype.type, sweeping.load_number(f, out, 0, dtype))
+
+    # Reading the flags takes as long as most functions, and a real one that sets them gives no finite result.
+    is_suspect = "true"
+    if dtype.kind == "f" and len(numbers) == 1 and numbers[0].dtype == dtype:
+        f.call_address(f.load(record), f.load(record, 8), *tables, f.load(record, 16))
+        is_suspect = f.negate(f.all(e.is_finite(result()), e.is_finite(numbers[0])))
+    with f.when(is_suspect, is_rare=is_suspect != "true"):
+        e.check(f.test("ne", e.call("call_loop", e.run, record, len(numbers) + 1, *tables, 0, 0), 0), "")
+    e.spend(30)
+    return result()
+
+
+def operate(e: Emitter, name: str, *values: Value) -> Operand:
+    """An operator of which at least one operand is an array."""
+    base, exponent = operand(values[0]), values[-1]
+    if name == "power" and not isinstance(base, Number) and isinstance(exponent, Number):
+        for (cls, value), ufunc in _SHORT_POWERS.items():
+            if exponent.cls is not cls or (ufunc is not np.square and base.dtype.kind not in "fc"):
+                continue
+            if exponent.literal == value:
+                return apply(e, ufunc, base)
+            if exponent.literal is None and (base.dtype.kind in "cb" or ufunc is np.sqrt):
+                differs = scalars.operate(e, "not_equal", exponent, literal(value))  # type: ignore[arg-type]
+                e.check(differs.x, "NumPy has a short cut for this power")
+    return apply(e, getattr(np, name), *values)
+
+
+def _is_same(e: Emitter, a: ArrayValue, b: ArrayValue) -> str:
+    pairs = zip(a.parts[2:], b.parts[2:], strict=False)
+    return e.f.all(*[e.f.test("eq", *pair) for pair in pairs]) if a.kind == b.kind else "false"
+
+
+def store_result(e: Emitter, target: ArrayValue, result: Operand, operands: Sequence[Value]) -> None:
+    """As a ufunc's `out` takes it."""
+    if isinstance(result, ArrayValue) and result.dtype.kind in "fc":
+        # NumPy's inexact loops round differently where they cannot use vectors, which depends on their output too.
+        is_long = e.f.test("ne", e.f.product(target.shape), 1)
+        e.check(e.f.all(is_long, *[e.f.test("sgt", stride, 0) for stride in target.strides]), _SPECIAL_OUTPUT)
+        for each in operands:
+            if isinstance(each, ArrayValue) and not each.is_fresh:
+                e.check(e.f.any(_is_same(e, each, target), sweeping.are_apart(e, each, target)), _SPECIAL_OUTPUT)
+    if result.ndim > target.ndim or not np.can_cast(result.dtype, target.dtype, "same_kind"):
+        raise Unsupported
+    if isinstance(result, Number) and result.dtype != target.dtype:
+        raise Unsupported
+    sweeping.store(e, target, cast(e, result, target.dtype))
+
+
+def fill(e: Emitter, target: ArrayValue, value: Value) -> None:
+    """`target[...] = value`"""
+    if (items := items_of(value)) is not None and target.ndim == 1:
+        numbers = [cast(e, each, target.dtype) if isinstance(each, Number) else operand(value) for each in items]
+        value = vector(e, numbers, target.dtype)
+    source = operand(value)
+    if source.ndim > target.ndim:
+        raise Unsupported
+    sweeping.store(e, target, cast(e, source, target.dtype))
+
+
+def vector(e: Emitter, numbers: list[Any], dtype: Dtype, shape: list[str] | None = None) -> ArrayValue:
+    result = sweeping.allocate(e, dtype, shape or [str(len(numbers))])
+    for position, number in enumerate(numbers):
+        sweeping.store_number(e.f, result.data, position * dtype.itemsize, dtype, number.halves)
+    return result

@@ -1,0 +1,1 @@
+"""Native code for each kind of statement and expression."""

@@ -1,0 +1,67 @@
+"""What Python needs to know about a compiled region in order to carry on from its exits."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from tenfold._compiler.frontend.kinds import exact_kind
+from tenfold._compiler.frontend.observing import Observer
+from tenfold._compiler.frontend.rewriting import Moment
+from tenfold._compiler.frontend.source import FunctionSource
+
+if TYPE_CHECKING:
+    from tenfold._compiler.native.linking import Linkable
+
+
+@dataclass(eq=False)
+class Activation:
+    """One activation of a function in native code: the region's own, or a helper's."""
+
+    source: FunctionSource
+    function: int  # the number of the watch that holds the function
+    slots: dict[Any, int] = field(default_factory=dict)  # by a variable's name, or by a loop and "walk" or "turn"
+    callee: int | None = None  # the slot of the function, if the watch only holds one like it
+    instance: int | None = None  # the slot of the object that an `__init__` is given, which is its call's result
+
+
+@dataclass(eq=False)
+class ResumePoint:
+    scope: Activation
+    statement: ast.stmt
+    phase: Moment
+    saved: list[tuple[ast.AST, int]]  # the slots of the statement's operations that must not be done again
+    node: ast.AST | None  # the operation at hand, which in all but the innermost place is a call
+
+
+class Feedback(NamedTuple):
+    """An exit for a value of a kind that was not expected."""
+
+    seen: set[Any]
+    slot: int
+    kind_of: Callable[[Any], Any] = exact_kind  # or None for a value that has none
+
+
+@dataclass(eq=False)
+class Exit:
+    places: list[ResumePoint]  # the innermost first
+    reason: str | None  # None where the region simply ends, and "" where the run-time library knows
+    feedback: Feedback | None = None
+    is_demotable: bool = True  # whether leaving the operation to Python would avoid the exit
+    count: int = 0
+    is_untried: bool = False  # whether its statement was left out because it had never run
+    has_taught: bool = False  # whether compiling again would now avoid it
+
+
+@dataclass(eq=False)
+class Compiled:
+    entry: Callable[..., Any]
+    exits: list[Exit]
+    watch_names: list[str]
+    lines: dict[str, set[str]]  # each "file:line" in the region, and what it leaves to Python
+    observer: Observer
+    program: Linkable
+    sources: set[FunctionSource]  # of the region and of what it has inlined
+    seconds: float = 0.0  # that it has run

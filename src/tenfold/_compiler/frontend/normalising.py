@@ -1,0 +1,118 @@
+"""Rewriting a function's body into fewer forms, with the same meaning and line numbers.
+
+Afterwards every loop is a `for` over one name, with no `else`, and a statement stores to memory at most once. So a
+statement can be left to Python at any point before that store.
+"""
+
+from __future__ import annotations
+
+import ast
+import itertools
+from typing import Any
+
+from tenfold._compiler.frontend import trees
+from tenfold._compiler.frontend.trees import HIDDEN, at, load, store
+
+FOREVER = f"{HIDDEN}forever"  # what a `while` loop iterates over
+WALKS = frozenset(("enumerate", "zip", "reversed", "ndindex"))  # calls that may turn out to be a `Walk`
+
+
+def is_while(loop: ast.For) -> bool:
+    return isinstance(loop.iter, ast.Name) and loop.iter.id == FOREVER
+
+
+def _is_names(target: ast.expr) -> bool:
+    if isinstance(target, ast.Tuple | ast.List):
+        return all([isinstance(each, ast.Name) for each in target.elts])
+    return isinstance(target, ast.Name)
+
+
+def _set(origin: ast.AST, flag: str, value: bool) -> ast.stmt:
+    return at(origin, ast.Assign([store(flag)], ast.Constant(value)))
+
+
+class Normaliser:
+    def __init__(self, class_name: str | None, first_parameter: str | None, outside: set[str]) -> None:
+        self.prefix = f"_{class_name.lstrip('_')}" if class_name and class_name.strip("_") else ""
+        self.first_parameter = first_parameter
+        self.outside = outside  # the names that are declared global or nonlocal
+        self.numbers = itertools.count()
+        self.flags: list[str | None] = []  # for each enclosing loop, what says whether its `else` is to run
+
+    def mangle(self, name: str) -> str:
+        return self.prefix + name if name.startswith("__") and not name.endswith("__") else name
+
+    def temporary(self) -> str:
+        return f"{HIDDEN}{next(self.numbers)}"
+
+    def block(self, statements: list[ast.stmt]) -> list[ast.stmt]:
+        return trees.rebuild(ast.Module(statements, []), self.visit).body
+
+    def visit(self, node: ast.AST) -> Any:
+        match node:
+            case ast.expr() if not self.prefix:
+                return node
+            case ast.For() | ast.While():
+                return self.loop(node)
+            case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
+                return node
+            case ast.Break() | ast.Continue() if flag := self.flags[-1]:
+                return [_set(node, flag, isinstance(node, ast.Continue)), trees.replace(node)]
+            case ast.Global() | ast.Nonlocal() | ast.AnnAssign(value=None):
+                return at(node, ast.Pass())
+            case ast.AnnAssign(target=target, value=ast.expr() as value):
+                return self.visit(at(node, ast.Assign([target], value)))
+            case ast.Assign(targets, value):
+                return self.assignment(node, [self.visit(each) for each in targets], self.visit(value))
+            case ast.Name(name):
+                return trees.replace(node, id=self.mangle(name))
+            case ast.Attribute(value, name):
+                return trees.replace(node, value=self.visit(value), attr=self.mangle(name))
+            case ast.Call(ast.Name("super") as function, [], []) if self.prefix and self.first_parameter:
+                return at(node, trees.call(function, load("__class__"), load(self.first_parameter)))
+        return trees.rebuild(node, self.visit)
+
+    def assignment(self, origin: ast.AST, targets: list[ast.expr], value: ast.expr) -> list[ast.stmt]:
+        first = targets[0]
+        is_unpacking = isinstance(first, ast.Tuple | ast.List)
+        is_local = _is_names(first) and self.outside.isdisjoint(trees.free_names(first))
+        if len(targets) == 1 and (is_local or not is_unpacking):
+            return [at(origin, ast.Assign(targets, value))]
+        if len(targets) > 1:
+            names = [self.temporary()]
+            head: ast.expr = store(names[0])
+            pairs = [(target, names[0]) for target in targets]
+        else:
+            assert isinstance(first, ast.Tuple | ast.List)
+            names = [self.temporary() for _ in first.elts]
+            parts: list[ast.expr] = []
+            pairs = []
+            for target, name in zip(first.elts, names, strict=True):
+                is_starred = isinstance(target, ast.Starred)
+                parts.append(ast.Starred(store(name), ast.Store()) if is_starred else store(name))
+                pairs.append((target.value if isinstance(target, ast.Starred) else target, name))
+            head = ast.copy_location(ast.Tuple([at(first, part) for part in parts], ast.Store()), first)
+        statements: list[ast.stmt] = [at(origin, ast.Assign([head], value))]
+        for target, name in pairs:
+            statements += self.assignment(origin, [target], at(origin, load(name)))
+        return [*statements, at(origin, ast.Delete([ast.Name(name, ast.Del()) for name in names]))]
+
+    def loop(self, node: ast.For | ast.While) -> list[ast.stmt]:
+        flag = self.temporary() if node.orelse else None
+        target: ast.expr
+        if isinstance(node, ast.While):
+            target, iterable = store(f"{HIDDEN}turn"), load(FOREVER)
+            test = at(node.test, ast.UnaryOp(ast.Not(), self.visit(node.test)))
+            head: list[ast.stmt] = [at(node, ast.If(test, [ast.Break()], []))]
+        else:
+            target, iterable, head = self.visit(node.target), self.visit(node.iter), []
+            if not isinstance(target, ast.Name) or target.id in self.outside:
+                name = self.temporary()
+                head, target = self.assignment(target, [target], at(target, load(name))), store(name)
+        self.flags.append(flag)
+        loop = at(node, ast.For(target, iterable, head + self.block(node.body), []))
+        self.flags.pop()
+        if flag is None:
+            return [loop]
+        loop.body.append(_set(node, flag, True))  # a `finally` or a `with` can cancel a `break`
+        return [_set(node, flag, True), loop, at(node, ast.If(load(flag), self.block(node.orelse), []))]

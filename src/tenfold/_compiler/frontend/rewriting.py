@@ -1,0 +1,299 @@
+"""Python functions generated from a source's tree. They keep its name, file, lines, globals and closure.
+
+- The **cold** version is the function itself, with a hook at the head of each loop.
+- A **continuation** carries on from an exit. Python cannot jump into a loop, so the rest of the present turn runs in a
+  loop of one turn, whose `else` starts the real loop again at the next turn.
+- A **piece** does one operation for native code.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Collection, Mapping, Sequence
+from types import CellType, CodeType, FunctionType
+from typing import Any, Literal, TypeAlias
+
+from tenfold._compiler.frontend import normalising, parsing, trees
+from tenfold._compiler.frontend.source import FunctionSource
+from tenfold._compiler.frontend.trees import HIDDEN, at, call, load, store
+
+# Where an exit is: before or after a statement, at the head of a loop's next turn, or past the region's own loop.
+Moment: TypeAlias = Literal["before", "after", "head", "done"]
+
+HOOKS = f"{HIDDEN}hooks"  # a free variable that holds the function's `tiers.Hooks`
+CELLS = f"{HIDDEN}cells"  # a closure over every variable, through which regions read and write them
+STATE = f"{HIDDEN}state"  # a continuation's `resuming.State`
+_BLOCKS, _SAFE_BLOCKS = (ast.For, ast.Try, ast.With), 5
+
+
+def _hook(name: str) -> ast.expr:
+    return ast.Attribute(load(HOOKS), name, ast.Load())
+
+
+def _state(name: str) -> ast.expr:
+    return ast.Attribute(load(STATE), name, ast.Load())
+
+
+def _take(table: str, key: int | str) -> ast.expr:
+    return call(ast.Attribute(_state(table), "pop", ast.Load()), ast.Constant(key))
+
+
+def compile_function(
+    source: FunctionSource, arguments: ast.arguments, body: list[ast.stmt], free: Collection[str]
+) -> CodeType:
+    """The code of a function that may use the `free` variables."""
+    code, origin = source.code, source.node
+    declarations: list[ast.stmt] = [ast.Nonlocal(sorted(free))] * bool(free)
+    declarations += [ast.Global(sorted(source.globals))] * bool(source.globals)
+    outer: Any = parsing.parse(f"def {HIDDEN}outer():\n def {HIDDEN}inner(): pass").body[0]
+    inner = ast.copy_location(outer.body[0], origin)
+    inner.args, inner.body = at(origin, arguments), [at(origin, each) for each in (*declarations, *body)]
+    outer.args = at(origin, trees.parameters(free))
+    module = parsing.compile_quietly(ast.Module([outer], []), code.co_filename, code.co_flags & parsing.ANNOTATIONS)
+    result = next(each for each in parsing.nested_codes(module) if each.co_name == f"{HIDDEN}inner")
+    return _rename(result, result.co_qualname, code.co_qualname).replace(co_name=code.co_name)
+
+
+def _rename(code: CodeType, old: str, new: str) -> CodeType:
+    def renamed(constant: Any) -> Any:
+        if isinstance(constant, CodeType):
+            return _rename(constant, old, new)
+        return constant.replace(old, new) if isinstance(constant, str) and constant.startswith(old) else constant
+
+    return code.replace(co_qualname=renamed(code.co_qualname), co_consts=tuple(map(renamed, code.co_consts)))
+
+
+def instantiate(code: CodeType, function: FunctionType, cells: Mapping[str, CellType]) -> FunctionType:
+    known = {**dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)), **cells}
+    return FunctionType(code, function.__globals__, None, None, tuple([known[name] for name in code.co_freevars]))
+
+
+def _cached(source: FunctionSource, key: Any, make: Callable[[], CodeType]) -> CodeType:
+    if key not in source.generated:
+        source.generated[key] = make()
+    return source.generated[key]
+
+
+class Rewriter:
+    """Copies a tree, adding the hooks and putting `replacements` in place of their nodes."""
+
+    free: tuple[str, ...] = ()  # the variables that its code needs, besides the hooks
+
+    def __init__(self, source: FunctionSource, replacements: Mapping[ast.AST, ast.expr] | None = None) -> None:
+        self.source = source
+        self.replacements = replacements or {}
+
+    def block(self, statements: Sequence[ast.stmt]) -> list[ast.stmt]:
+        return trees.rebuild(ast.Module(list(statements), []), self.visit).body
+
+    def visit(self, node: ast.AST) -> Any:
+        if node in self.replacements and not isinstance(node, ast.stmt):
+            return at(node, self.replacements[node])
+        if isinstance(node, trees.DEFINITIONS):
+            return node
+        if isinstance(node, ast.expr) and self.is_untouched(node):
+            return node
+        if isinstance(node, ast.For):
+            return self.loop(node, _hook("forever") if normalising.is_while(node) else self.walk(node.iter))
+        copy = trees.rebuild(node, self.visit)
+        if isinstance(node, ast.Break | ast.Return):
+            ended = self.source.loops_around(node)[: 1 if isinstance(node, ast.Break) else None]
+            numbers = [ast.Constant(self.source.loops.index(loop)) for loop in ended]
+            return [*[at(node, ast.Expr(call(_hook("stop"), number))) for number in numbers], copy]
+        if isinstance(node, ast.Call) and isinstance(copy, ast.Call) and self.may_be_helper(node):
+            copy.func = at(node.func, self.adopt(node, copy.func))
+        return copy
+
+    def is_untouched(self, node: ast.expr) -> bool:
+        lines = range(node.lineno, (node.end_lineno or node.lineno) + 1)
+        return not self.replacements and self.source.helper_lines.isdisjoint(lines)
+
+    def may_be_helper(self, node: ast.Call) -> bool:
+        return node not in self.source.library_calls
+
+    def unreplaced(self) -> Rewriter:
+        """For the body of a loop, whose later turns compute everything afresh."""
+        return Rewriter(self.source)
+
+    def adopt(self, node: ast.Call, callee: ast.expr) -> ast.expr:
+        return call(_hook("adopt"), callee)
+
+    def items(self, node: ast.For, turns: ast.expr) -> ast.expr:
+        return turns
+
+    def walk(self, node: ast.expr) -> ast.expr:
+        match node:
+            case ast.Call(ast.Name(name) | ast.Attribute(_, name) as function, arguments, []) if (
+                name in normalising.WALKS and node not in self.replacements
+            ):
+                return at(node, call(_hook("describe"), self.visit(function), *map(self.walk, arguments)))
+        result: ast.expr = self.visit(node)
+        return result
+
+    def loop(self, node: ast.For, walk: ast.expr, *turn: ast.expr) -> ast.stmt:
+        number = ast.Constant(self.source.loops.index(node))
+        turns = at(node.iter, call(_hook("turns"), number, walk, load(CELLS), *turn))
+        loop = trees.replace(node, iter=self.items(node, turns), body=self.unreplaced().block(node.body))
+        name = f"{HIDDEN}leave"
+        returning = ast.Return(call(ast.Attribute(load(name), "result", ast.Load())))
+        # A bare `raise` adds no entry to the traceback.
+        failing = ast.ExceptHandler(None, None, [ast.Expr(call(_hook("trim_traceback"))), ast.Raise()])
+        leaving = ast.ExceptHandler(_hook("Leave"), name, [ast.Try([returning], [failing], [], [])])
+        return at(node, ast.Try([loop], [leaving, failing], [], []))
+
+
+class Plain(Rewriter):
+    """Leaves out the hooks."""
+
+    def visit(self, node: ast.AST) -> Any:
+        if isinstance(node, ast.For) and normalising.is_while(node):
+            return trees.replace(
+                node, iter=at(node, call(_hook("endlessly"), ast.Constant(None))), body=self.block(node.body)
+            )
+        return node if isinstance(node, (ast.expr, *trees.DEFINITIONS)) else trees.rebuild(node, self.visit)
+
+
+def open_cells(source: FunctionSource) -> ast.stmt:
+    names = ast.Tuple([load(name) for name in source.variables], ast.Load())
+    return ast.Assign([store(CELLS)], ast.Lambda(trees.parameters([]), names))
+
+
+def signature(source: FunctionSource) -> ast.arguments:
+    def plain(each: ast.arg | None) -> Any:
+        return each and ast.arg(each.arg)
+
+    old = source.node.args
+    first, second, named = ([*map(plain, listed)] for listed in (old.posonlyargs, old.args, old.kwonlyargs))
+    return ast.arguments(first, second, plain(old.vararg), named, [None] * len(named), plain(old.kwarg), [])
+
+
+def binding_code(source: FunctionSource) -> CodeType:
+    """It takes the function's arguments, and returns its parameters."""
+    body: list[ast.stmt] = [ast.Return(ast.Tuple([*map(load, source.parameters)], ast.Load()))]
+    return _cached(source, "binding", lambda: compile_function(source, signature(source), body, []))
+
+
+def function_code(source: FunctionSource, rewriter: type[Rewriter]) -> CodeType:
+    def make() -> CodeType:
+        body = [open_cells(source)] * bool(source.loops) + rewriter(source).block(source.body)
+        return compile_function(source, signature(source), body, [*source.code.co_freevars, HOOKS, *rewriter.free])
+
+    return _cached(source, rewriter, make)
+
+
+def cold_code(source: FunctionSource) -> CodeType:
+    return function_code(source, Rewriter)
+
+
+def turns_code(source: FunctionSource, root: ast.For, rewriter: type[Rewriter]) -> CodeType:
+    """A continuation that runs a turn of the loop for each item of the state's one saved value."""
+
+    def make() -> CodeType:
+        own = rewriter(source)
+        items, done = at(root.iter, own.items(root, _take("saved", 0))), at(root, ast.Return(_state("NEXT")))
+        loop = trees.replace(root, iter=items, body=own.block(root.body), orelse=[done])
+        return _with_state(source, [loop, ast.Return(_state("BREAK"))], rewriter.free)
+
+    return _cached(source, (rewriter, root), make)
+
+
+def _with_state(source: FunctionSource, body: list[ast.stmt], free: Sequence[str]) -> CodeType:
+    head: list[ast.stmt] = [open_cells(source), ast.Expr(call(_state("open"), load(CELLS)))]
+    for name in [name for name in source.variables if name not in source.shared]:
+        is_bound = ast.Compare(ast.Constant(name), [ast.In()], [_state("values")])
+        head.append(ast.If(is_bound, [ast.Assign([store(name)], _take("values", name))], []))
+    names = [*source.code.co_freevars, *source.shared, HOOKS, *free]
+    return compile_function(source, trees.parameters([STATE]), head + body, names)
+
+
+def continuation_code(
+    source: FunctionSource,
+    root: ast.For | None,
+    statement: ast.stmt,
+    phase: Moment,
+    saved: tuple[ast.AST, ...],
+    raising: ast.AST | None,
+    rewriter: type[Rewriter] = Rewriter,
+) -> CodeType:
+    """It takes a `State`. `saved` lists the nodes whose values the state has.
+
+    It runs to the end of the function, or, given the `root` loop of a region, to the end of that loop's turn.
+    """
+
+    def again(loop: ast.For, step: int) -> ast.stmt:
+        number = source.loops.index(loop)
+        turn = ast.BinOp(_take("turns", number), ast.Add(), ast.Constant(step))
+        return rewriter(source).loop(loop, _take("walks", number), turn)
+
+    def make() -> CodeType:
+        plain = rewriter(source)
+        body: list[ast.stmt] = []
+        if raising is not None:
+            body = [at(raising, ast.With([ast.withitem(load(STATE))], [ast.Raise(_state("error"))]))]
+        elif phase == "head":
+            assert isinstance(statement, ast.For)
+            body = [again(statement, 0)]
+        elif phase == "before":
+            body = _resumed(rewriter(source, {node: _take("saved", n) for n, node in enumerate(saved)}), statement)
+        node = statement
+        while node is not root:
+            parent, block, number = source.positions[node]
+            body = (body + plain.block(block[number + 1 :])) or [at(node, ast.Pass())]
+            if parent is None:
+                break
+            if isinstance(parent, ast.For):
+                rest = ast.Return(_state("NEXT")) if parent is root else again(parent, 1)
+                body = [
+                    at(parent, ast.For(store(f"{HIDDEN}once"), ast.Tuple([ast.Constant(0)], ast.Load()), body, [rest]))
+                ]
+                # After a `break`, a generator must be closed at once.
+                body.append(at(parent, ast.Expr(call(_state("drop"), ast.Constant(source.loops.index(parent))))))
+            elif isinstance(parent, ast.With):
+                body = [trees.replace(parent, body=body)]
+            elif isinstance(parent, ast.Try) and block is parent.body:
+                handlers = [plain.visit(each) for each in parent.handlers]
+                body = [trees.replace(parent, body=body, handlers=handlers, orelse=plain.block(parent.orelse))]
+            node = parent
+        return _with_state(source, body + [ast.Return(_state("BREAK"))] * (root is not None), rewriter.free)
+
+    return _cached(source, (root, statement, phase, saved, raising, rewriter), make)
+
+
+def _resumed(rewriter: Rewriter, statement: ast.stmt) -> list[ast.stmt]:
+    """An augmented assignment has two values that are no expression: its target's old one, and the new one."""
+    saved = rewriter.replacements
+    if not isinstance(statement, ast.AugAssign) or not saved:
+        return rewriter.block([statement])
+    target, value = statement.target, f"{HIDDEN}new"
+    steps: list[ast.stmt] = []
+
+    def held(name: str) -> ast.expr:
+        steps.append(ast.Assign([store(HIDDEN + name)], rewriter.visit(getattr(statement.target, name))))
+        return at(statement.target, load(HIDDEN + name))
+
+    if isinstance(target, ast.Subscript):
+        target = trees.replace(target, value=held("value"), slice=held("slice"))
+    elif isinstance(target, ast.Attribute):
+        target = trees.replace(target, value=held("value"))
+    if statement in saved:
+        steps.append(ast.Assign([store(value)], saved[statement]))
+    else:
+        steps.append(ast.Assign([store(value)], saved.get(statement.target) or trees.replace(target, ctx=ast.Load())))
+        steps.append(ast.AugAssign(store(value), statement.op, rewriter.visit(statement.value)))
+    return [at(statement, each) for each in (*steps, ast.Assign([target], load(value)))]
+
+
+def piece_code(source: FunctionSource, origin: ast.AST, names: Sequence[str], body: list[ast.stmt]) -> CodeType:
+    key = (origin, *names, *map(ast.dump, body))
+    return _cached(source, key, lambda: compile_function(source, trees.parameters(names), body, []))
+
+
+def is_rewritable(source: FunctionSource) -> bool:
+    """The hooks can take a deep nest past Python's limit on blocks. A continuation is never deeper than cold code."""
+    if sum([isinstance(each, _BLOCKS) for each in source.nodes_in[None]]) <= _SAFE_BLOCKS:
+        return True
+    try:
+        cold_code(source)
+    except SyntaxError:
+        return False
+    return True

@@ -1,0 +1,316 @@
+"""A function's normalised tree, its variables, and what has been learnt about it while it ran."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import collections
+import functools
+import inspect
+import os
+import sys
+import sysconfig
+import weakref
+from collections.abc import Collection, Hashable
+from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tenfold._base.source import LIBRARIES
+from tenfold._compiler import SUBSTITUTES
+from tenfold._compiler.frontend import faults, kinds, parsing, trees
+from tenfold._compiler.frontend.normalising import Normaliser
+
+# These depend on the frame that they run in, or on reference counts.
+_INTROSPECTIVE = frozenset(("locals", "vars", "dir", "eval", "exec", "breakpoint", "warn", "bmat"))
+_INTROSPECTIVE_ATTRIBUTES = frozenset(
+    ("_getframe", "currentframe", "getrefcount", "resize", "warn", "set_trace", "bmat")
+)
+_EVALUATORS = {"evaluate": "numexpr", "eval": "pandas", "query": "pandas"}  # which look up names in the caller's frame
+# These are done with a generator expression, or a key function, by the time that they return.
+_CONSUMERS = frozenset(("sum", "min", "max", "any", "all", "list", "tuple", "set", "dict", "sorted"))
+_CONSUMING_METHODS = frozenset(("sort", "join", "fsum", "prod", "fromiter"))
+_COMMON_METHODS = {name for cls in (list, dict, set, str, collections.deque, np.ndarray) for name in vars(cls)}
+_COMMON_METHODS.remove("update")  # which is more often the heart of a simulation
+_OPERATIONS = (ast.Subscript, ast.BinOp)
+_UNIQUE = ("None", "True", "False", "type(")
+_SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+_INSTALLED = (sysconfig.get_path("purelib") + os.sep, sysconfig.get_path("platlib") + os.sep)
+MOST_SOURCES = 1024
+
+
+class TreePosition(NamedTuple):
+    parent: ast.stmt | None
+    block: list[ast.stmt]
+    number: int
+
+
+class Unreadable(Exception):
+    """A function that must run as it is. The message says why."""
+
+
+def is_closure(node: ast.AST) -> bool:
+    return isinstance(node, (*trees.DEFINITIONS, ast.GeneratorExp))
+
+
+def consumed_closures(node: ast.Call) -> list[ast.expr]:
+    if getattr(node.func, "id", None) not in _CONSUMERS and getattr(node.func, "attr", None) not in _CONSUMING_METHODS:
+        return []
+    keys = [each.value for each in node.keywords if each.arg == "key" and isinstance(each.value, ast.Lambda)]
+    return [*[each for each in node.args[:1] if isinstance(each, ast.GeneratorExp)], *keys]
+
+
+def is_plain_errstate(statement: ast.stmt) -> bool:
+    """Whether it looks like `with np.errstate(...)`, with constant modes, around statements that need no pause."""
+    match statement:
+        case ast.With([ast.withitem(ast.Call(ast.Name("errstate") | ast.Attribute(_, "errstate"), [], modes), None)]):
+            are_constant = all([each.arg and isinstance(each.value, ast.Constant) for each in modes])
+            jumps = (ast.For, ast.Break, ast.Continue, ast.Try, ast.With)
+            return are_constant and not any([isinstance(each, jumps) for each in trees.walk(statement.body)])
+    return False
+
+
+def _may_evaluate(owner: ast.expr, name: str, text: ast.expr) -> bool:
+    """Programs have many methods of their own by these names."""
+    if isinstance(text, ast.Constant | ast.JoinedStr):
+        return isinstance(getattr(text, "value", ""), str)
+    return _EVALUATORS[name] in sys.modules and getattr(owner, "id", None) != "self"
+
+
+def _identity_tests(nodes: list[ast.AST]) -> list[tuple[ast.Compare, list[ast.expr]]]:
+    """Each use of `is`, with its two operands."""
+    comparisons = [each for each in nodes if isinstance(each, ast.Compare)]
+    links = [(each, at, op) for each in comparisons for at, op in enumerate(each.ops)]
+    return [(x, [x.left, *x.comparators][at : at + 2]) for x, at, op in links if isinstance(op, ast.Is | ast.IsNot)]
+
+
+def _is_never_remade(node: ast.expr, names: dict[str, Any]) -> bool:
+    """Whether its text, or the present value of a global, shows that it is neither a number nor a tuple."""
+    text = ast.unparse(node)
+    first, *attributes = text.split(".")
+    value = names.get(first, vars(builtins).get(first, 0))
+    for name in attributes:
+        value = vars(value).get(name, 0) if isinstance(value, ModuleType | type) else 0
+    return text.startswith(_UNIQUE) or not kinds.is_remade(kinds.kind_of(value))
+
+
+class FunctionSource:
+    def __init__(self, code: CodeType, names: dict[str, Any], tree: ast.FunctionDef | None = None) -> None:
+        if code.co_flags & _SUSPENDS:
+            raise Unreadable("it is a generator or a coroutine")
+        if (found := (tree, tree) if tree else parsing.find(code, names)) is None:
+            raise Unreadable("its source is missing, or is not what is running")
+        self.code = code
+        self.node, top = found
+        node = self.node
+        body: list[ast.stmt]
+        body = node.body if isinstance(node, ast.FunctionDef) else [trees.at(node.body, ast.Return(node.body))]
+        originals = trees.walk(body) if any([type(each) is ast.Global for each in trees.statements(node)]) else []
+        self.globals = {name for each in originals if isinstance(each, ast.Global) for name in each.names}
+        self.parameters = trees.parameter_names(node.args)
+        # The number of positional arguments that need no binding.
+        self.simple_count = code.co_argcount if code.co_argcount == len(self.parameters) else -1
+        normaliser = Normaliser(_class_of(node, top), (*self.parameters, None)[0], {*self.globals, *code.co_freevars})
+        self._refuse_introspection(normaliser)
+        self.body = normaliser.block(body)
+        nodes = trees.walk(self.body)
+        self.assigned = trees.assigned_names(nodes)
+        self.variables = sorted({*self.parameters, *self.assigned} - normaliser.outside)
+
+        consumed = {inner for each in nodes if isinstance(each, ast.Call) for inner in consumed_closures(each)}
+        self.closures = {each for each in nodes if is_closure(each) and each not in consumed}
+        captured = {each.id for closure in self.closures for each in ast.walk(closure) if isinstance(each, ast.Name)}
+        # Variables that a closure may read or write at any time. They stay in their cells.
+        self.shared = frozenset(captured & {*code.co_cellvars} & {*self.variables})
+        self.rebound = {name for each in trees.statements(top) if isinstance(each, ast.Nonlocal) for name in each.names}
+        self.loops = [each for each in nodes if isinstance(each, ast.For)]
+        self.nodes_in: dict[ast.AST | None, list[ast.AST]] = {
+            None: nodes,
+            **{loop: trees.walk([loop]) for loop in self.loops},
+        }
+        self.assigned_in = {
+            root: trees.assigned_names(found) if root else self.assigned for root, found in self.nodes_in.items()
+        }
+        self.calls = [each for each in nodes if isinstance(each, ast.Call)]
+        self.imported = trees.assigned_names([each for each in nodes if isinstance(each, ast.alias)])
+        self.library_calls = {each for each in self.calls if self._is_library(each.func, names)}
+        self.named_in_expressions = {each.target.id for each in nodes if isinstance(each, ast.NamedExpr)}
+        operands = {part for each in nodes if isinstance(each, _OPERATIONS) for part in trees.children(each)}
+        # The others are only ever operands, so it does not matter if a view is made anew for each use.
+        self.escaping = {each.id for each in nodes if isinstance(each, ast.Name) and each not in operands}
+        self.helper_calls = {*self.calls} - self.library_calls
+        self.helper_lines = {each.lineno for each in self.helper_calls}
+        outer = {name: names[name] for name in {*code.co_names} & names.keys() - {*self.variables}}
+        tests = _identity_tests(nodes)
+        self.identity_tests = [(x, pair) for x, pair in tests if not any([_is_never_remade(y, outer) for y in pair])]
+        self.size = len(nodes)
+        self.positions: dict[ast.stmt, TreePosition] = {}
+        self._place(None, self.body)
+        for loop in self.loops:
+            if loop not in self.positions:  # it is inside a `with` or a handler
+                self._place(None, [loop])
+
+        self.seen: dict[Any, set[Any]] = {}  # the kinds that a node has given, where they cannot be inferred
+        self.demoted: dict[ast.AST, str] = {}  # operations that are left to Python since they kept exiting, and why
+        self.is_probed = False  # then a call or a loop that `seen` lacks has not run
+        self.substitutes = False  # whether it has called one of `SUBSTITUTES`, directly or not
+        self.regions: Any = None  # a `tiers.Regions`
+        self.unrolled: dict[Any, Any] = {}  # the sources and functions that `unrolling` has made from this
+        self.origins: dict[ast.AST, ast.AST] = {}  # in such a source, the nodes that stand for the original's
+        self.generated: dict[Any, CodeType] = {}
+
+    @functools.cached_property
+    def numbers(self) -> dict[ast.AST, int]:
+        return {node: number for number, node in enumerate(self.nodes_in[None])}
+
+    @functools.cached_property
+    def parents(self) -> dict[Any, ast.AST]:
+        return {child: node for node in self.nodes_in[None] for child in trees.children(node)}
+
+    def has_run(self, loop: ast.For) -> bool:
+        """Whether a probe or an exit has reached it."""
+        return not self.is_probed or self.item_key(loop) in self.seen
+
+    def item_key(self, loop: ast.For | ast.comprehension) -> Hashable:
+        return self.origins.get(loop.iter, loop.iter), "item"
+
+    def has_safe_identities(self, safe: Collection[ast.AST]) -> bool:
+        """Native code makes numbers and tuples anew, so `is` must not be applied to two of them."""
+
+        def is_seen_safe(node: ast.expr) -> bool:
+            return bool(self.seen.get(node)) and not any(map(kinds.is_remade, self.seen[node]))
+
+        return all([test in safe or any(map(is_seen_safe, pair)) for test, pair in self.identity_tests])
+
+    def is_only_passed_on(self, name: str) -> bool:
+        """Whether each use of a variable is as `**name` in a call."""
+        uses = [self.parents[each] for each in self.nodes_in[None] if isinstance(each, ast.Name) and each.id == name]
+        return all([isinstance(each, ast.keyword) and each.arg is None for each in uses])
+
+    def _refuse_introspection(self, normaliser: Normaliser) -> None:
+        used = {name for code in (self.code, *parsing.nested_codes(self.code)) for name in code.co_names}
+        for each in (
+            ast.walk(self.node) if used & (_INTROSPECTIVE | _INTROSPECTIVE_ATTRIBUTES | _EVALUATORS.keys()) else ()
+        ):
+            match each:
+                case ast.Call(ast.Name(name)) if name in _INTROSPECTIVE or (
+                    name == "evaluate" and "numexpr" in sys.modules
+                ):
+                    raise Unreadable(f"it calls {name}")
+                case ast.Call(ast.Attribute(owner, name), [text, *_]) if name in _EVALUATORS:
+                    if _may_evaluate(owner, name, text):
+                        raise Unreadable(f"it uses {name}")
+                case ast.Attribute(_, name) if name in _INTROSPECTIVE_ATTRIBUTES:
+                    raise Unreadable(f"it uses {name}")
+                case ast.keyword("expr") | ast.keyword("ex") if used & _EVALUATORS.keys():
+                    raise Unreadable("it evaluates an expression")
+        if not normaliser.prefix:
+            return
+        # Outside its class, only the function's own names and attributes are mangled as Python would.
+        inner = [each for each in ast.walk(self.node) if each is not self.node and isinstance(each, trees.DEFINITIONS)]
+        hidden = [*self.parameters, *self.globals]
+        hidden += [value for each in inner for part in ast.walk(each) for _, value in ast.iter_fields(part)]
+        if any([isinstance(name, str) and normaliser.mangle(name) != name for name in hidden]):
+            raise Unreadable("it has a private name in an unusual place")
+
+    def _is_library(self, function: ast.expr, names: dict[str, Any]) -> bool:
+        """A guess, which only decides whether cold code looks for loops in what is called."""
+        root = function
+        while isinstance(root, ast.Attribute):
+            root = root.value
+        name = root.id if isinstance(root, ast.Name) else ""
+        value = None if name in self.variables else names.get(name, vars(builtins).get(name))
+        module = value.__name__ if isinstance(value, ModuleType) else getattr(type(value), "__module__", "")
+        package = str(module).partition(".")[0]
+        if package == "tenfold" or id(value) in SUBSTITUTES or name in (*self.imported, *self.code.co_freevars):
+            return False
+        if isinstance(function, ast.Attribute) and function.attr in _COMMON_METHODS:
+            return getattr(function.value, "id", None) != "self"
+        if isinstance(value, type):
+            return not kinds.is_users_class(value)
+        return isinstance(value, BuiltinFunctionType) or package in ("numpy", "math", "cmath", "random", "scipy")
+
+    def _place(self, parent: ast.stmt | None, block: list[ast.stmt]) -> None:
+        for number, statement in enumerate(block):
+            self.positions[statement] = TreePosition(parent, block, number)
+            if isinstance(statement, ast.For | ast.If | ast.Try):
+                self._place(statement, statement.body)
+                self._place(statement, statement.orelse)
+            elif is_plain_errstate(statement):
+                self._place(statement, statement.body)  # type: ignore[attr-defined]
+
+    def loops_around(self, statement: ast.stmt) -> list[ast.For]:
+        """The innermost first. Those outside a `with` or a handler do not count, since no region spans one."""
+        found = []
+        while statement in self.positions and (parent := self.positions[statement].parent):
+            statement = parent
+            if isinstance(parent, ast.For):
+                found.append(parent)
+        return found
+
+
+def _class_of(node: ast.FunctionDef | ast.Lambda, top: ast.stmt) -> str | None:
+    classes = [each for each in trees.statements(top) if isinstance(each, ast.ClassDef)]
+    around = [each for each in classes if each.lineno <= node.lineno <= (each.end_lineno or 0)]
+    return around[-1].name if around else None
+
+
+# Equal code objects can come from different files, so they are told apart by identity.
+_sources: dict[int, tuple[CodeType, FunctionSource | str]] = {}
+_made_up: weakref.WeakValueDictionary[int, FunctionSource] = weakref.WeakValueDictionary()
+_namesakes: dict[tuple[str, str], weakref.WeakSet[FunctionSource]] = {}
+
+
+def register(source: FunctionSource) -> None:
+    """Make known one that has no text, for as long as it lives."""
+    _made_up[id(source.code)] = source
+
+
+def source_of(function: FunctionType) -> FunctionSource:
+    code = function.__code__
+    if (known := _sources.get(id(code))) is None:
+        if id(code) in _made_up:
+            return _made_up[id(code)]
+        if len(_sources) >= MOST_SOURCES:
+            _sources.clear()
+        try:
+            source = FunctionSource(code, function.__globals__)
+            _namesakes.setdefault((code.co_filename, code.co_qualname), weakref.WeakSet()).add(source)
+            known = code, source
+        except Unreadable as why:
+            known = code, str(why)
+        except RecursionError:
+            known = code, "it is nested too deeply"
+        except Exception as error:
+            known = code, faults.describe(error)
+        _sources[id(code)] = known
+    if isinstance(known[1], str):
+        raise Unreadable(known[1])
+    return known[1]
+
+
+def note_substitution() -> None:
+    """Mark the source of every function that is running. Generated code has its name and file."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        for source in _namesakes.get((frame.f_code.co_filename, frame.f_code.co_qualname), ()):
+            source.substitutes = True
+        frame = frame.f_back
+
+
+@functools.lru_cache(4096)
+def _is_users(filename: str, package: str, callers_package: str) -> bool:
+    if filename.startswith(_INSTALLED) or f"-packages{os.sep}" in filename:
+        return package == callers_package and not filename.startswith(LIBRARIES)
+    return not filename.startswith((*LIBRARIES, _STANDARD_LIBRARY, "<frozen"))
+
+
+def package_of(function: FunctionType) -> str:
+    return str(function.__module__).partition(".")[0]
+
+
+def is_helper(function: FunctionType, callers_package: str) -> bool:
+    """Whether it is the user's own code. Libraries spend their Python on checking arguments, and are just called."""
+    return _is_users(function.__code__.co_filename, package_of(function), callers_package)

@@ -1,0 +1,361 @@
+"""The hooks in cold code, which time it and hand it over to native code."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+import time
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType
+from typing import Any
+
+import numpy as np
+
+from tenfold._base import counters
+from tenfold._base.options import setting
+from tenfold._base.source import LIBRARIES
+from tenfold._compiler import FUSED, SUBSTITUTES, cursors
+from tenfold._compiler.cursors import FOREVER, Outcome
+from tenfold._compiler.frontend import kinds, probing, rewriting
+from tenfold._compiler.frontend.exits import Compiled
+from tenfold._compiler.frontend.source import (
+    MOST_SOURCES,
+    FunctionSource,
+    Unreadable,
+    is_helper,
+    note_substitution,
+    package_of,
+    source_of,
+)
+from tenfold._compiler.tiers import resuming
+from tenfold._compiler.tiers.racing import Race
+from tenfold._compiler.tiers.regions import Attempt, Clock, Region, uncounted
+from tenfold._compiler.tiers.turns import SAMPLING, Leave, Loop, LoopRun, Tiers
+
+SHORT_CALL_SECONDS = 1e-4  # a helper that is quicker does not carry hooks for nothing
+_TINY_CALL_SECONDS = 2e-6  # and one that is quicker still cannot gain what it costs to enter a region
+_LONG_CALL_SECONDS = 5e-5
+_NATIVE = frozenset((BuiltinFunctionType, np.ufunc, type(np.sum)))
+_SHORT_RECURSION_SECONDS = 1e-3
+_SECONDS_A_VERSION = 5e-7  # that a shortcut to a region takes
+_LONG_REST = 1023  # calls
+_MOST_NESTED = 24  # timed calls of one helper, each of which adds frames to the stack
+_MOST_VERSIONS = 256  # of a closure that is made anew for each call
+
+
+class Regions:
+    """Those of one source, which all functions made from it share."""
+
+    def __init__(self, source: FunctionSource) -> None:
+        self.whole = Region(source, None, _adopter)
+        self.loops = [Loop(source, loop, _adopter) for loop in source.loops]
+        self.ready: Compiled | None = None  # the variant that ran the last call to its end
+
+    @property
+    def is_self_sufficient(self) -> bool:
+        """Whether its calls are long and already native, so that inlining it would only compile it again."""
+        whole = self.whole
+        return whole.last_seconds > _LONG_CALL_SECONDS or whole.duration > max(_LONG_CALL_SECONDS, 4 * whole.pace)
+
+
+class Hooks:
+    """Those of one function."""
+
+    Leave, forever, endlessly = Leave, FOREVER, itertools.repeat
+    describe, trim_traceback = staticmethod(cursors.describe), staticmethod(resuming.trim_traceback)
+
+    def __init__(self, function: FunctionType) -> None:
+        self.function, self.source = function, source_of(function)
+        if self.source.regions is None:
+            self.source.regions = Regions(self.source)
+        self.regions: Regions = self.source.regions
+        self.loops, self.whole = self.regions.loops, self.regions.whole
+        self.adopt = _adopter(package_of(function))
+
+    def version(self, code: CodeType, cells: Mapping[str, CellType] | None = None) -> FunctionType:
+        """A function with this one's closure and defaults."""
+        made = rewriting.instantiate(code, self.function, {rewriting.HOOKS: CellType(self), **(cells or {})})
+        made.__defaults__, made.__kwdefaults__ = self.function.__defaults__, self.function.__kwdefaults__
+        return made
+
+    def probed_version(self, round: probing.Round) -> FunctionType:
+        self.source.is_probed = True
+        return self.version(rewriting.function_code(self.source, probing.Prober), round.cells(self.source))
+
+    # Whole calls
+
+    def call(self, parameters: Sequence[Any], may_compile: bool) -> Any:
+        """Offer a call to the function's region. It gives the result, or the hooks themselves."""
+        whole, inputs, forced = self.whole, (self.function, *parameters), self.whole.is_forced()
+        if whole.refusal or setting("compile") == "never":
+            return self
+        entry = Attempt()
+        if not whole.enter(entry, inputs) and (forced or (may_compile and not whole.needs_probing)):
+            whole.compile(inputs, None, None, forced)
+            whole.enter(entry, inputs)
+        if not entry.has_run:
+            return self
+        result = entry.results.pop()
+        self.regions.ready = None if type(result) is Outcome else entry.compiled
+        return self.finish(entry.compiled, result, parameters) if type(result) is Outcome else result
+
+    def finish(self, compiled: Compiled, outcome: Outcome, parameters: Sequence[Any]) -> Any:
+        start = time.perf_counter() - Clock.native
+        activations = self.whole.open(compiled, outcome, self.whole.is_forced(), new_round)
+        own = resuming.finish_helpers(activations, _hooks_cell)
+        own.state.values = {**dict(zip(self.source.parameters, parameters, strict=True)), **own.state.values}
+        try:
+            return own.prepare(None, {rewriting.HOOKS: CellType(self)})(own.state)
+        finally:
+            self.whole.spent += time.perf_counter() - Clock.native - start
+
+    def call_cold(
+        self, cold: FunctionType, arguments: Sequence[Any], keywords: dict[str, Any], is_due: bool, weight: int = 1
+    ) -> Any:
+        """Time a call in Python that stands for `weight` of them. One that `is_due` to be compiled is probed."""
+        whole, outer = self.whole, Clock.current
+        if is_probing := is_due and whole.needs_probing and not whole.refusal and setting("compile") != "never":
+            whole.round = whole.round or new_round(self.function)
+            cold = self.probed_version(whole.round)
+        whole.begin()
+        Clock.probes += is_probing
+        start, spent, gained = time.perf_counter() - Clock.native, whole.spent, Clock.gained
+        try:
+            return cold(*arguments, **keywords)
+        finally:
+            Clock.probes -= is_probing
+            seconds, Clock.current = time.perf_counter() - Clock.native - start, outer
+            # Calls inside this one are part of its time, and what has been compiled meanwhile is not.
+            whole.spent = min(spent, whole.spent) + seconds * (weight if seconds < SHORT_CALL_SECONDS else 1)
+            if is_probing and whole.round:
+                whole.note_probing(seconds)
+            else:
+                whole.note_pace(seconds, Clock.gained - gained)
+
+    # Loops
+
+    def turns(self, number: int, walk: Any, closure: FunctionType, turn: int = 0) -> Any:
+        """What a cold loop iterates over. Native code may run any of the turns in between two of its items."""
+        loop = self.loops[number]
+        if loop.skips and type(walk) is range and not turn and not walk[loop.untimed_turns :]:  # the commonest case
+            loop.skips -= 1
+            return walk
+        is_indexed = walk is FOREVER or cursors.is_sized(walk)
+        if loop.skips and not turn and is_indexed:
+            loop.skips, untimed = loop.skips - 1, loop.untimed_turns
+            if walk is not FOREVER and cursors.length(walk) <= untimed and type(walk) is not list:  # which can grow
+                return walk
+            first = itertools.islice(itertools.repeat(None) if walk is FOREVER else walk, untimed)
+            return itertools.chain(first, itertools.chain.from_iterable(self._chunks(loop, walk, untimed, closure)))
+        if loop.refusal and counters.active.get():
+            counters.note(f"this loop is not compiled: {loop.refusal}", loop.line)
+        if not loop.is_hopeless:
+            walk = walk if is_indexed or turn else cursors.start(walk)
+            return itertools.chain.from_iterable(self._chunks(loop, walk, turn, closure))
+        return cursors.iterator_at(walk, turn) if turn or walk is FOREVER else walk
+
+    def stop(self, number: int) -> None:
+        """A loop is left early. Its generator cannot note that itself: Ctrl-C is lost in a finaliser."""
+        if self.loops[number].chunk:
+            self.loops[number].end_chunk()
+
+    def _chunks(self, loop: Loop, walk: Any, turn: int, closure: FunctionType) -> Iterator[Iterable[Any]]:
+        """A generator, so that a loop which ends before this point pays almost nothing."""
+        yield from LoopRun(loop, walk, closure, self.function, _TIERS).chunks(turn)
+
+
+def _hooks_cell(function: FunctionType) -> CellType:
+    return CellType(Hooks(function))
+
+
+def _through_class(callee: Any, adopt: Callable[[Any], Any]) -> Any:
+    """Adopt the `__init__` of a class, or the `__call__` of an object."""
+    is_class = kinds.is_users_class(callee)
+    if is_class and (callee.__new__ is not object.__new__ or hasattr(callee, "__del__")):
+        return callee
+    member = kinds.class_attribute(callee, "__init__") if is_class else kinds.class_attribute(type(callee), "__call__")
+    if type(member) is not FunctionType or (version := adopt(member)) is member:
+        return callee
+    return functools.partial(_construct, callee, version) if is_class else MethodType(version, callee)
+
+
+def _construct(cls: type, initialise: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+    instance: Any = object.__new__(cls)
+    try:
+        result = initialise(instance, *arguments, **keywords)
+    except BaseException as error:
+        resuming.hide_own_frames(error)
+        raise
+    if result is not None:
+        raise TypeError(f"__init__() should return None, not '{type(result).__name__}'")
+    return instance
+
+
+def new_round(function: FunctionType) -> probing.Round:
+    package = package_of(function)
+
+    def adopt(round: probing.Round, callee: Any, is_probed: bool) -> Any:
+        function = callee.__func__ if type(callee) is MethodType else callee
+        if is_probed and type(function) is FunctionType and id(callee) not in SUBSTITUTES:
+            inner = vars(function)["__wrapped__"] if function in FUSED else function
+            if is_helper(inner, package):
+                with uncounted(), contextlib.suppress(Unreadable, SyntaxError):
+                    version = Hooks(inner).probed_version(round)
+                    return version if function is callee else MethodType(version, callee.__self__)
+        if is_probed and type(function) is not FunctionType and id(callee) not in SUBSTITUTES:
+            return _through_class(callee, lambda member: adopt(round, member, True))
+        return _adopter(package)(callee)
+
+    return probing.Round(adopt)
+
+
+_TIERS = Tiers(_hooks_cell, new_round)
+
+
+class _Version:
+    """What cold code calls in place of one function. It holds a copy, so that it goes when the function does."""
+
+    def __init__(self, helper: _Helper, function: FunctionType) -> None:
+        parts = function.__globals__, function.__name__, function.__defaults__, function.__closure__
+        self.plain = FunctionType(helper.code, *parts)
+        self.plain.__kwdefaults__, self.plain.__module__ = function.__kwdefaults__, function.__module__
+        self.plain.__qualname__ = function.__qualname__
+        self.helper, self.hooks = helper, Hooks(self.plain)
+        self.cold = self.hooks.version(rewriting.cold_code(self.hooks.source))
+        self.count = self.hooks.source.simple_count
+
+    @functools.cached_property
+    def binding(self) -> FunctionType:
+        return self.hooks.version(rewriting.binding_code(self.hooks.source))
+
+    def call(self, /, *arguments: Any, **keywords: Any) -> Any:
+        helper, hooks = self.helper, self.hooks
+        if helper.shortcuts and len(arguments) == self.count and not keywords and (ready := hooks.regions.ready):
+            helper.shortcuts -= 1
+            if type(result := ready.entry(self.plain, *arguments)) is not Outcome:
+                return result
+            helper.shortcuts = 0
+            if result.has_exits:
+                return hooks.finish(ready, result, arguments)
+        whole = hooks.whole
+        is_plain = helper.race.is_plain_next and not hooks.source.substitutes and not whole.is_forced()
+        start, native, attempts = time.perf_counter(), Clock.native, Clock.attempts
+        whole.calls += helper.weight
+        helper.depth += 1
+        try:
+            if is_plain:
+                result = self.plain(*arguments, **keywords)
+            else:
+                result, is_due = hooks, whole.pace > _TINY_CALL_SECONDS and not whole.refusal and whole.pays()
+                if whole.variants or is_due or whole.is_forced():
+                    is_bound = len(arguments) == self.count and not keywords
+                    result = hooks.call(arguments if is_bound else self.binding(*arguments, **keywords), is_due)
+                if result is hooks:
+                    result = hooks.call_cold(self.cold, arguments, keywords, is_due, helper.weight)
+        except BaseException as error:
+            resuming.hide_own_frames(error)
+            raise
+        finally:
+            helper.depth -= 1
+        if attempts != Clock.attempts:
+            helper.race.restart()
+        elif not hooks.source.substitutes and not whole.round:
+            helper.judge(time.perf_counter() - start, is_plain, Clock.native != native)
+        return result
+
+
+class _Helper:
+    """What is known of a function's code. Hooks cost microseconds, so most calls of a short one go without."""
+
+    def __init__(self, function: FunctionType, package: str) -> None:
+        self.code = function.__code__
+        self.source: FunctionSource | None = None  # unless hooks cannot gain
+        self.version: Any = None  # of the last function that had this code
+        self.last: Callable[[], Any] = lambda: None
+        self.race = Race()
+        self.versions = 0
+        self.rests = self.shortcuts = 0  # the calls that are to go straight to the function, or to its region
+        self.weight = 1  # the calls that the next timed one stands for
+        self.depth, self.plain_depth = 0, _MOST_NESTED  # of a recursion, and where its calls have become short
+        if is_helper(function, package):
+            with contextlib.suppress(Unreadable):
+                source = source_of(function)
+                self.source = source if rewriting.is_rewritable(source) else None
+
+    def judge(self, seconds: float, is_plain: bool, was_native: bool) -> None:
+        self.weight = 1
+        if not self.depth:
+            self.plain_depth = _MOST_NESTED
+        if is_plain or (was_native and seconds < SHORT_CALL_SECONDS):
+            self.race.record(seconds + _SECONDS_A_VERSION * (not is_plain), is_plain)
+            self.shortcuts = (SAMPLING - 1) * bool(self.race.is_won and not counters.active.get())
+            if self.race.is_won is False:
+                self.rests, Clock.hooks = _LONG_REST, Clock.hooks + _LONG_REST
+                self.race.restart()
+        elif seconds < _SHORT_RECURSION_SECONDS and self.depth:
+            self.plain_depth = min(self.plain_depth, self.depth)
+        elif seconds < SHORT_CALL_SECONDS and setting("compile") != "always":
+            self.rests, self.weight, Clock.hooks = SAMPLING - 1, SAMPLING, Clock.hooks + SAMPLING
+
+    def renew(self, function: FunctionType) -> None:
+        self.version, self.versions = _Version(self, function), self.versions + 1
+        self.last = weakref.ref(function, self._forget)
+        hooks = self.version.hooks
+        is_idle = not hooks.source.substitutes and not any([loop.spent or loop.variants for loop in hooks.loops])
+        if self.versions > _MOST_VERSIONS and is_idle:
+            self.source = None
+
+    def _forget(self, reference: Any) -> None:
+        if reference is self.last:
+            self.version = None
+
+
+@functools.cache
+def _adopter(package: str) -> Callable[[Any], Any]:
+    """Makes the function that gives our version of a helper of this package's, and any other callee unchanged."""
+    known: dict[int, _Helper] = {}
+    recursive: set[int] = set()
+
+    def adopt(callee: Any) -> Any:
+        function = callee.__func__ if type(callee) is MethodType else callee
+        if id(callee) in SUBSTITUTES:
+            note_substitution()
+            return SUBSTITUTES[id(callee)]
+        if type(function) is not FunctionType:
+            return callee if type(function) in _NATIVE else _through_class(callee, adopt)
+        if (helper := known.get(id(function.__code__))) is None:
+            if function in FUSED:  # a recursive one must not go through `fuse` at each level
+                code = (inner := vars(function)["__wrapped__"]).__code__
+                if code.co_name not in (*code.co_names, *code.co_freevars):
+                    return callee
+                recursive.add(id(code))
+                return adopt(inner if function is callee else MethodType(inner, callee.__self__))
+            if len(known) >= MOST_SOURCES:
+                known.clear()
+            if "__wrapped__" in vars(function) and function.__code__.co_filename.startswith(LIBRARIES):
+                return callee  # every fused function has this same code
+            with uncounted():
+                helper = known[id(function.__code__)] = _Helper(function, package)
+        if helper.rests:
+            helper.rests -= 1
+            return callee
+        is_deep = helper.depth >= helper.plain_depth
+        if helper.source is None:
+            helper.rests, Clock.hooks = SAMPLING, Clock.hooks + SAMPLING
+            return callee
+        if is_deep and not helper.source.substitutes and id(helper.code) not in recursive:
+            return callee
+        plain = helper.last() is function and helper.version.plain
+        if (
+            not plain
+            or plain.__defaults__ is not function.__defaults__
+            or plain.__kwdefaults__ is not function.__kwdefaults__
+        ):
+            with uncounted():
+                helper.renew(function)
+        version = helper.version.cold if is_deep else helper.version.call
+        return version if function is callee else MethodType(version, callee.__self__)
+
+    return adopt

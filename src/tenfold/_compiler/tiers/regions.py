@@ -1,0 +1,377 @@
+"""A region's life: when it is compiled, how it is entered, and what its exits teach.
+
+Code starts in Python, and is compiled once the time that it has taken, with the time known to remain, would pay for
+that. Every tier gives the same bits, so none of this can change a result.
+"""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import gc
+import itertools
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tenfold._base import counters
+from tenfold._base.options import setting
+from tenfold._compiler.cursors import Outcome
+from tenfold._compiler.frontend import faults, kinds
+from tenfold._compiler.frontend.exits import Compiled, Exit
+from tenfold._compiler.frontend.probing import Round
+from tenfold._compiler.frontend.source import FunctionSource
+from tenfold._compiler.native import layout
+from tenfold._compiler.tiers.resuming import Activation
+
+# Seconds for quick code, as measured on one core of an AMD EPYC.
+SECONDS_A_REGION, SECONDS_A_NODE = 0.006, 0.00008
+_OPTIMISING = 2  # times as long, for optimised code
+SECONDS_TO_START = 0.15  # to import LLVM and the emitter, and to load the run-time library
+SECONDS_AN_EXIT = 10e-6
+GUESS = 8  # a function that is called again is expected to run this many times as long as it has
+GUESSING_ALLOWANCE, GUESSING_SHARE = 0.15, 0.1  # of the process's time, for regions that are compiled on a guess
+MOST_VARIANTS, MOST_COMPILATIONS = 4, 10
+# A region whose turn or call is briefer is compiled whole. A longer one leaves the work to the regions inside it.
+BRIEF_SECONDS = 5e-3
+PROBING_SECONDS = 5e-3
+_PATIENCE = 4  # the region that is not preferred waits this many times as long
+# Of the native time inside a loop or a function, what its Python must take for compiling it to matter.
+_LEAST_SHARE_OF_LOOP, _LEAST_SHARE_OF_CALL = 0.3, 0.1
+_LEAST_LOSS = 0.05  # and of its native time that exits must waste
+_ELEMENTS_AN_OPERATION = 2000  # at which NumPy spends as long on them as on what native code saves
+_SHARE_ON_ARRAYS = 0.8  # below which quick code may lose to NumPy's loops
+_SHARE_BY_FUSING = 0.15  # which is saved at any size
+_MOST_DECLINES = 2
+_PROBED_EXITS = 2
+_MOST_PROBES = 16  # calls, or chunks of turns
+_DEEPEST = 12  # of the regions around one
+_LEEWAY = 2  # compiling is put off if it turns out to cost this many times what it is worth
+_FEWEST_EXITS = 100  # before a region is dropped
+
+_WHY = {
+    layout.BAD_SHAPES: "the shapes do not match",
+    layout.FLOATING_POINT: layout.FLOATING_POINT_ERROR,
+    layout.UNUSUAL_LAYOUT: "an array is laid out in a way that NumPy treats specially",
+    layout.NO_MEMORY: "an array has a negative size, or does not fit in memory",
+    layout.BAD_INDEX: "an index is out of bounds, or is broadcast",
+}
+_START = time.perf_counter()
+
+
+class Reading(NamedTuple):
+    native: float
+    attempts: int
+    boxes: int
+
+
+class Clock:
+    native = 0.0  # seconds that this process has spent in regions, or compiling them
+    guessed = 0.0
+    attempts = 0  # to compile, that have given new code
+    hooks = 0  # about how many have been called for nothing, at short loops and helpers
+    has_started = False
+    gained = 0.0  # seconds of compiled code, each of which has saved at least as much
+    probes = 0  # that are running
+    is_repeat = False  # whether the fused function that is running has been called before
+    current: Region | None = None  # the innermost that Python runs. It only guides estimates, so threads share it.
+
+    @classmethod
+    def reading(cls) -> Reading:
+        return Reading(cls.native, cls.attempts, layout.BOXES.value)
+
+
+def may_guess(seconds: float = 0.0) -> bool:
+    """Half of what a compilation takes must fit in what is left."""
+    budget = GUESSING_ALLOWANCE + GUESSING_SHARE * (time.perf_counter() - _START) + Clock.gained
+    return Clock.guessed + seconds / 2 < budget
+
+
+@contextlib.contextmanager
+def uncounted() -> Iterator[None]:
+    """Our own work must not pass for the time of a turn."""
+    start = time.perf_counter() - Clock.native
+    yield
+    Clock.native = time.perf_counter() - start
+
+
+@contextlib.contextmanager
+def without_collections() -> Iterator[None]:
+    """The emitter makes so many objects that the collector would walk the whole program several times."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+class Attempt:
+    """An attempt to run a region."""
+
+    compiled: Compiled
+
+    def __init__(self) -> None:
+        self.results: list[Any] = []  # the one value or outcome
+
+    @property
+    def has_run(self) -> bool:
+        return bool(self.results) and (type(self.results[0]) is not Outcome or self.results[0].has_exits)
+
+
+class Region:
+    def __init__(self, source: FunctionSource, loop: ast.For | None, adopter: Callable[[Any], Any]) -> None:
+        self.source, self.loop, self.adopter = source, loop, adopter
+        nodes = source.nodes_in[loop]
+        self.cost = SECONDS_A_REGION + SECONDS_A_NODE * len(nodes)
+        self.may_stop_early = any([isinstance(each, ast.Break | ast.Return | ast.Raise) for each in nodes])
+        self.has_inner_regions = any([each in source.helper_calls or type(each) is ast.For for each in nodes[1:]])
+        self.assigned = source.assigned_in[loop]
+        self.variants: list[tuple[Any, Compiled]] = []  # with the structure of the walk that each takes
+        self.entry_kinds: dict[str, set[kinds.ValueKind]] = {}
+        self.volatile: set[str] = set()
+        self.spent = 0.0  # in Python, since it was last compiled
+        self.worth = self.last_seconds = 0.0
+        self.is_due = False  # to be compiled again, for what it has learnt
+        self.calls = self.compilations = 0
+        self.declines = 0  # attempts in a row that no variant took
+        self.parent: Region | None = None  # that was running when this one last started
+        self.pace = math.inf  # the seconds of its last turn or call in Python
+        self.duration = 0.0  # and with the native code inside it
+        self.inside = 0.0  # the seconds of other regions' native code that `spent` goes with
+        self.gained_before = Clock.gained  # when `spent` was last 0
+        self.outlook: float | None = None  # the turns that are known to remain in its run, over those that have begun
+        self.share = 1.0  # of its time that compiling is expected to save
+        self.round: Round | None = None  # of probing, for the next compilation
+        self.probed = 0.0  # seconds
+        self.refusal = ""  # why it stays in Python
+        self.exits, self.seconds_before_exits = 0, 0.0
+        if not layout.is_as_expected():
+            self.refusal = "this build of Python or NumPy is not supported"
+        elif source.shared and not loop:
+            self.refusal = "a closure shares its variables"
+
+    @property
+    def line(self) -> str:
+        return f"{self.source.code.co_filename}:{(self.loop or self.source.node).lineno}"
+
+    def is_forced(self, turn: int = 0) -> bool:
+        return bool(setting("compile") == "always")
+
+    def begin(self) -> None:
+        """Python starts to run it."""
+        if Clock.current is not self:
+            self.parent, Clock.current = Clock.current, self
+
+    def note_pace(self, seconds: float, native: float, count: int = 1) -> None:
+        self.pace, self.duration, self.inside = seconds / count, (seconds + native) / count, self.inside + native
+
+    def around(self) -> list[Region]:
+        found: list[Region] = []
+        outer = self.parent
+        while outer and outer is not self and outer not in found and len(found) < _DEEPEST:
+            found.append(outer)
+            outer = outer.parent
+        return found
+
+    def pays(self, remaining: float = 0.0) -> bool:
+        """It also notes what compiling is worth, in case the estimate of its cost is far too low."""
+        least_share = _LEAST_SHARE_OF_LOOP if self.loop else _LEAST_SHARE_OF_CALL
+        is_mostly_native = self.spent < least_share * self.inside and not self.variants
+        is_served = self.variants and self.declines < _MOST_DECLINES  # a loop's first turn often has other kinds
+        if self.is_due or is_served or is_mostly_native or (1 + GUESS) * (self.spent + remaining) < self.cost:
+            return self.is_due
+        around = self.around()
+        if self.inside:
+            remaining = min(remaining, GUESS * self.spent)
+        outlooks = [outer.outlook for outer in around if outer.loop]
+        # Where no end is in sight, as much is expected to come as has gone.
+        repeats = min(GUESS, max([1.0 if each is None else each for each in outlooks], default=0.0))
+        floor = self.spent if self.loop and self.outlook is None else self.spent / _PATIENCE
+        known = max(floor, remaining + (self.spent + remaining) * repeats) * self.share
+        guess = self._guess(self.spent) * self.share
+        self.worth = max(known, guess)
+        if any([outer.pace < BRIEF_SECONDS and not outer.refusal and not outer.variants for outer in around]):
+            self.worth = (self.spent / _PATIENCE + remaining) * self.share
+        elif BRIEF_SECONDS < self.pace < math.inf and self.has_inner_regions:
+            self.worth = max(min(known, self.spent), guess) / _PATIENCE
+        return self.worth >= self.cost + SECONDS_TO_START * (not Clock.has_started and not guess)
+
+    def _guess(self, seconds: float) -> float:
+        """What saving these is worth in a function that is called again, or 0 if they are a trifle beside the rest."""
+        is_noticeable = seconds > _LEAST_LOSS * (Clock.gained - self.gained_before)
+        return seconds * GUESS / _OPTIMISING if Clock.is_repeat and is_noticeable and may_guess() else 0.0
+
+    @property
+    def needs_probing(self) -> bool:
+        return self.probed < PROBING_SECONDS
+
+    def note_probing(self, seconds: float) -> None:
+        if self.round is None:  # a recursive call has had it compiled
+            return
+        self.probed += max(seconds, PROBING_SECONDS / _MOST_PROBES)
+        elements = self.round.elements / max(1, self.round.operations)
+        self.share = max(_SHARE_BY_FUSING, 1 / (1 + elements / _ELEMENTS_AN_OPERATION))
+        self.cost = max(self.cost, SECONDS_A_REGION + 2 * SECONDS_A_NODE * self.round.size)
+
+    def note_kinds(self, inputs: Sequence[Any]) -> None:
+        for name, value in zip(
+            self.source.variables if self.loop else self.source.parameters, inputs[1:], strict=False
+        ):
+            if name in self.assigned:
+                self.entry_kinds.setdefault(name, set()).add(kinds.exact_kind(value))
+
+    def compile(self, inputs: Sequence[Any], walk: Any, structure: Any, is_forced: bool) -> None:
+        if np.geterr()["under"] != "ignore" or np.getbufsize() != layout.BUFFER_SIZE:
+            return  # no region would take the call
+        start = time.perf_counter()
+        from tenfold._compiler.emit import regions  # most programs never get here
+        from tenfold._compiler.emit.core import state  # most programs never get here
+
+        earned, had_started = self.spent * self.share, Clock.has_started
+        self.note_kinds(inputs)
+        request = regions.Request(
+            self.source,
+            self.loop,
+            inputs,
+            walk,
+            self.entry_kinds,
+            self.volatile,
+            self.adopter,
+            may_observe=self.compilations < MOST_COMPILATIONS - 3,
+            is_forced=is_forced,
+            is_probed=self.probed > 0,
+            seconds=math.inf if is_forced or self.is_due else _LEEWAY * max(self.worth, self.cost),
+            worth=math.inf if is_forced else self.worth,
+            is_repeat=Clock.is_repeat and not self.is_due,
+            may_guess=may_guess,
+            has_arrays=self.share < _SHARE_ON_ARRAYS,
+        )
+        try:
+            if self.compilations == MOST_COMPILATIONS:
+                raise state.Unprofitable("what it works on keeps changing")
+            with counters.timed(counters.COMPILING, "compile", {self.line: 1}), without_collections():
+                compiled = regions.compile_region(request)
+        except state.TooCostly as why:
+            self.cost = max(why.args, default=2 * request.seconds)
+        except (state.Unprofitable, RecursionError) as why:
+            self.refusal = str(why)
+        except Exception as error:
+            self.refusal = faults.describe(error)
+        else:
+            Clock.attempts += 1
+            self.variants = [(structure, compiled), *self.variants][:MOST_VARIANTS]
+            if Clock.has_started:
+                self.cost = (time.perf_counter() - start) / (1 if compiled.program.is_quick else _OPTIMISING)
+            self.compilations, Clock.has_started = self.compilations + 1, True
+            for outer in self.around():
+                outer.spent, outer.inside = (
+                    min(0.0, outer.spent - self.spent),
+                    0.0,
+                )  # its present turn is yet to be added
+            for regions_of in [each.regions for each in compiled.sources if each.regions]:
+                for inner in {regions_of.whole, *regions_of.loops} - {*self.around()}:
+                    inner.spent, inner.gained_before = 0.0, Clock.gained
+            self.spent, self.exits, self.seconds_before_exits, self.probed = 0.0, 0, 0.0, 0.0
+            program = compiled.program
+            program.limit_runs(_LEEWAY * program.seconds_to_optimise / self.share * program.is_quick)
+            compiled.observer.patience = 0 if is_forced else self.cost / 4
+        self.is_due, self.round = False, None
+        seconds = time.perf_counter() - start
+        Clock.guessed += max(0.0, (seconds if had_started else min(self.cost, seconds)) - earned) * Clock.is_repeat
+        Clock.native += time.perf_counter() - start
+
+    def enter(self, entry: Attempt, inputs: Sequence[Any], structure: Any = None) -> bool:
+        """Whether a variant took the call."""
+        for own, compiled in self.variants:
+            if compiled.observer.is_stale:
+                self._retire(compiled)
+            elif own == structure:
+                if compiled.program.is_quick:
+                    self._consider_optimising(compiled)
+                entry.results.clear()
+                entry.compiled, start, native, gained = compiled, time.perf_counter(), Clock.native, Clock.gained
+                entry.results.extend(itertools.starmap(compiled.entry, [inputs]))  # stored before any handler runs
+                if entry.has_run:
+                    seconds = self.last_seconds = time.perf_counter() - start
+                    Clock.native, Clock.gained = native + seconds, gained + seconds  # with any regions inside it
+                    compiled.seconds, self.declines = compiled.seconds + seconds, 0
+                    self.seconds_before_exits += seconds
+                    if counters.active.get():
+                        counters.count_region(self.line, compiled.lines, start, seconds)
+                    return True
+                if (why := entry.results[0][-2]) < 0:  # such as a class that is made anew for each call
+                    self.volatile.add(compiled.watch_names[-1 - why])
+        self.declines += 1
+        return False
+
+    def _consider_optimising(self, compiled: Compiled) -> None:
+        program, start = compiled.program, time.perf_counter()
+        saving, cost = compiled.seconds * self.share, program.seconds_to_optimise
+        is_certain = saving >= _LEEWAY * cost
+        is_hopeful = self.share >= _SHARE_ON_ARRAYS or GUESS * saving >= program.own_seconds
+        if is_certain or (Clock.is_repeat and is_hopeful and may_guess(program.own_seconds)):
+            with counters.timed(counters.COMPILING, "compile", {self.line: 1}):
+                compiled.entry = program.load(may_be_quick=False)
+            program.limit_runs(0)
+            Clock.attempts += 1
+            Clock.guessed += (time.perf_counter() - start) * (not is_certain)
+            Clock.native += time.perf_counter() - start
+
+    def _retire(self, compiled: Compiled) -> None:
+        self.variants = [each for each in self.variants if each[1] is not compiled]
+        self.is_due = True
+
+    def open(
+        self, compiled: Compiled, outcome: Outcome, is_forced: bool, new_round: Callable[[Any], Round]
+    ) -> list[Activation]:
+        """The activations of an exit, the innermost first."""
+        *records, watched, why, error = outcome
+        exits = [(compiled.exits[number], slots) for number, slots in zip(records[::2], records[1::2], strict=True)]
+        outcome.clear()
+        if exits[0][0].reason is not None and error is None and why != layout.TOO_LONG:
+            self._learn(compiled, *exits[0], why, is_forced)
+        activations = [Activation(at, slots, watched[at.scope.function]) for exit, slots in exits for at in exit.places]
+        activations[0].state.error = error
+        if (exits[0][0].has_taught or exits[0][0].is_untried) and exits[0][0].count <= _PROBED_EXITS:
+            round = new_round(activations[-1].function)  # one surprise is often followed by others
+            for each in activations:
+                each.round = round
+        return activations
+
+    def _learn(self, compiled: Compiled, exit: Exit, slots: Sequence[Any], why: int, is_forced: bool) -> None:
+        if compiled.observer.is_stale:
+            return
+        place, changed = exit.places[0], compiled.watch_names[-1 - why] if why < 0 else ""
+        reason = (
+            exit.reason or _WHY.get(why) or (f"`{changed}` changed" if changed else "an array was reshaped in place")
+        )
+        if counters.active.get():
+            line = getattr(place.node, "lineno", place.statement.lineno)
+            counters.count_exit(f"{place.scope.source.code.co_filename}:{line}", reason)
+        if (feedback := exit.feedback) and (kind := feedback.kind_of(slots[feedback.slot])) is not None:
+            exit.has_taught |= kind not in feedback.seen or not exit.is_demotable
+            feedback.seen.add(kind)
+        if exit.is_untried:
+            place.scope.source.seen.setdefault((place.statement.iter, "item"), set())  # type: ignore[attr-defined]
+        exit.count += 1
+        self.exits += 1
+        # An exit also leaves the rest of its turn to Python, which `spent` counts.
+        lost = self.exits * SECONDS_AN_EXIT + self.spent
+        is_worthwhile = max(lost, self._guess(lost)) >= self.cost and lost > _LEAST_LOSS * self.seconds_before_exits
+        if exit.count < 3 or not (is_worthwhile or is_forced):
+            return
+        culprit = place if exit.is_demotable and place.node else exit.places[1] if len(exit.places) > 1 else None
+        is_frequent = self.seconds_before_exits < _PATIENCE * lost or is_forced
+        if exit.has_taught or exit.is_untried or (changed.isidentifier() and changed not in self.volatile):
+            self.volatile.add(changed)
+            self._retire(compiled)
+        elif is_frequent and culprit and culprit.node and culprit.node not in culprit.scope.source.demoted:
+            culprit.scope.source.demoted[culprit.node] = reason
+            self._retire(compiled)
+        elif self.exits >= _FEWEST_EXITS and self.seconds_before_exits < self.exits * SECONDS_AN_EXIT / 2:
+            self.refusal, self.variants = f"it kept leaving native code: {reason}", []

@@ -1,0 +1,142 @@
+"""Carrying on in Python after an exit.
+
+An exit inside a helper has a place in each caller too. The innermost is finished first, and its result, or its
+exception, becomes that of the call in the next.
+"""
+
+from __future__ import annotations
+
+import ast
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from types import CellType, FunctionType, TracebackType
+from typing import Any
+
+from tenfold._compiler.cursors import UNBOUND, Marker
+from tenfold._compiler.frontend import probing, rewriting
+from tenfold._compiler.frontend.exits import ResumePoint
+
+NEXT, BREAK = Marker("NEXT"), Marker("BREAK")  # how a continuation ends the turn of a region's loop
+_UNROLLED_FRAMES = ("<genexpr>", *["<listcomp>"] * (sys.version_info < (3, 12)))  # that Python would have had too
+_OWN_FILES = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+class SavedValues:
+    """What a continuation reads. It takes each value out, so that none lives longer than it would have."""
+
+    NEXT, BREAK = NEXT, BREAK
+
+    def __init__(self, error: BaseException | None = None) -> None:
+        self.error = error
+        self.values: dict[str, Any] = {}  # of the variables that have one
+        self.saved: dict[int, Any] = {}
+        self.walks: dict[int, Any] = {}
+        self.turns: dict[int, int] = {}
+        self.cells: tuple[CellType, ...] = ()
+
+    def open(self, closure: FunctionType) -> None:
+        self.cells = closure.__closure__ or ()
+
+    def drop(self, loop: int) -> None:
+        self.walks.pop(loop, None)
+
+    def __enter__(self) -> None:
+        """Raising an exception again must not change its context."""
+        self.context = self.error.__context__ if self.error is not None else None
+
+    def __exit__(self, kind: Any, error: BaseException, traceback: Any) -> None:
+        if error is self.error:
+            error.__context__ = self.context
+        self.error = self.context = None
+
+
+def contents(cell: CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return UNBOUND
+
+
+def fill(cell: CellType, value: Any) -> None:
+    if value is UNBOUND:
+        del cell.cell_contents
+    else:
+        cell.cell_contents = value
+
+
+def _first_user_entry(entry: TracebackType | None) -> TracebackType | None:
+    while entry is not None and entry.tb_frame.f_code.co_filename.startswith(_OWN_FILES):
+        entry = entry.tb_next
+    return entry
+
+
+def _user_frames(error: BaseException, is_from_piece: bool) -> BaseException:
+    """Drop our own frames from the top of a traceback, and a piece's, whose line the continuation adds again."""
+    entry = _first_user_entry(error.__traceback__)
+    return error.with_traceback(entry.tb_next if entry and is_from_piece else entry)
+
+
+def hide_own_frames(error: BaseException) -> None:
+    """For a handler that ends in a bare `raise`, which adds no entry."""
+    error.__traceback__ = _first_user_entry(error.__traceback__) or error.__traceback__
+
+
+def trim_traceback() -> None:
+    """An exception leaves a cold loop. If it came from a continuation, that stands for this frame, which is dropped."""
+    error = sys.exc_info()[1]
+    assert error is not None
+    own = error.__traceback__
+    if own and own.tb_next and own.tb_next.tb_frame.f_code.co_qualname in ("Hooks._chunks", "Leave.result"):
+        entry = _first_user_entry(own.tb_next)
+        if entry and entry.tb_frame.f_code.co_qualname == own.tb_frame.f_code.co_qualname:
+            error.__traceback__ = entry
+
+
+class Activation:
+    """A place, with the values of its slots."""
+
+    def __init__(self, place: ResumePoint, slots: Sequence[Any], function: FunctionType) -> None:
+        scope, self.place, self.state = place.scope, place, SavedValues()
+        self.function: FunctionType = function if scope.callee is None else slots[scope.callee]
+        self.instance = None if scope.instance is None else slots[scope.instance]
+        self.round: probing.Round | None = None  # if what follows the exit is to be probed
+        self.saved = {node: slots[at] for node, at in place.saved if slots[at] is not UNBOUND}
+        loops = place.scope.source.loops
+        for key, at in place.scope.slots.items():
+            if slots[at] is UNBOUND:
+                continue
+            if type(key) is str:
+                self.state.values[key] = slots[at]
+            else:
+                (self.state.walks if key[1] == "walk" else self.state.turns)[loops.index(key[0])] = slots[at]
+
+    def prepare(self, root: ast.For | None, cells: Mapping[str, CellType]) -> FunctionType:
+        place, error = self.place, self.state.error
+        self.state.saved, nodes, self.saved = dict(enumerate(self.saved.values())), tuple(self.saved), {}
+        raising = None if error is None else place.node or place.statement
+        source, rewriter = place.scope.source, probing.Prober if self.round else rewriting.Rewriter
+        code = rewriting.continuation_code(source, root, place.statement, place.phase, nodes, raising, rewriter)
+        return rewriting.instantiate(code, self.function, {**cells, **(self.round.cells(source) if self.round else {})})
+
+
+def finish_helpers(activations: list[Activation], hooks_of: Callable[[FunctionType], CellType]) -> Activation:
+    """Run all but the last to their ends, and give the last."""
+    if (error := activations[0].state.error) is not None:
+        _user_frames(error, is_from_piece=True)
+    del error  # its traceback will hold this frame
+    while len(activations) > 1:
+        inner, outer = activations.pop(0), activations[0]
+        assert outer.place.node is not None
+        try:
+            continuation = inner.prepare(None, {rewriting.HOOKS: hooks_of(inner.function)})
+            result = continuation(inner.state)
+            outer.saved[outer.place.node] = result if inner.instance is None else inner.instance
+        except BaseException as raised:
+            name = inner.function.__code__.co_name
+            has_no_frame = bool(inner.place.scope.source.origins) and name not in _UNROLLED_FRAMES
+            outer.state.error = _user_frames(raised, is_from_piece=has_no_frame)
+            if isinstance(raised, StopIteration) and name == "<genexpr>":
+                outer.state.error = RuntimeError("generator raised StopIteration")
+                outer.state.error.__cause__ = outer.state.error.__context__ = raised
+    return activations.pop()

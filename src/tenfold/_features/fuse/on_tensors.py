@@ -1,0 +1,154 @@
+"""Tensors in fused calls: a call that is given some, and tenfold's own functions in a call that is not."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import copy
+import functools
+import itertools
+import operator
+import sys
+from collections.abc import Callable, Iterable
+from types import CellType, CodeType, FunctionType, MethodType
+from typing import Any
+
+import numpy as np
+
+from tenfold._base import dtypes
+from tenfold._compiler import FUSED, SUBSTITUTES
+from tenfold._compiler.frontend import rewriting, trees
+from tenfold._compiler.frontend.source import MOST_SOURCES, FunctionSource, Unreadable, is_helper, package_of, source_of
+from tenfold._functions.dispatch import constructors
+from tenfold._runtime.evaluation import evaluate
+from tenfold._tensor.operands import as_tensor
+from tenfold._tensor.scope import scope
+from tenfold._tensor.tensor import Tensor
+from tenfold._tracing.values import leaves
+
+_ADOPT = f"{trees.HIDDEN}adopt"
+_DEEPEST, MOST_SEARCHED = 3, 256
+# These are asked for tensors, or do not compute.
+_NOT_SUBSTITUTED = frozenset(
+    """
+    asarray array backend bfloat16 configure explain from_blocks from_dlpack fuse load materialize options prims profile
+    retile save skeleton slot
+    """.split()  # noqa: SIM905
+)
+
+
+def _items(value: Any) -> Iterable[Any]:
+    return value.values() if isinstance(value, dict) else value if isinstance(value, tuple | list) else ()
+
+
+def tensors_in(value: Any, depth: int = _DEEPEST) -> list[Tensor]:
+    if type(value) is Tensor:
+        return [value]
+    items = [item for item, _ in zip(_items(value), range(MOST_SEARCHED), strict=False)] if depth else []
+    return [tensor for item in items for tensor in tensors_in(item, depth - 1)]
+
+
+def _converted(value: Any, convert: Callable[[Any], Any], depth: int = _DEEPEST) -> Any:
+    """A container is copied if an item changes, since it may be the caller's own."""
+    if not isinstance(value, tuple | list | dict) or not depth:
+        return convert(value)
+    old = list(_items(value))
+    new = [_converted(item, convert, depth - 1) for item in old]
+    if all(map(operator.is_, old, new)):
+        return value
+    if isinstance(value, tuple):
+        return getattr(type(value), "_make", type(value))(new)
+    made = copy.copy(value)
+    for key, item in zip(value if isinstance(value, dict) else range(len(new)), new, strict=True):
+        made[key] = item
+    return made
+
+
+def as_ndarrays(result: Any) -> Any:
+    """With a writable ndarray or a NumPy scalar for each tensor."""
+    if not (tensors := tensors_in(result)):
+        return result
+    nodes = {id(each): each._read() for each in tensors}
+    evaluate([node for node in nodes.values() if node.data is None])
+    arrays = {id(x): x._array()[()] if x._is_scalar else np.array(x._array()) for x in tensors}
+    return _converted(result, lambda each: arrays.get(id(each), each))
+
+
+# Calls that are given ndarrays
+
+
+def _giving_ndarrays(function: Callable[..., Any]) -> Callable[..., Any]:
+    def substitute(*arguments: Any, **keywords: Any) -> Any:
+        found = leaves([arguments, keywords])
+        is_on_arrays = any([isinstance(x, np.ndarray) for x in found]) and Tensor not in map(type, found)
+        result = function(*arguments, **keywords)
+        return as_ndarrays(result) if is_on_arrays else result
+
+    return substitute
+
+
+@functools.cache
+def substitute_our_functions() -> None:
+    top = sys.modules["tenfold"]
+    for module in (top, top.linalg, top.fft, top.special):
+        for name in {name for name in module.__all__ if name[0].islower()} - _NOT_SUBSTITUTED:
+            if type(function := getattr(module, name)) is FunctionType:
+                SUBSTITUTES[id(function)] = _giving_ndarrays(function)
+
+
+# Calls that are given tensors
+
+
+def _with_calls_adopted(node: Any) -> Any:
+    if isinstance(node, ast.ClassDef):
+        return node
+    made = trees.rebuild(node, _with_calls_adopted)
+    if isinstance(node, ast.Call) and getattr(node.func, "id", "") != "super":
+        made.func = trees.at(node.func, trees.call(trees.load(_ADOPT), made.func))
+    return made
+
+
+@functools.lru_cache(MOST_SOURCES)
+def _code(source: FunctionSource) -> CodeType:
+    body = map(_with_calls_adopted, source.body)
+    free = [*source.code.co_freevars, _ADOPT, rewriting.HOOKS]
+    forever = ast.Assign([trees.store(f"{trees.HIDDEN}forever")], trees.load(rewriting.HOOKS))
+    return rewriting.compile_function(source, rewriting.signature(source), [forever, *body], free)
+
+
+def _version(function: FunctionType) -> Callable[..., Any]:
+    """In it and its helpers, NumPy's constructors give tensors."""
+    with contextlib.suppress(Unreadable):
+        cells = {
+            _ADOPT: CellType(functools.partial(_adopt, package_of(function))),
+            rewriting.HOOKS: CellType(itertools.repeat(None)),
+        }
+        made = rewriting.instantiate(_code(source_of(function)), function, cells)
+        made.__defaults__, made.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
+        return made
+    return function
+
+
+def _adopt(package: str, callee: Any) -> Any:
+    if type(callee) is MethodType:
+        return MethodType(_adopt(package, callee.__func__), callee.__self__)
+    if type(callee) is FunctionType and callee in FUSED:
+        return _version(vars(callee)["__wrapped__"])
+    if type(callee) is FunctionType and is_helper(callee, package):
+        return _version(callee)
+    return constructors.stand_in_for(callee)
+
+
+def call_on_tensors(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    earlier, scope.makes_tensors = scope.makes_tensors, True
+    try:
+        result = (_version(function) if type(function) is FunctionType else function)(*arguments, **keywords)
+    finally:
+        scope.makes_tensors = earlier
+    given = {id(each) for each in leaves([arguments, keywords])}
+
+    def convert(value: Any) -> Any:
+        is_new = type(value) is np.ndarray and value.base is None and id(value) not in given
+        return as_tensor(value) if is_new and dtypes.is_supported(value.dtype) else value
+
+    return _converted(result, convert)

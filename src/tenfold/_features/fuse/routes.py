@@ -1,0 +1,229 @@
+"""`fuse` itself. Each kind of call has a route: through traces, if its first calls find a use for any, or the compiler.
+
+The two can round differently, so the choice rests on sizes, and never on timings.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import itertools
+import sys
+import traceback
+import warnings
+from collections.abc import Callable
+from types import FunctionType, MethodType
+from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar
+
+import numpy as np
+
+from tenfold._base import counters, options
+from tenfold._compiler import FUSED, rounded
+from tenfold._compiler.cursors import Outcome
+from tenfold._compiler.tiers.racing import Race
+from tenfold._tensor.tensor import Tensor
+
+if TYPE_CHECKING:
+    from tenfold._compiler.tiers.calling import Caller
+    from tenfold._features.fuse.planning import Route
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+
+MOST_ROUTES = 1024
+_MOST_ITEMS, _DEEPEST = 8, 3  # in containers, whose sizes count
+_MOST_SEARCHED = 256  # items of a container for tensors, and attributes of an object for arrays
+_HEAP_TYPE = 1 << 9
+
+
+def fuse(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    """Make a NumPy function fast, with no change to what it means.
+
+    Loops and small arrays are compiled to native code once that will pay. Operations on large arrays fuse into
+    parallel kernels. Given ndarrays, the function sees and returns ndarrays. Given any Tensor, it returns Tensors.
+    """
+    if isinstance(function, staticmethod | classmethod):
+        return type(function)(fuse(function.__func__))
+    if not callable(function):
+        raise TypeError(f"fuse takes a function, not {type(function).__name__}. Write @ten.fuse above a def.")
+    kinds = (inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction)
+    if any(is_kind(function) for is_kind in kinds):
+        return function  # its body runs after the call has returned
+    if isinstance(function, MethodType):
+        return MethodType(fuse(function.__func__), function.__self__)
+    if type(function) is functools.partial:
+        return functools.partial(fuse(function.func), *function.args, **function.keywords)
+    if type(function) is not FunctionType:
+        return _fuse_object(function)  # type: ignore[no-any-return]
+    if function in FUSED:
+        return function
+    router, ndarray = _Router(function), np.ndarray
+
+    @functools.wraps(function)
+    def fused(*arguments: Parameters.args, **keywords: Parameters.kwargs) -> Result:
+        # A small function is only a microsecond of work, so a call like the last one goes straight to native code.
+        ready = router.ready
+        key: tuple[Any, ...] = ()
+        if (
+            ready
+            and options._current_overrides() is ready.overrides
+            and options._defaults is ready.defaults
+            and function.__code__ is router.code
+        ):
+            for x in arguments:
+                key += (x.shape if type(x) is ndarray else float if type(x) is float else _signature(x),)
+            for name in keywords:
+                key += ((name, _signature(keywords[name])),)
+            is_won = ready.winners.get(key)
+            if is_won is not None and not counters.active.get():
+                if not is_won:
+                    return function(*arguments, **keywords)  # type: ignore[no-any-return]
+                if ready.entry:
+                    is_bound = len(key) == ready.count and not keywords
+                    parameters = arguments if is_bound else ready.bind(arguments, keywords)
+                    result = ready.entry(function, *parameters)
+                    if type(result) is not Outcome:
+                        return result  # type: ignore[no-any-return]
+                    router.ready = None
+                    if result.has_exits:
+                        return ready.finish(result, parameters)  # type: ignore[no-any-return]
+        return router.call(key, arguments, keywords)  # type: ignore[no-any-return]
+
+    FUSED.add(fused)
+    return fused
+
+
+def _fuse_object(callable_object: Any) -> Any:
+    if type(member := inspect.getattr_static(type(callable_object), "__call__")) is FunctionType:
+        return MethodType(fuse(member), callable_object)
+    return functools.wraps(callable_object)(
+        fuse(lambda *arguments, **keywords: callable_object(*arguments, **keywords))
+    )
+
+
+def _signature(value: Any, depth: int = 0) -> Any:
+    """What a route depends on. Sizes are rounded, so that a new one seldom needs a new route."""
+    cls = type(value)
+    if cls is int or (issubclass(cls, np.generic) and value.dtype.kind in "iu"):
+        return rounded(int(value))
+    if issubclass(cls, np.ndarray):
+        return (cls, *map(rounded, value.shape))
+    if not issubclass(cls, tuple | list | dict):
+        if depth or not cls.__dictoffset__ or not cls.__flags__ & _HEAP_TYPE or cls is type:
+            return cls
+        own = object.__getattribute__(value, "__dict__").values()
+        values = list(own) if len(own) <= _MOST_SEARCHED else []
+        return cls, rounded(max([x.size for x in values if type(x) is np.ndarray], default=0))
+    items = [*itertools.islice(value.values() if isinstance(value, dict) else value, _MOST_SEARCHED)]
+    seen = [_signature(item, depth + 1) for item in items[:_MOST_ITEMS]] if depth < _DEEPEST else []
+    return (cls, rounded(len(value)), Tensor in map(type, items), *seen)
+
+
+class _Ready(NamedTuple):
+    """All that a warm call needs."""
+
+    entry: Callable[..., Any] | None
+    finish: Callable[..., Any]
+    bind: Callable[..., tuple[Any, ...]]
+    count: int  # type: ignore[assignment]  # of the arguments that need no binding, or -1
+    winners: dict[Any, bool]
+    overrides: Any
+    defaults: Any
+
+
+class _Router:
+    def __init__(self, function: FunctionType) -> None:
+        self.function = function
+        self.routes: dict[Any, Route | Race | None] = {}  # with None for calls that are given tensors
+        self.winners: dict[Any, bool] = {}  # whether compiled code beat the function's own
+        self.ready: _Ready | None = None
+        self.code: Any = None
+        self.caller: Caller | None = None
+        self.refusal = ""  # why it has no caller
+
+    def __reduce__(self) -> Any:
+        """For the picklers that copy a fused function, as joblib's does."""
+        return _Router, (self.function,)
+
+    def call(self, warm_key: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        """`warm_key` is what the warm path has just looked up, if it got that far."""
+        from tenfold._features.fuse import on_tensors  # most of the package is needed only from here on
+
+        function, setting = self.function, options.setting
+        if function.__code__ is not self.code:
+            on_tensors.substitute_our_functions()
+            self._read()
+        key = (*map(_signature, arguments), *[(name, _signature(value)) for name, value in keywords.items()])
+        key += (setting("compile"), setting("device"), setting("backend"))
+        if (route := self.routes.get(key, self)) is self:
+            if len(self.routes) >= MOST_ROUTES:
+                self.routes.clear()
+            route = self.routes[key] = None if on_tensors.tensors_in([arguments, keywords], 5) else self._new_route()
+        if route is None:
+            return on_tensors.call_on_tensors(function, arguments, keywords)
+        if self.caller is None:
+            counters.note(f"this function runs on plain NumPy, since {self.refusal}", (function.__code__, 0))
+            return on_tensors.as_ndarrays(function(*arguments, **keywords))
+        if type(route) is Race:
+            return on_tensors.as_ndarrays(self._call_compiled(route, warm_key, arguments, keywords))
+        return self._call_planned(key, route, arguments, keywords)
+
+    def _new_route(self) -> Any:
+        from tenfold._features.fuse.planning import Route
+
+        route = Route()
+        has_plan = self.caller and options.setting("compile") != "never" and route.plan(self.function, "")
+        return route if has_plan else Race()
+
+    def _call_planned(self, key: Any, route: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        from tenfold._compiler.tiers import resuming
+        from tenfold._features.fuse import on_tensors
+
+        plan, recordings = route.plan(self.function, ""), route.recordings
+        plan.turns, plan.is_in_program = 1.0, False
+        assert self.caller is not None
+        try:
+            with self.caller.counting():
+                result = plan.version(self.function)(*arguments, **keywords)
+        except BaseException as error:
+            resuming.hide_own_frames(error)
+            raise
+        if (converted := on_tensors.as_ndarrays(result)) is not result:
+            route.uses += 1
+        if (
+            not route.uses
+            and not route.roundings
+            and (route.recordings == recordings or options.setting("compile") == "always")
+        ):
+            self.routes[key] = Race()
+        return converted
+
+    def _call_compiled(self, race: Race, warm_key: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        caller = self.caller
+        assert caller is not None
+        result = caller.call(race, caller.bind(arguments, keywords), arguments, keywords)
+        if race.is_won is not None and options.setting("compile") == "auto":
+            if len(self.winners) >= MOST_ROUTES:
+                self.winners.clear()
+            if len(warm_key) == len(arguments) + len(keywords):
+                self.winners[warm_key] = race.is_won
+            compiled: Any = caller.ready
+            entry, finish = compiled.entry if compiled else None, functools.partial(caller.finish, compiled)
+            self.ready = _Ready(entry, finish, caller.bind, caller.count, self.winners, *options.all_settings())
+        return result
+
+    def _read(self) -> None:
+        from tenfold._compiler.tiers.calling import Caller, Unreadable
+
+        self.caller, self.ready, self.refusal = None, None, ""
+        self.routes.clear()
+        self.winners.clear()
+        try:
+            self.caller = Caller(self.function)
+        except Unreadable as why:
+            self.refusal = str(why)
+        self.code = self.function.__code__
+        if self.refusal.startswith("its source"):
+            frames = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe())]
+            level = 1 + len([*itertools.takewhile(lambda name: name.startswith("tenfold."), frames)])
+            warnings.warn(f"{self.function.__qualname__} runs on plain NumPy, since {self.refusal}", stacklevel=level)

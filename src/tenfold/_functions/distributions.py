@@ -1,0 +1,154 @@
+"""Histograms and convolutions as kernels, and order statistics and interpolation as lazy NumPy steps."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from tenfold._base.dtypes import FLOAT32, FLOAT64, INT64
+from tenfold._functions.fallbacks import steps
+from tenfold._functions.indexing import scattering, searching, selection
+from tenfold._functions.inspection import arrays_of
+from tenfold._functions.linalg import products
+from tenfold._functions.maths import arithmetic
+from tenfold._functions.registry import implements
+from tenfold._functions.shapes import creation, padding, views
+from tenfold._graph.places import holds
+from tenfold._tensor.arguments import Integers, checked_axes, checked_axis, translated
+from tenfold._tensor.devices import common_place
+from tenfold._tensor.operands import are_traced, as_tensor, to_ndarray
+from tenfold._tensor.tensor import Tensor
+
+
+@implements(np.histogram)
+def _histogram(x: Any, /, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
+    values = views.ravel(x)
+    added = 1 if weights is None else as_tensor(weights)
+    fits = weights is None or (np.shape(weights) == np.shape(x) and as_tensor(weights).dtype in (FLOAT32, FLOAT64))
+    if type(bins) is not int or not fits or not values.size or values.dtype not in (FLOAT32, FLOAT64):
+        return NotImplemented
+    if weights is not None and not holds(common_place((values, as_tensor(weights))), FLOAT64):
+        return NotImplemented
+    ends = arrays_of([values.min(), values.max()]) if range is None else []
+    with translated("histogram"):
+        edges = np.histogram_bin_edges(
+            np.array(ends, values.dtype), bins, None if range is None else np.asarray(range).tolist()
+        )
+    if edges.dtype != values.dtype or not np.isfinite(span := edges[-1] - edges[0]):
+        return NotImplemented
+    # The estimate may be one bin out, so the edges themselves decide.
+    is_inside, table = (values >= edges[0]) & (values <= edges[-1]), as_tensor(edges)
+    guess = arithmetic.where(is_inside, arithmetic.minimum((values - edges[0]) / span * bins, bins - 1), 0).astype(
+        INT64
+    )
+    below, above = (selection.take(table[first:], guess, mode="clip") for first in (0, 1))
+    places = arithmetic.where(
+        is_inside, arithmetic.minimum(guess + (values >= above) - (values < below), bins - 1), bins
+    )
+    totals = creation.zeros(bins + 1, INT64 if weights is None else FLOAT64, device=places._place)
+    counts = scattering.scatter(totals, places, added if weights is None else views.ravel(added), op="add")[:-1]
+    counts = counts.astype(INT64 if weights is None else as_tensor(weights).dtype)
+    table = creation.asarray(table, device=counts._place)
+    return counts / np.diff(edges).astype(FLOAT64) / counts.sum() if density else counts, table
+
+
+def _correlated(signal: Tensor, kernel: Tensor, mode: Any) -> Any:
+    """The kernel is no longer than the signal."""
+    margins = {"valid": (0, 0), "full": (len(kernel) - 1,) * 2, "same": (len(kernel) // 2, (len(kernel) - 1) // 2)}
+    # The margins are zeros, which an infinite weight would turn into NaN.
+    if mode not in margins or (mode != "valid" and (are_traced([kernel]) or not arithmetic.isfinite(kernel).all())):
+        return NotImplemented
+    windows = views.sliding_window_view(padding.pad(signal, margins[mode]), len(kernel))
+    return products.matmul(windows, kernel)
+
+
+def _are_signals(*tensors: Tensor) -> bool:
+    return all([tensor.ndim == 1 and tensor.size for tensor in tensors])
+
+
+@implements(np.convolve)
+def _convolve(a: Any, /, v: Any, mode: Any = "full") -> Any:
+    kernel, signal = sorted(map(as_tensor, (v, a)), key=lambda tensor: tensor.size)
+    return _correlated(signal, kernel[::-1], mode) if _are_signals(signal, kernel) else NotImplemented
+
+
+@implements(np.correlate)
+def _correlate(a: Any, /, v: Any, mode: Any = "valid") -> Any:
+    signal, kernel = as_tensor(a), as_tensor(v)
+    fits = _are_signals(signal, kernel) and kernel.size <= signal.size
+    return _correlated(signal, kernel.conj(), mode) if fits else NotImplemented
+
+
+def _order_statistic(function: Any, x: Any, levels: tuple[Any, ...], axis: Integers | None, **keywords: Any) -> Any:
+    operand = steps.arraylike(x)
+    if not operand.size or are_traced(levels):
+        return NotImplemented
+    axes, levels = (
+        checked_axes(axis, operand.ndim),
+        tuple([q if np.isscalar(q) else to_ndarray(q).copy() for q in levels]),
+    )
+    kept = [
+        1 if each in axes else n for each, n in enumerate(operand.shape) if keywords["keepdims"] or each not in axes
+    ]
+    call = functools.partial(_at_levels, function, levels, {"axis": None if axis is None else axes, **keywords})
+    return steps.record(function.__name__, call, (operand,), (*[n for q in levels for n in np.shape(q)], *kept))
+
+
+def _at_levels(function: Any, levels: tuple[Any, ...], keywords: dict[str, Any], array: Any) -> Any:
+    return function(array, *levels, **keywords)
+
+
+@implements(np.median)
+def _median(x: Any, /, axis: Integers | None = None, *, keepdims: bool = False) -> Any:
+    return _order_statistic(np.median, x, (), axis, keepdims=keepdims)
+
+
+def _quantiles(function: Any) -> None:
+    @implements(function)
+    def quantile(x: Any, /, q: Any, axis: Integers | None = None, *, keepdims: bool = False) -> Any:
+        is_plain = steps.arraylike(x).dtype.kind in "iuf"
+        return _order_statistic(function, x, (q,), axis, keepdims=keepdims) if is_plain else NotImplemented
+
+
+def _partitioning(function: Any) -> None:
+    @implements(function)
+    def partition(x: Any, /, kth: Any, axis: int = -1) -> Any:
+        operand = steps.arraylike(x)
+        if type(kth) is not int or axis is None or not operand.ndim:
+            return NotImplemented
+        if not -(length := operand.shape[checked_axis(axis, operand.ndim)]) <= kth < length:
+            return NotImplemented
+        call, dtype = functools.partial(function, kth=kth, axis=axis), operand.dtype
+        dtype = dtype if function is np.partition else INT64
+        return steps.record(function.__name__, call, (operand,), operand.shape, dtype, along=(axis % operand.ndim,))
+
+
+_quantiles(np.quantile)
+_quantiles(np.percentile)
+_partitioning(np.partition)
+_partitioning(np.argpartition)
+
+
+@implements(np.lexsort)
+def _lexsort(keys: Any, /) -> Any:
+    operands = [steps.arraylike(key) for key in keys] if type(keys) in (tuple, list) else []
+    if len({key.shape for key in operands}) != 1 or not operands[0].ndim:
+        return NotImplemented
+    return steps.record("lexsort", lambda *arrays: np.lexsort(arrays), operands, operands[0].shape, INT64)
+
+
+@implements(np.interp)
+def _interp(x: Any, /, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Any:
+    operands, numbers = list(map(steps.arraylike, (x, xp, fp))), (left, right, period)
+    if operands[1].shape != operands[2].shape or not all([each is None or np.isscalar(each) for each in numbers]):
+        return NotImplemented
+    return steps.record("interp", lambda *arrays: np.interp(*arrays, *numbers), operands, operands[0].shape)  # type: ignore[call-overload]
+
+
+@implements(np.isin)
+def _isin(x: Any, /, test_elements: Any, *, invert: bool = False) -> Any:
+    operands = [each if type(each) is Tensor else np.asarray(each) for each in (x, test_elements)]
+    is_plain = all([each.dtype.kind in "biufc" for each in operands])
+    return searching.isin(x, test_elements, invert=invert) if is_plain else NotImplemented

@@ -1,0 +1,1 @@
+"""Subscripts, gathers, scatters, sorting and searching."""

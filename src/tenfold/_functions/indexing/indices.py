@@ -1,0 +1,169 @@
+"""Arrays of indices: checking their range, and working out what a subscript with them selects."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from tenfold._base.dtypes import INT64, Array, Shape
+from tenfold._base.errors import IndexingError, ShapeError
+from tenfold._base.source import caller
+from tenfold._functions.indexing import searching
+from tenfold._graph import build, indexed
+from tenfold._graph.indexed import Axes, index_error
+from tenfold._graph.layout import Layout, broadcast_shapes, subscript
+from tenfold._graph.node import IOTA, LITERAL, MAP, VIEW, Node
+from tenfold._graph.operations import HEAVY
+from tenfold._graph.reductions import reduce
+from tenfold._graph.walk import pending_nodes
+from tenfold._runtime.evaluation import data_of, evaluate
+from tenfold._tensor.arguments import translated
+from tenfold._tensor.operands import are_traced, as_node, as_tensor, starts_with_tensor, to_ndarray
+from tenfold._tensor.tensor import Tensor, wrap
+
+Indices: TypeAlias = Tensor | Array
+ARRAYS = (Tensor, np.ndarray)
+
+_MOST_CHECKED_EARLY = 1 << 16  # a kernel checks more than this for less
+_MOST_KNOWN = 64
+_known_extremes: dict[int, tuple[int, int]] = {}  # by serial number
+
+
+def index_array(item: Any) -> Indices:
+    array = as_tensor(item) if starts_with_tensor(item) else to_ndarray(item)
+    if not array.size and not isinstance(item, ARRAYS):
+        return array.astype(INT64)
+    if array.dtype.kind not in "biu":
+        raise IndexingError(
+            f"an index must be an integer, a slice, None, an ellipsis or an array of integers or bools, "
+            f"not a {type(item).__name__} of {array.dtype}"
+        )
+    return array
+
+
+def extremes(node: Node) -> tuple[int, int]:
+    """The least and the greatest of some integers, computed now. Costly ones are kept, to be computed only once."""
+    if type(node.data) is np.ndarray and node.size <= _MOST_CHECKED_EARLY:
+        return int(node.data.min()), int(node.data.max())
+    if node.data is None and node.kind is MAP and node.detail.name in ("add", "subtract") and node.dtype is INT64:
+        # A neighbour's index, such as `i + 1`, needs no pass of its own.
+        base, number = node.inputs
+        if number.kind is LITERAL:
+            shift, ends = int(data_of(number)) * (1 if node.detail.name == "add" else -1), _surveyed(base)
+            if max(map(abs, (shift, *ends))) < 1 << 62:
+                return ends[0] + shift, ends[1] + shift
+    return _surveyed(node)
+
+
+def _surveyed(node: Node) -> tuple[int, int]:
+    if node.data is None and (known := _known_extremes.get(node.serial)):  # memory may have been written to since
+        return known
+    ends = [reduce(name, node, tuple(range(len(node.shape)))) for name in ("min", "max")]
+    costs = [x.detail.cost if x.kind is MAP else 0 if x.kind in (VIEW, IOTA) else HEAVY for x in pending_nodes([node])]
+    evaluate(ends if sum(costs) < HEAVY else [node, *ends])
+    if len(_known_extremes) > _MOST_KNOWN:
+        _known_extremes.clear()
+    _known_extremes[node.serial] = found = int(data_of(ends[0])), int(data_of(ends[1]))
+    return found
+
+
+def located(indices: Indices, axis: int, length: int, now: bool = False) -> Node:
+    """The indices counted from the front. They are checked now if that is asked for or cheap, and else when used."""
+    if now and are_traced([indices]):
+        now = False  # a trace's run that fails changes nothing
+    elif isinstance(indices, np.ndarray):
+        now = True
+    elif indices.is_materialized and indices.size <= _MOST_CHECKED_EARLY and indices._place.accelerator is None:
+        now, indices = True, wrap(build.adopt_at(indices._array().copy(), indices._place))
+    node = as_node(indices)
+    if node.size and (now or not length):
+        lowest, highest = extremes(node)
+        if lowest < -length or highest >= length:
+            raise index_error(highest if highest >= length else lowest, axis, length, caller())
+    return indexed.trusted(node, length) if now or not length else indexed.checked(node, axis, length)
+
+
+class Selection(NamedTuple):
+    """A subscript as a gather from, or a scatter into, a view."""
+
+    view: Layout
+    axes: Axes
+    indices: list[Node]
+    shape: Shape
+
+
+def _without_masks(shape: Shape, key: tuple[Any, ...]) -> list[tuple[Any, int | None]]:
+    """The items with each mask as its positions, beside the axis that each indexes. A 0-d mask indexes a new one."""
+    widths = [0 if x is None or x is Ellipsis else x.ndim if is_mask(x) else 1 for x in key]
+    if sum(widths) > len(shape):
+        raise IndexingError(f"too many indices: the tensor is {len(shape)}-dimensional, but {sum(widths)} were indexed")
+    items: list[tuple[Any, int | None]] = []
+    axis = 0
+    for item, width in zip(key, widths, strict=True):
+        if not is_mask(item):
+            items.append((item, axis))
+        elif not width:
+            items.append((np.zeros(int(item), INT64), None))
+        elif item.size and item.shape != shape[axis : axis + width]:
+            raise IndexingError(f"a mask of shape {item.shape} does not match shape {shape} at axis {axis}")
+        else:
+            places = searching.nonzero(item) if type(item) is Tensor else np.nonzero(item)
+            items += zip(places, range(axis, axis + width), strict=True)
+        axis += len(shape) - sum(widths) if item is Ellipsis else width
+    return items
+
+
+def is_mask(item: Any) -> bool:
+    return isinstance(item, ARRAYS) and item.dtype.kind == "b"
+
+
+def selection(layout: Layout, key: tuple[Any, ...], check_now: bool) -> Selection:
+    """For a key with at least one array or integer."""
+    items = _without_masks(layout.shape, key)
+    picks = [place for place, (item, _) in enumerate(items) if isinstance(item, (int, *ARRAYS))]
+    basic = [
+        item if place not in picks else None if axis is None else slice(None)
+        for place, (item, axis) in enumerate(items)
+    ]
+    with translated("indexing"):
+        view = subscript(layout, tuple(basic))
+    try:
+        common = broadcast_shapes(*[np.shape(items[place][0]) for place in picks])
+    except ShapeError as error:
+        raise IndexingError(f"shape mismatch among the index arrays: {error}") from None
+    ellipsis = next((place for place, item in enumerate(basic) if item is Ellipsis), len(basic))
+    picked = [place if place < ellipsis else len(view.shape) - len(basic) + place for place in picks]
+    others = [axis for axis in range(len(view.shape)) if axis not in picked]
+    # The selected axes stay in place if nothing separates them in the key, and otherwise come first.
+    start = picked[0] if picks[-1] - picks[0] == len(picks) - 1 else 0
+    nodes = []
+    for (item, axis), own in zip([items[place] for place in picks], picked, strict=True):
+        length = view.shape[own]
+        if isinstance(item, int):
+            if not -length <= item < length:
+                raise index_error(item, axis or 0, length, caller())
+            nodes.append(build.literal(item % length, INT64))
+        else:
+            node = build.full(common, 0, INT64) if 0 in common else located(item, axis or 0, length, check_now)
+            nodes.append(build.reshape(node, (*node.shape, *[1] * (len(others) - start))))
+    places = {axis: order if order < start else order + len(common) for order, axis in enumerate(others)}
+    shape = (*[view.shape[axis] for axis in others[:start]], *common, *[view.shape[axis] for axis in others[start:]])
+    return Selection(view, tuple(map(places.get, range(len(view.shape)))), nodes, shape)
+
+
+def integer_indices(name: str, indices: Any) -> Indices:
+    array = indices if type(indices) is Tensor else index_array(indices)
+    if array.dtype.kind not in "iu":
+        raise IndexingError(f"{name} needs integer indices, not {array.dtype}")
+    return array
+
+
+def shape_along(name: str, shape: Shape, indices: Indices, axis: int) -> Shape:
+    """The shape that indices of a tensor's own rank select along one of its axes."""
+    if indices.ndim != len(shape):
+        raise ShapeError(f"{name}: a tensor of shape {shape} and indices of shape {indices.shape} differ in rank")
+    try:
+        return broadcast_shapes((*shape[:axis], 1, *shape[axis + 1 :]), indices.shape)
+    except ShapeError:
+        raise IndexingError(f"{name}: indices of shape {indices.shape} do not suit shape {shape}") from None

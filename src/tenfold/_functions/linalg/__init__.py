@@ -1,0 +1,1 @@
+"""Products over any algebra, factorisations and Fourier transforms."""

@@ -1,0 +1,111 @@
+"""Fourier transforms. Their shapes follow from their arguments, so they are recorded lazily."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tenfold._base.errors import ArgumentError
+from tenfold._functions.fallbacks import steps
+from tenfold._functions.registry import implements
+from tenfold._functions.shapes import creation, joining
+from tenfold._tensor.arguments import Integers, checked_axis, checked_dtype, integer, integers, translated
+from tenfold._tensor.operands import as_tensor
+from tenfold._tensor.tensor import Tensor
+
+
+def _transform(
+    name: str, x: Any, lengths: Sequence[int | None], axes: Sequence[int], norm: Any, several: bool
+) -> Tensor:
+    """A length of None is the default for its axis."""
+    operand, points = steps.arraylike(x), []
+    for order, (length, axis) in enumerate(zip(lengths, axes, strict=True), 1):
+        is_last = order == len(axes)
+        default = (
+            2 * (operand.shape[axis] - 1) if is_last and name.startswith(("irfft", "hfft")) else operand.shape[axis]
+        )
+        points.append(default if length is None else length)
+        if points[-1] < 1:
+            raise ArgumentError(f"{name} needs at least one point along axis {axis}, not {points[-1]}")
+    # An axis that is repeated keeps the length of its last pass. NumPy goes backwards, but for the inverse of real.
+    lengths = [*points[:-1], points[-1] // 2 + 1] if axes and name.startswith(("rfft", "ihfft")) else points
+    passes = list(zip(axes, lengths, strict=True))
+    final = dict(passes if name.startswith("irfft") else passes[::-1])
+    shape = [final.get(axis, extent) for axis, extent in enumerate(operand.shape)]
+
+    def with_points(points: list[int]) -> Callable[..., Any]:
+        places = {"s": points, "axes": axes} if several else {"n": points[0], "axis": axes[0]}
+        return functools.partial(getattr(np.fft, name), norm=norm, **places)
+
+    dtype = steps.result_dtype(name, with_points([2] * len(axes)), (operand,))
+    return steps.record(f"fft.{name}", with_points(points), (operand,), tuple(shape), dtype, along=axes)
+
+
+def _published(name: str, function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = f"As `numpy.fft.{name}`."
+    return implements(getattr(np.fft, name))(function)
+
+
+def along_one_axis(name: str) -> Callable[..., Tensor]:
+    def transform(x: Any, /, n: int | None = None, axis: int = -1, norm: str | None = None) -> Tensor:
+        length = None if n is None else integer(n, "n")
+        return _transform(name, x, [length], [checked_axis(axis, np.ndim(x))], norm, several=False)
+
+    return _published(name, transform)
+
+
+def along_axes(name: str, usual: tuple[int, ...] | None) -> Callable[..., Tensor]:
+    def transform(
+        x: Any, /, s: Integers | None = None, axes: Integers | None = usual, norm: str | None = None
+    ) -> Tensor:
+        rank, given = np.ndim(x), None if s is None else integers(s, "a length")
+        axes = range(-(rank if given is None else len(given)), 0) if axes is None else axes
+        places = [checked_axis(axis, rank) for axis in integers(axes, "an axis")]
+        if given is not None and len(given) != len(places):
+            raise ArgumentError(f"{name}: s, {given}, and axes, {tuple(places)}, differ in length")
+        lengths = [
+            np.shape(x)[axis] if n == -1 else n for n, axis in zip(given or [None] * len(places), places, strict=True)
+        ]
+        return _transform(name, x, lengths, places, norm, several=True)
+
+    return _published(name, transform)
+
+
+def _shifted(x: Any, axes: Integers | None, sign: int) -> Tensor:
+    tensor = as_tensor(x)
+    given = range(tensor.ndim) if axes is None else integers(axes, "an axis")
+    places = [checked_axis(axis, tensor.ndim) for axis in given]
+    return joining.roll(tensor, [sign * (tensor.shape[axis] // 2) for axis in places], places)
+
+
+@implements(np.fft.fftshift)
+def fftshift(x: Any, /, axes: Integers | None = None) -> Tensor:
+    """The zero frequency moved to the centre."""
+    return _shifted(x, axes, 1)
+
+
+@implements(np.fft.ifftshift)
+def ifftshift(x: Any, /, axes: Integers | None = None) -> Tensor:
+    """The inverse of `fftshift`."""
+    return _shifted(x, axes, -1)
+
+
+def _frequencies(function: Any, n: int, d: float, dtype: Any, device: Any) -> Tensor:
+    if integer(n, "n") < 1 or d == 0:
+        raise ArgumentError(f"{function.__name__} needs at least one point and some spacing, not n={n} and d={d}")
+    with translated(function.__name__):
+        return creation.asarray(function(integer(n, "n"), float(d)), checked_dtype(dtype), device=device)
+
+
+def fftfreq(n: int, /, d: float = 1.0, *, dtype: Any = None, device: Any = None) -> Tensor:
+    """The frequencies of a transform of `n` points that are `d` apart."""
+    return _frequencies(np.fft.fftfreq, n, d, dtype, device)
+
+
+def rfftfreq(n: int, /, d: float = 1.0, *, dtype: Any = None, device: Any = None) -> Tensor:
+    """The frequencies of a real transform of `n` points that are `d` apart."""
+    return _frequencies(np.fft.rfftfreq, n, d, dtype, device)

@@ -1,0 +1,1 @@
+"""Element-wise functions, dtypes and random numbers."""

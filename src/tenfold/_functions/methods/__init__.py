@@ -1,0 +1,1 @@
+"""The operators and methods of `Tensor` that call functions. Importing `attaching` gives them to it."""

@@ -1,0 +1,1 @@
+"""Reductions and scans, and the functions that are formulas of them."""

@@ -1,0 +1,98 @@
+"""Making tensors that have symmetry or sparsity, and choosing their tiles."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tenfold._base import dtypes
+from tenfold._base.devices import CPU
+from tenfold._base.dtypes import INT64, DType
+from tenfold._base.errors import ArgumentError, DTypeError, ShapeError
+from tenfold._graph import build
+from tenfold._graph.elementwise import cast
+from tenfold._graph.node import TILED
+from tenfold._structure import groups, reading
+from tenfold._structure.building import Builder, enable_rules, without_zeros
+from tenfold._structure.tiles import Tiling, cut
+from tenfold._tensor.arguments import Integers, checked_dtype, checked_shape, integer
+from tenfold._tensor.devices import placed
+from tenfold._tensor.operands import as_node, is_scipy_sparse, to_ndarray
+from tenfold._tensor.tensor import Tensor, wrap, wrap_array
+
+
+def declared(value: Any, dtype: DType | None, symmetry: Any, sparsity: Any, tolerance: Any, device: Any) -> Tensor:
+    device = value._place if device is None and type(value) is Tensor else device
+    if type(value) is Tensor and (node := as_node(value)).kind is TILED and not node.detail.is_full:
+        node = node if dtype is None else cast(node, dtype)
+        builder = Builder(node.shape, node.dtype, symmetry, "auto" if sparsity is None else sparsity, tolerance)
+        return wrap_array(placed(reading.compact(builder.from_tiles(node)), device))
+    source: Any = value.tocoo(copy=True) if is_scipy_sparse(value) else to_ndarray(value, dtype)
+    dtype = dtypes.supported(source.dtype) if dtype is None else dtype
+    builder = Builder(source.shape, dtype, symmetry, sparsity, tolerance)
+    if builder.is_trivial:
+        node = build.capture(source.toarray() if is_scipy_sparse(source) else source, dtype)
+    elif is_scipy_sparse(source):
+        source.sum_duplicates()
+        node = builder.from_coordinates(np.stack(source.coords, axis=1).astype(INT64), source.data.astype(dtype))
+    else:
+        node = builder.from_array(source.astype(dtype, copy=False))
+    return wrap_array(placed(reading.compact(node) if node.kind is TILED else node, device))
+
+
+def from_blocks(
+    shape: Integers,
+    fn: Callable[[tuple[slice, ...]], Any],
+    dtype: Any = None,
+    *,
+    symmetry: Any = None,
+    sparsity: Any = None,
+    tolerance: float | None = None,
+    device: Any = None,
+) -> Tensor:
+    """A tensor that never exists densely. `fn(slices)` gives that block, or None if it is zero.
+
+    It is not asked for mirror images, nor for blocks that sectors forbid. The default dtype is float64.
+    `tolerance` is the most that mirrored elements within a block may differ by, as for `asarray`.
+    """
+    found, checked = checked_dtype(dtype), checked_shape(shape)
+    if not callable(fn):
+        raise DTypeError(f"from_blocks needs a function of a tuple of slices, not {fn!r}")
+    if not checked:
+        raise ShapeError("from_blocks needs a shape with at least one axis")
+    builder = Builder(checked, found, symmetry, sparsity, tolerance)
+    if builder.is_trivial:
+        return wrap(placed(build.full(checked, 0, found), device))
+    node = builder.from_blocks(lambda slices: block.toarray() if is_scipy_sparse(block := fn(slices)) else block)
+    return wrap(placed(reading.compact(node), device))
+
+
+def _tiling(edge: Any, axis: int, extent: int) -> Tiling:
+    if not np.iterable(edge):
+        if (edge := integer(edge, "a tile's edge")) < 1:
+            raise ArgumentError(f"a tile's edge must be at least 1, not {edge}")
+        return cut((0, extent), min(edge, extent))
+    bounds = np.array([integer(bound, "a tile's bound") for bound in edge], INT64)
+    if len(bounds) < 2 or bounds[0] != 0 or bounds[-1] != extent or np.diff(bounds).min() < 1:
+        raise ShapeError(f"the bounds of axis {axis} must rise from 0 to {extent}, unlike {bounds.tolist()}")
+    return Tiling(bounds)
+
+
+def retile(x: Any, /, edges: Any) -> Tensor:
+    """The same tensor in other tiles: one edge, or for each axis an edge or a list of bounds from 0 to its length."""
+    node = as_node(x)
+    each = list(edges) if np.iterable(edges) else [edges] * len(node.shape)
+    if len(each) != len(node.shape):
+        raise ShapeError(f"{len(each)} edges do not suit a tensor of shape {node.shape}")
+    if node.size < 2 or node.place.device != CPU:
+        return wrap_array(node)
+    tilings = list(map(_tiling, each, range(len(each)), node.shape))
+    if node.kind is TILED and len(groups.keeping(node.detail.group, tilings)) < len(node.detail.group):
+        raise ShapeError(f"axes that a symmetry relates need the same edges, unlike {edges}")
+    enable_rules()
+    result = reading.retiled(node, tilings)
+    return wrap(
+        without_zeros(result) if node.kind is TILED and (node.detail.sparsity or not node.detail.is_full) else result
+    )

@@ -1,0 +1,87 @@
+"""Recipes: a shard's graph as plain data, which any process can run on the boxes that it reads."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tenfold._base import buffers
+from tenfold._base.dtypes import Array, DType, Shape
+from tenfold._base.options import setting
+from tenfold._graph import build
+from tenfold._graph.layout import row_major_bytes
+from tenfold._graph.node import CHECK, INPUT, KINDS, VIEW, Node
+from tenfold._graph.stored import read_files
+from tenfold._graph.walk import pending_nodes
+from tenfold._runtime import evaluation
+
+
+def compute(outputs: Sequence[Node]) -> list[Array]:
+    """Row-major arrays, which may be views of what the graph reads."""
+    read_files(pending_nodes(outputs))
+    with evaluation.lock:
+        evaluation.run_whole(outputs)
+    arrays: list[Any] = [node.data for node in outputs]
+    return [x if x.flags.c_contiguous else buffers.copy_of(x, x.dtype) for x in arrays]
+
+
+def held_bytes(nodes: list[Node], outputs: Sequence[Node]) -> int:
+    """What running this graph whole would hold. It leaves out scratch memory, which depends on the threads."""
+    if setting("compile") != "never" and setting("backend") is None:
+        results = [node for node in outputs if node.data is None]
+        return evaluation.planned_backend().fit(nodes, results)[0].buffer_bytes if results else 0
+    last_reader = {operand: node for node in nodes for operand in node.inputs if operand.data is None}
+    peak = live = 0
+    for node in nodes:
+        live += node.nbytes * (node.kind is not VIEW or node in outputs)
+        peak = max(peak, live)
+        live -= sum([x.nbytes for x in set(node.inputs) if last_reader.get(x) is node and x.kind is not VIEW])
+    return peak
+
+
+def stand_in(shape: Shape, dtype: DType) -> Node:
+    """An input for planning, whose elements must never be read."""
+    return build.adopt(np.lib.stride_tricks.as_strided(np.zeros(1, dtype), shape, row_major_bytes(shape, dtype)))
+
+
+class ShardGraph:
+    def __init__(self, outputs: Sequence[Node], reads: Mapping[Node, int], keeps_lines: bool) -> None:
+        """`reads` numbers the stand-ins. A line's code is large to send, and only an index check must name it."""
+        nodes = pending_nodes(outputs)
+        leaves = [
+            x for x in dict.fromkeys([*outputs, *[x for node in nodes for x in node.inputs]]) if x.data is not None
+        ]
+        places = {node: place for place, node in enumerate([*leaves, *nodes])}
+        self._leaves = [(x.kind, reads.get(x, x.data)) for x in leaves]
+        self._steps: list[tuple[Any, ...]] = [
+            (
+                x.kind,
+                x.detail,
+                [*map(places.get, x.inputs)],
+                x.shape,
+                x.size,
+                x.dtype,
+                x.source if keeps_lines or x.kind is CHECK else None,
+            )
+            for x in nodes
+        ]
+        self._outputs = [places[node] for node in outputs]
+
+    def graph(self, read: Callable[[int], Node], chosen: slice = slice(None)) -> list[Node]:
+        """Some of the outputs, for which only what they need is read."""
+        outputs, first = self._outputs[chosen], len(self._leaves)
+        needed = set(outputs)
+        for place in reversed(range(len(self._steps))):
+            needed.update(self._steps[place][2] if first + place in needed else ())
+        nodes: dict[Any, Node] = {}
+        for place in sorted(needed):
+            if place >= first:
+                kind, detail, inputs, *facts = self._steps[place - first]
+                nodes[place] = Node(KINDS[kind], detail, tuple([nodes[x] for x in inputs]), *facts)
+            else:
+                kind, value = self._leaves[place]
+                nodes[place] = read(value) if isinstance(value, int) else build.borrow(np.asarray(value))
+                nodes[place].kind = KINDS[kind] if not nodes[place].shape else INPUT
+        return [nodes[place] for place in outputs]

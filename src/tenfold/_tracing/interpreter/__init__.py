@@ -1,0 +1,1 @@
+"""Interpreting a function's syntax tree while a trace is recorded."""

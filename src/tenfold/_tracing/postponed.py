@@ -1,0 +1,62 @@
+"""Huge local arrays that are left uncomputed between traces, since they may fit only when fused into their readers.
+
+Such an array keeps copies of its small inputs, so nothing that Python does in between can change it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tenfold._graph import build, slots
+from tenfold._graph.layout import permute, row_major
+from tenfold._graph.node import SLOT, Node, WeakNode
+from tenfold._graph.walk import pending_nodes
+from tenfold._tracing import arrays, reading
+from tenfold._tracing.programs import Replay
+from tenfold._tracing.state import Recorder
+from tenfold._tracing.values import TracedArray
+
+HUGE_BYTES = 1 << 28
+_MUCH_LARGER = 16  # than its inputs
+
+
+class PostponedGraph:
+    def __init__(self, node: Node, order: tuple[int, ...], inputs: list[Node]) -> None:
+        own = [slots.slot(x.shape, x.dtype, weak=type(x) is WeakNode) for x in inputs]
+        copy = slots.copied(pending_nodes([node]), dict(zip(inputs, own, strict=True)))[node]
+        self.program, self.order, self.nbytes = Replay(own, [(copy, order)], []), order, node.nbytes
+        self.program.is_huge = True
+
+
+def inputs_if_worth_it(node: Node) -> list[Node] | None:
+    if node.nbytes < HUGE_BYTES:
+        return None
+    inputs = [each for each in pending_nodes([node]) if each.kind is SLOT]
+    return inputs if _MUCH_LARGER * sum([each.nbytes for each in inputs]) <= node.nbytes else None
+
+
+class Postponed:
+    """It is only ever in a variable of a function that forces it before Python uses that variable."""
+
+    def __init__(self, recipe: PostponedGraph, values: Sequence[Any]) -> None:
+        self.recipe, self.uses = recipe, 0
+        self.values = [np.array(each, order="C") if isinstance(each, np.ndarray) else each for each in values]
+
+    def force(self) -> Any:
+        return self.recipe.program.run(self.values, False, may_decline=False)[0]  # type: ignore[index]
+
+
+def resume(r: Recorder, text: str, value: Postponed) -> TracedArray:
+    """Record its graph again, on the copies."""
+    recipe, graph, given = value.recipe, value.recipe.program.graph, {}
+    r.script.require(f"{text}.recipe is {r.script.constant(recipe)}", is_brief=True)
+    for at, (slot, each) in enumerate(zip(graph.inputs, value.values, strict=True)):
+        found = reading.take(r, f"{text}.values[{at}]", each)
+        given[slot] = (found.tensor if isinstance(found, TracedArray) else arrays.number_slot(r, found))._read()
+    node = slots.copied(graph.nodes, given)[graph.outputs[0]]
+    r.is_exact, r.large_operations = False, r.large_operations + 1
+    logical = build.view(node, permute(row_major(node.shape), np.argsort(recipe.order).tolist()), node.source)
+    return arrays.new_array(r, logical, recipe.order)
