@@ -366,7 +366,7 @@ from ._functions.shapes.views import (
     vsplit as vsplit,
 )
 from ._graph.layout import Layout as Layout
-from ._runtime.explain import Plan as Plan
+from ._runtime.explanations import Plan as Plan
 from ._structure.declarations import (
     Antisymmetric as Antisymmetric,
     Hermitian as Hermitian,

@@ -19,7 +19,7 @@ PUBLISHED = [
 def test_the_published_vectors(repeats, backend):
     words = np.array([[low | high << 32 for low, high in row] for row in PUBLISHED], np.uint64)
     counters, keys, results = np.tile(words, (repeats, 1)).T
-    node = helpers.record(helpers.THREEFRY, ten.uint64, build.capture(counters), build.capture(keys))
+    node = helpers.record_map(helpers.THREEFRY, ten.uint64, build.capture(counters), build.capture(keys))
     np.testing.assert_array_equal(data_of(node), results)
 
 

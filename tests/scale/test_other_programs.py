@@ -75,7 +75,7 @@ def test_a_write_through_a_map_that_was_already_open(tmp_path):
 
 def test_a_write_while_the_last_shard_has_the_file_mapped(tmp_path, monkeypatch):
     np.save(path := tmp_path / "a.npy", ONES)
-    x, compute = ten.load(path), running.compute
+    x, compute = ten.load(path), ShardRunner.compute
 
     def disturbed(outputs):
         with open(path, "r+b") as file:

@@ -7,11 +7,11 @@ from collections.abc import Iterable, Sequence
 
 from tenfold._base.counters import Shares
 from tenfold._base.source import Source
-from tenfold._graph.node import MAP, SLOT, VIEW, Node
+from tenfold._graph.kinds import MAP, SLOT, VIEW
+from tenfold._graph.node import Node
 from tenfold._kernels.kernel import Launch, members
 from tenfold._planner.binding import Binding
-from tenfold._planner.template import Step
-from tenfold._planner.translation import KernelStep
+from tenfold._planner.translation import KernelStep, Step
 
 _OTHER_COST = 10  # of a reduction, a gather or the like, in the units of Operation.cost
 

@@ -8,14 +8,15 @@ from typing import NamedTuple
 
 from tenfold._base import float_errors
 from tenfold._base.errstate import WORDS
-from tenfold._graph.node import CONTRACT, MAP, REDUCE, SCAN, Node
+from tenfold._graph.kinds import CONTRACT, MAP, REDUCE, SCAN, SCATTER
+from tenfold._graph.node import Node
 from tenfold._kernels.faults import INVALID, KINDS, OVER
 from tenfold._kernels.kernel import OF_OPERAND, SITE_FLAGS, SUSPECT, Launch, Watch, first_flag
 from tenfold._planner import watching
 from tenfold._planner.binding import Binding
 
 PATIENCE = 16  # runs without a suspect, after which watches are coarse again
-_NAMES = {REDUCE: "reduce", SCAN: "accumulate", CONTRACT: "matmul"}
+_NAMES = {REDUCE: "reduce", SCAN: "accumulate", CONTRACT: "matmul", SCATTER: "at"}  # in NumPy's warnings
 
 
 class WatchedLaunch(NamedTuple):
@@ -90,7 +91,7 @@ class Findings:
 def note_errors(errors: Iterable[tuple[Node, str]]) -> None:
     """In NumPy's words. The nodes are still pending."""
     for node, kind in errors:
-        name = node.name if node.kind is MAP else _NAMES.get(node.kind, "at")
+        name = _NAMES.get(node.kind, node.name)
         if node.kind is MAP and name != "cast":
             name = "power" if name.startswith("pow") else node.detail.reference.__name__
         float_errors.note(node.source, f"{WORDS[kind]} encountered in {name}")

@@ -65,11 +65,12 @@ class PlannedBackend:
             known.was_seen = True
             return fitted, instance, held
 
-    def run(self, nodes: list[Node], outputs: Sequence[Node]) -> None:
+    def plan(self, nodes: list[Node], outputs: Sequence[Node]) -> Callable[[], None]:
+        """A call that settles the outputs. After any exception, each node that is still pending can be computed."""
         run = self.run_type(*self.fit(nodes, outputs))
         run.nodes = nodes
         run.require_memory()
-        run.execute()
+        return run.execute
 
 
 def plan_routine(

@@ -2,19 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
 
-from tenfold._backends.reference import ReferenceBackend
+from tenfold._backends.reference import run as run_on_numpy
 from tenfold._base import buffers, counters, telemetry
 from tenfold._base.dtypes import Array, DType, Shape
 from tenfold._base.errors import UnsupportedError
 from tenfold._base.options import options
-from tenfold._graph import build, contractions
-from tenfold._graph.node import COMPUTED_BEFORE, CONCAT, CONTRACT, IOTA, MAP, REDUCE, SCAN, UPDATE, VIEW, Node
+from tenfold._graph import build
+from tenfold._graph.kinds import (
+    CHECK,
+    CONCAT,
+    CONTRACT,
+    GATHER,
+    IOTA,
+    LIBRARY,
+    MAP,
+    REDUCE,
+    SCAN,
+    SCATTER,
+    TOP,
+    UPDATE,
+    VIEW,
+)
+from tenfold._graph.kinds.contractions import STANDARD
+from tenfold._graph.node import COMPUTED_BEFORE, Kind, Node
 from tenfold._graph.operations import OPERATIONS
 from tenfold._graph.walk import held_elsewhere
 
@@ -53,21 +69,22 @@ def reference(operation: Operation, operands: Sequence[Any]) -> Array:
     kind, detail, source = operation._model
     inputs = tuple([build.borrow(np.asarray(operand)) for operand in operands])
     node = Node(kind, detail, inputs, operation.shape, int(np.prod(operation.shape)), operation.dtype, source)
-    ReferenceBackend().run([node], [node])
+    run_on_numpy([node], [node])
     return np.asarray(node.data)
 
 
-def _described(node: Node) -> tuple[str, str, tuple[Any, ...]]:
-    kind, detail = node.kind, node.detail
-    if kind is MAP and OPERATIONS.get(detail.name) is detail:
-        return "map", node.name, ()
-    if kind is VIEW or kind is UPDATE:
-        return kind, kind, tuple(detail)
-    if (kind is REDUCE or kind is SCAN) and isinstance(detail[0], str):
-        return kind, detail[0], (detail[1],)
-    if kind is CONTRACT and detail.semiring == contractions.STANDARD:
-        return kind, kind, (detail.left_axes, detail.right_axes)
-    return (kind, kind, (detail,) if kind is CONCAT else ()) if kind in (CONCAT, IOTA) else ("other", node.name, ())
+# The public parameters of a node, from its detail. With None, the back end is shown an operation of the kind "other".
+PARAMETERS: dict[Kind, Callable[[Any], tuple[Any, ...] | None]] = {
+    IOTA: lambda _: (),
+    MAP: lambda operation: () if OPERATIONS.get(operation.name) is operation else None,
+    VIEW: tuple,
+    CONCAT: lambda axis: (axis,),
+    UPDATE: tuple,
+    REDUCE: lambda detail: (detail.axes,) if isinstance(detail.name, str) else None,
+    SCAN: lambda detail: (detail.axis,) if isinstance(detail.name, str) else None,
+    CONTRACT: lambda how: (how.left_axes, how.right_axes) if how.semiring == STANDARD else None,
+    **dict.fromkeys((TOP, CHECK, GATHER, SCATTER, LIBRARY), lambda _: None),
+}
 
 
 def run(backend: Backend, nodes: list[Node], outputs: Sequence[Node]) -> None:
@@ -77,9 +94,10 @@ def run(backend: Backend, nodes: list[Node], outputs: Sequence[Node]) -> None:
     places, wanted = {node: place for place, node in enumerate((*leaves, *nodes))}, list(dict.fromkeys(outputs))
     operations = []
     for node in nodes:
-        kind, name, parameters = _described(node)
+        parameters = PARAMETERS[node.kind](node.detail)
+        kind = "other" if parameters is None else node.kind.name
         operands, model = tuple([places[x] for x in node.inputs]), (node.kind, node.detail, node.source)
-        operations.append(Operation(kind, name, operands, node.shape, node.dtype, parameters, model))
+        operations.append(Operation(kind, node.name, operands, node.shape, node.dtype, parameters or (), model))
     graph = Graph(tuple([(x.shape, x.dtype) for x in leaves]), tuple(operations), tuple([places[x] for x in wanted]))
     inputs = [np.broadcast_to(np.asarray(leaf.data), leaf.shape) for leaf in leaves]  # which makes them read-only
     # A back end may itself compute with tensors.

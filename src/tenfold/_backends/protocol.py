@@ -1,4 +1,4 @@
-"""What the runtime asks of a back end, and what a back end that runs kernels asks of its device."""
+"""What the planned back end asks of a device."""
 
 from __future__ import annotations
 
@@ -7,17 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from tenfold._base.devices import Device
-from tenfold._graph.node import Node
 from tenfold._kernels.kernel import Launch
-
-
-class Backend(Protocol):
-    def run(self, nodes: list[Node], outputs: Sequence[Node]) -> None:
-        """Settle the outputs, and any other nodes that it cares to.
-
-        `nodes` is every pending node that the outputs need, in recorded order. The back end may empty the list.
-        After any exception, every node that is still pending must still be computable.
-        """
 
 
 class Executable(Protocol):

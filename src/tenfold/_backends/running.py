@@ -11,15 +11,16 @@ import numpy as np
 
 from tenfold._backends import attribution
 from tenfold._backends.protocol import Executable, KernelDevice
-from tenfold._backends.reference import call_library
+from tenfold._backends.reference import run_step
 from tenfold._base import buffers, counters, float_errors, telemetry
 from tenfold._base.dtypes import Array
-from tenfold._graph.indexed import index_error
+from tenfold._graph.kinds import VIEW
+from tenfold._graph.kinds.indexed import index_error
 from tenfold._graph.layout import view_of
-from tenfold._graph.node import COMPUTED_BEFORE, VIEW, Node
+from tenfold._graph.node import COMPUTED_BEFORE, Node
 from tenfold._planner.binding import Binding, Stretch
 from tenfold._planner.program import Instance
-from tenfold._planner.template import LibraryStep
+from tenfold._planner.translation import LibraryStep
 
 SCALAR_BYTES = 16
 
@@ -168,7 +169,7 @@ class Run:
         counters.count_numpy_step(node.name + remark, node.source, node.nbytes)
         moved = node.nbytes + sum([operand.nbytes for operand in operands])
         with counters.timed(counters.RUNNING, f"NumPy: {node.name}", {node.source: 1}, moved):
-            result: Array = float_errors.logging_context().run(call_library, node, operands)
+            result: Array = float_errors.logging_context().run(run_step, node, operands)
         float_errors.note_logged(node.source)
         return result
 

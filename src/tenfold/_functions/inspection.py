@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,9 +11,11 @@ from tenfold._base.errors import DTypeError
 from tenfold._functions.registry import implements
 from tenfold._graph.layout import Layout
 from tenfold._graph.node import Node
-from tenfold._runtime import explain as explanations
 from tenfold._runtime.evaluation import data_of, evaluate
 from tenfold._tensor.tensor import Tensor
+
+if TYPE_CHECKING:
+    from tenfold._runtime.explanations import Plan
 
 
 def _check_tensors(name: str, values: tuple[Any, ...]) -> None:
@@ -50,10 +52,12 @@ def arrays_of(tensors: Iterable[Tensor]) -> list[Any]:
     return [tensor._array() for tensor in tensors]
 
 
-def explain(*tensors: Tensor) -> explanations.Plan:
+def explain(*tensors: Tensor) -> Plan:
     """The plan that would compute the tensors together. Nothing runs."""
+    from tenfold._runtime.explain import explain  # few programs get here
+
     _check_tensors("explain", tensors)
-    return explanations.explain(_nodes_to_evaluate(tensors))
+    return explain(_nodes_to_evaluate(tensors))
 
 
 def _sharing(function: Any) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,22 +15,19 @@ from tenfold._base.dtypes import INT64, Array, DType, Shape
 from tenfold._base.errors import ScalarOverflowError, ShapeError
 from tenfold._base.source import Source, caller
 from tenfold._graph import layout as layouts, orders, places
+from tenfold._graph.kinds import CONCAT, INPUT, IOTA, LIBRARY, LITERAL, MAP, UPDATE, VIEW
+from tenfold._graph.kinds.library import LibraryCall
 from tenfold._graph.layout import Layout, checked_size, row_major, view_of
-from tenfold._graph.node import CONCAT, INPUT, IOTA, LIBRARY, LITERAL, MAP, UPDATE, VIEW, Node
+from tenfold._graph.node import Node
+from tenfold._graph.recording import record
 
 MOST_FUSED_PIECES = 8  # a kernel has a branch for each piece of a concat
 _LARGEST_JOINED_AT_ONCE = 1 << 14  # bytes
 
 
-class LibraryCall(NamedTuple):
-    name: str
-    function: Callable[..., Any]
-    independent_axes: Shape = ()  # a slice of the operands along these gives that slice of the result
-
-
 def adopt(array: Array) -> Node:
     """A node over an array that nobody else will write, with a supported dtype in native byte order."""
-    return Node(INPUT, None, (), array.shape, array.size, dtypes.supported(array.dtype), None, array)
+    return record(INPUT, None, (), array.shape, array.size, dtypes.supported(array.dtype), None, array)
 
 
 def adopt_at(array: Any, place: Place) -> Node:
@@ -85,7 +82,7 @@ def literal(number: complex, dtype: DType) -> Node:
             raise ScalarOverflowError(f"Python integer {number} out of bounds for {dtype}") from None
         if len(_literals) >= 1024:
             _literals.clear()
-        node = Node(LITERAL, None, (), (), 1, dtype, None, data)
+        node = record(LITERAL, None, (), (), 1, dtype, None, data)
         node.place = ANYWHERE
         if float_errors.logged:  # it does not fit, which each use must report
             float_errors.note_logged(caller())
@@ -96,7 +93,7 @@ def literal(number: complex, dtype: DType) -> Node:
 
 
 def iota(length: int) -> Node:
-    return Node(IOTA, None, (), (length,), checked_size((length,), INT64), INT64, caller())
+    return record(IOTA, None, (), (length,), checked_size((length,), INT64), INT64, caller())
 
 
 def view(node: Node, layout: Layout, source: Source | None = None) -> Node:
@@ -106,12 +103,12 @@ def view(node: Node, layout: Layout, source: Source | None = None) -> Node:
     size = math.prod(shape)
     if not 0 < size <= node.size or len(shape) > layouts.MAX_RANK:
         checked_size(shape, node.dtype)
-    return Node(VIEW, layout, (node,), shape, size, node.dtype, source or caller())
+    return record(VIEW, layout, (node,), shape, size, node.dtype, source or caller())
 
 
 def copy_of(node: Node) -> Node:
     """A pending node with the same value."""
-    return Node(VIEW, row_major(node.shape), (node,), node.shape, node.size, node.dtype, node.source)
+    return record(VIEW, row_major(node.shape), (node,), node.shape, node.size, node.dtype, node.source)
 
 
 def as_read(node: Node, layout: Layout, source: Source | None = None) -> Node:
@@ -137,7 +134,7 @@ def transposed(node: Node, order: orders.Order) -> Node:
         layout = layouts.permute(layouts.broadcast(layout, (1,) * (len(order) - len(each.shape)) + each.shape), order)
         if is_loose and each.kind is MAP:
             inputs = tuple([made[operand] for operand in each.inputs])
-            made[each] = Node(MAP, each.detail, inputs, layout.shape, each.size, each.dtype, each.source)
+            made[each] = record(MAP, each.detail, inputs, layout.shape, each.size, each.dtype, each.source)
             made[each].place = each.place
         elif not each.shape or (layout.shape == base.shape and not layout.offset and orders.is_dense(*layout[:2])):
             is_anothers = each is node and type(base.data) is np.ndarray and not base.data.flags.writeable
@@ -155,7 +152,7 @@ def pinned(node: Node, place: Place) -> Node:
     kind, detail, inputs = (
         (node.kind, node.detail, node.inputs) if node.inputs else (VIEW, row_major(node.shape), (node,))
     )
-    copy = Node(kind, detail, inputs, node.shape, node.size, node.dtype, node.source)
+    copy = record(kind, detail, inputs, node.shape, node.size, node.dtype, node.source)
     copy.place, copy.strides = place, node.strides
     return copy
 
@@ -200,7 +197,7 @@ def update(node: Node, region: Layout, value: Node) -> Node:
     if is_whole:
         places.common((node.place, value.place))
         return pinned(broadcast_to(value, node.shape), node.place)
-    return Node(UPDATE, region, (node, value), node.shape, node.size, node.dtype, caller())
+    return record(UPDATE, region, (node, value), node.shape, node.size, node.dtype, caller())
 
 
 def _small_data(node: Node) -> Array | None:
@@ -244,7 +241,7 @@ def concat(pieces: Sequence[Node], axis: int) -> Node:
     if len(filled) == 1:
         return beside(filled[0], pieces)
     if 1 < len(filled) <= MOST_FUSED_PIECES:
-        return beside(Node(CONCAT, axis, filled, shape, size, first.dtype, caller()), pieces)
+        return beside(record(CONCAT, axis, filled, shape, size, first.dtype, caller()), pieces)
     return beside(joined_by_updates(filled, axis) if filled else full(shape, 0, first.dtype), pieces)
 
 
@@ -268,4 +265,4 @@ def library(
 ) -> Node:
     """A step that NumPy runs inside the plan: `function(*arrays)` must be pure, and give this shape and dtype."""
     dtype, call = dtypes.supported(dtype), LibraryCall(name, function, independent_axes)
-    return Node(LIBRARY, call, tuple(inputs), shape, checked_size(shape, dtype), dtype, caller())
+    return record(LIBRARY, call, tuple(inputs), shape, checked_size(shape, dtype), dtype, caller())

@@ -1,59 +1,24 @@
-"""Making contraction nodes: an algebra's sum of the products of two operands, over their shared last axis.
-
-The planner sees one as the broadcast and reduction that it stands for, so it fuses like any other. It is a node of its
-own so that NumPy never has to store that broadcast, and so that kernels know that products need not round.
-"""
+"""Making contraction nodes."""
 
 from __future__ import annotations
 
-import functools
-from typing import NamedTuple
-
 from tenfold._base import dtypes
-from tenfold._base.dtypes import BOOL, FLOAT32, UINT8, DType, Shape
+from tenfold._base.dtypes import BOOL, FLOAT32, UINT8, DType
 from tenfold._base.source import caller
 from tenfold._graph import build
 from tenfold._graph.elementwise import cast
 from tenfold._graph.indexed import split_axis
-from tenfold._graph.layout import Layout, checked_size, row_major
-from tenfold._graph.node import CONTRACT, Node
-from tenfold._graph.operations import OPERATIONS, Operation
+from tenfold._graph.kinds import CONTRACT
+from tenfold._graph.kinds.contractions import Contraction, Semiring
+from tenfold._graph.layout import checked_size
+from tenfold._graph.node import Node
+from tenfold._graph.operations import OPERATIONS
+from tenfold._graph.recording import record
 from tenfold._graph.reductions import combine, reduce
-from tenfold._kernels.monoids import Folding
 
 # With a result this small and a depth this great, threads take chunks of the depth.
 _SMALL_RESULT, _SHARED_DEPTH, _CHUNKS = 1 << 14, 1 << 13, 32
-
-
-class Semiring(NamedTuple):
-    """An algebra for one dtype."""
-
-    add: str | Folding
-    multiply: Operation
-    zero: complex
-    product: str | Folding  # multiplication as a reduction
-
-
-STANDARD = Semiring("sum", OPERATIONS["multiply"], 0, "prod")
 _ON_BYTES = Semiring("max", OPERATIONS["bitwise_and"], 0, "min")
-
-
-class Contraction(NamedTuple):
-    """Each operand's `axes` place its own in the domain, which is the result's axes and then the summed one."""
-
-    semiring: Semiring
-    left_axes: tuple[int, ...]
-    right_axes: tuple[int, ...]
-    domain: Shape
-
-
-@functools.lru_cache(1024)
-def in_domain(shape: Shape, axes: tuple[int, ...], rank: int) -> Layout:
-    """An operand as a view that broadcasts to the domain."""
-    extents, strides = [1] * rank, [0] * rank
-    for axis, extent, stride in zip(axes, shape, row_major(shape).strides, strict=True):
-        extents[axis], strides[axis] = extent, stride
-    return Layout(tuple(extents), tuple(strides), 0)
 
 
 def working_dtype(dtype: DType) -> DType:
@@ -71,7 +36,7 @@ def contract(left: Node, right: Node, how: Contraction, may_copy: bool = True) -
         return cast(contract(cast(left, UINT8), cast(right, UINT8), how._replace(semiring=_ON_BYTES), may_copy), BOOL)
     if may_copy and depth >= _SHARED_DEPTH and size <= _SMALL_RESULT and max(left.size, right.size) < size * depth:
         return _contract_in_chunks(left, right, how)
-    return Node(CONTRACT, how, (left, right), result, size, left.dtype, caller())
+    return record(CONTRACT, how, (left, right), result, size, left.dtype, caller())
 
 
 def _contract_in_chunks(left: Node, right: Node, how: Contraction) -> Node:

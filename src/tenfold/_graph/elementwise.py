@@ -13,9 +13,11 @@ from tenfold._base.errors import ArgumentError, DTypeError, ScalarOverflowError
 from tenfold._base.source import Source, caller
 from tenfold._graph import helpers
 from tenfold._graph.build import beside, full, literal
+from tenfold._graph.kinds import MAP
 from tenfold._graph.layout import broadcast_shapes, checked_size
-from tenfold._graph.node import MAP, Node, WeakNode
+from tenfold._graph.node import Node, WeakNode
 from tenfold._graph.operations import OPERATIONS, Operation
+from tenfold._graph.recording import record
 from tenfold._graph.slots import is_traced
 
 # A node, or a Python bool, int, float or complex (not a subclass), which takes its precision from the other operands.
@@ -31,7 +33,7 @@ NEGATIVE_POWER = "Integers to negative integer powers are not allowed."
 def cast(node: Node, dtype: DType) -> Node:
     if node.dtype is dtype:
         return node
-    return Node(MAP, CAST, (node,), node.shape, checked_size(node.shape, dtype), dtype, caller())
+    return record(MAP, CAST, (node,), node.shape, checked_size(node.shape, dtype), dtype, caller())
 
 
 def promoted_as(operand: Operand) -> Any:
@@ -45,7 +47,9 @@ def weak(node: Node) -> Node:
     """What Python's own arithmetic gives for Python numbers: another of them."""
     if node.dtype.kind not in _PYTHON_TYPES or not node.inputs:
         return node
-    return WeakNode(node.kind, node.detail, node.inputs, (), 1, node.dtype, node.source)
+    made = record(node.kind, node.detail, node.inputs, (), 1, node.dtype, node.source)
+    made.__class__ = WeakNode
+    return made
 
 
 def bools_as_ints(operation: Operation, operands: Sequence[Operand]) -> Sequence[Operand]:
@@ -57,7 +61,7 @@ def bools_as_ints(operation: Operation, operands: Sequence[Operand]) -> Sequence
 
 def strong(node: Node) -> Node:
     """What NumPy makes of a Python number."""
-    return node if type(node) is Node else Node(MAP, CAST, (node,), (), 1, node.dtype, node.source)
+    return node if type(node) is Node else record(MAP, CAST, (node,), (), 1, node.dtype, node.source)
 
 
 def loop_dtypes(operation: Operation, types: tuple[Any, ...]) -> tuple[DType, ...]:
@@ -107,14 +111,14 @@ def _apply_loop(
         answer = full(shape, bool(operation.reference(*stand_ins)), BOOL)
         return beside(answer, [x for x in operands if type(x) is Node])
     shape = broadcast_shapes(*[x.shape for x in inputs])
-    return Node(MAP, operation, inputs, shape, checked_size(shape, loop[-1]), loop[-1], source or caller())
+    return record(MAP, operation, inputs, shape, checked_size(shape, loop[-1]), loop[-1], source or caller())
 
 
 def unary(operation: Operation, x: Node, source: Source | None) -> Node:
     """`apply`, by a shorter way when nothing needs converting."""
     loop = operation.signatures.get((x.dtype,))
     if loop is not None and loop[0] is x.dtype:
-        return Node(MAP, operation, (x,), x.shape, x.size, loop[1], source)
+        return record(MAP, operation, (x,), x.shape, x.size, loop[1], source)
     return apply(operation, (x,), source)
 
 
@@ -125,17 +129,17 @@ def binary(operation: Operation, left: Any, right: Any, source: Source | None) -
             if type(right) is not Node:
                 first, second, dtype = operation.signatures[left.dtype, type(right)]
                 if first is left.dtype and type(left) is Node:
-                    return Node(MAP, operation, (left, literal(right, second)), left.shape, left.size, dtype, source)
+                    return record(MAP, operation, (left, literal(right, second)), left.shape, left.size, dtype, source)
             elif type(left) is not Node:
                 first, second, dtype = operation.signatures[type(left), right.dtype]
                 if second is right.dtype:
-                    return Node(MAP, operation, (literal(left, first), right), right.shape, right.size, dtype, source)
+                    return record(MAP, operation, (literal(left, first), right), right.shape, right.size, dtype, source)
             else:
                 first, second, dtype = operation.signatures[left.dtype, right.dtype]
                 shape = left.shape
                 fits = shape == right.shape or broadcast_shapes(shape, right.shape) == shape
                 if fits and first is left.dtype and second is right.dtype:
-                    return Node(MAP, operation, (left, right), shape, left.size, dtype, source)
+                    return record(MAP, operation, (left, right), shape, left.size, dtype, source)
         except (AttributeError, KeyError, ScalarOverflowError):
             pass
     if type(left) is Node or type(right) is Node:
@@ -161,7 +165,7 @@ def _small_power(base: Operand, exponent: Operand, dtype: DType) -> Node | None:
     # A half type would round after each product, and complex products of infinities differ from NumPy's power.
     products = (3, 4) if whole or (dtype.kind == "f" and dtype.itemsize > 2) else ()
     if isinstance(base, Node) and products and not whole and number in helpers.CONSTANT_POWERS:
-        return helpers.record(helpers.CONSTANT_POWERS[number], dtype, cast(base, dtype))
+        return helpers.record_map(helpers.CONSTANT_POWERS[number], dtype, cast(base, dtype))
     if not isinstance(base, Node) or number not in (2, *products, *(() if whole else (0.5, -1))):
         return None
     x = cast(base, dtype)

@@ -11,7 +11,8 @@ from tenfold._base import dtypes
 from tenfold._base.dtypes import FLOAT32
 from tenfold._base.errors import UnsupportedError
 from tenfold._graph.elementwise import CAST
-from tenfold._graph.node import MAP, VIEW, Node
+from tenfold._graph.kinds import MAP, VIEW
+from tenfold._graph.node import Node
 from tenfold._graph.operations import Operation
 from tenfold._graph.walk import pending_nodes
 from tenfold._kernels.values import Complex, Number, constant

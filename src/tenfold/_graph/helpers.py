@@ -10,9 +10,11 @@ import numpy as np
 from tenfold._base import dtypes
 from tenfold._base.dtypes import UINT32, UINT64, Array, DType
 from tenfold._base.source import caller
+from tenfold._graph.kinds import MAP
 from tenfold._graph.layout import broadcast_shapes, checked_size
-from tenfold._graph.node import MAP, Node
+from tenfold._graph.node import Node
 from tenfold._graph.operations import CHEAP, HEAVY, MODERATE, Operation
+from tenfold._graph.recording import record
 from tenfold._kernels.maths import bits, powers
 from tenfold._kernels.values import Complex, Value, select
 
@@ -56,6 +58,6 @@ def _constant_power(exponent: float) -> Operation:
 CONSTANT_POWERS = {x: _constant_power(x) for x in (*range(-12, -1), *range(5, 13), -2.5, -1.5, -0.5, 1.5, 2.5)}
 
 
-def record(operation: Operation, dtype: DType, *inputs: Node) -> Node:
+def record_map(operation: Operation, dtype: DType, *inputs: Node) -> Node:
     shape = broadcast_shapes(*[node.shape for node in inputs])
-    return Node(MAP, operation, inputs, shape, checked_size(shape, dtype), dtype, caller())
+    return record(MAP, operation, inputs, shape, checked_size(shape, dtype), dtype, caller())

@@ -1,30 +1,25 @@
-"""Making the nodes that read or write at places which other nodes name.
-
-Their `axes` say, for each axis of the indexed node, which axis of the domain runs along it, or None where the next
-index gives the coordinate. The domain is a gather's result, or a scatter's values. Indices broadcast to it, and must
-come from `checked` or `trusted`.
-"""
+"""Making the nodes that read or write at indices. Those must come from `checked` or `trusted`."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TypeAlias
 
 import numpy as np
 
 from tenfold._base import dtypes
 from tenfold._base.dtypes import FLOAT32, INT64, Shape
-from tenfold._base.errors import IndexingError
-from tenfold._base.source import Source, caller, describe
+from tenfold._base.source import caller
 from tenfold._graph import build, helpers
 from tenfold._graph.elementwise import apply, cast
+from tenfold._graph.kinds import CHECK, GATHER, SCATTER
+from tenfold._graph.kinds.indexed import Axes, ScatterDetail
+from tenfold._graph.kinds.reductions import operation_of
 from tenfold._graph.layout import Layout, checked_size, row_major, subscript
-from tenfold._graph.node import CHECK, GATHER, SCATTER, Node
+from tenfold._graph.node import Node
 from tenfold._graph.operations import OPERATIONS
-from tenfold._graph.reductions import combine, operation_of, reduce
+from tenfold._graph.recording import record
+from tenfold._graph.reductions import combine, reduce
 from tenfold._kernels.monoids import Fold
-
-Axes: TypeAlias = tuple[int | None, ...]
 
 # The ways to combine a value with its target, by the reduction that does the same.
 COMBINATIONS = {"add": "sum", "multiply": "prod", "max": "max", "min": "min"}
@@ -34,24 +29,20 @@ _FEWEST_PRIVATE_VALUES, _VALUES_PER_PRIVATE_ELEMENT = 1 << 17, 4
 _PRIVATE_COPIES = 32
 
 
-def index_error(index: int, axis: int, length: int, source: Source | None) -> IndexingError:
-    return IndexingError(f"index {index} is out of bounds for axis {axis} with size {length}, at {describe(source)}")
-
-
 def checked(index: Node, axis: int, length: int) -> Node:
     """The indices counted from the front. One that is out of range raises when it is computed. The length is not 0."""
-    return Node(
+    return record(
         CHECK, axis, (cast(index, INT64), build.literal(length, INT64)), index.shape, index.size, INT64, caller()
     )
 
 
 def trusted(index: Node, length: int) -> Node:
     """`checked`, for indices that are known to be in range. A plan that cannot raise may work in place."""
-    return helpers.record(helpers.WRAP_INDEX, INT64, cast(index, INT64), build.literal(length, INT64))
+    return helpers.record_map(helpers.WRAP_INDEX, INT64, cast(index, INT64), build.literal(length, INT64))
 
 
 def gather(source: Node, axes: Axes, indices: Sequence[Node], shape: Shape) -> Node:
-    return Node(GATHER, axes, (source, *indices), shape, checked_size(shape, source.dtype), source.dtype, caller())
+    return record(GATHER, axes, (source, *indices), shape, checked_size(shape, source.dtype), source.dtype, caller())
 
 
 def scatter(target: Node, axes: Axes, indices: Sequence[Node], values: Node, how: Fold, may_copy: bool = True) -> Node:
@@ -76,7 +67,7 @@ def scatter(target: Node, axes: Axes, indices: Sequence[Node], values: Node, how
 def _scatter(target: Node, axes: Axes, indices: Sequence[Node], values: Node, how: Fold) -> Node:
     operation = None if how == "set" else operation_of(how)
     inputs = (target, values, *indices)
-    return Node(SCATTER, (operation, axes), inputs, target.shape, target.size, target.dtype, caller())
+    return record(SCATTER, ScatterDetail(operation, axes), inputs, target.shape, target.size, target.dtype, caller())
 
 
 def _scatter_privately(

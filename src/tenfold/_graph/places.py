@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from tenfold._base.devices import ANYWHERE, Place, resolve
 from tenfold._base.dtypes import DType, Shape
 from tenfold._base.errors import DeviceError
 from tenfold._base.options import setting
-
-if TYPE_CHECKING:
-    from tenfold._graph.node import Node
+from tenfold._graph.node import Node
 
 
 def default_place() -> Place:

@@ -10,9 +10,11 @@ from tenfold._base.source import caller
 from tenfold._graph import build, helpers
 from tenfold._graph.elementwise import apply, cast
 from tenfold._graph.indexed import along_axis, gather, split_axis
+from tenfold._graph.kinds import TOP
 from tenfold._graph.layout import resized
-from tenfold._graph.node import TOP, Node
+from tenfold._graph.node import Node
 from tenfold._graph.operations import OPERATIONS
+from tenfold._graph.recording import record
 from tenfold._graph.reductions import reduce
 
 # With fewer rows than there are chunks, threads share each row: its chunks' winners then compete.
@@ -23,7 +25,7 @@ def _keys(node: Node, largest: bool) -> Node:
     """Signed integers, the greatest of which are at the wanted elements."""
     if dtypes.kind(node.dtype) == "f":
         node = cast(node, FLOAT32) if dtypes.is_half(node.dtype) else node
-        node = helpers.record(helpers.ORDER_KEY, dtypes.signed_like(node.dtype), node)
+        node = helpers.record_map(helpers.ORDER_KEY, dtypes.signed_like(node.dtype), node)
     elif node.dtype.kind == "u":
         flipped = apply(OPERATIONS["bitwise_xor"], (node, 1 << 8 * node.dtype.itemsize - 1))
         node = cast(flipped, dtypes.signed_like(node.dtype))
@@ -34,7 +36,7 @@ def _keys(node: Node, largest: bool) -> Node:
 def _top(node: Node, k: int, axis: int, largest: bool, dtype: DType, *payload: Node) -> Node:
     shape = resized(node.shape, axis, k)
     if k > 1:
-        return Node(TOP, axis, (_keys(node, largest), *payload), shape, math.prod(shape), dtype, caller())
+        return record(TOP, axis, (_keys(node, largest), *payload), shape, math.prod(shape), dtype, caller())
     places = reduce("argmax", _keys(node, largest), (axis,), keepdims=True)
     return take_along(payload[0], places, axis) if payload else cast(places, dtype)
 

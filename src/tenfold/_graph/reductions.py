@@ -11,24 +11,20 @@ from tenfold._base.source import caller
 from tenfold._graph import helpers
 from tenfold._graph.build import beside, full, literal, reshape, update, view
 from tenfold._graph.elementwise import cast
+from tenfold._graph.kinds import REDUCE, SCAN
+from tenfold._graph.kinds.reductions import ReduceDetail, ScanDetail, operation_of
 from tenfold._graph.layout import row_major, subscript
-from tenfold._graph.node import REDUCE, SCAN, Node
-from tenfold._graph.operations import OPERATIONS, Operation
+from tenfold._graph.node import Node
+from tenfold._graph.recording import record
 from tenfold._kernels.kernel import Strategy
-from tenfold._kernels.monoids import Fold, Folding, finds_position
+from tenfold._kernels.monoids import Fold, finds_position
 
-_OPERATIONS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
 _OF_NOTHING: dict[Fold, float] = {"sum": 0, "prod": 1, "mean": math.nan}
 _ON_BOOL: dict[Fold, str] = {"sum": "max", "prod": "min"}
 
 
-def operation_of(name: Fold) -> Operation:
-    """What a reduction to values combines two of them with."""
-    return name.operation if isinstance(name, Folding) else OPERATIONS[_OPERATIONS[name]]
-
-
 def combine(name: Fold, left: Node, right: Node) -> Node:
-    return helpers.record(operation_of(name), left.dtype, left, right)
+    return helpers.record_map(operation_of(name), left.dtype, left, right)
 
 
 def reduce(
@@ -57,7 +53,7 @@ def reduce(
     if node.dtype is BOOL:
         name = _ON_BOOL.get(name, name)
     dtype = INT64 if finds_position(name) else node.dtype
-    return Node(REDUCE, (name, axes, strategy), (node,), shape, math.prod(shape), dtype, caller())
+    return record(REDUCE, ReduceDetail(name, axes, strategy), (node,), shape, math.prod(shape), dtype, caller())
 
 
 def scan(name: Fold, node: Node, axis: int) -> Node:
@@ -67,7 +63,7 @@ def scan(name: Fold, node: Node, axis: int) -> Node:
     if name in _OF_NOTHING and dtypes.is_half(node.dtype):
         return cast(scan(name, cast(node, FLOAT32), axis), node.dtype)
     name = _ON_BOOL.get(name, name) if node.dtype is BOOL else name
-    result = Node(SCAN, (name, axis), (node,), node.shape, node.size, node.dtype, caller())
+    result = record(SCAN, ScanDetail(name, axis), (node,), node.shape, node.size, node.dtype, caller())
     if name == "prod" and node.dtype.kind == "c":
         # Kernels begin by multiplying by 1, which makes a NaN beside an infinite part.
         first = subscript(row_major(node.shape), (*[slice(None)] * axis, slice(1)))

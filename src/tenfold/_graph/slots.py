@@ -5,43 +5,29 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from operator import attrgetter
-from typing import NoReturn
 
 from tenfold._base.dtypes import DType, Shape
-from tenfold._base.errors import TraceError
-from tenfold._base.source import caller, describe
+from tenfold._base.source import caller
+from tenfold._graph.kinds import SLOT
+from tenfold._graph.kinds.leaves import SlotDetail
 from tenfold._graph.layout import checked_size, row_major_bytes
-from tenfold._graph.node import SLOT, TRACED, Node, WeakNode
+from tenfold._graph.node import TRACED, Node, WeakNode
+from tenfold._graph.recording import record, record_like
 from tenfold._graph.walk import pending_nodes
 
-
-class Details:
-    """A slot's `detail`."""
-
-    def __init__(self, strides: tuple[int, ...], label: str) -> None:
-        self.strides = strides  # in bytes, of the arrays that it stands for
-        self.label = label
-
-
-_alive: weakref.WeakSet[Details] = weakref.WeakSet()
+_alive: weakref.WeakSet[SlotDetail] = weakref.WeakSet()
 
 
 def slot(
     shape: Shape, dtype: DType, strides: tuple[int, ...] | None = None, label: str = "a slot", weak: bool = False
 ) -> Node:
     size = checked_size(shape, dtype)
-    _alive.add(details := Details(row_major_bytes(shape, dtype) if strides is None else strides, label))
-    node = (WeakNode if weak else Node)(SLOT, details, (), shape, size, dtype, caller())
+    _alive.add(details := SlotDetail(row_major_bytes(shape, dtype) if strides is None else strides, label))
+    node = record(SLOT, details, (), shape, size, dtype, caller())
+    if weak:
+        node.__class__ = WeakNode
     node.keep = TRACED
     return node
-
-
-def refuse_to_read(node: Node) -> NoReturn:
-    static = "name it in static=, or " if not node.shape and node.detail.label != "a slot" else ""
-    raise TraceError(
-        f"{describe(caller())} needs a value that depends on {node.detail.label}, which has none while it is traced. "
-        f"To branch on it, print it or pass it to other code, {static}use @ten.fuse, which runs the body on every call."
-    )
 
 
 def is_traced(node: Node) -> bool:
@@ -86,7 +72,7 @@ def copied(
             if remake and (made := remake(node, inputs)):
                 copies[node] = made
                 continue
-            copies[node] = copy = Node(node.kind, node.detail, inputs, node.shape, node.size, node.dtype, node.source)
+            copies[node] = copy = record_like(node, inputs)
             if copy.place is not copy.place.firm and node.place is node.place.firm:
                 copy.place = node.place
     return copies

@@ -20,8 +20,9 @@ from tenfold._base.locks import unlocked
 from tenfold._base.options import memory_limit
 from tenfold._graph import boxes
 from tenfold._graph.boxes import Box
+from tenfold._graph.kinds import LIBRARY, UPDATE, VIEW
 from tenfold._graph.layout import row_major
-from tenfold._graph.node import LIBRARY, UPDATE, VIEW, Node
+from tenfold._graph.node import Node
 
 _LARGEST_WINDOW = 1 << 24
 _SMALLEST_READ = 1 << 20  # each read opens the file anew

@@ -7,7 +7,8 @@ import sys
 from collections.abc import Iterable
 
 from tenfold._base.dtypes import BOOL
-from tenfold._graph.node import INPUT, Node
+from tenfold._graph.kinds import INPUT
+from tenfold._graph.node import Node
 
 _serial = operator.attrgetter("serial")
 

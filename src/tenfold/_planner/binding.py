@@ -12,13 +12,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from tenfold._base.dtypes import DType, Shape
+from tenfold._graph.kinds import CHECK, INPUT, LIBRARY
 from tenfold._graph.layout import row_major
-from tenfold._graph.node import CHECK, INPUT, LIBRARY
 from tenfold._kernels.kernel import Launch, Placement
 from tenfold._planner.indices import AXIS, EXTENT, INDEXED, START, Symbol
 from tenfold._planner.program import SCALAR, Geometry
-from tenfold._planner.template import LibraryStep, Template
-from tenfold._planner.translation import Addressing, KernelStep, Reference
+from tenfold._planner.template import Template
+from tenfold._planner.translation import Addressing, KernelStep, LibraryStep, Reference
 
 
 @dataclass(slots=True)

@@ -10,10 +10,11 @@ import heapq
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
-from tenfold._graph.node import SCAN
+from tenfold._graph.kinds import SCAN
 from tenfold._kernels.kernel import members
+from tenfold._planner.fusion import KERNEL_COST, is_sealed
 from tenfold._planner.indices import identity, moving_axes
-from tenfold._planner.inlining import KERNEL_COST, SEALED, Group, runs_along_rows
+from tenfold._planner.inlining import Group, runs_along_rows
 from tenfold._planner.program import LONG, Entry
 
 _MOST_STORES = 6  # arrays that one kernel makes are all in memory at once
@@ -78,7 +79,7 @@ class _Sweep:
             inner, method = (group.inner, group.root) if entry.kind is SCAN else (None, None)
             spans = {group.root, *group.spans}
             return KernelGroups(
-                [group], 0, group.rank, inner, False, entry.kind in SEALED, group.cost, spans, set(), method
+                [group], 0, group.rank, inner, False, is_sealed(entry), group.cost, spans, set(), method
             )
         moving = moving_axes(group.domain)
         short = all(group.domain[moving[axis]] != LONG for axis in members(group.inner))

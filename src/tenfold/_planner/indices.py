@@ -12,7 +12,6 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from tenfold._base.dtypes import Shape
-from tenfold._graph.node import CHECK, CONCAT, GATHER, MAP, VIEW
 from tenfold._planner.program import LONG, Entry, ViewForm
 
 # A symbol is (AXIS, axis, 0), (INDEXED, which of an access's indices, 0), or (START, STEP or EXTENT, slot, axis).
@@ -113,17 +112,9 @@ def places_in_pieces(entries: Sequence[Entry], slot: int, index: Index) -> list[
     return places
 
 
-def operand_indices(entries: Sequence[Entry], slot: int, index: Index) -> list[tuple[int, Index]]:
-    """What a map, check, view or concat reads for one of its elements, or the indices that a gather does."""
-    entry = entries[slot]
-    if entry.kind is MAP or entry.kind is CHECK or entry.kind is GATHER:
-        operands = entry.inputs[entry.kind is GATHER :]
-        return [(operand, broadcast(index, entries[operand].shape)) for operand in operands]
-    if entry.kind is VIEW:
-        return [(entry.inputs[0], through_view(entry.detail, index, entries[entry.inputs[0]].shape))]
-    if entry.kind is not CONCAT:
-        return []
-    reads = []
+def pieces_read(entries: Sequence[Entry], slot: int, index: Index) -> list[tuple[int, Index]]:
+    """Each piece of a concat, with the element that is read of it wherever that piece is chosen."""
+    entry, reads = entries[slot], []
     for order, (piece, place) in enumerate(zip(entry.inputs, places_in_pieces(entries, slot, index), strict=True)):
         coordinates = (*index.coordinates[: entry.detail], place, *index.coordinates[entry.detail + 1 :])
         inside = Index(coordinates, False, (*index.guards, (slot, order)))

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tenfold._base.dtypes import Shape
-from tenfold._graph.node import (
+from tenfold._graph.kinds import (
     CHECK,
     CONCAT,
     GATHER,
@@ -22,7 +22,6 @@ from tenfold._graph.node import (
     MAP,
     REDUCE,
     SCAN,
-    SCATTER,
     TOP,
     UPDATE,
     VIEW,
@@ -30,6 +29,7 @@ from tenfold._graph.node import (
 from tenfold._graph.operations import HEAVY
 from tenfold._kernels.kernel import CONTRACTION, MOST_SHARING, members
 from tenfold._planner import indices
+from tenfold._planner.fusion import FUSION, KERNEL_COST, facts_of, is_sealed, operand_indices
 from tenfold._planner.indices import Index, axes_in, identity, moving_axes
 from tenfold._planner.program import LONG, SCALAR, Entry
 
@@ -39,10 +39,7 @@ MOST_COPIES = 9  # a 3 x 3 stencil
 _LONGEST_WAIT = 24  # values recorded
 _MOST_PACKED_COST = 60  # an operand is packed again for every few hundred columns
 _LONGEST_FUSED_CHAIN = 8  # costly operations, each on the last one's result
-KERNEL_COST = 400  # bounds compile time, which grows faster than the code does
 
-IN_PLACE = (UPDATE, SCATTER)  # each changes its first input's buffer, or a copy of it
-SEALED = (LIBRARY, TOP, *IN_PLACE)  # each is a step of its own
 _ANYWHERE = Index((), flat=True)  # it is no value's own index, not even that of one with no axes
 
 
@@ -71,45 +68,6 @@ class _Context(NamedTuple):
 
 
 _Uses = dict[tuple[Group, Index], _Context]
-
-
-class _Facts(NamedTuple):
-    cost: int  # of recomputing the value from memory
-    dense: bool  # it can be computed from a row-major position alone
-    expands: bool  # it is larger than anything that it reads
-    follows_product: bool = False  # it could be computed as a contraction stores its result
-    only_moves: bool = False  # it is the plan's inputs, rearranged
-
-
-def _facts(entries: Sequence[Entry]) -> list[_Facts]:
-    facts: list[_Facts] = []
-    for kind, detail, inputs, shape, _ in entries:
-        operands = [(entries[operand].shape, facts[operand]) for operand in inputs]
-        if kind is MAP or kind is CHECK:
-            own = detail.cost if kind is MAP else 1
-            cost = min(own + sum([fact.cost for fact in {i: facts[i] for i in inputs}.values()]), KERNEL_COST)
-            dense = all((other == shape and fact.dense) or not moving_axes(other) for other, fact in operands)
-            long = shape.count(LONG)
-            expands = long > 1 and all(fact.expands or other.count(LONG) < long for other, fact in operands)
-            follows = any(fact.follows_product and other == shape for other, fact in operands)
-            facts.append(_Facts(cost, dense, expands, follows))
-        elif kind is VIEW:
-            ((base, fact),) = operands
-            repeats = any(step == 0 and length == LONG for step, length in zip(detail.steps, shape, strict=True))
-            dense = not moving_axes(base) or (detail.reshapes and fact.dense)
-            facts.append(
-                _Facts(fact.cost, dense, repeats or (fact.expands and all(detail.whole)), False, fact.only_moves)
-            )
-        elif kind is GATHER:
-            facts.append(_Facts(min(2 + sum([fact.cost for _, fact in operands[1:]]), KERNEL_COST), False, False))
-        elif kind is CONCAT:
-            moves = all([fact.only_moves for _, fact in operands])
-            facts.append(_Facts(1 + max([fact.cost for _, fact in operands]), False, False, False, moves))
-        else:
-            is_product = kind is REDUCE and detail.strategy == CONTRACTION
-            dense = kind is not INPUT or detail.contiguous
-            facts.append(_Facts(int(kind is not SCALAR), dense, False, is_product, kind in (INPUT, SCALAR)))
-    return facts
 
 
 def _links_of_chains(entries: Sequence[Entry]) -> set[int]:
@@ -156,14 +114,15 @@ def passed_as_view(entries: Sequence[Entry], slot: int) -> bool:
     entry = entries[slot]
     if entry.kind is not VIEW:
         return False
-    in_memory = entries[entry.inputs[0]].kind in (INPUT, SCALAR, *SEALED)
+    base = entries[entry.inputs[0]]
+    in_memory = base.kind in (INPUT, SCALAR) or is_sealed(base)
     return bool(in_memory or entry.detail.reshapes or all(entry.detail.whole))
 
 
 class _Sweep:
     def __init__(self, entries: Sequence[Entry], required: Mapping[int, str]) -> None:
         self.entries = entries
-        self.facts = _facts(entries)
+        self.facts = facts_of(entries)
         self.required = dict(required)
         self.links = {slot for slot in _links_of_chains(entries) if not self.facts[slot].expands}
         self.whole: set[int] = set()  # values of which every element is certain to be computed
@@ -213,7 +172,7 @@ class _Sweep:
         elif entry.kind is GATHER:
             group.cost += 10
             self.read_from_memory(entry.inputs[0], group, "it is read at indices")
-        for operand, operand_index in indices.operand_indices(self.entries, slot, index):
+        for operand, operand_index in operand_indices(self.entries, slot, index):
             self.use(operand, group, operand_index, context)
 
     def read_from_memory(self, operand: int, group: Group, reason: str) -> None:
@@ -231,7 +190,7 @@ class _Sweep:
         feeds = bool(uses) and all(self.covers(i, c) and c.in_reduction for (_, i), c in uses.items())
         # A reduction whose readers all reduce it further is nested, so that they can share a kernel with it.
         reduces = entry.kind is REDUCE and not (feeds and slot not in self.required and self.nests(slot))
-        spanned = 0 if reduces else {TOP: 0, SCATTER: 1, UPDATE: 2}.get(entry.kind)
+        spanned = 0 if reduces else FUSION[entry.kind].domain
         domain = entry.shape if spanned is None else entries[entry.inputs[spanned]].shape
         moving = moving_axes(domain)
         group = self.groups[slot] = Group(slot, reason, domain, rank=len(moving), next_axis=len(moving))
@@ -245,14 +204,14 @@ class _Sweep:
                 identity(domain),
                 _Context((everything ^ group.inner, everything), not packed, packed),
             )
-        elif entry.kind in IN_PLACE:
+        elif entry.kind.writes_in_place:
             self.required.setdefault(entry.inputs[0], "part of it is assigned to")
             group.reads.append((entry.inputs[0], _ANYWHERE))
             for value in entry.inputs[1 : 2 if entry.kind is UPDATE else None]:
                 index = indices.broadcast(identity(domain), entries[value].shape)
                 self.use(value, group, index, _Context((everything,), False))
         elif entry.kind is SCAN or entry.kind is TOP:
-            group.inner, group.cost = 1 << moving.index(entry.detail[1] if entry.kind is SCAN else entry.detail), 30
+            group.inner, group.cost = 1 << moving.index(entry.detail.axis if entry.kind is SCAN else entry.detail), 30
             self.use(entry.inputs[0], group, identity(domain), _Context((everything ^ group.inner, everything), False))
             for payload in entry.inputs[1:]:
                 self.read_from_memory(payload, group, "it is read at indices")
@@ -299,7 +258,7 @@ class _Sweep:
 
     def reason_to_start(self, slot: int, uses: _Uses) -> str | None:
         entry, facts = self.entries[slot], self.facts[slot]
-        if entry.kind in SEALED:
+        if is_sealed(entry):
             return "it is made in memory"
         if entry.kind is SCAN:
             return "it is a scan"

@@ -7,26 +7,45 @@ Equal entries share a slot, which removes common subexpressions; scalars are nev
 
 from __future__ import annotations
 
+import dataclasses
 import functools
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from tenfold._base.dtypes import DType, Shape
-from tenfold._graph.contractions import in_domain
+from tenfold._graph.kinds import (
+    CHECK,
+    CONCAT,
+    CONTRACT,
+    GATHER,
+    INPUT,
+    IOTA,
+    LIBRARY,
+    LITERAL,
+    MAP,
+    REDUCE,
+    SCAN,
+    SCATTER,
+    SLOT,
+    TOP,
+    UPDATE,
+    VIEW,
+)
+from tenfold._graph.kinds.contractions import in_domain
 from tenfold._graph.layout import Layout, axes_of, is_row_major, row_major
-from tenfold._graph.node import CONTRACT, INPUT, LIBRARY, LITERAL, MAP, REDUCE, SLOT, UPDATE, VIEW, Node
+from tenfold._graph.node import Kind, Node
 from tenfold._kernels.kernel import CONTRACTION, SHORT, Strategy
 from tenfold._kernels.monoids import Fold
 
 LONG = -1  # stands for any extent above SHORT
-SCALAR = "scalar"  # a 0-d input
+SCALAR = dataclasses.replace(INPUT, name="scalar")  # a 0-d input
 
 # With fewer rows than this and more elements in each, threads must share a row, so its readers need a later kernel.
 _FEW_ROWS, _LONG_ROW = 32, 1 << 16
 
 
 class Entry(NamedTuple):
-    kind: str
+    kind: Kind
     detail: Any
     inputs: tuple[int, ...]  # an update's are the base, the value and a view of the region
     shape: Shape
@@ -155,48 +174,70 @@ class _Describer:
             self.starts[slot], self.layouts[slot] = starts, layout
         return slot
 
-    def products(self, node: Node, operands: tuple[int, ...]) -> int:
-        """The broadcast that a contraction sums."""
-        semiring, left_axes, right_axes, domain = node.detail
-        left = self.view(node, operands[0], in_domain(node.inputs[0].shape, left_axes, len(domain)))
-        right = self.view(node, operands[1], in_domain(node.inputs[1].shape, right_axes, len(domain)))
-        key = (left, right, semiring)
-        if key not in self.equal:
-            self.equal[key] = self.append(
-                (MAP, semiring.multiply, (left, right), _classes(domain), node.dtype), node, domain
-            )
-        return self.equal[key]
-
-    def add(self, node: Node) -> None:
-        slots, kind, detail = self.slots, node.kind, node.detail
-        inputs = tuple([slots[operand] if operand in slots else self.input(operand) for operand in node.inputs])
-        if kind is MAP:
-            pass
-        elif kind is VIEW:
-            slots[node] = self.view(node, inputs[0], detail)
-            return
-        elif kind is REDUCE:
-            row = node.inputs[0].size // node.size
-            whole = len(detail[1]) == len(node.inputs[0].shape)
-            shared = whole or detail[2] is not None or (node.size < _FEW_ROWS and row > _LONG_ROW)
-            detail = ReduceForm(detail[0], detail[1], shared, detail[2])
-        elif kind is CONTRACT:
-            kind, inputs = REDUCE, (self.products(node, inputs),)
-            detail = ReduceForm(detail.semiring.add, (len(node.shape),), True, CONTRACTION)
-        elif kind is UPDATE:
-            self.regions[node] = self.view(node, inputs[0], detail)
-            inputs, detail = (*inputs, self.regions[node]), None
-        elif kind is LIBRARY:
-            detail = len(self.entries)
-        elif kind is SLOT:
-            self.input(node)
-            return
+    def entry(self, node: Node, kind: Kind, detail: Any, inputs: tuple[int, ...]) -> int:
+        """The slot of a node in this form. An equal one that came earlier gives its own."""
         entry = (kind, detail, inputs, _classes(node.shape), node.dtype)
         key = entry if kind is MAP else (entry, node.shape)
         slot = self.equal.get(key)
         if slot is None:
             slot = self.equal[key] = self.append(entry, node, node.shape)
-        slots[node] = slot
+        return slot
+
+    def add(self, node: Node) -> None:
+        slots, kind = self.slots, node.kind
+        if kind is SLOT:
+            self.input(node)
+            return
+        inputs = tuple([slots[operand] if operand in slots else self.input(operand) for operand in node.inputs])
+        form = FORMS[kind]
+        slots[node] = form.describe(self, node, inputs) if form else self.entry(node, kind, node.detail, inputs)
+
+
+def _reduce(describer: _Describer, node: Node, inputs: tuple[int, ...]) -> int:
+    (name, axes, strategy), (operand,) = node.detail, node.inputs
+    has_few_long_rows = node.size < _FEW_ROWS and operand.size // node.size > _LONG_ROW
+    shares_rows = len(axes) == len(operand.shape) or strategy is not None or has_few_long_rows
+    return describer.entry(node, REDUCE, ReduceForm(name, axes, shares_rows, strategy), inputs)
+
+
+def _contraction(describer: _Describer, node: Node, inputs: tuple[int, ...]) -> int:
+    """It becomes the broadcast of products that it stands for, and their reduction."""
+    semiring, left_axes, right_axes, domain = node.detail
+    left = describer.view(node, inputs[0], in_domain(node.inputs[0].shape, left_axes, len(domain)))
+    right = describer.view(node, inputs[1], in_domain(node.inputs[1].shape, right_axes, len(domain)))
+    if (key := (left, right, semiring)) not in describer.equal:
+        products = (MAP, semiring.multiply, (left, right), _classes(domain), node.dtype)
+        describer.equal[key] = describer.append(products, node, domain)
+    form = ReduceForm(semiring.add, (len(node.shape),), True, CONTRACTION)
+    return describer.entry(node, REDUCE, form, (describer.equal[key],))
+
+
+def _update(describer: _Describer, node: Node, inputs: tuple[int, ...]) -> int:
+    region = describer.regions[node] = describer.view(node, inputs[0], node.detail)
+    return describer.entry(node, UPDATE, None, (*inputs, region))
+
+
+class Form(NamedTuple):
+    """How a kind of node enters a program."""
+
+    kind: Kind  # of its entry, which is all that the rest of the planner sees
+    describe: Callable[[_Describer, Node, tuple[int, ...]], int]
+
+
+# The plan calls the kind's reference. Its entry's detail is its own slot, so that no two such steps are merged.
+NUMPY_STEP = Form(
+    LIBRARY, lambda describer, node, inputs: describer.entry(node, LIBRARY, len(describer.entries), inputs)
+)
+
+# With None, the entry has the node's own kind and detail. That detail must be hashable, and free of long extents.
+FORMS: dict[Kind, Form | None] = {
+    **dict.fromkeys((IOTA, MAP, CONCAT, SCAN, TOP, CHECK, GATHER, SCATTER)),
+    VIEW: Form(VIEW, lambda describer, node, inputs: describer.view(node, inputs[0], node.detail)),
+    UPDATE: Form(UPDATE, _update),
+    REDUCE: Form(REDUCE, _reduce),
+    CONTRACT: Form(REDUCE, _contraction),
+    LIBRARY: NUMPY_STEP,
+}
 
 
 def describe(

@@ -12,9 +12,10 @@ from itertools import count, islice
 
 from tenfold._base import buffers
 from tenfold._base.dtypes import BOOL
-from tenfold._graph.build import LibraryCall
+from tenfold._graph.kinds import INPUT, LITERAL, UPDATE, VIEW
+from tenfold._graph.kinds.library import LibraryCall
 from tenfold._graph.layout import Layout, axes_of
-from tenfold._graph.node import INPUT, LITERAL, UPDATE, VIEW, Node
+from tenfold._graph.node import Node
 from tenfold._planner.program import Instance
 
 

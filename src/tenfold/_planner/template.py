@@ -8,25 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
 
-from tenfold._graph.node import CHECK, INPUT, LIBRARY, SCATTER, TOP, UPDATE
+from tenfold._graph.kinds import CHECK, INPUT, LIBRARY, SCATTER
 from tenfold._planner import translation
 from tenfold._planner.grouping import find_clusters
 from tenfold._planner.indices import identity
-from tenfold._planner.inlining import IN_PLACE, Group, find_groups, passed_as_view
+from tenfold._planner.inlining import Group, find_groups
 from tenfold._planner.program import SCALAR, Entry, Program
-from tenfold._planner.translation import KernelStep, Reference
-
-
-class LibraryStep(NamedTuple):
-    slot: int
-    operands: tuple[tuple[int, int | None], ...]  # a stored slot, and the view to take of it, if any
-    reads: list[int]
-    writes: list[int]
-
-
-Step: TypeAlias = KernelStep | LibraryStep
+from tenfold._planner.translation import KernelStep, LibraryStep, Reference, Step
 
 
 @dataclass(slots=True)
@@ -75,24 +64,11 @@ def _find_steps(entries: list[Entry], required: dict[int, str]) -> tuple[list[St
     steps: list[Step] = []
     for cluster in clusters:
         slot = cluster.groups[0].root
-        if entries[slot].kind is LIBRARY:
-            steps.append(_library_step(entries, slot))
-        elif entries[slot].kind is UPDATE:
-            steps.append(translation.translate_update(entries, slot, groups, None))
-        elif entries[slot].kind is SCATTER:
-            steps.append(translation.translate_scatter(entries, slot, groups))
-        elif entries[slot].kind is TOP:
-            steps.append(translation.translate_top(entries, slot, groups))
+        if cluster.sealed:
+            steps.append(translation.STEPS[entries[slot].kind](entries, slot, groups))
         else:
             steps.append(translation.translate(entries, cluster, groups, stored))
     return steps, groups, stored
-
-
-def _library_step(entries: Sequence[Entry], slot: int) -> LibraryStep:
-    operands = tuple(
-        [(entries[i].inputs[0], i) if passed_as_view(entries, i) else (i, None) for i in entries[slot].inputs]
-    )
-    return LibraryStep(slot, operands, [stored for stored, _ in operands], [slot])
 
 
 def _needed_later(entries: Sequence[Entry], held: Sequence[int], stored: set[int]) -> set[int]:
@@ -107,7 +83,7 @@ def _needed_later(entries: Sequence[Entry], held: Sequence[int], stored: set[int
 def _share_buffers(template: Template, steps: list[Step], disposable: set[int]) -> None:
     entries = template.entries
     reads = [
-        [*step.reads, *[entries[slot].inputs[0] for slot in step.writes if entries[slot].kind in IN_PLACE]]
+        [*step.reads, *[entries[slot].inputs[0] for slot in step.writes if entries[slot].kind.writes_in_place]]
         for step in steps
     ]
     last_read = {slot: order for order, slots in enumerate(reads) for slot in slots}
@@ -121,7 +97,7 @@ def _share_buffers(template: Template, steps: list[Step], disposable: set[int]) 
         ]
         if isinstance(step, LibraryStep):
             template.steps.append(step)
-        elif entries[step.writes[0]].kind in IN_PLACE:
+        elif entries[step.writes[0]].kind.writes_in_place:
             _place_update(template, step, entries[step.writes[0]].inputs[0] in dying)
         else:
             _place_map(template, step, dying)

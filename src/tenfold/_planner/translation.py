@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
@@ -10,12 +10,28 @@ from tenfold._base import dtypes
 from tenfold._base.dtypes import INT64, DType
 from tenfold._graph.elementwise import CAST
 from tenfold._graph.indexed import along_axis
-from tenfold._graph.node import CHECK, CONCAT, GATHER, INPUT, IOTA, MAP, REDUCE, SCAN, UPDATE, VIEW
+from tenfold._graph.kinds import (
+    CHECK,
+    CONCAT,
+    GATHER,
+    INPUT,
+    IOTA,
+    LIBRARY,
+    MAP,
+    REDUCE,
+    SCAN,
+    SCATTER,
+    TOP,
+    UPDATE,
+    VIEW,
+)
+from tenfold._graph.node import Kind
 from tenfold._graph.operations import OPERATIONS
 from tenfold._kernels.kernel import Access, Kernel, Launch, Reduction, Store, Strategy, members
 from tenfold._kernels.monoids import finds_position
 from tenfold._kernels.values import Value
 from tenfold._planner import indices
+from tenfold._planner.fusion import operand_indices
 from tenfold._planner.grouping import KernelGroups
 from tenfold._planner.indices import Index, Polynomial, axes_in, identity, moving_axes
 from tenfold._planner.inlining import passed_as_view
@@ -50,6 +66,16 @@ class KernelStep:
         None  # the last sizes of those slots, and their outcome
     )
     launched: tuple[object, list[int], Launch] | None = None  # likewise for that outcome and the frame's words
+
+
+class LibraryStep(NamedTuple):
+    slot: int
+    operands: tuple[tuple[int, int | None], ...]  # a stored slot, and the view to take of it, if any
+    reads: list[int]
+    writes: list[int]
+
+
+Step: TypeAlias = KernelStep | LibraryStep
 
 
 class _Writer:
@@ -113,7 +139,8 @@ class _Writer:
             entry = self.entries[current]
             if operands is not None:
                 self.computes.add(current)
-                self.values[current, at] = self.combine(current, at, [self.values[o] for o in operands], own_loops)
+                given = [self.values[operand] for operand in operands]
+                self.values[current, at] = ELEMENTS[entry.kind](self, _Element(current, entry, at, given, own_loops))
             elif (current, at) in self.values:
                 continue
             elif entry.kind is SCALAR:
@@ -124,10 +151,8 @@ class _Writer:
                 if entry.kind is REDUCE:
                     own_loops = loops if current == slot and loops is not None else self.new_loops(current)
                     operands = [(entry.inputs[0], indices.into_reduction(self.entries, current, at, own_loops))]
-                elif entry.kind is SCAN:
-                    operands = [(entry.inputs[0], at)]
                 else:
-                    operands = indices.operand_indices(self.entries, current, at)
+                    operands = operand_indices(self.entries, current, at)
                 stack.append((current, at, operands, own_loops))
                 stack += [(*operand, None, ()) for operand in reversed(operands)]
         return self.values[slot, index]
@@ -136,30 +161,6 @@ class _Writer:
         first, operand = len(self.extents), self.entries[slot].inputs[0]
         self.extents += [(operand, axis) for axis in indices.reduced_axes(self.entries, slot)]
         return range(first, len(self.extents))
-
-    def combine(self, slot: int, index: Index, operands: list[Value], loops: Sequence[int]) -> Value:
-        entry = self.entries[slot]
-        if entry.kind is MAP:
-            return self.made_for(slot, Value("apply", entry.dtype, tuple(operands), entry.detail))
-        if entry.kind is VIEW:
-            return operands[0]
-        if entry.kind is CHECK:
-            return Value("check", INT64, tuple(operands), operands[1].detail)
-        if entry.kind is GATHER:
-            return self.gather(entry.inputs[0], entry.detail, index, operands)
-        if entry.kind is SCAN:
-            along = axes_in(index.coordinates[entry.detail[1]])
-            running = Reduction(entry.detail[0], along)
-            return self.made_for(slot, Value("scan", entry.dtype, (operands[0],), running, operands[0].axes | along))
-        if entry.kind is IOTA:
-            return self.position(index.coordinates[0])
-        if entry.kind is CONCAT:
-            places = indices.places_in_pieces(self.entries, slot, index)
-            result = operands[-1]
-            for piece, following in zip(operands[-2::-1], places[:0:-1], strict=True):
-                result = Value("choose", entry.dtype, (self.position(following), piece, result))
-            return result
-        return self.reduction(slot, operands[0], loops)
 
     def reduction(self, slot: int, operand: Value, loops: Sequence[int]) -> Value:
         entry, count, place = self.entries[slot], indices.number(1), indices.ZERO
@@ -195,6 +196,46 @@ class _Writer:
         )
 
 
+class _Element(NamedTuple):
+    """One element of an entry, whose operands have been written."""
+
+    slot: int
+    entry: Entry
+    at: Index
+    operands: list[Value]
+    loops: Sequence[int]  # a reduction's own
+
+
+def _map(writer: _Writer, x: _Element) -> Value:
+    return writer.made_for(x.slot, Value("apply", x.entry.dtype, tuple(x.operands), x.entry.detail))
+
+
+def _scan(writer: _Writer, x: _Element) -> Value:
+    (operand,), along = x.operands, axes_in(x.at.coordinates[x.entry.detail.axis])
+    running = Reduction(x.entry.detail.name, along)
+    return writer.made_for(x.slot, Value("scan", x.entry.dtype, (operand,), running, operand.axes | along))
+
+
+def _concat(writer: _Writer, x: _Element) -> Value:
+    result, places = x.operands[-1], indices.places_in_pieces(writer.entries, x.slot, x.at)
+    for piece, following in zip(x.operands[-2::-1], places[:0:-1], strict=True):
+        result = Value("choose", x.entry.dtype, (writer.position(following), piece, result))
+    return result
+
+
+# The kinds that are not sealed, as values of the kernel IR.
+ELEMENTS: dict[Kind, Callable[[_Writer, _Element], Value]] = {
+    IOTA: lambda writer, x: writer.position(x.at.coordinates[0]),
+    MAP: _map,
+    VIEW: lambda writer, x: x.operands[0],
+    CONCAT: _concat,
+    CHECK: lambda writer, x: Value("check", INT64, tuple(x.operands), x.operands[1].detail),
+    GATHER: lambda writer, x: writer.gather(x.entry.inputs[0], x.entry.detail, x.at, x.operands),
+    REDUCE: lambda writer, x: writer.reduction(x.slot, x.operands[0], x.loops),
+    SCAN: _scan,
+}
+
+
 def translate(
     entries: Sequence[Entry], cluster: KernelGroups, roots: Container[int], stored: Container[int]
 ) -> KernelStep:
@@ -214,7 +255,9 @@ def region_of(entries: Sequence[Entry], update: int) -> Index:
     return indices.through_view(region.detail, identity(region.shape), entries[update].shape)
 
 
-def translate_update(entries: Sequence[Entry], slot: int, roots: Container[int], through: int | None) -> KernelStep:
+def translate_update(
+    entries: Sequence[Entry], slot: int, roots: Container[int], through: int | None = None
+) -> KernelStep:
     """Write an update's value into its region, or else into the spare buffer `through`, of the region's shape."""
     assert entries[slot].kind is UPDATE
     _, value, region = entries[slot].inputs
@@ -225,7 +268,7 @@ def translate_update(entries: Sequence[Entry], slot: int, roots: Container[int],
     return writer.finish()
 
 
-def translate_scatter(entries: Sequence[Entry], slot: int, roots: Container[int]) -> KernelStep:
+def _translate_scatter(entries: Sequence[Entry], slot: int, roots: Container[int]) -> KernelStep:
     (operation, axes), (_, *operands), shape, dtype = entries[slot][1:]
     writer, index = _Writer(entries, roots, operands[0]), identity(entries[operands[0]].shape)
     value, *places = [writer.value(each, indices.broadcast(index, entries[each].shape)) for each in operands]
@@ -237,7 +280,7 @@ def translate_scatter(entries: Sequence[Entry], slot: int, roots: Container[int]
     return writer.finish(ordered=everything & ~axes_in(*target.coordinates))
 
 
-def translate_top(entries: Sequence[Entry], slot: int, roots: Container[int]) -> KernelStep:
+def _translate_top(entries: Sequence[Entry], slot: int, roots: Container[int]) -> KernelStep:
     axis, (keys, *payload), shape, dtype = entries[slot][1:]
     writer, index = _Writer(entries, roots, keys), identity(entries[keys].shape)
     key, inner, ranks = writer.value(keys, index), axes_in(index.coordinates[axis]), len(writer.extents)
@@ -256,3 +299,19 @@ def translate_copy(entries: Sequence[Entry], domain: int, source: int, target: i
     writer = _Writer(entries, (), domain)
     writer.store(target, at, writer.load(source, identity(entries[domain].shape), entries[domain].dtype))
     return writer.finish()
+
+
+def _library_step(entries: Sequence[Entry], slot: int, roots: Container[int]) -> LibraryStep:
+    operands = tuple(
+        [(entries[i].inputs[0], i) if passed_as_view(entries, i) else (i, None) for i in entries[slot].inputs]
+    )
+    return LibraryStep(slot, operands, [stored for stored, _ in operands], [slot])
+
+
+# The kinds that are sealed, as steps of their own.
+STEPS: dict[Kind, Callable[[Sequence[Entry], int, Container[int]], Step]] = {
+    UPDATE: translate_update,
+    SCATTER: _translate_scatter,
+    TOP: _translate_top,
+    LIBRARY: _library_step,
+}

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from tenfold._base.dtypes import BOOL
+from tenfold._graph.kinds import REDUCE, SCAN, SCATTER, UPDATE, VIEW
 from tenfold._graph.layout import Layout
-from tenfold._graph.node import MAP, REDUCE, SCAN, SCATTER, UPDATE, VIEW
 from tenfold._kernels import faults
 from tenfold._kernels.kernel import CONTRACTION, Site
 from tenfold._kernels.values import Value
@@ -25,12 +25,9 @@ def risky_slots(entries: Sequence[Entry]) -> set[int]:
     """Those that can have errors. The products of a contraction count as part of it."""
 
     def is_risky(entry: Entry) -> bool:
-        if entry.kind is MAP:
-            return faults.can_fault(entry.detail.name, entries[entry.inputs[-1]].dtype, entry.dtype)
-        if entry.kind is SCATTER:
-            return entry.detail[0] is not None and faults.can_fault(entry.detail[0].name, entry.dtype, entry.dtype)
-        is_total = entry.kind in (REDUCE, SCAN) and entry.detail[0] in ("sum", "prod", "mean")
-        return (is_total or _is_contraction(entry)) and faults.is_inexact(entry.dtype)
+        if _is_contraction(entry):
+            return faults.is_inexact(entry.dtype)
+        return bool(entry.inputs) and entry.kind.can_fault(entry.detail, entries[entry.inputs[-1]].dtype, entry.dtype)
 
     products = {entry.inputs[0] for entry in entries if _is_contraction(entry)}
     return {slot for slot, entry in enumerate(entries) if is_risky(entry)} - products

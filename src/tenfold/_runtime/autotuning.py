@@ -12,6 +12,7 @@ from tenfold._backends.cpu.target import host
 from tenfold._base import disk_cache
 from tenfold._base.devices import Place
 from tenfold._base.dtypes import DType, Shape
+from tenfold._base.locks import lock
 from tenfold._base.options import thread_count
 from tenfold._graph import build
 from tenfold._graph.node import Node
@@ -20,7 +21,7 @@ from tenfold._graph.walk import pending_nodes
 from tenfold._kernels.kernel import SCHEDULES, SHORT, Strategy
 from tenfold._kernels.monoids import Fold
 from tenfold._runtime import placement
-from tenfold._runtime.evaluation import backend_at, lock
+from tenfold._runtime.planning import backend_at
 
 _MOST_TIMED_ELEMENTS = 1 << 24  # far beyond the caches, so more would rank the schedules no differently
 _REPEATS = 5
@@ -51,7 +52,7 @@ def _time(name: Fold, sample: Node, axes: tuple[int, ...], schedule: str) -> flo
     result = reduce(name, sample, axes, strategy=Strategy(schedule))
     with lock:
         start = time.perf_counter()
-        backend_at(sample.place).run(pending_nodes([result]), [result])
+        backend_at(sample.place).plan(pending_nodes([result]), [result])()
         if sample.place.accelerator is not None:
             sample.place.accelerator.synchronize()
         return time.perf_counter() - start

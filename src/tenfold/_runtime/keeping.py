@@ -6,21 +6,8 @@ import collections
 import itertools
 from collections.abc import Callable, Sequence
 
-from tenfold._graph.node import (
-    CACHED,
-    CONCAT,
-    CONTRACT,
-    FRESH,
-    GATHER,
-    LIBRARY,
-    MAP,
-    SCAN,
-    SCATTER,
-    TOP,
-    UPDATE,
-    VIEW,
-    Node,
-)
+from tenfold._graph.kinds import GATHER, MAP, VIEW
+from tenfold._graph.node import CACHED, FRESH, Node
 from tenfold._graph.stored import is_unread
 from tenfold._graph.walk import held_elsewhere, pending_nodes
 from tenfold._runtime.holders import pending_roots, references
@@ -35,9 +22,6 @@ _MUCH_SMALLER = 4
 # A search costs about as much for each node as moving this many bytes, and waits until that many have been moved.
 _BYTES_PER_NODE, _BYTES_PER_SEARCH = 1 << 15, 1 << 22
 _SMALLEST_UNBLOCKED, _BYTES_PER_HOLDER = 1 << 17, 128  # a smaller array costs less to copy than to search for
-
-COSTLY = frozenset((LIBRARY, SCAN, CONTRACT, TOP))  # each takes far longer than a search does
-_STORED, _FUSED = COSTLY | {UPDATE, SCATTER}, frozenset((MAP, VIEW, CONCAT, GATHER))
 
 
 def too_large_to_store(nodes: Sequence[Node]) -> set[Node]:
@@ -118,9 +102,9 @@ def hoarders(roots: list[Node], nodes: list[Node], is_too_large: Callable[[Node]
 
     `total = total + np.sort(x * k)` fuses into one sum of every sorted array, which NumPy would have freed in turn.
     """
-    stored = {node for node in nodes if node.kind in _STORED}
+    stored = {node for node in nodes if node.kind.is_costly or node.kind.writes_in_place}
     for node in nodes:
-        if node.kind in _STORED:
+        if node.kind.is_costly or node.kind.writes_in_place:
             stored.update([x for x in node.inputs if x.kind is MAP])
         elif node.kind is GATHER or (node.kind is VIEW and node.size < node.inputs[0].size):
             stored.update([x for x in node.inputs[:1] if x.kind is MAP])
@@ -129,7 +113,7 @@ def hoarders(roots: list[Node], nodes: list[Node], is_too_large: Callable[[Node]
     unaffordable = too_large_to_store(nodes)
     seen, needs = set(roots), dict[Node, list[Node]]()
     for root in roots:
-        if root.kind not in _FUSED or root in unaffordable or is_too_large(root):
+        if not root.kind.fuses or root in unaffordable or is_too_large(root):
             continue
         fused = [root]
         for node in fused:
@@ -138,7 +122,7 @@ def hoarders(roots: list[Node], nodes: list[Node], is_too_large: Callable[[Node]
                     continue
                 seen.add(x)
                 if x not in stored:
-                    fused += [x] * (x.kind in _FUSED)
+                    fused += [x] * x.kind.fuses
                 elif not (x in unaffordable or is_unread(x) or is_too_large(x)):
                     needs.setdefault(root, []).append(x)
     sizes = collections.defaultdict(list)
@@ -151,7 +135,7 @@ def hoarders(roots: list[Node], nodes: list[Node], is_too_large: Callable[[Node]
 def blocking_readers(planned: list[Node]) -> list[Node]:
     """Small unread tensors that would make a write copy the large array which they read."""
     least = _SMALLEST_UNBLOCKED + _BYTES_PER_HOLDER * len(references)
-    writes = [node for node in planned if node.kind in (UPDATE, SCATTER) and node.nbytes >= least]
+    writes = [node for node in planned if node.kind.writes_in_place and node.nbytes >= least]
     if not writes:
         return []
     held = held_elsewhere(planned)

@@ -6,14 +6,17 @@ import heapq
 from operator import attrgetter
 from weakref import ref
 
+from tenfold._base.locks import lock
 from tenfold._base.options import setting
 from tenfold._base.source import Source
-from tenfold._graph.node import MAP, VIEW, Node
+from tenfold._graph.kinds import MAP, VIEW
+from tenfold._graph.node import Node
 from tenfold._graph.slots import without_traced
 from tenfold._graph.walk import pending_nodes
 from tenfold._runtime import keeping
-from tenfold._runtime.evaluation import evaluate_unasked, is_past_memory, lock
+from tenfold._runtime.evaluation import evaluate_unasked
 from tenfold._runtime.holders import Holder, Review, pending_roots, references
+from tenfold._runtime.sharding import is_past_memory
 
 _REVIEW_INTERVAL = 256  # tensors recorded
 _DEEPEST = 128  # operations in a row
@@ -58,7 +61,7 @@ def _wait_is_over(node: Node) -> bool:
     if node.kind is MAP:
         if not any([x.source == node.source and x.kind is MAP and x.data is None for x in node.inputs]):
             return False
-    elif node.kind not in keeping.COSTLY:
+    elif not node.kind.is_costly:
         return False
     if len(_waits) > _MOST_LINES:
         _waits.clear()

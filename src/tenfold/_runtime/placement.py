@@ -1,42 +1,71 @@
-"""Evaluating graphs that touch a GPU: each output on its own device, with the data moved to where it is read."""
+"""The second stage of an evaluation: each output goes to its own device, and data moves to where it is read."""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from tenfold._base.accelerators import DeviceArray
-from tenfold._base.devices import Place
+from tenfold._base.devices import HOST, Place, gpus
 from tenfold._graph.node import Node
 from tenfold._graph.places import holds
 from tenfold._graph.walk import pending_nodes
-
-if TYPE_CHECKING:
-    from tenfold._backends.planned import PlannedBackend
+from tenfold._runtime.work import Work, drop_empty
 
 
-@functools.cache
-def backend_for(place: Place) -> PlannedBackend:
-    from tenfold._backends.gpu.running import GpuRun  # programs without a GPU never pay for these imports
-    from tenfold._backends.planned import PlannedBackend
-
-    gpu: Any = place.accelerator
-    return PlannedBackend(gpu, GpuRun)
-
-
-def touches_gpu(nodes: Sequence[Node]) -> bool:
-    return any([x.place.accelerator is not None for node in nodes for x in (node, *node.inputs)])
+def split(work: Work) -> Iterable[Work]:
+    """The work for each device, with its inputs there. Each part must be run before the next is taken."""
+    if not gpus or not any([x.place.accelerator is not None for node in work.nodes for x in (node, *node.inputs)]):
+        return (work,)
+    work.nodes.clear()
+    return _parts(work.outputs)
 
 
-def by_device(outputs: Sequence[Node]) -> dict[Place, list[Node]]:
+def _parts(outputs: Sequence[Node]) -> Iterator[Work]:
     groups: dict[Place, list[Node]] = {}
     for node in outputs:
         if node.data is None:
             groups.setdefault(node.place.firm, []).append(node)
-    return groups
+    for place, group in groups.items():
+        if edge := _after_missing_dtypes(group, place):
+            yield on_host(Work(edge))
+            edge.clear()
+        part = Work(group, place=place)
+        # A GPU's kernels do not look for floating-point errors. A loop moves its data back when it next runs there.
+        if place.accelerator is None or part.is_strict:
+            yield on_host(part)
+        else:
+            drop_empty(part.nodes, group)
+            _bring_inputs(part)
+            yield part
+        part.nodes.clear()
+
+
+def on_host(work: Work) -> Work:
+    work.place = HOST
+    if gpus:
+        _bring_inputs(work)
+    return work
+
+
+def _after_missing_dtypes(outputs: Sequence[Node], place: Place) -> list[Node]:
+    """Loose work may pass through a dtype that the device lacks, as `linspace` does. The host computes that far."""
+    if place.accelerator is None or not place.accelerator.missing_dtypes:
+        return []
+    nodes = [node for node in pending_nodes(outputs) if holds(place, node.dtype)]
+    return [node for node in nodes if not all([holds(place, x.dtype) for x in node.inputs])]
+
+
+def _bring_inputs(work: Work) -> None:
+    """The data stays where it is brought, so that a loop moves each input only once."""
+    for node in work.nodes:
+        for operand in node.inputs:
+            if operand.data is not None and (data := moved(operand.data, work.place)) is not operand.data:
+                operand.data = data
+                if operand.place is not operand.place.firm:
+                    operand.place = work.place.loose
 
 
 def moved(data: Any, place: Place) -> Any:
@@ -46,23 +75,3 @@ def moved(data: Any, place: Place) -> Any:
             return data
         data = np.asarray(data)
     return place.accelerator.upload(data) if place.accelerator and data.shape and data.size else data
-
-
-def bring_inputs(nodes: Sequence[Node], place: Place) -> None:
-    """They stay there, so that a loop moves each only once."""
-    for node in nodes:
-        for operand in node.inputs:
-            if operand.data is not None and (data := moved(operand.data, place)) is not operand.data:
-                operand.data = data
-                if operand.place is not operand.place.firm:
-                    operand.place = place.loose
-
-
-def settle_unsuitable(outputs: Sequence[Node], place: Place, run_on_host: Callable[[list[Node]], None]) -> None:
-    """Loose work may pass through a dtype that the device lacks, as `linspace` does. The host does that part."""
-    assert place.accelerator is not None
-    if place.accelerator.missing_dtypes:
-        nodes = [node for node in pending_nodes(outputs) if holds(place, node.dtype)]
-        if edge := [node for node in nodes if not all([holds(place, x.dtype) for x in node.inputs])]:
-            del nodes
-            run_on_host(edge)

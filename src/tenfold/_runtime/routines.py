@@ -19,6 +19,7 @@ from tenfold._base import buffers, counters, telemetry
 from tenfold._base.accelerators import DeviceArray
 from tenfold._base.buffers import address_of
 from tenfold._base.dtypes import UINT8, Array
+from tenfold._base.locks import lock
 from tenfold._base.options import all_settings
 from tenfold._base.signals import uninterrupted
 from tenfold._graph import build
@@ -27,8 +28,9 @@ from tenfold._graph.places import common
 from tenfold._graph.walk import pending_nodes
 from tenfold._planner.binding import Buffer
 from tenfold._planner.packing import pack
-from tenfold._runtime.evaluation import backend_at, lock
-from tenfold._runtime.explain import Plan, report
+from tenfold._runtime.explain import report
+from tenfold._runtime.explanations import Plan
+from tenfold._runtime.planning import backend_at
 
 if TYPE_CHECKING:
     from tenfold._runtime.reporting import ReportingRun

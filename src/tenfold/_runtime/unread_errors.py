@@ -11,7 +11,9 @@ from tenfold._base import float_errors
 from tenfold._base.dtypes import Array
 from tenfold._base.source import describe
 from tenfold._graph import build
-from tenfold._graph.node import LIBRARY, Node
+from tenfold._graph.kinds import LIBRARY
+from tenfold._graph.kinds.library import LibraryCall
+from tenfold._graph.node import Node
 
 
 def raising_lines(nodes: Sequence[Node], roots: Sequence[Node]) -> list[frozenset[str]]:
@@ -35,7 +37,7 @@ def leave_for_readers(roots: Sequence[Node], lines: Sequence[frozenset[str]]) ->
             float_errors.noted.append(error)
             continue
         root.kind, root.inputs = LIBRARY, (build.adopt_at(root.data, root.place),)
-        root.detail = build.LibraryCall("error", functools.partial(_meeting, error.message))
+        root.detail = LibraryCall("error", functools.partial(_meeting, error.message))
         root.source, root.data = (error.line, 0, error.modes), None
 
 

@@ -15,7 +15,8 @@ from tenfold._base.dtypes import INT64, Array, DType, Shape
 from tenfold._base.errors import ArgumentError, DTypeError, ShapeError
 from tenfold._graph import build
 from tenfold._graph.layout import checked_size
-from tenfold._graph.node import Node, rewriters
+from tenfold._graph.node import Node
+from tenfold._graph.recording import Tiles, tiles_exist
 from tenfold._graph.reductions import reduce
 from tenfold._graph.slots import is_traced
 from tenfold._runtime.evaluation import data_of, evaluate
@@ -28,7 +29,9 @@ _FINE_ELEMENTS, _BLOCK_ELEMENTS = 256, 1 << 20
 
 
 def enable_rules() -> None:
-    rewriters[:] = [rules.rewrite]
+    """Before the first tiled node is made."""
+    Tiles.rewrite, Tiles.dense = rules.rewrite, lambda node: reading.dense(node, "a dense copy")
+    tiles_exist[:] = [True]
 
 
 def _edge_for(elements: int, rank: int) -> int:
@@ -226,7 +229,7 @@ def without_zeros(node: Node) -> Node:
     if not len(old.keys) or is_traced(stack):
         return node
     evaluate([stack])
-    matters = reduce("max", reading.record("not_equal", stack, 0), tuple(range(1, len(stack.shape))))
+    matters = reduce("max", reading.mapped("not_equal", stack, 0), tuple(range(1, len(stack.shape))))
     slots = np.flatnonzero(data_of(matters))
     structure = Structure(old.tilings, old.group, old.keys[slots], old.sparsity)
     return (

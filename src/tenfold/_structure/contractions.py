@@ -12,8 +12,9 @@ import numpy as np
 from tenfold._base.dtypes import Array
 from tenfold._graph import build, indexed
 from tenfold._graph.elementwise import cast
+from tenfold._graph.kinds import TILED
 from tenfold._graph.layout import permute, row_major
-from tenfold._graph.node import TILED, Node
+from tenfold._graph.node import Node
 from tenfold._graph.reductions import reduce
 from tenfold._kernels.kernel import CONTRACTION
 from tenfold._structure import groups, reading
@@ -110,7 +111,7 @@ def _products(stacks: Sequence[Node], labels: Sequence[Labels], output: Labels, 
     kept = [label for label in first if label is STACK or label in output]
     summed = tuple([axis for axis, label in enumerate(first) if label not in kept])
     # As a contraction it is stored, by all threads, rather than computed inside the scatter that follows.
-    products = reading.record("multiply", stacks[0], build.view(stacks[1], layout))
+    products = reading.mapped("multiply", stacks[0], build.view(stacks[1], layout))
     total = reduce("sum", products, summed, strategy=CONTRACTION) if summed else products
     return build.view(total, permute(row_major(total.shape), tuple([kept.index(x) for x in (STACK, *output)])))
 

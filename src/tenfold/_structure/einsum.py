@@ -7,8 +7,9 @@ import math
 from collections.abc import Sequence
 
 from tenfold._graph import build
+from tenfold._graph.kinds import TILED
 from tenfold._graph.layout import permute, row_major
-from tenfold._graph.node import TILED, Node
+from tenfold._graph.node import Node
 from tenfold._structure import contractions, groups, panels, reading
 from tenfold._structure.contractions import DenseEinsum, Labels, Term
 
@@ -61,7 +62,7 @@ def _step(terms: list[Term], output: Labels, einsum: DenseEinsum) -> list[Term] 
     elif all([each.shape for each in nodes]):
         return None
     else:
-        node, kept = reading.record("multiply", *nodes), labels[0] or labels[1]
+        node, kept = reading.mapped("multiply", *nodes), labels[0] or labels[1]
     return [Term(node, kept), *[term for place, term in enumerate(terms) if place not in pair]]
 
 

@@ -11,7 +11,8 @@ import numpy as np
 from tenfold._base import dtypes
 from tenfold._base.dtypes import Array
 from tenfold._graph import build, helpers
-from tenfold._graph.node import TILED, Node
+from tenfold._graph.kinds import TILED
+from tenfold._graph.node import Node
 from tenfold._graph.slots import is_traced
 from tenfold._kernels.faults import can_fault
 from tenfold._runtime.evaluation import data_of
@@ -70,9 +71,9 @@ def _keeps_zero(node: Node, tiled: Sequence[Node]) -> bool:
         return False
     if all([x.size == 1 for x in others]):
         samples = [np.zeros((), x.dtype) if x in tiled else data_of(x).reshape(()) for x in node.inputs]
-        return not data_of(helpers.record(node.detail, node.dtype, *map(build.adopt, samples)))
+        return not data_of(helpers.record_map(node.detail, node.dtype, *map(build.adopt, samples)))
     if node.detail.name == "divide" and node.inputs[0] in tiled:
-        return reading.holds_everywhere(reading.record("greater", reading.record("abs", others[0]), 0))
+        return reading.holds_everywhere(reading.mapped("greater", reading.mapped("abs", others[0]), 0))
     return node.detail.name in _PRODUCTS and all(map(reading.is_finite, others))
 
 
@@ -111,11 +112,11 @@ def apply(node: Node) -> Node | None:
     if is_risky and (mask := reading.inside(structure.positions())) is not None:  # padding must have no errors
         harmless = 0 if node.detail.name == "atanh" else 1
         stacks |= {
-            x: reading.record("where", mask, each, harmless)
+            x: reading.mapped("where", mask, each, harmless)
             for x, each in stacks.items()
             if x.size > 1 and x.dtype.kind != "b"
         }
-    stack = helpers.record(node.detail, node.dtype, *map(stacks.__getitem__, node.inputs))
+    stack = helpers.record_map(node.detail, node.dtype, *map(stacks.__getitem__, node.inputs))
     stack.source = node.source
     stack = build.broadcast_to(stack, (len(structure.keys), *structure.edges))
     return reading.compact(reading.tiled(structure, stack, has_zero_padding=False))

@@ -16,9 +16,11 @@ from tenfold._base.source import caller
 from tenfold._graph import build, helpers
 from tenfold._graph.elementwise import apply, cast
 from tenfold._graph.indexed import gather
+from tenfold._graph.kinds import TILED
 from tenfold._graph.layout import permute, row_major
-from tenfold._graph.node import TILED, Node
+from tenfold._graph.node import Node
 from tenfold._graph.operations import OPERATIONS, Operation
+from tenfold._graph.recording import record
 from tenfold._graph.reductions import reduce
 from tenfold._graph.slots import is_traced
 from tenfold._runtime.evaluation import data_of
@@ -29,13 +31,13 @@ from tenfold._structure.tiles import OUTSIDE, Structure, Tiling, every_key, keys
 _LONGEST_SUM = 128  # in single precision; NumPy's pairwise sum has blocks of this length
 
 
-def record(name: str, *operands: Any) -> Node:
+def mapped(name: str, *operands: Any) -> Node:
     return apply(OPERATIONS[name], operands)
 
 
 def dot(nodes: Sequence[Node], factors: Sequence[Node | int]) -> Node:
-    products = [record("multiply", *pair) for pair in zip(nodes, factors, strict=True)]
-    return functools.reduce(functools.partial(record, "add"), products)
+    products = [mapped("multiply", *pair) for pair in zip(nodes, factors, strict=True)]
+    return functools.reduce(functools.partial(mapped, "add"), products)
 
 
 def accumulator(dtype: dtypes.DType, parts: int) -> dtypes.DType:
@@ -50,14 +52,14 @@ def along(table: Array, axis: int | None, rank: int) -> Node:
 
 
 def zero_unless(condition: Node, node: Node) -> Node:
-    return record("where", condition, node, build.literal(0, node.dtype))
+    return mapped("where", condition, node, build.literal(0, node.dtype))
 
 
 def inside(positions: Sequence[Array]) -> Node | None:
     """Where a stack is not padding, if it has any."""
     rank = len(positions)
     masks = [along(x != OUTSIDE, axis, rank) for axis, x in enumerate(positions) if (x == OUTSIDE).any()]
-    return functools.reduce(functools.partial(record, "logical_and"), masks) if masks else None
+    return functools.reduce(functools.partial(mapped, "logical_and"), masks) if masks else None
 
 
 def transposed(stack: Node, order: Sequence[int]) -> Node:
@@ -76,8 +78,8 @@ def _look_up(table: Node, places: Node) -> Node:
 
 
 def mirrored(node: Node, element: Element) -> Node:
-    node = record("conj", node) if element.conjugates else node
-    return node if element.sign > 0 else record("negative", node)
+    node = mapped("conj", node) if element.conjugates else node
+    return node if element.sign > 0 else mapped("negative", node)
 
 
 def _finished(values: Node, structure: Structure, exists: Array, elements: Array, spread: Any) -> Node:
@@ -88,7 +90,7 @@ def _finished(values: Node, structure: Structure, exists: Array, elements: Array
     ):
         if (chosen := np.array(flags)[elements]).any():
             # Adding zero clears the sign that a zero would gain, which picks the branch of a complex root or logarithm.
-            values = record("where", spread(chosen), record("add", record(name, values), 0), values)
+            values = mapped("where", spread(chosen), mapped("add", mapped(name, values), 0), values)
     return values if exists.all() else zero_unless(spread(exists), values)
 
 
@@ -142,9 +144,9 @@ def _paged_table(structure: Structure, tiles: Sequence[Node]) -> tuple[Array, No
     starts = np.zeros((math.prod(grid) >> bits) + 1, INT64)
     starts[pages] = np.arange(1, len(pages) + 1) << bits
     number = dot(tiles, row_major(grid).strides)
-    start = _look_up(build.adopt(starts), record("bitwise_right_shift", number, bits))
+    start = _look_up(build.adopt(starts), mapped("bitwise_right_shift", number, bits))
     numbers = (np.append(-1, pages)[:, None] << bits) + np.arange(1 << bits)
-    return numbers, record("add", start, record("bitwise_and", number, (1 << bits) - 1))
+    return numbers, mapped("add", start, mapped("bitwise_and", number, (1 << bits) - 1))
 
 
 def _table(structure: Structure, tiles: Sequence[Array]) -> tuple[Array, Node]:
@@ -160,7 +162,7 @@ def _table(structure: Structure, tiles: Sequence[Array]) -> tuple[Array, Node]:
         met = np.minimum(first + np.arange(span), tiling.count - 1)
         numbers = (numbers[:, :, None] * tiling.count + met[:, None]).reshape(count, -1)
         if span > 1:
-            cell = record("add", cell, along((tiles[axis] - first) * math.prod(spans[axis + 1 :]), axis, rank))
+            cell = mapped("add", cell, along((tiles[axis] - first) * math.prod(spans[axis + 1 :]), axis, rank))
     return numbers, cell
 
 
@@ -181,7 +183,7 @@ def _through_table(node: Node, numbers: Array, cell: Node, within: Sequence[Node
         return _look_up(build.adopt(table), cell)
 
     strides = [int(x[0]) if (x == x[0]).all() else spread(x[elements]) for x in _strides(structure).T]
-    place = record("add", spread(slots * math.prod(structure.edges)), dot(within, strides))
+    place = mapped("add", spread(slots * math.prod(structure.edges)), dot(within, strides))
     return _finished(_look_up(node.inputs[0], place), structure, exists, elements, spread)
 
 
@@ -192,7 +194,7 @@ def elements_at(node: Node, coordinates: Sequence[Node]) -> Node:
     tiles, within = [], []
     for tiling, extent, coordinate in zip(node.detail.tilings, node.shape, coordinates, strict=True):
         tiles.append(_look_up(build.adopt(tiling.tiles_of(np.arange(extent))), coordinate))
-        within.append(record("subtract", coordinate, _look_up(build.adopt(tiling.bounds.copy()), tiles[-1])))
+        within.append(mapped("subtract", coordinate, _look_up(build.adopt(tiling.bounds.copy()), tiles[-1])))
     return _through_table(node, *_paged_table(node.detail, tiles), within)
 
 
@@ -220,7 +222,7 @@ def dense(node: Node, reader: str | None) -> Node:
         return build.reshape(node.inputs[0], node.shape)
     values = windows(node, [np.arange(extent)[None] for extent in node.shape])
     values = build.reshape(values, node.shape)
-    return values if reader is None else helpers.record(_marker(reader), node.dtype, values)
+    return values if reader is None else helpers.record_map(_marker(reader), node.dtype, values)
 
 
 def tiled(structure: Structure, stack: Node, has_zero_padding: bool = True) -> Node:
@@ -228,7 +230,7 @@ def tiled(structure: Structure, stack: Node, has_zero_padding: bool = True) -> N
     if not has_zero_padding and (mask := inside(structure.positions())) is not None:
         stack = zero_unless(mask, stack)
     stack = stack if stack.place is HOST else build.pinned(stack, HOST)
-    return Node(TILED, structure, (stack,), shape, math.prod(shape), stack.dtype, caller())
+    return record(TILED, structure, (stack,), shape, math.prod(shape), stack.dtype, caller())
 
 
 def zeros(structure: Structure, dtype: dtypes.DType) -> Node:
@@ -263,7 +265,7 @@ def is_finite(node: Node) -> bool:
     if dtypes.kind(node.dtype) not in "fc":
         return True
     if node.kind is not TILED:
-        return holds_everywhere(record("isfinite", node))
+        return holds_everywhere(mapped("isfinite", node))
     if node.detail.is_finite is None:
         node.detail.is_finite = not len(node.detail.keys) or is_finite(node.inputs[0])
     return bool(node.detail.is_finite)

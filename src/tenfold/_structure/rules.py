@@ -12,8 +12,24 @@ from tenfold._base.errstate import run_with
 from tenfold._graph import build, indexed
 from tenfold._graph.contractions import working_dtype
 from tenfold._graph.elementwise import cast
+from tenfold._graph.kinds import (
+    CHECK,
+    CONCAT,
+    CONTRACT,
+    GATHER,
+    IOTA,
+    LIBRARY,
+    MAP,
+    REDUCE,
+    SCAN,
+    SCATTER,
+    TILED,
+    TOP,
+    UPDATE,
+    VIEW,
+)
 from tenfold._graph.layout import Layout, by_axis, row_major
-from tenfold._graph.node import GATHER, MAP, REDUCE, TILED, UPDATE, VIEW, Node
+from tenfold._graph.node import Kind, Node
 from tenfold._graph.reductions import reduce
 from tenfold._kernels.monoids import Monoid
 from tenfold._structure import groups, maps, reading
@@ -75,10 +91,10 @@ def _across_axes(node: Node) -> Node | None:
     (base,), (shape, strides, offset) = node.inputs, node.detail
     if node.size * _SMALL_PART > base.size:
         return None
-    flat = reading.record("add", reading.dot([_counting(shape, axis) for axis in range(len(shape))], strides), offset)
+    flat = reading.mapped("add", reading.dot([_counting(shape, axis) for axis in range(len(shape))], strides), offset)
     units = zip(row_major(base.shape).strides, base.shape, strict=True)
-    steps = [(reading.record("floor_divide", flat, max(unit, 1)), extent) for unit, extent in units]
-    return _picked(node, [reading.record("remainder", *pair) for pair in steps])
+    steps = [(reading.mapped("floor_divide", flat, max(unit, 1)), extent) for unit, extent in units]
+    return _picked(node, [reading.mapped("remainder", *pair) for pair in steps])
 
 
 def _view(node: Node) -> Node | None:
@@ -150,7 +166,7 @@ def _update(node: Node) -> Node | None:
         step, rest = np.divmod(positions - own.start, own.step)
         places.append(np.where((positions != OUTSIDE) & (rest == 0) & (step >= 0) & (step < len(own)), step, OUTSIDE))
     new, mask = reading.windows(arranged, places), reading.inside(places)
-    stack = new if mask is None else reading.record("where", mask, new, reading.tiles_at(base, structure.keys))
+    stack = new if mask is None else reading.mapped("where", mask, new, reading.tiles_at(base, structure.keys))
     return reading.compact(reading.tiled(structure, stack))
 
 
@@ -180,9 +196,9 @@ def _reduce(node: Node) -> Node | None:
         # A tile that is missing counts as a zero, but padding does not.
         identity = build.literal(Monoid(fold, working_dtype(node.dtype), 1).identity()[0].detail, node.dtype)
         if (mask := reading.inside(parts.positions())) is not None:
-            stack = reading.record("where", mask, stack, identity)
+            stack = reading.mapped("where", mask, stack, identity)
         is_complete = counts == math.prod([old.tilings[axis].count for axis in axes])
-        start = reading.record("where", reading.along(is_complete, None, len(sources)), identity, start)
+        start = reading.mapped("where", reading.along(is_complete, None, len(sources)), identity, start)
     partial = reduce(fold, stack, tuple([axis + 1 for axis in axes]), keepdims=len(sources) == rank)
     if fold == "sum" and partial is not stack:
         partial.source = node.source
@@ -190,29 +206,34 @@ def _reduce(node: Node) -> Node | None:
     wide = reading.accumulator(node.dtype, int(counts.max())) if fold == "sum" else node.dtype
     start, partial = build.broadcast_to(cast(start, wide), shape), cast(partial, wide)
     total = cast(indexed.scatter(start, (None, *range(1, len(shape))), places, partial, fold), node.dtype)
-    total = reading.record("divide", total, base.size // node.size) if name == "mean" else total
+    total = reading.mapped("divide", total, base.size // node.size) if name == "mean" else total
     if node.size == 1:
         return build.reshape(total, node.shape)
     return reading.compact(reading.tiled(structure, total, has_zero_padding=False))
 
 
-RULES: dict[str, Callable[[Node], Node | None]] = {
+# With None, or when a rule gives None, the node reads the dense form. Products of tiles are recorded by `einsum`.
+RULES: dict[Kind, Callable[[Node], Node | None] | None] = {
     MAP: maps.apply,
     VIEW: _view,
     UPDATE: _update,
     REDUCE: _reduce,
     GATHER: _gather,
+    **dict.fromkeys((IOTA, CONCAT, CONTRACT, SCAN, TOP, CHECK, SCATTER, LIBRARY)),
 }
 
 
-def rewrite(node: Node) -> None:
-    """For a new node with a tiled input. Afterwards it is tiled itself, or has only ordinary inputs."""
+def rewrite(node: Node) -> Node:
+    """A new node that has a tiled input, as one that is tiled itself or has only ordinary inputs."""
     # The rules try values out, and compute with padding. So only what they give the node's source can report errors.
-    result = run_with({"all": "ignore"}, RULES[node.kind], node) if node.kind in RULES and node.size else None
+    result = run_with({"all": "ignore"}, rule, node) if (rule := RULES[node.kind]) and node.size else None
     if result is None:
         forms = {x: reading.dense(x, node.name) for x in dict.fromkeys(node.inputs)}
-        node.inputs = tuple(map(forms.__getitem__, node.inputs))
+        kind, detail, inputs = node.kind, node.detail, tuple(map(forms.__getitem__, node.inputs))
     elif result.inputs:
-        node.kind, node.detail, node.inputs = result.kind, result.detail, result.inputs
+        kind, detail, inputs = result.kind, result.detail, result.inputs
     else:
-        node.kind, node.detail, node.inputs = VIEW, row_major(node.shape), (result,)
+        kind, detail, inputs = VIEW, row_major(node.shape), (result,)
+    rewritten = Node(kind, detail, inputs, node.shape, node.size, node.dtype, node.source)
+    rewritten.place = node.place
+    return rewritten

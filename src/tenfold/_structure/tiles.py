@@ -18,7 +18,6 @@ import numpy as np
 from tenfold._base import buffers
 from tenfold._base.dtypes import INT64, Array, Shape
 from tenfold._graph.layout import row_major
-from tenfold._graph.node import Node
 from tenfold._structure.groups import SymmetryGroup
 
 OUTSIDE = -1  # the position of padding
@@ -137,12 +136,6 @@ class Structure:
                 keys = keys[owners]
                 keys[:, axis] = tiles
         return np.unique(numbers_of(keys, tilings))
-
-    def dense(self, node: Node) -> Node:
-        """For the runtime, which lies below this package."""
-        from tenfold._structure.reading import dense
-
-        return dense(node, "a dense copy")
 
     def positions(self) -> list[Array]:
         return [tiling.positions(self.keys[:, axis]) for axis, tiling in enumerate(self.tilings)]

@@ -12,14 +12,17 @@ import numpy as np
 from tenfold._base import buffers
 from tenfold._base.accelerators import DeviceArray
 from tenfold._base.dtypes import BOOL, Array
+from tenfold._base.locks import lock
 from tenfold._base.source import Source
 from tenfold._graph import build
+from tenfold._graph.kinds import TILED
 from tenfold._graph.layout import Layout, permute, view_of
-from tenfold._graph.node import FRESH, TILED, Node
+from tenfold._graph.node import FRESH, Node
 from tenfold._graph.orders import memory_order
 from tenfold._graph.stored import is_unread
-from tenfold._runtime.evaluation import data_of, evaluate, is_past_memory, lock
+from tenfold._runtime.evaluation import data_of, evaluate
 from tenfold._runtime.liveness import track
+from tenfold._runtime.sharding import is_past_memory
 from tenfold._tensor.devices import fresh_on_gpu, is_on_gpu
 from tenfold._tensor.scope import scope
 

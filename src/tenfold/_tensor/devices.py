@@ -9,7 +9,8 @@ from tenfold._base import devices
 from tenfold._base.accelerators import DeviceArray
 from tenfold._base.devices import HOST, Place
 from tenfold._graph import build, places
-from tenfold._graph.node import TILED, VIEW, Node
+from tenfold._graph.kinds import TILED, VIEW
+from tenfold._graph.node import Node
 from tenfold._runtime import placement
 from tenfold._runtime.evaluation import data_of, evaluate
 from tenfold._tensor.scope import scope

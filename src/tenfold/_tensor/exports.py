@@ -9,9 +9,10 @@ import numpy as np
 
 from tenfold._base.devices import CPU, Device
 from tenfold._base.dtypes import Array
+from tenfold._base.locks import lock
+from tenfold._graph.kinds import VIEW
 from tenfold._graph.layout import row_major
-from tenfold._graph.node import VIEW
-from tenfold._runtime.evaluation import data_of, lock
+from tenfold._runtime.evaluation import data_of
 from tenfold._tensor import devices
 from tenfold._tensor.cell import Cell
 from tenfold._tensor.tensor import Tensor

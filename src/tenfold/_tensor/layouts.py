@@ -13,7 +13,8 @@ import numpy as np
 from tenfold._base.dtypes import INT64, Shape
 from tenfold._base.errors import IndexingError
 from tenfold._graph import boxes, build
-from tenfold._graph.node import TILED, Node
+from tenfold._graph.kinds import TILED
+from tenfold._graph.node import Node
 from tenfold._runtime import explain
 from tenfold._structure import groups
 from tenfold._structure.declarations import declarations_of

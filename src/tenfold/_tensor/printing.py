@@ -9,11 +9,13 @@ import numpy as np
 
 from tenfold._base.dtypes import Array
 from tenfold._graph import build
+from tenfold._graph.kinds import TILED
 from tenfold._graph.layout import row_major, subscript
-from tenfold._graph.node import TILED, Node
+from tenfold._graph.node import Node
 from tenfold._graph.stored import alive, stored_of
 from tenfold._graph.walk import pending_nodes
-from tenfold._runtime.evaluation import data_of, is_past_memory
+from tenfold._runtime.evaluation import data_of
+from tenfold._runtime.sharding import is_past_memory
 from tenfold._tensor.tensor import LARGEST_INCIDENTAL, Tensor
 
 _Printed = type("Tensor", (np.ndarray,), {})  # NumPy prints a subclass under its own name

@@ -10,12 +10,13 @@ import numpy as np
 from tenfold._base import buffers
 from tenfold._base.dtypes import Array
 from tenfold._base.errors import TraceError
+from tenfold._base.locks import lock
 from tenfold._base.source import Source
 from tenfold._graph import build, orders
 from tenfold._graph.layout import Layout, row_major, view_of
 from tenfold._graph.node import Node
 from tenfold._graph.slots import is_traced
-from tenfold._runtime.evaluation import data_of, lock
+from tenfold._runtime.evaluation import data_of
 from tenfold._tensor.cell import Cell, is_only_holder
 from tenfold._tensor.devices import placed
 from tenfold._tensor.scope import scope

@@ -15,17 +15,19 @@ from typing import Any
 
 import numpy as np
 
-from tenfold._backends.reference import TINY
 from tenfold._base import buffers, dtypes
 from tenfold._base.devices import Device, Place, gpus
 from tenfold._base.dtypes import Array, DType, Shape
 from tenfold._base.errors import ArgumentError, DTypeError, ShapeError
+from tenfold._base.locks import lock
 from tenfold._graph import build, elementwise, orders
+from tenfold._graph.kinds import TILED, VIEW
 from tenfold._graph.layout import Layout, broadcast_shapes, permute, row_major
-from tenfold._graph.node import CACHED, FRESH, TILED, VIEW, Node
+from tenfold._graph.node import CACHED, FRESH, TINY, Node
 from tenfold._graph.stored import is_unread
-from tenfold._runtime.evaluation import data_of, evaluate, is_past_memory, lock
+from tenfold._runtime.evaluation import data_of, evaluate
 from tenfold._runtime.liveness import track
+from tenfold._runtime.sharding import is_past_memory
 from tenfold._tensor import refusals
 from tenfold._tensor.arguments import check_cast, checked_order, translated
 from tenfold._tensor.cell import Cell, has_one_view, is_unshared

@@ -16,8 +16,9 @@ from tenfold._base.source import Origin
 from tenfold._functions.indexing.picks import PickedCell
 from tenfold._functions.shapes.parts import PartCell
 from tenfold._graph import build, slots
+from tenfold._graph.kinds import INPUT, LIBRARY, REDUCE, SCATTER, SLOT
 from tenfold._graph.layout import permute, row_major
-from tenfold._graph.node import INPUT, LIBRARY, REDUCE, SCATTER, SLOT, Node
+from tenfold._graph.node import Node
 from tenfold._graph.orders import memory_order
 from tenfold._tensor.cell import Cell
 from tenfold._tensor.operands import PYTHON_NUMBERS

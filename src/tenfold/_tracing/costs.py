@@ -3,8 +3,24 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
-from tenfold._graph.node import CONCAT, CONTRACT, GATHER, MAP, REDUCE, SCAN, SCATTER, TOP, UPDATE, VIEW, Node
+from tenfold._graph.kinds import (
+    CHECK,
+    CONCAT,
+    CONTRACT,
+    GATHER,
+    IOTA,
+    LIBRARY,
+    MAP,
+    REDUCE,
+    SCAN,
+    SCATTER,
+    TOP,
+    UPDATE,
+    VIEW,
+)
+from tenfold._graph.node import Kind, Node
 from tenfold._graph.operations import HEAVY, MODERATE
 
 A_CALL = 6e-7
@@ -13,7 +29,6 @@ _A_BYTE, _A_BYTE_PAST_CACHE, _CACHE = 3.5e-11, 9e-11, 1 << 19  # of an operation
 _A_BYTE_IN_BLAS = 1.2e-11  # of an operand, which it reads on every core
 _A_MATRIX = 5e-8  # in a stack, each of which is a call of BLAS
 _A_ROW, _SHORT_ROW = 1e-8, 64  # NumPy starts a loop for each row that it cannot join to the next
-_AN_ELEMENT = {SCAN: 2.5e-9, GATHER: 2e-9, SCATTER: 3e-9, TOP: 2e-9}
 _MODERATE, _HEAVY, _A_PRODUCT = 4e-10, 2.5e-9, 2.2e-12  # the last for each byte of the dtype
 
 
@@ -30,25 +45,34 @@ def is_for_blas(node: Node) -> bool:
     return node.kind is CONTRACT and node.dtype.kind in "fc"
 
 
+def _map(node: Node) -> float:
+    cost, inputs = node.detail.cost, node.inputs
+    is_joined = all([x.size == 1 or (x.size == node.size and x.kind is not VIEW) for x in inputs])
+    each = _HEAVY if cost >= HEAVY else _MODERATE * (cost >= MODERATE or len(inputs) > 2)
+    moved = copying(node.size * max([x.dtype.itemsize for x in (node, *inputs)]))
+    return moved + each * node.size * (1 + 3 * (node.dtype.kind == "c")) + (0 if is_joined else _rows(node.shape))
+
+
+def _contraction(node: Node) -> float:
+    each = _A_PRODUCT * node.dtype.itemsize if is_for_blas(node) else 1e-9
+    read = _A_BYTE_IN_BLAS * sum([x.nbytes for x in node.inputs])
+    calls = _A_MATRIX * math.prod(node.shape[:-2])
+    return each * math.prod(node.detail.domain) + read + calls + copying(node.nbytes) / 3
+
+
+SECONDS: dict[Kind, Callable[[Node], float]] = {
+    MAP: _map,
+    CONCAT: lambda node: copying(node.nbytes) + 6 * A_CALL,
+    UPDATE: lambda node: copying(node.detail.size * node.dtype.itemsize) + _rows(node.detail.shape),
+    REDUCE: lambda node: copying(node.inputs[0].nbytes) * 0.7 + (2 * _rows(node.inputs[0].shape) if node.shape else 0),
+    CONTRACT: _contraction,
+    SCAN: lambda node: 2.5e-9 * node.inputs[0].size,
+    TOP: lambda node: 2e-9 * node.inputs[0].size,
+    GATHER: lambda node: 2e-9 * node.size,
+    SCATTER: lambda node: 3e-9 * node.inputs[1].size,
+    **dict.fromkeys((IOTA, VIEW, CHECK, LIBRARY), lambda _: 0),  # a trace would save nothing on these
+}
+
+
 def seconds(node: Node) -> float:
-    kind, inputs = node.kind, node.inputs
-    if kind is MAP:
-        cost, is_joined = (
-            node.detail.cost,
-            all([x.size == 1 or (x.size == node.size and x.kind is not VIEW) for x in inputs]),
-        )
-        each = _HEAVY if cost >= HEAVY else _MODERATE * (cost >= MODERATE or len(inputs) > 2)
-        moved = copying(node.size * max([x.dtype.itemsize for x in (node, *inputs)]))
-        return moved + each * node.size * (1 + 3 * (node.dtype.kind == "c")) + (0 if is_joined else _rows(node.shape))
-    if kind is REDUCE:
-        return copying(inputs[0].nbytes) * 0.7 + (2 * _rows(inputs[0].shape) if node.shape else 0)
-    if kind is CONTRACT:
-        each = _A_PRODUCT * node.dtype.itemsize if is_for_blas(node) else 1e-9
-        read = _A_BYTE_IN_BLAS * sum([x.nbytes for x in inputs])
-        calls = _A_MATRIX * math.prod(node.shape[:-2])
-        return each * math.prod(node.detail.domain) + read + calls + copying(node.nbytes) / 3
-    if kind is UPDATE:
-        return copying(node.detail.size * node.dtype.itemsize) + _rows(node.detail.shape)
-    if kind in _AN_ELEMENT:
-        return _AN_ELEMENT[kind] * (node if kind is GATHER else inputs[kind is SCATTER]).size
-    return copying(node.nbytes) + 6 * A_CALL if kind is CONCAT else 0
+    return SECONDS[node.kind](node) if node.inputs and not node.kind.is_virtual else 0

@@ -10,8 +10,8 @@ from typing import Any
 
 from tenfold._base.errstate import WORDS, Modes
 from tenfold._base.source import Origin
-from tenfold._graph.node import CHECK, CONTRACT, MAP, REDUCE, SCAN, SCATTER, Node
-from tenfold._kernels.faults import can_fault
+from tenfold._graph.kinds import CHECK, MAP
+from tenfold._graph.node import Node
 
 
 class _ThisThread:
@@ -37,11 +37,10 @@ def raising_warnings() -> Iterator[None]:
 
 
 def is_risky(node: Node) -> bool:
-    if node.kind is MAP and node.data is None:
-        return can_fault(node.detail.name, node.inputs[-1].dtype, node.dtype)
-    adds = node.kind in (REDUCE, SCAN) and node.detail[0] in ("sum", "prod", "mean")
-    computes = adds or node.kind is CONTRACT or (node.kind is SCATTER and node.detail[0] is not None)
-    return node.kind is CHECK or (computes and node.dtype.kind in "fc")
+    """Whether computing it can raise or warn."""
+    if node.data is not None or not node.inputs:
+        return False
+    return node.kind is CHECK or node.kind.can_fault(node.detail, node.inputs[-1].dtype, node.dtype)
 
 
 def reported(errors: Sequence[tuple[Node, str]], modes: Modes) -> list[tuple[Origin, str, str]]:

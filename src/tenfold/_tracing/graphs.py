@@ -13,16 +13,20 @@ from tenfold._base.dtypes import Array
 from tenfold._base.errors import TraceError
 from tenfold._base.errstate import Modes
 from tenfold._base.float_errors import Reporting
+from tenfold._base.locks import lock
 from tenfold._base.options import setting
 from tenfold._base.source import Origin, describe
-from tenfold._functions.linalg.contracting import has_tiles, replayed_on_tiles
+from tenfold._functions.linalg.contracting import replayed_on_tiles
 from tenfold._graph import build, slots
 from tenfold._graph.elementwise import cast
+from tenfold._graph.kinds import INPUT, LIBRARY, SLOT, TILED
 from tenfold._graph.layout import is_row_major
-from tenfold._graph.node import INPUT, LIBRARY, SLOT, TILED, Node
+from tenfold._graph.node import Node
+from tenfold._graph.recording import Tiles, has_tiles
 from tenfold._graph.walk import pending_nodes
-from tenfold._runtime.evaluation import data_of, evaluate, lock
-from tenfold._runtime.explain import Plan, explain
+from tenfold._runtime.evaluation import data_of, evaluate
+from tenfold._runtime.explain import explain
+from tenfold._runtime.explanations import Plan
 from tenfold._tensor.devices import common_place
 from tenfold._tensor.operands import are_traced, as_node
 from tenfold._tensor.tensor import Tensor
@@ -36,7 +40,7 @@ _reporting = Reporting()
 
 class TracedGraph:
     def __init__(self, inputs: Sequence[Node], outputs: Sequence[Node]) -> None:
-        outputs = [node.detail.dense(node) if node.kind is TILED else node for node in outputs]
+        outputs = [Tiles.dense(node) if node.kind is TILED else node for node in outputs]
         with lock:
             nodes = pending_nodes(outputs)
             for stray in {node for node in nodes if node.kind is SLOT}.difference(inputs):

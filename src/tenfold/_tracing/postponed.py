@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from tenfold._graph import build, slots
+from tenfold._graph.kinds import SLOT
 from tenfold._graph.layout import permute, row_major
-from tenfold._graph.node import SLOT, Node, WeakNode
+from tenfold._graph.node import Node, WeakNode
 from tenfold._graph.walk import pending_nodes
 from tenfold._tracing import arrays, reading
 from tenfold._tracing.programs import Replay

@@ -11,8 +11,9 @@ import numpy as np
 from tenfold._base.errstate import Modes
 from tenfold._base.options import setting
 from tenfold._base.source import Origin
+from tenfold._graph.kinds import UPDATE
 from tenfold._graph.layout import Layout, is_row_major, row_major, view_of
-from tenfold._graph.node import UPDATE, Node
+from tenfold._graph.node import Node
 from tenfold._tensor.operands import are_traced
 from tenfold._tensor.tensor import Tensor, wrap_array
 from tenfold._tracing import costs, errors

@@ -13,8 +13,10 @@ from tenfold._base import counters
 from tenfold._base.errstate import Modes, run_with
 from tenfold._compiler.cursors import UNBOUND
 from tenfold._compiler.tiers.resuming import fill
+from tenfold._functions.methods import attaching  # noqa: F401
 from tenfold._graph.build import is_borrowable
-from tenfold._graph.node import SLOT, Node
+from tenfold._graph.kinds import SLOT
+from tenfold._graph.node import Node
 from tenfold._graph.walk import pending_nodes
 from tenfold._tensor.scope import scope
 from tenfold._tensor.tensor import wrap

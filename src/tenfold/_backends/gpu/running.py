@@ -16,7 +16,7 @@ from tenfold._base.devices import THROUGH_THE_HOST, gpus
 from tenfold._base.dtypes import INT64
 from tenfold._base.errors import UnsupportedError
 from tenfold._base.signals import uninterrupted
-from tenfold._graph.indexed import index_error
+from tenfold._graph.kinds.indexed import index_error
 from tenfold._graph.node import Node
 from tenfold._planner.binding import Stretch
 from tenfold._planner.program import Instance

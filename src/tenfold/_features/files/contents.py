@@ -14,8 +14,10 @@ from tenfold._base import dtypes
 from tenfold._base.dtypes import Array, DType
 from tenfold._base.errors import DTypeError, FileError, FormatError
 from tenfold._graph import build
+from tenfold._graph.kinds import VIEW
 from tenfold._graph.layout import row_major
-from tenfold._graph.node import VIEW, Node
+from tenfold._graph.node import Node
+from tenfold._graph.recording import record
 from tenfold._graph.stored import Stored, Unread
 from tenfold._runtime.evaluation import data_of, evaluate_into
 from tenfold._tensor.operands import as_node, starts_with_tensor, to_ndarray
@@ -60,7 +62,7 @@ def _fresh(node: Node) -> Node:
     from tenfold._structure.reading import dense
 
     node = dense(node, None)
-    return Node(VIEW, row_major(node.shape), (node,), node.shape, node.size, node.dtype, node.source)
+    return record(VIEW, row_major(node.shape), (node,), node.shape, node.size, node.dtype, node.source)
 
 
 def array_of(node: Node) -> Array:

@@ -26,6 +26,7 @@ from tenfold._functions.shapes.joining import flattened
 from tenfold._graph import build, indexed, ranking
 from tenfold._graph.contractions import working_dtype
 from tenfold._graph.elementwise import WHERE, apply, cast
+from tenfold._graph.kinds.indexed import Axes
 from tenfold._graph.layout import resized
 from tenfold._graph.node import Node
 from tenfold._graph.operations import OPERATIONS, Operation
@@ -52,7 +53,7 @@ def _in_algebra(op: str, algebra: Algebra, record: Callable[..., Node], *nodes: 
     )
 
 
-def _scatter(out: Node, axes: indexed.Axes, places: Node, values: Node, accumulate: bool, algebra: Algebra) -> Node:
+def _scatter(out: Node, axes: Axes, places: Node, values: Node, accumulate: bool, algebra: Algebra) -> Node:
     def record(how: Fold, out: Node, values: Node) -> Node:
         return indexed.scatter(out, axes, (places,), values, how, may_copy=False)
 

@@ -12,13 +12,14 @@ from tenfold._base import buffers, dtypes
 from tenfold._base.accelerators import DeviceArray
 from tenfold._base.dtypes import INT32, INT64, Array, DType, Shape
 from tenfold._base.errors import ArgumentError, DeviceError, DTypeError, ShapeError
+from tenfold._base.locks import lock
 from tenfold._base.source import caller
 from tenfold._features.prims.descriptors import Indexing
 from tenfold._features.prims.planning import BLENDED, SCALED, STORED, Context, Plan, check_types
 from tenfold._graph import build
 from tenfold._graph.elementwise import NEGATIVE_POWER
-from tenfold._graph.indexed import index_error
-from tenfold._runtime.evaluation import data_of, evaluate, lock
+from tenfold._graph.kinds.indexed import index_error
+from tenfold._runtime.evaluation import data_of, evaluate
 from tenfold._tensor.devices import fresh_on_gpu, is_on_gpu
 from tenfold._tensor.operands import refuse_masked
 from tenfold._tensor.tensor import Tensor

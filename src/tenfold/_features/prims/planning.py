@@ -20,7 +20,7 @@ from tenfold._graph.node import Node
 from tenfold._graph.operations import OPERATIONS
 from tenfold._graph.places import default_place, require_dtype
 from tenfold._graph.reductions import reduce
-from tenfold._runtime import explain
+from tenfold._runtime import explanations
 from tenfold._tensor.arguments import Integers, checked_dtype, checked_shape
 
 if TYPE_CHECKING:
@@ -121,9 +121,9 @@ class Plan:
             apply(OPERATIONS["add"], (result, apply(multiply, (beta, operands[-1])))) if variant is BLENDED else result
         )
 
-    def explain(self) -> explain.Plan:
+    def explain(self) -> explanations.Plan:
         """The kernels that an execution without `alpha` and `beta` launches."""
-        return next((routine.plan for routine in self._variants.values()), explain.Plan())
+        return next((routine.plan for routine in self._variants.values()), explanations.Plan())
 
     def __repr__(self) -> str:
         return f"{self.descriptor} of {self.dtype} for shapes {self.shapes}\n{self.explain()}"

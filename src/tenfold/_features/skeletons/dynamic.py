@@ -12,12 +12,12 @@ import numpy as np
 
 from tenfold._base import counters
 from tenfold._base.errors import ArgumentError, DTypeError
+from tenfold._base.locks import lock
 from tenfold._base.options import all_settings
 from tenfold._base.source import caller
 from tenfold._features.fuse import fuse
 from tenfold._features.skeletons.policies import LRU, EvictionPolicy
-from tenfold._runtime.evaluation import lock
-from tenfold._runtime.explain import Plan
+from tenfold._runtime.explanations import Plan
 
 if TYPE_CHECKING:
     from tenfold._features.skeletons.tracing import Traced

@@ -12,10 +12,11 @@ from tenfold._base.devices import HOST
 from tenfold._base.errors import ArgumentError, DeviceError, DTypeError, ShapeError
 from tenfold._base.options import all_settings
 from tenfold._graph import build, slots
-from tenfold._graph.node import SLOT, Node
+from tenfold._graph.kinds import SLOT
+from tenfold._graph.node import Node
 from tenfold._graph.places import default_place, require_dtype
 from tenfold._runtime.evaluation import data_of
-from tenfold._runtime.explain import Plan
+from tenfold._runtime.explanations import Plan
 from tenfold._tensor.arguments import Integers, checked_dtype, checked_shape
 from tenfold._tensor.devices import wanted
 from tenfold._tensor.operands import PYTHON_NUMBERS, refuse_masked

@@ -12,7 +12,7 @@ from tenfold._base.options import all_settings, setting
 from tenfold._compiler.frontend.source import package_of
 from tenfold._features.fuse.on_tensors import substitute_our_functions, tensors_in
 from tenfold._graph.places import default_place
-from tenfold._runtime.explain import Plan
+from tenfold._runtime.explanations import Plan
 from tenfold._tracing import containers, reading, traces
 from tenfold._tracing.state import Frame, Recorder, Rules
 from tenfold._tracing.traces import Trace

@@ -11,9 +11,10 @@ from tenfold._base.errors import IndexingError, ShapeError
 from tenfold._base.source import caller
 from tenfold._functions.indexing import searching
 from tenfold._graph import build, indexed
-from tenfold._graph.indexed import Axes, index_error
+from tenfold._graph.kinds import IOTA, LITERAL, MAP, VIEW
+from tenfold._graph.kinds.indexed import Axes, index_error
 from tenfold._graph.layout import Layout, broadcast_shapes, subscript
-from tenfold._graph.node import IOTA, LITERAL, MAP, VIEW, Node
+from tenfold._graph.node import Node
 from tenfold._graph.operations import HEAVY
 from tenfold._graph.reductions import reduce
 from tenfold._graph.walk import pending_nodes

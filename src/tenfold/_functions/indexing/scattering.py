@@ -14,15 +14,16 @@ import numpy as np
 from tenfold._base import dtypes
 from tenfold._base.dtypes import FLOAT32, FLOAT64, INT64, DType, Shape
 from tenfold._base.errors import ArgumentError, DTypeError, ShapeError
+from tenfold._base.locks import lock
 from tenfold._functions.fallbacks import steps
 from tenfold._functions.indexing.indices import extremes, integer_indices, is_mask, located, selection, shape_along
 from tenfold._functions.maths import arithmetic
 from tenfold._functions.registry import implements
 from tenfold._functions.shapes import creation, joining, overlaps, views
 from tenfold._graph import build, elementwise, indexed
+from tenfold._graph.kinds.indexed import Axes
 from tenfold._graph.node import Node
 from tenfold._graph.orders import memory_order, unusual
-from tenfold._runtime.evaluation import lock
 from tenfold._tensor.arguments import checked_axis, integer
 from tenfold._tensor.operands import PYTHON_NUMBERS, are_traced, as_node, as_tensor
 from tenfold._tensor.scope import scope
@@ -51,14 +52,14 @@ def _scatter_at(x: Tensor, key: tuple[Any, ...], values: Node, how: str) -> None
     _change(target, axes, indices, _spread(values, shape), how)
 
 
-def _scattered(target: Node, axes: indexed.Axes, indices: Sequence[Node], values: Node, how: str) -> Node:
+def _scattered(target: Node, axes: Axes, indices: Sequence[Node], values: Node, how: str) -> Node:
     # Private copies would regroup a product, and one might overflow where NumPy's order does not.
     may_copy = how != "multiply" or values.dtype.kind in "biu"
     start, fold = elementwise.cast(target, values.dtype), indexed.COMBINATIONS.get(how, how)
     return elementwise.cast(indexed.scatter(start, axes, indices, values, fold, may_copy), target.dtype)
 
 
-def _change(target: Tensor, axes: indexed.Axes, indices: Sequence[Node], values: Node, how: str) -> None:
+def _change(target: Tensor, axes: Axes, indices: Sequence[Node], values: Node, how: str) -> None:
     with lock:  # threads may write different elements
         if overlaps.overlaps(target):
             target, axes, indices = overlaps.without_overlap(target, axes, indices, values.shape)
@@ -130,7 +131,7 @@ def apply_at(ufunc: Any, x: Any, key: tuple[Any, ...], values: Any) -> bool:
 
 def _along(
     name: str, target: Tensor, indices: Any, values: Any, axis: int | None, check_now: bool
-) -> tuple[indexed.Axes, list[Node], Node]:
+) -> tuple[Axes, list[Node], Node]:
     """A scatter's axes, indices and values, for indices as in `take_along_axis`."""
     positions = integer_indices(name, indices)
     along = checked_axis(0 if axis is None else axis, 1 if axis is None else target.ndim)

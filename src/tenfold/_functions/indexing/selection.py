@@ -16,6 +16,7 @@ from tenfold._functions.maths import arithmetic
 from tenfold._functions.registry import implements
 from tenfold._functions.shapes import joining
 from tenfold._graph import build, indexed, ranking
+from tenfold._graph.kinds.indexed import Axes
 from tenfold._graph.node import Node
 from tenfold._tensor.arguments import checked_axis, integer
 from tenfold._tensor.operands import as_node, as_tensor
@@ -29,7 +30,7 @@ def select(x: Tensor, key: tuple[Any, ...]) -> Tensor:
     return wrap(indexed.gather(x._view(view)._read(), axes, indices, shape))
 
 
-def _gathered(source: Tensor | Array, axes: indexed.Axes, places: Node, shape: Shape) -> Tensor:
+def _gathered(source: Tensor | Array, axes: Axes, places: Node, shape: Shape) -> Tensor:
     """An ndarray that is larger than what is taken from it is used at once, rather than copied."""
     if isinstance(source, np.ndarray) and math.prod(shape) < source.size:
         return wrap(indexed.gather(build.borrow(source), axes, (places,), shape)).materialize()

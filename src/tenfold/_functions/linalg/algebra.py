@@ -14,7 +14,8 @@ from tenfold._base.dtypes import DType
 from tenfold._base.errors import ArgumentError, DTypeError
 from tenfold._functions.maths import arithmetic
 from tenfold._graph import build, formulas
-from tenfold._graph.contractions import Semiring, working_dtype
+from tenfold._graph.contractions import working_dtype
+from tenfold._graph.kinds.contractions import Semiring
 from tenfold._graph.operations import Operation
 from tenfold._kernels.monoids import Fold, Folding
 from tenfold._tensor.operands import PYTHON_NUMBERS, as_node
@@ -32,8 +33,6 @@ class Algebra:
     Both must be associative and commutative, with `zero` and `one` as their identities, and `multiply` must distribute
     over `add`. Each is traced once for each dtype, and must return that dtype.
     """
-
-    __module__ = "tenfold.algebra"
 
     add: Callable[[Any, Any], Any]
     multiply: Callable[[Any, Any], Any]

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tenfold._backends import reference_algebra
 from tenfold._base import dtypes, mkl
 from tenfold._base.dtypes import BOOL, Array, DType, Shape
 from tenfold._base.errors import ArgumentError
@@ -18,10 +17,12 @@ from tenfold._functions.linalg.algebra import MAX_TIMES, Algebra, checked_algebr
 from tenfold._functions.maths import arithmetic
 from tenfold._functions.reductions import statistics
 from tenfold._graph import build, contractions, helpers
-from tenfold._graph.contractions import Contraction, Semiring, in_domain
 from tenfold._graph.elementwise import cast
+from tenfold._graph.kinds import CONTRACT
+from tenfold._graph.kinds.contractions import STANDARD, Contraction, Semiring, as_matrix_product, in_domain
 from tenfold._graph.layout import Layout, permute, row_major
-from tenfold._graph.node import CONTRACT, TILED, Node, rewriters
+from tenfold._graph.node import Node
+from tenfold._graph.recording import has_tiles
 from tenfold._graph.reductions import reduce
 from tenfold._graph.slots import is_traced
 from tenfold._tensor.arguments import translated
@@ -85,12 +86,12 @@ def _refuse_negative(values: Array) -> Array:
 def contract_pair(left: Node, right: Node, how: Contraction, may_copy: bool = True) -> Node:
     """On the provider that the options name, if it has this algebra and dtype."""
     provider = setting("matmul")
-    if provider == "tenfold" or how.semiring != contractions.STANDARD or 0 in how.domain:
+    if provider == "tenfold" or how.semiring != STANDARD or 0 in how.domain:
         return contractions.contract(left, right, how, may_copy)
     if provider == "mkl" and left.dtype not in mkl.LETTERS:
         return contractions.contract(left, right, how, may_copy)
     matmul = np.matmul if provider == "numpy" else functools.partial(mkl.matmul, thread_count())
-    function = functools.partial(reference_algebra.as_matrix_product, how, matmul)
+    function = functools.partial(as_matrix_product, how, matmul)
     return build.library(f"matmul by {provider}", function, (left, right), how.domain[:-1], left.dtype)
 
 
@@ -137,7 +138,7 @@ def _pair(left: Term, right: Term, output: Labels, semiring: Semiring, may_copy:
         views = [
             build.view(node, in_domain(node.shape, own, len(shape))) for node, own in zip(nodes, axes, strict=True)
         ]
-        return Term(helpers.record(semiring.multiply, left.node.dtype, *views), output)
+        return Term(helpers.record_map(semiring.multiply, left.node.dtype, *views), output)
     domain = (*shape, math.prod([extents[label] for label in shared]))
     return Term(contract_pair(nodes[0], nodes[1], Contraction(semiring, axes[0], axes[1], domain), may_copy), output)
 
@@ -154,15 +155,9 @@ def _path(terms: tuple[Labels, ...], output: Labels, shapes: tuple[Shape, ...]) 
     return list(path)
 
 
-def has_tiles(nodes: Sequence[Node]) -> bool:
-    return bool(rewriters) and any([node.kind is TILED for node in nodes])
-
-
 def _skips_zeros(semiring: Semiring, dtype: DType) -> bool:
     """Whether a missing tile adds nothing."""
-    return semiring == contractions.STANDARD or (
-        dtype is BOOL and (semiring.add, semiring.multiply.name) == ("max", "logical_and")
-    )
+    return semiring == STANDARD or (dtype is BOOL and (semiring.add, semiring.multiply.name) == ("max", "logical_and"))
 
 
 def _contract_tiles(terms: Sequence[Term], output: Labels, semiring: Semiring) -> Node:
@@ -208,7 +203,7 @@ def contract_all(
 
 def replayed_on_tiles(node: Node, inputs: Sequence[Node]) -> Node | None:
     """A product that was traced as dense, recorded again if some of its new inputs are tiled."""
-    if node.kind is not CONTRACT or node.detail.semiring != contractions.STANDARD or not has_tiles(inputs):
+    if node.kind is not CONTRACT or node.detail.semiring != STANDARD or not has_tiles(inputs):
         return None
     semiring, left, right, domain = node.detail
     return contract_all(inputs, (left, right), tuple(range(len(domain) - 1)), dict(enumerate(domain)), semiring)

@@ -14,13 +14,14 @@ from tenfold._base.errors import ArgumentError, ShapeError
 from tenfold._functions.fallbacks import steps
 from tenfold._functions.linalg import notation
 from tenfold._functions.linalg.algebra import STANDARD, Algebra, checked_algebra
-from tenfold._functions.linalg.contracting import Labels, contract_all, contract_pair, distinct, has_tiles, product_of
+from tenfold._functions.linalg.contracting import Labels, contract_all, contract_pair, distinct, product_of
 from tenfold._functions.maths import arithmetic
 from tenfold._functions.registry import implements
 from tenfold._functions.shapes import creation, views
-from tenfold._graph.contractions import Contraction, Semiring
+from tenfold._graph.kinds.contractions import Contraction, Semiring
 from tenfold._graph.layout import broadcast_shapes, permute
 from tenfold._graph.node import Node
+from tenfold._graph.recording import has_tiles
 from tenfold._tensor.arguments import check_cast, checked_axes, checked_axis, checked_dtype, checked_order, integer
 from tenfold._tensor.operands import as_tensor
 from tenfold._tensor.tensor import Tensor

@@ -12,10 +12,10 @@ import numpy as np
 from tenfold._base.devices import resolve
 from tenfold._base.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT64, DType, Shape
 from tenfold._base.errors import ArgumentError, DTypeError, ShapeError
+from tenfold._base.locks import lock
 from tenfold._functions.maths import arithmetic
 from tenfold._graph import build, helpers
 from tenfold._graph.layout import broadcast_shapes, checked_size
-from tenfold._runtime.evaluation import lock
 from tenfold._tensor.arguments import Integers, checked_dtype, checked_shape, integer, translated
 from tenfold._tensor.devices import placed
 from tenfold._tensor.operands import as_tensor
@@ -81,7 +81,7 @@ class Generator:
         start = take() if trace is None or trace is self._seeded_in() else trace.draw(take, UINT64)
         counters = (wrap(build.reshape(build.iota(size), shape)).astype(UINT64) + start)._read()
         keys = [build.literal(key, UINT64) for key in self._keys[:count]]
-        return [wrap(placed(helpers.record(helpers.THREEFRY, UINT64, counters, key), self._device)) for key in keys]
+        return [wrap(placed(helpers.record_map(helpers.THREEFRY, UINT64, counters, key), self._device)) for key in keys]
 
     def random(self, size: Integers | None = None, dtype: Any = FLOAT64) -> Tensor:
         """Uniform in [0, 1)."""

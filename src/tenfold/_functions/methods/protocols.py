@@ -15,7 +15,6 @@ from tenfold._base.errors import ArgumentError
 from tenfold._base.source import caller
 from tenfold._functions.dispatch import calls
 from tenfold._functions.maths import arithmetic
-from tenfold._functions.shapes import creation
 from tenfold._graph.elementwise import unary
 from tenfold._tensor import exports, printing
 from tenfold._tensor.tensor import Tensor, read_only, wrap, wrap_array
@@ -67,7 +66,9 @@ class Protocols(Tensor):
 
     def __reduce__(self) -> tuple[Any, ...]:
         array = np.asarray(read_only(self._array()), order="K" if self._node is None else "C")
-        return (operator.getitem, (wrap_array(self._read()), ())) if self._is_scalar else (creation.array, (array,))
+        if self._is_scalar:
+            return operator.getitem, (wrap_array(self._read()), ())
+        return self.__array_namespace__().array, (array,)  # a pickle then has its public name
 
     def __str__(self) -> str:
         return printing.text(self, str)

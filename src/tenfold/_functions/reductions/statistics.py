@@ -19,7 +19,8 @@ from tenfold._functions.registry import implements
 from tenfold._functions.shapes import creation
 from tenfold._graph import build, helpers
 from tenfold._graph.elementwise import WHERE, apply, cast
-from tenfold._graph.node import LITERAL, Node
+from tenfold._graph.kinds import LITERAL
+from tenfold._graph.node import Node
 from tenfold._graph.operations import OPERATIONS
 from tenfold._graph.places import holds
 from tenfold._graph.reductions import combine, reduce
@@ -70,7 +71,7 @@ def _signed_sum(node: Node, axis: Integers | None, keepdims: bool) -> Node:
     """A sum that starts from -0. Reductions start from +0, so that is what they make of negative zeros."""
     if node.dtype.kind == "c":
         parts = [_signed_sum(apply(OPERATIONS[part], (node,)), axis, keepdims) for part in ("real", "imag")]
-        return helpers.record(helpers.FROM_PARTS, node.dtype, *parts)
+        return helpers.record_map(helpers.FROM_PARTS, node.dtype, *parts)
     total = wrap(_reduced("sum", node, axis, keepdims))
     are_negative = all(arithmetic.signbit(wrap(node)), axis, keepdims=keepdims)
     return arithmetic.where(are_negative, -abs(total), total)._read()

@@ -16,8 +16,9 @@ from tenfold._functions.registry import implements
 from tenfold._functions.shapes import joining, views
 from tenfold._graph import build
 from tenfold._graph.elementwise import cast, strong
+from tenfold._graph.kinds import TILED
 from tenfold._graph.layout import checked_size
-from tenfold._graph.node import TILED, Node, WeakNode
+from tenfold._graph.node import Node, WeakNode
 from tenfold._graph.orders import order_of_copy
 from tenfold._graph.places import holds
 from tenfold._tensor.arguments import Integers, checked_dtype, checked_order, checked_shape, integer, translated

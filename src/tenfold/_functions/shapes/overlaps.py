@@ -9,12 +9,13 @@ from collections.abc import Sequence
 
 from tenfold._base.dtypes import Array, Shape
 from tenfold._base.errors import ArgumentError, TraceError
+from tenfold._base.locks import lock
 from tenfold._base.source import Source
 from tenfold._functions.shapes.parts import DerivedCell
 from tenfold._graph import build, indexed
+from tenfold._graph.kinds.indexed import Axes
 from tenfold._graph.layout import Layout, row_major
 from tenfold._graph.node import Node
-from tenfold._runtime.evaluation import lock
 from tenfold._tensor.cell import Cell
 from tenfold._tensor.scope import scope
 from tenfold._tensor.tensor import Tensor, view, wrap
@@ -80,9 +81,7 @@ def overlaps(x: Tensor) -> bool:
     return x._node is None and x.size > 0 and x._layout.may_repeat_elements
 
 
-def without_overlap(
-    x: Tensor, axes: indexed.Axes, indices: Sequence[Node], shape: Shape
-) -> tuple[Tensor, indexed.Axes, list[Node]]:
+def without_overlap(x: Tensor, axes: Axes, indices: Sequence[Node], shape: Shape) -> tuple[Tensor, Axes, list[Node]]:
     """The same places in the view's span, for a scatter. As in NumPy, every value then counts, and the last wins."""
     span, within = _span(x._layout)
     places = indexed.gather(build.view(build.iota(span.size), within), axes, indices, shape)

@@ -106,7 +106,7 @@ class PartCell(DerivedCell):
         whole = self._whole.read(region)
         parts = {part: elementwise.apply(OPERATIONS[part], (whole,)) for part in ("real", "imag")}
         parts[self._part] = build.update(parts[self._part], row_major(region.shape), value)
-        self._whole.write(region, helpers.record(helpers.FROM_PARTS, whole.dtype, *parts.values()))
+        self._whole.write(region, helpers.record_map(helpers.FROM_PARTS, whole.dtype, *parts.values()))
 
     def within(self, memory: Array, layout: Layout) -> Array:
         return getattr(self._whole.within(memory, layout), self._part)  # type: ignore[no-any-return]

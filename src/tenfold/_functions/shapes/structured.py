@@ -13,7 +13,7 @@ from tenfold._base.dtypes import INT64, DType
 from tenfold._base.errors import ArgumentError, DTypeError, ShapeError
 from tenfold._graph import build
 from tenfold._graph.elementwise import cast
-from tenfold._graph.node import TILED
+from tenfold._graph.kinds import TILED
 from tenfold._structure import groups, reading
 from tenfold._structure.building import Builder, enable_rules, without_zeros
 from tenfold._structure.tiles import Tiling, cut

@@ -26,7 +26,8 @@ from tenfold._base.errors import ArgumentError
 from tenfold._base.options import options, setting
 from tenfold._graph import boxes
 from tenfold._graph.boxes import Box
-from tenfold._graph.node import Node
+from tenfold._graph.kinds import KINDS
+from tenfold._graph.node import Kind, Node
 from tenfold._graph.operations import OPERATIONS, Operation
 from tenfold._graph.stored import stored_of
 from tenfold._runtime.shards.graphs import is_given
@@ -35,6 +36,10 @@ from tenfold._runtime.shards.planning import ShardPlan
 from tenfold._runtime.shards.running import PendingRead, owned, run_pass
 
 _tokens: weakref.WeakKeyDictionary[Operation, str] = weakref.WeakKeyDictionary()
+
+
+def _kind_named(name: str) -> Kind:
+    return KINDS[name]
 
 
 def _named(name: str) -> Operation:
@@ -54,11 +59,13 @@ def _operation(token: str, *fields: Any) -> Operation:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Operations and dtypes are compared by identity."""
+    """Kinds, operations and dtypes are compared by identity."""
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, np.dtype) and value.isnative and dtypes.is_supported(value):
             return dtypes.supported, (value.name,)
+        if type(value) is Kind:
+            return _kind_named, (value.name,)
         if type(value) is CodeType:  # cloudpickle drops the file's name, which errors give
             return marshal.loads, (marshal.dumps(value),)
         if type(value) is not Operation:
@@ -188,7 +195,7 @@ class Cluster:
         with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 PB"}):
             for each in self._schedule.passes:
                 self._making = [target.node for target in each.targets]
-                run_pass(each, self)
+                run_pass(each, self, self._schedule.runner)
             return list(self._client.get(self._tasks, list(self._awaited), sync=False))
 
     def run(self) -> dict[Node, Array]:

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from tenfold._base.dtypes import Shape
 from tenfold._graph import boxes
 from tenfold._graph.boxes import Box
-from tenfold._graph.node import CONTRACT, GATHER, LIBRARY, MAP, REDUCE, SCAN, SCATTER, TOP, UPDATE, VIEW, Node
+from tenfold._graph.kinds import GATHER, MAP, SCATTER, TOP, UPDATE, VIEW
+from tenfold._graph.node import Node
 from tenfold._graph.stored import Stored, stored_of
 from tenfold._runtime.shards import parts
 from tenfold._runtime.shards.graphs import is_given
@@ -18,8 +19,6 @@ MEMORY, READING, WRITING = (1, 64), (4, 16_000), (8, 40_000)
 SPILLING = READING[0] + WRITING[0]
 SHARD, TASK, PASS = 4e6, 4e7, 1e7  # a Dask task takes milliseconds
 ROOMY = 1 << 30  # bytes; a shard costs more as it nears this, since less of it stays in the caches
-
-_PER_ELEMENT = {REDUCE: 1, CONTRACT: 0.2, SCAN: 4, TOP: 4, GATHER: 8, SCATTER: 8, LIBRARY: 50, VIEW: 0}
 
 
 def of_moving(node: Node, box: Box, rates: tuple[int, int]) -> float:
@@ -50,12 +49,12 @@ def of_computing(node: Node, box: Box, inner: Box | None = None) -> float:
     size, depth = boxes.size_of(box), math.prod(parts.inner_shape(node)) if inner is None else boxes.size_of(inner)
     if node.kind is SCATTER:
         domain = parts.scattered_box(node, box, boxes.whole(parts.inner_shape(node)) if inner is None else inner)
-        return size + _PER_ELEMENT[SCATTER] * boxes.size_of(domain)
+        return size + parts.RULES[SCATTER].rate * boxes.size_of(domain)
     if node.kind is UPDATE:  # the rest is passed on as it is
         return float(size * node.detail.size / node.size)
     if node.kind is TOP:
         size //= node.shape[node.detail]
-    rate: float = node.detail.cost / 2 if node.kind is MAP else _PER_ELEMENT.get(node.kind, 1)
+    rate: float = node.detail.cost / 2 if node.kind is MAP else parts.RULES[node.kind].rate
     return rate * size * (1 if node.kind is GATHER else depth)
 
 

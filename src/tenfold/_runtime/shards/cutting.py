@@ -14,18 +14,19 @@ from tenfold._base.errors import OverLimit
 from tenfold._base.source import describe
 from tenfold._graph import boxes
 from tenfold._graph.boxes import Box
-from tenfold._graph.node import CONCAT, IOTA, LIBRARY, MAP, UPDATE, VIEW, Node
+from tenfold._graph.kinds import IOTA, LIBRARY, UPDATE, VIEW
+from tenfold._graph.node import Node
 from tenfold._graph.stored import Stored, stored_of
 from tenfold._runtime.shards import costs, parts
 from tenfold._runtime.shards.graphs import is_given
 from tenfold._runtime.shards.needs import Needs
 from tenfold._runtime.shards.passes import CutValue, ShardPass, domain_of, is_copied
+from tenfold._runtime.shards.runner import Runner
 from tenfold._runtime.shards.views import Part
 
 MOST_SHARDS = 1 << 22  # of one pass
 _MOST_BOXES = 256  # of one node in one shard
 _SMALL_SHARD = 1 << 23  # bytes, below which nothing is gained by cutting
-_CHEAP = (MAP, VIEW, CONCAT, UPDATE, IOTA)
 
 # How readily a value is stored: only to save work, also when a shard would need too much to compute it, or always.
 THRIFTY, CAUTIOUS, EAGER = range(3)
@@ -73,6 +74,7 @@ def _halvings(node: Node, chunks: Mapping[int, int], order: _Order) -> Iterator[
 
 @dataclass
 class Cutter:
+    runner: Runner
     estimates: costs.Estimates
     limit: int
     workers: int  # of a cluster, or 0
@@ -98,9 +100,9 @@ class Cutter:
             return False
         if level == EAGER or len(found) > _MOST_BOXES:
             return True
-        if node.kind in _CHEAP and (node.kind is VIEW or node.nbytes * 64 <= min(room, _SMALL_SHARD)):
+        if parts.RULES[node.kind].is_cheap and (node.kind is VIEW or node.nbytes * 64 <= min(room, _SMALL_SHARD)):
             return False
-        if level == CAUTIOUS and node.kind not in _CHEAP:
+        if level == CAUTIOUS and not parts.RULES[node.kind].is_cheap:
             needs = [need for part in made for need in part.needs if is_copied(need[0])]
             own = sum(map(boxes.size_of, found)) * node.dtype.itemsize * (node.kind is LIBRARY)
             if own + sum([boxes.size_of(box) * x.dtype.itemsize for x, box in needs]) > room // 2:
@@ -151,10 +153,12 @@ class Cutter:
                         if held <= room and each.stops not in seen:
                             found.append((each.shards < self.workers, cost, len(found), each, level))
                         seen.append(each.stops)
-                        work = sum([costs.of_computing(x, box) for x, box, _ in sweep.computed if x.kind in _CHEAP])
+                        work = sum(
+                            [costs.of_computing(x, box) for x, box, _ in sweep.computed if parts.RULES[x.kind].is_cheap]
+                        )
                         is_fine = 16 * held <= room and held <= _SMALL_SHARD and work <= 16 * room
                         # The estimate omits copies, such as a reshape's, so the last resort asks the planner.
-                        is_fine = is_fine and (level != EAGER or each.held_bytes(sweep) <= room)
+                        is_fine = is_fine and (level != EAGER or each.held_bytes(sweep, self.runner) <= room)
                         is_last[edges] &= is_fine and each.shards >= 8 * self.workers
                 if is_last[edges]:
                     break
@@ -175,7 +179,7 @@ class Cutter:
                 break
         each.peak_bytes = 0
         for _, shard in sorted(weights.values(), reverse=True)[:8]:
-            if (held := each.held_bytes(each.sweep(-shard))) > each.peak_bytes:
+            if (held := each.held_bytes(each.sweep(-shard), self.runner)) > each.peak_bytes:
                 each.peak_bytes, each.heaviest = held, -shard
             if held > room:
                 return False
@@ -193,12 +197,12 @@ class Cutter:
         for levels in ((THRIFTY, CAUTIOUS), (EAGER,)):
             for each, level in self._candidates(node, room, to_disk, levels):
                 left = room - node.nbytes * (not to_disk and (each.targets[0].groups > 1 or each.targets[0].carries))
-                fits = each.held_bytes(each.sweep(each.typical)) <= left
+                fits = each.held_bytes(each.sweep(each.typical), self.runner) <= left
                 if fits and self.measure(each, left, level):
                     return each
         *_, edges = _halvings(node, {}, _outermost)
         finest = ShardPass([CutValue(node, edges)])
-        least = finest.held_bytes(self._sweep(finest, 0, room, EAGER))
+        least = finest.held_bytes(self._sweep(finest, 0, room, EAGER), self.runner)
         name = stored.name if (stored := stored_of(node)) else node.name
         raise OverLimit(f"{name} at {describe(node.source)}", least if least > room else None, self.limit)
 

@@ -7,9 +7,11 @@ from collections.abc import Hashable, Sequence
 from tenfold._base.dtypes import INT64
 from tenfold._graph import build, indexed
 from tenfold._graph.elementwise import apply
+from tenfold._graph.kinds import CHECK, CONCAT, GATHER, LIBRARY, SCATTER, UPDATE, VIEW
 from tenfold._graph.layout import Layout, by_axis, row_major
-from tenfold._graph.node import CHECK, CONCAT, GATHER, LIBRARY, SCATTER, UPDATE, VIEW, Node
+from tenfold._graph.node import Node
 from tenfold._graph.operations import OPERATIONS
+from tenfold._graph.recording import record, record_like
 from tenfold._graph.reductions import reduce
 from tenfold._graph.stored import file_of, stored_of
 
@@ -18,20 +20,20 @@ def is_given(node: Node) -> bool:
     return node.data is not None or stored_of(node) is not None
 
 
-def record(name: str, *operands: Node | int) -> Node:
+def mapped(name: str, *operands: Node | int) -> Node:
     return apply(OPERATIONS[name], operands)
 
 
 def counting(span: range) -> Node:
-    return record("add", record("multiply", build.iota(len(span)), span.step), span.start)
+    return mapped("add", mapped("multiply", build.iota(len(span)), span.step), span.start)
 
 
 def positions(layout: Layout) -> Node:
     """Where each element of a view is in its base."""
     total, rank = build.literal(layout.offset, INT64), len(layout.shape)
     for axis, (extent, stride) in enumerate(zip(layout.shape, layout.strides, strict=True)):
-        steps = record("multiply", build.iota(extent), stride)
-        total = record("add", total, build.reshape(steps, (extent, *[1] * (rank - axis - 1))))
+        steps = mapped("multiply", build.iota(extent), stride)
+        total = mapped("add", total, build.reshape(steps, (extent, *[1] * (rank - axis - 1))))
     return total
 
 
@@ -44,7 +46,7 @@ def _is_a_box(region: Layout, base: Node) -> bool:
 def _as_scatter(region: Layout, base: Node, value: Node) -> Node:
     flat = positions(region)
     indices = [
-        record("remainder", record("floor_divide", flat, stride), extent)
+        mapped("remainder", mapped("floor_divide", flat, stride), extent)
         for extent, stride in zip(base.shape, row_major(base.shape).strides, strict=True)
     ]
     return indexed.scatter(base, (None,) * len(indices), indices, build.broadcast_to(value, region.shape), "set")
@@ -82,11 +84,11 @@ def copied(nodes: Sequence[Node]) -> dict[Node, Node]:
             pass
         elif node.kind is UPDATE and (join := _joined(node)):
             pieces = tuple([copies.get(x, x) for x in join[1]])
-            equal[key] = Node(CONCAT, join[0], pieces, node.shape, node.size, node.dtype, node.source)
+            equal[key] = record(CONCAT, join[0], pieces, node.shape, node.size, node.dtype, node.source)
         elif node.kind is UPDATE and not _is_a_box(node.detail, inputs[0]):
             equal[key] = _as_scatter(node.detail, *inputs)
         else:
-            equal[key] = Node(node.kind, node.detail, inputs, node.shape, node.size, node.dtype, node.source)
+            equal[key] = record_like(node, inputs)
         copies[node] = equal[key]
     return copies
 

@@ -18,14 +18,15 @@ from tenfold._base.locks import unlocked
 from tenfold._base.options import memory_limit, options, setting
 from tenfold._base.source import describe
 from tenfold._graph import boxes
-from tenfold._graph.node import CACHED, COMPUTED_BEFORE, CONTRACT, REDUCE, VIEW, Node
+from tenfold._graph.kinds import CONTRACT, REDUCE, VIEW
+from tenfold._graph.node import CACHED, COMPUTED_BEFORE, Node
 from tenfold._graph.stored import Stored, file_of, stored_of
 from tenfold._graph.walk import held_elsewhere
 from tenfold._runtime import keeping
 from tenfold._runtime.shards import graphs, planning
 from tenfold._runtime.shards.local import Local
 from tenfold._runtime.shards.planning import ShardPlan
-from tenfold._runtime.shards.portable import held_bytes
+from tenfold._runtime.shards.runner import Runner
 
 SMALLEST_DISTRIBUTED = 10**8  # bytes
 _ALWAYS_KEPT = 1 << 16  # bytes of a value between passes
@@ -47,13 +48,16 @@ def _is_for_cluster(nodes: Sequence[Node]) -> bool:
     return max(sum([x.nbytes for x in given - sliced]), largest) > SMALLEST_DISTRIBUTED
 
 
-def needs_shards(nodes: list[Node], outputs: Sequence[Node]) -> bool:
+def needs_shards(nodes: list[Node], outputs: Sequence[Node], runner: Runner) -> bool:
     if any([file_of(x) or stored_of(x) for node in nodes for x in (node, *node.inputs)]) or _is_for_cluster(nodes):
         return True
-    return sum([node.nbytes for node in nodes]) > (limit := memory_limit()) and held_bytes(nodes, outputs) > limit
+    limit = memory_limit()
+    return sum([node.nbytes for node in nodes]) > limit and runner.held_bytes(nodes, outputs) > limit
 
 
-def schedule_for(nodes: list[Node], results: Sequence[Node], file: Stored | None = None) -> tuple[ShardPlan, int]:
+def schedule_for(
+    nodes: list[Node], results: Sequence[Node], runner: Runner, file: Stored | None = None
+) -> tuple[ShardPlan, int]:
     """With it, the memory that a shard may use."""
     limit, workers, room = memory_limit(), 0, memory_limit()
     with options(device="cpu"):
@@ -67,7 +71,7 @@ def schedule_for(nodes: list[Node], results: Sequence[Node], file: Stored | None
         counters.timed(counters.PLANNING, "cut into shards"),
         telemetry.span("shard", nodes=len(nodes)),
     ):
-        return planning.plan(copies, results, file, limit, room, workers), room
+        return planning.plan(copies, results, file, limit, room, workers, runner), room
 
 
 def _require_disk(schedule: ShardPlan, limit: int) -> None:
@@ -138,12 +142,12 @@ def _carried_out(schedule: ShardPlan, room: int) -> dict[Node, Array]:
     return found
 
 
-def run(nodes: list[Node], outputs: Sequence[Node], file: Stored | None = None) -> None:
+def run(nodes: list[Node], outputs: Sequence[Node], runner: Runner, file: Stored | None = None) -> None:
     """Settle the outputs, or else write the only one to a file. After an error no node has changed."""
     held = held_elsewhere(nodes)
     results = [*outputs[: file is not None], *[x for x in with_kept(nodes, outputs) if not file or x is not outputs[0]]]
     certain = graphs.wholly_needed(nodes, outputs)
-    schedule, room = schedule_for(nodes, results, file)
+    schedule, room = schedule_for(nodes, results, runner, file)
     found = unlocked(_carried_out, schedule, room)
     for node in held & certain:
         node.keep = max(node.keep, COMPUTED_BEFORE) if node.data is None else node.keep

@@ -59,7 +59,7 @@ class Local:
         last = {stop: each for each in schedule.passes for stop in each.stops}
         for each in schedule.passes:
             self._making = [target.node for target in each.targets]
-            run_pass(each, self)
+            run_pass(each, self, schedule.runner)
             for node in self._making:
                 if node in kept and (array := self.result(node)) is not None:
                     found[node] = array

@@ -10,20 +10,21 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from tenfold._backends.reference_indexing import subscript_of
 from tenfold._base import buffers
 from tenfold._base.dtypes import INT64, Array, Shape
 from tenfold._graph import boxes, build, ranking
 from tenfold._graph.boxes import Box
 from tenfold._graph.elementwise import cast
 from tenfold._graph.indexed import along_axis, gather
+from tenfold._graph.kinds import CONTRACT, GATHER, REDUCE, SCAN, SCATTER, TOP
+from tenfold._graph.kinds.indexed import subscript_of
 from tenfold._graph.layout import row_major, subscript
-from tenfold._graph.node import CONTRACT, GATHER, REDUCE, SCAN, SCATTER, TOP, Node
+from tenfold._graph.node import Kind, Node
 from tenfold._graph.reductions import combine, reduce
 from tenfold._kernels.monoids import finds_position
 from tenfold._runtime.shards import parts, views
-from tenfold._runtime.shards.graphs import is_given, positions, record
-from tenfold._runtime.shards.portable import compute
+from tenfold._runtime.shards.graphs import is_given, mapped, positions
+from tenfold._runtime.shards.runner import Runner
 
 State: TypeAlias = list[Any]
 
@@ -51,10 +52,10 @@ class Merger:
     def merged(self, left: list[Node], right: list[Node]) -> Sequence[Node]:
         raise NotImplementedError
 
-    def merge(self, left: State, right: State) -> State:
-        return compute(self.merged([*map(build.borrow, left)], [*map(build.borrow, right)]))
+    def merge(self, runner: Runner, left: State, right: State) -> State:
+        return runner.compute(self.merged([*map(build.borrow, left)], [*map(build.borrow, right)]))
 
-    def finish(self, state: State) -> Array:
+    def finish(self, runner: Runner, state: State) -> Array:
         return np.asarray(state[0], self.dtype)
 
 
@@ -63,15 +64,15 @@ class Combination(Merger):
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
-        name = node.detail.semiring.add if node.kind is CONTRACT else node.detail[0]
+        name = node.detail.semiring.add if node.kind is CONTRACT else node.detail.name
         self.name: Any = "sum" if name == "mean" else name
         self.divisor = node.inputs[0].size // node.size if name == "mean" else None
 
     def merged(self, left: list[Node], right: list[Node]) -> Sequence[Node]:
         return [combine(self.name, left[0], right[0])]
 
-    def finish(self, state: State) -> Array:
-        return compute([record("divide", build.borrow(state[0]), self.divisor)])[0] if self.divisor else state[0]
+    def finish(self, runner: Runner, state: State) -> Array:
+        return runner.compute([mapped("divide", build.borrow(state[0]), self.divisor)])[0] if self.divisor else state[0]
 
 
 class Carry(Combination):
@@ -79,7 +80,7 @@ class Carry(Combination):
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
-        self.axis = node.detail[1]
+        self.axis = node.detail.axis
 
     def last(self, state: State) -> State:
         return [state[0].take([-1], self.axis)]
@@ -90,17 +91,17 @@ class ArgMerger(Merger):
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
-        self.name = node.detail[0]
+        self.name = node.detail.name
 
     def partial(self, node: Node, box: Box, inner: Box) -> Contribution:
-        (needs, find), axes, extents = parts.part_of(node, box, inner), node.detail[1], parts.inner_shape(node)
+        (needs, find), axes, extents = parts.part_of(node, box, inner), node.detail.axes, parts.inner_shape(node)
         shape, lengths = boxes.shape_of(box), boxes.shape_of(inner)
 
         def make(values: Node) -> Sequence[Node]:
             found, total = find(values), build.literal(0, INT64)
             for span, own, unit in zip(inner, row_major(lengths).strides, row_major(extents).strides, strict=True):
-                place = record("remainder", record("floor_divide", found, own), len(span))
-                total = record("add", total, record("multiply", record("add", place, span.start), unit))
+                place = mapped("remainder", mapped("floor_divide", found, own), len(span))
+                total = mapped("add", total, mapped("multiply", mapped("add", place, span.start), unit))
             return [total, build.reshape(reduce(self.name.removeprefix("arg"), values, axes), shape)]
 
         return Contribution(needs, make)
@@ -110,13 +111,13 @@ class ArgMerger(Merger):
 
     def merged(self, left: list[Node], right: list[Node]) -> Sequence[Node]:
         # Shards of several axes are not in row-major order, and the first of equals must win.
-        is_first = record("less", left[0], right[0])
+        is_first = mapped("less", left[0], right[0])
         first, second = (
-            [record("where", is_first, *x) for x in zip(*pair, strict=True)] for pair in ((left, right), (right, left))
+            [mapped("where", is_first, *x) for x in zip(*pair, strict=True)] for pair in ((left, right), (right, left))
         )
         both = build.concat([build.reshape(each[1], (1, *each[1].shape)) for each in (first, second)], 0)
         takes_second = reduce(self.name, both, (0,))
-        return [record("where", takes_second, *pair) for pair in zip(second, first, strict=True)]
+        return [mapped("where", takes_second, *pair) for pair in zip(second, first, strict=True)]
 
 
 class Ranking(Merger):
@@ -133,7 +134,7 @@ class Ranking(Merger):
     def partial(self, node: Node, box: Box, inner: Box) -> Contribution:
         def make(keys: Node, *payload: Node) -> Sequence[Node]:
             places, best = self._best(keys)
-            return [self._at(payload[0], places) if payload else record("add", places, inner[0].start), best]
+            return [self._at(payload[0], places) if payload else mapped("add", places, inner[0].start), best]
 
         return Contribution(parts.part_of(node, box, inner).needs, make)
 
@@ -154,7 +155,7 @@ class Scattering(Merger):
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
-        self.name = parts.COMBINED_BY.get(node.detail[0])
+        self.name = parts.COMBINED_BY.get(node.detail.operation)
 
     def partial(self, node: Node, box: Box, inner: Box) -> Contribution:
         needs, scatter = parts.part_of(node, box, inner)
@@ -180,7 +181,7 @@ class Scattering(Merger):
     def merged(self, left: list[Node], right: list[Node]) -> Sequence[Node]:
         if self.name:
             return [combine(self.name, left[0], right[0])]
-        return [record("where", record("greater", right[1], left[1]), *pair) for pair in zip(right, left, strict=True)]
+        return [mapped("where", mapped("greater", right[1], left[1]), *pair) for pair in zip(right, left, strict=True)]
 
 
 class Requests(NamedTuple):
@@ -234,10 +235,10 @@ class Gathering(Merger):
         moved = [index[chosen] - corner[axis] for index, axis in zip(key, own, strict=False)]
         return [(shape, order, chosen, source().transpose(own)[tuple(moved)])]
 
-    def merge(self, left: State, right: State) -> State:
+    def merge(self, runner: Runner, left: State, right: State) -> State:
         return left + right
 
-    def finish(self, state: State) -> Array:
+    def finish(self, runner: Runner, state: State) -> Array:
         shape, order, _, sample = state[0]
         result = buffers.empty(tuple([shape[axis] for axis in order]), self.dtype)
         rows = result.reshape(-1, *result.shape[result.ndim + 1 - sample.ndim :])
@@ -246,12 +247,18 @@ class Gathering(Merger):
         return np.asarray(result.transpose(np.argsort(order)), order="C")
 
 
-def fold_for(node: Node, cuts_inner: bool, cuts: Sequence[bool]) -> Merger:
+# For the kinds that have inner axes.
+MERGERS: dict[Kind, Callable[[Node], Merger]] = {
+    REDUCE: lambda node: ArgMerger(node) if finds_position(node.detail.name) else Combination(node),
+    CONTRACT: Combination,
+    TOP: Ranking,
+    GATHER: Gathering,
+    SCATTER: Scattering,
+}
+
+
+def merger_for(node: Node, cuts_inner: bool, cuts: Sequence[bool]) -> Merger:
     """`cuts` says which of the node's own axes are cut."""
-    if node.kind is SCAN and node.data is None and cuts[node.detail[1]]:
+    if node.kind is SCAN and node.data is None and cuts[node.detail.axis]:
         return Carry(node)
-    if not cuts_inner:
-        return Merger(node)
-    if node.kind is REDUCE and finds_position(node.detail[0]):
-        return ArgMerger(node)
-    return {TOP: Ranking, SCATTER: Scattering, GATHER: Gathering}.get(node.kind, Combination)(node)
+    return MERGERS[node.kind](node) if cuts_inner else Merger(node)

@@ -9,7 +9,8 @@ from typing import TypeAlias
 
 from tenfold._graph import boxes, build
 from tenfold._graph.boxes import Box
-from tenfold._graph.node import CONCAT, UPDATE, Node
+from tenfold._graph.kinds import CONCAT, UPDATE
+from tenfold._graph.node import Node
 from tenfold._runtime.shards import parts, views
 from tenfold._runtime.shards.graphs import is_given
 from tenfold._runtime.shards.mergers import Contribution

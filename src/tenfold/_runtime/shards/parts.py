@@ -8,14 +8,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from typing import NamedTuple
 
 from tenfold._base.dtypes import INT64, Shape
 from tenfold._graph import boxes, build, helpers, indexed
 from tenfold._graph.boxes import Box
 from tenfold._graph.contractions import contract
 from tenfold._graph.elementwise import CAST
-from tenfold._graph.layout import resized
-from tenfold._graph.node import (
+from tenfold._graph.kinds import (
     CHECK,
     CONCAT,
     CONTRACT,
@@ -29,11 +29,14 @@ from tenfold._graph.node import (
     TOP,
     UPDATE,
     VIEW,
-    Node,
 )
-from tenfold._graph.reductions import operation_of, reduce, scan
+from tenfold._graph.kinds.reductions import operation_of
+from tenfold._graph.layout import resized
+from tenfold._graph.node import Kind, Node
+from tenfold._graph.recording import record
+from tenfold._graph.reductions import reduce, scan
 from tenfold._runtime.shards import views
-from tenfold._runtime.shards.graphs import counting, record
+from tenfold._runtime.shards.graphs import counting, mapped
 from tenfold._runtime.shards.views import Part, broadcast_need
 
 _MOST_SURVEYED = 1 << 16  # indices that are looked at while planning
@@ -43,46 +46,13 @@ COMBINED_BY = {operation_of(name): name for name in indexed.COMBINATIONS.values(
 
 def free_axes(node: Node) -> list[int]:
     """Those of a scatter's values that run along no axis of its target."""
-    bound = [axis for axis, extent in zip(node.detail[1], node.shape, strict=True) if extent > 1]
+    bound = [axis for axis, extent in zip(node.detail.axes, node.shape, strict=True) if extent > 1]
     return [axis for axis in range(len(node.inputs[1].shape)) if axis not in bound]
-
-
-def inner_shape(node: Node) -> Shape:
-    if node.kind is REDUCE:
-        return tuple([node.inputs[0].shape[axis] for axis in node.detail[1]])
-    if node.kind is CONTRACT:
-        return (node.detail.domain[-1],)
-    if node.kind is TOP:
-        return (node.inputs[0].shape[node.detail],)
-    if node.kind is GATHER:
-        return tuple([extent for extent, axis in zip(node.inputs[0].shape, node.detail, strict=True) if axis is None])
-    return tuple([node.inputs[1].shape[axis] for axis in free_axes(node)]) if node.kind is SCATTER else ()
-
-
-def indivisible_axes(node: Node) -> Shape:
-    """Of the domain."""
-    if node.kind is LIBRARY:
-        return tuple([axis for axis in range(len(node.shape)) if axis not in node.detail.independent_axes])
-    if node.kind is SCATTER and node.detail[0] is not None and node.detail[0] not in COMBINED_BY:
-        return tuple(range(len(node.shape), len(node.shape) + len(free_axes(node))))
-    return (node.detail,) if node.kind is TOP else ()
-
-
-def widened(node: Node, box: Box) -> Box:
-    """The least that can be computed of a node in order to have a box."""
-    if node.kind in (UPDATE, SCATTER):
-        return tuple(map(boxes.filled, box))
-    if node.kind is SCAN:
-        return boxes.replaced(box, node.detail[1], range(box[node.detail[1]][-1] + 1))
-    if node.kind in (LIBRARY, TOP):
-        fixed = indivisible_axes(node)
-        return tuple([range(node.shape[axis]) if axis in fixed else span for axis, span in enumerate(box)])
-    return box
 
 
 def _maker(node: Node, box: Box) -> Callable[..., Node]:
     shape, size = boxes.shape_of(box), boxes.size_of(box)
-    return lambda *inputs: Node(node.kind, node.detail, inputs, shape, size, node.dtype, node.source)
+    return lambda *inputs: record(node.kind, node.detail, inputs, shape, size, node.dtype, node.source)
 
 
 def _map(node: Node, box: Box, inner: Box) -> Part:
@@ -96,7 +66,7 @@ def _library(node: Node, box: Box, inner: Box) -> Part:
 
 
 def reduced_box(node: Node, box: Box, inner: Box) -> Box:
-    axes, rank = node.detail[1], len(node.inputs[0].shape)
+    axes, rank = node.detail.axes, len(node.inputs[0].shape)
     kept = iter([span for axis, span in enumerate(box) if len(box) < rank or axis not in axes])
     return tuple([inner[axes.index(axis)] if axis in axes else next(kept) for axis in range(rank)])
 
@@ -138,7 +108,7 @@ def _gather(node: Node, box: Box, inner: Box) -> Part:
     inner = tuple([_known_reach(*need, span) for need, span in zip(indices, inner, strict=True)])
 
     def make(source: Node, *parts: Node) -> Node:
-        moved = [record("subtract", x, span.start) if span.start else x for x, span in zip(parts, inner, strict=True)]
+        moved = [mapped("subtract", x, span.start) if span.start else x for x, span in zip(parts, inner, strict=True)]
         return indexed.gather(source, node.detail, moved, boxes.shape_of(box))
 
     return Part([(node.inputs[0], gathered_box(node, box, inner)), *indices], make)
@@ -146,7 +116,7 @@ def _gather(node: Node, box: Box, inner: Box) -> Part:
 
 def scattered_box(node: Node, box: Box, inner: Box) -> Box:
     """Of the values."""
-    spans = dict(zip(node.detail[1], box, strict=True)) | dict(zip(free_axes(node), inner, strict=True))
+    spans = dict(zip(node.detail.axes, box, strict=True)) | dict(zip(free_axes(node), inner, strict=True))
     return tuple([range(spans[a].start, min(spans[a].stop, n)) for a, n in enumerate(node.inputs[1].shape)])
 
 
@@ -156,12 +126,12 @@ def scatter_into(node: Node, box: Box, target: Node, values: Node, *indices: Nod
     how, places = COMBINED_BY.get(operation), list(indices)
     indexed_axes = [own for own, axis in enumerate(axes) if axis is None]
     if cut := [(number, own) for number, own in enumerate(indexed_axes) if len(box[own]) < node.shape[own]]:
-        tests = [record("greater_equal", places[number], box[own].start) for number, own in cut]
-        tests += [record("less", places[number], box[own].stop) for number, own in cut]
-        inside, spare = functools.reduce(functools.partial(record, "logical_and"), tests), cut[0][1]
+        tests = [mapped("greater_equal", places[number], box[own].start) for number, own in cut]
+        tests += [mapped("less", places[number], box[own].stop) for number, own in cut]
+        inside, spare = functools.reduce(functools.partial(mapped, "logical_and"), tests), cut[0][1]
         for number, own in cut:
-            moved = record("subtract", places[number], box[own].start)
-            places[number] = record("where", inside, moved, len(box[own]) if own == spare else 0)
+            moved = mapped("subtract", places[number], box[own].start)
+            places[number] = mapped("where", inside, moved, len(box[own]) if own == spare else 0)
         target = build.concat((target, build.full(resized(target.shape, spare, 1), 0, target.dtype)), spare)
     if how:
         result = indexed.scatter(target, axes, places, values, how)
@@ -178,22 +148,97 @@ def _scatter(node: Node, box: Box, inner: Box) -> Part:
     return Part(needs, functools.partial(scatter_into, node, box))
 
 
-_RULES: dict[str, Callable[[Node, Box, Box], Part]] = {
-    MAP: _map,
-    CHECK: _map,
-    IOTA: lambda node, box, _: Part((), lambda: counting(box[0])),
-    VIEW: lambda node, box, _: views.view(node, box),
-    CONCAT: lambda node, box, _: views.concat(node, box),
-    UPDATE: lambda node, box, _: views.update(node, box),
-    REDUCE: _reduce,
-    CONTRACT: _contract,
-    SCAN: lambda node, box, _: Part([(node.inputs[0], box)], lambda part: scan(node.detail[0], part, node.detail[1])),
-    TOP: _top,
-    GATHER: _gather,
-    SCATTER: _scatter,
-    LIBRARY: _library,
+def _scan(node: Node, box: Box, inner: Box) -> Part:
+    return Part([(node.inputs[0], box)], lambda part: scan(node.detail.name, part, node.detail.axis))
+
+
+def _from_the_start(node: Node, box: Box) -> Box:
+    return boxes.replaced(box, node.detail.axis, range(box[node.detail.axis][-1] + 1))
+
+
+def _without_gaps(node: Node, box: Box) -> Box:
+    return tuple(map(boxes.filled, box))
+
+
+def _with_whole_axes(node: Node, box: Box) -> Box:
+    fixed = indivisible_axes(node)
+    return tuple([range(node.shape[axis]) if axis in fixed else span for axis, span in enumerate(box)])
+
+
+def _ordered_axes(node: Node) -> Shape:
+    """A scatter by an operation that is no known reduction must see all its values in order."""
+    is_free = node.detail.operation is None or node.detail.operation in COMBINED_BY
+    return () if is_free else tuple(range(len(node.shape), len(node.shape) + len(free_axes(node))))
+
+
+class Rule(NamedTuple):
+    """How a kind of node is cut."""
+
+    part: Callable[[Node, Box, Box], Part]  # from a box of the node, and one of its inner axes
+    rate: float = 1  # tenths of a nanosecond for each element of the domain
+    inner: Callable[[Node], Shape] | None = None  # its inner axes. A kind that has any is also in `mergers.MERGERS`.
+    indivisible: Callable[[Node], Shape] = lambda node: ()  # the axes of its domain that cannot be cut
+    widened: Callable[[Node, Box], Box] = lambda node, box: box  # the least that can be computed to have a box
+    is_cheap: bool = False  # computing it again in each shard is usually better than storing it
+
+
+# For a kind that cannot be cut at all.
+WHOLE = Rule(
+    lambda node, box, _: Part([(x, boxes.whole(x.shape)) for x in node.inputs], _maker(node, box)),
+    rate=50,
+    indivisible=lambda node: tuple(range(len(node.shape))),
+    widened=_with_whole_axes,
+)
+
+RULES: dict[Kind, Rule] = {
+    IOTA: Rule(lambda node, box, _: Part((), lambda: counting(box[0])), is_cheap=True),
+    MAP: Rule(_map, is_cheap=True),
+    CHECK: Rule(_map),
+    VIEW: Rule(lambda node, box, _: views.view(node, box), rate=0, is_cheap=True),
+    CONCAT: Rule(lambda node, box, _: views.concat(node, box), is_cheap=True),
+    UPDATE: Rule(lambda node, box, _: views.update(node, box), widened=_without_gaps, is_cheap=True),
+    REDUCE: Rule(_reduce, inner=lambda node: tuple([node.inputs[0].shape[axis] for axis in node.detail.axes])),
+    CONTRACT: Rule(_contract, rate=0.2, inner=lambda node: node.detail.domain[-1:]),
+    SCAN: Rule(_scan, rate=4, widened=_from_the_start),
+    TOP: Rule(
+        _top,
+        rate=4,
+        inner=lambda node: (node.inputs[0].shape[node.detail],),
+        indivisible=lambda node: (node.detail,),
+        widened=_with_whole_axes,
+    ),
+    GATHER: Rule(
+        _gather,
+        rate=8,
+        inner=lambda node: tuple(
+            [n for n, axis in zip(node.inputs[0].shape, node.detail, strict=True) if axis is None]
+        ),
+    ),
+    SCATTER: Rule(
+        _scatter,
+        rate=8,
+        inner=lambda node: tuple([node.inputs[1].shape[axis] for axis in free_axes(node)]),
+        indivisible=_ordered_axes,
+        widened=_without_gaps,
+    ),
+    LIBRARY: WHOLE._replace(
+        part=_library,
+        indivisible=lambda node: tuple([x for x in range(len(node.shape)) if x not in node.detail.independent_axes]),
+    ),
 }
 
 
+def inner_shape(node: Node) -> Shape:
+    return inner(node) if (inner := RULES[node.kind].inner) else ()
+
+
+def indivisible_axes(node: Node) -> Shape:
+    return RULES[node.kind].indivisible(node)
+
+
+def widened(node: Node, box: Box) -> Box:
+    return RULES[node.kind].widened(node, box)
+
+
 def part_of(node: Node, box: Box, inner: Box | None = None) -> Part:
-    return _RULES[node.kind](node, box, boxes.whole(inner_shape(node)) if inner is None else inner)
+    return RULES[node.kind].part(node, box, boxes.whole(inner_shape(node)) if inner is None else inner)

@@ -17,7 +17,8 @@ from tenfold._graph.walk import pending_nodes
 from tenfold._runtime.shards import mergers, parts
 from tenfold._runtime.shards.graphs import is_given
 from tenfold._runtime.shards.needs import Judge, Needs
-from tenfold._runtime.shards.portable import held_bytes, stand_in
+from tenfold._runtime.shards.portable import stand_in
+from tenfold._runtime.shards.runner import Runner
 
 _MOST_SURVEYED = 512  # shards of a pass that planning looks at
 
@@ -33,9 +34,9 @@ class CutValue:
         self.node, self.edges, self.domain, rank = node, edges, domain_of(node), len(node.shape)
         self._counts = [-(-extent // edge) for extent, edge in zip(self.domain, edges, strict=True)]
         cuts = [count > 1 for count in self._counts]
-        self.fold = mergers.fold_for(node, any(cuts[rank:]), cuts[:rank])
+        self.fold = mergers.merger_for(node, any(cuts[rank:]), cuts[:rank])
         self.carries = isinstance(self.fold, mergers.Carry)
-        stepped = [node.detail[1]] if self.carries else range(rank, len(edges))
+        stepped = [node.detail.axis] if self.carries else range(rank, len(edges))
         self.group_axes = [axis for axis, cut in enumerate(cuts) if cut and axis not in stepped]
         self.step_axes = [axis for axis, cut in enumerate(cuts) if cut and axis in stepped]
         self.groups, self.steps = (math.prod([self._counts[a] for a in x]) for x in (self.group_axes, self.step_axes))
@@ -96,7 +97,7 @@ class ShardPass:
             np.linspace(0, self.shards - 1, min(self.shards, _MOST_SURVEYED)).round().astype(int)
         ).tolist()
 
-    def held_bytes(self, sweep: Needs) -> int:
+    def held_bytes(self, sweep: Needs, runner: Runner) -> int:
         """By one shard. What it reads from memory that the user gave is no copy."""
         outputs = sweep.recipe()[0].graph(sweep.stand_in)
         reads = [(node, box) for node, box in sweep.reads if is_copied(node)]
@@ -104,7 +105,9 @@ class ShardPass:
         for node in filter(file_of, pending_nodes(outputs)):  # what can only be read whole is read first
             copies += node.nbytes
             node.settle(np.asarray(stand_in(node.shape, node.dtype).data))
-        return copies + held_bytes(pending_nodes(outputs), outputs) + sum([x.waiting_bytes for x in self.targets])
+        return (
+            copies + runner.held_bytes(pending_nodes(outputs), outputs) + sum([x.waiting_bytes for x in self.targets])
+        )
 
 
 def is_copied(node: Node) -> bool:

@@ -14,6 +14,7 @@ from tenfold._graph.walk import pending_nodes
 from tenfold._runtime.shards import costs, graphs, mergers
 from tenfold._runtime.shards.cutting import Cutter, chunks_among
 from tenfold._runtime.shards.passes import CutValue, ShardPass
+from tenfold._runtime.shards.runner import Runner
 
 _RESULTS, _BETWEEN = 0.75, 0.125  # the most of the limit for results, and for values between passes
 _ALWAYS_IN_MEMORY = 64  # bytes
@@ -28,6 +29,7 @@ class ShardPlan:
     in_memory: set[Node]
     workers: int
     peak_bytes: int
+    runner: Runner
 
     def place_of(self, node: Node) -> str:
         if node in self.files:
@@ -39,11 +41,11 @@ class ShardPlan:
 
 class _Planner:
     def __init__(
-        self, outputs: Sequence[Node], files: Mapping[Node, Stored], limit: int, room: int, workers: int
+        self, outputs: Sequence[Node], files: Mapping[Node, Stored], limit: int, room: int, workers: int, runner: Runner
     ) -> None:
         nodes = pending_nodes(outputs)
         self.outputs, self.files, self.limit, self.room = outputs, files, limit, room
-        self.cutter = Cutter(costs.Estimates(nodes), limit, workers, chunks_among(nodes, files.values()), files)
+        self.cutter = Cutter(runner, costs.Estimates(nodes), limit, workers, chunks_among(nodes, files.values()), files)
         self.in_memory: set[Node] = set()
         self.held = 0  # by the results that are in memory
 
@@ -139,7 +141,13 @@ class _Planner:
 
 
 def plan(
-    copies: dict[Node, Node], results: Sequence[Node], file: Stored | None, limit: int, room: int, workers: int
+    copies: dict[Node, Node],
+    results: Sequence[Node],
+    file: Stored | None,
+    limit: int,
+    room: int,
+    workers: int,
+    runner: Runner,
 ) -> ShardPlan:
     """With a file, the first result is a plain view of what goes there. `room` is the memory of a task on a cluster."""
     wanted = list(dict.fromkeys([copies.get(node, node) for node in results]))
@@ -147,7 +155,7 @@ def plan(
         wanted[0] = saved  # so that a scan, say, can be carried straight into the file
     outputs = [*wanted, *graphs.remaining_checks(pending_nodes(wanted), wanted)]
     files = {wanted[0]: file} if file else {}
-    planner = _Planner(outputs, files, limit, room, workers)
+    planner = _Planner(outputs, files, limit, room, workers, runner)
     planner.keep_results(_RESULTS)
     try:
         found = planner.find()
@@ -158,4 +166,4 @@ def plan(
         found = planner.find()
     passes = planner.ordered(found)
     peak = planner.keep_between(passes)
-    return ShardPlan(passes, copies, outputs, files, planner.in_memory, workers, peak)
+    return ShardPlan(passes, copies, outputs, files, planner.in_memory, workers, peak, runner)

@@ -7,38 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from tenfold._base import buffers
-from tenfold._base.dtypes import Array, DType, Shape
-from tenfold._base.options import setting
+from tenfold._base.dtypes import DType, Shape
 from tenfold._graph import build
+from tenfold._graph.kinds import CHECK, INPUT
 from tenfold._graph.layout import row_major_bytes
-from tenfold._graph.node import CHECK, INPUT, KINDS, VIEW, Node
-from tenfold._graph.stored import read_files
+from tenfold._graph.node import Node
+from tenfold._graph.recording import record
 from tenfold._graph.walk import pending_nodes
-from tenfold._runtime import evaluation
-
-
-def compute(outputs: Sequence[Node]) -> list[Array]:
-    """Row-major arrays, which may be views of what the graph reads."""
-    read_files(pending_nodes(outputs))
-    with evaluation.lock:
-        evaluation.run_whole(outputs)
-    arrays: list[Any] = [node.data for node in outputs]
-    return [x if x.flags.c_contiguous else buffers.copy_of(x, x.dtype) for x in arrays]
-
-
-def held_bytes(nodes: list[Node], outputs: Sequence[Node]) -> int:
-    """What running this graph whole would hold. It leaves out scratch memory, which depends on the threads."""
-    if setting("compile") != "never" and setting("backend") is None:
-        results = [node for node in outputs if node.data is None]
-        return evaluation.planned_backend().fit(nodes, results)[0].buffer_bytes if results else 0
-    last_reader = {operand: node for node in nodes for operand in node.inputs if operand.data is None}
-    peak = live = 0
-    for node in nodes:
-        live += node.nbytes * (node.kind is not VIEW or node in outputs)
-        peak = max(peak, live)
-        live -= sum([x.nbytes for x in set(node.inputs) if last_reader.get(x) is node and x.kind is not VIEW])
-    return peak
 
 
 def stand_in(shape: Shape, dtype: DType) -> Node:
@@ -79,9 +54,9 @@ class ShardGraph:
         for place in sorted(needed):
             if place >= first:
                 kind, detail, inputs, *facts = self._steps[place - first]
-                nodes[place] = Node(KINDS[kind], detail, tuple([nodes[x] for x in inputs]), *facts)
+                nodes[place] = record(kind, detail, tuple([nodes[x] for x in inputs]), *facts)
             else:
                 kind, value = self._leaves[place]
                 nodes[place] = read(value) if isinstance(value, int) else build.borrow(np.asarray(value))
-                nodes[place].kind = KINDS[kind] if not nodes[place].shape else INPUT
+                nodes[place].kind = kind if not nodes[place].shape else INPUT
         return [nodes[place] for place in outputs]

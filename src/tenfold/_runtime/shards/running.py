@@ -15,7 +15,8 @@ from tenfold._graph.node import Node
 from tenfold._graph.stored import Stored
 from tenfold._runtime.shards.mergers import Carry, Gathering, Merger, Requests, State
 from tenfold._runtime.shards.passes import ShardPass
-from tenfold._runtime.shards.portable import ShardGraph, compute
+from tenfold._runtime.shards.portable import ShardGraph
+from tenfold._runtime.shards.runner import Runner
 
 
 class Scheduler(Protocol):
@@ -54,33 +55,33 @@ def _reader(values: Sequence[Any]) -> Callable[[int], Node]:
     return lambda number: build.borrow(x.read() if type(x := values[number]) is PendingRead else x)
 
 
-def _states(recipe: ShardGraph, counts: Sequence[int], *values: Any) -> list[State]:
+def _states(runner: Runner, recipe: ShardGraph, counts: Sequence[int], *values: Any) -> list[State]:
     counters.count("shards")
-    arrays = iter(compute(recipe.graph(_reader(values))))
+    arrays = iter(runner.compute(recipe.graph(_reader(values))))
     return [list(itertools.islice(arrays, count)) for count in counts]
 
 
-def _requests(recipe: ShardGraph, fold: Gathering, box: Box, edges: Shape, *values: Any) -> Requests:
-    return fold.requests(box, edges, compute(recipe.graph(_reader(values), slice(1, None))))
+def _requests(runner: Runner, recipe: ShardGraph, fold: Gathering, box: Box, edges: Shape, *values: Any) -> Requests:
+    return fold.requests(box, edges, runner.compute(recipe.graph(_reader(values), slice(1, None))))
 
 
 def _supplied(
-    recipe: ShardGraph, fold: Gathering, window: int, inner: Box, requests: Requests, *values: Any
+    runner: Runner, recipe: ShardGraph, fold: Gathering, window: int, inner: Box, requests: Requests, *values: Any
 ) -> list[State]:
     counters.count("shards")
-    return [fold.supplied(requests, window, inner, lambda: compute(recipe.graph(_reader(values), slice(1)))[0])]
+    return [fold.supplied(requests, window, inner, lambda: runner.compute(recipe.graph(_reader(values), slice(1)))[0])]
 
 
-def _merged(folds: Sequence[Merger], left: list[State], right: list[State]) -> list[State]:
-    return [fold.merge(*pair) for fold, *pair in zip(folds, left, right, strict=True)]
+def _merged(runner: Runner, folds: Sequence[Merger], left: list[State], right: list[State]) -> list[State]:
+    return [fold.merge(runner, *pair) for fold, *pair in zip(folds, left, right, strict=True)]
 
 
 def _last(fold: Carry, states: list[State]) -> list[State]:
     return [fold.last(states[0])]
 
 
-def _finished(fold: Merger, number: int, states: list[State]) -> Array:
-    return fold.finish(states[number])
+def _finished(runner: Runner, fold: Merger, number: int, states: list[State]) -> Array:
+    return fold.finish(runner, states[number])
 
 
 def owned(array: Array) -> Array:
@@ -88,21 +89,24 @@ def owned(array: Array) -> Array:
     return array if buffers.owns_memory(array) else buffers.copy_of(array, array.dtype)
 
 
-def _states_of(each: ShardPass, shards: range, runner: Scheduler) -> Iterator[Any]:
+def _states_of(each: ShardPass, shards: range, scheduler: Scheduler, runner: Runner) -> Iterator[Any]:
     """Of the shards of one group."""
     first, requests = each.targets[0], None
     for shard in shards:
         sweep, (box, inner) = each.sweep(shard), first.boxes(shard)
-        recipe, counts = sweep.recipe(runner.keeps_lines)
-        function, values = partial(_states, recipe, counts), [runner.read(*read) for read in sweep.reads]
+        recipe, counts = sweep.recipe(scheduler.keeps_lines)
+        function, values = partial(_states, runner, recipe, counts), [scheduler.read(*read) for read in sweep.reads]
         if isinstance(first.fold, Gathering):
             if requests is None:
-                sorting = partial(_requests, recipe, first.fold, box, first.edges[len(box) :])
-                requests = runner.step(runner.call(sorting, *values))
-            function, values = partial(_supplied, recipe, first.fold, shard - shards.start, inner), [requests, *values]
-        states = [runner.call(function, *values)]
-        states[0] = states[0] if each.steps == len(each.targets) == 1 else runner.step(states[0])
-        runner.advance(states[0])
+                sorting = partial(_requests, runner, recipe, first.fold, box, first.edges[len(box) :])
+                requests = scheduler.step(scheduler.call(sorting, *values))
+            function, values = (
+                partial(_supplied, runner, recipe, first.fold, shard - shards.start, inner),
+                [requests, *values],
+            )
+        states = [scheduler.call(function, *values)]
+        states[0] = states[0] if each.steps == len(each.targets) == 1 else scheduler.step(states[0])
+        scheduler.advance(states[0])
         yield states.pop()  # a name for it here would hold it during the next shard
 
 
@@ -119,27 +123,29 @@ def _in_pairs(states: Iterable[Any], merge: Callable[[Any, Any], Any]) -> Any:
     return waiting[0]
 
 
-def run_pass(each: ShardPass, runner: Scheduler) -> None:
-    merging = partial(_merged, [target.fold for target in each.targets])
+def run_pass(each: ShardPass, scheduler: Scheduler, runner: Runner) -> None:
+    merging = partial(_merged, runner, [target.fold for target in each.targets])
 
     def merge(left: Any, right: Any) -> Any:
-        return runner.step(runner.call(merging, left, right))
+        return scheduler.step(scheduler.call(merging, left, right))
 
     def finish(shard: int, states: Any) -> None:
         for number, target in enumerate(each.targets):
-            runner.write(
-                target.node, target.boxes(shard)[0], runner.call(partial(_finished, target.fold, number), states)
+            scheduler.write(
+                target.node,
+                target.boxes(shard)[0],
+                scheduler.call(partial(_finished, runner, target.fold, number), states),
             )
 
     for first in range(0, each.shards, each.steps):
         shards = range(first, first + each.steps)
         if not isinstance(fold := each.targets[0].fold, Carry):
-            finish(first, _in_pairs(_states_of(each, shards, runner), merge))
+            finish(first, _in_pairs(_states_of(each, shards, scheduler, runner), merge))
             continue
-        carried, following = None, _states_of(each, shards, runner)
+        carried, following = None, _states_of(each, shards, scheduler, runner)
         for shard in shards:
             states = next(following)
-            finish(shard, states if carried is None else runner.call(merging, carried, states))
-            last = runner.step(runner.call(partial(_last, fold), states))
+            finish(shard, states if carried is None else scheduler.call(merging, carried, states))
+            last = scheduler.step(scheduler.call(partial(_last, fold), states))
             carried = last if carried is None else merge(carried, last)
             del states

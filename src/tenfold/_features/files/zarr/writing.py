@@ -20,7 +20,8 @@ from tenfold._features.files.zarr import calls, consolidated, dimensions, folder
 from tenfold._features.files.zarr.folders import Document
 from tenfold._graph import boxes
 from tenfold._graph.boxes import Box
-from tenfold._graph.node import TILED, Node
+from tenfold._graph.kinds import TILED
+from tenfold._graph.node import Node
 from tenfold._graph.stored import Stored, window_bytes
 
 
