@@ -11,7 +11,7 @@ import pytest
 import zarr
 
 import tenfold as ten
-from tenfold._runtime.shards import running
+from tenfold._runtime.sharding import ShardRunner
 
 SUFFIXES = [".npy", ".npz", ".safetensors", ".zarr"]
 ONES = np.ones(5000)
@@ -77,13 +77,13 @@ def test_a_write_while_the_last_shard_has_the_file_mapped(tmp_path, monkeypatch)
     np.save(path := tmp_path / "a.npy", ONES)
     x, compute = ten.load(path), ShardRunner.compute
 
-    def disturbed(outputs):
+    def disturbed(runner, outputs):
         with open(path, "r+b") as file:
             file.seek(-8, os.SEEK_END)
             file.write(bytes(8))
-        return compute(outputs)
+        return compute(runner, outputs)
 
-    monkeypatch.setattr(running, "compute", disturbed)
+    monkeypatch.setattr(ShardRunner, "compute", disturbed)
     refuses(x * 2)
 
 

@@ -30,7 +30,7 @@ from tenfold._graph.kinds import (
     VIEW,
 )
 from tenfold._graph.kinds.contractions import STANDARD
-from tenfold._graph.node import COMPUTED_BEFORE, Kind, Node
+from tenfold._graph.node import COMPUTED_BEFORE, Kind, Node, new_node
 from tenfold._graph.operations import OPERATIONS
 from tenfold._graph.walk import held_elsewhere
 
@@ -68,7 +68,7 @@ def reference(operation: Operation, operands: Sequence[Any]) -> Array:
     """The operation's meaning, computed by NumPy."""
     kind, detail, source = operation._model
     inputs = tuple([build.borrow(np.asarray(operand)) for operand in operands])
-    node = Node(kind, detail, inputs, operation.shape, int(np.prod(operation.shape)), operation.dtype, source)
+    node = new_node(kind, detail, inputs, operation.shape, int(np.prod(operation.shape)), operation.dtype, source)
     run_on_numpy([node], [node])
     return np.asarray(node.data)
 

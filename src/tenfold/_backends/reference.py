@@ -10,7 +10,7 @@ from tenfold._base.dtypes import Array
 from tenfold._base.float_errors import logged, logging_context, muted, note_logged
 from tenfold._graph.kinds import INPUT, LIBRARY, VIEW
 from tenfold._graph.kinds.moves import end_aliases
-from tenfold._graph.node import TINY, Node
+from tenfold._graph.node import TINY, Node, new_node
 
 
 def run(nodes: list[Node], outputs: Sequence[Node]) -> None:
@@ -27,8 +27,8 @@ def run(nodes: list[Node], outputs: Sequence[Node]) -> None:
 
 def run_step(node: Node, operands: Sequence[Array]) -> Array:
     """What a node would be if its inputs had these values. The node itself stays pending."""
-    inputs = tuple([Node(INPUT, None, (), x.shape, x.size, x.dtype, None, x) for x in operands])
-    return node.kind.reference(Node(node.kind, node.detail, inputs, node.shape, node.size, node.dtype, node.source))
+    inputs = tuple([new_node(INPUT, None, (), x.shape, x.size, x.dtype, None, x) for x in operands])
+    return node.kind.reference(new_node(node.kind, node.detail, inputs, node.shape, node.size, node.dtype, node.source))
 
 
 def note_errors(node: Node) -> None:

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic
 
-from tenfold._base.devices import HOST
+from tenfold._base.devices import HOST, Place
 from tenfold._base.dtypes import Array, DType, Shape
 from tenfold._base.source import Source
 from tenfold._graph.orders import Strides
@@ -80,29 +80,18 @@ class Node(Generic[Detail]):
         "strides",
     )
 
-    def __init__(
-        self,
-        kind: Kind[Detail],
-        detail: Detail,
-        inputs: tuple[Node, ...],
-        shape: Shape,
-        size: int,
-        dtype: DType,
-        source: Source | None,
-        data: Array | None = None,
-    ) -> None:
-        self.kind = kind
-        self.detail = detail
-        self.inputs = inputs
-        self.shape = shape
-        self.size = size
-        self.dtype = dtype
-        self.source = source
-        self.data = data
-        self.keep = FRESH
-        self.place = HOST
-        self.serial = _serials()
-        self.strides: Strides | None = None  # those that NumPy would give it, if they are unusual
+    kind: Kind[Detail]
+    detail: Detail
+    inputs: tuple[Node, ...]
+    shape: Shape
+    size: int
+    dtype: DType
+    source: Source | None  # the user's line
+    data: Array | None  # None while it is pending
+    keep: int
+    place: Place
+    serial: int
+    strides: Strides | None  # those that NumPy would give it, if they are unusual
 
     @property
     def nbytes(self) -> int:
@@ -132,3 +121,30 @@ class WeakNode(Node):
     """A Python number that is known only at run time. It takes its precision from other operands."""
 
     __slots__ = ()
+
+
+def new_node(
+    kind: Kind[Detail],
+    detail: Detail,
+    inputs: tuple[Node, ...],
+    shape: Shape,
+    size: int,
+    dtype: DType,
+    source: Source | None,
+    data: Array | None = None,
+) -> Node:
+    """A row-major node on the host. This is no `__init__` because Python calls a plain function in half the time."""
+    node: Node = Node()
+    node.kind = kind
+    node.detail = detail
+    node.inputs = inputs
+    node.shape = shape
+    node.size = size
+    node.dtype = dtype
+    node.source = source
+    node.data = data
+    node.keep = FRESH
+    node.place = HOST
+    node.serial = _serials()
+    node.strides = None
+    return node

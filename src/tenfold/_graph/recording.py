@@ -12,7 +12,7 @@ from tenfold._base.devices import gpus
 from tenfold._base.dtypes import Array, DType, Shape
 from tenfold._base.source import Source
 from tenfold._graph.kinds import TILED
-from tenfold._graph.node import Kind, Node
+from tenfold._graph.node import Kind, Node, new_node
 from tenfold._graph.orders import have_been_unusual
 from tenfold._graph.places import place_of
 
@@ -43,7 +43,7 @@ def record(
     source: Source | None,
     data: Array | None = None,
 ) -> Node:
-    node: Node = Node(kind, detail, inputs, shape, size, dtype, source, data)
+    node = new_node(kind, detail, inputs, shape, size, dtype, source, data)
     if gpus:
         node.place = place_of(inputs, shape, dtype)
     if tiles_exist and has_tiles(inputs):

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from tenfold._base.dtypes import BOOL
 from tenfold._graph.kinds import INPUT
-from tenfold._graph.node import Node
+from tenfold._graph.node import Node, new_node
 
 _serial = operator.attrgetter("serial")
 
@@ -31,7 +31,7 @@ def _references_beyond(known: dict[Node, int]) -> list[int]:
 
 
 # Measured, since interpreters count their own temporaries differently.
-_OVERHEAD = _references_beyond({Node(INPUT, None, (), (), 1, BOOL, None): 0})[0]
+_OVERHEAD = _references_beyond({new_node(INPUT, None, (), (), 1, BOOL, None): 0})[0]
 
 
 def _known_references(nodes: list[Node]) -> dict[Node, int]:

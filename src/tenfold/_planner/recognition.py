@@ -15,7 +15,7 @@ from tenfold._base.dtypes import BOOL
 from tenfold._graph.kinds import INPUT, LITERAL, UPDATE, VIEW
 from tenfold._graph.kinds.library import LibraryCall
 from tenfold._graph.layout import Layout, axes_of
-from tenfold._graph.node import Node
+from tenfold._graph.node import Node, new_node
 from tenfold._planner.program import Instance
 
 
@@ -75,7 +75,7 @@ class Fingerprint:
 
 
 # The references to a pending node that only its list holds. Interpreters count their own temporaries differently.
-_OVERHEAD = Fingerprint([Node(INPUT, None, (), (), 1, BOOL, None)], ())._counts[0]
+_OVERHEAD = Fingerprint([new_node(INPUT, None, (), (), 1, BOOL, None)], ())._counts[0]
 
 
 class Shortcut:

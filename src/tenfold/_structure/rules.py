@@ -29,7 +29,7 @@ from tenfold._graph.kinds import (
     VIEW,
 )
 from tenfold._graph.layout import Layout, by_axis, row_major
-from tenfold._graph.node import Kind, Node
+from tenfold._graph.node import Kind, Node, new_node
 from tenfold._graph.reductions import reduce
 from tenfold._kernels.monoids import Monoid
 from tenfold._structure import groups, maps, reading
@@ -234,6 +234,6 @@ def rewrite(node: Node) -> Node:
         kind, detail, inputs = result.kind, result.detail, result.inputs
     else:
         kind, detail, inputs = VIEW, row_major(node.shape), (result,)
-    rewritten = Node(kind, detail, inputs, node.shape, node.size, node.dtype, node.source)
+    rewritten = new_node(kind, detail, inputs, node.shape, node.size, node.dtype, node.source)
     rewritten.place = node.place
     return rewritten

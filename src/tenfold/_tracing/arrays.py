@@ -18,7 +18,7 @@ from tenfold._functions.shapes.parts import PartCell
 from tenfold._graph import build, slots
 from tenfold._graph.kinds import INPUT, LIBRARY, REDUCE, SCATTER, SLOT
 from tenfold._graph.layout import permute, row_major
-from tenfold._graph.node import Node
+from tenfold._graph.node import Node, new_node
 from tenfold._graph.orders import memory_order
 from tenfold._tensor.cell import Cell
 from tenfold._tensor.operands import PYTHON_NUMBERS
@@ -124,7 +124,7 @@ def _on_tensors(r: Recorder, call: Call, operands: list[TracedArray]) -> tuple[A
 
 
 def next_serial() -> int:
-    return Node(INPUT, None, (), (), 1, BOOL, None).serial
+    return new_node(INPUT, None, (), (), 1, BOOL, None).serial
 
 
 def record(r: Recorder, call: Call) -> Any:

@@ -50,7 +50,7 @@ def _published(name: str, function: Callable[..., Tensor]) -> Callable[..., Tens
     return implements(getattr(np.fft, name))(function)
 
 
-def along_one_axis(name: str) -> Callable[..., Tensor]:
+def _along_one_axis(name: str) -> Callable[..., Tensor]:
     def transform(x: Any, /, n: int | None = None, axis: int = -1, norm: str | None = None) -> Tensor:
         length = None if n is None else integer(n, "n")
         return _transform(name, x, [length], [checked_axis(axis, np.ndim(x))], norm, several=False)
@@ -58,7 +58,7 @@ def along_one_axis(name: str) -> Callable[..., Tensor]:
     return _published(name, transform)
 
 
-def along_axes(name: str, usual: tuple[int, ...] | None) -> Callable[..., Tensor]:
+def _along_axes(name: str, usual: tuple[int, ...] | None) -> Callable[..., Tensor]:
     def transform(
         x: Any, /, s: Integers | None = None, axes: Integers | None = usual, norm: str | None = None
     ) -> Tensor:
@@ -109,3 +109,19 @@ def fftfreq(n: int, /, d: float = 1.0, *, dtype: Any = None, device: Any = None)
 def rfftfreq(n: int, /, d: float = 1.0, *, dtype: Any = None, device: Any = None) -> Tensor:
     """The frequencies of a real transform of `n` points that are `d` apart."""
     return _frequencies(np.fft.rfftfreq, n, d, dtype, device)
+
+
+fft = _along_one_axis("fft")
+ifft = _along_one_axis("ifft")
+rfft = _along_one_axis("rfft")
+irfft = _along_one_axis("irfft")
+hfft = _along_one_axis("hfft")
+ihfft = _along_one_axis("ihfft")
+fftn = _along_axes("fftn", None)
+ifftn = _along_axes("ifftn", None)
+rfftn = _along_axes("rfftn", None)
+irfftn = _along_axes("irfftn", None)
+fft2 = _along_axes("fft2", (-2, -1))
+ifft2 = _along_axes("ifft2", (-2, -1))
+rfft2 = _along_axes("rfft2", (-2, -1))
+irfft2 = _along_axes("irfft2", (-2, -1))

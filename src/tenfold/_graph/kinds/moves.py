@@ -12,7 +12,7 @@ from tenfold._graph import orders
 from tenfold._graph.kinds.leaves import INPUT
 from tenfold._graph.kinds.maps import strides_like_inputs
 from tenfold._graph.layout import Layout, view_of
-from tenfold._graph.node import TINY, Kind, Node
+from tenfold._graph.node import TINY, Kind, Node, new_node
 
 _aliases: list[Node] = []  # views that have been settled on memory which their user may change
 
@@ -46,7 +46,7 @@ def _references_to_base(node: Node) -> int:
 
 
 def _reader(*inputs: Node) -> Node:
-    return Node(INPUT, None, inputs, (), 1, INT64, None)
+    return new_node(INPUT, None, inputs, (), 1, INT64, None)
 
 
 _ONLY_READER = _references_to_base(_reader(_reader()))  # measured, since interpreters count temporaries differently
