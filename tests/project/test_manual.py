@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -16,4 +16,4 @@ def test_page(page, tmp_path):
     script = tmp_path / "examples.py"  # `fuse` compiles only what has a source
     script.write_text("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), encoding="utf-8")
     runpy.run_path(str(script))
-    assert [link for link in re.findall(r"\]\(([\w/]+\.md)", text) if not (page.parent / link).exists()] == []
+    assert [link for link in re.findall(r"\]\(([\w/.]+\.md)", text) if not (page.parent / link).exists()] == []
