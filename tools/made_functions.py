@@ -6,12 +6,15 @@ from typing import Any
 
 import griffe
 
+import tenfold
 from tenfold._functions.methods.attaching import ATTACHED
 from tenfold._tensor.tensor import Tensor
 
 
 class MadeFunctions(griffe.Extension):
     def on_module_members(self, *, mod: griffe.Module, **_: Any) -> None:
+        if mod.path == "tenfold":  # its `__all__` is made at run time
+            mod.exports = list(tenfold.__all__)
         if mod.path.startswith(("tenfold._functions", "tenfold._tensor.tensor", "tenfold.linalg")):
             _describe_members(mod, importlib.import_module(mod.path))
 
