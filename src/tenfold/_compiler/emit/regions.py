@@ -1,7 +1,7 @@
 """Compiling a region, for the values that are live at its entry.
 
-The entry of a function takes the function and its parameters. That of a loop takes the function, each variable or, if
-it is shared, its cell, the number of the next turn, and the leaves of the walk.
+A function's region takes these inputs: the function, and then its parameters. A loop's region takes the function, each
+variable (or its cell, if a closure shares it), the number of the next turn, and the leaves of the loop's walk.
 """
 
 from __future__ import annotations
@@ -13,12 +13,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from tenfold._compiler.cursors import FOREVER, UNBOUND, Walk, counts_up
-from tenfold._compiler.emit.core import functions, kernels, variables  # some only fill the tables
+from tenfold._compiler.emit.core import functions, kernels, variables
 from tenfold._compiler.emit.core.state import Draft, Emitter, Frame, Knowledge, Stop, TooCostly, Unprofitable
 from tenfold._compiler.emit.core.values import NONE, Compound, Constant, Number, Outside, Unsupported, Value, literal
-from tenfold._compiler.emit.library import arranging, comparing, constructors, forwarding, numeric, reductions  # noqa: F401  # some only fill the tables
-from tenfold._compiler.emit.operators import names  # some only fill the tables
-from tenfold._compiler.emit.syntax import calls, helpers, loops, statements  # noqa: F401  # some only fill the tables
+from tenfold._compiler.emit.library import arranging, comparing, constructors, forwarding, numeric, reductions  # noqa: F401  # importing them registers their writers
+from tenfold._compiler.emit.operators import names
+from tenfold._compiler.emit.syntax import calls, helpers, loops, statements  # noqa: F401  # importing them registers their writers
 from tenfold._compiler.frontend import kinds
 from tenfold._compiler.frontend.exits import Activation, Compiled
 from tenfold._compiler.frontend.kinds import AS_ENTERED, ValueKind
@@ -27,30 +27,33 @@ from tenfold._compiler.frontend.source import FunctionSource
 from tenfold._compiler.native import ir, layout, linking
 
 MOST_PASSES = 40
-_TRIFLE = 0.1  # seconds
-_OPTIMISING_MARGIN = 8  # quick code already has most of the gain
+_TRIFLE = 0.1  # a compilation shorter than this is never refused as too costly
+_OPTIMISING_MARGIN = 8  # how many times over optimising must repay its cost, since quick code has most of the gain
 
 
 @dataclass
 class Request:
+    """The region to compile, the inputs that it has now, and how much time compiling it may take."""
+
     source: FunctionSource
-    loop: ast.For | None
+    loop: ast.For | None  # None for a whole function
     inputs: Sequence[Any]
     walk: Any
     entry_kinds: Mapping[str, set[ValueKind]]  # what each variable that the region assigns has held on entry
-    volatile: set[str]
+    volatile: set[str]  # the outside names that are read at each use, and not watched
     adopt: Callable[[Any], Any]
     may_observe: bool
     is_forced: bool
     is_probed: bool
-    seconds: float  # that writing it may take
-    worth: float  # the seconds that it is known to save, or infinity for one that must be optimised
+    seconds: float  # how long writing the region may take
+    worth: float  # the seconds that it is known to save, or infinity if it must be optimised
     is_repeat: bool  # whether its function has been called before
     may_guess: Callable[[float], bool]  # whether these seconds of optimising are affordable without a known gain
-    has_arrays: bool  # that are long enough for their loops to matter
+    has_arrays: bool  # whether its arrays are long enough for the speed of their loops to matter
 
 
 def compile_region(request: Request) -> Compiled:
+    """Write a region and load its machine code. Raises `Unprofitable` or `TooCostly` if that would not pay."""
     comparing.register_assertions()
     observer = Observer()
     try:
@@ -78,6 +81,7 @@ def compile_region(request: Request) -> Compiled:
 
 
 def _settle(request: Request, observer: Observer) -> Draft:
+    """Write the region again and again until a pass learns nothing new, and give that pass's draft."""
     knowledge = Knowledge(request.volatile, observer if request.may_observe else None, request.adopt)
     knowledge.deadline, knowledge.is_probed = time.perf_counter() + request.seconds, request.is_probed
     try:
@@ -96,6 +100,7 @@ def _settle(request: Request, observer: Observer) -> Draft:
 
 
 def _write(draft: Draft, request: Request, observer: Observer) -> None:
+    """Make one pass over the region: declare its inputs, then write its body and its end."""
     source, loop, watches = request.source, request.loop, draft.knowledge.watches
     f = ir.Function(draft.module, "region", 3)
 
@@ -141,6 +146,7 @@ def _write(draft: Draft, request: Request, observer: Observer) -> None:
 
 
 def _fixed_input(e: Emitter, number: int, name: str) -> Value:
+    """The value of an input that the region never assigns."""
     if e.watches[number].sample is UNBOUND:
         e.watches[number].is_pinned = True
         raise Stop(f"`{name}` has no value yet")
@@ -148,6 +154,10 @@ def _fixed_input(e: Emitter, number: int, name: str) -> Value:
 
 
 def _changing_input(e: Emitter, number: int, name: str, possible: set[ValueKind]) -> frozenset[ValueKind]:
+    """Load an input that the region assigns into its variable, and give the kinds that it may have.
+
+    On entry, the region declines a value of any other kind.
+    """
     watch, key = e.watches[number], ((), name)
     watch.tag = layout.ANY_TAG
     root = e.frame
@@ -167,6 +177,7 @@ def _changing_input(e: Emitter, number: int, name: str, possible: set[ValueKind]
 
 
 def _walk(e: Emitter, walk: Any, leaves: Iterator[Value], is_whole: bool = True) -> Value:
+    """Rebuild a loop's walk from the inputs that `cursors.flatten` made of it."""
     if type(walk) is Walk:
         return Compound(Walk, [_walk(e, part, leaves, False) for part in walk[:]])
     if type(walk) is range:
@@ -190,6 +201,7 @@ def _walk(e: Emitter, walk: Any, leaves: Iterator[Value], is_whole: bool = True)
 
 
 def _close(e: Emitter, result: str) -> None:
+    """Wrap the body in the run-time library's `enter`, which checks the watches, and its `leave`."""
     f, (table, kept), count = e.f, e.watches.table(), len(e.watches.rows)
     e.draft.module.kept += [table, kept]
     e.draft.watch_table = table

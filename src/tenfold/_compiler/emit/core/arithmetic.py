@@ -1,4 +1,7 @@
-"""The exact element-wise operations, on one number or on a vector of them. Scalar code and kernels share these."""
+"""The exact element-wise operations, on one number or on a vector of them. Scalar code and kernels share these.
+
+A number is passed as its "halves": a list of one LLVM value, or of the real and imaginary parts of a complex number.
+"""
 
 from __future__ import annotations
 
@@ -34,24 +37,27 @@ _OPERATIONS = {
     "c": {"add", "subtract", "negative", "positive", "conjugate"},
 }
 _OPERATIONS["u"] = _OPERATIONS["i"]
-RISKY = frozenset((*_FLOAT, "sqrt", "square", "reciprocal"))  # on floats, these can raise a flag
+RISKY = frozenset((*_FLOAT, "sqrt", "square", "reciprocal"))  # on floats, these can raise a floating-point flag
 _INFINITY = ir.real(float("inf"))
 
 
 def has(name: str, dtype: Dtype) -> bool:
+    """Whether `Lanes.apply` can do this ufunc on this dtype, with NumPy's bits."""
     if dtype.kind == "f" and name in ("maximum", "minimum"):
-        return host().x86 and dtype.char != "e"  # otherwise NumPy chooses another of two zeros
+        return host().x86 and dtype.char != "e"  # elsewhere, NumPy picks differently between 0.0 and -0.0
     return name in _OPERATIONS[dtype.kind]
 
 
 def can_cast(source: Dtype, target: Dtype) -> bool:
-    """Whether C's cast is one that `Lanes.cast` matches, flags included."""
+    """Whether `Lanes.cast` gives the same result and floating-point flags as NumPy's cast in C."""
     if source.kind == "c":
         return target.kind == "c"
     return source.kind != "f" or target.kind not in "iu" or (host().x86 and target.kind == "i" and target.itemsize > 2)
 
 
 class Lanes:
+    """Writes arithmetic on vectors of `width` elements. A width of 1 means plain scalars."""
+
     def __init__(self, f: ir.Function, width: int = 1) -> None:
         self.f, self.width = f, width
         self.halves = Halves(f, self.widen)
@@ -120,10 +126,11 @@ class Lanes:
         return [self.rounded(target, results[0]), *results[1:], self.constant(target, 0)][: 1 + (target.kind == "c")]
 
     def rounded(self, dtype: Dtype, x: str) -> str:
+        """Round a result to `float16` if that is its dtype. Other dtypes need nothing."""
         return self.halves.round(x, "float") if dtype.char == "e" else x
 
     def apply(self, name: str, dtype: Dtype, operands: list[list[str]]) -> list[str]:
-        """`dtype` is that of the operands."""
+        """Apply the ufunc of this name. `dtype` is that of the operands, and not of the result."""
         if name in ("positive", "conjugate"):
             halves = operands[0]
             return (

@@ -1,4 +1,8 @@
-"""Leaving one operation to Python, in place, and taking in values whose kinds cannot be inferred."""
+"""Callouts, which leave one operation to Python without an exit, and values whose kinds cannot be inferred.
+
+The kinds that such a value has had are kept in `FunctionSource.seen`, under a key that is usually its syntax node. Code
+is written for those kinds, and any other kind exits.
+"""
 
 from __future__ import annotations
 
@@ -19,17 +23,19 @@ from tenfold._compiler.frontend.kinds import ValueKind
 from tenfold._compiler.frontend.source import package_of
 from tenfold._compiler.native import layout, linking, runs
 
-MOST_KINDS = 6  # that a value is specialised for
-MOST_COMBINATIONS = 16  # of its operands' kinds that an operation is written for
+MOST_KINDS = 6  # the most kinds that code is written for, for one value
+MOST_COMBINATIONS = 16  # the most combinations of its operands' kinds that an operation is written for
 UNEXPECTED = "a value has a new type"
-_INLINE = frozenset((bool, int, float, np.float64, np.int64, np.float32))  # are unboxed with no slot
-COST = 6  # of boxing, calling and checking the watches, in Python's operations
-_QUIET_COST, _RECEIVING_COST = 2.5, 0.6  # of a call of C, and of holding an object
+# The kinds that are unboxed in line, with no slot.
+_INLINE = frozenset((bool, int, float, np.float64, np.int64, np.float32))
+COST = 6  # a callout's boxing, call and check of the watches, in the units of `Draft.gain`
+_QUIET_COST, _RECEIVING_COST = 2.5, 0.6  # the same for `call_quietly` and for `receive`
 
 Body = Callable[[list[ast.expr]], ast.expr | list[ast.stmt]]  # a piece's code, given the names of its operands
 
 
 def piece(e: Emitter, origin: ast.AST, names: Sequence[str], body: Body) -> Callable[..., Any]:
+    """Make a piece: a Python function, with the file and line of `origin`, that does one operation for native code."""
     made = body([trees.load(name) for name in names])
     statements = [trees.at(origin, each) for each in (made if isinstance(made, list) else [ast.Return(made)])]
     code = rewriting.piece_code(e.frame.source, origin, names, statements)
@@ -37,26 +43,30 @@ def piece(e: Emitter, origin: ast.AST, names: Sequence[str], body: Body) -> Call
 
 
 def adopter(e: Emitter) -> Callable[[Any], Any]:
-    """What gives the cold version of a helper that this frame calls."""
+    """The function that gives the cold version of a helper that this frame calls."""
     adopt: Callable[[Any], Any] = e.knowledge.adopt(package_of(e.watches[e.frame.scope.function].sample))
     return adopt
 
 
 def _expected(e: Emitter, key: Hashable, samples: Sequence[Any] = ()) -> list[ValueKind]:
+    """The kinds to write code for, or an empty list if the value should be treated as any object."""
     seen = e.frame.source.seen.setdefault(key, set())
     seen.update(map(kinds.exact_kind, samples))
     classes = [repr(kind) for kind in seen if isinstance(kind, kinds.InstanceKind | kinds.ConstantKind)]
-    is_endless = len(set(classes)) < len(classes)  # namesakes suggest a class that is made again and again
+    # Classes that share a name suggest one that is defined again and again.
+    is_endless = len(set(classes)) < len(classes)
     return e.knowledge.in_order(seen) if len(seen) <= MOST_KINDS and not is_endless else []
 
 
 def _is_unobserved(e: Emitter, key: Hashable) -> bool:
+    """Whether the region should record this value's kinds as it runs, because none has been seen yet."""
     is_unobserved = e.knowledge.observer is not None and not e.frame.source.seen[key]
     e.draft.is_observing |= is_unobserved
     return is_unobserved
 
 
 def _narrow(e: Emitter, key: Hashable, slot: int, expected: list[ValueKind], samples: Sequence[Any] = ()) -> Value:
+    """Read a slot as one of the expected kinds. Any other kind exits, and is noted for the next compilation."""
     if not expected:
         return variables.read(e, e.slot(slot), kinds.OBJECT)
     value = variables.narrow(
@@ -68,17 +78,19 @@ def _narrow(e: Emitter, key: Hashable, slot: int, expected: list[ValueKind], sam
 
 
 def require_effects(e: Emitter) -> None:
+    """Raise `Unsupported` where an effect is not allowed, because an exit would make Python repeat it."""
     if e.frame.is_pure:
         raise Unsupported
 
 
 def check_watches(e: Emitter, changed: str | None = None) -> None:
-    """After any Python code, or after a store to the dict whose address is `changed`."""
+    """Exit if a watch has changed. This follows any Python code, or a store to the dict at the address `changed`."""
     is_current = e.call("is_current_after_store", e.run, changed) if changed else e.call("is_current", e.run)
     e.check(e.f.test("ne", is_current, 0), "", is_demotable=False)
 
 
 def _call(e: Emitter, function: Any, operands: Sequence[Value], slot: int, is_typed: bool) -> str:
+    """Call a Python object with its result in `slot`, and give the condition that it did not raise."""
     if len(operands) > runs.MOST_OPERANDS:
         raise Stop("it has too many operands")
     address, e.has_temporaries = variables.lend(e, operands), True
@@ -91,9 +103,10 @@ def _call(e: Emitter, function: Any, operands: Sequence[Value], slot: int, is_ty
 def call(
     e: Emitter, function: Any, operands: Sequence[Value], key: Hashable, saved_as: ast.AST | None, is_last: bool = False
 ) -> Value:
-    """Call anything. `key` names the kinds that it has given, or is None if its result is of no use.
+    """Call any Python object, and give its result.
 
-    A call that `is_last` completes its statement.
+    `key` is where the result's kinds are kept, or None if the result is unused. `saved_as` is the node whose value the
+    result stands for after an exit. A call that `is_last` completes its statement.
     """
     require_effects(e)
     if e.is_quiet:
@@ -118,7 +131,7 @@ def call_quietly(
 ) -> Value:
     """Call a C function that never warns or runs Python code. If it raises, it has done nothing, and Python repeats it.
 
-    With no `kind`, that of its result is observed.
+    With no `kind`, the kind of the result is learnt by observing it.
     """
     key, slot = e.frame.node, e.scratch_slot()
     e.gain(-_QUIET_COST)
@@ -136,6 +149,7 @@ def _itself(value: Any) -> Any:
 
 
 def _observed(e: Emitter, key: Hashable, value: Value) -> Value:
+    """Give back the value, after recording its kind at run time if none has been seen yet."""
     if _is_unobserved(e, key):
         assert e.knowledge.observer is not None
         record = e.knowledge.observer.recording(_itself, e.frame.source.seen[key])
@@ -144,7 +158,8 @@ def _observed(e: Emitter, key: Hashable, value: Value) -> Value:
 
 
 def _receive_number(e: Emitter, address: str, expected: list[Any], seen: set[ValueKind]) -> Value:
-    f, slot = e.f, e.scratch_slot(owns=False)  # it is filled only on the way out
+    """Unbox a number of one of the expected classes in line. Any other object exits."""
+    f, slot = e.f, e.scratch_slot(owns=False)  # the slot is filled only before an exit
 
     def require(condition: str) -> None:
         with f.when(f.negate(condition), is_rare=True):
@@ -177,7 +192,7 @@ def _receive_number(e: Emitter, address: str, expected: list[Any], seen: set[Val
 
 
 def receive(e: Emitter, key: Hashable, address: str, samples: Sequence[Any] = ()) -> Value:
-    """An object that has been read from a container. The GIL must be held."""
+    """The value of the object at `address`, which was just read from a container. The GIL must be held."""
     expected = _expected(e, key, samples)
     if expected and all([kind in _INLINE for kind in expected]):
         return _receive_number(e, address, expected, e.frame.source.seen[key])
@@ -190,7 +205,10 @@ def receive(e: Emitter, key: Hashable, address: str, samples: Sequence[Any] = ()
 
 
 def _require_no_reuse(e: Emitter, node: ast.BinOp, values: Sequence[Value]) -> None:
-    """Reusing a temporary can change a result's layout and bits. A piece's operands are held, so it never would."""
+    """Exit if NumPy would compute this operator's result into a large temporary operand.
+
+    That can change the result's layout and bits. It never happens in a piece, because the region holds the operands.
+    """
     for operand, value in zip((node.left, node.right), values, strict=True):
         is_plain = isinstance(value, Number | Constant | Outside) or (
             isinstance(value, ArrayValue) and not value.is_whole
@@ -210,10 +228,11 @@ def operate(
     role: str = "value",
     told_apart: int | None = None,
 ) -> Value:
-    """Write an operation natively where its operands allow, and as a call of a piece elsewhere.
+    """Write an operation with `native`, or as a callout of `body` for the operands that `native` does not support.
 
-    Its `role` is "value", "store" or "dropped", or the name of a step that is not the node's own value.
-    It is written once for each combination of the kinds of its first `told_apart` operands, by default all.
+    Its `role` is "value", "store", "dropped" (an unused result), or a name for a step that is not the node's own value.
+    `consumed` is how many of the waiting operands it uses up. It is written once for each combination of the kinds of
+    its first `told_apart` operands. Both counts default to all the operands.
     """
     frame, phase = e.frame, e.frame.phase
 

@@ -14,6 +14,7 @@ END = "end"
 
 
 def pause_if_due(e: Emitter) -> None:
+    """If the fuel has run out, call the run-time library's `pause`, which lets signals and other threads in."""
     f = e.f
     with f.when(f.test("slt", f.get(e.fuel), 0), is_rare=True):
         f.set(e.fuel, FUEL)
@@ -37,9 +38,10 @@ def give_result(e: Emitter, address: str, value: Value) -> None:
 
 
 def close(e: Emitter, head: list[str], result: Callable[[str], str], before: Callable[[str], None]) -> None:
-    """Put the function together. `head` comes before all else.
+    """Write the function's exits and its end, and put `head` at its start.
 
-    `before` runs while the slots are still full, and `result` after. Each is told whether the function returned.
+    `before` writes code that runs while the slots are still full. `result` runs once they are cleared, and gives the
+    word to return. Each is given the condition that the function returned, rather than exited.
     """
     if e.knowledge.has_grown:  # this pass will be thrown away
         return

@@ -14,6 +14,8 @@ _LEAST_NORMAL, _GREATEST_POWER = 2.0**-14, 2.0**15
 
 
 class Halves:
+    """Converts between a `float` and the bits of a `float16`. `widen` makes a scalar LLVM type a vector type."""
+
     def __init__(self, f: ir.Function, widen: Callable[[str], str]) -> None:
         self.f, self.widen = f, widen
 
@@ -50,7 +52,11 @@ class Halves:
         return self._convert("trunc", self._op("or", "i32", size, sign), "i32", "i16")
 
     def round(self, x: str, kind: str) -> str:
-        """Adding a large power of two leaves just the bits that a `float16` has. Overflow raises its flag."""
+        """Round a `float` or a `double` to the precision of `float16`, and give it as a `float`.
+
+        Adding a large power of two and taking it away leaves just the bits that a `float16` has. The last two products
+        raise the overflow flag if it is out of range.
+        """
         word, bits, digits = ("i32", 32, 23) if kind == "float" else ("i64", 64, 52)
         own = self._convert("bitcast", x, kind, word)
         size = self._convert("bitcast", self._op("and", word, own, 2 ** (bits - 1) - 1), word, kind)

@@ -17,11 +17,11 @@ SCALAR_BYTES = 16  # the room for each number in a kernel's context
 
 
 class KernelNode(NamedTuple):
-    """An operation on earlier steps, or a leaf: "number", "array", or "column" for one that is constant along rows."""
+    """An operation on earlier nodes, or a leaf: "number", "array", or "column" (an array that is constant in a row)."""
 
     operation: str
     dtype: Dtype
-    operands: tuple[int, ...]  # for a leaf, its position among the numbers or the arrays
+    operands: tuple[int, ...]  # the positions of earlier nodes, or a leaf's position among the numbers or the arrays
 
 
 def _compute(lanes: Lanes, steps: tuple[KernelNode, ...], leaves: dict[int, list[str]]) -> list[str]:
@@ -40,6 +40,7 @@ def _compute(lanes: Lanes, steps: tuple[KernelNode, ...], leaves: dict[int, list
 
 
 def write_kernel(module: ir.Module, name: str, steps: tuple[KernelNode, ...]) -> None:
+    """Write the native function for a formula. The run-time library calls it on two axes at a time."""
     width = host().vector_bytes // max([step.dtype.itemsize // (1 + (step.dtype.kind == "c")) for step in steps])
     f = ir.Function(module, name, 6, f'noinline "min-legal-vector-width"="{8 * host().vector_bytes}"')
     context, addresses, inner, outer, inner_strides, outer_strides = f.parameters

@@ -1,4 +1,4 @@
-"""The state of a region while it is being written: its frames, the operation at hand, and its exits.
+"""The state of a region while it is being written: its frames, the current operation, and its exits.
 
 Two rules keep an exit exact. Every check comes before its statement's store. And before anything with an effect, the
 operands that are still waiting are saved, as its result is afterwards, so that Python repeats only pure work.
@@ -25,16 +25,17 @@ from tenfold._compiler.frontend.source import FunctionSource
 from tenfold._compiler.native import ir, layout
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
-Kinds: TypeAlias = dict[
-    Hashable, frozenset[ValueKind]
-]  # what each variable may hold at some point; a missing one is unbound
+# The kinds that each variable may hold at some point in the code. A missing variable is unbound.
+Kinds: TypeAlias = dict[Hashable, frozenset[ValueKind]]
 
 NOTHING: frozenset[ValueKind] = frozenset([UNBOUND])
-_EXIT_COST = 20  # in Python's operations. It is more, but regions that keep exiting are also dropped as they run.
-TURNS_OF_A_LOOP = 8  # for weighing what is gained inside a loop against what is lost outside it
+# In the units of `Draft.gain`. An exit really costs more, but a region that keeps exiting is also dropped as it runs.
+_EXIT_COST = 20
+TURNS_OF_A_LOOP = 8  # the turns assumed for a loop, to weigh a gain inside it against a loss outside it
 
 
 def merge(states: Sequence[Kinds]) -> Kinds:
+    """The kinds that each variable may hold where paths with these states meet."""
     keys = {key: None for state in states for key in state}
     merged = dict(states[0])
     for state in states[1:]:
@@ -68,42 +69,45 @@ class Knowledge:
     """What one pass over a region leaves for the next. Passes repeat until none of it grows."""
 
     def __init__(self, volatile: set[str], observer: Observer | None, adopt: Callable[[Any], Any]) -> None:
-        self.volatile = volatile
+        self.volatile = volatile  # the outside names that are read at each use
         self.steady: set[str] = set()  # the names that are watched
-        self.is_probed = False  # then what `Source.seen` lacks has not run
-        self.deadline = math.inf  # for writing the region
+        self.is_probed = False  # if it was probed, code that `FunctionSource.seen` lacks has never run
+        self.deadline = math.inf  # when to give up writing the region, by `time.perf_counter`
         self.observer = observer
-        self.adopt = adopt  # given a package, it gives what turns its helpers into their cold versions
+        self.adopt = adopt  # given a package, gives the function that turns its helpers into their cold versions
         self.watches = Watches()
-        self.stand_ins: dict[ValueKind, Any] = {}  # for functions that are not watched
+        # For each function that is known only by its code, one like it to watch.
+        self.stand_ins: dict[ValueKind, Any] = {}
         self.cells: dict[str, int] = {}  # the watch of each shared variable's cell
-        self.heads: dict[Hashable, Kinds] = {}
-        self.results: dict[Hashable, set[ValueKind]] = {}  # of recursive functions and comprehensions
-        self.has_grown = False
+        self.heads: dict[Hashable, Kinds] = {}  # the variables' kinds at the head of each loop
+        self.results: dict[Hashable, set[ValueKind]] = {}  # the kinds that recursive functions and comprehensions give
+        self.has_grown = False  # whether this pass has learnt something, so that another is needed
         self._numbers: dict[ValueKind, int] = {}
         self._borrowed: list[list[Any]] = []
 
     def borrow(self, samples: Iterable[Any]) -> list[Any]:
+        """Copy the user's objects into a list that `forget_samples` will empty."""
         self._borrowed.append(listed := list(samples))
         return listed
 
     def forget_samples(self) -> None:
-        """The emitter's garbage has cycles, and must not keep the user's arrays alive."""
+        """Drop the user's objects. The emitter's garbage has cycles, and must not keep the user's arrays alive."""
         for samples in self._borrowed:
             samples.clear()
         for row in self.watches.rows:
             row.sample = None
 
     def forget_watches(self) -> None:
-        """With all that refers to them by number."""
+        """Drop the watches, and everything that refers to them by number."""
         self.forget_samples()
         self.watches, self.steady, self.cells, self.heads, self.results = Watches(), set(), {}, {}, {}
 
     def number(self, kind: ValueKind) -> int:
+        """The integer that stands for a kind at run time, as in `Union.which`."""
         return self._numbers.setdefault(kind, len(self._numbers))
 
     def in_order(self, kinds: Any) -> list[ValueKind]:
-        """The same in every process, so that the text is."""
+        """Sort kinds in an order that is the same in every process, so that the LLVM text is too."""
         if len(kinds) == 1:
             return [*kinds]
         return sorted(kinds, key=lambda kind: (tag_of(kind), self._numbers.get(kind, -1), repr(kind)))
@@ -115,44 +119,46 @@ class Knowledge:
 
 
 class Draft:
-    """One pass."""
+    """What one pass over a region writes. Only the last pass's draft is compiled."""
 
     def __init__(self, knowledge: Knowledge) -> None:
         self.knowledge = knowledge
         self.module = ir.Module()
         self.exits: list[Exit] = [Exit([], None)]  # number 0 is no exit
-        self.lines: dict[str, set[str]] = {}
-        self.functions: dict[Hashable, str] = {}  # kernels and recursive helpers
-        self.gain = 0.0  # roughly, in the time of one operation of Python's
-        self.is_observing = False
-        self.kernels: dict[str, Any] = {}  # the steps of each, which only the last pass writes
+        self.lines: dict[str, set[str]] = {}  # by "file:line", notes on what is left to Python there
+        self.functions: dict[Hashable, str] = {}  # the symbols of kernels and recursive helpers
+        self.gain = 0.0  # a rough estimate of the time saved, in units of one operation in Python
+        self.is_observing = False  # whether the code records the kinds of some values as it runs
+        self.kernels: dict[str, Any] = {}  # the nodes of each kernel, which is written only after the last pass
         self.sources: set[FunctionSource] = set()
         self.is_recursive = False
         self.safe_tests: set[ast.AST] = set()  # uses of `is` on what is neither a number nor a tuple
         self.watch_table: Any = None
-        self.size = 0  # of the trees that have been inlined
+        self.size = 0  # how many syntax nodes have been inlined
 
 
 @dataclass(eq=False)
 class Frame:
+    """The state of writing one body: the region's own, an inlined helper's, or a comprehension's."""
+
     scope: Activation
-    key: tuple[Any, ...]
+    key: tuple[Any, ...]  # tells this frame from others. A variable's key is this and its name.
     parent: Frame | None
-    is_pure: bool = False  # inside a comprehension, where an exit restarts the enclosing statement
-    own_names: set[str] | None = None  # of a comprehension, whose other names are its parent's
+    is_pure: bool = False  # effects are forbidden, as in a comprehension where an exit restarts the enclosing statement
+    own_names: set[str] | None = None  # a comprehension's own variables. Its other names are its parent's.
     fixed: dict[str, Value | Callable[[], Value]] = field(default_factory=dict)  # variables that are never reassigned
-    samples: dict[str, list[Any]] = field(default_factory=dict)
+    samples: dict[str, list[Any]] = field(default_factory=dict)  # objects that each variable has held
     statement: ast.stmt = field(default_factory=ast.Pass)
-    serial: str = ""  # tells this writing of the statement from others
+    serial: str = ""  # tells this copy of the statement from others, since it may be written more than once
     phase: Moment = "before"
-    node: ast.AST | None = None
+    node: ast.AST | None = None  # the current operation
     pending: list[tuple[ast.AST, Value]] = field(default_factory=list)  # operands that wait for their operation
-    consumed: int = 0  # how many of the last of those belong to the operation at hand
-    saved: list[tuple[ast.AST, int]] = field(default_factory=list)
+    consumed: int = 0  # how many of the last pending operands belong to the current operation
+    saved: list[tuple[ast.AST, int]] = field(default_factory=list)  # the nodes whose values are saved, and their slots
     scratch: list[int] = field(default_factory=list)  # slots to empty when the statement ends
     loops: list[tuple[Any, Any]] = field(default_factory=list)  # where `continue` and `break` go
     on_return: Callable[[Value], None] | None = None
-    function: Object | None = None  # unless it is watched
+    function: Object | None = None  # the function object, if it is known only by its code and not watched
 
     @property
     def source(self) -> FunctionSource:
@@ -160,8 +166,9 @@ class Frame:
 
 
 class Emitter:
-    """Writes one native function."""
+    """Writes one native function: a region, or a recursive helper that it calls."""
 
+    # The writer for each class of syntax node. The decorators `expression` and `statement` fill these.
     expressions: dict[type, Callable[[Emitter, Any], Value]] = {}  # noqa: RUF012
     statements: dict[type, Callable[[Emitter, Any], None]] = {}  # noqa: RUF012
 
@@ -169,28 +176,28 @@ class Emitter:
         self.draft, self.knowledge, self.watches = draft, draft.knowledge, draft.knowledge.watches
         self.f, self.run, self.frame = f, run, frame
         self.kinds: Kinds = {}
-        self.current: dict[Hashable, Value] = {}  # the variables whose values are at hand, and need no load
-        self.non_negative: set[str] = set()
+        self.current: dict[Hashable, Value] = {}  # the variables whose values are already known here, and need no load
+        self.non_negative: set[str] = set()  # the words that are known to be at least 0
         self.variables: dict[Hashable, Any] = {}
-        self.watched: dict[int, Value] = {}
-        self.inputs: Callable[[str], frozenset[ValueKind]] | None = (
-            None  # loads a variable on entry, and gives its kinds
-        )
+        self.watched: dict[int, Value] = {}  # the value of each watch that has been loaded on entry
+        # Given a variable's name, this loads its input on entry and gives its kinds.
+        self.inputs: Callable[[str], frozenset[ValueKind]] | None = None
         self.slots = "%slots"
         self.slot_count = 0
         self.free_slots: list[int] = []
-        self.owning_slots: set[int] = set()
+        self.owning_slots: set[int] = set()  # the scratch slots that may hold a reference to release
         self.risks: list[Risk] = []
-        self.forced: list[Lazy] = []
+        self.forced: list[Lazy] = []  # the lazy arrays that have been computed, so that `tentatively` can undo that
+        # Whether this statement has temporaries to release, and whether any slot may ever hold a reference.
         self.has_temporaries = self.may_own = False
-        self.is_quiet = False  # inside `with np.errstate`, which only native code knows of
-        self.weight = 1.0
-        self.fuel, self.exit_number = f.variable(), f.variable()
-        self.cost = 0  # of the statements so far in the present turn
+        self.is_quiet = False  # inside `with np.errstate`, whose settings a callout would not see
+        self.weight = 1.0  # an estimate of how many times the current code runs, which scales each gain
+        self.fuel, self.exit_number = f.variable(), f.variable()  # fuel is the work left until the next pause
+        self.cost = 0  # the constant work so far in this turn, which is taken from the fuel when the turn ends
         self.exit_labels: dict[Hashable, tuple[str, int]] = {}
-        self.exit_kinds: dict[int, Kinds] = {}  # by an exit's number
-        self.stored_tags: set[int] = set()  # the slots of variables whose tags no table can give
-        self.entry: list[str] = []  # runs once, before the body
+        self.exit_kinds: dict[int, Kinds] = {}  # the variables' kinds at each exit, by its number
+        self.stored_tags: set[int] = set()  # the variable slots whose tags must be stored at run time (see `tags`)
+        self.entry: list[str] = []  # the lines that run once, before the body
 
     # The run-time library
 
@@ -198,13 +205,14 @@ class Emitter:
         return self.f.call(f"tenfold_{name}", *arguments)
 
     def make(self, name: str, *arguments: ir.Word) -> str:
-        """Call a function that may make temporaries, and gives 0 and its reason if it fails."""
+        """Call a library function that may make temporaries. If it gives 0, exit with the reason that it recorded."""
         self.has_temporaries = True
         result = self.call(name, self.run, *arguments)
         self.check(self.f.test("ne", result, 0), "")
         return result
 
     def field(self, address: str, name: str, index: int = 0) -> str:
+        """Load a word of one of the records in `layout.FIELDS`."""
         return self.f.load(address, layout.FIELDS[name] + 8 * index)
 
     def is_negative(self, word: str) -> str:
@@ -223,9 +231,11 @@ class Emitter:
             self.f.set(self.fuel, self.f.sub(self.f.get(self.fuel), work))
 
     def gain(self, amount: float) -> None:
+        """Add to the estimate of the time that the region saves. A negative amount is a loss."""
         self.draft.gain += amount * self.weight
 
     def note(self, node: ast.AST, text: str | None = None) -> None:
+        """Record for the profile that this node's line is in the region, with an optional remark."""
         notes = self.draft.lines.setdefault(f"{self.frame.source.code.co_filename}:{getattr(node, 'lineno', 0)}", set())
         notes.update([text] if text else [])
 
@@ -236,10 +246,11 @@ class Emitter:
         return self.slot_count - 1
 
     def slot(self, number: int) -> str:
+        """The address of a slot."""
         return self.f.add(self.slots, layout.SLOT_BYTES * number)
 
     def scratch_slot(self, node: ast.AST | None = None, owns: bool = True) -> int:
-        """An empty slot for the rest of this statement. Given a node, it is where that node's value is saved."""
+        """Reserve an empty slot until this statement ends. Given a node, it saves that node's value for an exit."""
         number = self.free_slots.pop() if self.free_slots else self.new_slot()
         self.frame.scratch.append(number)
         self.may_own |= owns
@@ -255,12 +266,13 @@ class Emitter:
             self.f.store(self.slots, layout.SLOT_BYTES * number, layout.EMPTY)
 
     def begin(self, statement: ast.stmt, phase: Moment = "before") -> None:
+        """Start a statement. From here on, an exit resumes Python at this phase of it."""
         frame = self.frame
         frame.statement, frame.phase, frame.node, frame.pending, frame.saved = statement, phase, None, [], []
         frame.consumed, frame.serial = 0, self.f.fresh()
 
     def finish(self) -> None:
-        """End a statement, or the test or the iterable at the head of one."""
+        """End a statement, or the test or the iterable at its head, and release its slots and temporaries."""
         self.check_risks()
         for number in self.frame.scratch:
             self.empty_slot(number, number in self.owning_slots)
@@ -273,6 +285,7 @@ class Emitter:
     # Exits
 
     def exit_label(self, reason: str | None, feedback: Feedback | None = None, is_demotable: bool = True) -> str:
+        """The label of an exit from the current point. Checks that would resume in the same way share one."""
         frames, frame = [], self.frame
         while frame is not None:
             frames += [] if frame.is_pure else [frame]
@@ -291,7 +304,11 @@ class Emitter:
         return label
 
     def check(self, condition: str, reason: str | None, is_demotable: bool = True) -> None:
-        """Go on only if the condition holds."""
+        """Exit unless the condition holds.
+
+        The `reason` is shown in profiles. It is "" if the run-time library records one, and None if there is none to
+        show. An exit `is_demotable` if making the operation a callout would avoid it.
+        """
         f = self.f
         if condition != "true" and f"checked {condition}" not in f.known:
             onward = f.fresh()
@@ -300,12 +317,13 @@ class Emitter:
             f.known[f"checked {condition}"] = ""
 
     def leave(self, reason: str | None, feedback: Feedback | None = None) -> None:
+        """Exit unconditionally."""
         self.f.jump(self.exit_label(reason, feedback, False))
 
     def check_risks(self) -> None:
         """Exit if an operation on NumPy's scalars has made a new infinity or NaN, so that NumPy can report it.
 
-        Sums and products pass these on, so only the results that nothing has absorbed are tested at first.
+        Sums and products pass these on, so the fast path tests only the results that no later operation has used.
         """
         f, risks, self.risks = self.f, self.risks, []
         absorbed = {each.x for risk in risks for each in risk.passed_on}
@@ -323,12 +341,12 @@ class Emitter:
         return self.f.convert("bitcast", wide, "double", ir.WORD)
 
     def is_finite(self, number: Number) -> str:
-        """`x - x` is 0 or NaN, and testing that needs no integer register."""
+        """The condition that a number is finite. `x - x` is 0 or NaN, and testing that needs no integer register."""
         f, kind = self.f, register_type(number.dtype)
         zeros = [f.op("fsub", half, half, kind) for half in number.halves]
         return f.pure(f"fcmp ord {kind} {zeros[0]}, {zeros[-1]}")
 
-    # Trying
+    # Undoing and moving code
 
     @contextlib.contextmanager
     def tentatively(self) -> Iterator[None]:
@@ -359,9 +377,10 @@ class Emitter:
         yield
         f.lines, f.block, f.is_open, f.known, self.current = outer
 
-    # Trees
+    # Syntax
 
     def evaluate(self, node: ast.expr) -> Value:
+        """Write an expression. Its value takes the place of its own operands among those that are pending."""
         frame = self.frame
         outer, waiting = frame.node, len(frame.pending)
         frame.node = node
@@ -370,6 +389,7 @@ class Emitter:
         return value
 
     def block(self, statements: list[ast.stmt]) -> None:
+        """Write a list of statements. One that raises `Stop` becomes an exit."""
         for statement in statements:
             if not self.f.is_open:
                 break
@@ -394,6 +414,7 @@ class Emitter:
                 self.leave(str(why))
 
     def array_in(self, header: str, dtype: Any, ndim: int, is_fresh: bool = False) -> ArrayValue:
+        """Load the array that a header describes."""
         shape, strides = ([self.field(header, name, axis) for axis in range(ndim)] for name in ("shape", "strides"))
         self.non_negative.update(shape)
         writable = "1" if is_fresh else self.field(header, "writable")
@@ -401,6 +422,8 @@ class Emitter:
 
 
 def expression(*kinds: type) -> Callable[[Handler], Handler]:
+    """Register the writer of these classes of expression."""
+
     def register(function: Handler) -> Handler:
         Emitter.expressions.update(dict.fromkeys(kinds, function))
         return function
@@ -409,6 +432,8 @@ def expression(*kinds: type) -> Callable[[Handler], Handler]:
 
 
 def statement(*kinds: type) -> Callable[[Handler], Handler]:
+    """Register the writer of these classes of statement."""
+
     def register(function: Handler) -> Handler:
         Emitter.statements.update(dict.fromkeys(kinds, function))
         return function

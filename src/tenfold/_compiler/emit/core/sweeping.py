@@ -1,4 +1,4 @@
-"""Computing lazy arrays, storing them, and making arrays and views."""
+"""Arrays in memory: allocating them, making views, and running kernels to compute and store lazy arrays."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from tenfold._compiler.emit.core.values import ArrayValue, Lazy, Number, Operand
 from tenfold._compiler.frontend.kinds import Dtype
 from tenfold._compiler.native import ir, layout, linking, sweeps
 
-MOST_LEAVES = 48  # in one kernel
+MOST_LEAVES = 48  # the most arrays and numbers that one kernel reads
 _CALL_COST = 40  # in the units of `Emitter.spend`, which are about one element each
 
 
@@ -27,22 +27,25 @@ def store_number(f: ir.Function, address: str, offset: ir.Word, dtype: Dtype, ha
 
 
 def words(e: Emitter, values: Sequence[ir.Word]) -> str:
+    """Put words on the stack, and give their address."""
     address = e.f.stack(max(1, len(values)))
     e.f.fill(address, list(values))
     return address
 
 
 def function_address(e: Emitter, name: str) -> str:
+    """The address of a function of the run-time library."""
     e.draft.module.declarations.setdefault(f"tenfold_{name}", f"@tenfold_{name} = external global i8")
     return f"ptrtoint (ptr @tenfold_{name} to i64)"
 
 
 def loop_address(e: Emitter, loop: linking.InnerLoop) -> str:
+    """The address of the record that describes one of NumPy's inner loops."""
     return e.draft.module.address(loop.address)
 
 
 def on_stack(e: Emitter, number: Number) -> ArrayValue:
-    """A number as an array of no axes."""
+    """Put a number on the stack, as an array with no axes."""
     address = e.f.stack(2)
     store_number(e.f, address, 0, number.dtype, number.halves)
     return ArrayValue(number.dtype, "0", "0", address, [], [])
@@ -58,7 +61,7 @@ def is_contiguous(e: Emitter, dtype: Dtype, shape: Sequence[str], strides: Seque
 
 
 def are_apart(e: Emitter, *arrays: ArrayValue) -> str:
-    """Whether the bounds of two arrays do not overlap."""
+    """The condition that the address ranges of two arrays do not overlap."""
     f, lows, highs = e.f, [], []
     for each in arrays:
         spans = [f.mul(f.sub(extent, 1), stride) for extent, stride in zip(each.shape, each.strides, strict=True)]
@@ -70,7 +73,7 @@ def are_apart(e: Emitter, *arrays: ArrayValue) -> str:
 
 
 def allocate(e: Emitter, dtype: Dtype, shape: Sequence[str], is_zeroed: bool = False) -> ArrayValue:
-    """In C order."""
+    """A new array in C order."""
     if not 0 < len(shape) <= layout.MOST_DIMENSIONS:
         raise Unsupported
     if len(shape) == 1 and not is_zeroed:
@@ -85,6 +88,7 @@ def allocate(e: Emitter, dtype: Dtype, shape: Sequence[str], is_zeroed: bool = F
 
 
 def describe(e: Emitter, header: str, array: ArrayValue) -> None:
+    """Store an array's address, shape and strides in a header."""
     e.f.store(header, layout.HEADER["data"], array.data)
     for name, values in (("shape", array.shape), ("strides", array.strides)):
         for axis, value in enumerate(values):
@@ -92,6 +96,7 @@ def describe(e: Emitter, header: str, array: ArrayValue) -> None:
 
 
 def whole(e: Emitter, value: ArrayValue | Lazy) -> ArrayValue:
+    """The array, computed and with a header of its own. A view gets a new header."""
     array = force(e, value)
     if array.is_whole:
         return array
@@ -102,6 +107,8 @@ def whole(e: Emitter, value: ArrayValue | Lazy) -> ArrayValue:
 
 
 class _Formula:
+    """A lazy expression flattened into a kernel's nodes, with the arrays and numbers that the kernel reads."""
+
     def __init__(self, root: Operand) -> None:
         self.steps: list[KernelNode] = []
         self.arrays: list[ArrayValue] = []
@@ -139,7 +146,7 @@ class _Formula:
         return self._places[key]
 
     def kernel(self, e: Emitter) -> tuple[str, str]:
-        """Its address and its context."""
+        """The address of the formula's kernel, and the context word to pass to it."""
         if len(self.steps) == len(self.arrays) == 1:
             return function_address(e, "copy_rows"), str(self.arrays[0].dtype.itemsize)
         key, functions = tuple(self.steps), e.draft.functions
@@ -157,6 +164,7 @@ def kernel_of(e: Emitter, value: Lazy) -> tuple[str, str]:
 
 
 def may_fail(value: Lazy) -> bool:
+    """Whether computing a lazy array can raise a floating-point flag."""
     return bool(_Formula(value).mode & sweeps.MAY_FAIL)
 
 
@@ -165,6 +173,10 @@ def count_leaves(value: Operand) -> int:
 
 
 def task(e: Emitter, inputs: Sequence[ArrayValue], ndim: int, output: ArrayValue | None = None) -> str:
+    """Put the operands' addresses, strides and extents on the stack, as the run-time library takes them.
+
+    Room is always left for an output, which the library fills in if it allocates one.
+    """
     operands = [*inputs, output] if output else inputs
     n = len(inputs) + 1
     address = e.f.stack(n * (1 + 2 * ndim))
@@ -180,6 +192,7 @@ def task(e: Emitter, inputs: Sequence[ArrayValue], ndim: int, output: ArrayValue
 
 @contextlib.contextmanager
 def _blaming(e: Emitter, value: Operand) -> Iterator[None]:
+    """Attribute exits in the block to the operation that made a lazy array, rather than to the one that needs it."""
     outer = e.frame.node
     e.frame.node = (value.node if isinstance(value, Lazy) and not e.frame.is_pure else None) or outer
     yield
@@ -189,6 +202,7 @@ def _blaming(e: Emitter, value: Operand) -> Iterator[None]:
 def evaluate(
     e: Emitter, inputs: Sequence[ArrayValue], dtype: Dtype, ndim: int, kernel: tuple[str, str], mode: int
 ) -> ArrayValue:
+    """Run a kernel over the broadcast inputs, into a new array."""
     header = e.make("evaluate", task(e, inputs, ndim), len(inputs) + 1, ndim, dtype.num, *kernel, mode)
     result = e.array_in(header, dtype, ndim, is_fresh=True)
     for axis in range(1, ndim + 1):  # keep what is known of the shape
@@ -201,7 +215,10 @@ def evaluate(
 
 
 def force(e: Emitter, value: ArrayValue | Lazy, mode: int = 0) -> ArrayValue:
-    """With a `mode` that frees its layout, the result is for the caller alone."""
+    """Compute an array if it is lazy.
+
+    The result is kept for other readers, unless a `mode` may have given it a layout that is not NumPy's.
+    """
     if isinstance(value, ArrayValue):
         return value
     if value.result is not None:
@@ -217,14 +234,14 @@ def force(e: Emitter, value: ArrayValue | Lazy, mode: int = 0) -> ArrayValue:
 
 
 def copy(e: Emitter, array: ArrayValue, mode: int = 0) -> ArrayValue:
-    """In the order of the array's own strides, unless the mode says otherwise."""
+    """A copy whose axes are in the order of the array's own strides, unless the mode says otherwise."""
     e.gain(4)
     kernel = function_address(e, "copy_rows"), str(array.dtype.itemsize)
     return evaluate(e, [array], array.dtype, array.ndim, kernel, mode)
 
 
 def store(e: Emitter, target: ArrayValue, value: Operand) -> None:
-    """`value` has the target's dtype, and no more axes. Either all of it is stored, or none and the region exits."""
+    """Store a value that has the target's dtype and no more axes. All of it is stored, or none and the region exits."""
     e.check(e.f.test("ne", target.writable, 0), "the array is read-only", is_demotable=False)
     e.check_risks()
     formula = _Formula(value)

@@ -1,6 +1,7 @@
-"""The tags of variables' slots. Only exits read those that own nothing, and most are known at every exit.
+"""The tags of variable slots, each of which says what kind of value its slot holds.
 
-Such tags are not stored as the region runs. Each exit has a table of them, which halves the stores in scalar loops.
+Only an exit reads the tag of a slot that owns nothing, and most such tags are known at every exit. Those are not stored
+as the region runs. Each exit has a table of them, which halves the stores in scalar loops.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ _MARK = " ; the tag of slot "
 
 
 def store(e: Emitter, slot: int, tag: int) -> None:
+    """Store a slot's tag, and mark the line so that `move_to_table` may drop it. Odd tags own, and are never dropped."""
     e.f.store(e.slots, layout.SLOT_BYTES * slot, tag)
     e.f.lines[-1] += f"{_MARK}{slot}"
     e.stored_tags.update([slot] * (tag & 1))

@@ -20,13 +20,14 @@ class Unsupported(Exception):
 
 
 def register_type(dtype: Dtype) -> str:
-    """The LLVM type of a number, or of each half of a complex one."""
+    """The LLVM type of a number, or of the real and imaginary parts of a complex one."""
     if dtype.kind in "fc":
         return "float" if dtype.char in "efF" else "double"
     return "i1" if dtype.kind == "b" else f"i{8 * dtype.itemsize}"
 
 
 def part_types(kind: ValueKind) -> list[str]:
+    """The LLVM types of the registers that hold a value of this kind, in the order of `Value.parts`."""
     match kind:
         case type():
             return [register_type(NUMBERS[kind])] * (1 + (NUMBERS[kind].kind == "c"))
@@ -50,10 +51,12 @@ class Value:
 
 @dataclass(eq=False)
 class Number(Value):
+    """A Python number or a NumPy scalar, in registers."""
+
     cls: type
-    halves: list[str]  # one, or the real and the imaginary
-    literal: Any = None  # the Python number that it is known to be
-    origin: int | None = None  # the watch that holds this very object, which Python is then given
+    halves: list[str]  # one LLVM value, or the real and imaginary parts of a complex number
+    literal: Any = None  # its value, if that is known when compiling
+    origin: int | None = None  # the watch that it was read from, so that Python gets back the same object
 
     @property
     def kind(self) -> ValueKind:
@@ -65,6 +68,7 @@ class Number(Value):
 
     @property
     def x(self) -> str:
+        """The LLVM value of a real number."""
         return self.halves[0]
 
     @property
@@ -80,8 +84,10 @@ class Number(Value):
 
 @dataclass(eq=False)
 class ArrayValue(Value):
+    """An array in memory, whose address, shape and strides are in registers."""
+
     dtype: Dtype
-    header: str  # which keeps the memory alive
+    header: str  # the address of the header that keeps the memory alive
     writable: str
     data: str
     shape: list[str]
@@ -116,8 +122,8 @@ class Lazy(Value):
     operands: list[Number | ArrayValue | Lazy]
     dtype: Dtype
     ndim: int
-    node: ast.AST | None
-    result: ArrayValue | None = None
+    node: ast.AST | None  # the operation in the source, to which an exit is attributed
+    result: ArrayValue | None = None  # set once it has been computed
 
     @property
     def kind(self) -> ValueKind:
@@ -126,12 +132,14 @@ class Lazy(Value):
 
 @dataclass(eq=False)
 class Object(Value):
-    cls: type | None
+    """A Python object that is held by its address, and may differ from one run to the next."""
+
+    cls: type | None  # its class, if that is one of `layout.CONTAINERS`
     header: str
     address: str
     samples: list[Any] = field(default_factory=list)  # objects like it, to guess the kinds of its items from
-    is_named: bool = False
-    exact: kinds.ExactKind | None = None
+    is_named: bool = False  # whether a variable or a watch owns the header
+    exact: kinds.ExactKind | None = None  # what is known of an object that is not a container
     is_new: bool = False  # whether the region has just made it, so that no watch can hold it
 
     @property
@@ -145,6 +153,8 @@ class Object(Value):
 
 @dataclass(eq=False)
 class Constant(Value):
+    """One particular object, known when the region is compiled."""
+
     value: Any
 
     @property
@@ -154,7 +164,9 @@ class Constant(Value):
 
 @dataclass(eq=False)
 class Outside(Value):
-    number: int
+    """The object that a watch holds. It stays the same while the region runs."""
+
+    number: int  # the watch's number
 
     @property
     def kind(self) -> ValueKind:
@@ -163,7 +175,11 @@ class Outside(Value):
 
 @dataclass(eq=False)
 class Compound(Value):
-    maker: Callable[..., Any] | None  # None for a tuple, and `list` or `dict` for a display that is not shared yet
+    """A tuple, a range, a slice or the like, kept as separate items. Its object is made only if Python needs it."""
+
+    # What builds the object from the items: None for a tuple, and `list` or `dict` for a display that is not shared
+    # yet.
+    maker: Callable[..., Any] | None
     items: list[Value]
 
     @property
@@ -173,7 +189,7 @@ class Compound(Value):
 
 @dataclass(eq=False)
 class Union(Value):
-    """One of several values. `which` is the number that the emitter gives to its kind."""
+    """A value that has one of several kinds. At run time, `which` is the `Knowledge.number` of its actual kind."""
 
     which: str
     choices: list[Value]
@@ -185,16 +201,17 @@ class Union(Value):
 
 Operand = Number | ArrayValue | Lazy
 NONE = Constant(None)
-KEYWORDS: Callable[..., Any] = functools.partial(
-    dict
-)  # the maker of a `**keywords` that is only passed on, and so need never exist
+# The maker of a `**keywords` that is only passed on to another call, so that its dict need never exist.
+KEYWORDS: Callable[..., Any] = functools.partial(dict)
 
 
 def mapping(maker: Callable[..., Any], entries: dict[str, Value]) -> Compound:
+    """A dict as a compound, whose one item is a tuple of pairs of a key and a value."""
     return Compound(maker, [Compound(None, [Compound(None, [Constant(key), x]) for key, x in entries.items()])])
 
 
 def entries_of(value: Value) -> dict[str, Value] | None:
+    """The entries of a compound that `KEYWORDS` makes, or None for any other value."""
     if not isinstance(value, Compound) or value.maker is not KEYWORDS:
         return None
     pairs: Any = items_of(value.items[0])
@@ -246,7 +263,7 @@ def is_none(value: Value) -> bool:
 
 
 def known(value: Value) -> Any:
-    """The Python value of something that is fixed when the region is compiled."""
+    """The Python object for a value that is fixed when the region is compiled. Any other raises `Unsupported`."""
     if isinstance(value, Constant):
         return value.value
     if isinstance(value, Number) and value.literal is not None and value.is_python:
@@ -257,16 +274,16 @@ def known(value: Value) -> Any:
 
 
 def items_of(value: Value) -> list[Value] | None:
-    """The items of a tuple or a list display."""
+    """The items of a compound that is a tuple or a list, or None for any other value."""
     return value.items if isinstance(value, Compound) and value.maker in (None, list) else None
 
 
 def named_tuple(cls: type) -> Callable[..., Any]:
-    """The maker of a compound whose one part is the tuple of its fields. It runs no Python code."""
+    """The maker of a named tuple, as a compound whose one item is the tuple of its fields. It runs no Python code."""
     return functools.partial(tuple.__new__, cls)
 
 
 def fields_of(value: Value) -> Value:
-    """A named tuple as a plain one, where only its items matter."""
+    """A named tuple as a plain tuple, for uses that need only its items. Any other value is unchanged."""
     is_named = isinstance(value, Compound) and getattr(value.maker, "func", None) is tuple.__new__
     return value.items[0] if isinstance(value, Compound) and is_named else value

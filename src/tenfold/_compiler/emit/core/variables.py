@@ -29,15 +29,15 @@ from tenfold._compiler.frontend import kinds
 from tenfold._compiler.frontend.kinds import AS_ENTERED, CompoundKind, ValueKind, tag_of
 from tenfold._compiler.native import layout
 
-MOST_NESTING = 4
+MOST_NESTING = 4  # how deeply the tuples in a variable may be nested
 
 
 @dataclass(eq=False)
 class Variable:
-    which: str
+    which: str  # the register that holds the `Knowledge.number` of its current kind
     slot: int | None = None
     registers: dict[ValueKind, list[str]] = field(default_factory=dict)
-    first_parts: dict[ValueKind, int] = field(default_factory=dict)  # the slots of a compound's parts are consecutive
+    first_parts: dict[ValueKind, int] = field(default_factory=dict)  # the first slot of each compound's items
 
 
 def variable(e: Emitter, key: Hashable) -> Variable:
@@ -75,7 +75,7 @@ def _part_keys(e: Emitter, key: Hashable, kind: CompoundKind, has_slots: bool) -
 
 
 class Join:
-    """A point where paths meet. It is made in a block that dominates them all."""
+    """A point where paths meet, and their kinds and values merge. Create it in a block that dominates them all."""
 
     def __init__(self, e: Emitter) -> None:
         self.e, self.label, self.known = e, e.f.fresh(), dict(e.f.known)
@@ -84,6 +84,7 @@ class Join:
         self.current: dict[Hashable, Value] = {}
 
     def arrive(self, value: Value | None = None) -> None:
+        """End the current path by jumping to the join, with the path's value if it has one."""
         e = self.e
         if not e.f.is_open:
             return
@@ -98,19 +99,21 @@ class Join:
         e.f.jump(self.label)
 
     def close(self) -> bool:
+        """Continue writing at the join, and return whether any path reaches it."""
         if self.states:
             self.e.f.start(self.label, self.known)
             self.e.kinds, self.e.current = merge(self.states), self.current
         return bool(self.states)
 
     def value(self) -> Value:
+        """Continue writing at the join, and give the value that the paths brought."""
         if not self.close():
             raise Stop("it never gives a value")
         return _get(self.e, self.label, merge(self.results))
 
 
 def arms(e: Emitter, conditions: Sequence[str]) -> Iterator[int]:
-    """Write an arm for each condition, and a last one for none of them. Each arm must end its block."""
+    """Branch to an arm for each condition, and a last one for none of them. The caller writes and ends each arm."""
     f, state, current, known = e.f, e.kinds, e.current, e.f.known
     for index, condition in enumerate(conditions):
         inside, onward = f.fresh(), f.fresh()
@@ -124,6 +127,7 @@ def arms(e: Emitter, conditions: Sequence[str]) -> Iterator[int]:
 
 
 def choices(e: Emitter, union: Union) -> Iterator[Value]:
+    """Branch on a union's kind, and yield each choice inside its own arm."""
     tests = [e.f.test("eq", union.which, e.knowledge.number(each.kind)) for each in union.choices[:-1]]
     for index in arms(e, tests):
         yield union.choices[index]
@@ -150,7 +154,7 @@ def leaves(value: Value) -> Iterator[Value]:
 
 
 def settle(e: Emitter) -> None:
-    """Do the work that has been put off, before a branch or an effect."""
+    """Check the risks and compute the pending lazy arrays. This must come before a branch or an effect."""
     e.check_risks()
     for _, value in e.frame.pending:
         for leaf in leaves(value):
@@ -205,14 +209,14 @@ def stable(e: Emitter, value: Value) -> Value:
 
 
 def alias(value: Value) -> Value:
-    """A stable value, as it is seen through a name."""
+    """A stable value as it is read through a name, so that no array in it counts as a fresh temporary."""
     if isinstance(value, Compound):
         return Compound(value.maker, [*map(alias, value.items)])
     return from_parts(value.kind, value.parts) if isinstance(value, ArrayValue) else value
 
 
 def by_value(value: Value) -> Value:
-    """For a slot that native code will read as a number."""
+    """The value without a number's `origin`, so that a slot gets the number itself and not the watched object."""
     return from_parts(value.kind, value.parts) if isinstance(value, Number) else value
 
 
@@ -222,6 +226,7 @@ def depth(value: Value) -> int:
 
 
 def owns(value: Value) -> bool:
+    """Whether a slot that holds this value may own a header."""
     return any(map(owns, value.choices)) if isinstance(value, Union) else bool(tag_of(value.kind) & 1)
 
 
@@ -246,7 +251,10 @@ def address_of(e: Emitter, value: Value) -> str:
 
 
 def write(e: Emitter, base: str, at: int, value: Value, place_parts: Callable[[Compound], str]) -> None:
-    """Write a stable value to the slot `at` bytes from `base`. `place_parts` writes a compound's, and says where."""
+    """Write a stable value to the slot `at` bytes from `base`.
+
+    For a compound, `place_parts` writes the items to consecutive slots and gives their address.
+    """
     if isinstance(value, Union):
         return for_each(e, value, lambda choice: write(e, base, at, choice, place_parts))
     if isinstance(value, Number) and value.origin is not None:
@@ -290,7 +298,7 @@ def read(e: Emitter, address: str, kind: ValueKind) -> Value:
 
 
 def _holds(e: Emitter, address: str, tag: str, kind: ValueKind) -> str:
-    """A constant that comes from outside is held as any other object is."""
+    """The condition that a slot holds this kind. A constant that came from Python has the tag of any other object."""
     f, module = e.f, e.draft.module
     if isinstance(kind, kinds.InstanceKind):
         return f.test("eq", e.field(e.call("object_in", address), "ob_type"), module.object(kind.cls))
@@ -308,9 +316,9 @@ def _holds(e: Emitter, address: str, tag: str, kind: ValueKind) -> str:
 
 
 def narrow(e: Emitter, address: str, expected: Sequence[ValueKind], otherwise: Callable[[], None]) -> Value:
-    """The value in a slot, as one of the expected kinds. `otherwise` must end its block."""
+    """Read a slot as one of the expected kinds. For any other, `otherwise` writes code that must end its block."""
     f, tag = e.f, e.f.load(address)
-    expected = sorted(expected, key=lambda kind: kind == kinds.OBJECT)  # which takes what the exact kinds leave
+    expected = sorted(expected, key=lambda kind: kind == kinds.OBJECT)  # last, since exact kinds have its tag too
     tests = [_holds(e, address, tag, kind) for kind in expected]
     with f.when(f.negate(f.any(*tests)), is_rare=True):
         otherwise()
@@ -325,7 +333,7 @@ def narrow(e: Emitter, address: str, expected: Sequence[ValueKind], otherwise: C
 
 
 def save(e: Emitter, number: int, value: Value) -> None:
-    """Give a stable value to one of the statement's scratch slots."""
+    """Store a stable value in one of the statement's scratch slots, which then owns it."""
 
     def place_parts(compound: Compound) -> str:
         numbers = [e.new_slot() for _ in compound.items]
@@ -358,6 +366,7 @@ def commit(e: Emitter) -> None:
 
 
 def _put(e: Emitter, key: Hashable, value: Value, has_slot: bool) -> None:
+    """Set a variable's registers and, if it `has_slot`, its slot. The caller has already retained the value."""
     if isinstance(value, Union):
         return for_each(e, value, lambda choice: _put(e, key, choice, has_slot))
     f, kind, old = e.f, value.kind, e.kinds.get(key, NOTHING)
@@ -381,7 +390,7 @@ def _put(e: Emitter, key: Hashable, value: Value, has_slot: bool) -> None:
 
 
 def _empty(e: Emitter, key: Hashable, coming: ValueKind = UNBOUND) -> None:
-    """Release what a variable holds, but for the parts of a compound of the `coming` kind."""
+    """Release what a variable holds, except the items of a compound of the `coming` kind, which will be overwritten."""
     old = e.kinds.get(key, NOTHING)
     if any([tag_of(kind) & 1 for kind in old]):
         e.empty_slot(slot_of(e, key), True)
@@ -401,7 +410,7 @@ def unbind(e: Emitter, key: Hashable) -> None:
 
 
 def assign(e: Emitter, pairs: Sequence[tuple[Hashable, Value]]) -> None:
-    """All at once, as in `a, b = b, a`. Nothing here can exit once the values are stable."""
+    """Assign to several variables at once, as in `a, b = b, a`. Nothing here can exit once the values are stable."""
     values = [stable(e, value) for _, value in pairs]
     if max(map(depth, values), default=0) > MOST_NESTING:  # `chain = (x, chain)` would never settle on a kind
         raise Stop("tuples are nested deeply")
@@ -448,6 +457,7 @@ def initialise(e: Emitter, key: Hashable, value: Value) -> frozenset[ValueKind]:
 
 
 def load(e: Emitter, key: Hashable, name: str) -> Value:
+    """Read a variable. If it may be unbound, that is checked."""
     if key in e.current:
         return e.current[key]
     possible = e.kinds.get(key, NOTHING)

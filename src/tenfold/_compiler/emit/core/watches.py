@@ -16,16 +16,20 @@ from tenfold._compiler.native import layout, linking
 
 @dataclass(eq=False)
 class OutsideRead:
-    how: int
-    parent: int
+    """One watch: how to find an outside object from its parent, and what must stay true of it."""
+
+    how: int  # one of the ways of finding it in `layout`, such as GLOBAL or ITEM
+    parent: int  # the number of the watch whose object it is found in
     key: Any
     sample: Any  # the object at the time of compiling
     name: str  # what the user calls it
-    is_pinned: bool = False  # it must be the sample itself
-    tag: int = 0  # if not 0, it is captured in a slot, and must have this tag
+    is_pinned: bool = False  # whether it must be the very object that the sample is
+    tag: int = 0  # if not 0, the object is captured in a slot on entry, and must have this tag
 
 
 class Watches:
+    """A region's table of watches. A watch's number is its position in the table."""
+
     def __init__(self) -> None:
         self.rows = [OutsideRead(layout.CONTEXT, 0, linking.ERROR_STATE, None, "NumPy's error state")]
         self._numbers: dict[tuple[int, int, Any], int] = {}
@@ -34,6 +38,7 @@ class Watches:
         return self.rows[number]
 
     def add(self, how: int, parent: int, key: Any, sample: Any, name: str = "", pin: bool = False) -> int:
+        """The number of the watch for this read, which is added if it is new."""
         identity = (how, parent, id(key) if how == layout.FIXED else key)
         if (number := self._numbers.get(identity)) is None:
             number = self._numbers[identity] = len(self.rows)
@@ -42,21 +47,23 @@ class Watches:
         return number
 
     def fixed(self, value: Any) -> int:
+        """Add a watch that always holds this object, to serve as the parent of others."""
         return self.add(layout.FIXED, 0, value, value)
 
     def getter(self, parent: int, function: str, attribute: str, pin: bool = False) -> int:
-        """Through a function of CPython's that gives a borrowed reference, or NULL for None."""
+        """Watch an attribute through a CPython function that gives a borrowed reference, or NULL for None."""
         sample = getattr(self[parent].sample, attribute)
         key = linking.python_address(function)
         return self.add(layout.GETTER, parent, key, MISSING if sample is None else sample, attribute, pin)
 
     def class_of(self, parent: int) -> type:
+        """The class of a watched object, which is guarded from now on."""
         cls = type(self[parent].sample)
         self.add(layout.FIELD, parent, layout.PYTHON["ob_type"], cls, pin=True)
         return cls
 
     def look(self, how: int, parent: int, key: Any) -> Any:
-        """What the run-time library's `fetch` would find."""
+        """What the run-time library's `fetch` would find in the parent's sample."""
         owner = self[parent].sample
         match how:
             case layout.GLOBAL:

@@ -1,4 +1,4 @@
-"""NumPy's tests of closeness. Its assertions only pass here: one that may fail exits, and NumPy decides."""
+"""NumPy's tests of closeness, and its assertions. An assertion that may fail exits, and NumPy then decides."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _SIX, _SEVEN = literal(6), literal(7)
 
 
 def _double(e: Emitter, value: Value) -> Operand:
-    """With less precision, the tolerances would be rounded in ways that depend on their types."""
+    """An operand as `float64`. Narrower dtypes are refused, since NumPy then rounds each tolerance by its type."""
     operand = ufuncs.operand(value)
     if operand.dtype.char not in "dl":
         raise Unsupported
@@ -68,7 +68,7 @@ def _all_close(e: Emitter, a: Value, b: Value, rtol: Value = _RELATIVE, atol: Va
 
 
 def _alike(e: Emitter, actual: Value, desired: Value, message: Value | None) -> tuple[Operand, Operand]:
-    """Assertions do not broadcast, except for a number."""
+    """An assertion's operands as doubles. Their shapes must match, since assertions broadcast only a number."""
     x, y = _double(e, actual), _double(e, desired)
     if (message is not None and not sequences.is_text(message)) or (x.ndim and y.ndim and x.ndim != y.ndim):
         raise Unsupported
@@ -110,7 +110,7 @@ _ASSERTIONS: dict[str, Any] = {
 
 
 def register_assertions() -> None:
-    """Importing `numpy.testing` is slow, so this is left until a program has."""
+    """Register the assertions' writers, if the user has imported `numpy.testing`. It is too slow to import here."""
     for name, writer in _ASSERTIONS.items():
         if function := getattr(sys.modules.get("numpy.testing"), name, None):
             table.function(function)(writer)

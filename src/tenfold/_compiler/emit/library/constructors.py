@@ -42,6 +42,7 @@ _DTYPE_NAMES = {
 
 
 def dtype_of(value: Value, default: Dtype) -> Dtype:
+    """The dtype that a `dtype` argument names. It must be known when compiling."""
     if is_none(value):
         return default
     given = known(value)
@@ -67,6 +68,7 @@ def axes_of(value: Value, ndim: int) -> list[int]:
 
 
 def _filled(e: Emitter, shape: list[str], dtype: Dtype, value: Value | None) -> ArrayValue:
+    """A new array that is filled with a value, or left uninitialised for None."""
     result = sweeping.allocate(e, dtype, shape, is_zeroed=value is ZERO)
     if value is not None and value is not ZERO:
         ufuncs.fill(e, result, value)
@@ -181,7 +183,7 @@ table.function(np.atleast_2d)(functools.partial(_at_least, 2))
 @table.function(method="astype")
 def _astype(e: Emitter, a: ArrayValue | Lazy, /, dtype: Value) -> Value:
     target = dtype_of(dtype, scalars.FLOAT64)
-    if isinstance(a, ArrayValue) and a.ndim > 1:  # a copy keeps the order of zero strides, and a ufunc does not
+    if isinstance(a, ArrayValue) and a.ndim > 1:  # `astype` and a ufunc order axes with zero strides differently
         e.check(e.f.all(*[e.f.test("ne", stride, 0) for stride in a.strides]), "an array is broadcast")
     return sweeping.copy(e, a) if isinstance(a, ArrayValue) and a.dtype == target else ufuncs.cast(e, a, target)
 
@@ -197,6 +199,7 @@ def _copy(e: Emitter, a: Value, /) -> Value:
 
 
 def join(e: Emitter, parts: list[ArrayValue], axis: int) -> ArrayValue:
+    """Concatenate arrays along an axis."""
     f, first = e.f, parts[0]
     if any([part.ndim != first.ndim for part in parts]):
         raise Unsupported
@@ -219,7 +222,7 @@ def join(e: Emitter, parts: list[ArrayValue], axis: int) -> ArrayValue:
 
 
 def parts_of(e: Emitter, arrays: Value, ndim: int = 0) -> list[ArrayValue]:
-    """Given an `ndim`, they are made to have at least that many axes."""
+    """The arrays in a tuple or a list display. Given an `ndim`, each is made to have at least that many axes."""
     if not (items := items_of(arrays)):
         raise Unsupported
     found = [Compound(None, [item]) if ndim and isinstance(item, Number) else item for item in items]
@@ -292,7 +295,8 @@ def _clip(e: Emitter, a: Value, a_min: Value, a_max: Value) -> Value:
     if is_none(low) != is_none(high) and value.dtype.kind == "f":
         return ufuncs.apply(e, np.minimum, value, high) if is_none(low) else ufuncs.apply(e, np.maximum, value, low)
     result = ufuncs.apply(e, umath.clip, value, low, high)  # type: ignore[attr-defined]
-    for bound in (low, high):  # the loop tells zeros apart in another way where NumPy sees both bounds as constant
+    # NumPy's loop picks differently between 0.0 and -0.0 when both bounds are constant along it.
+    for bound in (low, high):
         if isinstance(result, ArrayValue) and not isinstance(bound, Number):
             own = ufuncs.array(e, bound)
             e.check(
@@ -373,6 +377,7 @@ def _flatten(e: Emitter, a: Value, /) -> Value:
 
 
 def _half(index: int, e: Emitter, x: Value, /) -> Value:
+    """The real part of a value for an `index` of 0, or its imaginary part for 1."""
     value = ufuncs.operand(x)
     if value.dtype.kind != "c":
         if index or value.kind is bool:
@@ -397,6 +402,6 @@ table.function(np.size)(table.attribute_writer("size")(lambda e, a, /: integer(e
 
 @table.function(method="conj conjugate")
 def _conjugate(e: Emitter, a: ArrayValue | Lazy, /) -> Value:
-    if a.dtype.kind != "c":  # whether that gives the array itself depends on NumPy's version
+    if a.dtype.kind != "c":  # NumPy's versions differ on whether a real array gives itself or a copy
         raise Unsupported
     return ufuncs.apply(e, np.conjugate, a)

@@ -1,4 +1,4 @@
-"""Lists, tuples and ranges where NumPy takes them for arrays."""
+"""Converting lists, tuples and ranges to arrays where NumPy would, and arrays with no axes to numbers."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ from tenfold._compiler.emit.operators import objects, sequences, table, ufuncs
 from tenfold._compiler.frontend import kinds
 from tenfold._compiler.frontend.exits import Feedback
 
-_MOST_KINDS = 2
+_MOST_KINDS = 2  # the most kinds of array that one conversion is written for
 _GUESS = kinds.ArrayKind(np.float64, 1)
 _NAMES = (
     "array asarray asanyarray atleast_1d atleast_2d sum prod mean var std min max amin amax any all argmin argmax "
@@ -41,6 +41,7 @@ def _is_sequence(value: Value) -> bool:
 
 
 def _expected(e: Emitter, value: Object) -> list[Any]:
+    """The kinds of array that this list or tuple has been seen to make, or else a guess."""
     sampled = {kinds.array_kind(each) for each in value.samples if type(each) in (list, tuple)} - {None}
     seen = e.frame.source.seen.setdefault((e.frame.node, "array"), set())
     seen |= sampled
@@ -51,6 +52,10 @@ def _expected(e: Emitter, value: Object) -> list[Any]:
 
 
 def _gather(e: Emitter, value: Object, expected: list[Any], is_imposed: bool = False) -> Value:
+    """Copy a list or a tuple into a new array of the first expected kind that fits. If none does, exit.
+
+    Unless the dtype `is_imposed`, it fits only if NumPy would have chosen it.
+    """
     (kind, *others), f = expected, e.f
     dtype, e.has_temporaries = kinds.NUMBERS[kind.element], True
     header = e.call("gather", e.run, value.address, dtype.num, kind.ndim, int(is_imposed))
@@ -87,7 +92,7 @@ def is_axisless(e: Emitter, value: Value) -> bool:
 
 
 def as_element(e: Emitter, value: Value) -> Value:
-    """A ufunc takes an array with no axes as it takes NumPy's scalar of that dtype."""
+    """Read an array with no axes as a NumPy scalar, which a ufunc treats the same. Any other value is unchanged."""
     if (kind := _axisless_kind(e, value)) is None:
         return value
     address, dtype = variables.address_of(e, value), kinds.NUMBERS[kind.element]
@@ -97,6 +102,7 @@ def as_element(e: Emitter, value: Value) -> Value:
 
 
 def call(e: Emitter, function: Any, arguments: list[Value], keywords: dict[str, Value]) -> Value:
+    """Call a library function, after converting the arguments that it would take for arrays."""
     if type(function) is np.ufunc or function is float:
         count = getattr(function, "nin", 1)
         arguments = [*[as_element(e, each) for each in arguments[:count]], *arguments[count:]]
@@ -119,7 +125,10 @@ def call(e: Emitter, function: Any, arguments: list[Value], keywords: dict[str, 
 
 
 def operate(e: Emitter, name: str, values: Sequence[Value]) -> Value:
-    """An operator whose operands are not all numbers. A list times a NumPy scalar is no array."""
+    """Apply an operator whose operands are not all numbers.
+
+    A sequence is converted only where NumPy would make it an array. A list times a NumPy scalar is not such a case.
+    """
     if name != "power" and any([is_axisless(e, each) for each in values]):
         return ufuncs.apply(e, getattr(np, name), *[as_element(e, each) for each in values])
     if not any(map(_is_sequence, values)):

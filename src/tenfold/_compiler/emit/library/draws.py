@@ -38,11 +38,12 @@ from tenfold._compiler.native import ir, layout
 
 ZERO, ONE = literal(0.0), literal(1.0)
 _BAD_ARGUMENT = "a draw has a bad argument"
-# In a `bitgen_t`, and in the record that follows it in a RandomState.
+# Byte offsets in a `bitgen_t`, and in the record that follows it in a RandomState.
 _NEXT_DOUBLE, _BITGEN_BYTES, _HAS_SPARE, _SPARE = 24, 40, 48, 56
 
 
 def _family(owner: Any) -> str | None:
+    """ "modern" for a Generator, "legacy" for a RandomState, "python" for the `random` module's own, or else None."""
     module = sys.modules.get("numpy.random")
     if owner is random._inst:
         return "python"
@@ -50,12 +51,13 @@ def _family(owner: Any) -> str | None:
 
 
 def is_generator(owner: Any, name: str) -> bool:
+    """Whether `owner` is a random generator whose method of this name has native code."""
     return (_family(owner), name) in _WRITERS
 
 
 @functools.cache
 def _offsets(family: str) -> tuple[int, int] | None:
-    """Where a generator keeps its `bitgen_t` and its lock, found by looking at one."""
+    """The byte offsets of a generator's `bitgen_t` and its lock, found by searching a sample, or None."""
     bits = np.random.MT19937(0)
     sample = np.random.RandomState(bits) if family == "legacy" else np.random.Generator(bits)
     fields = [layout.peek(id(sample) + at) for at in range(0, type(sample).__basicsize__, 8)]
@@ -69,18 +71,20 @@ def _offsets(family: str) -> tuple[int, int] | None:
 
 @functools.cache
 def _distribution(name: str) -> int | None:
-    """NumPy exports these for extensions to use."""
+    """The address of one of the C distributions that NumPy exports for extensions, or None."""
     found = getattr(ctypes.CDLL(np.random._generator.__file__), f"random_{name}", None)
     return found and ctypes.cast(found, ctypes.c_void_p).value
 
 
 class Stream(NamedTuple):
+    """A watched generator. The writers of draws take this in place of the emitter."""
+
     e: Emitter
     family: str
-    number: int  # of the generator's watch
+    number: int  # the number of the generator's watch
 
     def open(self) -> str:
-        """Take the lock, and give the address of the `bitgen_t`. No check may follow."""
+        """Take the lock, and give the address of the `bitgen_t`. No check may follow, since a draw cannot be undone."""
         e = self.e
         if (offsets := _offsets(self.family)) is None:
             raise Unsupported
@@ -112,7 +116,7 @@ def draw(e: Emitter, number: int, name: str, arguments: list[Value], keywords: d
 
 
 def _shaped(stream: Stream, size: Value, single: Callable[..., Number], *parameters: Value) -> Value:
-    """One draw, or an array of them. The parameters are doubles, or arrays of them, and have been checked."""
+    """Make one draw with `single`, or an array of them. The parameters are checked doubles, or arrays of them."""
     e, f = stream.e, stream.e.f
     arrays = [each for each in parameters if isinstance(each, ArrayValue)]
     if is_none(size) and not arrays:
@@ -144,6 +148,7 @@ def _doubles(e: Emitter, value: Value) -> Number | ArrayValue:
 
 
 def _unit(stream: Stream) -> Number:
+    """Draw a double from [0, 1)."""
     e = stream.e
     if stream.family != "python":
         return Number(float, [stream.next_double(stream.open())])
@@ -157,16 +162,19 @@ def _random(stream: Stream, size: Value = NONE) -> Value:
 
 
 def _by_extents(writer: Callable[..., Value], stream: Stream, /, *extents: Value) -> Value:
+    """Adapt a writer that takes a `size` to a function such as `rand`, which takes each extent as an argument."""
     return writer(stream, Compound(None, list(extents)) if extents else NONE)
 
 
 def _scaled(e: Emitter, start: Number, scale: Number, x: Number) -> Number:
-    if not host().x86:  # other compilers contract this into a fused multiply-add
+    """`start + scale * x`"""
+    if not host().x86:  # on other processors, C compilers contract this into a fused multiply-add
         raise Unsupported
     return scalars.operate(e, "add", start, scalars.operate(e, "multiply", scale, x))
 
 
 def _scale(e: Emitter, value: Value) -> Number | ArrayValue:
+    """A distribution's scale as doubles. One that is negative or not finite exits, and so does an array with a zero."""
     if isinstance(scale := _doubles(e, value), Number):
         bits = e.f.convert("bitcast", scale.x, "double", ir.WORD)
         e.check(e.f.all(e.is_finite(scale), e.f.test("sge", bits, 0)), _BAD_ARGUMENT)
@@ -246,6 +254,7 @@ def _one_exponential(stream: Stream, factor: Number) -> Number:
 
 
 def _span(e: Emitter, low: Value, high: Value | None) -> tuple[str, str]:
+    """The start and the length of a range of integers to draw from. An empty range exits."""
     start, stop = ("0", scalars.index(e, low)) if high is None else (scalars.index(e, low), scalars.index(e, high))
     e.check(e.f.test("slt", start, stop), _BAD_ARGUMENT)
     return start, scalars.operate(e, "subtract", integer(stop), integer(start)).x
@@ -278,11 +287,13 @@ def _choice(stream: Stream, a: Value, *, p: Value = NONE) -> Value:
 
 @functools.cache
 def _class_of_choice(family: str, is_even: bool) -> type:
+    """The class of integer that `choice(n)` gives, found by trying it."""
     sample = np.random.RandomState(0) if family == "legacy" else np.random.default_rng(0)
     return type(sample.choice(2, p=None if is_even else [0.5, 0.5]))
 
 
 def _weighted(stream: Stream, count: str, weights: ArrayValue) -> str:
+    """Draw a position below `count` with these probabilities, by searching their running sums as NumPy does."""
     e, f = stream.e, stream.e.f
     if weights.ndim > 1 or weights.dtype != FLOAT64:
         raise Unsupported

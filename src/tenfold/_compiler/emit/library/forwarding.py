@@ -39,7 +39,7 @@ def _is_plain(value: Value) -> bool:
 
 
 def _forward(target: Any, most: int, allowed: str, e: Emitter, /, *arguments: Value, **keywords: Value) -> Value:
-    """`most` positional arguments and the `allowed` keywords leave out `out`."""
+    """Call `target` with at most `most` positional arguments and the `allowed` keywords. Both limits exclude `out`."""
     if (
         not 0 < len(arguments) <= most
         or not keywords.keys() <= {*allowed.split()}
@@ -49,7 +49,7 @@ def _forward(target: Any, most: int, allowed: str, e: Emitter, /, *arguments: Va
     if target is not multiarray.c_einsum and not isinstance(arguments[0], ArrayValue | Lazy):
         raise Unsupported
     if any([isinstance(each, ArrayValue | Lazy) and each.dtype.kind == "c" for each in arguments[1:]]) and most < 9:
-        raise Unsupported  # casting it may warn
+        raise Unsupported  # casting a complex argument may warn, except in `einsum`
     options = {name: known(value) for name, value in keywords.items()}
     e.gain(6)
     return callouts.call_quietly(e, functools.partial(target, **options) if options else target, arguments, None)

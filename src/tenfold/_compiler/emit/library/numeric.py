@@ -31,7 +31,7 @@ from tenfold._compiler.frontend import kinds
 _DOMAIN = "a mathematical function is outside its domain or range"
 # CPython passes these straight to the C library.
 _FROM_LIBM = "acos acosh asin asinh atan atanh cbrt cos cosh erf erfc exp exp2 expm1 log10 log2 sin sinh tan tanh"
-# It has its own code for these, so they are called.
+# CPython has its own code for these, so native code calls the Python function. Each has the class of its result.
 _FROM_PYTHON = {
     **dict.fromkeys([getattr(math, name) for name in "hypot gamma lgamma log1p fmod remainder ldexp".split()], float),  # noqa: SIM905
     **dict.fromkeys((math.gcd, math.isqrt, math.factorial, math.comb), int),
@@ -43,6 +43,7 @@ _FROM_PYTHON = {
 
 
 def number(value: Value, letters: str = "biufc") -> Number:
+    """The value, which must be a number whose `dtype.kind` is among the letters."""
     if not isinstance(value, Number) or value.dtype.kind not in letters:
         raise Unsupported
     return value
@@ -161,7 +162,7 @@ def _divmod(e: Emitter, x: Value, y: Value, /) -> Value:
 
 
 def _extreme(test: str, e: Emitter, /, *operands: Value) -> Value:
-    """The first of equals wins, and keeps its own type."""
+    """The builtin `max` or `min`. Among equal values the first wins, and it keeps its own type."""
 
     def better(best: Value, other: Value) -> Value:
         return variables.choose(e, scalars.operate(e, test, number(other), number(best)).x, other, best)

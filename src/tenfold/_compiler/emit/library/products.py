@@ -33,13 +33,14 @@ from tenfold._compiler.frontend import kinds
 from tenfold._compiler.native import ir, linking, sweeps
 from tenfold._compiler.native.layout import FLOATING_POINT_ERROR
 
-_INVALID_FLAG = 8  # by which `np.linalg` knows to raise
+_INVALID_FLAG = 8  # the floating-point flag that makes `np.linalg` raise its error
 _SIGN_AND_LOGARITHM = named_tuple(np.linalg._linalg.SlogdetResult)
 _MISMATCH = "the shapes do not match"
 _LAYOUT = "an operand of `dot` has a shape or a layout that NumPy treats specially"
 
 
 def _operands(e: Emitter, a: Value, b: Value, is_dot: bool = False) -> tuple[ArrayValue, ArrayValue]:
+    """The operands of a product, as vectors or matrices of one dtype whose inner extents match."""
     left, right = (ufuncs.array(e, constructors.as_array(e, each)) for each in (a, b))
     if max(left.ndim, right.ndim) > 2:
         raise Unsupported
@@ -56,7 +57,7 @@ def _operands(e: Emitter, a: Value, b: Value, is_dot: bool = False) -> tuple[Arr
 def _run(
     e: Emitter, ufunc: Any, inputs: list[ArrayValue], results: list[ArrayValue], extents: list[str], strides: list[str]
 ) -> None:
-    """`extents` and `strides` are those of the generalised ufunc's core."""
+    """Run a generalised ufunc's inner loop once. `extents` and `strides` are those of its core dimensions."""
     if (loop := linking.inner_loop(ufunc, tuple([each.dtype for each in inputs]))) is None:
         raise Unsupported
     n, work = len(inputs) + len(results), e.f.product([*extents, *extents, *extents][:3])
@@ -77,6 +78,10 @@ def _run(
 
 
 def _inner(e: Emitter, left: ArrayValue, right: ArrayValue) -> Number:
+    """The inner product of two vectors, by their dtype's own `dot`.
+
+    The floating-point flags are read only if the result is not finite, by computing it again.
+    """
     f, dtype, out = e.f, left.dtype, e.f.stack(2)
     function = e.draft.module.address(linking.dtype_function(dtype, "dot"))
 
@@ -97,12 +102,13 @@ def _inner(e: Emitter, left: ArrayValue, right: ArrayValue) -> Number:
 
 
 def _multiply(e: Emitter, left: ArrayValue, right: ArrayValue, is_dot: bool = False) -> Value:
+    """The product of two vectors or matrices, as `matmul` or `dot` computes it."""
     f, dtype = e.f, left.dtype
     if left.ndim == right.ndim == 1:
         return _inner(e, left, right)
     if (loop := linking.inner_loop(np.matmul, (dtype, dtype))) is None:
         raise Unsupported
-    outer = ("0", "0")
+    outer = ("0", "0")  # a kernel for when the inner extent turns out to be 1, and its context
     if left.ndim == right.ndim == 2 and dtype.char in "fd":
         column, row = ArrayValue(dtype, "", "", "", ["", "1"], []), ArrayValue(dtype, "", "", "", ["1", ""], [])
         terms = [Lazy("multiply", [column, row], dtype, 2, None), ufuncs.operand(literal(dtype.type(0)))]
@@ -125,7 +131,7 @@ def matmul(e: Emitter, a: Value, b: Value, /) -> Value:
 
 
 def _for_blas(e: Emitter, vector: ArrayValue) -> ArrayValue:
-    """`dot` copies a vector whose stride BLAS cannot take, and `matmul` sums it in another way."""
+    """The vector, copied if BLAS cannot take its stride. `dot` makes that copy, where `matmul` sums in another way."""
     f, size = e.f, vector.dtype.itemsize
     data, stride = f.variable(), f.variable()
     f.set(data, vector.data)
@@ -142,7 +148,7 @@ def dot(e: Emitter, a: Value, b: Value, /) -> Value:
     f, operands = e.f, list(_operands(e, a, b, is_dot=True))
     if (dtype := operands[0].dtype).kind not in "fc":
         return _multiply(e, operands[0], operands[1])
-    if dtype.char == "e":  # which BLAS does not have
+    if dtype.char == "e":  # BLAS has no `float16`
         raise Unsupported
     e.check_risks()
     if operands[0].ndim == operands[1].ndim == 1:
@@ -225,6 +231,7 @@ def _norm(e: Emitter, x: Value, /, ord: Value = NONE, axis: Value = NONE, keepdi
 
 
 def _square(e: Emitter, a: Value, *others: Value) -> list[ArrayValue]:
+    """A square matrix and any right-hand sides, cast to double precision for `np.linalg`."""
     arrays = [ufuncs.array(e, each) for each in (a, *others)]
     if arrays[0].ndim != 2 or any([each.dtype.char in "efF" or each.ndim > 2 for each in arrays]):
         raise Unsupported

@@ -39,6 +39,7 @@ _IDENTITIES = {np.add: 0, np.multiply: 1, np.logical_or: 0, np.logical_and: 1}
 
 @functools.cache
 def _accumulator(ufunc: np.ufunc, dtype: Dtype) -> Dtype:
+    """The dtype in which NumPy reduces an array of this dtype."""
     return kinds.NUMBERS[type(ufunc.reduce(np.ones(1, dtype)))]
 
 
@@ -117,6 +118,7 @@ def _deviation(e: Emitter, a: Value, /, axis: Value = NONE, *, keepdims: Value =
 
 
 def _positions(e: Emitter, name: str, array: ArrayValue, axis: int) -> Value:
+    """`argmax` or `argmin` along one axis of an array that has several."""
     f, order = e.f, [*[each for each in range(array.ndim) if each != axis], axis]
     moved = array.view([array.shape[at] for at in order], [array.strides[at] for at in order])
     rows, extent = sweeping.copy(e, moved, sweeps.C_ORDER), array.shape[axis]
@@ -130,6 +132,7 @@ def _positions(e: Emitter, name: str, array: ArrayValue, axis: int) -> Value:
 
 
 def _position(name: str, e: Emitter, a: Value, /, axis: Value = NONE) -> Value:
+    """`argmax` or `argmin`, as `name` says."""
     value = constructors.as_array(e, a)
     if not is_none(axis) and value.ndim > 1:
         return _positions(e, name, sweeping.force(e, value), constructors.axis_of(axis, value.ndim))
@@ -187,7 +190,7 @@ def _ufunc_reduction(e: Emitter, ufunc: Constant, a: Value, /, axis: Value = con
 
 @table.function(sum)
 def _builtin_sum(e: Emitter, a: Value, /) -> Value:
-    """Python adds a vector's elements one by one, starting from the integer 0."""
+    """The builtin `sum` of a vector, which adds the elements one by one, starting from the integer 0."""
     source = ufuncs.array(e, a)
     if source.ndim > 1:
         raise Unsupported

@@ -18,16 +18,17 @@ _INDEX_TYPES = (np.int64, np.int32, np.uint32)
 
 
 class Selection(NamedTuple):
-    """Blocks of an array, chosen by a mask or listed by their offsets."""
+    """The blocks of an array that an advanced index picks, given by a mask or by a list of their offsets."""
 
-    header: str  # of the mask or the offsets
-    strides: str | None  # the address of those that a mask covers
-    block: ArrayValue  # the one at offset 0
+    header: str  # the header of the mask or of the offsets
+    strides: str | None  # the address of the array's strides on the axes that a mask covers, or None for offsets
+    block: ArrayValue  # the block at offset 0
 
     def size(self, e: Emitter) -> str:
         return e.call("apply_mask", 0, self.header, 0, self.strides) if self.strides else e.field(self.header, "shape")
 
     def move(self, e: Emitter, packed: str, is_repeated: bool, count: str, is_store: bool) -> None:
+        """Copy the blocks to the contiguous memory at `packed`, or for a store, from it."""
         nbytes = e.f.product([str(self.block.dtype.itemsize), *self.block.shape])
         job = sweeping.words(e, [packed, 0 if is_repeated else nbytes, nbytes, count, int(is_store)])
         if self.strides:
@@ -37,6 +38,7 @@ class Selection(NamedTuple):
 
 
 def position(e: Emitter, value: Value, extent: str) -> str:
+    """An index as a position from 0, with negative ones wrapped. One that is out of bounds exits."""
     f, index = e.f, scalars.index(e, value)
     index = f.select(e.is_negative(index), f.add(index, extent), index)
     e.check(f.test("ult", index, extent), OUT_OF_BOUNDS, is_demotable=False)
@@ -44,7 +46,7 @@ def position(e: Emitter, value: Value, extent: str) -> str:
 
 
 def _slice(e: Emitter, bounds: list[Value], extent: str) -> tuple[str, str, str]:
-    """Its start, step and length."""
+    """The start, step and length of a slice of an axis with this extent."""
     f = e.f
     step = "1" if is_none(bounds[2]) else scalars.index(e, bounds[2])
     e.check(f.all(f.test("ne", step, 0), f.test("sgt", step, -(2**62)), f.test("slt", step, 2**62)), "a step of zero")
@@ -73,7 +75,7 @@ def _is_slice(item: Value) -> bool:
 
 
 def _locate(e: Emitter, array: ArrayValue, key: Value) -> tuple[ArrayValue, bool] | Selection:
-    """A view and whether it is an element, or a selection."""
+    """What a subscript refers to: a view and whether it is a single element, or a selection for an advanced index."""
     f = e.f
     items = list(key.items) if isinstance(key, Compound) and key.maker is None else [key]
     ellipses = [item for item in items if isinstance(item, Constant) and item.value is ...]
@@ -106,7 +108,7 @@ def _locate(e: Emitter, array: ArrayValue, key: Value) -> tuple[ArrayValue, bool
 
 
 def _select(e: Emitter, array: ArrayValue, items: list[Value]) -> Selection:
-    """Integers, vectors of indices or one mask, on the leading axes. The other axes are taken whole."""
+    """The selection for integers with vectors of indices or one mask, on the leading axes. Other axes are whole."""
     f, data, header, strides, axis = e.f, array.data, "0", None, 0
     while _is_slice(items[-1]) and all(map(is_none, items[-1].items)):  # type: ignore[attr-defined]
         items = items[:-1]
@@ -118,7 +120,9 @@ def _select(e: Emitter, array: ArrayValue, items: list[Value]) -> Selection:
             mask, covered = sweeping.whole(e, item), slice(axis, axis := axis + item.ndim)
             pairs = zip(mask.shape, array.shape[covered], strict=True)
             e.check(f.all(*[f.test("eq", *pair) for pair in pairs]), "a mask has the wrong shape", is_demotable=False)
-            mask = sweeping.copy(e, mask) if array.dtype.kind == "b" and not mask.is_fresh else mask  # it may overlap
+            mask = (
+                sweeping.copy(e, mask) if array.dtype.kind == "b" and not mask.is_fresh else mask
+            )  # it may overlap the array
             header, strides = mask.header, sweeping.words(e, array.strides[covered])
             e.spend(f.product(mask.shape))
         elif item.dtype.kind in "iu" and item.ndim == 1 and item.dtype.type is not np.uint64:
@@ -136,11 +140,12 @@ def _select(e: Emitter, array: ArrayValue, items: list[Value]) -> Selection:
 
 
 def element(e: Emitter, view: ArrayValue) -> Number:
+    """Load the first element of a view."""
     return Number(view.dtype.type, sweeping.load_number(e.f, view.data, 0, view.dtype))
 
 
 def _take(e: Emitter, vector: ArrayValue, indices: ArrayValue) -> ArrayValue:
-    """The commonest gather is one loop in line. Its result is new, so a bad index can exit halfway."""
+    """`vector[indices]`, the commonest gather, as one loop in line. Its result is new, so it can exit halfway."""
     f, result = e.f, sweeping.allocate(e, vector.dtype, indices.shape)
     kind = f"i{8 * vector.dtype.itemsize}"
     with f.count(0, indices.shape[0]) as at:
@@ -152,7 +157,7 @@ def _take(e: Emitter, vector: ArrayValue, indices: ArrayValue) -> ArrayValue:
 
 
 def _take_blocks(e: Emitter, array: ArrayValue, indices: ArrayValue) -> ArrayValue:
-    """NumPy's result follows the order of the indices' own axes."""
+    """`array[indices]` for indices with several axes. They must be in C order, since NumPy's result follows theirs."""
     flat = get(e, array, reshaped(e, indices, ["-1"]))
     assert isinstance(flat, ArrayValue)
     result = sweeping.allocate(e, array.dtype, [*indices.shape, *array.shape[1:]])
@@ -161,6 +166,7 @@ def _take_blocks(e: Emitter, array: ArrayValue, indices: ArrayValue) -> ArrayVal
 
 
 def get(e: Emitter, array: ArrayValue, key: Value) -> Value:
+    """`array[key]`"""
     if array.ndim == 1 and isinstance(key, ArrayValue | Lazy) and key.ndim == 1 and key.dtype.kind in "iu":
         return _take(e, array, sweeping.force(e, key))
     if isinstance(key, ArrayValue | Lazy) and key.ndim > 1 and key.dtype.kind in "iu":
@@ -174,6 +180,7 @@ def get(e: Emitter, array: ArrayValue, key: Value) -> Value:
 
 
 def put(e: Emitter, array: ArrayValue, key: Value, value: Value) -> None:
+    """`array[key] = value`"""
     f, found = e.f, _locate(e, array, key)
     e.check(f.test("ne", array.writable, 0), "the array is read-only", is_demotable=False)
     if isinstance(found, Selection):
@@ -205,7 +212,7 @@ def _scatter(e: Emitter, selection: Selection, value: Value) -> None:
 
 
 def reshaped(e: Emitter, array: ArrayValue, shape: list[str]) -> ArrayValue:
-    """A view of an array that is in C order. One extent may be -1."""
+    """A view with a new shape, in which one extent may be -1. An array that is not in C order exits."""
     f, size = e.f, e.f.product(array.shape)
     if not 0 < len(shape) <= layout.MOST_DIMENSIONS or shape.count("-1") > 1:
         raise Unsupported
@@ -223,7 +230,7 @@ def reshaped(e: Emitter, array: ArrayValue, shape: list[str]) -> ArrayValue:
 
 
 def flattened(e: Emitter, value: ArrayValue | Lazy) -> ArrayValue:
-    """For reading only, in C order."""
+    """The elements as a vector, in C order. It may be a copy or the array itself, so it must only be read."""
     array = sweeping.force(e, value)
     if array.ndim == 1:
         return array

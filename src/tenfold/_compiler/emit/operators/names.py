@@ -19,6 +19,7 @@ _CELL_CONTENTS = layout.PYTHON["ob_value"]
 
 
 def watched_value(e: Emitter, number: int) -> Value:
+    """The value of a watch. This also sets what the watch guards: its object's identity, class or tag."""
     watch = e.watches[number]
     if is_identified(watch.sample):
         watch.is_pinned = True
@@ -39,7 +40,7 @@ def watched_value(e: Emitter, number: int) -> Value:
 
 
 def as_number(e: Emitter, value: Value) -> Value:
-    """A watched NaN, such as `np.nan`, where its identity does not matter."""
+    """Read a watched NaN, such as `np.nan`, as a number, for uses in which its identity does not matter."""
     if isinstance(value, Outside) and type(e.watches[value.number].sample) is float:
         return Number(float, [e.f.load(variables.address_of(e, value), layout.PYTHON["ob_value"], "double")])
     return value
@@ -54,6 +55,7 @@ def _key_word(e: Emitter, key: Any) -> str:
 
 
 def outside(e: Emitter, how: int, parent: int, key: Any, name: str) -> Value:
+    """Read a global, a cell or an attribute: through a watch, or afresh if its name is volatile."""
     sample = e.watches.look(how, parent, key)
     if name not in e.knowledge.volatile:
         e.knowledge.steady.add(name)
@@ -74,6 +76,7 @@ def _fetch(e: Emitter, how: int, parent: str, key: Any, name: str, samples: list
 
 
 def publish(e: Emitter, how: int, parent: str, key: Any, value: Value) -> None:
+    """Store a value where Python code can see it: in a global, a cell or an attribute."""
     callouts.require_effects(e)
     slot = variables.lend(e, [value])
     e.check_risks()
@@ -81,6 +84,7 @@ def publish(e: Emitter, how: int, parent: str, key: Any, value: Value) -> None:
 
 
 def owner_of(e: Emitter, name: str) -> Frame:
+    """The frame that a name belongs to. A comprehension shares the names of the frames around it."""
     frame = e.frame
     while frame.own_names is not None and name not in frame.own_names:
         assert frame.parent is not None
@@ -118,6 +122,7 @@ def is_local(frame: Frame, name: str) -> bool:
 
 
 def key_of(e: Emitter, frame: Frame, name: Any) -> Hashable:
+    """The key of a frame's variable. This also gives it a slot, and records that for exits."""
     key = (frame.key, name)
     frame.scope.slots[name] = variables.slot_of(e, key)
     return key
@@ -143,7 +148,7 @@ def read(e: Emitter, name: str) -> Value:
 @expression(ast.Name)
 def _name(e: Emitter, node: ast.Name) -> Value:
     value = read(e, node.id)
-    # No later part of this statement may assign to the name.
+    # The name keeps its value alive only if no later part of this statement can assign to it.
     is_changing = node.id in e.knowledge.volatile and not is_local(owner_of(e, node.id), node.id)
     is_steady = not is_changing and node.id not in e.frame.source.named_in_expressions
     return dataclasses.replace(value, is_named=True) if isinstance(value, ArrayValue | Object) and is_steady else value
@@ -166,7 +171,7 @@ def assign(e: Emitter, pairs: list[tuple[str, Value]]) -> None:
 
 
 def escape(e: Emitter, value: Value) -> Value:
-    """A display becomes a real list or dict once something else may refer to it."""
+    """Turn the displays in a value into real lists and dicts, because something else may now refer to them."""
 
     def has_display(each: Value) -> bool:
         if isinstance(each, Union):

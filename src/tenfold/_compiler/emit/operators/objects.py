@@ -50,6 +50,7 @@ def is_instance(value: Value) -> bool:
 
 
 def class_of(e: Emitter, value: Value) -> type:
+    """A value's class. Where that could change, this adds a watch or a check."""
     if isinstance(value, Outside):
         return e.watches.class_of(value.number)
     if isinstance(value, Object) and isinstance(value.exact, kinds.InstanceKind):
@@ -57,7 +58,7 @@ def class_of(e: Emitter, value: Value) -> type:
         e.check(is_same, "an object has changed its class")
         return value.exact.cls
     if isinstance(value, ArrayValue | Lazy):
-        variables.stable(e, value)  # for its errors
+        variables.stable(e, value)  # computing it may raise a floating-point error
         return np.ndarray
     if isinstance(value, Number | Object) and value.cls:
         return value.cls
@@ -72,6 +73,7 @@ def class_of(e: Emitter, value: Value) -> type:
 
 
 def lookup(e: Emitter, cls: type, name: str) -> Any:
+    """Find a class's attribute, or MISSING, and watch it."""
     found = class_attribute(cls, name)
     number = e.watches.add(layout.CLASS, e.watches.fixed(cls), name, found, name, pin=is_descriptor(found))
     if not e.watches[number].is_pinned:  # its value may change, but not to a descriptor
@@ -80,11 +82,13 @@ def lookup(e: Emitter, cls: type, name: str) -> Any:
 
 
 def _order_of(e: Emitter, cls: type) -> tuple[type, ...]:
+    """A class's method resolution order, which is guarded from now on."""
     e.watches.add(layout.FIELD, e.watches.fixed(cls), layout.PYTHON["type_order"], cls.__mro__, "__mro__", pin=True)
     return cls.__mro__
 
 
 def _plain_class(e: Emitter, owner: Value, access: str) -> type:
+    """An object's class, which must not override `access`: `__getattribute__` or `__setattr__`."""
     cls = class_of(e, owner)
     if not any([lookup(e, cls, access) is plain for plain in _PLAIN_ACCESS]):
         raise Unsupported
@@ -92,12 +96,13 @@ def _plain_class(e: Emitter, owner: Value, access: str) -> type:
 
 
 def _is_field(member: Any) -> bool:
+    """Whether a descriptor only reads a field of `__slots__` or of a named tuple."""
     is_slot = type(member) is MemberDescriptorType
     return "__slots__" in vars(member.__objclass__) if is_slot else type(member) in kinds.FIELDS
 
 
 def bound(e: Emitter, member: Any, owner: Value, cls: type) -> Value:
-    """What a member of a class gives when it is looked up."""
+    """What looking up a function, a static method or a class method on `owner` gives."""
     function = getattr(member, "__func__", None) if type(member) in (staticmethod, classmethod) else member
     if type(function) is not FunctionType:
         raise Unsupported
@@ -107,7 +112,7 @@ def bound(e: Emitter, member: Any, owner: Value, cls: type) -> Value:
 
 
 def attribute(e: Emitter, owner: Value, name: str) -> Value:
-    """Of a module, a class or an instance. A property is returned as it is."""
+    """Read an attribute of a module, a class, an instance or `super()`. A property is given back uncalled."""
     if isinstance(owner, Compound):
         return _inherited(e, owner, name)
     if not isinstance(owner, Constant):
@@ -145,7 +150,7 @@ def _of_instance(e: Emitter, owner: Value, name: str) -> Value:
             return names.outside(e, layout.CLASS, watches.fixed(cls), name, name)
     address, module = variables.address_of(e, owner), e.draft.module
     e.hold_gil()
-    e.gain(-1 if is_method else -0.3)  # the interpreter has caches for these
+    e.gain(-1 if is_method else -0.3)  # a loss, since the interpreter caches these lookups
     if is_method:
         result = bound(e, member, owner, cls)
         function, *first = result.items if isinstance(result, Compound) else [result]
@@ -183,6 +188,7 @@ def _super(e: Emitter, cls: Value, owner: Value, /) -> Value:
 
 
 def _inherited(e: Emitter, proxy: Compound, name: str) -> Value:
+    """Read a method through `super()`."""
     if proxy.maker is not super:
         raise Unsupported
     owner = proxy.items[1]
@@ -194,14 +200,14 @@ def _inherited(e: Emitter, proxy: Compound, name: str) -> Value:
 
 
 def special_method(e: Emitter, owner: Value, name: str) -> Value:
-    """Python looks these up in the class alone."""
+    """An instance's bound special method. Python looks these up in the class, and never in the instance."""
     if not is_instance(owner) or type(member := lookup(e, class_of(e, owner), name)) is not FunctionType:
         raise Unsupported
     return names.method_value(e, member, owner)
 
 
 def allocate(e: Emitter, cls: Any) -> Object:
-    """A new object, which is all that calling the class does before `__init__`."""
+    """Make a new instance. The class must do nothing else before it calls `__init__`."""
     if not kinds.is_users_class(cls) or inspect.isabstract(cls):
         raise Unsupported
     if lookup(e, cls, "__new__") is not vars(object)["__new__"] or lookup(e, cls, "__del__") is not MISSING:
@@ -213,7 +219,7 @@ def allocate(e: Emitter, cls: Any) -> Object:
 
 
 def _is_never_declined(function: Any) -> bool:
-    """Whether its text shows that it does not return NotImplemented."""
+    """Whether an operator method's source shows that it never returns NotImplemented."""
 
     def is_proper(node: ast.expr | None) -> bool:
         match node:
@@ -244,7 +250,7 @@ def _is_never_declined(function: Any) -> bool:
 def operator(
     e: Emitter, name: str, operands: tuple[Value, ...], is_in_place: bool = False
 ) -> tuple[Value, list[Value]]:
-    """The method that does an operation, and its arguments."""
+    """The method of a user's class that Python would call for an operator, and the arguments to give it."""
     if name not in _SPECIAL_NAMES:
         raise Unsupported
     stem, (first, *others) = _SPECIAL_NAMES[name], operands
@@ -254,7 +260,7 @@ def operator(
         raise Unsupported
     elif is_in_place and lookup(e, class_of(e, first), f"__i{stem}__") is not MISSING:
         stem = f"i{stem}"
-    elif others and class_of(e, first) in _order_of(e, class_of(e, others[0]))[1:]:  # a subclass goes first
+    elif others and class_of(e, first) in _order_of(e, class_of(e, others[0]))[1:]:  # Python tries a subclass first
         raise Unsupported
     method = special_method(e, first, f"__{stem}__")
     if others and not _is_never_declined(class_attribute(class_of(e, first), f"__{stem}__")):
@@ -285,7 +291,7 @@ def _is_instance_of(e: Emitter, x: Value, classes: Value, /) -> Value:
     for each in wanted:
         if each is cls or (type(each) is type and each in order):
             return literal(True)
-        if type(each) is not type:  # an abstract class may adopt any other
+        if type(each) is not type:  # any class may be registered with an abstract one
             raise Unsupported
     return literal(False)
 

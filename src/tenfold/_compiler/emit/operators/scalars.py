@@ -34,13 +34,14 @@ OPERATORS: dict[str, Callable[..., Any]] = {
 OVERFLOW = "an integer outgrows its type"
 _BINARY = ("add", "subtract", "multiply", "divide")
 _ZERO_DIVISION = "a division by zero"
-_EXACT_INTEGERS = 2**53  # a double holds all up to here
+_EXACT_INTEGERS = 2**53  # a double holds every integer up to this exactly
 _OVERFLOW_FLAG = 2
 INT64, FLOAT64 = NUMBERS[int], NUMBERS[float]
 
 
 @functools.cache
 def result_kind(function: Callable[..., Any], *classes: type) -> type | None:
+    """The class of number that a function gives for operands of these classes, or None if it gives none."""
     try:
         with np.errstate(all="ignore"):
             found = type(function(*[cls(1) for cls in classes]))
@@ -59,7 +60,7 @@ def _fits(e: Emitter, number: Number, low: int, high: int) -> str:
 
 
 def convert(e: Emitter, number: Number, cls: type) -> Number:
-    """The same value as another kind, to rounding. One that does not fit exits."""
+    """Convert a number to another class, rounding if necessary. A value that does not fit exits."""
     source, target, lanes = number.dtype, NUMBERS[cls], Lanes(e.f)
     if source == target:
         return Number(cls, number.halves, number.literal)
@@ -91,13 +92,14 @@ def truth(e: Emitter, number: Number) -> str:
 
 
 def index(e: Emitter, value: Any) -> str:
-    """As `operator.index` gives it, but for booleans, which NumPy takes for masks."""
+    """An integer as a 64-bit word, like `operator.index`. Booleans are refused, since NumPy takes them for masks."""
     if not isinstance(value, Number) or value.dtype.kind not in "iu":
         raise Unsupported
     return convert(e, value, int).x
 
 
 def operate(e: Emitter, name: str, *operands: Number) -> Number:
+    """Apply an operator, given by its ufunc's name, to numbers."""
     if name not in OPERATORS or (name == "invert" and operands[0].cls is bool):
         raise Unsupported
     if (cls := result_kind(OPERATORS[name], *[each.cls for each in operands])) is None:
@@ -134,6 +136,7 @@ def operate(e: Emitter, name: str, *operands: Number) -> Number:
 
 
 def _require_exact(e: Emitter, *numbers: Number) -> None:
+    """Exit if a Python integer is too large for a double to hold exactly."""
     for number in numbers:
         if number.cls is int:
             e.check(_fits(e, number, -_EXACT_INTEGERS, _EXACT_INTEGERS), "an integer is too large for a float")
@@ -155,7 +158,10 @@ def _compare(e: Emitter, test: str, a: Number, b: Number) -> str:
 
 
 def _checked(e: Emitter, name: str, number: Number, a: str, b: str) -> str:
-    """Python's integers must not wrap. NumPy's do, with a warning unless overflow is ignored."""
+    """An integer "add", "sub" or "mul" that exits on overflow.
+
+    Python's integers must never wrap. NumPy's wrap with a warning, so they exit unless overflow is being ignored.
+    """
     f, kind = e.f, register_type(number.dtype)
     sign, pair = "s" if number.dtype.kind == "i" else "u", f"{{{kind}, i1}}"
     both = f.intrinsic(f"{sign}{name}.with.overflow.{kind}", pair, (kind, a), (kind, b))
@@ -213,6 +219,7 @@ def _divide_integers(e: Emitter, name: str, dtype: Dtype, a: str, b: str) -> str
 
 
 def _integer_power(e: Emitter, base: Number, exponent: Number) -> str:
+    """`base ** exponent`, by repeated squaring."""
     f, kind = e.f, register_type(base.dtype)
 
     def times(a: str, b: str) -> str:
@@ -233,6 +240,7 @@ def _integer_power(e: Emitter, base: Number, exponent: Number) -> str:
 
 
 def libm(e: Emitter, name: str, dtype: Dtype, *operands: str) -> str:
+    """Call a function of the C maths library, in the precision of `dtype`."""
     kind = register_type(dtype)
     e.spend(20)
     return e.f.call(name + "f" * (kind == "float"), *[(kind, x) for x in operands], result=kind)
@@ -246,7 +254,7 @@ def require_finite(e: Emitter, result: Number, *operands: Number, reason: str = 
 
 
 def real_operation(e: Emitter, name: str, cls: type, *operands: Number) -> Number:
-    """One of the exact operations, with the checks that NumPy's floats need."""
+    """Apply one of the exact operations of `Lanes`. On NumPy's floats, add a risk for `check_risks` to test."""
     result = Number(cls, Lanes(e.f).apply(name, operands[0].dtype, [each.halves for each in operands]))
     if name in arithmetic.RISKY and result.dtype.kind == "f" and not result.is_python:
         passed_on = operands[: 1 if name == "divide" else 0 if name == "reciprocal" else 2]
@@ -267,10 +275,10 @@ def _real(e: Emitter, name: str, left: Number, right: Number) -> str:
 
 
 def _power(e: Emitter, base: Number, exponent: Number) -> str:
-    """A small whole power is first computed to twice the precision.
+    """`base ** exponent` with the bits of `pow`. A small whole power is computed in line, to twice the precision.
 
     Between 1e-30 and 1e30 the C library's `pow` errs by under 0.513 ulp. So it gives the rounded power, unless that
-    lies almost midway between two doubles, as it does one time in thirty.
+    lies almost midway between two doubles, as it does one time in thirty. Other cases call `pow` itself.
     """
     f, lanes, x = e.f, Lanes(e.f), base.x
     if exponent.literal not in range(2, 13) or base.dtype != FLOAT64 or not _is_pow_known():
@@ -294,11 +302,13 @@ def _power(e: Emitter, base: Number, exponent: Number) -> str:
 
 @functools.cache
 def _is_pow_known() -> bool:
+    """Whether `pow` has the accuracy that `_power` relies on, and the processor has fused multiply-adds."""
     name, version = platform.libc_ver()
     return name == "glibc" and [*map(int, version.split(".")[:2])] >= [2, 28] and "fma" in host().features
 
 
 def _divide_reals(e: Emitter, name: str, left: Number, right: Number) -> str:
+    """`left // right` or `left % right`, by the steps that CPython and NumPy both take."""
     f, lanes, dtype, a, b, zero = e.f, Lanes(e.f), left.dtype, left.x, right.x, ir.real(0)
     kind = register_type(dtype)
     rest = libm(e, "fmod", dtype, a, b)
@@ -329,7 +339,7 @@ def _complex(e: Emitter, name: str, cls: type, operands: list[Number], was_real:
         halves = _mixed(e, name, operands, was_real)
     elif arithmetic.has(name, dtype):
         halves = Lanes(f).apply(name, dtype, [each.halves for each in operands])
-    elif not host().x86:  # other compilers contract these into fused multiply-adds
+    elif not host().x86:  # on other processors, C compilers contract these into fused multiply-adds
         raise Unsupported
     elif name == "multiply":
         halves = complex_product(f, dtype, operands[0].halves, operands[1].halves)
@@ -344,7 +354,7 @@ def _complex(e: Emitter, name: str, cls: type, operands: list[Number], was_real:
 
 
 def _complex_square(e: Emitter, base: Number) -> Number:
-    """`z ** 2`. CPython multiplies the square by one, and NumPy treats zero apart."""
+    """`z ** 2`. CPython multiplies the square by one, and NumPy has a special case for zero."""
     if not host().x86:
         raise Unsupported
     f, zero = e.f, ir.real(0)
@@ -358,7 +368,7 @@ def _complex_square(e: Emitter, base: Number) -> Number:
 
 
 def _mixed(e: Emitter, name: str, operands: list[Number], was_real: list[bool]) -> list[str]:
-    """From Python 3.14, a real operand is not made complex first."""
+    """An operator on a Python complex and a real. From Python 3.14, the real operand is not made complex first."""
     f, (a, b), (c, d) = e.f, operands[0].halves, operands[1].halves
     if name in ("add", "subtract"):
         imaginary = b if was_real[1] else d if name == "add" else f.pure(f"fneg double {d}")
@@ -379,7 +389,7 @@ def complex_product(f: ir.Function, dtype: Dtype, left: list[str], right: list[s
 
 
 def _complex_quotient(e: Emitter, left: Number, right: Number, *, is_left_real: bool = False) -> list[str]:
-    """Smith's method. CPython divides by the scaled denominator, and NumPy multiplies by its reciprocal."""
+    """Divide by Smith's method. CPython divides by the scaled denominator, and NumPy multiplies by its reciprocal."""
     f, lanes, dtype, kind = e.f, Lanes(e.f), left.dtype, register_type(left.dtype)
     (a, b), (c, d) = left.halves, right.halves
     is_wide = lanes.compare("ge", dtype, lanes.intrinsic("fabs", dtype, c), lanes.intrinsic("fabs", dtype, d))

@@ -1,4 +1,4 @@
-"""Tuples and lists."""
+"""Python's containers: tuples, lists and strings, and the simplest uses of dicts, sets and a few others."""
 
 from __future__ import annotations
 
@@ -29,9 +29,9 @@ from tenfold._compiler.frontend import kinds
 from tenfold._compiler.frontend.kinds import some_items
 from tenfold._compiler.native import ir, layout, linking
 
-_UNUSUAL = ("_", "encode", "maketrans")  # among the methods of text, since they may run other code
+_UNUSUAL = ("_", "encode", "maketrans")  # prefixes of the methods of `str` that may run other code
 _NEW_KEYWORDS = "other keywords are passed on"
-_INDEXED = (list, tuple)  # their items are read in place
+_INDEXED = (list, tuple)  # their items are read straight from memory
 
 
 def is_list(value: Value) -> bool:
@@ -39,7 +39,7 @@ def is_list(value: Value) -> bool:
 
 
 def range_length(e: Emitter, start: str, stop: str, step: str) -> str:
-    """As an unsigned word, which cannot overflow."""
+    """The length of a range, as an unsigned word so that it cannot overflow."""
     f = e.f
     is_backward = f.test("slt", step, 0)
     low, high = f.select(is_backward, stop, start), f.select(is_backward, start, stop)
@@ -63,7 +63,10 @@ def length(e: Emitter, value: Value) -> str:
 
 
 def item_at(e: Emitter, value: Value, position: str, key: Hashable) -> Value:
-    """`position` is within bounds. For a list, nothing has let go of the GIL since its length was read."""
+    """The item at a position that is known to be in bounds. `key` is where the item's kinds are kept.
+
+    For a list, the GIL must not have been released since its length was read.
+    """
     f = e.f
     if isinstance(value, ArrayValue):
         row = value.view(value.shape[1:], value.strides[1:], f.add(value.data, f.mul(position, value.strides[0])))
@@ -108,7 +111,7 @@ def are_equal_texts(e: Emitter, *texts: Value) -> str:
 
 
 def _is_plain_key(key: Value) -> bool:
-    """Whether hashing and comparing it is the interpreter's own work. NaNs are keys by their identity."""
+    """Whether hashing and comparing a key runs no user code. Floats are left out, since a NaN is found by identity."""
     if isinstance(key, Compound):
         return key.maker is None and all(map(_is_plain_key, key.items))
     return is_text(key) or (isinstance(key, Number) and key.dtype.kind in "iu")
@@ -119,6 +122,7 @@ def _is_plain_slice(key: Value) -> bool:
 
 
 def _is_other(container: Value, key: Value) -> bool:
+    """Whether this is a plain key into a container other than a list, a tuple or a string."""
     return isinstance(container, Object) and container.cls not in (None, str, *_INDEXED) and _is_plain_key(key)
 
 
@@ -166,7 +170,7 @@ def put(e: Emitter, container: Value, key: Value, value: Value) -> None:
         callouts.require_effects(e)
         callouts.call_quietly(e, operator.setitem, [container, key, value], kinds.NONE)
         e.frame.phase = "after"
-        if container.kind == kinds.ObjectKind(dict):  # it may be the globals
+        if container.kind == kinds.ObjectKind(dict):  # the dict may be one that is watched, such as the globals
             callouts.check_watches(e, variables.address_of(e, container))
         return
     if not isinstance(container, Object) or container.cls is not list:
@@ -193,7 +197,7 @@ def call_method(e: Emitter, owner: Value, name: str, arguments: list[Value]) -> 
 
 
 def keywords_in(e: Emitter, value: Value) -> dict[str, Value]:
-    """Those of a dict that the call at hand spreads, which must have the keys that it has had so far."""
+    """The entries of a dict that the current call spreads with `**`. Keys other than those seen so far exit."""
     if not isinstance(value, Object) or value.cls is not dict:
         raise Unsupported
     node, samples = e.frame.node, [each for each in value.samples if type(each) is dict]
@@ -210,7 +214,7 @@ def keywords_in(e: Emitter, value: Value) -> dict[str, Value]:
 
 
 def opened(e: Emitter, value: Value) -> Value:
-    """A real tuple that is an operand of the operation at hand, as a compound."""
+    """Turn an operand that is a real tuple into a compound. Any other value is unchanged."""
     return Compound(None, spread(e, value)) if value.kind == kinds.TUPLE else value
 
 
@@ -227,6 +231,7 @@ def _append(e: Emitter, container: Value, value: Value) -> Value:
 
 
 def unpack(e: Emitter, value: Value, count: int, key: Hashable) -> Compound:
+    """The `count` items of a sequence, as a tuple. Any other length exits."""
     value = sweeping.force(e, value) if isinstance(value, Lazy) else fields_of(value)
     has_count = e.f.test("eq", length(e, value), count)
     if has_count == "false":
@@ -236,7 +241,7 @@ def unpack(e: Emitter, value: Value, count: int, key: Hashable) -> Compound:
 
 
 def spread(e: Emitter, value: Value) -> list[Value]:
-    """The items of an operand of the operation at hand, which must have the length that it has had so far."""
+    """The items of a sequence that is an operand of the current operation. A length not seen so far exits."""
     if (items := items_of(value)) is not None:
         return items
     if not isinstance(value, Object) or value.cls not in _INDEXED:
@@ -250,7 +255,7 @@ def spread(e: Emitter, value: Value) -> list[Value]:
 
 
 def extents(e: Emitter, shape: Value) -> list[str]:
-    """A shape as NumPy's functions take it."""
+    """The extents in a `shape` argument, which is an integer or a sequence of them."""
     items = spread(e, shape) if isinstance(shape, Object) else items_of(shape)
     return [scalars.index(e, each) for each in ([shape] if items is None else items)]
 

@@ -1,4 +1,4 @@
-"""The table of functions, methods and attributes that have native code. The modules beside this one fill it."""
+"""The table of functions, methods and attributes that have native code. Most rows come from `emit/library`."""
 
 from __future__ import annotations
 
@@ -35,6 +35,8 @@ def function(*functions: Any, method: str = "") -> Callable[[AnyWriter], AnyWrit
 
 
 def method(owner: str, *names: str) -> Callable[[AnyWriter], AnyWriter]:
+    """Register a writer for these methods of an "array", a "number" or a "ufunc"."""
+
     def register(writer: AnyWriter) -> AnyWriter:
         _methods.update({(owner, name): writer for name in names})
         return writer
@@ -43,10 +45,12 @@ def method(owner: str, *names: str) -> Callable[[AnyWriter], AnyWriter]:
 
 
 def attribute_writer(name: str) -> Callable[[Any], Any]:
+    """Register a writer for an attribute of arrays and numbers."""
     return lambda writer: _attributes.setdefault(name, writer)
 
 
 def apply(e: Emitter, writer: Writer | None, arguments: list[Any], keywords: dict[str, Value]) -> Value:
+    """Call a writer, or raise `Unsupported` if there is none or its signature does not take these arguments."""
     if writer is None:
         raise Unsupported
     try:

@@ -18,6 +18,7 @@ from tenfold._compiler.frontend import kinds
 from tenfold._compiler.frontend.kinds import Dtype
 from tenfold._compiler.native import layout, linking, sweeps
 
+# The exponents for which NumPy's `**` calls another ufunc.
 _SHORT_POWERS = {(int, 2): np.square, (int, -1): np.reciprocal, (float, 0.5): np.sqrt}
 _BUFFERED = "an operand is reversed or broadcast, and NumPy may buffer it"
 _SPECIAL_OUTPUT = "the output is reversed, has one element, or lies among the operands"
@@ -36,6 +37,7 @@ def array(e: Emitter, value: Value) -> ArrayValue:
 
 
 def lazy(e: Emitter, operation: str, operands: list[Operand], dtype: Dtype) -> Lazy:
+    """A lazy operation. Its operands are computed first if one kernel would otherwise have too many leaves."""
     if sum(map(sweeping.count_leaves, operands)) > sweeping.MOST_LEAVES:
         operands = [each if isinstance(each, Number) else sweeping.force(e, each) for each in operands]
     e.gain(14)
@@ -53,7 +55,7 @@ def cast(e: Emitter, value: Operand, dtype: Dtype) -> Operand:
 
 
 def promotion_key(value: Operand) -> Any:
-    """Python's numbers take the type of what they meet."""
+    """A value's dtype, or its class if it is a Python number, which takes the dtype of the other operands."""
     return value.cls if isinstance(value, Number) and value.cls in (int, float, complex) else value.dtype
 
 
@@ -67,6 +69,7 @@ def _resolve(ufunc: np.ufunc, keys: tuple[Any, ...]) -> tuple[Dtype, ...] | None
 
 
 def apply(e: Emitter, ufunc: Any, *values: Value) -> Operand:
+    """Apply a ufunc. An exact operation on arrays is lazy, and any other is computed now."""
     operands = [operand(each) for each in values]
     if len(operands) != ufunc.nin or ufunc.nout != 1 or ufunc.signature or ufunc.nargs > 4:
         raise Unsupported
@@ -87,7 +90,8 @@ def apply(e: Emitter, ufunc: Any, *values: Value) -> Operand:
         if result.kind == "c":
             scalars.require_finite(e, number)
         return number
-    if not is_numpys or (loop := linking.inner_loop(ufunc, inputs)) is None:  # others may warn by themselves
+    # Other packages' ufuncs may raise warnings of their own.
+    if not is_numpys or (loop := linking.inner_loop(ufunc, inputs)) is None:
         raise Unsupported
     if ufunc is np.power and result.kind == "i":  # the loop itself would raise
         if not isinstance(exponent := operands[1], Number):
@@ -111,7 +115,8 @@ def apply(e: Emitter, ufunc: Any, *values: Value) -> Operand:
             e.f.all(e.f.test("eq", e.f.product(arrays[1].shape), size), e.f.test("ne", size, 1), *are_apart), _BUFFERED
         )
     is_left_reused = isinstance(values[0], Lazy) and values[0].dtype == result
-    if ufunc is np.multiply and _is_temporary(values[1]) and not is_left_reused:  # a complex product is not symmetric
+    # To reuse a temporary on the right, NumPy swaps the operands, which can change the bits of a complex product.
+    if ufunc is np.multiply and _is_temporary(values[1]) and not is_left_reused:
         e.check(e.f.test("slt", size, layout.REUSED_BYTES // result.itemsize), "NumPy reuses a large temporary")
     return computed
 
@@ -121,6 +126,7 @@ def _is_temporary(value: Value) -> bool:
 
 
 def _on_numbers(e: Emitter, loop: linking.InnerLoop, numbers: list[Number]) -> Number:
+    """Run one of NumPy's inner loops on single numbers."""
     f, dtype, out, record = e.f, loop.dtypes[-1], e.f.stack(2), sweeping.loop_address(e, loop)
     addresses = sweeping.words(e, [*[sweeping.on_stack(e, each).data for each in numbers], out])
     tables = addresses, sweeping.words(e, [1]), sweeping.words(e, [*[0] * len(numbers), dtype.itemsize])
@@ -128,7 +134,8 @@ def _on_numbers(e: Emitter, loop: linking.InnerLoop, numbers: list[Number]) -> N
     def result() -> Number:
         return Number(dtype.type, sweeping.load_number(f, out, 0, dtype))
 
-    # Reading the flags takes as long as most functions, and a real one that sets them gives no finite result.
+    # Reading the flags takes as long as most functions do. A real function of one operand sets them only if a value is
+    # not finite, so it runs unchecked first, and again with the check only in that case.
     is_suspect = "true"
     if dtype.kind == "f" and len(numbers) == 1 and numbers[0].dtype == dtype:
         f.call_address(f.load(record), f.load(record, 8), *tables, f.load(record, 16))
@@ -140,7 +147,7 @@ def _on_numbers(e: Emitter, loop: linking.InnerLoop, numbers: list[Number]) -> N
 
 
 def operate(e: Emitter, name: str, *values: Value) -> Operand:
-    """An operator of which at least one operand is an array."""
+    """Apply an operator, given by its ufunc's name, where at least one operand is an array."""
     base, exponent = operand(values[0]), values[-1]
     if name == "power" and not isinstance(base, Number) and isinstance(exponent, Number):
         for (cls, value), ufunc in _SHORT_POWERS.items():
@@ -160,7 +167,7 @@ def _is_same(e: Emitter, a: ArrayValue, b: ArrayValue) -> str:
 
 
 def store_result(e: Emitter, target: ArrayValue, result: Operand, operands: Sequence[Value]) -> None:
-    """As a ufunc's `out` takes it."""
+    """Store a ufunc's result in `target`, by the rules of its `out` argument."""
     if isinstance(result, ArrayValue) and result.dtype.kind in "fc":
         # NumPy's inexact loops round differently where they cannot use vectors, which depends on their output too.
         is_long = e.f.test("ne", e.f.product(target.shape), 1)
@@ -187,6 +194,7 @@ def fill(e: Emitter, target: ArrayValue, value: Value) -> None:
 
 
 def vector(e: Emitter, numbers: list[Any], dtype: Dtype, shape: list[str] | None = None) -> ArrayValue:
+    """A new array of these numbers, which already have its dtype. It is a vector unless a `shape` is given."""
     result = sweeping.allocate(e, dtype, shape or [str(len(numbers))])
     for position, number in enumerate(numbers):
         sweeping.store_number(e.f, result.data, position * dtype.itemsize, dtype, number.halves)

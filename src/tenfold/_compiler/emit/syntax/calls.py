@@ -131,7 +131,7 @@ def _call(e: Emitter, node: ast.Call) -> Value:
 
 
 def _call_user_code(e: Emitter, node: ast.Call, operands: list[Value], native: Any, body: Any, role: str) -> Value:
-    """A helper that cannot be inlined is called in its cold version, so that its own loops can be compiled."""
+    """Inline a helper, or else call its cold version, so that its own loops can still be compiled."""
     adopt = Constant(callouts.adopter(e))
 
     def adopting(parts: list[ast.expr]) -> ast.expr:

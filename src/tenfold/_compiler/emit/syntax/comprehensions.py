@@ -1,7 +1,7 @@
 """Comprehensions, and the builtins that consume them.
 
-One that feeds `sum` or fills an array, and has no effect, needs no list: an exit starts it again. Any other is inlined
-as the function that `unrolling` makes of it.
+A comprehension that has no effect, and feeds `sum` or fills an array, needs no list: after an exit, Python starts it
+again. Any other is inlined as the function that `unrolling` makes of it.
 """
 
 from __future__ import annotations
@@ -26,6 +26,7 @@ Comprehension = ast.GeneratorExp | ast.ListComp
 
 
 def try_call(e: Emitter, node: ast.Call) -> Value | None:
+    """Write a call whose one argument is a comprehension, or give None to have it treated as an ordinary call."""
     if len(node.args) != 1 or node.keywords or node in e.frame.source.demoted:
         return None
     if not isinstance(comprehension := node.args[0], Comprehension):
@@ -52,6 +53,7 @@ def _list(e: Emitter, node: ast.ListComp) -> Value:
 
 
 def _unroll(e: Emitter, origin: ast.expr, consumer: Any, node: Comprehension) -> Value:
+    """Inline a comprehension and its consumer as a helper, which is passed the variables that it reads."""
     source, first = e.frame.source, node.generators[0]
     callouts.require_effects(e)
     own = set[str]().union(*[trees.free_names(each.target) for each in node.generators])
@@ -74,13 +76,14 @@ def _call_unrolled(
 
 
 def is_consumed(function: Any, value: Value) -> bool:
+    """Whether `function(value)` is a call such as `max(items)`, which `consume` can write as a loop."""
     is_sequence = isinstance(value, Object) and value.cls in (list, tuple)
     is_array = isinstance(value, ArrayValue | Lazy) and (function is not sum or value.ndim > 1)
     return (is_sequence or is_array) and function is not list and any([function is x for x in unrolling.CONSUMERS])
 
 
 def consume(e: Emitter, function: Any, value: Value) -> Value:
-    """The call at hand is one such as `max(items)`."""
+    """Write the current call, such as `max(items)`, as an inlined helper with a plain loop."""
     node = e.frame.node
     if not isinstance(node, ast.Call) or len(node.args) != 1 or isinstance(node.args[0], ast.Starred):
         raise Unsupported
@@ -104,6 +107,7 @@ def _try_without_list(e: Emitter, node: ast.Call, comprehension: Comprehension) 
 
 
 def _within(e: Emitter, node: Comprehension, write: Callable[[Frame], Value]) -> Value:
+    """Run `write` in a pure frame that holds the comprehension's own variables, and release them afterwards."""
     outer, had_temporaries = e.frame, e.has_temporaries
     own = set[str]().union(*[trees.free_names(each.target) for each in node.generators])
     if own & trees.free_names(node.generators[0].iter) or node in outer.source.closures:
@@ -119,6 +123,7 @@ def _within(e: Emitter, node: Comprehension, write: Callable[[Frame], Value]) ->
 
 
 def _bind(e: Emitter, target: ast.expr, item: Value) -> list[tuple[str, Value]]:
+    """Pair each name in a loop's target with its part of the item."""
     if isinstance(target, ast.Name):
         return [(target.id, item)]
     if not isinstance(target, ast.Tuple | ast.List):
@@ -148,12 +153,14 @@ def _repeat(e: Emitter, generator: ast.comprehension, walk: Value, body: Callabl
 
 
 def _sum(e: Emitter, node: Comprehension) -> Value:
+    """`sum` of a comprehension, as nested loops with a running total."""
+
     def write(frame: Frame) -> Value:
         total = names.key_of(e, frame, "the sum")
 
         def add(so_far: Value, term: Value) -> Value:
             result = expressions.arithmetic(e, "add", so_far, term)
-            if result.kind in (float, complex) and sys.version_info >= (3, 12):  # whose `sum` is compensated
+            if result.kind in (float, complex) and sys.version_info >= (3, 12):  # its `sum` of floats is compensated
                 raise Unsupported
             return result
 
@@ -172,6 +179,7 @@ def _sum(e: Emitter, node: Comprehension) -> Value:
 
 
 def _fill(e: Emitter, node: ast.ListComp) -> ArrayValue:
+    """Write a list comprehension of numbers straight into a new vector."""
     generator, *others = node.generators
     if others or generator.ifs:
         raise Unsupported

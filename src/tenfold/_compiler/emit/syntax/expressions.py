@@ -39,10 +39,11 @@ OPERATORS: dict[type, str] = {
     **{ast.Lt: "less", ast.LtE: "less_equal", ast.Gt: "greater", ast.GtE: "greater_equal"},
     **{ast.Eq: "equal", ast.NotEq: "not_equal"},
 }
-_MOST_ITEMS = 64  # in a display that is kept apart
+_MOST_ITEMS = 64  # the most items of a display that is kept as a compound
 
 
 def arithmetic(e: Emitter, name: str, *values: Value) -> Value:
+    """Apply an operator, given by its ufunc's name, to numbers, arrays or instances of the user's classes."""
     if all([isinstance(each, Number) for each in values]):
         return scalars.operate(e, name, *values)  # type: ignore[arg-type]
     if any([objects.is_instance(each) and not conversions.is_axisless(e, each) for each in values]):
@@ -115,6 +116,8 @@ def _unary(e: Emitter, node: ast.UnaryOp) -> Value:
 
 
 def truth(e: Emitter, node: ast.AST, value: Value) -> str:
+    """The condition that a value is true, as `if` would test it."""
+
     def native(value: Value) -> Value:
         if isinstance(value, Number):
             return boolean(scalars.truth(e, value))
@@ -143,6 +146,7 @@ def truth(e: Emitter, node: ast.AST, value: Value) -> str:
 
 
 def _either(e: Emitter, condition: str, yes: Callable[[], Value], no: Callable[[], Value]) -> Value:
+    """The value of `yes` or of `no`. Each is written in its own branch, so only one of them runs."""
     if condition in ("true", "false"):
         return (yes if condition == "true" else no)()
     variables.settle(e)
@@ -176,7 +180,7 @@ def _conditional(e: Emitter, node: ast.IfExp) -> Value:
 
 
 def condition(e: Emitter, node: ast.expr) -> str:
-    """The truth of an expression whose value is of no other use. That truth is what is left waiting."""
+    """The truth of an expression whose value has no other use. The truth, and not the value, is left pending."""
     waiting = len(e.frame.pending)
     if isinstance(node, ast.BoolOp):
         result = _all_or_any(e, node, 0).parts[0]
@@ -189,6 +193,7 @@ def condition(e: Emitter, node: ast.expr) -> str:
 
 
 def _all_or_any(e: Emitter, node: ast.BoolOp, start: int) -> Value:
+    """The truth of an `and` or an `or`, from its operand at `start` onward."""
     first = condition(e, node.values[start])
     if start == len(node.values) - 1:
         return boolean(first)
@@ -198,6 +203,7 @@ def _all_or_any(e: Emitter, node: ast.BoolOp, start: int) -> Value:
 
 
 def _is_same(e: Emitter, left: Value, right: Value) -> str:
+    """The condition `left is right`."""
     if isinstance(left, Constant) and isinstance(right, Constant):
         return "true" if left.value is right.value else "false"
     if isinstance(left, Number) and right.kind is bool:
@@ -213,6 +219,7 @@ def _is_same(e: Emitter, left: Value, right: Value) -> str:
 
 
 def _may_be_remade(e: Emitter, value: Value) -> bool:
+    """Whether native code may hold a value by its contents, so that Python would get back a different object."""
     if isinstance(value, Union):
         return any([_may_be_remade(e, each) for each in value.choices])
     if isinstance(value, Outside | Constant):

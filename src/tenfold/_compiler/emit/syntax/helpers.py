@@ -1,4 +1,4 @@
-"""Calls of the user's own functions. They are inlined, but for a recursive call, which gets a native function."""
+"""Calls of the user's own functions. They are inlined, except that a recursive call gets a native function."""
 
 from __future__ import annotations
 
@@ -30,12 +30,15 @@ from tenfold._compiler.frontend.rewriting import is_rewritable
 from tenfold._compiler.frontend.source import FunctionSource, Unreadable, is_helper, package_of, source_of
 from tenfold._compiler.native import ir, layout, linking
 
-MOST_INLINED = 12_000  # nodes
-MOST_DEPTH = 150  # of native calls, after which Python carries on and applies its own limit
+MOST_INLINED = 12_000  # the most syntax nodes that one region inlines
+MOST_DEPTH = 150  # the deepest native recursion. Beyond it, Python carries on and applies its own limit.
 
 
 def _resolve(e: Emitter, callee: Value) -> tuple[int, list[Value]]:
-    """The watch of the Python function that a call runs, or of one like it, and the arguments that are bound to it."""
+    """The watch of the Python function that a call runs, and the arguments that are already bound to it.
+
+    For a function that is known only by its code, the watch holds a stand-in with that code.
+    """
     watches = e.watches
     if isinstance(callee, Compound) and callee.maker is MethodType:
         return _resolve(e, callee.items[0])[0], [callee.items[1]]
@@ -68,13 +71,17 @@ def _resolve(e: Emitter, callee: Value) -> tuple[int, list[Value]]:
 
 
 def _note_substitution(e: Emitter) -> None:
-    """The functions that are inlined will not be on Python's stack when it happens."""
+    """Mark each function being written as one that calls a substitute.
+
+    The call cannot do that when it runs, because inlined functions are not on Python's stack.
+    """
     frame: Frame | None = e.frame
     while frame is not None:
         frame.source.substitutes, frame = True, frame.parent
 
 
 def guard_function(e: Emitter, number: int) -> None:
+    """Guard the code and the globals of a watched function."""
     e.watches.getter(number, "PyFunction_GetCode", "__code__", pin=True)
     if e.watches[number].how != layout.FIXED:
         e.watches.getter(number, "PyFunction_GetGlobals", "__globals__", pin=True)
@@ -98,6 +105,7 @@ def _default(e: Emitter, number: int, source: FunctionSource, name: str) -> Valu
 def _bind(
     e: Emitter, number: int, source: FunctionSource, arguments: list[Value], keywords: dict[str, Value]
 ) -> dict[str, Value]:
+    """Match a call's arguments to the function's parameters, and fill in the defaults."""
     code, parameters = source.code, source.parameters
     named = parameters[code.co_posonlyargcount : code.co_argcount + code.co_kwonlyargcount]
     given = dict(zip(parameters[: code.co_argcount], arguments, strict=False))
@@ -117,11 +125,13 @@ def _bind(
 
 
 def _is_plain_initialiser(source: FunctionSource) -> bool:
+    """Whether an `__init__` returns no value and never assigns to its first parameter."""
     has_result = any([isinstance(each, ast.Return) and each.value for each in source.nodes_in[None]])
     return not has_result and source.code.co_argcount > 0 and source.parameters[0] not in source.assigned
 
 
 def construct(e: Emitter, cls: Any, arguments: list[Value], keywords: dict[str, Value]) -> Value:
+    """Call one of the user's classes: allocate an instance, and inline its `__init__`."""
     callouts.require_effects(e)
     instance = objects.allocate(e, cls)
     variables.save(e, slot := e.scratch_slot(), instance)
@@ -131,7 +141,10 @@ def construct(e: Emitter, cls: Any, arguments: list[Value], keywords: dict[str, 
 def call(
     e: Emitter, callee: Value, arguments: list[Value], keywords: dict[str, Value], instance: int | None = None
 ) -> Value:
-    """`instance` is the slot of a new object, if the callee is its `__init__`."""
+    """Call a helper natively, or raise `Unsupported` if that is impossible or a callout would be faster.
+
+    If the callee is an `__init__`, `instance` is the slot of the new object.
+    """
     if e.is_quiet:
         raise Unsupported
     number, bound = _resolve(e, callee)
@@ -140,7 +153,7 @@ def call(
         raise Unsupported
     is_probed = e.knowledge.is_probed and caller.source.is_probed
     if is_probed and isinstance(caller.node, ast.Call) and not caller.source.seen.get(caller.node):
-        raise Unsupported  # it is seldom called
+        raise Unsupported  # the probe never reached this call, so it is rare
     try:
         source = source_of(function)
     except Unreadable:
@@ -178,7 +191,7 @@ def call(
 
 
 def _pass(e: Emitter, value: Value, may_be_view: bool) -> Value:
-    """An argument that the caller keeps alive until its statement ends."""
+    """Prepare an argument, and make sure that the caller keeps it alive until its statement ends."""
     if isinstance(value, ArrayValue | Object) and value.is_named and (may_be_view or getattr(value, "is_whole", True)):
         return value
     value = variables.alias(names.escape(e, variables.stable(e, value)))
@@ -188,6 +201,7 @@ def _pass(e: Emitter, value: Value, may_be_view: bool) -> Value:
 
 
 def _enter(e: Emitter, given: dict[str, Value]) -> None:
+    """Bind a helper's parameters. An array or an object is only borrowed if its parameter is never assigned."""
     frame = e.frame
     frame.fixed.update({name: value for name, value in given.items() if name not in frame.source.assigned})
     borrowed = {name: value for name, value in frame.fixed.items() if isinstance(value, ArrayValue | Object)}
@@ -198,10 +212,12 @@ def _enter(e: Emitter, given: dict[str, Value]) -> None:
 
 
 def _may_finalise(kind: kinds.ValueKind) -> bool:
+    """Whether releasing a value of this kind may run Python code, such as a `__del__`."""
     return kinds.tag_of(kind) == layout.OBJECT and not isinstance(kind, kinds.FunctionKind | kinds.AxislessKind)
 
 
 def _inline(e: Emitter, scope: Activation, given: dict[str, Value], function: Object | None) -> Value:
+    """Write a helper's body in a new frame, and give the value that it returns."""
     caller = e.frame
     frame = Frame(scope, (*caller.key, caller.node, scope.source, scope.function), caller, caller.is_pure)
     frame.function = function
@@ -216,12 +232,12 @@ def _inline(e: Emitter, scope: Activation, given: dict[str, Value], function: Ob
         e.owning_slots.update([slot] * variables.owns(result))
         e.frame = frame
         e.finish()
-        # In a loop, that includes those which only a later statement assigns.
+        # Release all the helper's variables. In a loop, even one that only a later statement assigns may have a value.
         own = [key for key in e.kinds if isinstance(key, tuple) and len(key) == 2 and key[0] == frame.key]
         may_finalise = not frame.is_pure and any([_may_finalise(kind) for key in own for kind in e.kinds[key]])
         for key in own:
             variables.unbind(e, key)
-        if may_finalise:  # as a generator's `finally` does
+        if may_finalise:  # releasing may have run Python code, such as a generator's `finally`
             e.frame = caller
             callouts.check_watches(e)
             e.frame = frame
@@ -245,6 +261,7 @@ def _run_body(e: Emitter) -> None:
 
 
 def _call_recursively(e: Emitter, scope: Activation, given: dict[str, Value]) -> Value:
+    """Call the native function for this helper and these kinds of arguments, and write it first if it is new."""
     f, knowledge = e.f, e.knowledge
     if any([isinstance(each, Compound | Union) for each in given.values()]):
         raise Unsupported
@@ -276,6 +293,7 @@ def _call_recursively(e: Emitter, scope: Activation, given: dict[str, Value]) ->
 def _write_function(
     caller: Emitter, name: str, scope: Activation, signature: list[kinds.ValueKind], key: Hashable
 ) -> None:
+    """Write a recursive helper as a native function, which gives 1 if it returned and 0 if it exited."""
     f = ir.Function(caller.draft.module, name, 3)
     run, operands, result = f.parameters
     e = Emitter(caller.draft, f, run, Frame(scope, (key,), None))

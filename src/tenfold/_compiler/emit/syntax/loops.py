@@ -1,4 +1,4 @@
-"""Loops. Each counts its turns, so that its place is a walk and a number, as `cursors` has it."""
+"""Loops. Each counts its turns, so that an exit can say how far it has got as a walk and a number (see `cursors`)."""
 
 from __future__ import annotations
 
@@ -36,6 +36,7 @@ def _is_sequence(value: Value) -> bool:
 
 
 def _call_as_walk(e: Emitter, function: Value, arguments: list[Value]) -> Value:
+    """The walk for a call of `reversed`, `np.ndindex`, `enumerate` or `zip`."""
     maker, are_sequences = known(function), [_is_sequence(each) for each in arguments]
     if maker is reversed and are_sequences == [True]:
         return _reversed(e, arguments[0])
@@ -71,11 +72,13 @@ def _reversed(e: Emitter, value: Value) -> Value:
 
 
 def _try_walk(e: Emitter, node: ast.expr) -> Value:
+    """Evaluate an iterable, with calls such as `zip(...)` turned into walks."""
     match node:
         case ast.Call(ast.Name(name) | ast.Attribute(_, name), arguments, []) if name in normalising.WALKS:
             function, waiting = e.evaluate(node.func), len(e.frame.pending)
             operands = [_try_walk(e, each) for each in arguments]
-            operands = [variables.stable(e, each) for each in operands]  # only now, since a call frees temporaries
+            # Stabilising makes temporaries, so it comes last: a call in a later argument would free them.
+            operands = [variables.stable(e, each) for each in operands]
             e.frame.node = node
             if node in e.frame.source.demoted or any([isinstance(each, Union) for each in operands]):
                 raise Unsupported
@@ -93,7 +96,8 @@ def walk_of(e: Emitter, node: ast.expr) -> Value:
         with e.tentatively():
             value = _try_walk(e, node)
     except Unsupported:
-        e.frame.source.seen.setdefault(node, set()).add(kinds.OBJECT)  # a probe does not note what it describes
+        # A probe notes no kind for a call that may make a walk.
+        e.frame.source.seen.setdefault(node, set()).add(kinds.OBJECT)
         value = e.evaluate(node)
     value = variables.alias(variables.stable(e, value))
     if _is_sequence(value):
@@ -105,7 +109,7 @@ def walk_of(e: Emitter, node: ast.expr) -> Value:
 
 
 def count_of(e: Emitter, walk: Value) -> str:
-    """The number of turns, as an unsigned word. A list's is its length now."""
+    """The number of turns in a walk, as an unsigned word. A list may change, so its count holds only for now."""
     if isinstance(walk, Compound) and walk.maker is range:
         return sequences.range_length(e, *[each.parts[0] for each in walk.items])
     if not isinstance(walk, Compound) or walk.maker is not Walk:
@@ -124,6 +128,7 @@ def has_list(walk: Value) -> bool:
 
 
 def _item(e: Emitter, walk: Value, turn: str, key: Hashable) -> Value:
+    """The item that a walk gives on a turn."""
     f = e.f
     if isinstance(walk, Compound) and walk.maker is range:
         start, stop, step = (each.parts[0] for each in walk.items)
@@ -149,7 +154,10 @@ def _item(e: Emitter, walk: Value, turn: str, key: Hashable) -> Value:
 
 
 def _next_from_iterator(e: Emitter, node: ast.For, iterator: Object, done: variables.Join) -> None:
-    """The item goes to the variable as any object first, since it cannot be asked for again."""
+    """Assign an iterator's next item to the loop's variable, or go to `done`.
+
+    The item is first assigned as any object. Narrowing its kind may exit, and Python could not ask for it again.
+    """
     f, frame = e.f, e.frame
     assert isinstance(node.target, ast.Name)
     slot, e.has_temporaries = e.scratch_slot(), True
@@ -174,7 +182,10 @@ def repeat(
     take: Callable[[Value], None],
     body: Callable[[str], None],
 ) -> None:
-    """Write a loop. `take` assigns each item, and `body` is given the turn's number."""
+    """Write a loop. `take` assigns each item, and `body` is given the turn's number.
+
+    If the body gives a variable a kind that was not assumed at the loop's head, another pass is requested.
+    """
     f, frame, knowledge = e.f, e.frame, e.knowledge
     is_forever = isinstance(walk, Constant)
     is_iterator = isinstance(walk, Object) and walk.cls is None
@@ -214,7 +225,7 @@ def repeat(
         grown = merge([assumed, e.kinds])
         if any([kinds_at != assumed.get(each, NOTHING) for each, kinds_at in grown.items()]):
             knowledge.heads[key], knowledge.has_grown = grown, True
-            done.states = [merge([each, grown]) for each in done.states]  # which saves a pass for each level of a nest
+            done.states = [merge([each, grown]) for each in done.states]  # this saves a pass per level of nesting
     e.cost, e.weight = outer_cost, e.weight / TURNS_OF_A_LOOP
     done.close()
 
@@ -240,9 +251,8 @@ def _for(e: Emitter, node: ast.For) -> None:
     run_loop(e, node, walk, "0")
     if e.f.is_open:
         variables.unbind(e, key)
-        if (
-            isinstance(walk, Object) and walk.cls is None
-        ):  # a generator is closed now, and its `finally` may change anything
+        # Releasing a generator closes it, and its `finally` may change anything.
+        if isinstance(walk, Object) and walk.cls is None:
             e.call("drain", e.run)
             e.begin(node, "after")
             callouts.check_watches(e)

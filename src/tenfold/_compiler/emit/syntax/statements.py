@@ -1,4 +1,4 @@
-"""Statements other than loops. Those that are not here are exits."""
+"""Statements other than loops. A statement that has no writer here becomes an exit."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ from tenfold._compiler.frontend import kinds, trees
 from tenfold._compiler.frontend.source import is_plain_errstate
 from tenfold._compiler.native import layout
 
-LARGE_IN_PLACE = 8192  # elements
+LARGE_IN_PLACE = 8192  # from this many elements, a lone in-place operation on floats is left to NumPy
 _ERROR_FLAGS = {"divide": 1, "over": 2, "under": 0, "invalid": 8, "all": 11}
 
 
@@ -47,7 +47,7 @@ def _expression(e: Emitter, node: ast.Expr) -> None:
 
 
 def _store(e: Emitter, target: ast.expr, place: list[Value], value: Value) -> None:
-    """`place` has the values of the target's own subexpressions."""
+    """Assign a value to a name, an attribute or an item. `place` has the target's evaluated owner and subscript."""
     if isinstance(target, ast.Name):
         return names.assign(e, [(target.id, value)])
 
@@ -73,6 +73,7 @@ def _store(e: Emitter, target: ast.expr, place: list[Value], value: Value) -> No
 
 
 def _place(e: Emitter, target: ast.expr) -> list[Value]:
+    """Evaluate a target's own subexpressions: its owner and its subscript, if it has them."""
     if isinstance(target, ast.Subscript):
         return [e.evaluate(target.value), e.evaluate(target.slice)]
     return [e.evaluate(target.value)] if isinstance(target, ast.Attribute) else []
@@ -159,7 +160,7 @@ def _augmented(e: Emitter, node: ast.AugAssign) -> None:
 
         if old.dtype.kind not in "fc" or not isinstance(value, Number | ArrayValue):
             return natively()
-        # We compute into a spare buffer, which for one operation on a large array is slower than NumPy.
+        # Native code computes into a spare buffer, which for one operation on a large array is slower than NumPy.
         variables.commit(e)
         join = variables.Join(e)
         for arm in variables.arms(e, [e.f.test("sge", e.f.product(old.shape), LARGE_IN_PLACE)]):
@@ -198,6 +199,7 @@ def _delete(e: Emitter, node: ast.Delete) -> None:
 
 
 def _is_given(e: Emitter, name: str) -> bool:
+    """Whether a variable may already have a value when the region is entered."""
     assert e.inputs is not None
     is_input = e.frame.on_return is None or name in e.frame.source.parameters
     return is_input and e.inputs(name) != NOTHING
@@ -205,7 +207,10 @@ def _is_given(e: Emitter, name: str) -> bool:
 
 @statement(ast.With)
 def _with(e: Emitter, node: ast.With) -> None:
-    """Only `np.errstate` that ignores errors. Python enters it for real if an exit comes inside."""
+    """Write an `np.errstate` block that ignores errors. No other `with` is compiled.
+
+    If an exit comes inside the block, the continuation enters the real context manager.
+    """
     if not is_plain_errstate(node):
         raise Stop("`with` is not compiled")
     call: Any = node.items[0].context_expr
@@ -239,6 +244,7 @@ def _with(e: Emitter, node: ast.With) -> None:
 
 
 def decide(e: Emitter, test: ast.expr, yes: Callable[[], None], no: Callable[[], None]) -> None:
+    """Branch on a test. `yes` and `no` write the two arms."""
     condition = expressions.condition(e, test)
     e.finish()
     if condition in ("true", "false"):
@@ -266,7 +272,7 @@ def _assert(e: Emitter, node: ast.Assert) -> None:
 
 @statement(ast.Try)
 def _try(e: Emitter, node: ast.Try) -> None:
-    """Native code never raises, and the continuation of an exit is inside the handlers."""
+    """Write only the body and the `else`. Native code never raises, and an exit resumes inside the real `try`."""
     if node.finalbody:
         raise Stop("`finally` is not compiled")
     e.block(node.body)
