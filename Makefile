@@ -1,7 +1,7 @@
 # Each target but gpu makes its own virtual environment, named after the extras that it installs.
 PYTHON ?= python3
 
-DEVICE_KERNELS = tests/devices/test_device_kernels.py tests/devices/test_device_maths.py
+DEVICE_KERNELS = tests/backends/gpu/test_device_kernels.py tests/backends/gpu/test_device_maths.py
 
 .PHONY: demo test test-kernels gpu test-large lint docs benchmark clean
 .PRECIOUS: .venv-%/installed
@@ -12,8 +12,8 @@ demo: .venv-demo/installed
 # Tests start hundreds of interpreters, and where PYTHONDONTWRITEBYTECODE is set each would compile the source anew.
 test: .venv-test/installed
 	.venv-test/bin/python -m compileall -q src
-	.venv-test/bin/python -m pytest --numprocesses 2 --ignore tests/devices
-	.venv-test/bin/python -m pytest --numprocesses 2 tests/devices $(DEVICE_KERNELS:%=--ignore %) -rs
+	.venv-test/bin/python -m pytest --numprocesses 2 --ignore tests/backends/gpu
+	.venv-test/bin/python -m pytest --numprocesses 2 tests/backends/gpu $(DEVICE_KERNELS:%=--ignore %) -rs
 
 # Every operation on every device. Compiling those takes minutes.
 test-kernels: .venv-test/installed
@@ -25,7 +25,7 @@ gpu:
 
 # These need about 1.5 GB of downloads: Intel MKL, PySCF and a language model.
 test-large: .venv-large/installed
-	.venv-large/bin/python -m pytest -m "mkl or download" tests/products/test_providers.py tests/project/test_examples.py
+	.venv-large/bin/python -m pytest -m "mkl or download" tests/backends/cpu/test_providers.py tests/project/test_examples.py
 
 lint: .venv-lint/installed
 	.venv-lint/bin/ruff check

@@ -10,9 +10,9 @@ import argparse
 import sys
 
 from benchmarks import engines
-from benchmarks.fields import WORKLOADS
 from benchmarks.measure import measure_all
 from benchmarks.report import report
+from benchmarks.workloads.fields import WORKLOADS
 
 
 def positive(text: str) -> int:

@@ -159,7 +159,7 @@ def main(arguments=None):
     kind = device.partition(":")[0]
     if not options.no_tests:
         workers = ["--numprocesses", "auto"] * bool(importlib.util.find_spec("xdist"))
-        command = [sys.executable, "-m", "pytest", "tests/devices", "-q", "-k", kind, *workers]
+        command = [sys.executable, "-m", "pytest", "tests/backends/gpu", "-q", "-k", kind, *workers]
         environment = {**os.environ, "TENFOLD_REQUIRED_DEVICES": kind}
         status = subprocess.call(command, cwd=Path(__file__).parent.parent, env=environment)
     peers = [Peer(name) for name in ("torch", "cupy") if kind == "cuda" and importlib.util.find_spec(name)]

@@ -14,10 +14,10 @@ import numpy as np
 from benchmarks import engines
 from benchmarks.checks import WrongResult, check
 from benchmarks.engines import Engine
-from benchmarks.fields import CORE
-from benchmarks.inputs import SIZES, Inputs
 from benchmarks.processes import in_rounds
-from benchmarks.workloads import WORKLOADS, Function, Workload
+from benchmarks.workloads.core import WORKLOADS, Function, Workload
+from benchmarks.workloads.fields import CORE
+from benchmarks.workloads.inputs import SIZES, Inputs
 
 CHAIN_LENGTH = 20
 TINY_CALLS = 500

@@ -11,12 +11,13 @@ from pathlib import Path
 from statistics import geometric_mean, median
 from typing import Any
 
-from benchmarks import bandwidth, engines, report, sweep
-from benchmarks.applications import APPLICATIONS
-from benchmarks.fields import ADDED, CORE
+from benchmarks import engines, report, sweep
 from benchmarks.measure import measure_all
 from benchmarks.processes import in_process, in_rounds
 from benchmarks.report import table
+from benchmarks.workloads import bandwidth
+from benchmarks.workloads.applications import APPLICATIONS
+from benchmarks.workloads.fields import ADDED, CORE
 
 DOCS = Path(__file__).parent.parent / "docs"
 TIE = 1.5  # one cell's ratio below this may be noise
@@ -46,8 +47,10 @@ def measure(rounds: int) -> dict[str, Any]:
         figures["avx2"] = in_rounds("measure.measure", ["tenfold"], rounds, CORE, 15, TENFOLD_CPU="x86-64-v3")[
             "tenfold"
         ]
-    figures["bandwidth"] = in_rounds("bandwidth.measure", ["numba", "tenfold"], rounds)
-    figures["programs"] = {x: in_rounds("applications.measure", ["numpy", "tenfold"], rounds, x) for x in APPLICATIONS}
+    figures["bandwidth"] = in_rounds("workloads.bandwidth.measure", ["numba", "tenfold"], rounds)
+    figures["programs"] = {
+        x: in_rounds("workloads.applications.measure", ["numpy", "tenfold"], rounds, x) for x in APPLICATIONS
+    }
     return {**figures, "sweep": in_process("sweep.everything")}
 
 

@@ -10,8 +10,8 @@ from typing import Any
 import cpuinfo
 import numpy as np
 
-from benchmarks.fields import CORE
 from benchmarks.measure import CHAIN_LENGTH
+from benchmarks.workloads.fields import CORE
 from tenfold._base.options import thread_count
 
 Results = dict[str, dict[str, Any]]

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.workloads import Function
+from benchmarks.workloads.core import Function
 
 NAMES = ("numpy", "tenfold", "jax", "torch", "numexpr", "numba")
 

@@ -6,7 +6,7 @@ import math
 import numpy as np
 from numba import njit, prange
 
-from benchmarks.fields import BINOMIAL, LUMA, TAPS
+from benchmarks.workloads.fields import BINOMIAL, LUMA, TAPS
 
 kernel = njit(parallel=True, fastmath=True, error_model="numpy")
 single = np.float32

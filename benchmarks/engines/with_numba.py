@@ -7,7 +7,7 @@ from numba import prange
 
 from benchmarks.engines import Engine, numba_fields
 from benchmarks.engines.numba_fields import kernel, single
-from benchmarks.workloads import EPSILON, GELU_CUBIC, GELU_SCALE, INTEREST, VOLATILITY
+from benchmarks.workloads.core import EPSILON, GELU_CUBIC, GELU_SCALE, INTEREST, VOLATILITY
 
 BLOCK = 64
 

@@ -7,8 +7,8 @@ import scipy.special
 from numexpr import evaluate
 
 from benchmarks.engines import Engine
-from benchmarks.fields import TAPS
-from benchmarks.workloads import EPSILON, GELU_CUBIC, GELU_SCALE, INTEREST, VOLATILITY
+from benchmarks.workloads.core import EPSILON, GELU_CUBIC, GELU_SCALE, INTEREST, VOLATILITY
+from benchmarks.workloads.fields import TAPS
 
 
 def _single(**numbers):

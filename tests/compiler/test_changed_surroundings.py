@@ -3,12 +3,12 @@
 import functools
 import types
 
-import other_helpers
 import pytest
-from forcing import forced
-from loop_oracle import SIZES, at_each_size, check, fresh, reals
 
 import tenfold as ten
+from tests.compiler import other_helpers
+from tests.support.forcing import forced
+from tests.support.loop_oracle import SIZES, at_each_size, check, fresh, reals
 
 SCALE, SETTINGS = 2.0, types.SimpleNamespace(offset=1.0)
 

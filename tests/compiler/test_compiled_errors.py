@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 import pytest
-from forcing import forced
-from loop_oracle import at_each_size, check, reals
 
 import tenfold as ten
+from tests.support.forcing import forced
+from tests.support.loop_oracle import at_each_size, check, reals
 
 
 def past_the_end(x):

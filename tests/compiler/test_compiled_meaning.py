@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from loop_oracle import at_each_size, check, check_native, reals
+
+from tests.support.loop_oracle import at_each_size, check, check_native, reals
 
 both_entries = pytest.mark.parametrize("mode", ["function", "loops"])
 

@@ -6,10 +6,10 @@ import weakref
 
 import numpy as np
 import pytest
-from forcing import forced
-from loop_oracle import SIZES, fresh, reals
 
 import tenfold as ten
+from tests.support.forcing import forced
+from tests.support.loop_oracle import SIZES, fresh, reals
 
 
 def peak_bytes(function, *arguments):

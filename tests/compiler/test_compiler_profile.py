@@ -4,9 +4,9 @@ import re
 import warnings
 
 import numpy as np
-from loop_oracle import check, reals
 
 import tenfold as ten
+from tests.support.loop_oracle import check, reals
 
 
 def lines_of(profile, function):

@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from loop_oracle import at_each_size, check_native, reals
+
+from tests.support.loop_oracle import at_each_size, check_native, reals
 
 
 def elements_and_slices(a, x):

@@ -1,11 +1,11 @@
 """Loops, branches, tuples, comprehensions and helpers stay in native code."""
 
 import numpy as np
-import other_helpers
 import pytest
-from loop_oracle import at_each_size, check, check_native, notes, reals
 
 import tenfold as ten
+from tests.compiler import other_helpers
+from tests.support.loop_oracle import at_each_size, check, check_native, notes, reals
 
 
 def over_ranges(x):

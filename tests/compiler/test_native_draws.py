@@ -4,8 +4,9 @@ import random
 
 import numpy as np
 import pytest
-from loop_fuzz import random_states
-from loop_oracle import SIZES, at_each_size, check, check_native
+
+from tests.support.loop_oracle import SIZES, at_each_size, check, check_native
+from tests.support.observations import random_states
 
 
 def from_numpy_s_global_stream(out, _):

@@ -4,7 +4,8 @@ import copy
 
 import numpy as np
 import pytest
-from loop_oracle import check, check_native, notes, reals
+
+from tests.support.loop_oracle import check, check_native, notes, reals
 
 
 def log_sum(values):

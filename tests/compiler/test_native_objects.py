@@ -5,10 +5,10 @@ import traceback
 
 import numpy as np
 import pytest
-from forcing import forced
-from loop_oracle import check, check_native, fresh, notes, reals
 
 import tenfold as ten
+from tests.support.forcing import forced
+from tests.support.loop_oracle import check, check_native, fresh, notes, reals
 
 Pair = collections.namedtuple("Pair", "low high")
 

@@ -5,7 +5,8 @@ import math
 
 import numpy as np
 import pytest
-from loop_oracle import at_each_size, check_native, reals
+
+from tests.support.loop_oracle import at_each_size, check_native, reals
 
 INTEGERS = ["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
 INEXACT = ["float16", "float32", "float64", "complex64", "complex128"]

@@ -1,13 +1,13 @@
 """Corners of Python and NumPy that small random programs do not reach."""
 
-import loop_fuzz
 import numpy as np
 import pytest
-from forcing import MODES, forced
-from loop_oracle import check, reals
 
 import tenfold as ten
 from tenfold._compiler.native import layout
+from tests.fuzzers.loops.comparing import check_headers
+from tests.support.forcing import MODES, forced
+from tests.support.loop_oracle import check, reals
 
 
 class Counter:
@@ -168,7 +168,7 @@ def test_a_view_outlives_a_helper_that_runs_beside_it():
         return total
 
     check(run, lambda: [reals(5), True])
-    assert loop_fuzz.check_headers() is None
+    assert check_headers() is None
 
 
 def test_large_temporaries_are_reused_as_numpy_reuses_them():

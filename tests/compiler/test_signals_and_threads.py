@@ -7,11 +7,11 @@ import sys
 import threading
 
 import numpy as np
-from child_process import posix_only
-from forcing import forced
-from loop_oracle import notes
 
 import tenfold as ten
+from tests.support.child_process import posix_only
+from tests.support.forcing import forced
+from tests.support.loop_oracle import notes
 
 ENDLESS = """
 import os, signal, threading, time, numpy as np, tenfold as ten

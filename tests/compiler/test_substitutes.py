@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from loop_oracle import fresh
 
 import tenfold as ten
 from tenfold._compiler import SUBSTITUTES
+from tests.support.loop_oracle import fresh
 
 
 def marked(x):

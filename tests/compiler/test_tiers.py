@@ -5,8 +5,6 @@ import sys
 
 import numpy as np
 import pytest
-from forcing import forced
-from loop_oracle import assert_same, fresh, notes, outcome, reals
 
 import tenfold as ten
 from tenfold._base import disk_cache
@@ -16,6 +14,8 @@ from tenfold._compiler.native import linking
 from tenfold._compiler.tiers import hooks, regions
 from tenfold._compiler.tiers.calling import Caller
 from tenfold._compiler.tiers.racing import Race
+from tests.support.forcing import forced
+from tests.support.loop_oracle import assert_same, fresh, notes, outcome, reals
 
 PROGRAM = """
 import sys, numpy as np, tenfold as ten

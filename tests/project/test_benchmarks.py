@@ -7,11 +7,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from benchmarks import engines, inputs
+from benchmarks import engines
 from benchmarks.checks import WrongResult, check
-from benchmarks.fields import WORKLOADS
 from benchmarks.measure import measure_size
 from benchmarks.processes import merge
+from benchmarks.workloads import inputs
+from benchmarks.workloads.fields import WORKLOADS
 
 
 @pytest.mark.parametrize("workload", WORKLOADS.values(), ids=WORKLOADS)

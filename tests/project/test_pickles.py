@@ -5,9 +5,9 @@ import pickletools
 from pathlib import Path
 
 import pytest
-from child_process import output_of
 
 import tenfold as ten
+from tests.support.child_process import output_of
 
 
 def test_those_of_the_first_release_open():

@@ -2,9 +2,8 @@
 
 from pathlib import Path
 
-import public_names
-
 import tenfold as ten
+from tests.project import public_names
 
 
 def test_they_are_as_listed():

@@ -9,7 +9,6 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from child_process import output_of
 
 import tenfold as ten
 from tenfold._backends import plugged
@@ -20,6 +19,7 @@ from tenfold._runtime.shards import mergers, parts
 from tenfold._structure import rules
 from tenfold._tensor import interface
 from tenfold._tracing import costs
+from tests.support.child_process import output_of
 
 ROOT = Path(__file__).parents[2]
 CODE = [path for top in ("src", "tests", "benchmarks", "examples", "tools") for path in (ROOT / top).rglob("*.py")]

@@ -7,10 +7,10 @@ import xml.etree.ElementTree
 import numpy as np
 import pytest
 import scipy.sparse
-from structured_samples import assert_same
 
 import tenfold as ten
 from benchmarks.structure import band, block_sparse, square_and_apply
+from tests.support.structured_samples import assert_same
 
 RANDOM = np.random.default_rng(0)
 PLAIN = RANDOM.integers(-3, 4, (300, 300)).astype(float)

@@ -4,9 +4,9 @@ import os
 
 import numpy as np
 import pytest
-from structured_samples import assert_same, sample
 
 import tenfold as ten
+from tests.support.structured_samples import assert_same, sample
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 seeds = pytest.mark.parametrize("seed", range(int(os.environ.get("TENFOLD_SEEDS", 60))))

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 import scipy.sparse
-from structured_samples import elements_of, image
 
 import tenfold as ten
+from tests.support.structured_samples import elements_of, image
 
 RANDOM = np.random.default_rng(0)
 EIGHTFOLD = [ten.Symmetric(0, 1), ten.Symmetric(2, 3), ten.Permutation((2, 3, 0, 1))]

@@ -1,0 +1,1 @@
+"""The formulas and programs that docs/performance.md reports on, and their inputs."""

@@ -1,0 +1,5 @@
+"""A folder for each layer of `src/tenfold`. See docs/design/testing.md."""
+
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]  # a child process that starts here can import `tests` and `benchmarks`

@@ -1,0 +1,1 @@
+from tests.support.fuse_fixtures import no_earlier_threads  # noqa: F401

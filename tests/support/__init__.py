@@ -1,0 +1,1 @@
+"""Oracles, samples and fixtures that the tests of several layers share."""

@@ -1,0 +1,20 @@
+import os
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+from tests import ROOT
+
+posix_only = pytest.mark.skipif(os.name != "posix", reason="it needs fork and signals")
+
+IMPORTS = "import os, signal, sys, threading, time, numpy as np, tenfold as ten\n"
+
+
+def output_of(program, timeout=120):
+    """The words that it prints. It must end cleanly."""
+    command = [sys.executable, "-c", IMPORTS + textwrap.dedent(program)]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=timeout)
+    assert result.returncode == 0, result.stderr
+    return result.stdout.split()
