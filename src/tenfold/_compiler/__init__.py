@@ -10,10 +10,12 @@ from typing import Any
 
 # Functions that `fuse` has returned, and whose `__wrapped__` the compiler may inline in their place.
 FUSED: weakref.WeakSet[Any] = weakref.WeakSet()
-# By the `id` of a callable, what fused code calls in its place. Code that has done so never runs as it was written.
+# What fused code calls instead of a callable, keyed by that callable's `id`. Code that has called a substitute always
+# keeps its hooks, since as it was written it would call the original.
 SUBSTITUTES: dict[int, Callable[..., Any]] = {}
+HEAP_TYPE = 1 << 9  # the bit of a type's `__flags__` that every class made by a `class` statement has
 
 
 def rounded(size: int) -> int:
-    """The middle of the octave that holds a size. Estimates see only that, so they can be shared."""
+    """A size rounded to midway between two powers of two, so that similar sizes can share an estimate."""
     return size if -8 <= size <= 8 else 3 << (min(size.bit_length(), 62) - 2)

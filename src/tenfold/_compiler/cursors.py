@@ -1,7 +1,7 @@
 """Where a loop has got to, in a form that both Python and native code can carry on from.
 
-A cursor is a walk and a turn number. A walk is a sequence, or a `Walk` of sequences. Any other iterable is held as its
-iterator, which remembers its own place.
+A cursor is a walk and a turn number. A walk is what the loop iterates over: a sequence, or a `Walk` of sequences. Any
+other iterable is held as its iterator, which remembers its own position.
 """
 
 from __future__ import annotations
@@ -13,10 +13,12 @@ from typing import Any
 
 import numpy as np
 
-_HEAP_TYPE = 1 << 9
+from tenfold._compiler import HEAP_TYPE
 
 
 class Marker:
+    """A named sentinel."""
+
     def __init__(self, name: str) -> None:
         self.name = name
 
@@ -29,9 +31,9 @@ FOREVER = Marker("FOREVER")  # the walk of a `while` loop
 
 
 class Outcome(list[Any]):
-    """What a region gives in place of a result.
+    """What a region returns instead of a result, when it has exited or a guard has failed.
 
-    It holds the number and the slots of each exit, innermost first, and then the watched objects, a reason and an
+    The list holds the number and the slots of each exit, innermost first, and then the watched objects, a reason and an
     exception or None. It has no exits if a guard failed.
     """
 
@@ -41,6 +43,7 @@ class Outcome(list[Any]):
 
     @property
     def outermost(self) -> tuple[int, tuple[Any, ...]]:
+        """The number and the slots of the exit from the region's own function."""
         return self[-5], self[-4]
 
 
@@ -84,13 +87,16 @@ def describe(function: Any, *arguments: Any) -> Any:
 
 
 def start(iterable: Any) -> Iterator[Any]:
-    """An iterator that can be passed to `iter` again. The user's own may start afresh when it is."""
+    """An iterator over `iterable` that is safe to pass to `iter` again, which might restart a user's own iterator."""
     iterator: Iterator[Any] = iter(iterable)
-    return map(next, itertools.repeat(iterator)) if type(iterator).__flags__ & _HEAP_TYPE else iterator
+    return map(next, itertools.repeat(iterator)) if type(iterator).__flags__ & HEAP_TYPE else iterator
 
 
 def counts_up(walk: range) -> bool:
-    """Such a range gets code of its own, in which an index needs no multiplication and no test of its sign."""
+    """Whether a range rises by 1 from 0 or more.
+
+    Such a range gets code of its own, in which an index needs no multiplication and no test of its sign.
+    """
     return walk.start >= 0 and walk.step == 1
 
 
@@ -117,6 +123,7 @@ def length(walk: Any) -> int:
 
 
 def iterator_at(walk: Any, turn: int) -> Iterator[Any]:
+    """An iterator over a walk's items, from this turn on."""
     if walk is FOREVER:
         return itertools.repeat(None)
     if type(walk) is range:

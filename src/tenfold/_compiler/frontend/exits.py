@@ -22,32 +22,37 @@ class Activation:
 
     source: FunctionSource
     function: int  # the number of the watch that holds the function
-    slots: dict[Any, int] = field(default_factory=dict)  # by a variable's name, or by a loop and "walk" or "turn"
-    callee: int | None = None  # the slot of the function, if the watch only holds one like it
+    # The number of each variable slot, keyed by a variable's name, or by a loop and "walk" or "turn".
+    slots: dict[Any, int] = field(default_factory=dict)
+    callee: int | None = None  # the slot of the function, if the watch holds only another with the same code
     instance: int | None = None  # the slot of the object that an `__init__` is given, which is its call's result
 
 
 @dataclass(eq=False)
 class ResumePoint:
+    """Where Python carries on in one activation, after an exit."""
+
     scope: Activation
     statement: ast.stmt
     phase: Moment
     saved: list[tuple[ast.AST, int]]  # the slots of the statement's operations that must not be done again
-    node: ast.AST | None  # the operation at hand, which in all but the innermost place is a call
+    node: ast.AST | None  # the operation at hand, which is a call in all but the innermost activation
 
 
 class Feedback(NamedTuple):
-    """An exit for a value of a kind that was not expected."""
+    """Where an exit that meets an unexpected kind finds the value, and the set that its kind is added to."""
 
     seen: set[Any]
     slot: int
-    kind_of: Callable[[Any], Any] = exact_kind  # or None for a value that has none
+    kind_of: Callable[[Any], Any] = exact_kind  # it may give None, for a value that has no kind
 
 
 @dataclass(eq=False)
 class Exit:
-    places: list[ResumePoint]  # the innermost first
-    reason: str | None  # None where the region simply ends, and "" where the run-time library knows
+    """One way out of a compiled region, with what has been learnt from taking it."""
+
+    points: list[ResumePoint]  # one for each activation, the innermost first
+    reason: str | None  # None where the region simply ends, and "" where the run-time library gives the reason
     feedback: Feedback | None = None
     is_demotable: bool = True  # whether leaving the operation to Python would avoid the exit
     count: int = 0
@@ -57,11 +62,13 @@ class Exit:
 
 @dataclass(eq=False)
 class Compiled:
+    """A region's native code, with the tables that explain its exits."""
+
     entry: Callable[..., Any]
     exits: list[Exit]
     watch_names: list[str]
     lines: dict[str, set[str]]  # each "file:line" in the region, and what it leaves to Python
     observer: Observer
     program: Linkable
-    sources: set[FunctionSource]  # of the region and of what it has inlined
-    seconds: float = 0.0  # that it has run
+    sources: set[FunctionSource]  # the region's own source, and those that it has inlined
+    seconds: float = 0.0  # how long it has run in all

@@ -9,7 +9,7 @@ import numpy as np
 
 from tenfold._base.source import LIBRARIES
 
-IS_STRICT = False  # tests want them raised
+IS_STRICT = False  # whether faults are raised, as tests want
 _TRUSTED = (*LIBRARIES, os.path.dirname(os.__file__), os.path.dirname(os.path.dirname(np.__file__)), "<")
 
 

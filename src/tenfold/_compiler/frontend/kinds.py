@@ -27,6 +27,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from tenfold._compiler import HEAP_TYPE
 from tenfold._compiler.cursors import UNBOUND, Marker
 from tenfold._compiler.native import layout
 
@@ -52,7 +53,7 @@ class ObjectKind:
 
 @dataclass(frozen=True)
 class InstanceKind:
-    """Python code can assign to `__class__`, so each use checks it again."""
+    """An object of exactly this class. Python code can assign to `__class__`, so each use checks it again."""
 
     cls: type
 
@@ -121,13 +122,13 @@ ValueKind: TypeAlias = type | ArrayKind | ObjectKind | ExactKind | CompoundKind 
 OBJECT, LIST, TUPLE, NONE = ObjectKind(None), ObjectKind(list), ObjectKind(tuple), ConstantKind(None)
 AS_ENTERED = Marker("AS_ENTERED")  # a variable that the region has not assigned yet
 BORROWED = Marker("BORROWED")  # a parameter whose value the caller owns
-MISSING = Marker("MISSING")  # an attribute or a name
+MISSING = Marker("MISSING")  # an attribute or a name that does not exist
 # Descriptors that only read a field: those of `__slots__` and of named tuples.
 FIELDS = (MemberDescriptorType, type(collections.namedtuple("Pair", "x").x))  # type: ignore[attr-defined]
-MOST_PARTS = 16  # of a tuple or a list whose items are told apart
+MOST_PARTS = 16  # the longest tuple or list whose items each get a kind of their own
 _NUMPY = os.path.dirname(np.__file__) + os.sep
 _BY_IDENTITY = (ModuleType, type, np.ufunc, np.dtype, type(np.sum), type(...))
-_IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
+_IMMUTABLE_TYPE = 1 << 8  # a bit of a type's `__flags__`
 
 
 def is_native(dtype: Dtype) -> bool:
@@ -135,7 +136,7 @@ def is_native(dtype: Dtype) -> bool:
 
 
 def kind_of(value: Any) -> ValueKind:
-    """It agrees with the tag that the run-time library's `capture` gives."""
+    """The kind of a value. It must agree with the tag that the run-time library's `capture` gives."""
     cls = type(value)
     if cls is np.ndarray:
         is_plain = value.flags.num & (layout.ALIGNED | layout.WARNS_ON_WRITE) == layout.ALIGNED
@@ -155,7 +156,7 @@ def is_remade(kind: ValueKind) -> bool:
 
 
 def is_identified(value: Any) -> bool:
-    """Whether a region should be compiled for this very object."""
+    """Whether a region should be compiled for this very object, rather than for its class."""
     if type(value) is FunctionType:
         return value.__code__.co_filename.startswith(_NUMPY) or value is copy.copy or value is copy.deepcopy
     if type(value) in (BuiltinFunctionType, MethodType):
@@ -165,7 +166,7 @@ def is_identified(value: Any) -> bool:
 
 
 def exact_kind(value: Any) -> ValueKind:
-    """It also tells apart the objects that share the tag OBJECT, where native code gains by that."""
+    """Like `kind_of`, but it tells apart the objects that share the tag OBJECT, where native code gains by that."""
     if (kind := kind_of(value)) is not OBJECT:
         return kind
     cls = type(value)
@@ -179,12 +180,12 @@ def exact_kind(value: Any) -> ValueKind:
 
 
 def is_users_class(cls: Any) -> bool:
-    """Whether a `class` statement made it, with no metaclass that changes how it is called."""
-    return type(cls) in (type, ABCMeta) and cls.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
+    """Whether a `class` statement made this class, with no metaclass that changes how it is called."""
+    return type(cls) in (type, ABCMeta) and cls.__flags__ & (HEAP_TYPE | _IMMUTABLE_TYPE) == HEAP_TYPE
 
 
 def array_kind(items: list[Any] | tuple[Any, ...], depth: int = 1) -> ArrayKind | None:
-    """That of `np.asarray(items)`, to judge by the first few."""
+    """The kind of `np.asarray(items)`, to judge by the first few items, or None if they do not agree on one."""
     found = [
         array_kind(x, depth + 1) if type(x) in (list, tuple) and depth < 3 else kind_of(x)
         for x in items[: 256 if depth == 1 else 4]
@@ -201,6 +202,7 @@ def array_kind(items: list[Any] | tuple[Any, ...], depth: int = 1) -> ArrayKind 
 
 
 def some_items(samples: list[Any]) -> list[Any]:
+    """A few items from the first few of these containers."""
     found: list[Any] = []
     for each in samples[:4]:
         if type(each) in layout.CONTAINERS:
@@ -217,7 +219,7 @@ def class_attribute(cls: type, name: str) -> Any:
 
 
 def own_attribute(samples: list[Any], name: str) -> list[Any]:
-    """Its values in those of the objects that have it, found without running their code."""
+    """An attribute's values in those of the samples that have it, found without running their code."""
     found = []
     for each in samples:
         member = class_attribute(type(each), name)
@@ -229,11 +231,12 @@ def own_attribute(samples: list[Any], name: str) -> list[Any]:
 
 @functools.lru_cache(256)
 def attribute_kinds(cls: type) -> dict[str, set[ValueKind]]:
+    """The kinds that each attribute of a class's instances has had. `note_attributes` fills this in."""
     return {}
 
 
 def note_attributes(instance: Any) -> None:
-    """Operators are not probed, so what they will read is noted from the objects themselves."""
+    """Note the kinds of an object's attributes. Its operators are not probed, so no probe sees what they read."""
     cls = type(instance)
     known = attribute_kinds(cls)  # type: ignore[arg-type]
     slots = [
@@ -255,6 +258,7 @@ def is_descriptor(member: Any) -> bool:
 
 
 def tag_of(kind: ValueKind) -> int:
+    """The tag of a variable slot that holds a value of this kind."""
     match kind:
         case type():
             return PYTHON_NUMBERS.get(kind) or layout.NUMBER | NUMBERS[kind].num << 8

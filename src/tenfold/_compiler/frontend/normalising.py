@@ -37,9 +37,10 @@ class Normaliser:
         self.first_parameter = first_parameter
         self.outside = outside  # the names that are declared global or nonlocal
         self.numbers = itertools.count()
-        self.flags: list[str | None] = []  # for each enclosing loop, what says whether its `else` is to run
+        self.flags: list[str | None] = []  # for each enclosing loop, the variable that says if its `else` is to run
 
     def mangle(self, name: str) -> str:
+        """The name as Python spells it inside the class, where `__x` becomes `_Class__x`."""
         return self.prefix + name if name.startswith("__") and not name.endswith("__") else name
 
     def temporary(self) -> str:
@@ -73,6 +74,7 @@ class Normaliser:
         return trees.rebuild(node, self.visit)
 
     def assignment(self, origin: ast.AST, targets: list[ast.expr], value: ast.expr) -> list[ast.stmt]:
+        """Split an assignment, through temporaries, into statements that each store to memory at most once."""
         first = targets[0]
         is_unpacking = isinstance(first, ast.Tuple | ast.List)
         is_local = _is_names(first) and self.outside.isdisjoint(trees.free_names(first))
@@ -98,6 +100,7 @@ class Normaliser:
         return [*statements, at(origin, ast.Delete([ast.Name(name, ast.Del()) for name in names]))]
 
     def loop(self, node: ast.For | ast.While) -> list[ast.stmt]:
+        """Rewrite a loop as a `for` over one name. Its `else` becomes an `if` on a flag, after the loop."""
         flag = self.temporary() if node.orelse else None
         target: ast.expr
         if isinstance(node, ast.While):

@@ -15,14 +15,16 @@ from tenfold._compiler.frontend.kinds import ValueKind, exact_kind
 
 CURRENT = "is current"
 _FEWEST_OBSERVATIONS = 3
-_BUSY = 8
-_OBSERVATION_SECONDS = 1e-6  # lost for each, with the generic operations that follow it
+_BUSY = 8  # new observations that make an observer busy
+_OBSERVATION_SECONDS = 1e-6  # lost for each observation, counting the generic operations that follow it
 
 
 class Observer:
+    """Counts one region's observations, and marks the region stale once compiling it again would pay."""
+
     def __init__(self) -> None:
         self.state = {CURRENT: True}  # the region watches this, as it does a global
-        self.patience = math.inf  # in seconds
+        self.patience = math.inf  # how many seconds to observe before the region goes stale
         self._count = self._asked = 0
         self._start = 0.0
 
@@ -32,11 +34,13 @@ class Observer:
 
     @property
     def is_busy(self) -> bool:
-        """Whether it has seen enough since it was last asked that it may yet go stale."""
+        """Whether so many observations have come since this was last asked that the region may yet go stale."""
         seen, self._asked = self._count - self._asked, self._count
         return seen >= _BUSY
 
     def recording(self, function: Callable[..., Any], seen: set[ValueKind]) -> Callable[..., Any]:
+        """Wrap a function so that it adds the kind of each result to `seen`."""
+
         def record(*operands: Any) -> Any:
             result = function(*operands)
             seen.add(exact_kind(result))

@@ -31,7 +31,7 @@ def nested_codes(code: CodeType) -> Iterator[CodeType]:
 
 
 def compile_quietly(tree: ast.Module | str, filename: str, flags: int) -> Any:
-    """Python has already warned about this text once."""
+    """Compile without warnings, since Python has already warned about this text once."""
     with _lock, warnings.catch_warnings():
         warnings.simplefilter("ignore", SyntaxWarning)
         warnings.simplefilter("ignore", DeprecationWarning)

@@ -1,7 +1,7 @@
 """Running a region in Python for a moment just before it is compiled, to see the kinds of its values.
 
 Many kinds cannot be inferred, such as that of an attribute, an item or the result of an unknown call. A probed version
-of a function passes each value through a note, which adds its kind to `Source.seen`. No value is kept.
+of a function passes each value through a note, which adds its kind to `FunctionSource.seen`. No value is kept.
 """
 
 from __future__ import annotations
@@ -25,11 +25,13 @@ _NOTED = (ast.Name, ast.Attribute, ast.Subscript, ast.Call, ast.BinOp, ast.Unary
 _DISPLAYS = (ast.List, ast.Dict, ast.Set, ast.ListComp, ast.DictComp, ast.SetComp)
 _ACCESS = ("__getattribute__", "__getattr__")
 _WRITES = (ast.Store, ast.Del)
-_MOST_NOTES, _MOST_CALLS = 100, 4  # at one place
-_SECOND = dict[None, Any]().get  # gives its second argument, at the speed of C
+_MOST_NOTES, _MOST_CALLS = 100, 4  # for each node of the tree
+_SECOND = dict[None, Any]().get  # gives its second argument at the speed of C, and replaces a spent note
 
 
 class Prober(rewriting.Rewriter):
+    """Writes the probed version of a tree."""
+
     free = (PROBE,)
 
     def unreplaced(self) -> rewriting.Rewriter:
@@ -69,7 +71,7 @@ class Prober(rewriting.Rewriter):
         return at(node, call(note, ast.Constant(None), copy))
 
     def _is_dotted(self, node: ast.AST, parent: Any) -> bool:
-        """Whether it is the function in a call such as `np.linalg.inv(x)`."""
+        """Whether `node` is the callee of `parent` and is reached from a global, as in `np.linalg.inv(x)`."""
         is_function = parent.func is node
         while isinstance(node, ast.Attribute):
             node = node.value
@@ -82,17 +84,20 @@ class Round:
     def __init__(self, adopt: Callable[[Round, Any, bool], Any]) -> None:
         self.adopt = adopt  # gives a helper's version, which is probed if the last argument says so
         self.probes: dict[FunctionSource, Probe] = {}
-        self.size = 0  # the nodes that have been noted, which are about half of those that will be inlined
-        self.operations = self.elements = 0  # among the results that have been noted
+        self.size = 0  # how many nodes have been noted, which is about half of those that will be inlined
+        # How many results of calls and operators were noted, and the elements in those that were arrays.
+        self.operations = self.elements = 0
 
     def cells(self, source: FunctionSource) -> dict[str, CellType]:
-        """Those that a probed version of the source needs."""
+        """The closure cells that a probed version of the source needs."""
         if source not in self.probes:
             self.probes[source] = Probe(source, self)
         return {PROBE: CellType(self.probes[source])}
 
 
 class Probe:
+    """What the probed version of one function calls. Nodes are given by their numbers in the source."""
+
     def __init__(self, source: FunctionSource, round: Round) -> None:
         self.source, self.round = source, round
         self.notes = _Notes(self)
@@ -105,7 +110,11 @@ class Probe:
         return self.round.adopt(self.round, callee, self.calls[key] <= _MOST_CALLS)
 
     def owner(self, number: int, value: Any) -> Any:
-        """For a property, it gives a stand-in that has the result of the getter's probed version."""
+        """The object from which to read an attribute.
+
+        For a property this is a stand-in that holds the result of the getter's probed version, so that the getter is
+        probed too.
+        """
         cls, node = type(value), self.source.nodes_in[None][number]
         if self.calls[number] < _MOST_NOTES and isinstance(node, ast.Attribute):
             self.calls[number] += 1
@@ -126,6 +135,8 @@ class Probe:
 
 
 class _Notes(dict[int, Callable[[None, Any], Any]]):
+    """For each node's number, a function that notes a value's kind and gives the value back."""
+
     def __init__(self, probe: Probe) -> None:
         self.source, self.round = probe.source, probe.round
 
@@ -155,6 +166,7 @@ class _Notes(dict[int, Callable[[None, Any], Any]]):
 
 
 def _add(source: FunctionSource, key: Hashable, value: Any, depth: int = 0) -> None:
+    """Note a value's kind under `key`, and those of a short tuple's or list's items under `(key, position)`."""
     seen, kind = source.seen.setdefault(key, set()), kinds.exact_kind(value)
     if kind not in seen and isinstance(kind, kinds.InstanceKind):
         kinds.note_attributes(value)
@@ -165,6 +177,7 @@ def _add(source: FunctionSource, key: Hashable, value: Any, depth: int = 0) -> N
 
 
 def _record(source: FunctionSource, node: ast.AST, value: Any) -> None:
+    """Note the kind of a node's value, and whatever else the code around the node will need to know of it."""
     parent = source.parents.get(node)
     if isinstance(parent, ast.comprehension) and node is parent.target:
         _add(source, (parent.iter, "item"), value)

@@ -3,7 +3,7 @@
 - The **cold** version is the function itself, with a hook at the head of each loop.
 - A **continuation** carries on from an exit. Python cannot jump into a loop, so the rest of the present turn runs in a
   loop of one turn, whose `else` starts the real loop again at the next turn.
-- A **piece** does one operation for native code.
+- A **piece** does the one operation of a callout.
 """
 
 from __future__ import annotations
@@ -20,9 +20,9 @@ from tenfold._compiler.frontend.trees import HIDDEN, at, call, load, store
 # Where an exit is: before or after a statement, at the head of a loop's next turn, or past the region's own loop.
 Moment: TypeAlias = Literal["before", "after", "head", "done"]
 
-HOOKS = f"{HIDDEN}hooks"  # a free variable that holds the function's `tiers.Hooks`
+HOOKS = f"{HIDDEN}hooks"  # a free variable that holds the function's `tiers.hooks.Hooks`
 CELLS = f"{HIDDEN}cells"  # a closure over every variable, through which regions read and write them
-STATE = f"{HIDDEN}state"  # a continuation's `resuming.State`
+STATE = f"{HIDDEN}state"  # a continuation's `resuming.SavedValues`
 _BLOCKS, _SAFE_BLOCKS = (ast.For, ast.Try, ast.With), 5
 
 
@@ -64,6 +64,7 @@ def _rename(code: CodeType, old: str, new: str) -> CodeType:
 
 
 def instantiate(code: CodeType, function: FunctionType, cells: Mapping[str, CellType]) -> FunctionType:
+    """A function with this code, and the globals and closure of `function`. `cells` adds to that closure."""
     known = {**dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)), **cells}
     return FunctionType(code, function.__globals__, None, None, tuple([known[name] for name in code.co_freevars]))
 
@@ -77,7 +78,7 @@ def _cached(source: FunctionSource, key: Any, make: Callable[[], CodeType]) -> C
 class Rewriter:
     """Copies a tree, adding the hooks and putting `replacements` in place of their nodes."""
 
-    free: tuple[str, ...] = ()  # the variables that its code needs, besides the hooks
+    free: tuple[str, ...] = ()  # the free variables that its code needs, besides the hooks
 
     def __init__(self, source: FunctionSource, replacements: Mapping[ast.AST, ast.expr] | None = None) -> None:
         self.source = source
@@ -105,6 +106,7 @@ class Rewriter:
         return copy
 
     def is_untouched(self, node: ast.expr) -> bool:
+        """Whether an expression needs no rewriting, so that the copy can share it."""
         lines = range(node.lineno, (node.end_lineno or node.lineno) + 1)
         return not self.replacements and self.source.helper_lines.isdisjoint(lines)
 
@@ -112,7 +114,7 @@ class Rewriter:
         return node not in self.source.library_calls
 
     def unreplaced(self) -> Rewriter:
-        """For the body of a loop, whose later turns compute everything afresh."""
+        """A rewriter with no replacements. A loop's body needs one, since its turns compute everything afresh."""
         return Rewriter(self.source)
 
     def adopt(self, node: ast.Call, callee: ast.expr) -> ast.expr:
@@ -122,6 +124,7 @@ class Rewriter:
         return turns
 
     def walk(self, node: ast.expr) -> ast.expr:
+        """Rewrite a loop's iterable, so that a call of `zip`, `enumerate` or the like may give a `Walk`."""
         match node:
             case ast.Call(ast.Name(name) | ast.Attribute(_, name) as function, arguments, []) if (
                 name in normalising.WALKS and node not in self.replacements
@@ -131,6 +134,7 @@ class Rewriter:
         return result
 
     def loop(self, node: ast.For, walk: ast.expr, *turn: ast.expr) -> ast.stmt:
+        """The cold form of a loop, which takes its items from the hooks. They raise `Leave` to end the function."""
         number = ast.Constant(self.source.loops.index(node))
         turns = at(node.iter, call(_hook("turns"), number, walk, load(CELLS), *turn))
         loop = trees.replace(node, iter=self.items(node, turns), body=self.unreplaced().block(node.body))
@@ -143,7 +147,7 @@ class Rewriter:
 
 
 class Plain(Rewriter):
-    """Leaves out the hooks."""
+    """Copies a tree without adding hooks."""
 
     def visit(self, node: ast.AST) -> Any:
         if isinstance(node, ast.For) and normalising.is_while(node):
@@ -154,11 +158,14 @@ class Plain(Rewriter):
 
 
 def open_cells(source: FunctionSource) -> ast.stmt:
+    """A statement that makes a closure over every variable, so that hooks can reach them through its cells."""
     names = ast.Tuple([load(name) for name in source.variables], ast.Load())
     return ast.Assign([store(CELLS)], ast.Lambda(trees.parameters([]), names))
 
 
 def signature(source: FunctionSource) -> ast.arguments:
+    """The function's parameters, without defaults or annotations."""
+
     def plain(each: ast.arg | None) -> Any:
         return each and ast.arg(each.arg)
 
@@ -168,7 +175,7 @@ def signature(source: FunctionSource) -> ast.arguments:
 
 
 def binding_code(source: FunctionSource) -> CodeType:
-    """It takes the function's arguments, and returns its parameters."""
+    """The code of a function that takes the same arguments as the source, and returns its parameters' values."""
     body: list[ast.stmt] = [ast.Return(ast.Tuple([*map(load, source.parameters)], ast.Load()))]
     return _cached(source, "binding", lambda: compile_function(source, signature(source), body, []))
 
@@ -186,7 +193,7 @@ def cold_code(source: FunctionSource) -> CodeType:
 
 
 def turns_code(source: FunctionSource, root: ast.For, rewriter: type[Rewriter]) -> CodeType:
-    """A continuation that runs a turn of the loop for each item of the state's one saved value."""
+    """A continuation that runs a turn of the loop for each item of the iterable in the state's `saved[0]`."""
 
     def make() -> CodeType:
         own = rewriter(source)
@@ -198,6 +205,7 @@ def turns_code(source: FunctionSource, root: ast.For, rewriter: type[Rewriter]) 
 
 
 def _with_state(source: FunctionSource, body: list[ast.stmt], free: Sequence[str]) -> CodeType:
+    """Compile a continuation, which first takes the values of its variables out of the state."""
     head: list[ast.stmt] = [open_cells(source), ast.Expr(call(_state("open"), load(CELLS)))]
     for name in [name for name in source.variables if name not in source.shared]:
         is_bound = ast.Compare(ast.Constant(name), [ast.In()], [_state("values")])
@@ -215,9 +223,11 @@ def continuation_code(
     raising: ast.AST | None,
     rewriter: type[Rewriter] = Rewriter,
 ) -> CodeType:
-    """It takes a `State`. `saved` lists the nodes whose values the state has.
+    """The code that carries on from an exit at `statement`. It takes a `resuming.SavedValues`.
 
-    It runs to the end of the function, or, given the `root` loop of a region, to the end of that loop's turn.
+    It runs to the end of the function, or, given the `root` loop of a region, to the end of that loop's turn. `saved`
+    lists the nodes whose values the state has. Given a `raising` node, it starts by raising the state's error on that
+    node's line.
     """
 
     def again(loop: ast.For, step: int) -> ast.stmt:
@@ -260,7 +270,11 @@ def continuation_code(
 
 
 def _resumed(rewriter: Rewriter, statement: ast.stmt) -> list[ast.stmt]:
-    """An augmented assignment has two values that are no expression: its target's old one, and the new one."""
+    """A statement with saved values in place of the operations that are already done.
+
+    An augmented assignment is spelt out, since two of its values have no expression to replace: the target's old value,
+    and the new one.
+    """
     saved = rewriter.replacements
     if not isinstance(statement, ast.AugAssign) or not saved:
         return rewriter.block([statement])
@@ -289,7 +303,10 @@ def piece_code(source: FunctionSource, origin: ast.AST, names: Sequence[str], bo
 
 
 def is_rewritable(source: FunctionSource) -> bool:
-    """The hooks can take a deep nest past Python's limit on blocks. A continuation is never deeper than cold code."""
+    """Whether the cold version compiles, since the hooks can take a deep nest past Python's limit on blocks.
+
+    A continuation is never deeper than cold code, so it needs no test of its own.
+    """
     if sum([isinstance(each, _BLOCKS) for each in source.nodes_in[None]]) <= _SAFE_BLOCKS:
         return True
     try:

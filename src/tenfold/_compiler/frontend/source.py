@@ -27,14 +27,14 @@ _INTROSPECTIVE = frozenset(("locals", "vars", "dir", "eval", "exec", "breakpoint
 _INTROSPECTIVE_ATTRIBUTES = frozenset(
     ("_getframe", "currentframe", "getrefcount", "resize", "warn", "set_trace", "bmat")
 )
-_EVALUATORS = {"evaluate": "numexpr", "eval": "pandas", "query": "pandas"}  # which look up names in the caller's frame
+_EVALUATORS = {"evaluate": "numexpr", "eval": "pandas", "query": "pandas"}  # these look up names in the caller's frame
 # These are done with a generator expression, or a key function, by the time that they return.
 _CONSUMERS = frozenset(("sum", "min", "max", "any", "all", "list", "tuple", "set", "dict", "sorted"))
 _CONSUMING_METHODS = frozenset(("sort", "join", "fsum", "prod", "fromiter"))
 _COMMON_METHODS = {name for cls in (list, dict, set, str, collections.deque, np.ndarray) for name in vars(cls)}
-_COMMON_METHODS.remove("update")  # which is more often the heart of a simulation
+_COMMON_METHODS.remove("update")  # `update` is more often the user's own method, at the heart of a simulation
 _OPERATIONS = (ast.Subscript, ast.BinOp)
-_UNIQUE = ("None", "True", "False", "type(")
+_UNIQUE = ("None", "True", "False", "type(")  # how an expression starts if its value is a singleton or a class
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _INSTALLED = (sysconfig.get_path("purelib") + os.sep, sysconfig.get_path("platlib") + os.sep)
@@ -42,6 +42,8 @@ MOST_SOURCES = 1024
 
 
 class TreePosition(NamedTuple):
+    """Where a statement is in the tree: it is `block[number]`, in a block of `parent`."""
+
     parent: ast.stmt | None
     block: list[ast.stmt]
     number: int
@@ -56,6 +58,7 @@ def is_closure(node: ast.AST) -> bool:
 
 
 def consumed_closures(node: ast.Call) -> list[ast.expr]:
+    """The generator expression and key function among a call's arguments, if they cannot outlive the call."""
     if getattr(node.func, "id", None) not in _CONSUMERS and getattr(node.func, "attr", None) not in _CONSUMING_METHODS:
         return []
     keys = [each.value for each in node.keywords if each.arg == "key" and isinstance(each.value, ast.Lambda)]
@@ -73,7 +76,7 @@ def is_plain_errstate(statement: ast.stmt) -> bool:
 
 
 def _may_evaluate(owner: ast.expr, name: str, text: ast.expr) -> bool:
-    """Programs have many methods of their own by these names."""
+    """Whether a call of `eval`, `evaluate` or `query` may be pandas' or numexpr's, and not the user's own method."""
     if isinstance(text, ast.Constant | ast.JoinedStr):
         return isinstance(getattr(text, "value", ""), str)
     return _EVALUATORS[name] in sys.modules and getattr(owner, "id", None) != "self"
@@ -87,7 +90,7 @@ def _identity_tests(nodes: list[ast.AST]) -> list[tuple[ast.Compare, list[ast.ex
 
 
 def _is_never_remade(node: ast.expr, names: dict[str, Any]) -> bool:
-    """Whether its text, or the present value of a global, shows that it is neither a number nor a tuple."""
+    """Whether an expression's text, or a global's present value, shows that it is neither a number nor a tuple."""
     text = ast.unparse(node)
     first, *attributes = text.split(".")
     value = names.get(first, vars(builtins).get(first, 0))
@@ -97,6 +100,11 @@ def _is_never_remade(node: ast.expr, names: dict[str, Any]) -> bool:
 
 
 class FunctionSource:
+    """What the compiler knows of one code object. All functions that have this code share it.
+
+    Making one raises `Unreadable` if the function cannot safely be rewritten.
+    """
+
     def __init__(self, code: CodeType, names: dict[str, Any], tree: ast.FunctionDef | None = None) -> None:
         if code.co_flags & _SUSPENDS:
             raise Unreadable("it is a generator or a coroutine")
@@ -110,7 +118,7 @@ class FunctionSource:
         originals = trees.walk(body) if any([type(each) is ast.Global for each in trees.statements(node)]) else []
         self.globals = {name for each in originals if isinstance(each, ast.Global) for name in each.names}
         self.parameters = trees.parameter_names(node.args)
-        # The number of positional arguments that need no binding.
+        # A call with this many positional arguments needs no binding. It is -1 if every call needs binding.
         self.simple_count = code.co_argcount if code.co_argcount == len(self.parameters) else -1
         normaliser = Normaliser(_class_of(node, top), (*self.parameters, None)[0], {*self.globals, *code.co_freevars})
         self._refuse_introspection(normaliser)
@@ -126,6 +134,7 @@ class FunctionSource:
         self.shared = frozenset(captured & {*code.co_cellvars} & {*self.variables})
         self.rebound = {name for each in trees.statements(top) if isinstance(each, ast.Nonlocal) for name in each.names}
         self.loops = [each for each in nodes if isinstance(each, ast.For)]
+        # The nodes of each loop, and under None those of the whole body.
         self.nodes_in: dict[ast.AST | None, list[ast.AST]] = {
             None: nodes,
             **{loop: trees.walk([loop]) for loop in self.loops},
@@ -138,7 +147,7 @@ class FunctionSource:
         self.library_calls = {each for each in self.calls if self._is_library(each.func, names)}
         self.named_in_expressions = {each.target.id for each in nodes if isinstance(each, ast.NamedExpr)}
         operands = {part for each in nodes if isinstance(each, _OPERATIONS) for part in trees.children(each)}
-        # The others are only ever operands, so it does not matter if a view is made anew for each use.
+        # Names that are used other than as operands. For the rest, a view may be made anew at each use.
         self.escaping = {each.id for each in nodes if isinstance(each, ast.Name) and each not in operands}
         self.helper_calls = {*self.calls} - self.library_calls
         self.helper_lines = {each.lineno for each in self.helper_calls}
@@ -147,19 +156,20 @@ class FunctionSource:
         self.identity_tests = [(x, pair) for x, pair in tests if not any([_is_never_remade(y, outer) for y in pair])]
         self.size = len(nodes)
         self.positions: dict[ast.stmt, TreePosition] = {}
-        self._place(None, self.body)
+        self._note_positions(None, self.body)
         for loop in self.loops:
             if loop not in self.positions:  # it is inside a `with` or a handler
-                self._place(None, [loop])
+                self._note_positions(None, [loop])
 
         self.seen: dict[Any, set[Any]] = {}  # the kinds that a node has given, where they cannot be inferred
         self.demoted: dict[ast.AST, str] = {}  # operations that are left to Python since they kept exiting, and why
-        self.is_probed = False  # then a call or a loop that `seen` lacks has not run
+        self.is_probed = False  # once it has been probed, a call or a loop that `seen` lacks has never run
         self.substitutes = False  # whether it has called one of `SUBSTITUTES`, directly or not
-        self.regions: Any = None  # a `tiers.Regions`
+        self.regions: Any = None  # its `tiers.hooks.Regions`, once it has run
         self.unrolled: dict[Any, Any] = {}  # the sources and functions that `unrolling` has made from this
-        self.origins: dict[ast.AST, ast.AST] = {}  # in such a source, the nodes that stand for the original's
-        self.generated: dict[Any, CodeType] = {}
+        # In an unrolled source, the original node that each new one stands for.
+        self.origins: dict[ast.AST, ast.AST] = {}
+        self.generated: dict[Any, CodeType] = {}  # the code that `rewriting` has made from it
 
     @functools.cached_property
     def numbers(self) -> dict[ast.AST, int]:
@@ -170,14 +180,15 @@ class FunctionSource:
         return {child: node for node in self.nodes_in[None] for child in trees.children(node)}
 
     def has_run(self, loop: ast.For) -> bool:
-        """Whether a probe or an exit has reached it."""
+        """Whether a probe or an exit has reached a loop. Before any probe, every loop counts as reached."""
         return not self.is_probed or self.item_key(loop) in self.seen
 
     def item_key(self, loop: ast.For | ast.comprehension) -> Hashable:
+        """The key in `seen` for the kinds of a loop's items."""
         return self.origins.get(loop.iter, loop.iter), "item"
 
     def has_safe_identities(self, safe: Collection[ast.AST]) -> bool:
-        """Native code makes numbers and tuples anew, so `is` must not be applied to two of them."""
+        """Whether no `is` test can compare two numbers or tuples, which native code makes anew."""
 
         def is_seen_safe(node: ast.expr) -> bool:
             return bool(self.seen.get(node)) and not any(map(kinds.is_remade, self.seen[node]))
@@ -190,6 +201,7 @@ class FunctionSource:
         return all([isinstance(each, ast.keyword) and each.arg is None for each in uses])
 
     def _refuse_introspection(self, normaliser: Normaliser) -> None:
+        """Raise `Unreadable` if the function may inspect its frame, or has a private name that we cannot mangle."""
         used = {name for code in (self.code, *parsing.nested_codes(self.code)) for name in code.co_names}
         for each in (
             ast.walk(self.node) if used & (_INTROSPECTIVE | _INTROSPECTIVE_ATTRIBUTES | _EVALUATORS.keys()) else ()
@@ -216,7 +228,7 @@ class FunctionSource:
             raise Unreadable("it has a private name in an unusual place")
 
     def _is_library(self, function: ast.expr, names: dict[str, Any]) -> bool:
-        """A guess, which only decides whether cold code looks for loops in what is called."""
+        """Guess whether a callee is library code. This decides only whether cold code looks for loops in it."""
         root = function
         while isinstance(root, ast.Attribute):
             root = root.value
@@ -232,17 +244,20 @@ class FunctionSource:
             return not kinds.is_users_class(value)
         return isinstance(value, BuiltinFunctionType) or package in ("numpy", "math", "cmath", "random", "scipy")
 
-    def _place(self, parent: ast.stmt | None, block: list[ast.stmt]) -> None:
+    def _note_positions(self, parent: ast.stmt | None, block: list[ast.stmt]) -> None:
         for number, statement in enumerate(block):
             self.positions[statement] = TreePosition(parent, block, number)
             if isinstance(statement, ast.For | ast.If | ast.Try):
-                self._place(statement, statement.body)
-                self._place(statement, statement.orelse)
+                self._note_positions(statement, statement.body)
+                self._note_positions(statement, statement.orelse)
             elif is_plain_errstate(statement):
-                self._place(statement, statement.body)  # type: ignore[attr-defined]
+                self._note_positions(statement, statement.body)  # type: ignore[attr-defined]
 
     def loops_around(self, statement: ast.stmt) -> list[ast.For]:
-        """The innermost first. Those outside a `with` or a handler do not count, since no region spans one."""
+        """The loops around a statement, innermost first.
+
+        Those outside a `with` or a handler do not count, since no region spans one.
+        """
         found = []
         while statement in self.positions and (parent := self.positions[statement].parent):
             statement = parent
@@ -264,7 +279,7 @@ _namesakes: dict[tuple[str, str], weakref.WeakSet[FunctionSource]] = {}
 
 
 def register(source: FunctionSource) -> None:
-    """Make known one that has no text, for as long as it lives."""
+    """Let `source_of` find a generated source, which has no text, for as long as that source lives."""
     _made_up[id(source.code)] = source
 
 
@@ -292,7 +307,10 @@ def source_of(function: FunctionType) -> FunctionSource:
 
 
 def note_substitution() -> None:
-    """Mark the source of every function that is running. Generated code has its name and file."""
+    """Mark the source of every running function as having called a substitute.
+
+    Sources are found by file and name, since generated code keeps those of its original.
+    """
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         for source in _namesakes.get((frame.f_code.co_filename, frame.f_code.co_qualname), ()):
@@ -312,5 +330,8 @@ def package_of(function: FunctionType) -> str:
 
 
 def is_helper(function: FunctionType, callers_package: str) -> bool:
-    """Whether it is the user's own code. Libraries spend their Python on checking arguments, and are just called."""
+    """Whether a function is the user's own code.
+
+    Libraries spend their time in Python on checking arguments, so their functions are just called.
+    """
     return _is_users(function.__code__.co_filename, package_of(function), callers_package)

@@ -32,7 +32,7 @@ def call(function: ast.expr, *arguments: ast.expr) -> ast.Call:
 
 
 def at(origin: ast.AST, node: Node) -> Node:
-    """Give the new parts of `node` the position of `origin`."""
+    """Give the new parts of `node` the source location of `origin`."""
     pending: list[ast.AST] = [node]
     for each in pending:
         if "lineno" in each._attributes:
@@ -44,7 +44,7 @@ def at(origin: ast.AST, node: Node) -> Node:
 
 
 def replace(node: Node, **fields: Any) -> Node:
-    """A shallow copy with other fields."""
+    """A shallow copy of a node, with these fields replaced."""
     return ast.copy_location(type(node)(**{**dict(ast.iter_fields(node)), **fields}), node)
 
 
@@ -61,7 +61,10 @@ def rebuild(node: Node, change: Callable[[Any], Any]) -> Node:
 
 
 def children(node: ast.AST) -> list[ast.AST]:
-    """Without contexts and operators. A first call pays for every walk, and this is thrice as quick as `ast`'s."""
+    """A node's children, without contexts and operators.
+
+    This is three times as quick as `ast.iter_child_nodes`, which matters because a first call pays for every walk.
+    """
     found: list[Any] = []
     for name in _CHILD_FIELDS[type(node)]:
         value = getattr(node, name, None)
@@ -82,7 +85,7 @@ def walk(nodes: Iterable[ast.AST]) -> list[ast.AST]:
 
 
 def statements(top: ast.AST) -> list[ast.AST]:
-    """All those within one, in functions and classes too."""
+    """`top` and every node in it that is not part of an expression, even inside functions and classes."""
     found = [top]
     for node in found:
         found += [each for each in children(node) if not isinstance(each, ast.expr)]
@@ -90,7 +93,7 @@ def statements(top: ast.AST) -> list[ast.AST]:
 
 
 def assigned_names(found: list[ast.AST]) -> set[str]:
-    """`found` is the result of a walk."""
+    """The names that the nodes of a `walk` bind or delete, apart from the targets of comprehensions."""
     private = {each for node in found if type(node) is ast.comprehension for each in ast.walk(node.target)}
     names: set[str | None] = set()
     for node in [each for each in found if type(each) in _BINDERS]:

@@ -16,7 +16,7 @@ from tenfold._compiler.frontend.source import FunctionSource, register
 from tenfold._compiler.frontend.trees import HIDDEN, at, load, store
 
 _ITEMS, _RESULT, _ITEM, _IS_FIRST = (f"{HIDDEN}{name}" for name in ("items", "result", "item", "is_first"))
-# From Python 3.12, `sum` is compensated.
+# From Python 3.12, `sum` uses compensated summation, so a plain loop would round differently.
 CONSUMERS = (list, any, all, min, max, *[sum] * (sys.version_info < (3, 12)))
 
 
@@ -25,7 +25,7 @@ def _set(name: str, value: Any) -> ast.stmt:
 
 
 def _parts(consumer: Any, element: ast.expr) -> tuple[list[ast.stmt], list[ast.stmt], list[ast.stmt]]:
-    """What comes before the loop, in it, and after it."""
+    """The statements that do a consumer's work: those before the loop, those in it, and those after it."""
     done: list[ast.stmt] = [ast.Return(load(_RESULT))]
     if consumer is list:
         append = trees.call(ast.Attribute(load(_RESULT), "append", ast.Load()), element)
@@ -53,7 +53,7 @@ def function(
     node: ast.ListComp | ast.GeneratorExp | ast.Call,
     used: list[str],
 ) -> FunctionType:
-    """`node` is a comprehension, or else the call that consumes its one argument."""
+    """The function that does the work of `node`, which is a comprehension or a call of a consumer on one iterable."""
     key = consumer, node
     if key not in source.unrolled:
         if isinstance(node, ast.ListComp | ast.GeneratorExp):

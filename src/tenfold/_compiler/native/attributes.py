@@ -9,7 +9,7 @@ from tenfold._compiler.native.memory import give_up, hold, new_header
 
 
 def get_attribute(owner: Word, name: Word) -> Word:
-    """A borrowed reference, or 0."""
+    """A borrowed reference to an attribute, or 0 if there is none."""
     c.box_count[0] += 1
     value = c.PyObject_GenericGetAttr(owner, name)
     if not value:
@@ -19,7 +19,7 @@ def get_attribute(owner: Word, name: Word) -> Word:
 
 
 def has_method(owner: Word, name: Word, function: Word, bound_to: Word) -> Word:
-    """Whether the object's own attributes leave a method of its class in view."""
+    """Whether looking up a method gives this function, so that no attribute of the object itself hides it."""
     value = c.PyObject_GenericGetAttr(owner, name)
     if not value:
         c.PyErr_Clear()
@@ -32,7 +32,7 @@ def has_method(owner: Word, name: Word, function: Word, bound_to: Word) -> Word:
 
 
 def new_instance(run: Word, cls: Word) -> Word:
-    """A temporary header."""
+    """A temporary header for a new object of the class, whose `__init__` has not run."""
     hold(run)
     header = new_header(run)
     header.object = call(c.new_object, cls, c.empty_tuple, 0)
@@ -43,7 +43,7 @@ def new_instance(run: Word, cls: Word) -> Word:
 
 
 def dict_item(entries: Word, position: Word, key: Word) -> Word:
-    """The value at a position that exists, if it has this very key, or else 0."""
+    """The value at a position in a dict, or 0 if its key is not this very object. The position must exist."""
     found = stack(3)
     found[0] = 0
     for _ in range(position + 1):
@@ -52,7 +52,10 @@ def dict_item(entries: Word, position: Word, key: Word) -> Word:
 
 
 def slice_bounds(value: Word, bounds: Word) -> Word:
-    """Its start, stop and step as integers, with the extremes for None. It gives 0 unless they are plain."""
+    """Store a slice's start, stop and step in `bounds`, with the extremes for None.
+
+    It gives 0 unless each is None, an int or an int64.
+    """
     for index in range(3):
         part = (value + 16)[index]
         if part != c.none_object and part.ob_type != c.int_type and part.ob_type != c.scalar_types[INT64]:

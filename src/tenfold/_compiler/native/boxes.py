@@ -1,4 +1,7 @@
-"""Run-time library: between Python objects and slots. All of these need the GIL."""
+"""Run-time library: converting between Python objects and variable slots. All of these need the GIL.
+
+To capture an object is to put its value in a slot. To box a slot is to make an object of its value.
+"""
 
 from __future__ import annotations
 
@@ -30,12 +33,12 @@ from tenfold._compiler.native.memory import capacity, hold, new_header, new_view
 
 TYPE_NUMBERS = 24
 CONTAINER_COUNT = len(CONTAINERS)
-SWAPPED = ord(">")
+SWAPPED = ord(">")  # the byte order of a dtype that is not native
 
 
 @inline
 def native_type_number(array: Word) -> Word:
-    """-1 for an array that native code does not handle."""
+    """An ndarray's type number, or -1 if native code does not handle its dtype or flags."""
     descr, flags = array.array_descr, load32(array + 64)
     number = load32(descr + 28)
     if number >= TYPE_NUMBERS or not c.descriptors[number] or load8(descr + 26) == SWAPPED or descr.descr_metadata:
@@ -51,7 +54,7 @@ def axisless_type(value: Word) -> Word:
 
 
 def capture_object(run: Word, slot: Word, value: Word) -> Word:
-    """The slot borrows a temporary header, as it does after `capture`."""
+    """Put any object in a slot with the tag OBJECT. The slot borrows a temporary header, as after `capture`."""
     header = new_header(run)
     c.Py_IncRef(value)
     header.object, slot.tag, slot.first = value, OBJECT, header
@@ -59,6 +62,7 @@ def capture_object(run: Word, slot: Word, value: Word) -> Word:
 
 
 def capture(run: Word, slot: Word, value: Word) -> Word:
+    """Put an object in a slot, with the tag of its kind. This must agree with `kinds.kind_of`."""
     kind = value.ob_type
     if kind == c.float_type and value.ob_value & MAGNITUDE <= INFINITY:
         slot.tag, slot.first = FLOAT, value.ob_value
@@ -103,7 +107,7 @@ def capture(run: Word, slot: Word, value: Word) -> Word:
 
 
 def box_header(run: Word, header: Word) -> Word:
-    """A borrowed reference. An array keeps its object, so that aliases stay the same object."""
+    """A borrowed reference to a header's object. An ndarray is made only once, so aliases stay the same object."""
     if header.object:
         return header.object
     descr = c.descriptors[header.type_number]
@@ -133,7 +137,7 @@ def copy_view(run: Word, source: Word, record: Word) -> Word:
 
 
 def box(run: Word, slot: Word) -> Word:
-    """A new reference."""
+    """A new reference to an object that has a slot's value."""
     hold(run)
     kind, value = slot.tag & 255, 0
     c.box_count[0] += 1
@@ -182,7 +186,7 @@ def box_all(run: Word, slots: Word, count: Word) -> Word:
 
 
 def is_unchanged(header: Word) -> Word:
-    """Python code can assign to an array's shape, dtype and flags."""
+    """Whether a header still matches its ndarray, whose shape, dtype and flags Python code can assign to."""
     array = header.object
     if array.array_data != header.data or load32(array + 24) != header.ndim:
         return 0
@@ -208,7 +212,7 @@ def replace_item(run: Word, items: Word, index: Word, slot: Word) -> Word:
 
 
 def character(run: Word, text: Word, index: Word) -> Word:
-    """A temporary header."""
+    """A temporary header for `text[index]`."""
     header = new_header(run)
     header.object = c.PyUnicode_FromOrdinal(c.PyUnicode_ReadChar(text, index))
     return header

@@ -19,7 +19,7 @@ def _refuse() -> NoReturn:
 
 
 def find_optimised(key: str, names: Sequence[str], imports: Mapping[str, int]) -> jit.Code | None:
-    """From the disk cache alone."""
+    """The optimised code for this key if the disk cache has it, or else None. Nothing is compiled."""
     try:
         return jit.load_optimised(key, _refuse, names, imports, False)
     except _NotCached:

@@ -11,7 +11,8 @@ from tenfold._compiler.native.memory import allocate, hold
 from tenfold._compiler.native.sweeps import copy_item
 
 BOOLEAN, INT64, FLOAT64 = np.dtype(bool).num, np.dtype(np.int64).num, np.dtype(np.float64).num
-PLACE, NUMBER, IS_NEEDED = range(3)  # the words of a job. The last says that some item has the expected type.
+# The words of a job: the next element's address, the expected type number, and whether some item has had that type.
+TARGET, NUMBER, HAS_TYPE = range(3)
 
 
 @inline
@@ -24,12 +25,13 @@ def items_in(value: Word) -> Word:
 
 @inline
 def put_number(job: Word, value: Word) -> Word:
-    kind, number, place = value.ob_type, job[NUMBER], job[PLACE]
-    job[PLACE] += c.itemsizes[number]
+    """Store a number as the job's next element. It gives 0 if the number does not suit the job's type."""
+    kind, number, target = value.ob_type, job[NUMBER], job[TARGET]
+    job[TARGET] += c.itemsizes[number]
     if kind == c.scalar_types[number] or (kind == c.float_type and number == FLOAT64):
-        copy_item(place, value + 16, c.itemsizes[number])
+        copy_item(target, value + 16, c.itemsizes[number])
     elif kind == c.bool_type and number == BOOLEAN:
-        store8(place, value == c.true_object)
+        store8(target, value == c.true_object)
     elif number != INT64 and number != FLOAT64:
         return 0
     elif kind == c.int_type or kind == c.scalar_types[INT64]:
@@ -39,12 +41,12 @@ def put_number(job: Word, value: Word) -> Word:
             word = c.PyLong_AsLongLongAndOverflow(value, overflow)
             if int32(overflow[0]):
                 return 0
-        place[0] = real_of(word) if number == FLOAT64 else word
+        target[0] = real_of(word) if number == FLOAT64 else word
         if number == FLOAT64:
             return 1
     else:
         return 0
-    job[IS_NEEDED] = 1
+    job[HAS_TYPE] = 1
     return 1
 
 
@@ -54,11 +56,12 @@ def put_elements(job: Word, data: Word, ndim: Word, shape: Word, strides: Word) 
         if ndim > 1:
             put_elements(job, data + index * strides[0], ndim - 1, shape + 8, strides + 8)
         else:
-            copy_item(job[PLACE], data + index * strides[0], itemsize)
-            job[PLACE] += itemsize
+            copy_item(job[TARGET], data + index * strides[0], itemsize)
+            job[TARGET] += itemsize
 
 
 def put_items(job: Word, value: Word, ndim: Word, shape: Word) -> Word:
+    """Store the elements of an array or of nested sequences. It gives 0 if their shape or type is wrong."""
     if value.ob_type == c.ndarray:
         if native_type_number(value) != job[NUMBER] or load32(value + 24) != ndim:
             return 0
@@ -66,7 +69,7 @@ def put_items(job: Word, value: Word, ndim: Word, shape: Word) -> Word:
             if value.array_shape[axis] != shape[axis]:
                 return 0
         put_elements(job, value.array_data, ndim, shape, value.array_strides)
-        job[IS_NEEDED] = 1
+        job[HAS_TYPE] = 1
         return 1
     items = items_in(value)
     if not items or value.ob_size != shape[0]:
@@ -81,7 +84,10 @@ def put_items(job: Word, value: Word, ndim: Word, shape: Word) -> Word:
 
 
 def gather(run: Word, sequence: Word, number: Word, ndim: Word, is_imposed: Word) -> Word:
-    """A new array, or 0. Unless its type `is_imposed`, that must be the one that NumPy would choose."""
+    """A new array of a sequence's items, with this type number and rank, or 0.
+
+    Unless the type `is_imposed`, it must be the one that NumPy would choose.
+    """
     hold(run)
     shape, job, value, axis = stack(MOST_DIMENSIONS), stack(3), sequence, 0
     while axis < ndim:
@@ -97,6 +103,6 @@ def gather(run: Word, sequence: Word, number: Word, ndim: Word, is_imposed: Word
     header = allocate(run, number, ndim, shape, 0, 0)
     if not header:
         return 0
-    job[PLACE], job[NUMBER], job[IS_NEEDED] = header.data, number, is_imposed | (shape[0] == 0) & (number == FLOAT64)
-    if put_items(job, sequence, ndim, shape) and job[IS_NEEDED]:
+    job[TARGET], job[NUMBER], job[HAS_TYPE] = header.data, number, is_imposed | (shape[0] == 0) & (number == FLOAT64)
+    if put_items(job, sequence, ndim, shape) and job[HAS_TYPE]:
         return header

@@ -22,13 +22,14 @@ _TESTS = {
 
 
 def literal(value: Word) -> int | None:
-    """The integer that a value is known to be."""
+    """The integer that a value is known to be, or None."""
     if isinstance(value, int):
         return value
     return int(value) if value.lstrip("-").isdigit() else None
 
 
 def real(value: float) -> str:
+    """A double as an LLVM constant."""
     return f"0x{struct.unpack('Q', struct.pack('d', value))[0]:016X}"
 
 
@@ -41,6 +42,7 @@ class Module:
         self._symbols: dict[int, str] = {}
 
     def address(self, address: int, name: str | None = None) -> str:
+        """A word that holds an outside address, which is imported as a symbol."""
         if (known := self._symbols.get(address)) is None:
             known = self._symbols[address] = name or f"data{len(self._symbols)}"
             self.imports[known] = address
@@ -58,14 +60,17 @@ class Module:
 
 
 class Function:
-    """Pure instructions are shared for as long as the block that made them is known to dominate."""
+    """One function that is being written.
+
+    A pure instruction is written once, and reused for as long as the block that has it is known to dominate.
+    """
 
     def __init__(self, module: Module, name: str, count: int, attributes: str = "") -> None:
         self.module, self.name, self.attributes = module, name, attributes
         self.parameters = [f"%p{index}" for index in range(count)]
         self.prologue: list[str] = []
         self.lines: list[str] = []
-        self.known: dict[str, str] = {}
+        self.known: dict[str, str] = {}  # the result of each pure instruction that can be reused, by its text
         self.block = "start"
         self.is_open = True  # whether the present block can be reached and has no terminator yet
         self._count = 0
@@ -231,6 +236,7 @@ class Function:
         self.end(f"br i1 {condition}, label %{yes}, label %{no}")
 
     def expect(self, condition: str, yes: str, no: str) -> None:
+        """Branch on a condition that is almost always true."""
         self.end(f'br i1 {condition}, label %{yes}, label %{no}, !prof !{{!"branch_weights", i32 100000, i32 1}}')
 
     def start(self, label: str, known: dict[str, str] | None = None) -> None:
@@ -241,6 +247,7 @@ class Function:
 
     @contextlib.contextmanager
     def when(self, condition: str, is_rare: bool = False) -> Iterator[None]:
+        """Write code that runs only if the condition holds."""
         inside, after, known = self.fresh(), self.fresh(), self.known
         if is_rare:
             self.expect(self.negate(condition), after, inside)
@@ -252,6 +259,7 @@ class Function:
 
     @contextlib.contextmanager
     def count(self, start: Word, stop: Word, step: int = 1) -> Iterator[str]:
+        """Write a loop over `range(start, stop, step)`, and give its index."""
         counter, known = self.variable(), self.known
         head, body, after = self.fresh(), self.fresh(), self.fresh()
         self.set(counter, start)

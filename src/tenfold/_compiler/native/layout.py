@@ -14,24 +14,27 @@ import numpy as np
 MOST_DIMENSIONS = 8
 BUFFER_SIZE = 8192  # NumPy's default, in elements
 REUSED_BYTES = 256 * 1024  # NumPy computes into a temporary of this size, and may swap the operands to do so
-SIZE_CLASSES = 96
+SIZE_CLASSES = 96  # how many sizes of buffer a run keeps pools for
 
 DTYPES = [np.dtype(name) for name in "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split()]  # noqa: SIM905
 
-# A slot is a tag and two words of payload. An odd tag owns the header in the first word.
+# A variable slot is a tag and two words of payload. If the tag is odd, the slot owns the header in the first word.
 SLOT_WORDS = 3
 SLOT_BYTES = 8 * SLOT_WORDS
 EMPTY, OBJECT, CONSTANT, ARRAY, NUMBER, BOOL, INT, FLOAT, COMPLEX, COMPOUND = 0, 1, 2, 3, 4, 6, 8, 10, 12, 14
-# An OBJECT of one of these classes has its position, from 1, in the second byte.
+# An OBJECT of one of these classes has the class's position, counted from 1, in the second byte of its tag.
 CONTAINERS = (list, tuple, str, dict, set, array.array, bytes, bytearray, collections.deque)
-BORROWED = 16  # a header that a caller owns, and in the second word 0 or a header-like record of a view of it
-# NUMBER and ARRAY have NumPy's type number in the second byte. ARRAY has its rank in the third, and COMPOUND its
-# length in the second, the address of its parts' slots in the first word, and what makes it in the second word.
+# The first word is a header that a caller owns, and the second is 0 or a header-like record of a view of it.
+BORROWED = 16
+# The tags NUMBER and ARRAY have NumPy's type number in their second byte, and ARRAY has the rank in its third.
+# COMPOUND has the length in its second byte. Its words are the address of its parts' slots, and the function that
+# makes it from them.
 
 # How a watch finds its object, given its parent's.
 INPUT, FIXED, GLOBAL, KEY, FIELD, GETTER, INSTANCE, CLASS, ITEM, CONTEXT = range(10)
-ABSENT = 1  # in place of an object
-# How, the parent's number, the key, the object required, the tag required, and the last version with its object.
+ABSENT = 1  # stands for an object that was not found
+# A watch's words are: how it finds its object, its parent's number, the key, the object required, the tag required,
+# the parent's version at the last look-up, and the object found then.
 WATCH_WORDS = 7
 # Whether every change to a dict or a class gives it a version that nothing has had before.
 HAS_VERSIONS = int(sys.version_info < (3, 13))
@@ -41,22 +44,24 @@ ANY_TAG = -1
 BAD_SHAPES, FLOATING_POINT, UNUSUAL_LAYOUT, NO_MEMORY, BAD_INDEX, TOO_LONG = 1, 2, 3, 4, 5, 6
 FLOATING_POINT_ERROR = "a floating-point error, which NumPy reports"
 
-MAGNITUDE, INFINITY = 0x7FFF_FFFF_FFFF_FFFF, 0x7FF0_0000_0000_0000  # in a double's bits
-WRITEABLE, OWNS_DATA, ALIGNED, WARNS_ON_WRITE = 0x400, 0x4, 0x100, 1 << 31
+# A double's bits without the sign, and those of infinity.
+MAGNITUDE, INFINITY = 0x7FFF_FFFF_FFFF_FFFF, 0x7FF0_0000_0000_0000
+WRITEABLE, OWNS_DATA, ALIGNED, WARNS_ON_WRITE = 0x400, 0x4, 0x100, 1 << 31  # an ndarray's flags
 
 SPARE_RUNS = ctypes.c_int64()  # the address of the first run that is not in use
 BOXES = ctypes.c_int64()  # counts the objects that native code has made, held or looked into
 
 
 def _record(names: str) -> dict[str, int]:
+    """The offset of each field, in a record of one word for each name."""
     return {name: 8 * index for index, name in enumerate(names.split())}
 
 
-# A header holds an object, an array, or both. `shape` and `strides` are in line.
+# A header holds an object, an array, or both. `shape` and `strides` are stored in it, not pointed to.
 HEADER = _record("count next chain object parent buffer size_class data ndim type_number writable shape")
 HEADER["strides"] = HEADER["shape"] + 8 * MOST_DIMENSIONS
 HEADER_BYTES = HEADER["strides"] + 8 * MOST_DIMENSIONS
-# A run is one call of a region. `dicts` and `pools` are in line.
+# A run is one call of a region. `dicts` and `pools` are stored in it too.
 RUN = _record(
     "next_run spare headers temporaries thread needed deadline errors why error outcome "
     "watches watch_count watched watch_slots pooled depth fuel lock started dicts"
@@ -77,7 +82,7 @@ PYTHON = {
     },
 }
 FIELDS = {**HEADER, **RUN, **PYTHON, **_record("tag first second")}
-IN_LINE = frozenset(("shape", "strides", "dicts", "pools", "tuple_items"))
+IN_LINE = frozenset(("shape", "strides", "dicts", "pools", "tuple_items"))  # reading these gives their address
 
 
 def peek(address: int, kind: type[ctypes.c_int64 | ctypes.c_int32] = ctypes.c_int64) -> int:
@@ -116,6 +121,6 @@ def _are_versions_as_expected() -> bool:
     names, cls, seen = dict[str, int](), type("Sample", (), {}), set()
     for number in range(2):
         names["x"] = cls.x = number  # type: ignore[attr-defined]
-        hasattr(cls, "x")  # which gives it a version
+        hasattr(cls, "x")  # a look-up gives the class a version
         seen |= {(0, peek(id(names) + PYTHON["dict_version"])), (1, peek(id(cls) + PYTHON["type_version"]))}
     return len(seen) == 4

@@ -32,9 +32,9 @@ from tenfold._compiler.native import (
 )
 
 ERROR_STATE = _multiarray_umath._extobj_contextvar
-# For optimised code, as measured on one core of an AMD EPYC.
+# Seconds to compile optimised code, as measured on one core of an AMD EPYC.
 SECONDS_A_LINE, SECONDS_FOR_LIBRARY = 30e-6, 0.35
-_DOUBLING_LINES = 15_000  # at which each takes twice as long
+_DOUBLING_LINES = 15_000  # in a text this long, each line takes twice as long to optimise
 
 _LIBRARY = [memory, boxes, runs, sweeps, selections, attributes, gathering, products]
 # Positions in NumPy's tables of C functions, which are part of its stable ABI.
@@ -74,7 +74,7 @@ address_of = ctypes.addressof
 
 
 def _immortal(value: Any) -> Any:
-    """Arrays call their memory handler when they are freed, which may be after this module has gone."""
+    """Keep an object alive for ever. Arrays call their memory handler when freed, maybe after this module has gone."""
     _python("Py_IncRef", None, _Object)(value)
     return value
 
@@ -90,6 +90,7 @@ def _numpy_functions() -> dict[str, int]:
 
 
 def _by_type_number(value: Callable[[np.dtype[Any]], int]) -> int:
+    """The address of a table that has `value(dtype)` at each dtype's type number."""
     table = _immortal(words([0] * boxes.TYPE_NUMBERS))
     for dtype in layout.DTYPES:
         table[dtype.num] = value(dtype)
@@ -97,6 +98,8 @@ def _by_type_number(value: Callable[[np.dtype[Any]], int]) -> int:
 
 
 class _Handler(ctypes.Structure):
+    """NumPy's `PyDataMem_Handler`, through which an array frees a buffer that native code allocated."""
+
     _fields_ = (("name", ctypes.c_char * 127), ("version", ctypes.c_uint8), ("functions", _Address * 5))
 
 
@@ -108,7 +111,7 @@ def _handler() -> _Handler:
 
 @functools.cache
 def _library_parts() -> tuple[str, list[str], dict[str, int]]:
-    """Its key in the disk cache, its functions' names, and its imports."""
+    """The run-time library's key in the disk cache, its functions' names, and the addresses that it imports."""
     new_capsule = _python("PyCapsule_New", _Object, _Address, ctypes.c_char_p, _Address)
     objects = {
         **{f"{kind.__name__}_type": kind for kind in (float, int, bool, complex, list, tuple, dict)},
@@ -138,7 +141,8 @@ def _library_parts() -> tuple[str, list[str], dict[str, int]]:
     return f"{layout.FIELDS} {layout.HAS_VERSIONS} {source}", names, imports
 
 
-_libraries: dict[bool, dict[str, int]] = {}  # by whether it is quick. Both grades can serve one run.
+# Function addresses, keyed by whether the code is quick. Both grades can serve one run.
+_libraries: dict[bool, dict[str, int]] = {}
 
 
 def library(may_be_quick: bool = False) -> dict[str, int]:
@@ -175,7 +179,7 @@ class InnerLoop(NamedTuple):
 
 @functools.cache
 def inner_loop(ufunc: Any, dtypes: tuple[np.dtype[Any], ...]) -> InnerLoop | None:
-    """The loop for exactly these input dtypes, unless it needs Python."""
+    """A ufunc's loop for exactly these input dtypes, or None if they need a cast or the loop needs Python."""
     resolved, info = ufunc._resolve_dtypes_and_context((*dtypes, *[None] * ufunc.nout))
     ufunc._get_strided_loop(info)
     at = capsule_address(info)
@@ -186,6 +190,7 @@ def inner_loop(ufunc: Any, dtypes: tuple[np.dtype[Any], ...]) -> InnerLoop | Non
 
 @functools.cache
 def dtype_function(dtype: np.dtype[Any], name: str) -> int:
+    """The address of a dtype's C function for `argmax`, `argmin` or `dot`."""
     table = ctypes.PYFUNCTYPE(_Address, _Object)(_numpy_functions()["PyDataType_GetArrFuncs"])(dtype)
     return layout.peek(table + 8 * _DTYPE_FUNCTIONS[name])
 
@@ -200,7 +205,10 @@ class Linkable:
 
     @functools.cached_property
     def own_seconds(self) -> float:
-        """To optimise it. Guesses leave the library's time out, since that is spent once for a disk cache."""
+        """The estimated time to optimise this region alone.
+
+        Guesses leave the library's time out, since that is spent only once for each disk cache.
+        """
         lines = self.text.count("\n")
         return SECONDS_A_LINE * lines * (1 + lines / _DOUBLING_LINES)
 
@@ -209,11 +217,11 @@ class Linkable:
         return self.own_seconds + SECONDS_FOR_LIBRARY * (False not in _libraries)
 
     def limit_runs(self, seconds: float) -> None:
-        """A run that lasts longer exits at its next pause. With 0, none does."""
+        """Make any run that lasts longer than this exit at its next pause. 0 means no limit."""
         self.watches[0] = int(1e9 * seconds)
 
     def load(self, may_be_quick: bool) -> Callable[..., Any]:
-        """A builtin function, which keeps its code and constants alive."""
+        """Load the region as a builtin function, which keeps its code and constants alive."""
         functions = library(may_be_quick)
         imports = {name: address for name, address in functions.items() if name in self.declared} | self.imports
         found = building.find_optimised(self.text, ["region"], imports) if may_be_quick else None

@@ -2,6 +2,7 @@
 
 `p[i]` is the i-th word at an address, and `p.name` a field from `layout.FIELDS`. `c.name` is an outside symbol, and
 upper-case names are the module's integer constants. These functions are translated to LLVM, and never run in Python.
+Docstrings are skipped, and a function that ends without a `return` gives 0.
 """
 
 from __future__ import annotations
@@ -15,16 +16,17 @@ from tenfold._compiler.native import ir, layout
 
 Word: TypeAlias = Any
 
+# The language's built-in names. `_Translator` gives them their meanings.
 c: Any = None
 stack: Any = None  # stack(words): the address of scratch memory
 call: Any = None  # call(address, *words)
 int32: Any = None  # the low half of a word, as a C function returned it
 as_double: Any = None  # passes a word's bits to a C function as a double
 real_of: Any = None  # the bits of an integer as a double
-real_sum: Any = None  # of two doubles, given and returned as bits
+real_sum: Any = None  # the sum of two doubles, given and returned as bits
 leading_zeros: Any = None
 trailing_zeros: Any = None
-load8: Any = None  # these extend with zeros
+load8: Any = None  # the narrow loads extend with zeros
 load16: Any = None
 load32: Any = None
 store8: Any = None
@@ -44,6 +46,7 @@ def inline(function: Any) -> Any:
 
 
 def translate(sources: list[ModuleType]) -> str:
+    """The LLVM text for every function in these modules, each with `tenfold_` before its name."""
     module = ir.Module()
     for source in sources:
         for node in ast.parse(inspect.getsource(source)).body:
@@ -53,6 +56,8 @@ def translate(sources: list[ModuleType]) -> str:
 
 
 class _Translator:
+    """Translates one function, and adds it to the module."""
+
     def __init__(self, module: ir.Module, node: ast.FunctionDef, names: dict[str, Any]) -> None:
         attributes = "alwaysinline" if node.decorator_list else "noinline"
         self.f = ir.Function(module, f"tenfold_{node.name}", len(node.args.args), attributes)
@@ -133,7 +138,8 @@ class _Translator:
             case _:
                 f.branch(f.test("ne", self.word(test), 0), yes, no)
 
-    def place(self, node: ast.expr) -> tuple[str, ir.Word]:
+    def location(self, node: ast.expr) -> tuple[str, ir.Word]:
+        """The base address and byte offset of `p.name` or `p[i]`."""
         if isinstance(node, ast.Attribute):
             return self.word(node.value), layout.FIELDS[node.attr]
         assert isinstance(node, ast.Subscript)
@@ -141,7 +147,7 @@ class _Translator:
 
     def assign(self, target: ast.expr, word: str) -> None:
         if not isinstance(target, ast.Name):
-            return self.f.store(*self.place(target), word)
+            return self.f.store(*self.location(target), word)
         if target.id not in self.variables:
             self.variables[target.id] = self.f.variable()
         self.f.set(self.variables[target.id], word)
@@ -159,9 +165,9 @@ class _Translator:
                 f.module.declarations[name] = f"@{name} = external global i8"
                 return f"ptrtoint (ptr @{name} to i64)"
             case ast.Attribute(_, name) if name in layout.IN_LINE:
-                return f.add(*self.place(node))
+                return f.add(*self.location(node))
             case ast.Attribute() | ast.Subscript():
-                return f.load(*self.place(node))
+                return f.load(*self.location(node))
             case ast.BinOp(left, op, right):
                 return f.op(_OPERATORS[type(op)], self.word(left), self.word(right))
             case ast.UnaryOp(ast.USub(), operand):

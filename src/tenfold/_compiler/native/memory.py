@@ -1,7 +1,8 @@
 """Run-time library: headers and buffers, and the GIL.
 
-Headers are counted without the GIL, and both they and small buffers are recycled by their run, so arrays that do not
-escape cost no heap traffic. A new header belongs to the run's temporaries, which each statement drains at its end.
+A header is native code's record of an array or an object. Its references are counted without the GIL. A run recycles
+its headers and small buffers, so arrays that do not escape cost no heap traffic. A new header belongs to the run's
+temporaries, which each statement drains at its end.
 """
 
 from __future__ import annotations
@@ -9,9 +10,9 @@ from __future__ import annotations
 from tenfold._compiler.native.layout import HEADER_BYTES, NO_MEMORY, SIZE_CLASSES, SLOT_BYTES
 from tenfold._compiler.native.lowlevel import Word, c, inline, leading_zeros, stack
 
-LARGE_BYTES = 1 << 22  # from here on NumPy allocates, since it asks for huge pages
-ROOMY_BYTES = 1 << 19  # from here on, an idle buffer of up to twice the size will do
-MOST_POOLED_BYTES = 1 << 23  # they stay between runs, since fresh pages cost more than most kernels
+LARGE_BYTES = 1 << 22  # NumPy allocates arrays of this size or more, since it asks for huge pages
+ROOMY_BYTES = 1 << 19  # above this size, an idle buffer of up to twice the size will do
+MOST_POOLED_BYTES = 1 << 23  # idle buffers are kept between runs, since fresh pages cost more than most kernels
 
 
 @inline
@@ -24,6 +25,7 @@ def hold(run: Word) -> Word:
 
 
 def let_go(run: Word) -> Word:
+    """Release the GIL, if the run holds it."""
     if not run.thread:
         run.thread = c.PyEval_SaveThread()
 
@@ -49,7 +51,7 @@ def new_header(run: Word) -> Word:
 
 
 def new_view(run: Word, source: Word, ndim: Word, type_number: Word) -> Word:
-    """The caller fills in the data, shape and strides."""
+    """A header for a view of `source`. The caller fills in the data, shape and strides."""
     header = new_header(run)
     header.ndim, header.type_number, header.writable = ndim, type_number, source.writable
     if source.parent:  # so that `x = x[1:]` makes no chain
@@ -61,6 +63,7 @@ def new_view(run: Word, source: Word, ndim: Word, type_number: Word) -> Word:
 
 @inline
 def capacity(size_class: Word) -> Word:
+    """The bytes in a buffer of this size class."""
     return (5 + (size_class & 3)) << ((size_class >> 2) - 2)
 
 
@@ -117,7 +120,7 @@ def allocate(run: Word, type_number: Word, ndim: Word, shape: Word, order: Word,
 
 
 def allocate_vector(run: Word, type_number: Word, extent: Word, itemsize: Word) -> Word:
-    """A short cut for the commonest case."""
+    """Like `allocate`, but quicker for the commonest case, an array with one axis."""
     if extent <= 0 or extent >= LARGE_BYTES // 16:
         shape = stack(1)
         shape[0] = extent
@@ -131,10 +134,11 @@ def allocate_vector(run: Word, type_number: Word, extent: Word, itemsize: Word) 
 
 
 def allocate_large(run: Word, header: Word, ndim: Word, is_zeroed: Word) -> Word:
+    """Have NumPy allocate a header's data. It gives 0 if that fails."""
     hold(run)
     descr = c.descriptors[header.type_number]
     c.Py_IncRef(descr)
-    if is_zeroed:  # which leaves the pages untouched
+    if is_zeroed:  # NumPy's zeros leave the pages untouched
         array = c.PyArray_Zeros(ndim, header.shape, descr, 0)
     else:
         array = c.PyArray_NewFromDescr(c.ndarray, descr, ndim, header.shape, header.strides, 0, 0, 0)
@@ -150,6 +154,7 @@ def allocate_large(run: Word, header: Word, ndim: Word, is_zeroed: Word) -> Word
 
 @inline
 def recycle(run: Word, header: Word) -> Word:
+    """Put an unused header and its buffer back in the run's pools, and release its object and its parent."""
     value, parent, buffer = header.object, header.parent, header.buffer
     header.next, run.spare = run.spare, header
     if buffer:
@@ -167,6 +172,7 @@ def recycle(run: Word, header: Word) -> Word:
 
 
 def destroy(run: Word, header: Word) -> Word:
+    """`recycle` as a real call, since a function that is always inlined cannot call itself."""
     recycle(run, header)
 
 
@@ -179,12 +185,14 @@ def release(run: Word, header: Word) -> Word:
 
 @inline
 def empty(run: Word, slot: Word) -> Word:
+    """Empty a slot, and release the header that it owns, if any."""
     tag, slot.tag = slot.tag, 0
     if tag & 1:
         release(run, slot.first)
 
 
 def drain(run: Word) -> Word:
+    """Release the run's temporaries."""
     while run.temporaries:
         header = run.temporaries
         run.temporaries = header.next
@@ -205,7 +213,7 @@ def empty_pools(run: Word) -> Word:
     run.pooled = 0
 
 
-# A buffer that escapes belongs to its ndarray, whose memory handler is these four.
+# A buffer that escapes belongs to its ndarray, whose memory handler has these four functions.
 
 
 def handler_malloc(context: Word, nbytes: Word) -> Word:

@@ -9,14 +9,15 @@ from tenfold._compiler.native.memory import allocate, give_up
 from tenfold._compiler.native.runs import unlock
 from tenfold._compiler.native.sweeps import C_ORDER, MAY_FAIL, call_loop, evaluate
 
-# The words that describe a product: the loop of `matmul`, `np.dot` or 0, and a kernel for outer products or 0.
+# The words of `how`, which describes a product. LOOP is `matmul`'s inner loop, DOT is `np.dot` or 0, and OUTER is a
+# kernel for outer products or 0.
 LOOP, DOT, OUTER, OUTER_CONTEXT, IS_COMPLEX = range(5)
-LONG_OUTER = 64  # elements
+LONG_OUTER = 64  # the fewest elements for which an outer product uses that kernel
 
 
 @inline
 def suits_blas(array: Word) -> Word:
-    """Whether `dot` and `matmul` would give it to BLAS in the same way."""
+    """Whether `dot` and `matmul` would give this array to BLAS in the same way."""
     itemsize, rows, step = c.itemsizes[array.type_number], array.shape[0], array.strides[0]
     if array.data & (itemsize - 1):
         return 0
@@ -29,7 +30,7 @@ def suits_blas(array: Word) -> Word:
 
 
 def call_strictly(run: Word, function: Word, left: Word, right: Word, ndim: Word) -> Word:
-    """Its result as a temporary header, or 0 if it had any floating-point error."""
+    """Call a function on two arrays. It gives a temporary header, or 0 after any floating-point error."""
     unlock(run)
     arguments, slot = stack(2), stack(SLOT_WORDS)
     arguments[0], arguments[1] = box_header(run, left), box_header(run, right)
@@ -56,7 +57,7 @@ def outer_product(run: Word, how: Word, left: Word, right: Word) -> Word:
 
 
 def multiply(run: Word, how: Word, left: Word, right: Word) -> Word:
-    """A new array, or 0."""
+    """The product of two arrays as a new array, or 0."""
     depth, ndim = right.shape[0], left.ndim + right.ndim - 2
     if left.shape[left.ndim - 1] != depth:
         return give_up(run, BAD_SHAPES)

@@ -43,7 +43,7 @@ TYPE_VERSION = PYTHON["type_version"]
 
 
 def fetch(how: Word, parent: Word, key: Word) -> Word:
-    """A borrowed reference, or ABSENT. It runs no Python code."""
+    """Look up a watch's object without running Python code. It gives a borrowed reference, or ABSENT."""
     value = 0
     if how == KEY:
         value = c.PyDict_GetItem(parent, key)
@@ -73,9 +73,9 @@ def fetch(how: Word, parent: Word, key: Word) -> Word:
 
 @inline
 def refetch(run: Word, watch: Word, parent: Word) -> Word:
-    """Like `fetch`, but it looks nothing up in a dict or a class that still has the version of the last time."""
+    """Like `fetch`, but it reuses the last result if the dict or class still has the same version."""
     how, version = watch[0], 0
-    if parent == ABSENT and how != CONTEXT:  # which has no parent
+    if parent == ABSENT and how != CONTEXT:  # a context variable has no parent
         return ABSENT
     if how == FIELD:
         value = (parent + watch[2])[0]
@@ -106,7 +106,7 @@ def publish(run: Word, how: Word, parent: Word, key: Word, slot: Word) -> Word:
 
 
 def enter(watches: Word, count: Word, watched: Word, slots: Word, inputs: Word) -> Word:
-    """A run, whose `why` is not 0 if a guard failed. Watch 0 is NumPy's error state."""
+    """Start a run, and read its watches. Its `why` is not 0 if a guard failed. Watch 0 is NumPy's error state."""
     run = c.spare_runs[0]
     if run:
         c.spare_runs[0] = run.next_run
@@ -148,6 +148,7 @@ def enter(watches: Word, count: Word, watched: Word, slots: Word, inputs: Word) 
 
 
 def is_current(run: Word) -> Word:
+    """Whether every watch still has the same object, and no live array has had its layout or flags changed."""
     for index in range(run.watch_count):
         watch = run.watches + 8 * WATCH_WORDS * index
         if watch[0] > FIXED and refetch(run, watch, run.watched[watch[1]]) != run.watched[index]:
@@ -162,7 +163,10 @@ def is_current(run: Word) -> Word:
 
 
 def is_current_after_store(run: Word, entries: Word) -> Word:
-    """`run.dicts` has a bit for each hash of the address of a dict that is watched."""
+    """Like `is_current`, after a store to the dict `entries`. It checks nothing if that dict cannot be watched.
+
+    `run.dicts` is a bit set, which has a hash of the address of each watched dict.
+    """
     if run.dicts[entries >> 12 & 7] >> (entries >> 6 & 63) & 1 or entries == c.builtins:
         return is_current(run)
     return 1
@@ -199,12 +203,14 @@ def object_in(slot: Word) -> Word:
 
 
 def code_in(slot: Word) -> Word:
+    """The code object of the function in a slot, or 0 if the slot holds no function."""
     value = object_in(slot)
     if value.ob_type == c.function_type:
         return c.PyFunction_GetCode(value)
 
 
 def make_object(run: Word, slot: Word, source: Word) -> Word:
+    """Box the value in `source`, and keep the object in `slot`."""
     value = box(run, source)
     keep(run, slot, value, 1)
     c.Py_DecRef(value)
@@ -228,7 +234,7 @@ def unlock(run: Word) -> Word:
 
 
 def lock(run: Word, generators_lock: Word) -> Word:
-    """It is kept until the next pause, or until Python code runs. It returns 0 if the wait was interrupted."""
+    """Take a random generator's lock, until the next pause or until Python code runs. It gives 0 if interrupted."""
     unlock(run)
     if not call_method(generators_lock, c.acquire_name):
         return catch(run)
@@ -237,7 +243,7 @@ def lock(run: Word, generators_lock: Word) -> Word:
 
 
 def call_python(run: Word, function: Word, operands: Word, count: Word, slot: Word, is_typed: Word) -> Word:
-    """The result goes to an empty slot, which owns it. It returns 0 if the function raised."""
+    """Call a function on boxed operands, and keep its result in an empty slot. It gives 0 if the function raised."""
     unlock(run)
     values = stack(MOST_OPERANDS)
     for index in range(count):
@@ -254,12 +260,13 @@ def call_python(run: Word, function: Word, operands: Word, count: Word, slot: Wo
 
 
 def forget_error(run: Word) -> Word:
-    """Python is about to repeat the call, and will raise this on the right line."""
+    """Drop the caught exception. Python is about to repeat the call, and will raise it on the right line."""
     c.Py_DecRef(run.error)
     run.error = 0
 
 
 def next_item(run: Word, iterator: Word, slot: Word, is_typed: Word) -> Word:
+    """Keep an iterator's next item in an empty slot. It gives 0 at the end, or if the iterator raised."""
     unlock(run)
     value = c.PyIter_Next(iterator)
     if value:
@@ -282,10 +289,10 @@ def draw_real(run: Word, method: Word) -> Word:
 
 
 def draw_below(run: Word, get_bits: Word, limit: Word) -> Word:
-    """As `random.randrange` does, it draws as many bits as the limit has until they are below it."""
+    """A random integer below `limit`. Like `random.randrange`, it draws the limit's number of bits until they fit."""
     hold(run)
     arguments, drawn = stack(1), limit
-    arguments[0] = c.PyLong_FromLongLong(64 - leading_zeros(limit))  # which is small, and never freed
+    arguments[0] = c.PyLong_FromLongLong(64 - leading_zeros(limit))  # a small int, so never freed
     while drawn >= limit:
         value = c.PyObject_Vectorcall(get_bits, arguments, 1, 0)
         drawn = c.PyLong_AsLongLong(value)
@@ -303,7 +310,7 @@ def pause(run: Word) -> Word:
         run.started, run.deadline, run.needed = now, now + HELD_NANOSECONDS // 5, 0
     if now < run.deadline:
         return 1
-    if run.watches[-1] and now - run.started > run.watches[-1]:
+    if run.watches[-1] and now - run.started > run.watches[-1]:  # the word that `Linkable.limit_runs` sets
         return give_up(run, TOO_LONG)
     was_needed = run.needed
     unlock(run)
@@ -321,6 +328,7 @@ def pause(run: Word) -> Word:
 
 
 def record(run: Word, value: Word) -> Word:
+    """Append an object to the run's outcome, which takes over the reference."""
     if not run.outcome:
         run.outcome = c.PyObject_Vectorcall(c.outcome_type, 0, 0, 0)
     c.PyList_Append(run.outcome, value)
@@ -345,7 +353,7 @@ def take_result(run: Word, slot: Word) -> Word:
 
 
 def leave(run: Word, value: Word, count: Word) -> Word:
-    """The value returned, or an outcome if that is 0. `count` is the number of watches."""
+    """End a run, and give `value`, or the outcome if `value` is 0. `count` is the number of watches."""
     unlock(run)
     if not value:
         objects = c.PyTuple_New(run.watch_count)

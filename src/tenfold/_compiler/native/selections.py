@@ -10,7 +10,9 @@ from tenfold._compiler.native.memory import allocate_vector, give_up
 from tenfold._compiler.native.sweeps import coalesce, copy_item, strides_of
 
 INT64, INT32 = np.dtype(np.int64).num, np.dtype(np.int32).num
-PACKED, STEP, NBYTES, COUNT, IS_STORE = range(5)  # the words of a job
+# A job moves the selected blocks of an array to or from packed memory. Its words are the packed memory's address and
+# stride, the bytes in a block, the number of blocks, and whether they go into the array.
+PACKED, STEP, NBYTES, COUNT, IS_STORE = range(5)
 LOW_BITS = 0x7F7F7F7F7F7F7F7F
 ONES = 0x0101010101010101
 
@@ -44,6 +46,7 @@ def true_bytes(word: Word) -> Word:
 
 
 def count_row(mask: Word, extent: Word, step: Word) -> Word:
+    """How many elements of one row of a mask are true."""
     found, words = 0, extent >> 3 if step == 1 else 0
     words &= -4
     for index in range(words >> 2):
@@ -55,16 +58,17 @@ def count_row(mask: Word, extent: Word, step: Word) -> Word:
 
 
 @inline
-def move(job: Word, place: Word, done: Word, nbytes: Word) -> Word:
+def move(job: Word, address: Word, done: Word, nbytes: Word) -> Word:
+    """Copy one block between `address` and position `done` of the packed memory."""
     if job[IS_STORE]:
-        copy_item(place, job[PACKED] + done * job[STEP], nbytes)
+        copy_item(address, job[PACKED] + done * job[STEP], nbytes)
     else:
-        copy_item(job[PACKED] + done * job[STEP], place, nbytes)
+        copy_item(job[PACKED] + done * job[STEP], address, nbytes)
 
 
 @inline
 def pack_pair(bits: Word, items: Word, packed: Word, done: Word) -> Word:
-    """With no branch: each item is stored, and the next overwrites it unless it is selected."""
+    """Pack two items with no branch: each is stored, and the next overwrites it unless it is selected."""
     packed[done] = items[0]
     done += bits & 1
     packed[done] = items[1]
@@ -73,6 +77,7 @@ def pack_pair(bits: Word, items: Word, packed: Word, done: Word) -> Word:
 
 @inline
 def pack_word(word: Word, items: Word, packed: Word, done: Word) -> Word:
+    """Pack those of eight 8-byte items that a word of the mask selects, and give the new count."""
     if word == ONES:
         out = packed + 8 * done
         out[0], out[1], out[2], out[3] = items[0], items[1], items[2], items[3]
@@ -85,13 +90,16 @@ def pack_word(word: Word, items: Word, packed: Word, done: Word) -> Word:
     return done
 
 
-def move_row(job: Word, mask: Word, place: Word, extent: Word, step: Word, stride: Word, done: Word) -> Word:
-    """The count is checked as it goes, since another thread may have changed the mask."""
+def move_row(job: Word, mask: Word, address: Word, extent: Word, step: Word, stride: Word, done: Word) -> Word:
+    """Move the blocks that one row of a mask selects, and give the count of blocks done so far.
+
+    The count is checked as it goes, since another thread may have changed the mask.
+    """
     nbytes, count, words, index = job[NBYTES], job[COUNT], extent >> 3 if step == 1 else 0, 0
     if nbytes == 8 and stride == 8 and job[STEP] == 8 and not job[IS_STORE]:
         packed = job[PACKED]
         while index < words and done + 8 <= count:
-            done = pack_word(mask[index], place + 64 * index, packed, done)
+            done = pack_word(mask[index], address + 64 * index, packed, done)
             index += 1
     while index < words:
         word, start = mask[index], index
@@ -99,30 +107,30 @@ def move_row(job: Word, mask: Word, place: Word, extent: Word, step: Word, strid
         if word == ONES and stride == nbytes and job[STEP] == nbytes:
             while index < words and mask[index] == ONES:
                 index += 1
-            length, own, packed = min(8 * (index - start), count - done), place + 8 * start * stride, job[PACKED]
+            length, own, packed = min(8 * (index - start), count - done), address + 8 * start * stride, job[PACKED]
             packed += done * nbytes
             c.memcpy(own if job[IS_STORE] else packed, packed if job[IS_STORE] else own, length * nbytes)
             done += length
         elif word:
             word = true_bytes(word)
             while word and done < count:
-                move(job, place + (8 * start + (trailing_zeros(word) >> 3)) * stride, done, nbytes)
+                move(job, address + (8 * start + (trailing_zeros(word) >> 3)) * stride, done, nbytes)
                 done, word = done + 1, word & (word - 1)
     for index in range(8 * words, extent):
         if load8(mask + index * step) and done < count:
-            move(job, place + index * stride, done, nbytes)
+            move(job, address + index * stride, done, nbytes)
             done += 1
     return done
 
 
-def visit_mask(job: Word, mask: Word, place: Word, count: Word, extents: Word, rows: Word, done: Word) -> Word:
+def visit_mask(job: Word, mask: Word, address: Word, count: Word, extents: Word, rows: Word, done: Word) -> Word:
     extent, step, stride = extents[count - 1], rows[count - 1][0], rows[count - 1][1]
     if count > 1:
         for index in range(extent):
-            done = visit_mask(job, mask + index * step, place + index * stride, count - 1, extents, rows, done)
+            done = visit_mask(job, mask + index * step, address + index * stride, count - 1, extents, rows, done)
         return done
     if job:
-        return move_row(job, mask, place, extent, step, stride, done)
+        return move_row(job, mask, address, extent, step, stride, done)
     return done + count_row(mask, extent, step)
 
 
@@ -138,6 +146,7 @@ def apply_mask(job: Word, mask: Word, data: Word, strides: Word) -> Word:
 
 
 def apply_offsets(job: Word, offsets: Word, data: Word) -> Word:
+    """Move the blocks at these byte offsets to or from packed memory, as the job says."""
     items, packed, step, nbytes = offsets.data, job[PACKED], job[STEP], job[NBYTES]
     if nbytes != 8:
         for index in range(job[COUNT]):

@@ -25,22 +25,23 @@ from tenfold._compiler.native.lowlevel import (
 from tenfold._compiler.native.memory import allocate, give_up, let_go
 from tenfold._compiler.native.runs import MOST_OPERANDS, has_errors
 
-# What a caller says of a kernel.
+# The flags of `mode`, for a kernel.
 MAY_FAIL = 1  # it can raise floating-point flags
 IS_FUSED = 2  # it stands for several NumPy operations
 ANY_ORDER = 4  # nobody will see the layout of its result
 C_ORDER = 8
 IS_COPY = 16
-# And of a reduction.
+# The flags of `mode`, for a reduction.
 IS_ORDERED = 1  # the order of its operations can change the result
-ADDS_DOUBLES, PICKS_DOUBLE = 2, 4
-SHORT_ROW = 8
+ADDS_DOUBLES, PICKS_DOUBLE = 2, 4  # it is a sum of doubles, or their maximum or minimum
+SHORT_ROW = 8  # NumPy adds a shorter row in order, and not pairwise
 
 LONG_WORK = 1 << 20  # elements that are worth releasing the GIL for
 
 
 @inline
 def strides_of(task: Word, n: Word, axis: Word) -> Word:
+    """The address of the operands' n strides along an axis. Their n extents follow."""
     return task + 8 * n * (1 + 2 * axis)
 
 
@@ -71,13 +72,13 @@ def broadcast(task: Word, n: Word, ndim: Word, shape: Word, mode: Word) -> Word:
 
 
 def sort_axes(task: Word, n: Word, count: Word, ndim: Word, order: Word) -> Word:
-    """NumPy's order for the first `count` operands, the innermost axis first. It returns whether that is C order.
+    """Fill `order` with NumPy's order of axes for the first `count` operands, and say whether that is C order.
 
-    Zero strides have no say, and C order wins where operands disagree.
+    The innermost axis comes first. Zero strides have no say, and C order wins where operands disagree.
     """
     is_c = 1
     for step in range(ndim):
-        axis, place, earlier = ndim - 1 - step, step, step - 1
+        axis, position, earlier = ndim - 1 - step, step, step - 1
         own = strides_of(task, n, axis)
         while earlier >= 0:
             other, is_decided, goes_inside = strides_of(task, n, order[earlier]), 0, 1
@@ -89,16 +90,16 @@ def sort_axes(task: Word, n: Word, count: Word, ndim: Word, order: Word) -> Word
             if is_decided:
                 if not goes_inside:
                     break
-                place, is_c = earlier, 0
+                position, is_c = earlier, 0
             earlier -= 1
-        for moved in range(step - place):
+        for moved in range(step - position):
             order[step - moved] = order[step - moved - 1]
-        order[place] = axis
+        order[position] = axis
     return is_c
 
 
 def is_order_certain(task: Word, n: Word, ndim: Word, shape: Word) -> Word:
-    """Whether operations done one by one would give the order that their inputs give together."""
+    """Whether NumPy, doing the operations one by one, would order the axes as all their inputs do together."""
     first, other, all_c, all_alike = stack(MOST_DIMENSIONS), stack(MOST_DIMENSIONS), 1, 1
     sort_axes(task, n, 1, ndim, first)
     for operand in range(n - 1):
@@ -110,7 +111,10 @@ def is_order_certain(task: Word, n: Word, ndim: Word, shape: Word) -> Word:
 
 
 def coalesce(task: Word, n: Word, ndim: Word, shape: Word, order: Word, extents: Word, rows: Word) -> Word:
-    """Join axes that are evenly spaced in every operand. `rows` gets the address of each remaining axis's strides."""
+    """Join axes that are evenly spaced in every operand, and give the number of axes left.
+
+    For each of those, `extents` gets its extent and `rows` the address of its strides.
+    """
     count = 0
     for step in range(ndim):
         extent, strides = shape[order[step]], strides_of(task, n, order[step])
@@ -133,6 +137,7 @@ def coalesce(task: Word, n: Word, ndim: Word, shape: Word, order: Word, extents:
 
 
 def visit(addresses: Word, n: Word, count: Word, extents: Word, rows: Word, kernel: Word, context: Word) -> Word:
+    """Call a kernel on the two innermost of `count` coalesced axes, at each index of the others."""
     if count <= 2:
         return call(kernel, context, addresses, extents[0], extents[1], rows[0], rows[1])
     own, strides = stack(MOST_OPERANDS), rows[count - 1]
@@ -144,6 +149,7 @@ def visit(addresses: Word, n: Word, count: Word, extents: Word, rows: Word, kern
 
 @inline
 def sweep(task: Word, n: Word, ndim: Word, shape: Word, order: Word, kernel: Word, context: Word) -> Word:
+    """Run a kernel over every element of a task."""
     if ndim == 1:
         return call(kernel, context, task, shape[0], 1, task + 8 * n, task + 8 * n)
     extents, rows = stack(MOST_DIMENSIONS), stack(MOST_DIMENSIONS)
@@ -159,6 +165,7 @@ def set_output(task: Word, n: Word, header: Word) -> Word:
 
 @inline
 def compute(run: Word, task: Word, n: Word, header: Word, order: Word, kernel: Word, context: Word, mode: Word) -> Word:
+    """Run a kernel into `header`, and give that header, or 0 after a floating-point error."""
     set_output(task, n, header)
     for _ in range(2):  # the first flags may be left over from other code
         sweep(task, n, header.ndim, header.shape, order, kernel, context)
@@ -258,6 +265,7 @@ def copy_item(target: Word, source: Word, nbytes: Word) -> Word:
 
 
 def copy_rows(itemsize: Word, addresses: Word, inner: Word, outer: Word, steps: Word, strides: Word) -> Word:
+    """A kernel that copies its first operand to its second."""
     source_step, target_step = steps[0], steps[1]
     for row in range(outer):
         source, target = addresses[0] + row * strides[0], addresses[1] + row * strides[1]
@@ -282,6 +290,7 @@ def numpy_rows(loop: Word, addresses: Word, inner: Word, outer: Word, steps: Wor
 
 
 def reduce_rows(loop: Word, addresses: Word, inner: Word, outer: Word, steps: Word, strides: Word) -> Word:
+    """A kernel that reduces its first operand into its second, with one of NumPy's inner loops."""
     own, count, own_steps = stack(3), stack(1), stack(3)
     own_steps[0], own_steps[1], own_steps[2] = steps[1], steps[0], steps[1]
     for row in range(outer):
@@ -291,13 +300,13 @@ def reduce_rows(loop: Word, addresses: Word, inner: Word, outer: Word, steps: Wo
 
 
 def add_short_rows(unused: Word, addresses: Word, inner: Word, outer: Word, steps: Word, strides: Word) -> Word:
-    """What NumPy's loop does with rows too short for its pairwise sum, without a call for each."""
+    """A kernel that adds rows too short for NumPy's pairwise sum as NumPy would, but without a call for each."""
     source, target, step, target_step = addresses[0], addresses[1], steps[0], steps[1]
     for _ in range(outer):
         if target_step:
             for index in range(inner):
-                place = target + index * target_step
-                place[0] = real_sum(place[0], (source + index * step)[0])
+                address = target + index * target_step
+                address[0] = real_sum(address[0], (source + index * step)[0])
         else:
             total = source[0]
             for index in range(1, inner):
@@ -307,12 +316,12 @@ def add_short_rows(unused: Word, addresses: Word, inner: Word, outer: Word, step
 
 
 def accumulate(run: Word, array: Word, axis: Word, loop: Word) -> Word:
-    """In place, on a new array in C order."""
+    """Accumulate along an axis with one of NumPy's inner loops, in place. The array must be new and in C order."""
     own, count, steps, blocks, step = stack(3), stack(1), stack(3), 1, array.strides[axis]
     for earlier in range(axis):
         blocks *= array.shape[earlier]
     steps[0] = steps[1] = steps[2] = step
-    has_errors(run)  # which clears the flags
+    has_errors(run)  # this clears the flags
     for block in range(blocks if array.shape[axis] > 1 else 0):
         for lane in range(step // c.itemsizes[array.type_number]):
             own[0] = array.data + block * step * array.shape[axis] + lane * c.itemsizes[array.type_number]
@@ -334,24 +343,24 @@ def copy(run: Word, source: Word, mode: Word) -> Word:
 
 
 def reduction_result(run: Word, task: Word, source: Word, shape: Word, order: Word, dropped: Word) -> Word:
-    """Allocate it without the `dropped` axes, and put its strides in the task."""
-    own_shape, own_order, places = stack(MOST_DIMENSIONS), stack(MOST_DIMENSIONS), stack(MOST_DIMENSIONS)
+    """Allocate a reduction's result without the `dropped` axes, and put its strides in the task."""
+    own_shape, own_order, positions = stack(MOST_DIMENSIONS), stack(MOST_DIMENSIONS), stack(MOST_DIMENSIONS)
     ndim = count = 0
     for axis in range(source.ndim):
-        places[axis], own_shape[ndim] = ndim, shape[axis]
+        positions[axis], own_shape[ndim] = ndim, shape[axis]
         ndim += 1 - (dropped >> axis & 1)
     for step in range(source.ndim):
-        own_order[count] = places[order[step]]
+        own_order[count] = positions[order[step]]
         count += 1 - (dropped >> order[step] & 1)
     result = allocate(run, source.type_number, ndim, own_shape, own_order, 0)
     if result:
         for axis in range(source.ndim):
-            strides_of(task, 2, axis)[1] = 0 if shape[axis] == 1 else result.strides[places[axis]]
+            strides_of(task, 2, axis)[1] = 0 if shape[axis] == 1 else result.strides[positions[axis]]
     return result
 
 
 def reduce(run: Word, source: Word, axes: Word, dropped: Word, loop: Word, identity: Word, mode: Word) -> Word:
-    """Reduce the axes in a bit mask. With no identity, it starts from the first element."""
+    """A new array that reduces the axes in a bit mask, or 0. With no identity, it starts from the first element."""
     ndim, itemsize = source.ndim, c.itemsizes[source.type_number]
     task, shape, order = stack(2 + 4 * MOST_DIMENSIONS), stack(MOST_DIMENSIONS), stack(MOST_DIMENSIONS)
     extents, rows, size, kept = stack(MOST_DIMENSIONS), stack(MOST_DIMENSIONS), 1, 1

@@ -20,12 +20,14 @@ from tenfold._compiler.tiers.regions import Clock, Reading
 
 __all__ = ["Caller", "Unreadable"]
 
-SECONDS_A_BOX = 5e-8  # with its share of the call that it is made for
-SECONDS_A_CALL = 5e-6  # of this slow path, which a warm call skips
-SECONDS_TO_ROUTE = 2e-5  # with all that leads here, once a kernel has emptied the processor's caches
+SECONDS_A_BOX = 5e-8  # to box a value, with its share of the callout that it is made for
+SECONDS_A_CALL = 5e-6  # the overhead of `Caller.call`, which a warm call skips
+SECONDS_TO_ROUTE = 2e-5  # the overhead of a whole cold call, once a kernel has emptied the processor's caches
 
 
 class Caller:
+    """Runs the calls of one fused function that go to the compiler."""
+
     def __init__(self, function: FunctionType) -> None:
         self.function, self.hooks = function, Hooks(function)
         source = self.hooks.source
@@ -55,7 +57,7 @@ class Caller:
 
     @contextlib.contextmanager
     def counting(self) -> Iterator[None]:
-        """Goes around a call by any route. From the second on, regions are optimised, and compiled on a guess."""
+        """Count a call, whatever its route. From the second on, regions are optimised, and compiled on a guess."""
         self.hooks.whole.calls += 1
         was_repeat, Clock.is_repeat = Clock.is_repeat, self.hooks.whole.calls > 1
         try:
@@ -66,7 +68,7 @@ class Caller:
     def call(
         self, race: Race, parameters: tuple[Any, ...], arguments: tuple[Any, ...], keywords: dict[str, Any]
     ) -> Any:
-        """`race` is that of calls with these sizes."""
+        """Run one call: natively, in cold code, or as it was written if `race`, the race for these sizes, says so."""
         hooks, whole = self.hooks, self.hooks.whole
         is_watched = bool(counters.active.get()) or setting("compile") != "auto"
         before, start = Clock.reading(), time.perf_counter()
@@ -90,11 +92,14 @@ class Caller:
         return result
 
     def _judge(self, race: Race, seconds: float, before: Reading) -> None:
-        """Race only what has stopped changing, and spends much of its time in Python or on making objects."""
+        """Enter a call's time in the race, once the compiled code has stopped changing.
+
+        Code that spends little of its time in Python or on making objects wins without a race.
+        """
         whole, now = self.hooks.whole, Clock.reading()
         is_settled = whole.refusal or (self.ready and not self.ready.observer.is_busy)
         is_long = seconds > LONG_SECONDS and whole.calls > 1  # then whatever pays has been compiled
-        if now.attempts != before.attempts or not (is_settled or is_long):
+        if now.compilations != before.compilations or not (is_settled or is_long):
             race.restart()
             return
         python = seconds - (now.native - before.native) + SECONDS_A_BOX * (now.boxes - before.boxes)

@@ -34,19 +34,19 @@ from tenfold._compiler.tiers.racing import Race
 from tenfold._compiler.tiers.regions import Attempt, Clock, Region, uncounted
 from tenfold._compiler.tiers.turns import SAMPLING, Leave, Loop, LoopRun, Tiers
 
-SHORT_CALL_SECONDS = 1e-4  # a helper that is quicker does not carry hooks for nothing
-_TINY_CALL_SECONDS = 2e-6  # and one that is quicker still cannot gain what it costs to enter a region
+SHORT_CALL_SECONDS = 1e-4  # most calls of a quicker helper go without hooks
+_TINY_CALL_SECONDS = 2e-6  # a quicker helper cannot gain what it costs to enter a region
 _LONG_CALL_SECONDS = 5e-5
 _NATIVE = frozenset((BuiltinFunctionType, np.ufunc, type(np.sum)))
 _SHORT_RECURSION_SECONDS = 1e-3
-_SECONDS_A_VERSION = 5e-7  # that a shortcut to a region takes
-_LONG_REST = 1023  # calls
-_MOST_NESTED = 24  # timed calls of one helper, each of which adds frames to the stack
-_MOST_VERSIONS = 256  # of a closure that is made anew for each call
+_SECONDS_A_VERSION = 5e-7  # the overhead of `_Version.call` when it goes straight to a region
+_LONG_REST = 1023  # how many calls go without hooks after a helper's region has lost a race
+_MOST_NESTED = 24  # nested timed calls of one helper, each of which adds frames to the stack
+_MOST_VERSIONS = 256  # a closure that keeps being made anew may lose its hooks after this many versions
 
 
 class Regions:
-    """Those of one source, which all functions made from it share."""
+    """The regions of one source, which all functions made from it share."""
 
     def __init__(self, source: FunctionSource) -> None:
         self.whole = Region(source, None, _adopter)
@@ -61,7 +61,7 @@ class Regions:
 
 
 class Hooks:
-    """Those of one function."""
+    """What the generated versions of one function call, through the free variable `rewriting.HOOKS`."""
 
     Leave, forever, endlessly = Leave, FOREVER, itertools.repeat
     describe, trim_traceback = staticmethod(cursors.describe), staticmethod(resuming.trim_traceback)
@@ -75,7 +75,7 @@ class Hooks:
         self.adopt = _adopter(package_of(function))
 
     def version(self, code: CodeType, cells: Mapping[str, CellType] | None = None) -> FunctionType:
-        """A function with this one's closure and defaults."""
+        """A function with this code, and the original's closure and defaults."""
         made = rewriting.instantiate(code, self.function, {rewriting.HOOKS: CellType(self), **(cells or {})})
         made.__defaults__, made.__kwdefaults__ = self.function.__defaults__, self.function.__kwdefaults__
         return made
@@ -87,21 +87,22 @@ class Hooks:
     # Whole calls
 
     def call(self, parameters: Sequence[Any], may_compile: bool) -> Any:
-        """Offer a call to the function's region. It gives the result, or the hooks themselves."""
+        """Offer a call to the function's region. It gives the result, or `self` if the region did not run."""
         whole, inputs, forced = self.whole, (self.function, *parameters), self.whole.is_forced()
         if whole.refusal or setting("compile") == "never":
             return self
-        entry = Attempt()
-        if not whole.enter(entry, inputs) and (forced or (may_compile and not whole.needs_probing)):
+        attempt = Attempt()
+        if not whole.enter(attempt, inputs) and (forced or (may_compile and not whole.needs_probing)):
             whole.compile(inputs, None, None, forced)
-            whole.enter(entry, inputs)
-        if not entry.has_run:
+            whole.enter(attempt, inputs)
+        if not attempt.has_run:
             return self
-        result = entry.results.pop()
-        self.regions.ready = None if type(result) is Outcome else entry.compiled
-        return self.finish(entry.compiled, result, parameters) if type(result) is Outcome else result
+        result = attempt.results.pop()
+        self.regions.ready = None if type(result) is Outcome else attempt.compiled
+        return self.finish(attempt.compiled, result, parameters) if type(result) is Outcome else result
 
     def finish(self, compiled: Compiled, outcome: Outcome, parameters: Sequence[Any]) -> Any:
+        """Finish in Python a call whose region has exited, and give its result."""
         start = time.perf_counter() - Clock.native
         activations = self.whole.open(compiled, outcome, self.whole.is_forced(), new_round)
         own = resuming.finish_helpers(activations, _hooks_cell)
@@ -114,7 +115,7 @@ class Hooks:
     def call_cold(
         self, cold: FunctionType, arguments: Sequence[Any], keywords: dict[str, Any], is_due: bool, weight: int = 1
     ) -> Any:
-        """Time a call in Python that stands for `weight` of them. One that `is_due` to be compiled is probed."""
+        """Run and time a call in Python, which stands for `weight` calls. If compiling `is_due`, it is probed."""
         whole, outer = self.whole, Clock.current
         if is_probing := is_due and whole.needs_probing and not whole.refusal and setting("compile") != "never":
             whole.round = whole.round or new_round(self.function)
@@ -145,7 +146,7 @@ class Hooks:
         is_indexed = walk is FOREVER or cursors.is_sized(walk)
         if loop.skips and not turn and is_indexed:
             loop.skips, untimed = loop.skips - 1, loop.untimed_turns
-            if walk is not FOREVER and cursors.length(walk) <= untimed and type(walk) is not list:  # which can grow
+            if walk is not FOREVER and cursors.length(walk) <= untimed and type(walk) is not list:  # a list can grow
                 return walk
             first = itertools.islice(itertools.repeat(None) if walk is FOREVER else walk, untimed)
             return itertools.chain(first, itertools.chain.from_iterable(self._chunks(loop, walk, untimed, closure)))
@@ -157,12 +158,12 @@ class Hooks:
         return cursors.iterator_at(walk, turn) if turn or walk is FOREVER else walk
 
     def stop(self, number: int) -> None:
-        """A loop is left early. Its generator cannot note that itself: Ctrl-C is lost in a finaliser."""
+        """Note that a loop is left early. Its generator cannot do that itself, as Ctrl-C is lost in a finaliser."""
         if self.loops[number].chunk:
             self.loops[number].end_chunk()
 
     def _chunks(self, loop: Loop, walk: Any, turn: int, closure: FunctionType) -> Iterator[Iterable[Any]]:
-        """A generator, so that a loop which ends before this point pays almost nothing."""
+        """The chunks of a run. This is a generator, so a loop that ends before it is reached pays almost nothing."""
         yield from LoopRun(loop, walk, closure, self.function, _TIERS).chunks(turn)
 
 
@@ -194,6 +195,7 @@ def _construct(cls: type, initialise: Callable[..., Any], /, *arguments: Any, **
 
 
 def new_round(function: FunctionType) -> probing.Round:
+    """Start a round of probing, in which the helpers that `function` calls are probed too."""
     package = package_of(function)
 
     def adopt(round: probing.Round, callee: Any, is_probed: bool) -> Any:
@@ -215,7 +217,7 @@ _TIERS = Tiers(_hooks_cell, new_round)
 
 
 class _Version:
-    """What cold code calls in place of one function. It holds a copy, so that it goes when the function does."""
+    """What cold code calls instead of one helper. It holds a copy, so that it does not keep the original alive."""
 
     def __init__(self, helper: _Helper, function: FunctionType) -> None:
         parts = function.__globals__, function.__name__, function.__defaults__, function.__closure__
@@ -231,6 +233,7 @@ class _Version:
         return self.hooks.version(rewriting.binding_code(self.hooks.source))
 
     def call(self, /, *arguments: Any, **keywords: Any) -> Any:
+        """Run one call: natively, in cold code, or as it was written if the helper's race says so."""
         helper, hooks = self.helper, self.hooks
         if helper.shortcuts and len(arguments) == self.count and not keywords and (ready := hooks.regions.ready):
             helper.shortcuts -= 1
@@ -241,7 +244,7 @@ class _Version:
                 return hooks.finish(ready, result, arguments)
         whole = hooks.whole
         is_plain = helper.race.is_plain_next and not hooks.source.substitutes and not whole.is_forced()
-        start, native, attempts = time.perf_counter(), Clock.native, Clock.attempts
+        start, native, compilations = time.perf_counter(), Clock.native, Clock.compilations
         whole.calls += helper.weight
         helper.depth += 1
         try:
@@ -259,7 +262,7 @@ class _Version:
             raise
         finally:
             helper.depth -= 1
-        if attempts != Clock.attempts:
+        if compilations != Clock.compilations:
             helper.race.restart()
         elif not hooks.source.substitutes and not whole.round:
             helper.judge(time.perf_counter() - start, is_plain, Clock.native != native)
@@ -267,24 +270,26 @@ class _Version:
 
 
 class _Helper:
-    """What is known of a function's code. Hooks cost microseconds, so most calls of a short one go without."""
+    """What is known of a helper's code. Hooks cost microseconds, so most calls of a short helper go without them."""
 
     def __init__(self, function: FunctionType, package: str) -> None:
         self.code = function.__code__
-        self.source: FunctionSource | None = None  # unless hooks cannot gain
-        self.version: Any = None  # of the last function that had this code
-        self.last: Callable[[], Any] = lambda: None
+        self.source: FunctionSource | None = None  # None if hooks cannot gain anything
+        self.version: Any = None  # the `_Version` of the last function that had this code
+        self.last: Callable[[], Any] = lambda: None  # a weak reference to that function
         self.race = Race()
         self.versions = 0
-        self.rests = self.shortcuts = 0  # the calls that are to go straight to the function, or to its region
+        self.rests = self.shortcuts = 0  # how many calls are to go straight to the function, and to its region
         self.weight = 1  # the calls that the next timed one stands for
-        self.depth, self.plain_depth = 0, _MOST_NESTED  # of a recursion, and where its calls have become short
+        # The present depth of recursion, and the depth from which calls are too short to time.
+        self.depth, self.plain_depth = 0, _MOST_NESTED
         if is_helper(function, package):
             with contextlib.suppress(Unreadable):
                 source = source_of(function)
                 self.source = source if rewriting.is_rewritable(source) else None
 
     def judge(self, seconds: float, is_plain: bool, was_native: bool) -> None:
+        """Decide, from the time of one call, how the next calls are to run."""
         self.weight = 1
         if not self.depth:
             self.plain_depth = _MOST_NESTED
@@ -314,7 +319,7 @@ class _Helper:
 
 @functools.cache
 def _adopter(package: str) -> Callable[[Any], Any]:
-    """Makes the function that gives our version of a helper of this package's, and any other callee unchanged."""
+    """Make the `adopt` hook for a package. It gives our version of a helper, and any other callee unchanged."""
     known: dict[int, _Helper] = {}
     recursive: set[int] = set()
 

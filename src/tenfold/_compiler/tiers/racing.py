@@ -4,12 +4,14 @@ from __future__ import annotations
 
 ROUNDS = 4
 CLEAR_WIN, CLEAR_LOSS = 2, 1.25  # times as fast or as slow, after which one round is enough
-LONG_SECONDS = 0.02  # such a call needs no other to warm the caches
+LONG_SECONDS = 0.02  # a call that takes longer needs no earlier one to warm the caches
 
 
 class Race:
+    """The times of calls in our version of a function, and in the plain function as it was written."""
+
     def __init__(self) -> None:
-        self.is_won: bool | None = None  # by the compiler
+        self.is_won: bool | None = None  # whether our version is faster, or None until that is known
         self.ours: list[float] = []
         self.plain: list[float] = []
 

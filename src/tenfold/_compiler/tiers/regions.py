@@ -27,30 +27,31 @@ from tenfold._compiler.frontend.source import FunctionSource
 from tenfold._compiler.native import layout
 from tenfold._compiler.tiers.resuming import Activation
 
-# Seconds for quick code, as measured on one core of an AMD EPYC.
+# Seconds to compile quick code, as measured on one core of an AMD EPYC.
 SECONDS_A_REGION, SECONDS_A_NODE = 0.006, 0.00008
-_OPTIMISING = 2  # times as long, for optimised code
+_OPTIMISING = 2  # optimised code takes this many times as long to compile
 SECONDS_TO_START = 0.15  # to import LLVM and the emitter, and to load the run-time library
 SECONDS_AN_EXIT = 10e-6
 GUESS = 8  # a function that is called again is expected to run this many times as long as it has
-GUESSING_ALLOWANCE, GUESSING_SHARE = 0.15, 0.1  # of the process's time, for regions that are compiled on a guess
+# The budget for compiling on a guess: a fixed number of seconds, plus a share of the process's time.
+GUESSING_ALLOWANCE, GUESSING_SHARE = 0.15, 0.1
 MOST_VARIANTS, MOST_COMPILATIONS = 4, 10
 # A region whose turn or call is briefer is compiled whole. A longer one leaves the work to the regions inside it.
 BRIEF_SECONDS = 5e-3
 PROBING_SECONDS = 5e-3
 _PATIENCE = 4  # the region that is not preferred waits this many times as long
-# Of the native time inside a loop or a function, what its Python must take for compiling it to matter.
+# A loop or a function is worth compiling only if its Python takes this share of the native time inside it.
 _LEAST_SHARE_OF_LOOP, _LEAST_SHARE_OF_CALL = 0.3, 0.1
-_LEAST_LOSS = 0.05  # and of its native time that exits must waste
-_ELEMENTS_AN_OPERATION = 2000  # at which NumPy spends as long on them as on what native code saves
-_SHARE_ON_ARRAYS = 0.8  # below which quick code may lose to NumPy's loops
-_SHARE_BY_FUSING = 0.15  # which is saved at any size
-_MOST_DECLINES = 2
-_PROBED_EXITS = 2
-_MOST_PROBES = 16  # calls, or chunks of turns
-_DEEPEST = 12  # of the regions around one
+_LEAST_LOSS = 0.05  # a loss, such as to exits, is ignored below this share of the native time
+_ELEMENTS_AN_OPERATION = 2000  # the size at which NumPy's loop takes as long as the overhead that native code saves
+_SHARE_ON_ARRAYS = 0.8  # with a lower `Region.share`, arrays are so long that quick code may lose to NumPy's loops
+_SHARE_BY_FUSING = 0.15  # the share of the time that fusing saves, however large the arrays are
+_MOST_DECLINES = 2  # after this many failed entries in a row, another variant may be compiled
+_PROBED_EXITS = 2  # how many times the Python that follows an instructive exit is probed
+_MOST_PROBES = 16  # calls, or chunks of turns, before each compilation
+_DEEPEST = 12  # the most enclosing regions that an estimate looks at
 _LEEWAY = 2  # compiling is put off if it turns out to cost this many times what it is worth
-_FEWEST_EXITS = 100  # before a region is dropped
+_FEWEST_EXITS = 100  # a region is not dropped until it has exited this often
 
 _WHY = {
     layout.BAD_SHAPES: "the shapes do not match",
@@ -63,36 +64,41 @@ _START = time.perf_counter()
 
 
 class Reading(NamedTuple):
+    """The clock's totals at one moment."""
+
     native: float
-    attempts: int
+    compilations: int
     boxes: int
 
 
 class Clock:
+    """The totals for this process, on which the decisions to compile rest."""
+
     native = 0.0  # seconds that this process has spent in regions, or compiling them
-    guessed = 0.0
-    attempts = 0  # to compile, that have given new code
+    guessed = 0.0  # seconds spent compiling on a guess
+    compilations = 0  # how many have given new code
     hooks = 0  # about how many have been called for nothing, at short loops and helpers
-    has_started = False
-    gained = 0.0  # seconds of compiled code, each of which has saved at least as much
-    probes = 0  # that are running
+    has_started = False  # whether anything has been compiled, so that `SECONDS_TO_START` is paid
+    gained = 0.0  # seconds spent in compiled code, each of which has saved at least as much
+    probes = 0  # how many probes are running now
     is_repeat = False  # whether the fused function that is running has been called before
-    current: Region | None = None  # the innermost that Python runs. It only guides estimates, so threads share it.
+    # The innermost region that Python is running. It only guides estimates, so threads share it.
+    current: Region | None = None
 
     @classmethod
     def reading(cls) -> Reading:
-        return Reading(cls.native, cls.attempts, layout.BOXES.value)
+        return Reading(cls.native, cls.compilations, layout.BOXES.value)
 
 
 def may_guess(seconds: float = 0.0) -> bool:
-    """Half of what a compilation takes must fit in what is left."""
+    """Whether the budget for compiling on a guess has room for half of a compilation that takes `seconds`."""
     budget = GUESSING_ALLOWANCE + GUESSING_SHARE * (time.perf_counter() - _START) + Clock.gained
     return Clock.guessed + seconds / 2 < budget
 
 
 @contextlib.contextmanager
 def uncounted() -> Iterator[None]:
-    """Our own work must not pass for the time of a turn."""
+    """Count the time in this block as native, so that our own work does not pass for the time of a turn."""
     start = time.perf_counter() - Clock.native
     yield
     Clock.native = time.perf_counter() - start
@@ -100,7 +106,7 @@ def uncounted() -> Iterator[None]:
 
 @contextlib.contextmanager
 def without_collections() -> Iterator[None]:
-    """The emitter makes so many objects that the collector would walk the whole program several times."""
+    """Turn off the garbage collector. The emitter makes so many objects that it would walk the heap several times."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -111,12 +117,12 @@ def without_collections() -> Iterator[None]:
 
 
 class Attempt:
-    """An attempt to run a region."""
+    """An attempt to run a region. The caller holds it, so that the result survives a Ctrl-C as native code returns."""
 
     compiled: Compiled
 
     def __init__(self) -> None:
-        self.results: list[Any] = []  # the one value or outcome
+        self.results: list[Any] = []  # empty, or the one value or `Outcome` that native code returned
 
     @property
     def has_run(self) -> bool:
@@ -124,30 +130,33 @@ class Attempt:
 
 
 class Region:
+    """A loop, or with no `loop` a whole function: its timings in Python, and its compiled variants."""
+
     def __init__(self, source: FunctionSource, loop: ast.For | None, adopter: Callable[[Any], Any]) -> None:
         self.source, self.loop, self.adopter = source, loop, adopter
         nodes = source.nodes_in[loop]
-        self.cost = SECONDS_A_REGION + SECONDS_A_NODE * len(nodes)
+        self.cost = SECONDS_A_REGION + SECONDS_A_NODE * len(nodes)  # estimated seconds to compile it
         self.may_stop_early = any([isinstance(each, ast.Break | ast.Return | ast.Raise) for each in nodes])
         self.has_inner_regions = any([each in source.helper_calls or type(each) is ast.For for each in nodes[1:]])
         self.assigned = source.assigned_in[loop]
-        self.variants: list[tuple[Any, Compiled]] = []  # with the structure of the walk that each takes
+        self.variants: list[tuple[Any, Compiled]] = []  # each is paired with the structure of the walk that it takes
         self.entry_kinds: dict[str, set[kinds.ValueKind]] = {}
-        self.volatile: set[str] = set()
-        self.spent = 0.0  # in Python, since it was last compiled
-        self.worth = self.last_seconds = 0.0
-        self.is_due = False  # to be compiled again, for what it has learnt
+        self.volatile: set[str] = set()  # names that have changed under it, and are read at each use
+        self.spent = 0.0  # seconds in Python, since it was last compiled
+        self.worth = 0.0  # the seconds that compiling is expected to save
+        self.last_seconds = 0.0  # how long its last native run took
+        self.is_due = False  # whether it must be compiled again, to use what it has learnt
         self.calls = self.compilations = 0
         self.declines = 0  # attempts in a row that no variant took
-        self.parent: Region | None = None  # that was running when this one last started
+        self.parent: Region | None = None  # the region that was running when this one last started
         self.pace = math.inf  # the seconds of its last turn or call in Python
-        self.duration = 0.0  # and with the native code inside it
-        self.inside = 0.0  # the seconds of other regions' native code that `spent` goes with
-        self.gained_before = Clock.gained  # when `spent` was last 0
-        self.outlook: float | None = None  # the turns that are known to remain in its run, over those that have begun
-        self.share = 1.0  # of its time that compiling is expected to save
-        self.round: Round | None = None  # of probing, for the next compilation
-        self.probed = 0.0  # seconds
+        self.duration = 0.0  # the same, but counting the native code inside it
+        self.inside = 0.0  # seconds in other regions' native code, over the same period as `spent`
+        self.gained_before = Clock.gained  # its value when `spent` was last 0
+        self.outlook: float | None = None  # for a loop of known length, the ratio of turns left to turns begun
+        self.share = 1.0  # the share of its time that compiling is expected to save
+        self.round: Round | None = None  # the probes for the next compilation
+        self.probed = 0.0  # seconds spent probing for it
         self.refusal = ""  # why it stays in Python
         self.exits, self.seconds_before_exits = 0, 0.0
         if not layout.is_as_expected():
@@ -163,7 +172,7 @@ class Region:
         return bool(setting("compile") == "always")
 
     def begin(self) -> None:
-        """Python starts to run it."""
+        """Note that Python is starting to run this region."""
         if Clock.current is not self:
             self.parent, Clock.current = Clock.current, self
 
@@ -171,6 +180,7 @@ class Region:
         self.pace, self.duration, self.inside = seconds / count, (seconds + native) / count, self.inside + native
 
     def around(self) -> list[Region]:
+        """The regions that are running around this one, innermost first."""
         found: list[Region] = []
         outer = self.parent
         while outer and outer is not self and outer not in found and len(found) < _DEEPEST:
@@ -179,7 +189,10 @@ class Region:
         return found
 
     def pays(self, remaining: float = 0.0) -> bool:
-        """It also notes what compiling is worth, in case the estimate of its cost is far too low."""
+        """Whether to compile now, given the seconds that are expected to remain in this run.
+
+        It also notes what compiling is worth, in case the estimate of its cost is far too low.
+        """
         least_share = _LEAST_SHARE_OF_LOOP if self.loop else _LEAST_SHARE_OF_CALL
         is_mostly_native = self.spent < least_share * self.inside and not self.variants
         is_served = self.variants and self.declines < _MOST_DECLINES  # a loop's first turn often has other kinds
@@ -202,7 +215,7 @@ class Region:
         return self.worth >= self.cost + SECONDS_TO_START * (not Clock.has_started and not guess)
 
     def _guess(self, seconds: float) -> float:
-        """What saving these is worth in a function that is called again, or 0 if they are a trifle beside the rest."""
+        """What it is worth to save `seconds` in a function that is called again, or 0 if they are negligible."""
         is_noticeable = seconds > _LEAST_LOSS * (Clock.gained - self.gained_before)
         return seconds * GUESS / _OPTIMISING if Clock.is_repeat and is_noticeable and may_guess() else 0.0
 
@@ -226,6 +239,7 @@ class Region:
                 self.entry_kinds.setdefault(name, set()).add(kinds.exact_kind(value))
 
     def compile(self, inputs: Sequence[Any], walk: Any, structure: Any, is_forced: bool) -> None:
+        """Add a variant for these inputs. If that fails, note the refusal or the higher cost instead."""
         if np.geterr()["under"] != "ignore" or np.getbufsize() != layout.BUFFER_SIZE:
             return  # no region would take the call
         start = time.perf_counter()
@@ -263,40 +277,38 @@ class Region:
         except Exception as error:
             self.refusal = faults.describe(error)
         else:
-            Clock.attempts += 1
+            Clock.compilations += 1
             self.variants = [(structure, compiled), *self.variants][:MOST_VARIANTS]
             if Clock.has_started:
                 self.cost = (time.perf_counter() - start) / (1 if compiled.program.is_quick else _OPTIMISING)
             self.compilations, Clock.has_started = self.compilations + 1, True
             for outer in self.around():
-                outer.spent, outer.inside = (
-                    min(0.0, outer.spent - self.spent),
-                    0.0,
-                )  # its present turn is yet to be added
+                # `spent` may go below 0, since the outer region's present turn is yet to be added.
+                outer.spent, outer.inside = min(0.0, outer.spent - self.spent), 0.0
             for regions_of in [each.regions for each in compiled.sources if each.regions]:
                 for inner in {regions_of.whole, *regions_of.loops} - {*self.around()}:
                     inner.spent, inner.gained_before = 0.0, Clock.gained
             self.spent, self.exits, self.seconds_before_exits, self.probed = 0.0, 0, 0.0, 0.0
-            program = compiled.program
-            program.limit_runs(_LEEWAY * program.seconds_to_optimise / self.share * program.is_quick)
+            linkable = compiled.program
+            linkable.limit_runs(_LEEWAY * linkable.seconds_to_optimise / self.share * linkable.is_quick)
             compiled.observer.patience = 0 if is_forced else self.cost / 4
         self.is_due, self.round = False, None
         seconds = time.perf_counter() - start
         Clock.guessed += max(0.0, (seconds if had_started else min(self.cost, seconds)) - earned) * Clock.is_repeat
         Clock.native += time.perf_counter() - start
 
-    def enter(self, entry: Attempt, inputs: Sequence[Any], structure: Any = None) -> bool:
-        """Whether a variant took the call."""
+    def enter(self, attempt: Attempt, inputs: Sequence[Any], structure: Any = None) -> bool:
+        """Run the first variant whose guards pass, and say whether there was one. The result goes to `attempt`."""
         for own, compiled in self.variants:
             if compiled.observer.is_stale:
                 self._retire(compiled)
             elif own == structure:
                 if compiled.program.is_quick:
                     self._consider_optimising(compiled)
-                entry.results.clear()
-                entry.compiled, start, native, gained = compiled, time.perf_counter(), Clock.native, Clock.gained
-                entry.results.extend(itertools.starmap(compiled.entry, [inputs]))  # stored before any handler runs
-                if entry.has_run:
+                attempt.results.clear()
+                attempt.compiled, start, native, gained = compiled, time.perf_counter(), Clock.native, Clock.gained
+                attempt.results.extend(itertools.starmap(compiled.entry, [inputs]))  # stored before a signal is handled
+                if attempt.has_run:
                     seconds = self.last_seconds = time.perf_counter() - start
                     Clock.native, Clock.gained = native + seconds, gained + seconds  # with any regions inside it
                     compiled.seconds, self.declines = compiled.seconds + seconds, 0
@@ -304,21 +316,23 @@ class Region:
                     if counters.active.get():
                         counters.count_region(self.line, compiled.lines, start, seconds)
                     return True
-                if (why := entry.results[0][-2]) < 0:  # such as a class that is made anew for each call
+                # A watched object has changed, such as a class that is made anew for each call.
+                if (why := attempt.results[0][-2]) < 0:
                     self.volatile.add(compiled.watch_names[-1 - why])
         self.declines += 1
         return False
 
     def _consider_optimising(self, compiled: Compiled) -> None:
-        program, start = compiled.program, time.perf_counter()
-        saving, cost = compiled.seconds * self.share, program.seconds_to_optimise
+        """Replace quick code with optimised code, if that is known or guessed to pay."""
+        linkable, start = compiled.program, time.perf_counter()
+        saving, cost = compiled.seconds * self.share, linkable.seconds_to_optimise
         is_certain = saving >= _LEEWAY * cost
-        is_hopeful = self.share >= _SHARE_ON_ARRAYS or GUESS * saving >= program.own_seconds
-        if is_certain or (Clock.is_repeat and is_hopeful and may_guess(program.own_seconds)):
+        is_hopeful = self.share >= _SHARE_ON_ARRAYS or GUESS * saving >= linkable.own_seconds
+        if is_certain or (Clock.is_repeat and is_hopeful and may_guess(linkable.own_seconds)):
             with counters.timed(counters.COMPILING, "compile", {self.line: 1}):
-                compiled.entry = program.load(may_be_quick=False)
-            program.limit_runs(0)
-            Clock.attempts += 1
+                compiled.entry = linkable.load(may_be_quick=False)
+            linkable.limit_runs(0)
+            Clock.compilations += 1
             Clock.guessed += (time.perf_counter() - start) * (not is_certain)
             Clock.native += time.perf_counter() - start
 
@@ -329,13 +343,13 @@ class Region:
     def open(
         self, compiled: Compiled, outcome: Outcome, is_forced: bool, new_round: Callable[[Any], Round]
     ) -> list[Activation]:
-        """The activations of an exit, the innermost first."""
+        """Learn from an exit, and unpack its outcome into activations, the innermost first."""
         *records, watched, why, error = outcome
         exits = [(compiled.exits[number], slots) for number, slots in zip(records[::2], records[1::2], strict=True)]
         outcome.clear()
         if exits[0][0].reason is not None and error is None and why != layout.TOO_LONG:
             self._learn(compiled, *exits[0], why, is_forced)
-        activations = [Activation(at, slots, watched[at.scope.function]) for exit, slots in exits for at in exit.places]
+        activations = [Activation(at, slots, watched[at.scope.function]) for exit, slots in exits for at in exit.points]
         activations[0].state.error = error
         if (exits[0][0].has_taught or exits[0][0].is_untried) and exits[0][0].count <= _PROBED_EXITS:
             round = new_round(activations[-1].function)  # one surprise is often followed by others
@@ -344,20 +358,21 @@ class Region:
         return activations
 
     def _learn(self, compiled: Compiled, exit: Exit, slots: Sequence[Any], why: int, is_forced: bool) -> None:
+        """Count an exit. If exits cost enough, recompile with what they taught or a callout, or drop the region."""
         if compiled.observer.is_stale:
             return
-        place, changed = exit.places[0], compiled.watch_names[-1 - why] if why < 0 else ""
+        point, changed = exit.points[0], compiled.watch_names[-1 - why] if why < 0 else ""
         reason = (
             exit.reason or _WHY.get(why) or (f"`{changed}` changed" if changed else "an array was reshaped in place")
         )
         if counters.active.get():
-            line = getattr(place.node, "lineno", place.statement.lineno)
-            counters.count_exit(f"{place.scope.source.code.co_filename}:{line}", reason)
+            line = getattr(point.node, "lineno", point.statement.lineno)
+            counters.count_exit(f"{point.scope.source.code.co_filename}:{line}", reason)
         if (feedback := exit.feedback) and (kind := feedback.kind_of(slots[feedback.slot])) is not None:
             exit.has_taught |= kind not in feedback.seen or not exit.is_demotable
             feedback.seen.add(kind)
         if exit.is_untried:
-            place.scope.source.seen.setdefault((place.statement.iter, "item"), set())  # type: ignore[attr-defined]
+            point.scope.source.seen.setdefault((point.statement.iter, "item"), set())  # type: ignore[attr-defined]
         exit.count += 1
         self.exits += 1
         # An exit also leaves the rest of its turn to Python, which `spent` counts.
@@ -365,7 +380,7 @@ class Region:
         is_worthwhile = max(lost, self._guess(lost)) >= self.cost and lost > _LEAST_LOSS * self.seconds_before_exits
         if exit.count < 3 or not (is_worthwhile or is_forced):
             return
-        culprit = place if exit.is_demotable and place.node else exit.places[1] if len(exit.places) > 1 else None
+        culprit = point if exit.is_demotable and point.node else exit.points[1] if len(exit.points) > 1 else None
         is_frequent = self.seconds_before_exits < _PATIENCE * lost or is_forced
         if exit.has_taught or exit.is_untried or (changed.isidentifier() and changed not in self.volatile):
             self.volatile.add(changed)

@@ -1,7 +1,7 @@
 """Carrying on in Python after an exit.
 
-An exit inside a helper has a place in each caller too. The innermost is finished first, and its result, or its
-exception, becomes that of the call in the next.
+An exit inside a helper has a resume point in each caller too. The innermost function is finished first, and its result,
+or its exception, becomes that of the call in the next.
 """
 
 from __future__ import annotations
@@ -18,7 +18,8 @@ from tenfold._compiler.frontend import probing, rewriting
 from tenfold._compiler.frontend.exits import ResumePoint
 
 NEXT, BREAK = Marker("NEXT"), Marker("BREAK")  # how a continuation ends the turn of a region's loop
-_UNROLLED_FRAMES = ("<genexpr>", *["<listcomp>"] * (sys.version_info < (3, 12)))  # that Python would have had too
+# The unrolled functions for which Python would have had a frame too.
+_UNROLLED_FRAMES = ("<genexpr>", *["<listcomp>"] * (sys.version_info < (3, 12)))
 _OWN_FILES = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
@@ -29,9 +30,9 @@ class SavedValues:
 
     def __init__(self, error: BaseException | None = None) -> None:
         self.error = error
-        self.values: dict[str, Any] = {}  # of the variables that have one
-        self.saved: dict[int, Any] = {}
-        self.walks: dict[int, Any] = {}
+        self.values: dict[str, Any] = {}  # the value of each variable that has one
+        self.saved: dict[int, Any] = {}  # the results of operations that must not be done again
+        self.walks: dict[int, Any] = {}  # this and `turns` give each loop's cursor, by the loop's number
         self.turns: dict[int, int] = {}
         self.cells: tuple[CellType, ...] = ()
 
@@ -42,7 +43,7 @@ class SavedValues:
         self.walks.pop(loop, None)
 
     def __enter__(self) -> None:
-        """Raising an exception again must not change its context."""
+        """Remember the error's context, which raising it again must not change."""
         self.context = self.error.__context__ if self.error is not None else None
 
     def __exit__(self, kind: Any, error: BaseException, traceback: Any) -> None:
@@ -78,12 +79,12 @@ def _user_frames(error: BaseException, is_from_piece: bool) -> BaseException:
 
 
 def hide_own_frames(error: BaseException) -> None:
-    """For a handler that ends in a bare `raise`, which adds no entry."""
+    """Drop our own frames from the top of a traceback. Follow this with a bare `raise`, which adds no entry."""
     error.__traceback__ = _first_user_entry(error.__traceback__) or error.__traceback__
 
 
 def trim_traceback() -> None:
-    """An exception leaves a cold loop. If it came from a continuation, that stands for this frame, which is dropped."""
+    """Drop a cold function's frame from the present traceback, if a continuation's frame already stands for it."""
     error = sys.exc_info()[1]
     assert error is not None
     own = error.__traceback__
@@ -94,16 +95,16 @@ def trim_traceback() -> None:
 
 
 class Activation:
-    """A place, with the values of its slots."""
+    """One function's resume point, with the values that its slots held at the exit."""
 
-    def __init__(self, place: ResumePoint, slots: Sequence[Any], function: FunctionType) -> None:
-        scope, self.place, self.state = place.scope, place, SavedValues()
+    def __init__(self, point: ResumePoint, slots: Sequence[Any], function: FunctionType) -> None:
+        scope, self.point, self.state = point.scope, point, SavedValues()
         self.function: FunctionType = function if scope.callee is None else slots[scope.callee]
         self.instance = None if scope.instance is None else slots[scope.instance]
-        self.round: probing.Round | None = None  # if what follows the exit is to be probed
-        self.saved = {node: slots[at] for node, at in place.saved if slots[at] is not UNBOUND}
-        loops = place.scope.source.loops
-        for key, at in place.scope.slots.items():
+        self.round: probing.Round | None = None  # set if what follows the exit is to be probed
+        self.saved = {node: slots[at] for node, at in point.saved if slots[at] is not UNBOUND}
+        loops = point.scope.source.loops
+        for key, at in point.scope.slots.items():
             if slots[at] is UNBOUND:
                 continue
             if type(key) is str:
@@ -112,29 +113,30 @@ class Activation:
                 (self.state.walks if key[1] == "walk" else self.state.turns)[loops.index(key[0])] = slots[at]
 
     def prepare(self, root: ast.For | None, cells: Mapping[str, CellType]) -> FunctionType:
-        place, error = self.place, self.state.error
+        """The continuation that carries on from here, which is to be called with `self.state`."""
+        point, error = self.point, self.state.error
         self.state.saved, nodes, self.saved = dict(enumerate(self.saved.values())), tuple(self.saved), {}
-        raising = None if error is None else place.node or place.statement
-        source, rewriter = place.scope.source, probing.Prober if self.round else rewriting.Rewriter
-        code = rewriting.continuation_code(source, root, place.statement, place.phase, nodes, raising, rewriter)
+        raising = None if error is None else point.node or point.statement
+        source, rewriter = point.scope.source, probing.Prober if self.round else rewriting.Rewriter
+        code = rewriting.continuation_code(source, root, point.statement, point.phase, nodes, raising, rewriter)
         return rewriting.instantiate(code, self.function, {**cells, **(self.round.cells(source) if self.round else {})})
 
 
 def finish_helpers(activations: list[Activation], hooks_of: Callable[[FunctionType], CellType]) -> Activation:
-    """Run all but the last to their ends, and give the last."""
+    """Run every activation but the outermost to its end, and give the outermost."""
     if (error := activations[0].state.error) is not None:
         _user_frames(error, is_from_piece=True)
     del error  # its traceback will hold this frame
     while len(activations) > 1:
         inner, outer = activations.pop(0), activations[0]
-        assert outer.place.node is not None
+        assert outer.point.node is not None
         try:
             continuation = inner.prepare(None, {rewriting.HOOKS: hooks_of(inner.function)})
             result = continuation(inner.state)
-            outer.saved[outer.place.node] = result if inner.instance is None else inner.instance
+            outer.saved[outer.point.node] = result if inner.instance is None else inner.instance
         except BaseException as raised:
             name = inner.function.__code__.co_name
-            has_no_frame = bool(inner.place.scope.source.origins) and name not in _UNROLLED_FRAMES
+            has_no_frame = bool(inner.point.scope.source.origins) and name not in _UNROLLED_FRAMES
             outer.state.error = _user_frames(raised, is_from_piece=has_no_frame)
             if isinstance(raised, StopIteration) and name == "<genexpr>":
                 outer.state.error = RuntimeError("generator raised StopIteration")

@@ -20,12 +20,12 @@ from tenfold._compiler.tiers.regions import Attempt, Clock, Region, uncounted
 from tenfold._compiler.tiers.resuming import BREAK, NEXT, contents
 
 CHUNK_SECONDS = 1e-3  # between looks at the clock
-SHORT_SECONDS = 50e-6
+SHORT_SECONDS = 50e-6  # a run of a loop that takes less is short
 SAMPLING = 64  # a short loop is timed once in this many runs, since timing it costs several turns
 _SECONDS_A_BOX, _MOST_LOSS = 2e-7, 0.02
 _EARLY_OUTLOOK = 3  # a loop that may stop early is expected to run at most this many times as long again
-_CAUTION = 0.7  # later turns may be shorter
-# Where hooks take a tenth of a loop's time and find nothing to run natively, most of its turns go without.
+_CAUTION = 0.7  # scales the estimate of the time left, since later turns may be shorter
+# Where hooks take a tenth of a loop's time and find nothing to run natively, most of its turns run without them.
 _SECONDS_A_HOOK, _MOST_HOOK_SHARE = 2e-7, 0.1
 _WEIGHING_SECONDS, _PLAIN_SECONDS = 0.003, 0.06
 PETTY_SECONDS = 5e-7  # a loop that native code finishes sooner does not gain what it costs to enter
@@ -45,37 +45,42 @@ class Leave(BaseException):
 
 
 class Tiers(NamedTuple):
-    """What a run needs of `tiers`, which imports this module."""
+    """The functions of `hooks` that a run needs. They are passed in because that module imports this one."""
 
     hooks_of: Callable[[FunctionType], CellType]
     new_round: Callable[[FunctionType], probing.Round]
 
 
 class Chunk(NamedTuple):
+    """Some turns of a loop that Python runs between two looks at the clock."""
+
     start: float
-    earlier_seconds: float  # of its run
-    turns: int  # of its run, with its own
-    weight: int  # the runs that it stands for
-    may_skip: bool
+    earlier_seconds: float  # the time that its run of the loop had taken before it
+    turns: int  # the turns of that run so far, including its own
+    weight: int  # how many runs it stands for, since short runs are sampled
+    may_skip: bool  # whether later runs may go untimed if this one is short
 
 
 class Loop(Region):
+    """The region of a loop, with what keeps the timing of its cold runs cheap."""
+
     def __init__(self, source: FunctionSource, loop: ast.For, adopter: Callable[[Any], Any]) -> None:
         super().__init__(source, loop, adopter)
         self.has_run = False
-        self.chunk: Chunk | None = None  # that Python is running
-        self.skips = 0  # the runs that are to start untimed
-        self.untimed_turns = 0  # after which such a run is timed after all
+        self.chunk: Chunk | None = None  # the chunk that Python is running
+        self.skips = 0  # how many more runs are to start untimed
+        self.untimed_turns = 0  # such a run is timed after all, once it has taken this many turns
         self.losses = 0.0  # the seconds of its latest native runs, if they were all slow
-        self.hooked_seconds, self.hooks = 0.0, 0  # since they were last weighed
-        self.plain_seconds = 0.0  # for which its turns are to run with no hooks inside them
+        self.hooked_seconds, self.hooks = 0.0, 0  # the time taken and the hooks called since they were last weighed
+        self.plain_seconds = 0.0  # how much longer its turns are to run with no hooks inside them
 
     @property
     def is_hopeless(self) -> bool:
-        """Whether it can neither be compiled nor be spared any hooks."""
+        """Whether timing it is useless, since it can neither be compiled nor be spared any hooks."""
         return bool(self.refusal) and (not self.has_inner_regions or self.is_forced())
 
     def weigh_hooks(self, seconds: float, hooks: int, has_gained: bool) -> None:
+        """Count a chunk's time and hooks. If hooks cost too much and gain nothing, do without them for a while."""
         self.hooked_seconds, self.hooks = (
             (0.0, 0) if has_gained else (self.hooked_seconds + seconds, self.hooks + hooks)
         )
@@ -97,6 +102,7 @@ class Loop(Region):
                 self.refusal, self.variants = "it was slower than Python, which it called too often", []
 
     def end_chunk(self) -> None:
+        """Add the present chunk's time to `spent`, and decide whether the next runs are timed."""
         chunk, self.chunk = self.chunk, None
         if chunk:
             Clock.current = self.parent
@@ -108,17 +114,20 @@ class Loop(Region):
 
 
 class LoopRun:
+    """One run of a cold loop. It reaches the function's variables through their cells."""
+
     def __init__(self, loop: Loop, walk: Any, closure: FunctionType, function: FunctionType, tiers: Tiers) -> None:
         self.loop, self.walk, self.function, self.tiers = loop, walk, function, tiers
         self.cells = dict(zip(loop.source.variables, closure.__closure__ or (), strict=True))
 
     def chunks(self, turn: int) -> Iterator[Iterable[Any]]:
+        """Yield the chunks of items for Python to run, from `turn` on. In between, probe, compile or run natively."""
         loop, walk, mode = self.loop, self.walk, setting("compile")
         is_sized, is_iterator = cursors.is_sized(walk), not cursors.is_sized(walk) and walk is not FOREVER
         weight = SAMPLING if loop.untimed_turns and not loop.variants and not turn else 1
         size, turns = 4 if weight > 1 else 1, 0
-        seconds = latest = 0.0  # in all, and for a turn of the last chunk
-        loop.chunk = None  # of a run that an exception ended
+        seconds = latest = 0.0  # the time of this run so far, and of one turn in its last chunk
+        loop.chunk = None  # an exception may have ended the last run in the middle of one
         if not loop.has_run:  # so that later runs can enter at the first turn
             loop.has_run = True
             loop.note_kinds([None, *map(contents, self.cells.values())])
@@ -176,7 +185,10 @@ class LoopRun:
         yield cursors.iterator_at(walk, turn)
 
     def _enter(self, turn: int, may_compile: bool) -> tuple[int | None, bool]:
-        """The next turn, or None if the loop is over, and whether Python must run that turn."""
+        """Run the loop natively from `turn`, and finish in Python any turn that exits.
+
+        It gives the next turn, or None if the loop is over, and whether Python must run that turn.
+        """
         loop, shared, is_forced = self.loop, self.loop.source.shared, self.loop.is_forced(turn)
         inputs = [
             self.function,
@@ -184,26 +196,26 @@ class LoopRun:
             turn,
         ]
         first, boxes = turn, Clock.reading().boxes
-        structure, entry = cursors.flatten(self.walk, inputs), Attempt()
+        structure, attempt = cursors.flatten(self.walk, inputs), Attempt()
         try:
-            if not loop.enter(entry, inputs, structure) and (may_compile or (loop.is_due and is_forced)):
+            if not loop.enter(attempt, inputs, structure) and (may_compile or (loop.is_due and is_forced)):
                 loop.compile(inputs, self.walk, structure, is_forced)
-                loop.enter(entry, inputs, structure)
-            self._write_back(entry)
+                loop.enter(attempt, inputs, structure)
+            self._write_back(attempt)
         except BaseException:  # Ctrl-C can arrive just as native code returns, and its work must not be lost
-            self._write_back(entry)
+            self._write_back(attempt)
             raise
-        if not entry.has_run:
+        if not attempt.has_run:
             return turn, True
         del inputs
         start = time.perf_counter() - Clock.native
-        activations = loop.open(entry.compiled, entry.results[0], is_forced, self.tiers.new_round)
+        activations = loop.open(attempt.compiled, attempt.results[0], is_forced, self.tiers.new_round)
         own = activations[-1]
         own.state.values.clear()
         turn = own.state.turns[loop.source.loops.index(loop.loop)]  # type: ignore[arg-type]
-        loop.judge(entry.compiled, turn - first, Clock.reading().boxes - boxes)
-        if own.place.statement is loop.loop and own.state.error is None:
-            return (None if own.place.phase == "done" else turn), True
+        loop.judge(attempt.compiled, turn - first, Clock.reading().boxes - boxes)
+        if own.point.statement is loop.loop and own.state.error is None:
+            return (None if own.point.phase == "done" else turn), True
         try:
             loop.begin()
             own = resuming.finish_helpers(activations, self.tiers.hooks_of)
@@ -215,11 +227,12 @@ class LoopRun:
             raise Leave(result)
         return (turn + 1 if result is NEXT else None), False
 
-    def _write_back(self, entry: Attempt) -> None:
-        if entry.has_run:
-            outcome: Outcome = entry.results[0]
+    def _write_back(self, attempt: Attempt) -> None:
+        """Copy the variables from the slots of a native run to the function's cells."""
+        if attempt.has_run:
+            outcome: Outcome = attempt.results[0]
             number, slots = outcome.outermost
-            for name, at in entry.compiled.exits[number].places[-1].scope.slots.items():
+            for name, at in attempt.compiled.exits[number].points[-1].scope.slots.items():
                 if type(name) is str and slots[at] is not UNBOUND:
                     self.cells[name].cell_contents = slots[at]
 
@@ -237,7 +250,7 @@ class LoopRun:
             loop.note_probing(time.perf_counter() - Clock.native - start)
 
     def _run_turns(self, chunk: Iterable[Any], rewriter: type[rewriting.Rewriter], cells: dict[str, CellType]) -> bool:
-        """Run these in another version of the loop's body, and say whether the loop goes on."""
+        """Run a chunk in another version of the loop's body, and say whether the loop goes on."""
         loop, state = self.loop, resuming.SavedValues()
         assert loop.loop is not None
         with uncounted():
@@ -252,7 +265,7 @@ class LoopRun:
         return result is NEXT
 
     def _carry_on(self, continuation: FunctionType, state: resuming.SavedValues) -> Any:
-        """The continuation has variables of its own, so the values move there and back."""
+        """Call a continuation. It has variables of its own, so the values move there and back."""
         cells = self.cells
         try:
             for name, cell in cells.items():
@@ -263,7 +276,7 @@ class LoopRun:
         finally:
             try:
                 self._move_back(state)
-            except BaseException:
+            except BaseException:  # Ctrl-C must not leave the variables half moved
                 self._move_back(state)
                 raise
 
