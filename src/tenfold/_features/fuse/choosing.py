@@ -14,17 +14,17 @@ from tenfold._tracing.programs import runs_natively
 from tenfold._tracing.state import Rules
 from tenfold._tracing.traces import Trace
 
-# Elements. Below this the compiler's regions, which have no Python between their kernels, are the quicker.
+# The fewest elements in a large array. Below this, regions are quicker, as they run no Python between their kernels.
 LARGE = 8000
-MOST_TURNS, MOST_STEPS = 32, 6000
+MOST_TURNS, MOST_STEPS = 32, 6000  # the longest loop that is unrolled, and the most steps of the interpreter
 
 # Seconds, as measured on two cores of an AMD EPYC.
 SECONDS_A_KERNEL = 0.03  # to compile
-_A_REPLAY, _A_LINE = 5e-6, 1e-7
-_LEAST_GAIN = 1.15
+_A_REPLAY, _A_LINE = 5e-6, 1e-7  # the overhead of a replay, and of each line of its scripts
+_LEAST_GAIN = 1.15  # a trace must be this many times as fast as NumPy
 # What a call must save, as a share of the time to compile. A function is expected to be called again, and a statement
-# that sets up a program's loops is not.
-_SHARE_IN_A_FUNCTION, _SHARE_IN_A_PROGRAM = 0.002, 0.08
+# that sets up an application's loops is not.
+_SHARE_IN_A_FUNCTION, _SHARE_AMONG_LOOPS = 0.002, 0.08
 _SPARE_BYTES = 1 << 22
 
 
@@ -38,19 +38,22 @@ def rules(do_integers_vary: bool) -> Rules:
 
 
 def fits_in_memory(trace: Trace) -> bool:
-    """A trace holds all its inputs until it ends, and may copy those that it writes. NumPy does neither."""
+    """Whether a trace needs little more memory than NumPy would.
+
+    A trace holds all its inputs until it ends, and may copy those that it writes. NumPy does neither.
+    """
     if (program := trace.program) is None or not program.is_native:
         return True
     given = sum([slot.nbytes for slot in program.graph.inputs])
     allowed = 1.1 * max(trace.numpy_bytes, 0) + 0.1 * given + _SPARE_BYTES
-    if sum([node.nbytes for node in program.graph.nodes]) <= allowed:  # which needs no plan
+    if sum([node.nbytes for node in program.graph.nodes]) <= allowed:  # this bound needs no plan
         return True
     program.has_room_for_copies = program.bytes_needed(with_copies=True) <= allowed
     return program.bytes_needed() <= allowed
 
 
-def choose(trace: Trace, turns: float, is_in_program: bool) -> Choice | None:
-    """`turns` is how often this call will reach it."""
+def choose(trace: Trace, turns: float, is_among_loops: bool) -> Choice | None:
+    """What a trace saves and when to compile it, or None to do without. This call will reach it `turns` times."""
     program = trace.program
     if trace.postpones or (program and (program.is_huge or not runs_natively())):
         return Choice(math.inf, 0.0)
@@ -60,7 +63,7 @@ def choose(trace: Trace, turns: float, is_in_program: bool) -> Choice | None:
         return Choice(math.inf, 0.0)
     if program and not program.is_native:
         return None
-    share = _SHARE_IN_A_PROGRAM if is_in_program else _SHARE_IN_A_FUNCTION
+    share = _SHARE_AMONG_LOOPS if is_among_loops else _SHARE_IN_A_FUNCTION
     seconds = _A_REPLAY + _A_LINE * trace.lines + trace.commit_seconds
     is_rare = trace.numpy_seconds * turns < share * SECONDS_A_KERNEL
     if is_rare or trace.numpy_seconds < _LEAST_GAIN * seconds:  # planning it would be a waste

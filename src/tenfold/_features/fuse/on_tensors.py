@@ -28,7 +28,7 @@ from tenfold._tracing.values import leaves
 
 _ADOPT = f"{trees.HIDDEN}adopt"
 _DEEPEST, MOST_SEARCHED = 3, 256
-# These are asked for tensors, or do not compute.
+# These get no substitute, since whoever calls them wants a tensor, or they compute nothing.
 _NOT_SUBSTITUTED = frozenset(
     """
     asarray array backend bfloat16 configure explain from_blocks from_dlpack fuse load materialize options prims profile
@@ -49,7 +49,7 @@ def tensors_in(value: Any, depth: int = _DEEPEST) -> list[Tensor]:
 
 
 def _converted(value: Any, convert: Callable[[Any], Any], depth: int = _DEEPEST) -> Any:
-    """A container is copied if an item changes, since it may be the caller's own."""
+    """A value with `convert` applied to its leaves. A container that changes is copied, as it may be the caller's."""
     if not isinstance(value, tuple | list | dict) or not depth:
         return convert(value)
     old = list(_items(value))
@@ -65,7 +65,7 @@ def _converted(value: Any, convert: Callable[[Any], Any], depth: int = _DEEPEST)
 
 
 def as_ndarrays(result: Any) -> Any:
-    """With a writable ndarray or a NumPy scalar for each tensor."""
+    """The result, with a writable ndarray or a NumPy scalar for each tensor in it."""
     if not (tensors := tensors_in(result)):
         return result
     nodes = {id(each): each._read() for each in tensors}
@@ -89,6 +89,7 @@ def _giving_ndarrays(function: Callable[..., Any]) -> Callable[..., Any]:
 
 @functools.cache
 def substitute_our_functions() -> None:
+    """Make tenfold's own functions return ndarrays when fused code gives them ndarrays and no tensors."""
     top = sys.modules["tenfold"]
     for module in (top, top.linalg, top.fft, top.special):
         for name in {name for name in module.__all__ if name[0].islower()} - _NOT_SUBSTITUTED:
@@ -117,7 +118,7 @@ def _code(source: FunctionSource) -> CodeType:
 
 
 def _version(function: FunctionType) -> Callable[..., Any]:
-    """In it and its helpers, NumPy's constructors give tensors."""
+    """A version of a function in which NumPy's constructors give tensors, as they do in its helpers."""
     with contextlib.suppress(Unreadable):
         cells = {
             _ADOPT: CellType(functools.partial(_adopt, package_of(function))),
@@ -140,6 +141,7 @@ def _adopt(package: str, callee: Any) -> Any:
 
 
 def call_on_tensors(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    """Run a call that is given tensors. Any new ndarray in its result becomes a tensor too."""
     earlier, scope.makes_tensors = scope.makes_tensors, True
     try:
         result = (_version(function) if type(function) is FunctionType else function)(*arguments, **keywords)

@@ -18,22 +18,21 @@ from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar
 import numpy as np
 
 from tenfold._base import counters, options
-from tenfold._compiler import FUSED, rounded
+from tenfold._compiler import FUSED, HEAP_TYPE, rounded
 from tenfold._compiler.cursors import Outcome
 from tenfold._compiler.tiers.racing import Race
 from tenfold._tensor.tensor import Tensor
 
 if TYPE_CHECKING:
     from tenfold._compiler.tiers.calling import Caller
-    from tenfold._features.fuse.planning import Route
+    from tenfold._features.fuse.dispatching import Route
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
 MOST_ROUTES = 1024
-_MOST_ITEMS, _DEEPEST = 8, 3  # in containers, whose sizes count
-_MOST_SEARCHED = 256  # items of a container for tensors, and attributes of an object for arrays
-_HEAP_TYPE = 1 << 9
+_MOST_ITEMS, _DEEPEST = 8, 3  # how many items of a container, and levels of nesting, a signature describes
+_MOST_SEARCHED = 256  # the most items that are searched for tensors, or attributes for arrays
 
 
 def fuse(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
@@ -102,14 +101,14 @@ def _fuse_object(callable_object: Any) -> Any:
 
 
 def _signature(value: Any, depth: int = 0) -> Any:
-    """What a route depends on. Sizes are rounded, so that a new one seldom needs a new route."""
+    """What a route depends on in one argument. Sizes are rounded, so that a new one seldom needs a new route."""
     cls = type(value)
     if cls is int or (issubclass(cls, np.generic) and value.dtype.kind in "iu"):
         return rounded(int(value))
     if issubclass(cls, np.ndarray):
         return (cls, *map(rounded, value.shape))
     if not issubclass(cls, tuple | list | dict):
-        if depth or not cls.__dictoffset__ or not cls.__flags__ & _HEAP_TYPE or cls is type:
+        if depth or not cls.__dictoffset__ or not cls.__flags__ & HEAP_TYPE or cls is type:
             return cls
         own = object.__getattribute__(value, "__dict__").values()
         values = list(own) if len(own) <= _MOST_SEARCHED else []
@@ -125,34 +124,36 @@ class _Ready(NamedTuple):
     entry: Callable[..., Any] | None
     finish: Callable[..., Any]
     bind: Callable[..., tuple[Any, ...]]
-    count: int  # type: ignore[assignment]  # of the arguments that need no binding, or -1
+    count: int  # type: ignore[assignment]  # see `FunctionSource.simple_count`
     winners: dict[Any, bool]
     overrides: Any
     defaults: Any
 
 
 class _Router:
+    """The routes of one fused function. A `Route` goes through traces, and a `Race` to the compiler."""
+
     def __init__(self, function: FunctionType) -> None:
         self.function = function
         self.routes: dict[Any, Route | Race | None] = {}  # with None for calls that are given tensors
-        self.winners: dict[Any, bool] = {}  # whether compiled code beat the function's own
+        self.winners: dict[Any, bool] = {}  # for each warm key, whether compiled code beat the function's own
         self.ready: _Ready | None = None
         self.code: Any = None
         self.caller: Caller | None = None
         self.refusal = ""  # why it has no caller
 
     def __reduce__(self) -> Any:
-        """For the picklers that copy a fused function, as joblib's does."""
+        """Pickle as a fresh router, for the picklers that copy a fused function, as joblib's does."""
         return _Router, (self.function,)
 
     def call(self, warm_key: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        """`warm_key` is what the warm path has just looked up, if it got that far."""
+        """Run a call by its route. `warm_key` is what the warm path has just looked up, if it got that far."""
         from tenfold._features.fuse import on_tensors  # most of the package is needed only from here on
 
         function, setting = self.function, options.setting
         if function.__code__ is not self.code:
             on_tensors.substitute_our_functions()
-            self._read()
+            self._read_source()
         key = (*map(_signature, arguments), *[(name, _signature(value)) for name, value in keywords.items()])
         key += (setting("compile"), setting("device"), setting("backend"))
         if (route := self.routes.get(key, self)) is self:
@@ -166,25 +167,26 @@ class _Router:
             return on_tensors.as_ndarrays(function(*arguments, **keywords))
         if type(route) is Race:
             return on_tensors.as_ndarrays(self._call_compiled(route, warm_key, arguments, keywords))
-        return self._call_planned(key, route, arguments, keywords)
+        return self._call_traced(key, route, arguments, keywords)
 
     def _new_route(self) -> Any:
-        from tenfold._features.fuse.planning import Route
+        from tenfold._features.fuse.dispatching import Route
 
         route = Route()
-        has_plan = self.caller and options.setting("compile") != "never" and route.plan(self.function, "")
-        return route if has_plan else Race()
+        may_trace = self.caller and options.setting("compile") != "never" and route.dispatcher(self.function, "")
+        return route if may_trace else Race()
 
-    def _call_planned(self, key: Any, route: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    def _call_traced(self, key: Any, route: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        """Run a call through traces. A route that finds no use for any goes to the compiler from then on."""
         from tenfold._compiler.tiers import resuming
         from tenfold._features.fuse import on_tensors
 
-        plan, recordings = route.plan(self.function, ""), route.recordings
-        plan.turns, plan.is_in_program = 1.0, False
+        dispatcher, recordings = route.dispatcher(self.function, ""), route.recordings
+        dispatcher.turns, dispatcher.is_among_loops = 1.0, False
         assert self.caller is not None
         try:
             with self.caller.counting():
-                result = plan.version(self.function)(*arguments, **keywords)
+                result = dispatcher.version(self.function)(*arguments, **keywords)
         except BaseException as error:
             resuming.hide_own_frames(error)
             raise
@@ -212,7 +214,8 @@ class _Router:
             self.ready = _Ready(entry, finish, caller.bind, caller.count, self.winners, *options.all_settings())
         return result
 
-    def _read(self) -> None:
+    def _read_source(self) -> None:
+        """Start afresh for the function's present code, and warn if its source cannot be found."""
         from tenfold._compiler.tiers.calling import Caller, Unreadable
 
         self.caller, self.ready, self.refusal = None, None, ""

@@ -16,7 +16,7 @@ from tenfold._compiler.frontend import trees
 from tenfold._compiler.frontend.source import FunctionSource
 from tenfold._tracing.interpreter.expressions import TAKEN
 
-# A guess by name, which decides only where a trace may begin and end.
+# The calls that can probably be recorded. This guess by name decides only where a trace may begin and end.
 _RECORDED = frozenset(
     [
         *[name for name, value in vars(np).items() if type(value) is np.ufunc and not value.signature],
@@ -32,13 +32,14 @@ def has_operations(node: ast.AST) -> bool:
 
 
 def _is_computed(node: ast.expr) -> bool:
-    """Whether it may be worth a trace by itself."""
+    """Whether an expression may be worth a trace by itself."""
     if isinstance(node, ast.GeneratorExp | ast.Lambda | ast.Slice):
         return False
     return any([isinstance(each, ast.BinOp | ast.UnaryOp | ast.Compare | ast.Call) for each in trees.walk([node])])
 
 
 def _is_boundary(node: ast.expr) -> bool:
+    """Whether an operation probably cannot be recorded, so that the statement is split around it."""
     match node:
         case ast.Call(function):
             return getattr(function, "attr", getattr(function, "id", "")) not in _RECORDED
@@ -50,7 +51,7 @@ def _is_boundary(node: ast.expr) -> bool:
 
 
 def _operands(node: ast.expr) -> list[ast.expr]:
-    """Those that are always evaluated, in order."""
+    """The operands of an expression that are always evaluated, in order."""
     match node:
         case ast.Call(function, arguments, keywords):
             is_spread = any([isinstance(x, ast.Starred) for x in arguments] + [not x.arg for x in keywords])
@@ -98,12 +99,13 @@ class Splitter:
         return self._hoist(self._visit(node)) if has_calls and not isinstance(node, ast.IfExp) else node
 
     def _hoist(self, node: ast.expr) -> ast.expr:
+        """Move an expression into an assignment of its own, and give the variable that replaces it."""
         self.names.append(name := f"{TAKEN}{next(self._numbers)}")
         self._parts.append(trees.at(node, ast.Assign([trees.store(name)], node)))
         return trees.at(node, trees.load(name))
 
     def _is_steady(self, node: ast.expr) -> bool:
-        """Whether no call can change its value."""
+        """Whether no call can change an expression's value, so that it may be evaluated later than it was."""
         source = self.source
         if isinstance(node, ast.Name):
             is_own = node.id in source.variables and node.id not in source.shared | source.named_in_expressions
@@ -118,6 +120,7 @@ class Splitter:
         return _is_boundary(node) or any(map(self._has_boundary, _operands(node)))
 
     def _visit(self, node: ast.expr, is_root: bool = True) -> ast.expr:
+        """Hoist the boundaries in an expression and their operands, keeping the order of evaluation."""
         operands, is_boundary = _operands(node), _is_boundary(node)
         are_apart = [is_boundary and _is_computed(x) and not isinstance(x, ast.Attribute | ast.Tuple) for x in operands]
         wanted = [is_apart or self._has_boundary(x) for x, is_apart in zip(operands, are_apart, strict=True)]

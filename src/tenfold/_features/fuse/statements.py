@@ -1,4 +1,4 @@
-"""A function's statements as numbered steps, each with the variables that may be read after it."""
+"""A function's statements, split and numbered in order, each with the variables that may be read after it."""
 
 from __future__ import annotations
 
@@ -17,12 +17,12 @@ Names = frozenset[str]
 class Statement:
     node: ast.stmt
     number: int
-    block: list[Statement]  # that it is in
-    loops: tuple[int, ...]  # around it, by their steps' numbers
-    blocks: list[list[Statement]] = field(default_factory=list)  # within it
-    end: int = 0  # the number after those of the steps within it
-    reads: Names = frozenset()  # the variables that it reads, apart from those steps
-    live: Names = frozenset()
+    block: list[Statement]  # the block that it is in
+    loops: tuple[int, ...]  # the numbers of the loops around it, outermost first
+    blocks: list[list[Statement]] = field(default_factory=list)  # the blocks within it
+    end: int = 0  # the first number after those of the statements within it
+    reads: Names = frozenset()  # the variables that it reads, leaving out the statements within it
+    live: Names = frozenset()  # the variables that may be read after it
 
     @functools.cached_property
     def filters(self) -> bool:
@@ -32,6 +32,7 @@ class Statement:
 
     @property
     def following(self) -> list[Statement]:
+        """This statement and the rest of its block."""
         return self.block[self.block.index(self) :]
 
 
@@ -65,26 +66,32 @@ def _reads(node: ast.stmt) -> Names:
     )
 
 
-class Steps:
+class Statements:
+    """The numbered statements of one function. `body` is its top block, and `all` has every one by number."""
+
     def __init__(self, source: FunctionSource) -> None:
         self.source, self.splitter, self.all = source, Splitter(source), list[Statement]()
         self.body = self._block(source.body, ())
         self.variables = sorted([*source.variables, *self.splitter.names])
         self._live(self.body, frozenset(), {}, frozenset())
 
-    def _block(self, statements: list[ast.stmt], loops: tuple[int, ...]) -> list[Statement]:
+    def _block(self, nodes: list[ast.stmt], loops: tuple[int, ...]) -> list[Statement]:
         block: list[Statement] = []
-        for node in [part for each in statements for part in self.splitter.split(each)]:
-            block.append(step := Statement(node, len(self.all), block, loops, reads=_reads(node)))
-            self.all.append(step)
-            inner = (*loops, step.number) if isinstance(node, ast.For) else loops
-            step.blocks, step.end = [self._block(each, inner) for each in blocks_of(node)], len(self.all)
+        for node in [part for each in nodes for part in self.splitter.split(each)]:
+            block.append(statement := Statement(node, len(self.all), block, loops, reads=_reads(node)))
+            self.all.append(statement)
+            inner = (*loops, statement.number) if isinstance(node, ast.For) else loops
+            statement.blocks, statement.end = [self._block(each, inner) for each in blocks_of(node)], len(self.all)
         return block
 
     def _live(self, block: list[Statement], live: Names, jumps: dict[type, Names], always: Names) -> Names:
-        """Those before a block, given those after it. `always` has those that an exception may lead to."""
-        for step in reversed(block):
-            node, step.live = step.node, live | always
+        """Set `live` on a block's statements, and give the variables live before it, from those live after it.
+
+        `jumps` has the variables that are live after a `break` or a `continue`, and `always` those that may be read
+        after an exception.
+        """
+        for statement in reversed(block):
+            node, statement.live = statement.node, live | always
             match node:
                 case ast.Return() | ast.Raise() | ast.Break() | ast.Continue():
                     live = jumps.get(type(node), frozenset())
@@ -93,22 +100,28 @@ class Steps:
                 case ast.Assign([ast.Tuple(targets)]):
                     live -= {each.id for each in targets if isinstance(each, ast.Name)}
                 case ast.If():
-                    live = Names().union(*[self._live(each, live, jumps, always) for each in step.blocks])
+                    live = Names().union(*[self._live(each, live, jumps, always) for each in statement.blocks])
                 case ast.For():
                     head = live
-                    for _ in range(2 if len(step.loops) < 6 else 0):  # a second pass finds nothing new at the head
-                        head = live | self._live(step.blocks[0], head, {ast.Break: live, ast.Continue: head}, always)
-                    live = head if len(step.loops) < 6 else self._keep_all(step, live | always)
+                    for _ in range(2 if len(statement.loops) < 6 else 0):  # a second pass finds nothing new at the head
+                        head = live | self._live(
+                            statement.blocks[0], head, {ast.Break: live, ast.Continue: head}, always
+                        )
+                    live = head if len(statement.loops) < 6 else self._keep_all(statement, live | always)
                 case ast.Try() | ast.With():
                     later = [
-                        each for inner in step.blocks[1:] for top in inner for each in self.all[top.number : top.end]
+                        each
+                        for inner in statement.blocks[1:]
+                        for top in inner
+                        for each in self.all[top.number : top.end]
                     ]
-                    caught = always.union(live, *jumps.values(), step.reads, *[each.reads for each in later])
-                    live = caught.union(*[self._live(each, caught, jumps, caught) for each in step.blocks])
-            live |= step.reads
+                    caught = always.union(live, *jumps.values(), statement.reads, *[each.reads for each in later])
+                    live = caught.union(*[self._live(each, caught, jumps, caught) for each in statement.blocks])
+            live |= statement.reads
         return live
 
     def _keep_all(self, loop: Statement, live: Names) -> Names:
+        """Take all that a loop reads to be live throughout it. Two passes at each level of a deep nest are too slow."""
         inner = self.all[loop.number : loop.end]
         live = live.union(*[each.reads for each in inner])
         for each in inner:
