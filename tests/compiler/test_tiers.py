@@ -120,7 +120,7 @@ def test_quick_code_is_optimised_when_its_function_is_called_again(monkeypatch):
 
     for _ in range(2):
         assert_same(outcome(fused, [reals(3), 40_001]), outcome(orbit, [reals(3), 40_001]))
-        grades += [compiled.program.is_quick for _, compiled in caller.hooks.loops[0].variants]
+        grades += [compiled.linkable.is_quick for _, compiled in caller.hooks.loops[0].variants]
     assert (grades[0], grades[-1]) == (True, False)
 
 

@@ -1,6 +1,5 @@
 """The stated limits, and jobs that are very large or very long."""
 
-
 import numpy as np
 import pytest
 

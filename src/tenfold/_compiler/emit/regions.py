@@ -20,14 +20,14 @@ from tenfold._compiler.emit.library import arranging, comparing, constructors, f
 from tenfold._compiler.emit.operators import names
 from tenfold._compiler.emit.syntax import calls, helpers, loops, statements  # noqa: F401  # importing them registers their writers
 from tenfold._compiler.frontend import kinds
-from tenfold._compiler.frontend.exits import Activation, Compiled
+from tenfold._compiler.frontend.exits import Compiled, Scope
 from tenfold._compiler.frontend.kinds import AS_ENTERED, ValueKind
 from tenfold._compiler.frontend.observing import CURRENT, Observer
 from tenfold._compiler.frontend.source import FunctionSource
 from tenfold._compiler.native import ir, layout, linking
 
 MOST_PASSES = 40
-_TRIFLE = 0.1  # a compilation shorter than this is never refused as too costly
+_NEGLIGIBLE_SECONDS = 0.1  # a compilation shorter than this is never refused as too costly
 _OPTIMISING_MARGIN = 8  # how many times over optimising must repay its cost, since quick code has most of the gain
 
 
@@ -57,7 +57,7 @@ def compile_region(request: Request) -> Compiled:
     comparing.register_assertions()
     observer = Observer()
     try:
-        draft = _settle(request, observer)
+        draft = _write_to_fixed_point(request, observer)
     finally:
         request.inputs = request.walk = ()
     # A function need not wait for observations, since its loops can be compiled for the values that they meet.
@@ -67,20 +67,25 @@ def compile_region(request: Request) -> Compiled:
         and not (draft.is_observing and request.loop and not request.is_probed)
     ):
         raise Unprofitable("most of its work would be left to Python")
-    for name, steps in draft.kernels.items():
-        kernels.write_kernel(draft.module, name, steps)
-    program = linking.Linkable(draft.module, draft.watch_table, draft.is_recursive)
-    seconds = program.own_seconds
+    for name, nodes in draft.kernels.items():
+        kernels.write_kernel(draft.module, name, nodes)
+    linkable = linking.Linkable(draft.module, draft.watch_table, draft.is_recursive)
+    seconds = linkable.own_seconds
     is_guessed = request.is_repeat and request.may_guess(seconds)
-    if request.is_repeat and request.has_arrays and not is_guessed and max(request.worth, _TRIFLE) < seconds:
+    if (
+        request.is_repeat
+        and request.has_arrays
+        and not is_guessed
+        and max(request.worth, _NEGLIGIBLE_SECONDS) < seconds
+    ):
         raise TooCostly(seconds)
-    is_earned = request.worth >= _OPTIMISING_MARGIN * program.seconds_to_optimise
-    entry = program.load(may_be_quick=not is_guessed and not is_earned)
+    is_earned = request.worth >= _OPTIMISING_MARGIN * linkable.seconds_to_optimise
+    entry = linkable.load(may_be_quick=not is_guessed and not is_earned)
     watch_names = [row.name for row in draft.knowledge.watches.rows]
-    return Compiled(entry, draft.exits, watch_names, draft.lines, observer, program, draft.sources)
+    return Compiled(entry, draft.exits, watch_names, draft.lines, observer, linkable, draft.sources)
 
 
-def _settle(request: Request, observer: Observer) -> Draft:
+def _write_to_fixed_point(request: Request, observer: Observer) -> Draft:
     """Write the region again and again until a pass learns nothing new, and give that pass's draft."""
     knowledge = Knowledge(request.volatile, observer if request.may_observe else None, request.adopt)
     knowledge.deadline, knowledge.is_probed = time.perf_counter() + request.seconds, request.is_probed
@@ -107,7 +112,7 @@ def _write(draft: Draft, request: Request, observer: Observer) -> None:
     def watch_input(position: int, name: str = "") -> int:
         return watches.add(layout.INPUT, 0, position, request.inputs[position], name)
 
-    frame = Frame(Activation(source, watch_input(0)), (), None)
+    frame = Frame(Scope(source, watch_input(0)), (), None)
     e = Emitter(draft, f, "%run", frame)
     watches.add(layout.KEY, watches.fixed(observer.state), CURRENT, True, pin=True)
     helpers.guard_function(e, frame.scope.function)
@@ -163,7 +168,7 @@ def _changing_input(e: Emitter, number: int, name: str, possible: set[ValueKind]
     root = e.frame
     while root.parent is not None:
         root = root.parent
-    root.samples.setdefault(name, e.knowledge.borrow([watch.sample]))
+    root.samples.setdefault(name, e.knowledge.hold_samples([watch.sample]))
     with e.at_entry():
         f, slot, bound = e.f, names.watch_slot(e, number), e.knowledge.in_order(possible - {UNBOUND})
         risks, e.risks = e.risks, []
@@ -176,7 +181,7 @@ def _changing_input(e: Emitter, number: int, name: str, possible: set[ValueKind]
     return frozenset(possible)
 
 
-def _walk(e: Emitter, walk: Any, leaves: Iterator[Value], is_whole: bool = True) -> Value:
+def _walk(e: Emitter, walk: Any, leaves: Iterator[Value], is_outermost: bool = True) -> Value:
     """Rebuild a loop's walk from the inputs that `cursors.flatten` made of it."""
     if type(walk) is Walk:
         return Compound(Walk, [_walk(e, part, leaves, False) for part in walk[:]])
@@ -192,7 +197,7 @@ def _walk(e: Emitter, walk: Any, leaves: Iterator[Value], is_whole: bool = True)
     if walk is FOREVER:
         return Constant(FOREVER)
     if isinstance(leaf, Outside):
-        if not is_whole or not isinstance(walk, Iterator):
+        if not is_outermost or not isinstance(walk, Iterator):
             raise Unsupported
         e.watches[leaf.number].tag = layout.OBJECT
         with e.at_entry():

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(eq=False)
-class Activation:
+class Scope:
     """One activation of a function in native code: the region's own, or a helper's."""
 
     source: FunctionSource
@@ -32,9 +32,9 @@ class Activation:
 class ResumePoint:
     """Where Python carries on in one activation, after an exit."""
 
-    scope: Activation
+    scope: Scope
     statement: ast.stmt
-    phase: Moment
+    moment: Moment
     saved: list[tuple[ast.AST, int]]  # the slots of the statement's operations that must not be done again
     node: ast.AST | None  # the operation at hand, which is a call in all but the innermost activation
 
@@ -69,6 +69,6 @@ class Compiled:
     watch_names: list[str]
     lines: dict[str, set[str]]  # each "file:line" in the region, and what it leaves to Python
     observer: Observer
-    program: Linkable
+    linkable: Linkable
     sources: set[FunctionSource]  # the region's own source, and those that it has inlined
     seconds: float = 0.0  # how long it has run in all

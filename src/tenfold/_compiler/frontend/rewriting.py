@@ -218,7 +218,7 @@ def continuation_code(
     source: FunctionSource,
     root: ast.For | None,
     statement: ast.stmt,
-    phase: Moment,
+    moment: Moment,
     saved: tuple[ast.AST, ...],
     raising: ast.AST | None,
     rewriter: type[Rewriter] = Rewriter,
@@ -240,10 +240,10 @@ def continuation_code(
         body: list[ast.stmt] = []
         if raising is not None:
             body = [at(raising, ast.With([ast.withitem(load(STATE))], [ast.Raise(_state("error"))]))]
-        elif phase == "head":
+        elif moment == "head":
             assert isinstance(statement, ast.For)
             body = [again(statement, 0)]
-        elif phase == "before":
+        elif moment == "before":
             body = _resumed(rewriter(source, {node: _take("saved", n) for n, node in enumerate(saved)}), statement)
         node = statement
         while node is not root:
@@ -266,7 +266,7 @@ def continuation_code(
             node = parent
         return _with_state(source, body + [ast.Return(_state("BREAK"))] * (root is not None), rewriter.free)
 
-    return _cached(source, (root, statement, phase, saved, raising, rewriter), make)
+    return _cached(source, (root, statement, moment, saved, raising, rewriter), make)
 
 
 def _resumed(rewriter: Rewriter, statement: ast.stmt) -> list[ast.stmt]:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from tenfold._compiler.native.boxes import native_type_number
+from tenfold._compiler.native.elementwise import copy_item
 from tenfold._compiler.native.layout import MOST_DIMENSIONS
 from tenfold._compiler.native.lowlevel import Word, c, inline, int32, load32, real_of, stack, store8
 from tenfold._compiler.native.memory import allocate, hold
-from tenfold._compiler.native.sweeps import copy_item
 
 BOOLEAN, INT64, FLOAT64 = np.dtype(bool).num, np.dtype(np.int64).num, np.dtype(np.float64).num
 # The words of a job: the next element's address, the expected type number, and whether some item has had that type.

@@ -20,6 +20,7 @@ from tenfold._compiler.native import (
     attributes,
     boxes,
     building,
+    elementwise,
     gathering,
     ir,
     layout,
@@ -28,7 +29,6 @@ from tenfold._compiler.native import (
     products,
     runs,
     selections,
-    sweeps,
 )
 
 ERROR_STATE = _multiarray_umath._extobj_contextvar
@@ -36,7 +36,7 @@ ERROR_STATE = _multiarray_umath._extobj_contextvar
 SECONDS_A_LINE, SECONDS_FOR_LIBRARY = 30e-6, 0.35
 _DOUBLING_LINES = 15_000  # in a text this long, each line takes twice as long to optimise
 
-_LIBRARY = [memory, boxes, runs, sweeps, selections, attributes, gathering, products]
+_LIBRARY = [memory, boxes, runs, elementwise, selections, attributes, gathering, products]
 # Positions in NumPy's tables of C functions, which are part of its stable ABI.
 _ARRAY_API = {
     **{"PyArray_Scalar": 60, "PyArray_UpdateFlags": 92, "PyArray_NewFromDescr": 94, "PyArray_Zeros": 183},

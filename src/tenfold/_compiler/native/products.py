@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from tenfold._compiler.native.boxes import box_header, capture
+from tenfold._compiler.native.elementwise import C_ORDER, MAY_FAIL, call_loop, evaluate
 from tenfold._compiler.native.layout import ARRAY, BAD_SHAPES, FLOATING_POINT, SLOT_WORDS, UNUSUAL_LAYOUT
 from tenfold._compiler.native.lowlevel import Word, c, inline, stack
 from tenfold._compiler.native.memory import allocate, give_up
 from tenfold._compiler.native.runs import unlock
-from tenfold._compiler.native.sweeps import C_ORDER, MAY_FAIL, call_loop, evaluate
 
 # The words of `how`, which describes a product. LOOP is `matmul`'s inner loop, DOT is `np.dot` or 0, and OUTER is a
 # kernel for outer products or 0.

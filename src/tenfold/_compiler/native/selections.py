@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from tenfold._compiler.native.elementwise import coalesce, copy_item, strides_of
 from tenfold._compiler.native.layout import BAD_INDEX, MOST_DIMENSIONS
 from tenfold._compiler.native.lowlevel import Word, c, inline, int32, load8, load32, stack, trailing_zeros
 from tenfold._compiler.native.memory import allocate_vector, give_up
-from tenfold._compiler.native.sweeps import coalesce, copy_item, strides_of
 
 INT64, INT32 = np.dtype(np.int64).num, np.dtype(np.int32).num
 # A job moves the selected blocks of an array to or from packed memory. Its words are the packed memory's address and

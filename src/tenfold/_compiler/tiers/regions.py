@@ -280,7 +280,7 @@ class Region:
             Clock.compilations += 1
             self.variants = [(structure, compiled), *self.variants][:MOST_VARIANTS]
             if Clock.has_started:
-                self.cost = (time.perf_counter() - start) / (1 if compiled.program.is_quick else _OPTIMISING)
+                self.cost = (time.perf_counter() - start) / (1 if compiled.linkable.is_quick else _OPTIMISING)
             self.compilations, Clock.has_started = self.compilations + 1, True
             for outer in self.around():
                 # `spent` may go below 0, since the outer region's present turn is yet to be added.
@@ -289,7 +289,7 @@ class Region:
                 for inner in {regions_of.whole, *regions_of.loops} - {*self.around()}:
                     inner.spent, inner.gained_before = 0.0, Clock.gained
             self.spent, self.exits, self.seconds_before_exits, self.probed = 0.0, 0, 0.0, 0.0
-            linkable = compiled.program
+            linkable = compiled.linkable
             linkable.limit_runs(_LEEWAY * linkable.seconds_to_optimise / self.share * linkable.is_quick)
             compiled.observer.patience = 0 if is_forced else self.cost / 4
         self.is_due, self.round = False, None
@@ -303,7 +303,7 @@ class Region:
             if compiled.observer.is_stale:
                 self._retire(compiled)
             elif own == structure:
-                if compiled.program.is_quick:
+                if compiled.linkable.is_quick:
                     self._consider_optimising(compiled)
                 attempt.results.clear()
                 attempt.compiled, start, native, gained = compiled, time.perf_counter(), Clock.native, Clock.gained
@@ -324,7 +324,7 @@ class Region:
 
     def _consider_optimising(self, compiled: Compiled) -> None:
         """Replace quick code with optimised code, if that is known or guessed to pay."""
-        linkable, start = compiled.program, time.perf_counter()
+        linkable, start = compiled.linkable, time.perf_counter()
         saving, cost = compiled.seconds * self.share, linkable.seconds_to_optimise
         is_certain = saving >= _LEEWAY * cost
         is_hopeful = self.share >= _SHARE_ON_ARRAYS or GUESS * saving >= linkable.own_seconds

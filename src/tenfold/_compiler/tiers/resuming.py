@@ -118,7 +118,7 @@ class Activation:
         self.state.saved, nodes, self.saved = dict(enumerate(self.saved.values())), tuple(self.saved), {}
         raising = None if error is None else point.node or point.statement
         source, rewriter = point.scope.source, probing.Prober if self.round else rewriting.Rewriter
-        code = rewriting.continuation_code(source, root, point.statement, point.phase, nodes, raising, rewriter)
+        code = rewriting.continuation_code(source, root, point.statement, point.moment, nodes, raising, rewriter)
         return rewriting.instantiate(code, self.function, {**cells, **(self.round.cells(source) if self.round else {})})
 
 

@@ -95,7 +95,7 @@ class Loop(Region):
         if turns and seconds > CHUNK_SECONDS / 4 and not self.is_forced():
             is_loss = (
                 boxes * _SECONDS_A_BOX > seconds
-                and seconds / turns > self.duration * (1 + compiled.program.is_quick / 2) > 0
+                and seconds / turns > self.duration * (1 + compiled.linkable.is_quick / 2) > 0
             )
             self.losses = (self.losses + seconds) * is_loss
             if self.losses > _MOST_LOSS:
@@ -215,7 +215,7 @@ class LoopRun:
         turn = own.state.turns[loop.source.loops.index(loop.loop)]  # type: ignore[arg-type]
         loop.judge(attempt.compiled, turn - first, Clock.reading().boxes - boxes)
         if own.point.statement is loop.loop and own.state.error is None:
-            return (None if own.point.phase == "done" else turn), True
+            return (None if own.point.moment == "done" else turn), True
         try:
             loop.begin()
             own = resuming.finish_helpers(activations, self.tiers.hooks_of)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from tenfold._compiler import HEAP_TYPE
 from tenfold._compiler.cursors import UNBOUND
 from tenfold._compiler.tiers.resuming import contents
 from tenfold._tracing import containers, postponed
@@ -17,7 +18,6 @@ from tenfold._tracing.reading import take
 from tenfold._tracing.state import Effect, Frame, Recorder
 from tenfold._tracing.values import ABSENT, BoundFunction, Break, MadeObject, Raises, Ref, Super, Untraceable, class_of
 
-_HEAP_TYPE = 1 << 9
 _PLAIN = [
     vars(cls).get(name) for cls in (object, tuple, SimpleNamespace) for name in ("__getattribute__", "__setattr__")
 ]
@@ -227,7 +227,7 @@ def set_attribute(r: Recorder, owner: Any, name: str, value: Any) -> None:
         return containers.set_item(r, fixed(r, vars(owner)), name, value)
     if not name.isascii() or not name.isidentifier() or name.startswith("__"):
         raise Break(f"it assigns to `{name}`")
-    if type(owner) is type and owner.__flags__ & _HEAP_TYPE and name in vars(owner):
+    if type(owner) is type and owner.__flags__ & HEAP_TYPE and name in vars(owner):
         r.class_stores.add(name)
         r.stores[id(owner), name] = value
         r.effects[id(owner), name] = Effect(
@@ -241,7 +241,7 @@ def set_attribute(r: Recorder, owner: Any, name: str, value: Any) -> None:
     member = find(cls, name)
     if type(member) is property and type(member.fset) is FunctionType:
         r.call(class_member(r, cls, name).fset, [owner, value], {})
-    elif not (cls.__flags__ & _HEAP_TYPE if type(member) is MemberDescriptorType else _has_room(cls, member)):
+    elif not (cls.__flags__ & HEAP_TYPE if type(member) is MemberDescriptorType else _has_room(cls, member)):
         raise Break(f"`{name}` is no plain attribute")
     elif isinstance(owner, MadeObject):
         owner.fields[name] = value

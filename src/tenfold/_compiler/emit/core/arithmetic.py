@@ -6,7 +6,7 @@ A number is passed as its "halves": a list of one LLVM value, or of the real and
 from __future__ import annotations
 
 from tenfold._backends.cpu.target import host
-from tenfold._compiler.emit.core.halves import Halves
+from tenfold._compiler.emit.core.float16 import Float16
 from tenfold._compiler.emit.core.values import Unsupported, register_type
 from tenfold._compiler.frontend.kinds import Dtype
 from tenfold._compiler.native import ir
@@ -60,7 +60,7 @@ class Lanes:
 
     def __init__(self, f: ir.Function, width: int = 1) -> None:
         self.f, self.width = f, width
-        self.halves = Halves(f, self.widen)
+        self.float16 = Float16(f, self.widen)
 
     def widen(self, kind: str) -> str:
         return kind if self.width == 1 else f"<{self.width} x {kind}>"
@@ -108,7 +108,7 @@ class Lanes:
         if source.kind == "c" and target.kind != "c":
             raise Unsupported
         if target.char == "e" and source.kind == "f":
-            return [self.halves.round(halves[0], register_type(source))]
+            return [self.float16.round(halves[0], register_type(source))]
         old, new = self.type(source), self.type(target)
         if source.kind in "fc" and target.kind in "fc":
             name = "fpext" if "double" in new else "fptrunc"
@@ -127,7 +127,7 @@ class Lanes:
 
     def rounded(self, dtype: Dtype, x: str) -> str:
         """Round a result to `float16` if that is its dtype. Other dtypes need nothing."""
-        return self.halves.round(x, "float") if dtype.char == "e" else x
+        return self.float16.round(x, "float") if dtype.char == "e" else x
 
     def apply(self, name: str, dtype: Dtype, operands: list[list[str]]) -> list[str]:
         """Apply the ufunc of this name. `dtype` is that of the operands, and not of the result."""
@@ -199,7 +199,7 @@ class Lanes:
             byte = self.widen("i8")
             return [f.test("ne", f.value(f"load {byte}, ptr {pointer}, align 1"), "zeroinitializer", byte)]
         if dtype.char == "e":
-            return [self.halves.from_bits(f.value(f"load {self.widen('i16')}, ptr {pointer}, align 1"))]
+            return [self.float16.from_bits(f.value(f"load {self.widen('i16')}, ptr {pointer}, align 1"))]
         if dtype.kind != "c":
             return [f.value(f"load {self.type(dtype)}, ptr {pointer}, align 1")]
         both = f"<{2 * self.width} x {register_type(dtype)}>"
@@ -213,7 +213,7 @@ class Lanes:
         if dtype.kind == "b":
             kind, x = self.widen("i8"), f.convert("zext", x, kind, self.widen("i8"))
         elif dtype.char == "e":
-            kind, x = self.widen("i16"), self.halves.to_bits(x)
+            kind, x = self.widen("i16"), self.float16.to_bits(x)
         elif dtype.kind == "c" and self.width > 1:
             x = self._shuffle(
                 kind, x, halves[1], [lane + half for lane in range(self.width) for half in (0, self.width)]

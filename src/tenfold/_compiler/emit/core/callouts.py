@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from tenfold._compiler.emit.core import sweeping, variables
+from tenfold._compiler.emit.core import storage, variables
 from tenfold._compiler.emit.core.state import Emitter, Stop
 from tenfold._compiler.emit.core.values import ArrayValue, Constant, Number, Object, Outside, Union, Unsupported, Value
 from tenfold._compiler.frontend import kinds, rewriting, trees
@@ -73,7 +73,7 @@ def _narrow(e: Emitter, key: Hashable, slot: int, expected: list[ValueKind], sam
         e, e.slot(slot), expected, lambda: e.leave(UNEXPECTED, Feedback(e.frame.source.seen[key], slot))
     )
     if isinstance(value, Object):
-        value.samples = e.knowledge.borrow(samples)
+        value.samples = e.knowledge.hold_samples(samples)
     return value
 
 
@@ -109,7 +109,7 @@ def call(
     result stands for after an exit. A call that `is_last` completes its statement.
     """
     require_effects(e)
-    if e.is_quiet:
+    if e.is_in_errstate:
         raise Stop("it needs Python inside `with`")
     variables.commit(e)
     expected = [] if key is None else _expected(e, key)
@@ -120,9 +120,9 @@ def call(
         e.gain(-COST)
     slot = e.scratch_slot(saved_as)
     e.check(_call(e, function, operands, slot, bool(expected)), None)
-    e.frame.phase = "after" if is_last else e.frame.phase
+    e.frame.moment = "after" if is_last else e.frame.moment
     check_watches(e)
-    e.frame.phase = "before" if is_last else e.frame.phase
+    e.frame.moment = "before" if is_last else e.frame.moment
     return _narrow(e, key, slot, expected)
 
 
@@ -170,7 +170,7 @@ def _receive_number(e: Emitter, address: str, expected: list[Any], seen: set[Val
         if cls is bool:
             return Number(bool, [f.test("eq", address, e.draft.module.object(True))])
         if cls is not int:
-            (x,) = sweeping.load_number(f, address, layout.PYTHON["ob_value"], kinds.NUMBERS[cls])
+            (x,) = storage.load_number(f, address, layout.PYTHON["ob_value"], kinds.NUMBERS[cls])
             if cls is float:
                 require(f.pure(f"fcmp ord double {x}, {x}"))
             return Number(cls, [x])
@@ -226,15 +226,15 @@ def operate(
     body: Body,
     consumed: int | None = None,
     role: str = "value",
-    told_apart: int | None = None,
+    split_count: int | None = None,
 ) -> Value:
     """Write an operation with `native`, or as a callout of `body` for the operands that `native` does not support.
 
     Its `role` is "value", "store", "dropped" (an unused result), or a name for a step that is not the node's own value.
     `consumed` is how many of the waiting operands it uses up. It is written once for each combination of the kinds of
-    its first `told_apart` operands. Both counts default to all the operands.
+    its first `split_count` operands. Both counts default to all the operands.
     """
-    frame, phase = e.frame, e.frame.phase
+    frame, moment = e.frame, e.frame.moment
 
     def in_python(*values: Value) -> Value:
         frame.consumed = len(operands) if consumed is None else consumed
@@ -255,19 +255,19 @@ def operate(
         except Unsupported:
             return in_python(*values)
         finally:
-            frame.phase = phase
+            frame.moment = moment
 
     frame.node = node
-    unions = [leaf for value in operands[:told_apart] for leaf in variables.leaves(value) if isinstance(leaf, Union)]
+    unions = [leaf for value in operands[:split_count] for leaf in variables.leaves(value) if isinstance(leaf, Union)]
     if node in frame.source.demoted:
         return in_python(*operands)
     if math.prod([len(each.choices) for each in unions]) > MOST_COMBINATIONS:
         is_pairwise = isinstance(operands[0], Constant) and (operands[0].value is min or operands[0].value is max)
         return either(*operands) if is_pairwise else in_python(*operands)
-    if told_apart is None or not unions:
-        return variables.split(e, operands[:told_apart], lambda *x: either(*x, *operands[len(x) :]))
-    rest = [variables.stable(e, each) for each in operands[told_apart:]]
-    return variables.split(e, operands[:told_apart], lambda *x: either(*x, *rest))
+    if split_count is None or not unions:
+        return variables.split(e, operands[:split_count], lambda *x: either(*x, *operands[len(x) :]))
+    rest = [variables.stable(e, each) for each in operands[split_count:]]
+    return variables.split(e, operands[:split_count], lambda *x: either(*x, *rest))
 
 
 def effect(e: Emitter, action: Callable[[], Value]) -> Value:

@@ -24,15 +24,15 @@ def pause_if_due(e: Emitter) -> None:
 def give_result(e: Emitter, address: str, value: Value) -> None:
     """Return a stable value through a slot that will own it."""
 
-    def place_parts(compound: Compound) -> str:
+    def write_items(compound: Compound) -> str:
         first = e.slot_count
         for item, number in [(item, e.new_slot()) for item in compound.items]:
-            variables.write(e, e.slots, layout.SLOT_BYTES * number, item, place_parts)
+            variables.write(e, e.slots, layout.SLOT_BYTES * number, item, write_items)
         return e.slot(first)
 
     e.check_risks()
     variables.retain(e, value)
-    variables.write(e, address, 0, value, place_parts)
+    variables.write(e, address, 0, value, write_items)
     e.f.set(e.exit_number, 0)
     e.f.jump(END)
 

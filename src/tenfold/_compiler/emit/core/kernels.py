@@ -24,35 +24,35 @@ class KernelNode(NamedTuple):
     operands: tuple[int, ...]  # the positions of earlier nodes, or a leaf's position among the numbers or the arrays
 
 
-def _compute(lanes: Lanes, steps: tuple[KernelNode, ...], leaves: dict[int, list[str]]) -> list[str]:
+def _compute(lanes: Lanes, nodes: tuple[KernelNode, ...], leaves: dict[int, list[str]]) -> list[str]:
     values: list[list[str]] = []
-    for index, (operation, dtype, operands) in enumerate(steps):
+    for index, (operation, dtype, operands) in enumerate(nodes):
         if index in leaves:
             values.append(leaves[index])
         elif operation == "cast":
-            values.append(lanes.cast(steps[operands[0]].dtype, dtype, values[operands[0]]))
+            values.append(lanes.cast(nodes[operands[0]].dtype, dtype, values[operands[0]]))
         elif operation == "where":
             pairs = zip(values[operands[1]], values[operands[2]], strict=True)
             values.append([lanes.select(values[operands[0]][0], dtype, *pair) for pair in pairs])
         else:
-            values.append(lanes.apply(operation, steps[operands[0]].dtype, [values[each] for each in operands]))
+            values.append(lanes.apply(operation, nodes[operands[0]].dtype, [values[each] for each in operands]))
     return values[-1]
 
 
-def write_kernel(module: ir.Module, name: str, steps: tuple[KernelNode, ...]) -> None:
+def write_kernel(module: ir.Module, name: str, nodes: tuple[KernelNode, ...]) -> None:
     """Write the native function for a formula. The run-time library calls it on two axes at a time."""
-    width = host().vector_bytes // max([step.dtype.itemsize // (1 + (step.dtype.kind == "c")) for step in steps])
+    width = host().vector_bytes // max([node.dtype.itemsize // (1 + (node.dtype.kind == "c")) for node in nodes])
     f = ir.Function(module, name, 6, f'noinline "min-legal-vector-width"="{8 * host().vector_bytes}"')
     context, addresses, inner, outer, inner_strides, outer_strides = f.parameters
-    one, many, result = Lanes(f), Lanes(f, min(width, 16)), steps[-1].dtype
-    arrays = {at: step for at, step in enumerate(steps) if step.operation in ("array", "column")}
-    dtypes = [*[step.dtype for step in arrays.values()], result]
+    one, many, result = Lanes(f), Lanes(f, min(width, 16)), nodes[-1].dtype
+    arrays = {at: node for at, node in enumerate(nodes) if node.operation in ("array", "column")}
+    dtypes = [*[node.dtype for node in arrays.values()], result]
     numbers = {
-        at: one.load(f.pointer(context, SCALAR_BYTES * step.operands[0]), step.dtype)
-        for at, step in enumerate(steps)
-        if step.operation == "number"
+        at: one.load(f.pointer(context, SCALAR_BYTES * node.operands[0]), node.dtype)
+        for at, node in enumerate(nodes)
+        if node.operation == "number"
     }
-    wanted = [*[0 if step.operation == "column" else step.dtype.itemsize for step in arrays.values()], result.itemsize]
+    wanted = [*[0 if node.operation == "column" else node.dtype.itemsize for node in arrays.values()], result.itemsize]
     matches = [f.test("eq", f.load(inner_strides, 8 * at), each) for at, each in enumerate(wanted)]
     vectors, elements = f.fresh(), f.fresh()
     f.branch(f.all(f.test("sge", inner, many.width), *matches), vectors, elements)
@@ -63,19 +63,19 @@ def write_kernel(module: ir.Module, name: str, steps: tuple[KernelNode, ...]) ->
         ]
 
     f.start(vectors)
-    fixed = {at: [many.splat(steps[at].dtype, half) for half in halves] for at, halves in numbers.items()}
+    fixed = {at: [many.splat(nodes[at].dtype, half) for half in halves] for at, halves in numbers.items()}
     last = f.sub(inner, many.width)
     with f.count(0, outer) as row:
         starts = row_starts(row)
-        for (at, step), start in zip(arrays.items(), starts, strict=False):
-            if step.operation == "column":
-                fixed[at] = [many.splat(step.dtype, half) for half in one.load(f.pointer(start), step.dtype)]
+        for (at, node), start in zip(arrays.items(), starts, strict=False):
+            if node.operation == "column":
+                fixed[at] = [many.splat(node.dtype, half) for half in one.load(f.pointer(start), node.dtype)]
         with f.count(0, inner, many.width) as index:
             index = f.least(index, last)
             pointers = [f.pointer(start, f.mul(index, size)) for start, size in zip(starts, wanted, strict=True)]
             pairs = zip(arrays.items(), pointers, strict=False)
-            loaded = {at: many.load(pointer, step.dtype) for (at, step), pointer in pairs if at not in fixed}
-            many.store(pointers[-1], result, _compute(many, steps, {**fixed, **loaded}))
+            loaded = {at: many.load(pointer, node.dtype) for (at, node), pointer in pairs if at not in fixed}
+            many.store(pointers[-1], result, _compute(many, nodes, {**fixed, **loaded}))
     f.end("ret i64 0")
 
     f.start(elements)
@@ -85,6 +85,6 @@ def write_kernel(module: ir.Module, name: str, steps: tuple[KernelNode, ...]) ->
         with f.count(0, inner) as index:
             pointers = [f.pointer(start, f.mul(index, stride)) for start, stride in zip(starts, strides, strict=True)]
             pairs = zip(arrays.items(), pointers, strict=False)
-            loaded = {at: one.load(pointer, step.dtype) for (at, step), pointer in pairs}
-            one.store(pointers[-1], result, _compute(one, steps, {**numbers, **loaded}))
+            loaded = {at: one.load(pointer, node.dtype) for (at, node), pointer in pairs}
+            one.store(pointers[-1], result, _compute(one, nodes, {**numbers, **loaded}))
     f.end("ret i64 0")

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 from tenfold._compiler.cursors import UNBOUND
 from tenfold._compiler.emit.core.values import ArrayValue, Lazy, Number, Object, Unsupported, Value, register_type
 from tenfold._compiler.emit.core.watches import Watches
-from tenfold._compiler.frontend.exits import Activation, Exit, Feedback, ResumePoint
+from tenfold._compiler.frontend.exits import Exit, Feedback, ResumePoint, Scope
 from tenfold._compiler.frontend.kinds import ValueKind, tag_of
 from tenfold._compiler.frontend.observing import Observer
 from tenfold._compiler.frontend.rewriting import Moment
@@ -85,7 +85,7 @@ class Knowledge:
         self._numbers: dict[ValueKind, int] = {}
         self._borrowed: list[list[Any]] = []
 
-    def borrow(self, samples: Iterable[Any]) -> list[Any]:
+    def hold_samples(self, samples: Iterable[Any]) -> list[Any]:
         """Copy the user's objects into a list that `forget_samples` will empty."""
         self._borrowed.append(listed := list(samples))
         return listed
@@ -141,7 +141,7 @@ class Draft:
 class Frame:
     """The state of writing one body: the region's own, an inlined helper's, or a comprehension's."""
 
-    scope: Activation
+    scope: Scope
     key: tuple[Any, ...]  # tells this frame from others. A variable's key is this and its name.
     parent: Frame | None
     is_pure: bool = False  # effects are forbidden, as in a comprehension where an exit restarts the enclosing statement
@@ -150,7 +150,7 @@ class Frame:
     samples: dict[str, list[Any]] = field(default_factory=dict)  # objects that each variable has held
     statement: ast.stmt = field(default_factory=ast.Pass)
     serial: str = ""  # tells this copy of the statement from others, since it may be written more than once
-    phase: Moment = "before"
+    moment: Moment = "before"
     node: ast.AST | None = None  # the current operation
     pending: list[tuple[ast.AST, Value]] = field(default_factory=list)  # operands that wait for their operation
     consumed: int = 0  # how many of the last pending operands belong to the current operation
@@ -190,7 +190,7 @@ class Emitter:
         self.forced: list[Lazy] = []  # the lazy arrays that have been computed, so that `tentatively` can undo that
         # Whether this statement has temporaries to release, and whether any slot may ever hold a reference.
         self.has_temporaries = self.may_own = False
-        self.is_quiet = False  # inside `with np.errstate`, whose settings a callout would not see
+        self.is_in_errstate = False  # inside `with np.errstate`, whose settings a callout would not see
         self.weight = 1.0  # an estimate of how many times the current code runs, which scales each gain
         self.fuel, self.exit_number = f.variable(), f.variable()  # fuel is the work left until the next pause
         self.cost = 0  # the constant work so far in this turn, which is taken from the fuel when the turn ends
@@ -265,10 +265,10 @@ class Emitter:
         else:
             self.f.store(self.slots, layout.SLOT_BYTES * number, layout.EMPTY)
 
-    def begin(self, statement: ast.stmt, phase: Moment = "before") -> None:
-        """Start a statement. From here on, an exit resumes Python at this phase of it."""
+    def begin(self, statement: ast.stmt, moment: Moment = "before") -> None:
+        """Start a statement. From here on, an exit resumes Python at this moment of it."""
         frame = self.frame
-        frame.statement, frame.phase, frame.node, frame.pending, frame.saved = statement, phase, None, [], []
+        frame.statement, frame.moment, frame.node, frame.pending, frame.saved = statement, moment, None, [], []
         frame.consumed, frame.serial = 0, self.f.fresh()
 
     def finish(self) -> None:
@@ -291,12 +291,12 @@ class Emitter:
             frames += [] if frame.is_pure else [frame]
             frame = frame.parent  # type: ignore[assignment]
         inner = frames[0]
-        key = (inner.key, inner.serial, len(inner.saved), inner.phase, inner.node, reason, feedback and feedback[1])
+        key = (inner.key, inner.serial, len(inner.saved), inner.moment, inner.node, reason, feedback and feedback[1])
         if key not in self.exit_labels:
-            places = [
-                ResumePoint(each.scope, each.statement, each.phase, list(each.saved), each.node) for each in frames
+            points = [
+                ResumePoint(each.scope, each.statement, each.moment, list(each.saved), each.node) for each in frames
             ]
-            self.draft.exits.append(Exit(places, reason, feedback, is_demotable))
+            self.draft.exits.append(Exit(points, reason, feedback, is_demotable))
             self.exit_labels[key] = self.f.fresh("exit"), len(self.draft.exits) - 1
         label, number = self.exit_labels[key]
         if self.exit_kinds.get(number) != self.kinds:

@@ -14,7 +14,7 @@ _MARK = " ; the tag of slot "
 
 
 def store(e: Emitter, slot: int, tag: int) -> None:
-    """Store a slot's tag, and mark the line so that `move_to_table` may drop it. Odd tags own, and are never dropped."""
+    """Store a slot's tag, and mark the line so that `move_to_table` may drop it. Odd tags own, so they always stay."""
     e.f.store(e.slots, layout.SLOT_BYTES * slot, tag)
     e.f.lines[-1] += f"{_MARK}{slot}"
     e.stored_tags.update([slot] * (tag & 1))

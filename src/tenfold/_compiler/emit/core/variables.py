@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from tenfold._compiler.cursors import UNBOUND
-from tenfold._compiler.emit.core import sweeping, tags
+from tenfold._compiler.emit.core import storage, tags
 from tenfold._compiler.emit.core.state import NOTHING, Emitter, Kinds, Stop, merge
 from tenfold._compiler.emit.core.values import (
     ArrayValue,
@@ -153,13 +153,13 @@ def leaves(value: Value) -> Iterator[Value]:
         yield value
 
 
-def settle(e: Emitter) -> None:
+def flush(e: Emitter) -> None:
     """Check the risks and compute the pending lazy arrays. This must come before a branch or an effect."""
     e.check_risks()
     for _, value in e.frame.pending:
         for leaf in leaves(value):
             if isinstance(leaf, Lazy):
-                sweeping.force(e, leaf)
+                storage.force(e, leaf)
 
 
 def _substitute(value: Value, old: Value, new: Value) -> Value:
@@ -174,10 +174,10 @@ def split(e: Emitter, values: Sequence[Value], action: Callable[..., Value]) -> 
     union = next((leaf for leaf in found if isinstance(leaf, Union)), None)
     if union is None:
         return action(*values)
-    settle(e)
+    flush(e)
     for leaf in found:
         if isinstance(leaf, Lazy):
-            sweeping.force(e, leaf)
+            storage.force(e, leaf)
     join, pending = Join(e), list(e.frame.pending)
     for choice in choices(e, union):
         e.frame.pending = list(pending)
@@ -191,7 +191,7 @@ def choose(e: Emitter, condition: str, yes: Value, no: Value) -> Value:
     if isinstance(yes, Number) and yes.kind == no.kind:
         triples = zip(yes.parts, no.parts, part_types(yes.kind), strict=True)
         return Number(yes.cls, [e.f.select(condition, *each) for each in triples])
-    settle(e)
+    flush(e)
     join = Join(e)
     for index in arms(e, [condition]):
         join.arrive((yes, no)[index])
@@ -205,7 +205,7 @@ def stable(e: Emitter, value: Value) -> Value:
     """The same value, in which every array has been computed and has a header of its own."""
     if isinstance(value, Compound):
         return Compound(value.maker, [stable(e, item) for item in value.items])
-    return sweeping.whole(e, value) if isinstance(value, ArrayValue | Lazy) else value
+    return storage.whole(e, value) if isinstance(value, ArrayValue | Lazy) else value
 
 
 def alias(value: Value) -> Value:
@@ -250,27 +250,27 @@ def address_of(e: Emitter, value: Value) -> str:
     return e.f.load(e.field(e.run, "watched"), 8 * value.number)
 
 
-def write(e: Emitter, base: str, at: int, value: Value, place_parts: Callable[[Compound], str]) -> None:
+def write(e: Emitter, base: str, at: int, value: Value, write_items: Callable[[Compound], str]) -> None:
     """Write a stable value to the slot `at` bytes from `base`.
 
-    For a compound, `place_parts` writes the items to consecutive slots and gives their address.
+    For a compound, `write_items` writes the items to consecutive slots and gives their address.
     """
     if isinstance(value, Union):
-        return for_each(e, value, lambda choice: write(e, base, at, choice, place_parts))
+        return for_each(e, value, lambda choice: write(e, base, at, choice, write_items))
     if isinstance(value, Number) and value.origin is not None:
         value = Outside(value.origin)
     e.f.store(base, at, tag_of(value.kind))
-    _write_payload(e, base, at, value, place_parts)
+    _write_payload(e, base, at, value, write_items)
 
 
-def _write_payload(e: Emitter, base: str, at: int, value: Value, place_parts: Callable[[Compound], str]) -> None:
+def _write_payload(e: Emitter, base: str, at: int, value: Value, write_items: Callable[[Compound], str]) -> None:
     f = e.f
     if isinstance(value, Number):
-        sweeping.store_number(f, base, at + 8, value.dtype, value.halves)
+        storage.store_number(f, base, at + 8, value.dtype, value.halves)
     elif isinstance(value, ArrayValue | Object):
         f.store(base, at + 8, value.header)
     elif isinstance(value, Compound):
-        f.store(base, at + 8, place_parts(value))
+        f.store(base, at + 8, write_items(value))
         f.store(base, at + 16, 0 if value.maker is None else e.draft.module.object(value.maker))
     else:
         assert isinstance(value, Constant | Outside)
@@ -288,7 +288,7 @@ def lend(e: Emitter, values: Sequence[Value]) -> str:
 def read(e: Emitter, address: str, kind: ValueKind) -> Value:
     """The value in a slot whose tag is known."""
     if isinstance(kind, type):
-        return Number(kind, sweeping.load_number(e.f, address, 8, kinds.NUMBERS[kind]))
+        return Number(kind, storage.load_number(e.f, address, 8, kinds.NUMBERS[kind]))
     if isinstance(kind, kinds.ArrayKind):
         return e.array_in(e.f.load(address, 8), kinds.NUMBERS[kind.element], kind.ndim)
     if tag_of(kind) & 1:
@@ -335,17 +335,17 @@ def narrow(e: Emitter, address: str, expected: Sequence[ValueKind], otherwise: C
 def save(e: Emitter, number: int, value: Value) -> None:
     """Store a stable value in one of the statement's scratch slots, which then owns it."""
 
-    def place_parts(compound: Compound) -> str:
+    def write_items(compound: Compound) -> str:
         numbers = [e.new_slot() for _ in compound.items]
         owner.scratch += numbers
         for each, item in zip(numbers, compound.items, strict=True):
             (e.owning_slots.add if owns(item) else e.owning_slots.discard)(each)
-            write(e, e.slots, layout.SLOT_BYTES * each, item, place_parts)
+            write(e, e.slots, layout.SLOT_BYTES * each, item, write_items)
         return e.slot(numbers[0] if numbers else 0)
 
     owner = e.frame
     retain(e, value)
-    write(e, e.slots, layout.SLOT_BYTES * number, value, place_parts)
+    write(e, e.slots, layout.SLOT_BYTES * number, value, write_items)
 
 
 def commit(e: Emitter) -> None:
@@ -430,7 +430,7 @@ def borrow(e: Emitter, key: Hashable, value: ArrayValue | Object) -> None:
         with e.at_entry():
             e.f.store(record, layout.HEADER["ndim"], value.ndim)
             e.f.store(record, layout.HEADER["type_number"], value.dtype.num)
-        sweeping.describe(e, record, value)
+        storage.describe(e, record, value)
     slot = slot_of(e, key)
     tags.store(e, slot, layout.BORROWED)
     e.f.store(e.slots, layout.SLOT_BYTES * slot + 8, value.header)

@@ -6,7 +6,7 @@ import copy
 
 import numpy as np
 
-from tenfold._compiler.emit.core import sweeping
+from tenfold._compiler.emit.core import storage
 from tenfold._compiler.emit.core.state import Emitter
 from tenfold._compiler.emit.core.values import (
     NONE,
@@ -32,7 +32,7 @@ def _with_axis(array: ArrayValue, at: int) -> ArrayValue:
 
 
 def _require_c_order(e: Emitter, array: ArrayValue) -> None:
-    e.check(sweeping.is_contiguous(e, array.dtype, array.shape, array.strides), "an operand is not in C order")
+    e.check(storage.is_contiguous(e, array.dtype, array.shape, array.strides), "an operand is not in C order")
 
 
 @table.function(np.stack)
@@ -87,12 +87,12 @@ def _tile(e: Emitter, a: Value, /, reps: Value) -> Value:
     are_usual = [f.test("ult", f.sub(each, 1), 2**24) for each in sizes]
     e.check(f.all(*are_usual, f.any(*[f.test("ne", each, 1) for each in counts])), "a tiling is empty, or a copy")
     pairs = list(zip(counts, source.shape, strict=True))
-    result = sweeping.allocate(e, source.dtype, [extent for pair in pairs for extent in pair])
+    result = storage.allocate(e, source.dtype, [extent for pair in pairs for extent in pair])
     for at in range(ndim):
         source = _with_axis(source, 2 * at)
-    sweeping.store(e, result, source)
+    storage.store(e, result, source)
     shape = [f.mul(*pair) for pair in pairs]
-    return result.view(shape, sweeping.c_strides(e, source.dtype, shape))
+    return result.view(shape, storage.c_strides(e, source.dtype, shape))
 
 
 def _diagonal(e: Emitter, matrix: ArrayValue) -> ArrayValue:
@@ -106,8 +106,8 @@ def _diag(e: Emitter, v: Value, /) -> Value:
         raise Unsupported
     if source.ndim == 2:
         return table.call(e, np.diagonal, [source], {})
-    result = sweeping.allocate(e, source.dtype, source.shape * 2, is_zeroed=True)
-    sweeping.store(e, _diagonal(e, result), source)
+    result = storage.allocate(e, source.dtype, source.shape * 2, is_zeroed=True)
+    storage.store(e, _diagonal(e, result), source)
     return result
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tenfold._compiler.emit.core import sweeping
+from tenfold._compiler.emit.core import storage
 from tenfold._compiler.emit.core.state import Emitter
 from tenfold._compiler.emit.core.values import (
     NONE,
@@ -34,7 +34,7 @@ def _double(e: Emitter, value: Value) -> Operand:
     if operand.dtype.char not in "dl":
         raise Unsupported
     converted = ufuncs.cast(e, operand, scalars.FLOAT64)
-    return converted if isinstance(converted, Number) else sweeping.force(e, converted)
+    return converted if isinstance(converted, Number) else storage.force(e, converted)
 
 
 def _are_close(e: Emitter, a: Value, b: Value, relative: Value, absolute: Value) -> Operand:
@@ -92,10 +92,10 @@ def _assert_close(
 
 
 def _assert_almost(e: Emitter, actual: Value, desired: Value, decimal: Value, err_msg: Value | None) -> Value:
-    if type(places := known(decimal)) is not int or not 0 <= places < 300:
+    if type(digits := known(decimal)) is not int or not 0 <= digits < 300:
         raise Unsupported
     distance = ufuncs.apply(e, np.absolute, ufuncs.apply(e, np.subtract, *_alike(e, actual, desired, err_msg)))
-    e.check(_all(e, ufuncs.apply(e, np.less, distance, literal(1.4 * 10.0**-places))), _FAILS)  # NumPy allows 1.5
+    e.check(_all(e, ufuncs.apply(e, np.less, distance, literal(1.4 * 10.0**-digits))), _FAILS)  # NumPy allows 1.5
     e.gain(50)
     return Constant(None)
 

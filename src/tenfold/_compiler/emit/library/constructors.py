@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy._core import umath
 
-from tenfold._compiler.emit.core import callouts, sweeping
+from tenfold._compiler.emit.core import callouts, storage
 from tenfold._compiler.emit.core.state import Emitter
 from tenfold._compiler.emit.core.values import (
     NONE,
@@ -29,7 +29,7 @@ from tenfold._compiler.emit.core.values import (
 from tenfold._compiler.emit.operators import indexing, scalars, sequences, table, ufuncs
 from tenfold._compiler.frontend import kinds
 from tenfold._compiler.frontend.kinds import Dtype
-from tenfold._compiler.native import layout, sweeps
+from tenfold._compiler.native import elementwise, layout
 
 ZERO, ONE = literal(0), literal(1)
 _DTYPE_NAMES = {
@@ -69,7 +69,7 @@ def axes_of(value: Value, ndim: int) -> list[int]:
 
 def _filled(e: Emitter, shape: list[str], dtype: Dtype, value: Value | None) -> ArrayValue:
     """A new array that is filled with a value, or left uninitialised for None."""
-    result = sweeping.allocate(e, dtype, shape, is_zeroed=value is ZERO)
+    result = storage.allocate(e, dtype, shape, is_zeroed=value is ZERO)
     if value is not None and value is not ZERO:
         ufuncs.fill(e, result, value)
     return result
@@ -120,7 +120,7 @@ def _arange(e: Emitter, /, *bounds: Value) -> Value:
     start, stop, step = (each.parts[0] for each in found.items)
     # NumPy finds the length in floating point.
     e.check(f.all(*[f.test("ult", f.add(each, 2**40), 2**41) for each in (start, stop, step)]), scalars.OVERFLOW)
-    result = sweeping.allocate(e, scalars.INT64, [sequences.range_length(e, start, stop, step)])
+    result = storage.allocate(e, scalars.INT64, [sequences.range_length(e, start, stop, step)])
     with f.count(0, result.shape[0]) as at:
         f.store(result.data, f.mul(at, 8), f.add(start, f.mul(at, step)))
     return result
@@ -153,7 +153,7 @@ def array(e: Emitter, value: Value, /, dtype: Value = NONE) -> ArrayValue:
     rows = [ufuncs.array(e, leaf) for leaf in leaves]
     for row in rows[1:]:
         e.check(e.f.all(*[e.f.test("eq", *pair) for pair in zip(row.shape, rows[0].shape, strict=True)]), "ragged rows")
-    result = sweeping.allocate(e, target, [*outer, *rows[0].shape])
+    result = storage.allocate(e, target, [*outer, *rows[0].shape])
     for at, row in enumerate(rows):
         data = e.f.add(result.data, e.f.mul(at, result.strides[len(outer) - 1]))
         ufuncs.fill(e, result.view(row.shape, result.strides[len(outer) :], data), row)
@@ -172,7 +172,7 @@ def _at_least(ndim: int, e: Emitter, x: Value, /) -> Value:
         return ufuncs.vector(e, [value], value.dtype, ["1"] * ndim)
     if value.ndim >= ndim:
         return value
-    row = sweeping.force(e, value)
+    row = storage.force(e, value)
     return row.view(["1", *row.shape], ["0", *row.strides])
 
 
@@ -185,7 +185,7 @@ def _astype(e: Emitter, a: ArrayValue | Lazy, /, dtype: Value) -> Value:
     target = dtype_of(dtype, scalars.FLOAT64)
     if isinstance(a, ArrayValue) and a.ndim > 1:  # `astype` and a ufunc order axes with zero strides differently
         e.check(e.f.all(*[e.f.test("ne", stride, 0) for stride in a.strides]), "an array is broadcast")
-    return sweeping.copy(e, a) if isinstance(a, ArrayValue) and a.dtype == target else ufuncs.cast(e, a, target)
+    return storage.copy(e, a) if isinstance(a, ArrayValue) and a.dtype == target else ufuncs.cast(e, a, target)
 
 
 @table.function(np.copy)
@@ -195,7 +195,7 @@ def _copy_in_order(e: Emitter, a: Value, /) -> Value:
 
 @table.function(method="copy")
 def _copy(e: Emitter, a: Value, /) -> Value:
-    return sweeping.copy(e, ufuncs.array(e, a), sweeps.C_ORDER)
+    return storage.copy(e, ufuncs.array(e, a), elementwise.C_ORDER)
 
 
 def join(e: Emitter, parts: list[ArrayValue], axis: int) -> ArrayValue:
@@ -213,7 +213,7 @@ def join(e: Emitter, parts: list[ArrayValue], axis: int) -> ArrayValue:
                 e.check(f.any(*lone, f.test("sge", *sizes)), "an operand is not in C order")
     shape = [*first.shape]
     shape[axis] = functools.reduce(f.add, [part.shape[axis] for part in parts])
-    result = sweeping.allocate(e, _common_dtype(parts), shape)
+    result = storage.allocate(e, _common_dtype(parts), shape)
     data = result.data
     for part in parts:
         ufuncs.fill(e, result.view(part.shape, result.strides, data), part)
@@ -262,8 +262,8 @@ def _roll(e: Emitter, a: Value, shift: Value, axis: Value = NONE) -> Value:
         shape = [length if each == at else n for each, n in enumerate(array.shape)]
         return array.view(shape, array.strides, f.add(array.data, f.mul(start, array.strides[at])))
 
-    sweeping.store(e, part(result, moved, kept), part(source, "0", kept))
-    sweeping.store(e, part(result, "0", moved), part(source, kept, moved))
+    storage.store(e, part(result, moved, kept), part(source, "0", kept))
+    storage.store(e, part(result, "0", moved), part(source, kept, moved))
     return result
 
 
@@ -277,7 +277,7 @@ def _where(e: Emitter, condition: Value, x: Value | None = None, y: Value | None
     dtype = np.result_type(*[key(0) if type(key := ufuncs.promotion_key(each)) is type else key for each in options])
     # A kernel might skip the side that is not chosen, and with it an error that NumPy reports.
     options = [
-        sweeping.force(e, each) if isinstance(each, Lazy) and sweeping.may_fail(each) else each for each in options
+        storage.force(e, each) if isinstance(each, Lazy) and storage.may_fail(each) else each for each in options
     ]
     operands = [ufuncs.cast(e, test, np.dtype(bool)), *[ufuncs.cast(e, each, dtype) for each in options]]
     return ufuncs.lazy(e, "where", operands, dtype)
@@ -303,18 +303,18 @@ def _clip(e: Emitter, a: Value, a_min: Value, a_max: Value) -> Value:
                 e.f.all(e.f.test("sgt", own.shape[-1], 1), e.f.test("ne", own.strides[-1], 0)), "a bound is broadcast"
             )
             if result.ndim > 1:
-                e.check(sweeping.is_contiguous(e, result.dtype, result.shape, result.strides), "a bound is broadcast")
+                e.check(storage.is_contiguous(e, result.dtype, result.shape, result.strides), "a bound is broadcast")
     return result
 
 
 @table.function(np.round, np.around, method="round")
 def _round(e: Emitter, a: Value, /, decimals: Value = ZERO) -> Value:
-    value, places = ufuncs.operand(a), known(decimals)
-    if value.dtype != scalars.FLOAT64 or value.ndim > 1 or type(places) is not int or not 0 <= places <= 15:
+    value, digits = ufuncs.operand(a), known(decimals)
+    if value.dtype != scalars.FLOAT64 or value.ndim > 1 or type(digits) is not int or not 0 <= digits <= 15:
         raise Unsupported
-    if not places:
+    if not digits:
         return ufuncs.apply(e, np.rint, value)
-    scale = literal(10.0**places)
+    scale = literal(10.0**digits)
     return ufuncs.apply(e, np.divide, ufuncs.apply(e, np.rint, ufuncs.apply(e, np.multiply, value, scale)), scale)
 
 
@@ -362,7 +362,7 @@ def _fill(e: Emitter, a: ArrayValue | Lazy, value: Value, /) -> Value:
         raise Unsupported
 
     def action() -> Value:
-        ufuncs.fill(e, sweeping.force(e, a), value)
+        ufuncs.fill(e, storage.force(e, a), value)
         return NONE
 
     return callouts.effect(e, action)
@@ -371,8 +371,8 @@ def _fill(e: Emitter, a: ArrayValue | Lazy, value: Value, /) -> Value:
 @table.function(method="flatten")
 def _flatten(e: Emitter, a: Value, /) -> Value:
     source = ufuncs.array(e, a)
-    result = sweeping.allocate(e, source.dtype, [e.f.product(source.shape)])
-    sweeping.store(e, result.view(source.shape, sweeping.c_strides(e, source.dtype, source.shape)), source)
+    result = storage.allocate(e, source.dtype, [e.f.product(source.shape)])
+    storage.store(e, result.view(source.shape, storage.c_strides(e, source.dtype, source.shape)), source)
     return result
 
 
@@ -386,7 +386,7 @@ def _half(index: int, e: Emitter, x: Value, /) -> Value:
     dtype = kinds.NUMBERS[np.finfo(value.dtype).dtype.type]
     if isinstance(value, Number):
         return Number(float if value.is_python else dtype.type, [value.halves[index]])
-    source = sweeping.force(e, value)
+    source = storage.force(e, value)
     data = e.f.add(source.data, index * dtype.itemsize)
     return ArrayValue(dtype, source.header, source.writable, data, source.shape, source.strides)
 

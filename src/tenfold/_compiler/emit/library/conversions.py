@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tenfold._compiler.emit.core import sweeping, variables
+from tenfold._compiler.emit.core import storage, variables
 from tenfold._compiler.emit.core.state import Emitter
 from tenfold._compiler.emit.core.values import (
     ArrayValue,
@@ -67,7 +67,7 @@ def _gather(e: Emitter, value: Object, expected: list[Any], is_imposed: bool = F
         e.gain(8)
         e.spend(50)
         return e.array_in(header, dtype, kind.ndim, is_fresh=True)
-    variables.settle(e)
+    variables.flush(e)
     join = variables.Join(e)
     for arm in variables.arms(e, [f.test("ne", header, 0)]):
         join.arrive(_gather(e, value, others) if arm else e.array_in(header, dtype, kind.ndim, is_fresh=True))
@@ -98,7 +98,7 @@ def as_element(e: Emitter, value: Value) -> Value:
     address, dtype = variables.address_of(e, value), kinds.NUMBERS[kind.element]
     e.hold_gil()
     e.check(e.f.test("eq", e.call("axisless_type", address), dtype.num), "an array has axes, or another dtype")
-    return Number(kind.element, sweeping.load_number(e.f, e.field(address, "array_data"), 0, dtype))
+    return Number(kind.element, storage.load_number(e.f, e.field(address, "array_data"), 0, dtype))
 
 
 def call(e: Emitter, function: Any, arguments: list[Value], keywords: dict[str, Value]) -> Value:
@@ -162,5 +162,5 @@ def index(e: Emitter, key: Value) -> Value:
             raise Unsupported
         return found
 
-    key = sequences.opened(e, key)
+    key = sequences.as_compound(e, key)
     return Compound(None, [*map(part, key.items)]) if isinstance(key, Compound) and key.maker is None else part(key)

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tenfold._backends.cpu.target import host
-from tenfold._compiler.emit.core import callouts, sweeping, variables
+from tenfold._compiler.emit.core import callouts, storage, variables
 from tenfold._compiler.emit.core.arithmetic import Lanes
 from tenfold._compiler.emit.core.state import Emitter
 from tenfold._compiler.emit.core.values import (
@@ -125,9 +125,9 @@ def _shaped(stream: Stream, size: Value, single: Callable[..., Number], *paramet
         shape = max(arrays, key=lambda each: each.ndim).shape
     elif not (shape := sequences.extents(e, size)):
         raise Unsupported
-    result, spread = sweeping.allocate(e, FLOAT64, shape), []
+    result, spread = storage.allocate(e, FLOAT64, shape), []
     for each in parameters:
-        spread.append(sweeping.allocate(e, FLOAT64, shape) if isinstance(each, ArrayValue) else each)
+        spread.append(storage.allocate(e, FLOAT64, shape) if isinstance(each, ArrayValue) else each)
         if isinstance(own := spread[-1], ArrayValue):
             ufuncs.fill(e, own, each)
     stream.open()
@@ -263,14 +263,14 @@ def _span(e: Emitter, low: Value, high: Value | None) -> tuple[str, str]:
 def _integer(stream: Stream, low: Value, high: Value = NONE, size: Value = NONE) -> Value:
     e, is_legacy = stream.e, stream.family == "legacy"
     start, span = _span(e, low, None if is_none(high) else high)
-    result = None if is_none(size) else sweeping.allocate(e, scalars.INT64, sequences.extents(e, size))
+    result = None if is_none(size) else storage.allocate(e, scalars.INT64, sequences.extents(e, size))
     out, count = (result.data, e.f.product(result.shape)) if result else (e.f.stack(1), "1")
     stream.call("bounded_uint64_fill", start, e.f.sub(span, 1), count, int(is_legacy), out, result=ir.WORD)
     return result or Number(int if is_legacy else np.int64, [e.f.load(out)])
 
 
 def _choice(stream: Stream, a: Value, *, p: Value = NONE) -> Value:
-    e, f = stream.e, stream.e.f
+    e = stream.e
     options = None if isinstance(a, Number) else ufuncs.array(e, conversions.as_array(e, a))
     if options and options.ndim > 1:
         raise Unsupported
@@ -281,7 +281,7 @@ def _choice(stream: Stream, a: Value, *, p: Value = NONE) -> Value:
         else _weighted(stream, count, ufuncs.array(e, conversions.as_array(e, p)))
     )
     if options:
-        return indexing.element(e, options.view([], [], f.add(options.data, f.mul(drawn, options.strides[0]))))
+        return indexing.element_at(e, options, drawn)
     return Number(_class_of_choice(stream.family, is_none(p)), [drawn])
 
 

@@ -38,7 +38,7 @@ _FROM_PYTHON = {
     **dict.fromkeys((cmath.isnan, cmath.isinf, cmath.isfinite, math.isclose), bool),
     **{getattr(cmath, name): complex for name in "exp log log10 sqrt rect sin cos tan sinh cosh tanh".split()},  # noqa: SIM905
     **{getattr(cmath, name): complex for name in ("asin", "acos", "atan", "asinh", "acosh", "atanh")},
-    cmath.phase: float,
+    cmath.moment: float,
 }
 
 
@@ -68,7 +68,7 @@ def _from_python(function: Any, kind: type, e: Emitter, /, *operands: Value) -> 
     return callouts.call_quietly(e, function, [number(x, "iufc" if is_complex else "iuf") for x in operands], kind)
 
 
-def _test(name: str, e: Emitter, x: Value, /) -> Value:
+def _classify(name: str, e: Emitter, x: Value, /) -> Value:
     return boolean(Lanes(e.f).apply(name, FLOAT64, [as_float(e, x).halves])[0])
 
 
@@ -96,7 +96,7 @@ for _name in (*_FROM_LIBM.split(), "sqrt"):
 for _function, _kind in _FROM_PYTHON.items():
     table.function(_function)(functools.partial(_from_python, _function, _kind))
 for _name in ("isnan", "isinf", "isfinite"):
-    table.function(getattr(math, _name))(functools.partial(_test, _name))
+    table.function(getattr(math, _name))(functools.partial(_classify, _name))
 for _function, _name in ((math.floor, "floor"), (math.ceil, "ceil"), (math.trunc, "trunc"), (round, "rint")):
     table.function(_function)(functools.partial(_rounded, _name))
 for _kind in kinds.NUMBERS.keys() - {complex}:

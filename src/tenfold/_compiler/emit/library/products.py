@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.linalg import _umath_linalg
 
-from tenfold._compiler.emit.core import sweeping
+from tenfold._compiler.emit.core import storage
 from tenfold._compiler.emit.core.arithmetic import Lanes
 from tenfold._compiler.emit.core.state import Emitter
 from tenfold._compiler.emit.core.values import (
@@ -30,7 +30,7 @@ from tenfold._compiler.emit.library import constructors, reductions
 from tenfold._compiler.emit.library.reductions import FALSE
 from tenfold._compiler.emit.operators import indexing, scalars, table, ufuncs
 from tenfold._compiler.frontend import kinds
-from tenfold._compiler.native import ir, linking, sweeps
+from tenfold._compiler.native import elementwise, ir, linking
 from tenfold._compiler.native.layout import FLOATING_POINT_ERROR
 
 _INVALID_FLAG = 8  # the floating-point flag that makes `np.linalg` raise its error
@@ -48,7 +48,7 @@ def _operands(e: Emitter, a: Value, b: Value, is_dot: bool = False) -> tuple[Arr
     dtype = kinds.NUMBERS[np.promote_types(left.dtype, right.dtype).type]
     for each in (left, right):
         if each.dtype != dtype and each.ndim > 1:  # the order of NumPy's copy decides how BLAS is called
-            orders = [sweeping.is_contiguous(e, each.dtype, each.shape[::by], each.strides[::by]) for by in (1, -1)]
+            orders = [storage.is_contiguous(e, each.dtype, each.shape[::by], each.strides[::by]) for by in (1, -1)]
             is_wide = e.f.all(*[e.f.test("sgt", extent, 1) for extent in each.shape])
             e.check(e.f.any(orders[0], e.f.all(orders[1], is_wide) if is_dot else "false"), _LAYOUT)
     return ufuncs.array(e, ufuncs.cast(e, left, dtype)), ufuncs.array(e, ufuncs.cast(e, right, dtype))
@@ -61,13 +61,13 @@ def _run(
     if (loop := linking.inner_loop(ufunc, tuple([each.dtype for each in inputs]))) is None:
         raise Unsupported
     n, work = len(inputs) + len(results), e.f.product([*extents, *extents, *extents][:3])
-    addresses = sweeping.words(e, [each.data for each in (*inputs, *results)])
-    tables = sweeping.words(e, [1, *extents]), sweeping.words(e, [*[0] * n, *strides])
+    addresses = storage.words(e, [each.data for each in (*inputs, *results)])
+    tables = storage.words(e, [1, *extents]), storage.words(e, [*[0] * n, *strides])
     e.check_risks()
     e.check(
         e.f.test(
             "ne",
-            e.call("call_loop", e.run, sweeping.loop_address(e, loop), n, addresses, *tables, work, _INVALID_FLAG),
+            e.call("call_loop", e.run, storage.loop_address(e, loop), n, addresses, *tables, work, _INVALID_FLAG),
             0,
         ),
         "",
@@ -89,7 +89,7 @@ def _inner(e: Emitter, left: ArrayValue, right: ArrayValue) -> Number:
         f.call_address(function, left.data, left.strides[0], right.data, right.strides[0], out, left.shape[0], 0)
 
     compute()
-    result = Number(dtype.type, sweeping.load_number(f, out, 0, dtype))
+    result = Number(dtype.type, storage.load_number(f, out, 0, dtype))
     if dtype.kind in "fc":
         with f.when(f.negate(e.is_finite(result)), is_rare=True):
             e.call("has_errors", e.run)  # which clears the flags
@@ -112,11 +112,11 @@ def _multiply(e: Emitter, left: ArrayValue, right: ArrayValue, is_dot: bool = Fa
     if left.ndim == right.ndim == 2 and dtype.char in "fd":
         column, row = ArrayValue(dtype, "", "", "", ["", "1"], []), ArrayValue(dtype, "", "", "", ["1", ""], [])
         terms = [Lazy("multiply", [column, row], dtype, 2, None), ufuncs.operand(literal(dtype.type(0)))]
-        outer = sweeping.kernel_of(e, Lazy("add", terms, dtype, 2, None))
+        outer = storage.kernel_of(e, Lazy("add", terms, dtype, 2, None))
     dot = e.draft.module.object(np.dot) if is_dot else 0
-    how = sweeping.words(e, [sweeping.loop_address(e, loop), dot, *outer, int(dtype.kind == "c")])
+    how = storage.words(e, [storage.loop_address(e, loop), dot, *outer, int(dtype.kind == "c")])
     e.check_risks()
-    header = e.make("multiply", how, sweeping.whole(e, left).header, sweeping.whole(e, right).header)
+    header = e.make("multiply", how, storage.whole(e, left).header, storage.whole(e, right).header)
     result = e.array_in(header, dtype, left.ndim + right.ndim - 2, is_fresh=True)
     result.shape = left.shape[:-1] + right.shape[1:]
     e.spend(100)
@@ -138,7 +138,7 @@ def _for_blas(e: Emitter, vector: ArrayValue) -> ArrayValue:
     f.set(stride, vector.strides[0])
     is_misaligned = f.test("ne", f.op("and", f.op("or", vector.data, vector.strides[0]), size - 1), 0)
     with f.when(f.any(f.test("sle", vector.strides[0], 0), is_misaligned), is_rare=True):
-        f.set(data, sweeping.copy(e, vector).data)
+        f.set(data, storage.copy(e, vector).data)
         f.set(stride, size)
     return vector.view(vector.shape, [f.get(stride)], f.get(data))
 
@@ -188,10 +188,7 @@ def _cross(e: Emitter, a: Value, b: Value, /) -> Value:
     if dtype.kind not in "if" or any([each.ndim > 1 for each in vectors]):
         raise Unsupported
     e.check(e.f.all(*[e.f.test("eq", each.shape[0], 3) for each in vectors]), "the vectors do not have 3 elements")
-    u, v = (
-        [indexing.element(e, each.view([], [], e.f.add(each.data, e.f.mul(at, each.strides[0])))) for at in range(3)]
-        for each in vectors
-    )
+    u, v = ([indexing.element_at(e, each, at) for at in range(3)] for each in vectors)
     times = functools.partial(ufuncs.apply, e, np.multiply)
     terms = [ufuncs.apply(e, np.subtract, times(u[i], v[j]), times(u[j], v[i])) for i, j in ((1, 2), (2, 0), (0, 1))]
     return ufuncs.vector(e, terms, dtype)
@@ -223,14 +220,14 @@ def _norm(e: Emitter, x: Value, /, ord: Value = NONE, axis: Value = NONE, keepdi
     if not is_none(axis) or known(keepdims):
         raise Unsupported
     if source.ndim > 1:
-        e.check(sweeping.is_contiguous(e, source.dtype, source.shape, source.strides), "the matrix is not in C order")
+        e.check(storage.is_contiguous(e, source.dtype, source.shape, source.strides), "the matrix is not in C order")
     elif not source.is_fresh:
-        source = sweeping.copy(e, source, sweeps.C_ORDER)
+        source = storage.copy(e, source, elementwise.C_ORDER)
     flat = source.view([e.f.product(source.shape)], [str(source.dtype.itemsize)])
     return ufuncs.apply(e, np.sqrt, _inner(e, flat, flat))
 
 
-def _square(e: Emitter, a: Value, *others: Value) -> list[ArrayValue]:
+def _square_system(e: Emitter, a: Value, *others: Value) -> list[ArrayValue]:
     """A square matrix and any right-hand sides, cast to double precision for `np.linalg`."""
     arrays = [ufuncs.array(e, each) for each in (a, *others)]
     if arrays[0].ndim != 2 or any([each.dtype.char in "efF" or each.ndim > 2 for each in arrays]):
@@ -243,27 +240,27 @@ def _square(e: Emitter, a: Value, *others: Value) -> list[ArrayValue]:
 
 @table.function(np.linalg.solve)
 def _solve(e: Emitter, a: Value, b: Value, /) -> Value:
-    matrix, right = _square(e, a, b)
-    result = sweeping.allocate(e, matrix.dtype, right.shape)
+    matrix, right = _square_system(e, a, b)
+    result = storage.allocate(e, matrix.dtype, right.shape)
     ufunc = _umath_linalg.solve1 if right.ndim == 1 else _umath_linalg.solve
     _run(e, ufunc, [matrix, right], [result], right.shape, [*matrix.strides, *right.strides, *result.strides])
     return result
 
 
-def _of_matrix(ufunc: Any, e: Emitter, a: Value, /) -> Value:
-    (matrix,) = _square(e, a)
-    result = sweeping.allocate(e, matrix.dtype, matrix.shape)
+def _matrix_function(ufunc: Any, e: Emitter, a: Value, /) -> Value:
+    (matrix,) = _square_system(e, a)
+    result = storage.allocate(e, matrix.dtype, matrix.shape)
     _run(e, ufunc, [matrix], [result], matrix.shape[:1], [*matrix.strides, *result.strides])
     return result
 
 
-table.function(np.linalg.inv)(functools.partial(_of_matrix, _umath_linalg.inv))
-table.function(np.linalg.cholesky)(functools.partial(_of_matrix, _umath_linalg.cholesky_lo))
+table.function(np.linalg.inv)(functools.partial(_matrix_function, _umath_linalg.inv))
+table.function(np.linalg.cholesky)(functools.partial(_matrix_function, _umath_linalg.cholesky_lo))
 
 
 @table.function(np.linalg.det)
 def _determinant(e: Emitter, a: Value, /) -> Value:
-    (matrix,) = _square(e, a)
+    (matrix,) = _square_system(e, a)
     result = ArrayValue(matrix.dtype, "0", "0", e.f.stack(2), [], [])
     _run(e, _umath_linalg.det, [matrix], [result], matrix.shape[:1], matrix.strides)
     return indexing.element(e, result)
@@ -271,7 +268,7 @@ def _determinant(e: Emitter, a: Value, /) -> Value:
 
 @table.function(np.linalg.slogdet)
 def _log_determinant(e: Emitter, a: Value, /) -> Value:
-    (matrix,) = _square(e, a)
+    (matrix,) = _square_system(e, a)
     if matrix.dtype.kind == "c":
         raise Unsupported
     results = [ArrayValue(matrix.dtype, "0", "0", e.f.stack(1), [], []) for _ in range(2)]
@@ -280,7 +277,7 @@ def _log_determinant(e: Emitter, a: Value, /) -> Value:
 
 
 @table.function(np.inner, np.vdot)
-def _of_vectors(e: Emitter, a: Value, b: Value, /) -> Value:
+def _inner_or_vdot(e: Emitter, a: Value, b: Value, /) -> Value:
     vectors = _operands(e, a, b)
     if any([each.ndim > 1 or each.dtype.char not in "fd" for each in vectors]):
         raise Unsupported

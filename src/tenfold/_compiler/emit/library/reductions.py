@@ -6,7 +6,7 @@ import functools
 
 import numpy as np
 
-from tenfold._compiler.emit.core import sweeping
+from tenfold._compiler.emit.core import storage
 from tenfold._compiler.emit.core.state import Emitter
 from tenfold._compiler.emit.core.values import (
     NONE,
@@ -26,13 +26,13 @@ from tenfold._compiler.emit.library import constructors
 from tenfold._compiler.emit.operators import indexing, scalars, table, ufuncs
 from tenfold._compiler.frontend import kinds
 from tenfold._compiler.frontend.kinds import Dtype
-from tenfold._compiler.native import layout, linking, sweeps
+from tenfold._compiler.native import elementwise, layout, linking
 
 FALSE = literal(False)
 _DOUBLE_MODES: dict[np.ufunc, int] = {
-    np.add: sweeps.ADDS_DOUBLES,
-    np.maximum: sweeps.PICKS_DOUBLE,
-    np.minimum: sweeps.PICKS_DOUBLE,
+    np.add: elementwise.ADDS_DOUBLES,
+    np.maximum: elementwise.PICKS_DOUBLE,
+    np.minimum: elementwise.PICKS_DOUBLE,
 }
 _IDENTITIES = {np.add: 0, np.multiply: 1, np.logical_or: 0, np.logical_and: 1}
 
@@ -53,7 +53,7 @@ def reduce(e: Emitter, ufunc: np.ufunc, a: Value, axis: Value, keepdims: Value, 
     converted = ufuncs.cast(e, value, dtype)
     assert isinstance(converted, ArrayValue | Lazy)
     is_free = not is_ordered and len(axes) >= value.ndim - 1 and not keeps
-    source = sweeping.whole(e, sweeping.force(e, converted, sweeps.ANY_ORDER * is_free))
+    source = storage.whole(e, storage.force(e, converted, elementwise.ANY_ORDER * is_free))
     size = e.f.product(source.shape)
     if is_ordered and dtype != value.dtype:  # NumPy converts, and sums, a buffer at a time
         e.check(e.f.test("sle", size, layout.BUFFER_SIZE), "NumPy sums a large array of integers in pieces")
@@ -61,11 +61,11 @@ def reduce(e: Emitter, ufunc: np.ufunc, a: Value, axis: Value, keepdims: Value, 
     if ufunc in _IDENTITIES:
         number = literal(dtype.type(_IDENTITIES[ufunc]))
         assert isinstance(number, Number)
-        identity = sweeping.on_stack(e, number).data
+        identity = storage.on_stack(e, number).data
     e.check_risks()
     mask = sum([1 << each for each in axes])
-    dropped, address = 0 if keeps else mask, sweeping.loop_address(e, loop)
-    mode = sweeps.IS_ORDERED * is_ordered | _DOUBLE_MODES.get(ufunc, 0) * (dtype == scalars.FLOAT64)
+    dropped, address = 0 if keeps else mask, storage.loop_address(e, loop)
+    mode = elementwise.IS_ORDERED * is_ordered | _DOUBLE_MODES.get(ufunc, 0) * (dtype == scalars.FLOAT64)
     header = e.make("reduce", source.header, mask, dropped, address, identity, mode)
     e.spend(size)
     e.gain(50)
@@ -117,13 +117,13 @@ def _deviation(e: Emitter, a: Value, /, axis: Value = NONE, *, keepdims: Value =
     return ufuncs.apply(e, np.sqrt, _variance(e, a, axis, keepdims=keepdims))
 
 
-def _positions(e: Emitter, name: str, array: ArrayValue, axis: int) -> Value:
+def _arg_extreme_along(e: Emitter, name: str, array: ArrayValue, axis: int) -> Value:
     """`argmax` or `argmin` along one axis of an array that has several."""
     f, order = e.f, [*[each for each in range(array.ndim) if each != axis], axis]
     moved = array.view([array.shape[at] for at in order], [array.strides[at] for at in order])
-    rows, extent = sweeping.copy(e, moved, sweeps.C_ORDER), array.shape[axis]
+    rows, extent = storage.copy(e, moved, elementwise.C_ORDER), array.shape[axis]
     e.check(f.test("ne", extent, 0), "the array is empty", is_demotable=False)
-    result = sweeping.allocate(e, scalars.INT64, moved.shape[:-1])
+    result = storage.allocate(e, scalars.INT64, moved.shape[:-1])
     function = e.draft.module.address(linking.dtype_function(array.dtype, name))
     with f.count(0, f.product(result.shape)) as at:
         row = f.add(rows.data, f.mul(at, f.mul(extent, array.dtype.itemsize)))
@@ -131,15 +131,15 @@ def _positions(e: Emitter, name: str, array: ArrayValue, axis: int) -> Value:
     return result
 
 
-def _position(name: str, e: Emitter, a: Value, /, axis: Value = NONE) -> Value:
+def _arg_extreme(name: str, e: Emitter, a: Value, /, axis: Value = NONE) -> Value:
     """`argmax` or `argmin`, as `name` says."""
     value = constructors.as_array(e, a)
     if not is_none(axis) and value.ndim > 1:
-        return _positions(e, name, sweeping.force(e, value), constructors.axis_of(axis, value.ndim))
+        return _arg_extreme_along(e, name, storage.force(e, value), constructors.axis_of(axis, value.ndim))
     if not is_none(axis):
         constructors.axis_of(axis, 1)
     is_packed = isinstance(value, Lazy) and value.ndim == 1
-    source = sweeping.force(e, value) if is_packed else sweeping.copy(e, sweeping.force(e, value), sweeps.C_ORDER)
+    source = storage.force(e, value) if is_packed else storage.copy(e, storage.force(e, value), elementwise.C_ORDER)
     size, found = e.f.product(source.shape), e.f.stack(1)
     e.check(e.f.test("ne", size, 0), "the array is empty", is_demotable=False)
     e.f.call_address(e.draft.module.address(linking.dtype_function(source.dtype, name)), source.data, size, found, 0)
@@ -148,7 +148,7 @@ def _position(name: str, e: Emitter, a: Value, /, axis: Value = NONE) -> Value:
 
 
 for _name in ("argmax", "argmin"):
-    table.function(getattr(np, _name), method=_name)(functools.partial(_position, _name))
+    table.function(getattr(np, _name), method=_name)(functools.partial(_arg_extreme, _name))
 
 
 def _accumulate(ufunc: np.ufunc, e: Emitter, a: Value, /, axis: Value = NONE) -> Value:
@@ -156,16 +156,16 @@ def _accumulate(ufunc: np.ufunc, e: Emitter, a: Value, /, axis: Value = NONE) ->
     dtype = _accumulator(ufunc, value.dtype)
     if dtype.kind == "c" or dtype.char == "e" or (loop := linking.inner_loop(ufunc, (dtype, dtype))) is None:
         raise Unsupported
-    source = sweeping.force(e, value)
+    source = storage.force(e, value)
     if is_none(axis):
         source, at = indexing.flattened(e, source), 0
     else:
         at = constructors.axis_of(axis, source.ndim)
         if source.ndim > 1:
-            e.check(sweeping.is_contiguous(e, source.dtype, source.shape, source.strides), "it is not in C order")
-    result = sweeping.copy(e, ufuncs.array(e, ufuncs.cast(e, source, dtype)), sweeps.C_ORDER)
+            e.check(storage.is_contiguous(e, source.dtype, source.shape, source.strides), "it is not in C order")
+    result = storage.copy(e, ufuncs.array(e, ufuncs.cast(e, source, dtype)), elementwise.C_ORDER)
     e.check_risks()
-    e.make("accumulate", result.header, at, sweeping.loop_address(e, loop))
+    e.make("accumulate", result.header, at, storage.loop_address(e, loop))
     e.gain(10)
     return result
 
@@ -210,8 +210,8 @@ def _builtin_sum(e: Emitter, a: Value, /) -> Value:
 
     keep(total)
     with f.count(1, source.shape[0]) as at:
-        item = source.view([], [], f.add(source.data, f.mul(at, source.strides[0])))
-        keep(scalars.operate(e, "add", so_far(), indexing.element(e, item)))
+        item = indexing.element_at(e, source, at)
+        keep(scalars.operate(e, "add", so_far(), item))
         e.check_risks()
     e.spend(source.shape[0])
     return so_far()

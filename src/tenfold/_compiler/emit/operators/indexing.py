@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tenfold._compiler.emit.core import sweeping
+from tenfold._compiler.emit.core import storage
 from tenfold._compiler.emit.core.state import Emitter
 from tenfold._compiler.emit.core.values import ArrayValue, Compound, Constant, Lazy, Number, Unsupported, Value, is_none
 from tenfold._compiler.emit.operators import scalars, ufuncs
-from tenfold._compiler.native import ir, layout, sweeps
+from tenfold._compiler.native import elementwise, ir, layout
 
 OUT_OF_BOUNDS = "an index is out of bounds"
 _LAYOUT = "an array is laid out in a way that NumPy treats specially"
@@ -30,7 +30,7 @@ class Selection(NamedTuple):
     def move(self, e: Emitter, packed: str, is_repeated: bool, count: str, is_store: bool) -> None:
         """Copy the blocks to the contiguous memory at `packed`, or for a store, from it."""
         nbytes = e.f.product([str(self.block.dtype.itemsize), *self.block.shape])
-        job = sweeping.words(e, [packed, 0 if is_repeated else nbytes, nbytes, count, int(is_store)])
+        job = storage.words(e, [packed, 0 if is_repeated else nbytes, nbytes, count, int(is_store)])
         if self.strides:
             e.call("apply_mask", job, self.header, self.block.data, self.strides)
         else:
@@ -117,39 +117,44 @@ def _select(e: Emitter, array: ArrayValue, items: list[Value]) -> Selection:
             start = position(e, item, array.shape[axis])
             data, axis = f.add(data, f.mul(start, array.strides[axis])), axis + 1
         elif item.dtype.kind == "b" and len([each for each in items if isinstance(each, ArrayValue | Lazy)]) == 1:
-            mask, covered = sweeping.whole(e, item), slice(axis, axis := axis + item.ndim)
+            mask, covered = storage.whole(e, item), slice(axis, axis := axis + item.ndim)
             pairs = zip(mask.shape, array.shape[covered], strict=True)
             e.check(f.all(*[f.test("eq", *pair) for pair in pairs]), "a mask has the wrong shape", is_demotable=False)
             mask = (
-                sweeping.copy(e, mask) if array.dtype.kind == "b" and not mask.is_fresh else mask
+                storage.copy(e, mask) if array.dtype.kind == "b" and not mask.is_fresh else mask
             )  # it may overlap the array
-            header, strides = mask.header, sweeping.words(e, array.strides[covered])
+            header, strides = mask.header, storage.words(e, array.strides[covered])
             e.spend(f.product(mask.shape))
         elif item.dtype.kind in "iu" and item.ndim == 1 and item.dtype.type is not np.uint64:
             wide = item if item.dtype.type in _INDEX_TYPES else ufuncs.cast(e, item, scalars.INT64)
-            indices = sweeping.whole(e, ufuncs.array(e, wide))
+            indices = storage.whole(e, ufuncs.array(e, wide))
             header = e.make("index_offsets", header, indices.header, array.shape[axis], array.strides[axis])
             e.spend(indices.shape[0])
             axis += 1
         else:
             raise Unsupported
     block = array.view(array.shape[axis:], array.strides[axis:], data)
-    e.check(sweeping.is_contiguous(e, array.dtype, block.shape, block.strides), _LAYOUT)
+    e.check(storage.is_contiguous(e, array.dtype, block.shape, block.strides), _LAYOUT)
     e.gain(8)
     return Selection(header, strides, block)
 
 
 def element(e: Emitter, view: ArrayValue) -> Number:
     """Load the first element of a view."""
-    return Number(view.dtype.type, sweeping.load_number(e.f, view.data, 0, view.dtype))
+    return Number(view.dtype.type, storage.load_number(e.f, view.data, 0, view.dtype))
+
+
+def element_at(e: Emitter, vector: ArrayValue, at: ir.Word) -> Number:
+    """Load a vector's element at a position that is known to be in bounds."""
+    return element(e, vector.view([], [], e.f.add(vector.data, e.f.mul(at, vector.strides[0]))))
 
 
 def _take(e: Emitter, vector: ArrayValue, indices: ArrayValue) -> ArrayValue:
     """`vector[indices]`, the commonest gather, as one loop in line. Its result is new, so it can exit halfway."""
-    f, result = e.f, sweeping.allocate(e, vector.dtype, indices.shape)
+    f, result = e.f, storage.allocate(e, vector.dtype, indices.shape)
     kind = f"i{8 * vector.dtype.itemsize}"
     with f.count(0, indices.shape[0]) as at:
-        index = element(e, indices.view([], [], f.add(indices.data, f.mul(at, indices.strides[0]))))
+        index = element_at(e, indices, at)
         item = f.load(vector.data, f.mul(position(e, index, vector.shape[0]), vector.strides[0]), kind)
         f.store(result.data, f.mul(at, vector.dtype.itemsize), item, kind)
     e.gain(8)
@@ -160,21 +165,21 @@ def _take_blocks(e: Emitter, array: ArrayValue, indices: ArrayValue) -> ArrayVal
     """`array[indices]` for indices with several axes. They must be in C order, since NumPy's result follows theirs."""
     flat = get(e, array, reshaped(e, indices, ["-1"]))
     assert isinstance(flat, ArrayValue)
-    result = sweeping.allocate(e, array.dtype, [*indices.shape, *array.shape[1:]])
-    sweeping.store(e, reshaped(e, result, flat.shape), flat)
+    result = storage.allocate(e, array.dtype, [*indices.shape, *array.shape[1:]])
+    storage.store(e, reshaped(e, result, flat.shape), flat)
     return result
 
 
 def get(e: Emitter, array: ArrayValue, key: Value) -> Value:
     """`array[key]`"""
     if array.ndim == 1 and isinstance(key, ArrayValue | Lazy) and key.ndim == 1 and key.dtype.kind in "iu":
-        return _take(e, array, sweeping.force(e, key))
+        return _take(e, array, storage.force(e, key))
     if isinstance(key, ArrayValue | Lazy) and key.ndim > 1 and key.dtype.kind in "iu":
-        return _take_blocks(e, array, sweeping.force(e, key))
+        return _take_blocks(e, array, storage.force(e, key))
     found = _locate(e, array, key)
     if not isinstance(found, Selection):
         return element(e, found[0]) if found[1] else found[0]
-    result = sweeping.allocate(e, array.dtype, [found.size(e), *found.block.shape])
+    result = storage.allocate(e, array.dtype, [found.size(e), *found.block.shape])
     found.move(e, result.data, False, result.shape[0], is_store=False)
     return result
 
@@ -192,7 +197,7 @@ def put(e: Emitter, array: ArrayValue, key: Value, value: Value) -> None:
         raise Unsupported
     halves = scalars.convert(e, value, array.dtype.type).halves
     e.check_risks()
-    sweeping.store_number(f, view.data, 0, array.dtype, halves)
+    storage.store_number(f, view.data, 0, array.dtype, halves)
 
 
 def _scatter(e: Emitter, selection: Selection, value: Value) -> None:
@@ -201,11 +206,11 @@ def _scatter(e: Emitter, selection: Selection, value: Value) -> None:
     is_repeated = isinstance(source, Number) and not block.ndim
     count = str(2**62) if is_repeated and selection.strides else selection.size(e)
     if isinstance(source, Number) and is_repeated:
-        packed = sweeping.on_stack(e, source)
+        packed = storage.on_stack(e, source)
     elif source.ndim == 1 and not block.ndim and (packed := ufuncs.array(e, source)).is_fresh:
         e.check(e.f.test("eq", packed.shape[0], count), "the values are broadcast")
     else:  # a copy cannot overlap the target
-        packed = sweeping.allocate(e, block.dtype, [count, *block.shape])
+        packed = storage.allocate(e, block.dtype, [count, *block.shape])
         ufuncs.fill(e, packed, source)
     e.check_risks()
     selection.move(e, packed.data, is_repeated, count, is_store=True)
@@ -216,7 +221,7 @@ def reshaped(e: Emitter, array: ArrayValue, shape: list[str]) -> ArrayValue:
     f, size = e.f, e.f.product(array.shape)
     if not 0 < len(shape) <= layout.MOST_DIMENSIONS or shape.count("-1") > 1:
         raise Unsupported
-    e.check(f.all(sweeping.is_contiguous(e, array.dtype, array.shape, array.strides), f.test("ne", size, 0)), _LAYOUT)
+    e.check(f.all(storage.is_contiguous(e, array.dtype, array.shape, array.strides), f.test("ne", size, 0)), _LAYOUT)
     given, rest = [extent for extent in shape if extent != "-1"], size
     for extent in given:  # dividing cannot overflow, as multiplying could
         e.check(f.test("sgt", extent, 0), "an extent is not positive")
@@ -226,13 +231,13 @@ def reshaped(e: Emitter, array: ArrayValue, shape: list[str]) -> ArrayValue:
         e.check(f.test("eq", rest, 1), "the shape does not fit", is_demotable=False)
     shape = [rest if extent == "-1" else extent for extent in shape]
     e.gain(3)
-    return array.view(shape, sweeping.c_strides(e, array.dtype, shape))
+    return array.view(shape, storage.c_strides(e, array.dtype, shape))
 
 
 def flattened(e: Emitter, value: ArrayValue | Lazy) -> ArrayValue:
     """The elements as a vector, in C order. It may be a copy or the array itself, so it must only be read."""
-    array = sweeping.force(e, value)
+    array = storage.force(e, value)
     if array.ndim == 1:
         return array
-    array = sweeping.copy(e, array, sweeps.C_ORDER)
+    array = storage.copy(e, array, elementwise.C_ORDER)
     return array.view([e.f.product(array.shape)], [str(array.dtype.itemsize)])

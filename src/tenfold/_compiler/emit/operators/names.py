@@ -33,7 +33,7 @@ def watched_value(e: Emitter, number: int) -> Value:
         with e.at_entry():
             e.watched[number] = value = variables.read(e, watch_slot(e, number), kind)
         if isinstance(value, Object):
-            value.samples = e.knowledge.borrow([watch.sample])
+            value.samples = e.knowledge.hold_samples([watch.sample])
         elif isinstance(value, Number):
             value.origin = number
     return e.watched[number]

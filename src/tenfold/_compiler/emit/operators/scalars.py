@@ -232,9 +232,9 @@ def _integer_power(e: Emitter, base: Number, exponent: Number) -> str:
     bits = f.convert("zext", exponent.x, kind, ir.WORD)
     result = f.variable(kind)
     f.set(result, 1, kind)
-    with f.count(f.intrinsic("ctlz.i64", ir.WORD, (ir.WORD, bits), ("i1", "false")), 64) as place:
+    with f.count(f.intrinsic("ctlz.i64", ir.WORD, (ir.WORD, bits), ("i1", "false")), 64) as bit:
         so_far = f.get(result, kind)
-        factor = f.select(f.test("slt", f.op("shl", bits, place), 0), base.x, 1, kind)
+        factor = f.select(f.test("slt", f.op("shl", bits, bit), 0), base.x, 1, kind)
         f.set(result, times(times(so_far, so_far), factor), kind)
     return f.get(result, kind)
 

@@ -6,7 +6,7 @@ import dataclasses
 import operator
 from collections.abc import Hashable
 
-from tenfold._compiler.emit.core import callouts, sweeping, variables
+from tenfold._compiler.emit.core import callouts, storage, variables
 from tenfold._compiler.emit.core.state import Emitter
 from tenfold._compiler.emit.core.values import (
     NONE,
@@ -51,7 +51,7 @@ def range_length(e: Emitter, start: str, stop: str, step: str) -> str:
 
 def length(e: Emitter, value: Value) -> str:
     if isinstance(value, ArrayValue | Lazy):
-        return sweeping.force(e, value).shape[0]
+        return storage.force(e, value).shape[0]
     if isinstance(value, Object) and value.cls:
         e.hold_gil()
         if value.cls not in _INDEXED:
@@ -121,20 +121,20 @@ def _is_plain_slice(key: Value) -> bool:
     return isinstance(key, Compound) and key.maker is slice and all([is_none(x) or _is_plain_key(x) for x in key.items])
 
 
-def _is_other(container: Value, key: Value) -> bool:
+def _is_plain_lookup(container: Value, key: Value) -> bool:
     """Whether this is a plain key into a container other than a list, a tuple or a string."""
     return isinstance(container, Object) and container.cls not in (None, str, *_INDEXED) and _is_plain_key(key)
 
 
 def contains(e: Emitter, container: Value, key: Value) -> str:
-    if not _is_other(container, key) or container.kind not in (kinds.ObjectKind(dict), kinds.ObjectKind(set)):
+    if not _is_plain_lookup(container, key) or container.kind not in (kinds.ObjectKind(dict), kinds.ObjectKind(set)):
         raise Unsupported
     return callouts.call_quietly(e, operator.contains, [container, key], bool).parts[0]
 
 
 def get(e: Emitter, container: Value, key: Value) -> Value:
     container = fields_of(container)
-    if _is_other(container, key):
+    if _is_plain_lookup(container, key):
         assert isinstance(container, Object)
         samples = some_items(container.samples)
         if isinstance(key, Constant):
@@ -166,10 +166,10 @@ def get(e: Emitter, container: Value, key: Value) -> Value:
 
 
 def put(e: Emitter, container: Value, key: Value, value: Value) -> None:
-    if _is_other(container, key) and (container.kind == kinds.ObjectKind(dict) or value.kind in (int, float)):
+    if _is_plain_lookup(container, key) and (container.kind == kinds.ObjectKind(dict) or value.kind in (int, float)):
         callouts.require_effects(e)
         callouts.call_quietly(e, operator.setitem, [container, key, value], kinds.NONE)
-        e.frame.phase = "after"
+        e.frame.moment = "after"
         if container.kind == kinds.ObjectKind(dict):  # the dict may be one that is watched, such as the globals
             callouts.check_watches(e, variables.address_of(e, container))
         return
@@ -213,7 +213,7 @@ def keywords_in(e: Emitter, value: Value) -> dict[str, Value]:
     return found
 
 
-def opened(e: Emitter, value: Value) -> Value:
+def as_compound(e: Emitter, value: Value) -> Value:
     """Turn an operand that is a real tuple into a compound. Any other value is unchanged."""
     return Compound(None, spread(e, value)) if value.kind == kinds.TUPLE else value
 
@@ -232,7 +232,7 @@ def _append(e: Emitter, container: Value, value: Value) -> Value:
 
 def unpack(e: Emitter, value: Value, count: int, key: Hashable) -> Compound:
     """The `count` items of a sequence, as a tuple. Any other length exits."""
-    value = sweeping.force(e, value) if isinstance(value, Lazy) else fields_of(value)
+    value = storage.force(e, value) if isinstance(value, Lazy) else fields_of(value)
     has_count = e.f.test("eq", length(e, value), count)
     if has_count == "false":
         raise Unsupported

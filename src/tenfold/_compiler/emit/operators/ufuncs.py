@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 from numpy._core import umath
 
-from tenfold._compiler.emit.core import arithmetic, sweeping
+from tenfold._compiler.emit.core import arithmetic, storage
 from tenfold._compiler.emit.core.arithmetic import Lanes
 from tenfold._compiler.emit.core.state import Emitter
 from tenfold._compiler.emit.core.values import ArrayValue, Lazy, Number, Operand, Unsupported, Value, items_of, literal
 from tenfold._compiler.emit.operators import scalars
 from tenfold._compiler.frontend import kinds
 from tenfold._compiler.frontend.kinds import Dtype
-from tenfold._compiler.native import layout, linking, sweeps
+from tenfold._compiler.native import elementwise, layout, linking
 
 # The exponents for which NumPy's `**` calls another ufunc.
 _SHORT_POWERS = {(int, 2): np.square, (int, -1): np.reciprocal, (float, 0.5): np.sqrt}
@@ -33,13 +33,13 @@ def operand(value: Value) -> Operand:
 def array(e: Emitter, value: Value) -> ArrayValue:
     if not isinstance(value, ArrayValue | Lazy):
         raise Unsupported
-    return sweeping.force(e, value)
+    return storage.force(e, value)
 
 
 def lazy(e: Emitter, operation: str, operands: list[Operand], dtype: Dtype) -> Lazy:
     """A lazy operation. Its operands are computed first if one kernel would otherwise have too many leaves."""
-    if sum(map(sweeping.count_leaves, operands)) > sweeping.MOST_LEAVES:
-        operands = [each if isinstance(each, Number) else sweeping.force(e, each) for each in operands]
+    if sum(map(storage.count_leaves, operands)) > storage.MOST_LEAVES:
+        operands = [each if isinstance(each, Number) else storage.force(e, each) for each in operands]
     e.gain(14)
     return Lazy(operation, operands, dtype, max([each.ndim for each in operands]), e.frame.node)
 
@@ -101,18 +101,19 @@ def apply(e: Emitter, ufunc: Any, *values: Value) -> Operand:
     e.check_risks()
     if is_scalar:
         return _on_numbers(e, loop, numbers)
-    arrays = [sweeping.on_stack(e, each) if isinstance(each, Number) else sweeping.force(e, each) for each in operands]
-    kernel = sweeping.function_address(e, "numpy_rows"), sweeping.loop_address(e, loop)
-    computed = sweeping.evaluate(e, arrays, result, max([each.ndim for each in arrays]), kernel, sweeps.MAY_FAIL)
+    arrays = [storage.on_stack(e, each) if isinstance(each, Number) else storage.force(e, each) for each in operands]
+    kernel = storage.function_address(e, "numpy_rows"), storage.loop_address(e, loop)
+    computed = storage.evaluate(e, arrays, result, max([each.ndim for each in arrays]), kernel, elementwise.MAY_FAIL)
     size = e.f.product(computed.shape)
     e.spend(e.f.mul(size, 10))
     # These loops take other paths for negative and zero strides, which NumPy may or may not have buffered away.
     if computed.ndim > 1 and inputs[0].kind in "fc":
         e.check(e.f.all(*[e.f.test("sge", stride, 0) for each in arrays for stride in each.strides]), _BUFFERED)
     if ufunc is np.power and result.kind == "f" and arrays[1].ndim:
-        are_apart = [e.f.test("ne", stride, 0) for stride in arrays[1].strides]
+        are_nonzero = [e.f.test("ne", stride, 0) for stride in arrays[1].strides]
         e.check(
-            e.f.all(e.f.test("eq", e.f.product(arrays[1].shape), size), e.f.test("ne", size, 1), *are_apart), _BUFFERED
+            e.f.all(e.f.test("eq", e.f.product(arrays[1].shape), size), e.f.test("ne", size, 1), *are_nonzero),
+            _BUFFERED,
         )
     is_left_reused = isinstance(values[0], Lazy) and values[0].dtype == result
     # To reuse a temporary on the right, NumPy swaps the operands, which can change the bits of a complex product.
@@ -127,12 +128,12 @@ def _is_temporary(value: Value) -> bool:
 
 def _on_numbers(e: Emitter, loop: linking.InnerLoop, numbers: list[Number]) -> Number:
     """Run one of NumPy's inner loops on single numbers."""
-    f, dtype, out, record = e.f, loop.dtypes[-1], e.f.stack(2), sweeping.loop_address(e, loop)
-    addresses = sweeping.words(e, [*[sweeping.on_stack(e, each).data for each in numbers], out])
-    tables = addresses, sweeping.words(e, [1]), sweeping.words(e, [*[0] * len(numbers), dtype.itemsize])
+    f, dtype, out, record = e.f, loop.dtypes[-1], e.f.stack(2), storage.loop_address(e, loop)
+    addresses = storage.words(e, [*[storage.on_stack(e, each).data for each in numbers], out])
+    tables = addresses, storage.words(e, [1]), storage.words(e, [*[0] * len(numbers), dtype.itemsize])
 
     def result() -> Number:
-        return Number(dtype.type, sweeping.load_number(f, out, 0, dtype))
+        return Number(dtype.type, storage.load_number(f, out, 0, dtype))
 
     # Reading the flags takes as long as most functions do. A real function of one operand sets them only if a value is
     # not finite, so it runs unchecked first, and again with the check only in that case.
@@ -174,12 +175,12 @@ def store_result(e: Emitter, target: ArrayValue, result: Operand, operands: Sequ
         e.check(e.f.all(is_long, *[e.f.test("sgt", stride, 0) for stride in target.strides]), _SPECIAL_OUTPUT)
         for each in operands:
             if isinstance(each, ArrayValue) and not each.is_fresh:
-                e.check(e.f.any(_is_same(e, each, target), sweeping.are_apart(e, each, target)), _SPECIAL_OUTPUT)
+                e.check(e.f.any(_is_same(e, each, target), storage.are_apart(e, each, target)), _SPECIAL_OUTPUT)
     if result.ndim > target.ndim or not np.can_cast(result.dtype, target.dtype, "same_kind"):
         raise Unsupported
     if isinstance(result, Number) and result.dtype != target.dtype:
         raise Unsupported
-    sweeping.store(e, target, cast(e, result, target.dtype))
+    storage.store(e, target, cast(e, result, target.dtype))
 
 
 def fill(e: Emitter, target: ArrayValue, value: Value) -> None:
@@ -190,12 +191,12 @@ def fill(e: Emitter, target: ArrayValue, value: Value) -> None:
     source = operand(value)
     if source.ndim > target.ndim:
         raise Unsupported
-    sweeping.store(e, target, cast(e, source, target.dtype))
+    storage.store(e, target, cast(e, source, target.dtype))
 
 
 def vector(e: Emitter, numbers: list[Any], dtype: Dtype, shape: list[str] | None = None) -> ArrayValue:
     """A new array of these numbers, which already have its dtype. It is a vector unless a `shape` is given."""
-    result = sweeping.allocate(e, dtype, shape or [str(len(numbers))])
+    result = storage.allocate(e, dtype, shape or [str(len(numbers))])
     for position, number in enumerate(numbers):
-        sweeping.store_number(e.f, result.data, position * dtype.itemsize, dtype, number.halves)
+        storage.store_number(e.f, result.data, position * dtype.itemsize, dtype, number.halves)
     return result

@@ -13,13 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from tenfold._compiler.emit.core import callouts, sweeping, variables
+from tenfold._compiler.emit.core import callouts, storage, variables
 from tenfold._compiler.emit.core.state import Emitter, Frame, Stop, expression
 from tenfold._compiler.emit.core.values import ArrayValue, Lazy, Number, Object, Unsupported, Value, known, literal
 from tenfold._compiler.emit.operators import names, sequences, table
 from tenfold._compiler.emit.syntax import expressions, helpers, loops, statements
 from tenfold._compiler.frontend import kinds, trees, unrolling
-from tenfold._compiler.frontend.exits import Activation
+from tenfold._compiler.frontend.exits import Scope
 
 _TAKE_ARRAYS = (np.array, np.asarray, np.sum, np.prod, np.mean, np.max, np.min, np.argmax, np.argmin)
 Comprehension = ast.GeneratorExp | ast.ListComp
@@ -112,7 +112,7 @@ def _within(e: Emitter, node: Comprehension, write: Callable[[Frame], Value]) ->
     own = set[str]().union(*[trees.free_names(each.target) for each in node.generators])
     if own & trees.free_names(node.generators[0].iter) or node in outer.source.closures:
         raise Unsupported
-    frame = e.frame = Frame(Activation(outer.source, outer.scope.function), (*outer.key, node), outer, True, own)
+    frame = e.frame = Frame(Scope(outer.source, outer.scope.function), (*outer.key, node), outer, True, own)
     value = variables.stable(e, write(frame))
     e.frame = outer
     e.has_temporaries |= had_temporaries  # on a path that skips the comprehension, nothing has drained them
@@ -193,7 +193,7 @@ def _fill(e: Emitter, node: ast.ListComp) -> ArrayValue:
         walk, dtype = _walk(e, generator), kinds.NUMBERS[cls]
         count = loops.count_of(e, walk)
         e.check(e.f.test("sgt", count, 0), "the comprehension is empty")
-        array = sweeping.allocate(e, dtype, [count])
+        array = storage.allocate(e, dtype, [count])
         variables.assign(e, [(names.key_of(e, frame, "the array"), array)])
 
         def body(turn: str) -> None:
@@ -202,7 +202,7 @@ def _fill(e: Emitter, node: ast.ListComp) -> ArrayValue:
                 raise Unsupported
             e.knowledge.learn_result(frame.key, {element.cls})
             e.check(e.f.test("ult", turn, count), "the list has grown")
-            sweeping.store_number(e.f, array.data, e.f.mul(turn, dtype.itemsize), element.dtype, element.halves)
+            storage.store_number(e.f, array.data, e.f.mul(turn, dtype.itemsize), element.dtype, element.halves)
             e.finish()
 
         _repeat(e, generator, walk, body)

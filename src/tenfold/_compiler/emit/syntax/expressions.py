@@ -6,7 +6,7 @@ import ast
 from collections.abc import Callable
 from types import SimpleNamespace
 
-from tenfold._compiler.emit.core import callouts, sweeping, variables
+from tenfold._compiler.emit.core import callouts, storage, variables
 from tenfold._compiler.emit.core.state import Emitter, Stop, expression
 from tenfold._compiler.emit.core.values import (
     NONE,
@@ -128,7 +128,7 @@ def truth(e: Emitter, node: ast.AST, value: Value) -> str:
                 raise Unsupported
             return literal(True)
         if isinstance(value, ArrayValue | Lazy):
-            array = sweeping.force(e, value)
+            array = storage.force(e, value)
             e.check(e.f.test("eq", e.f.product(array.shape), 1), "an array is used as a condition", is_demotable=False)
             return boolean(scalars.truth(e, indexing.element(e, array)))
         return boolean(e.f.test("ne", sequences.length(e, value), 0))
@@ -149,7 +149,7 @@ def _either(e: Emitter, condition: str, yes: Callable[[], Value], no: Callable[[
     """The value of `yes` or of `no`. Each is written in its own branch, so only one of them runs."""
     if condition in ("true", "false"):
         return (yes if condition == "true" else no)()
-    variables.settle(e)
+    variables.flush(e)
     join, pending = variables.Join(e), list(e.frame.pending)
     for arm in variables.arms(e, [condition]):
         e.frame.pending = list(pending)
@@ -243,7 +243,7 @@ def _compare(e: Emitter, op: ast.cmpop, left: Value, right: Value) -> Value:
         found = e.f.any(*[scalars.operate(e, "equal", item, left).x for item in items])  # type: ignore[arg-type]
         return boolean(found if isinstance(op, ast.In) else e.f.negate(found))
     if isinstance(op, ast.Eq | ast.NotEq) and any([isinstance(each, Compound) for each in (left, right)]):
-        left, right = sequences.opened(e, left), sequences.opened(e, right)
+        left, right = sequences.as_compound(e, left), sequences.as_compound(e, right)
     if isinstance(left, Compound) and isinstance(right, Compound) and isinstance(op, ast.Eq | ast.NotEq):
         if (
             left.maker
@@ -265,7 +265,7 @@ def _comparison(e: Emitter, node: ast.Compare, start: int = 0, left: Value | Non
     operands, op = [left or e.evaluate(node.left), e.evaluate(node.comparators[start])], node.ops[start]
     is_alone = len(node.ops) == 1
     if not is_alone:
-        variables.settle(e)
+        variables.flush(e)
     elif isinstance(op, ast.Is | ast.IsNot) and not all([_may_be_remade(e, each) for each in operands]):
         e.draft.safe_tests.add(node)
     result = callouts.operate(
@@ -285,7 +285,7 @@ def _comparison(e: Emitter, node: ast.Compare, start: int = 0, left: Value | Non
 def subscript(e: Emitter, node: ast.Subscript, container: Value, key: Value, consumed: int) -> Value:
     def native(container: Value, key: Value) -> Value:
         if isinstance(container, ArrayValue | Lazy):
-            array = sweeping.force(e, container)
+            array = storage.force(e, container)
             return variables.split(e, [conversions.index(e, key)], lambda own: indexing.get(e, array, own))
         if objects.is_instance(container):
             return helpers.call(e, objects.special_method(e, container, "__getitem__"), [key], {})

@@ -25,7 +25,7 @@ from tenfold._compiler.emit.core.values import (
 )
 from tenfold._compiler.emit.operators import names, objects
 from tenfold._compiler.frontend import kinds
-from tenfold._compiler.frontend.exits import Activation
+from tenfold._compiler.frontend.exits import Scope
 from tenfold._compiler.frontend.rewriting import is_rewritable
 from tenfold._compiler.frontend.source import FunctionSource, Unreadable, is_helper, package_of, source_of
 from tenfold._compiler.native import ir, layout, linking
@@ -145,7 +145,7 @@ def call(
 
     If the callee is an `__init__`, `instance` is the slot of the new object.
     """
-    if e.is_quiet:
+    if e.is_in_errstate:
         raise Unsupported
     number, bound = _resolve(e, callee)
     function, caller = e.watches[number].sample, e.frame
@@ -176,7 +176,7 @@ def call(
     may_be_views = set() if frame else {*given} - source.escaping
     given = {name: _pass(e, value, name in may_be_views) for name, value in given.items()}
     variables.commit(e)
-    scope = Activation(source, number, instance=instance)
+    scope = Scope(source, number, instance=instance)
     if own := callee if isinstance(callee, Object) and isinstance(callee.exact, kinds.FunctionKind) else None:
         scope.callee = e.scratch_slot()
         variables.save(e, scope.callee, own)
@@ -216,7 +216,7 @@ def _may_finalise(kind: kinds.ValueKind) -> bool:
     return kinds.tag_of(kind) == layout.OBJECT and not isinstance(kind, kinds.FunctionKind | kinds.AxislessKind)
 
 
-def _inline(e: Emitter, scope: Activation, given: dict[str, Value], function: Object | None) -> Value:
+def _inline(e: Emitter, scope: Scope, given: dict[str, Value], function: Object | None) -> Value:
     """Write a helper's body in a new frame, and give the value that it returns."""
     caller = e.frame
     frame = Frame(scope, (*caller.key, caller.node, scope.source, scope.function), caller, caller.is_pure)
@@ -260,7 +260,7 @@ def _run_body(e: Emitter) -> None:
         e.frame.on_return(NONE)
 
 
-def _call_recursively(e: Emitter, scope: Activation, given: dict[str, Value]) -> Value:
+def _call_recursively(e: Emitter, scope: Scope, given: dict[str, Value]) -> Value:
     """Call the native function for this helper and these kinds of arguments, and write it first if it is new."""
     f, knowledge = e.f, e.knowledge
     if any([isinstance(each, Compound | Union) for each in given.values()]):
@@ -290,9 +290,7 @@ def _call_recursively(e: Emitter, scope: Activation, given: dict[str, Value]) ->
     return variables.narrow(e, e.slot(slot), results, lambda: f.end("unreachable"))
 
 
-def _write_function(
-    caller: Emitter, name: str, scope: Activation, signature: list[kinds.ValueKind], key: Hashable
-) -> None:
+def _write_function(caller: Emitter, name: str, scope: Scope, signature: list[kinds.ValueKind], key: Hashable) -> None:
     """Write a recursive helper as a native function, which gives 1 if it returned and 0 if it exited."""
     f = ir.Function(caller.draft.module, name, 3)
     run, operands, result = f.parameters

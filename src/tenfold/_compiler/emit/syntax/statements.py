@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tenfold._compiler.emit.core import callouts, sweeping, variables
+from tenfold._compiler.emit.core import callouts, storage, variables
 from tenfold._compiler.emit.core.state import NOTHING, Emitter, Stop, statement
 from tenfold._compiler.emit.core.values import (
     NONE,
@@ -42,12 +42,12 @@ def _pass(e: Emitter, node: ast.Pass) -> None:
 @statement(ast.Expr)
 def _expression(e: Emitter, node: ast.Expr) -> None:
     e.evaluate(node.value)
-    variables.settle(e)
+    variables.flush(e)
     e.finish()
 
 
-def _store(e: Emitter, target: ast.expr, place: list[Value], value: Value) -> None:
-    """Assign a value to a name, an attribute or an item. `place` has the target's evaluated owner and subscript."""
+def _store(e: Emitter, target: ast.expr, target_operands: list[Value], value: Value) -> None:
+    """Assign a value to a name, an attribute or an item. `target_operands` are its owner and subscript."""
     if isinstance(target, ast.Name):
         return names.assign(e, [(target.id, value)])
 
@@ -56,7 +56,7 @@ def _store(e: Emitter, target: ast.expr, place: list[Value], value: Value) -> No
         if isinstance(target, ast.Attribute):
             objects.set_attribute(e, owner, target.attr, value)
         elif isinstance(owner, ArrayValue | Lazy):
-            array, given = sweeping.force(e, owner), names.as_number(e, value)
+            array, given = storage.force(e, owner), names.as_number(e, value)
             index = conversions.index(e, key)
             if any([isinstance(each, Union) for each in variables.leaves(index)]):
                 raise Unsupported
@@ -69,10 +69,10 @@ def _store(e: Emitter, target: ast.expr, place: list[Value], value: Value) -> No
         fields = dict(zip(("value", "slice"), operands[1:], strict=False))
         return [ast.Assign([trees.replace(target, **{k: trees.at(target, v) for k, v in fields.items()})], operands[0])]
 
-    callouts.operate(e, target, [value, *place], native, body, len(e.frame.pending), "store")
+    callouts.operate(e, target, [value, *target_operands], native, body, len(e.frame.pending), "store")
 
 
-def _place(e: Emitter, target: ast.expr) -> list[Value]:
+def _target_operands(e: Emitter, target: ast.expr) -> list[Value]:
     """Evaluate a target's own subexpressions: its owner and its subscript, if it has them."""
     if isinstance(target, ast.Subscript):
         return [e.evaluate(target.value), e.evaluate(target.slice)]
@@ -112,26 +112,28 @@ def _assign(e: Emitter, node: ast.Assign) -> None:
     if isinstance(target, ast.Tuple | ast.List):
         _unpack(e, node, target, value)
     else:
-        _store(e, target, _place(e, target), value)
+        _store(e, target, _target_operands(e, target), value)
     e.finish()
 
 
 @statement(ast.AugAssign)
 def _augmented(e: Emitter, node: ast.AugAssign) -> None:
     target, frame, name = node.target, e.frame, expressions.OPERATORS[type(node.op)]
-    place = _place(e, target)
+    target_operands = _target_operands(e, target)
     if isinstance(target, ast.Name):
         frame.node = target
         old = names.read(e, target.id)
     elif isinstance(target, ast.Subscript):
-        variables.settle(e)
-        old = expressions.subscript(e, target, place[0], place[1], 0)
+        variables.flush(e)
+        old = expressions.subscript(e, target, target_operands[0], target_operands[1], 0)
     else:
-        old = expressions.attribute(e, target, place[0], 0)
+        old = expressions.attribute(e, target, target_operands[0], 0)
     frame.pending.append((target, old))
     value = e.evaluate(node.value)
     is_local = isinstance(target, ast.Name) and names.is_local(frame, target.id)
-    is_view = isinstance(target, ast.Subscript) and isinstance(place[0], ArrayValue) and isinstance(old, ArrayValue)
+    is_view = (
+        isinstance(target, ast.Subscript) and isinstance(target_operands[0], ArrayValue) and isinstance(old, ArrayValue)
+    )
     # Storing an array back where it came from changes nothing.
     is_stored = is_local or (
         is_view and isinstance(old, ArrayValue) and not old.is_whole and not isinstance(value, Union)
@@ -175,7 +177,7 @@ def _augmented(e: Emitter, node: ast.AugAssign) -> None:
     new = callouts.operate(e, node, [old, value], native, body)
     if new is not old or not is_stored:
         frame.pending[-2:] = [(node, new)]
-        _store(e, target, place, new)
+        _store(e, target, target_operands, new)
     e.finish()
 
 
@@ -194,7 +196,7 @@ def _delete(e: Emitter, node: ast.Delete) -> None:
     for name in listed:
         variables.unbind(e, names.key_of(e, frame, name))
     if may_finalise:
-        frame.phase = "after"
+        frame.moment = "after"
         callouts.check_watches(e)
 
 
@@ -224,21 +226,21 @@ def _with(e: Emitter, node: ast.With) -> None:
     def close() -> None:
         e.check_risks()
         e.f.store(e.run, layout.RUN["errors"], errors)
-        e.is_quiet = False
+        e.is_in_errstate = False
 
     def close_and_return(value: Value) -> None:
         value = variables.stable(e, value)
         close()
         on_return(value)  # type: ignore[misc]
-        e.is_quiet = True
+        e.is_in_errstate = True
 
     ignored = functools.reduce(operator.or_, [_ERROR_FLAGS[name] for name in modes])
     e.f.store(e.run, layout.RUN["errors"], e.f.op("and", errors, ~ignored))
-    e.is_quiet, frame.on_return = True, on_return and close_and_return
+    e.is_in_errstate, frame.on_return = True, on_return and close_and_return
     try:
         e.block(node.body)
     finally:
-        e.is_quiet, frame.on_return = False, on_return
+        e.is_in_errstate, frame.on_return = False, on_return
     if e.f.is_open:
         close()
 

@@ -13,7 +13,7 @@ _BIAS_GAP = 2.0**112  # between the exponents of the two formats
 _LEAST_NORMAL, _GREATEST_POWER = 2.0**-14, 2.0**15
 
 
-class Halves:
+class Float16:
     """Converts between a `float` and the bits of a `float16`. `widen` makes a scalar LLVM type a vector type."""
 
     def __init__(self, f: ir.Function, widen: Callable[[str], str]) -> None:

@@ -12,7 +12,7 @@ from tenfold._compiler.emit.core.kernels import SCALAR_BYTES, KernelNode
 from tenfold._compiler.emit.core.state import Emitter
 from tenfold._compiler.emit.core.values import ArrayValue, Lazy, Number, Operand, Unsupported
 from tenfold._compiler.frontend.kinds import Dtype
-from tenfold._compiler.native import ir, layout, linking, sweeps
+from tenfold._compiler.native import elementwise, ir, layout, linking
 
 MOST_LEAVES = 48  # the most arrays and numbers that one kernel reads
 _CALL_COST = 40  # in the units of `Emitter.spend`, which are about one element each
@@ -110,46 +110,48 @@ class _Formula:
     """A lazy expression flattened into a kernel's nodes, with the arrays and numbers that the kernel reads."""
 
     def __init__(self, root: Operand) -> None:
-        self.steps: list[KernelNode] = []
+        self.nodes: list[KernelNode] = []
         self.arrays: list[ArrayValue] = []
         self.numbers: list[Number] = []
-        self._places: dict[object, int] = {}
+        self._positions: dict[object, int] = {}
         self._add(root)
-        operations = [step for step in self.steps if step.operation not in ("array", "column", "number")]
-        self.mode = sweeps.IS_FUSED * (len([step for step in operations if step.operation != "cast"]) > 1)
-        self.mode |= sweeps.MAY_FAIL * any(map(self._is_risky, operations)) | sweeps.IS_COPY * (not operations)
+        operations = [node for node in self.nodes if node.operation not in ("array", "column", "number")]
+        self.mode = elementwise.IS_FUSED * (len([node for node in operations if node.operation != "cast"]) > 1)
+        self.mode |= elementwise.MAY_FAIL * any(map(self._is_risky, operations)) | elementwise.IS_COPY * (
+            not operations
+        )
 
-    def _is_risky(self, step: KernelNode) -> bool:
-        source = self.steps[step.operands[0]].dtype
-        if step.operation == "cast":
-            return step.dtype.char == "e" or (source.kind in "fc" and step.dtype.char not in "?dD")
-        return source.kind in "fc" and step.operation in arithmetic.RISKY
+    def _is_risky(self, node: KernelNode) -> bool:
+        source = self.nodes[node.operands[0]].dtype
+        if node.operation == "cast":
+            return node.dtype.char == "e" or (source.kind in "fc" and node.dtype.char not in "?dD")
+        return source.kind in "fc" and node.operation in arithmetic.RISKY
 
     def _add(self, value: Operand) -> int:
         if isinstance(value, Lazy) and value.result is not None:
             value = value.result
         key: object
         if isinstance(value, Lazy):
-            key = step = KernelNode(value.operation, value.dtype, tuple(map(self._add, value.operands)))
+            key = node = KernelNode(value.operation, value.dtype, tuple(map(self._add, value.operands)))
         elif isinstance(value, Number):
-            key, step = (value.dtype, *value.halves), KernelNode("number", value.dtype, (len(self.numbers),))
+            key, node = (value.dtype, *value.halves), KernelNode("number", value.dtype, (len(self.numbers),))
         else:
             kind = "column" if value.shape[-1] == "1" else "array"
-            key, step = (value.dtype, *value.parts[2:]), KernelNode(kind, value.dtype, (len(self.arrays),))
-        if key not in self._places:
-            self._places[key] = len(self.steps)
-            self.steps.append(step)
+            key, node = (value.dtype, *value.parts[2:]), KernelNode(kind, value.dtype, (len(self.arrays),))
+        if key not in self._positions:
+            self._positions[key] = len(self.nodes)
+            self.nodes.append(node)
             if isinstance(value, Number):
                 self.numbers.append(value)
             elif isinstance(value, ArrayValue):
                 self.arrays.append(value)
-        return self._places[key]
+        return self._positions[key]
 
     def kernel(self, e: Emitter) -> tuple[str, str]:
         """The address of the formula's kernel, and the context word to pass to it."""
-        if len(self.steps) == len(self.arrays) == 1:
+        if len(self.nodes) == len(self.arrays) == 1:
             return function_address(e, "copy_rows"), str(self.arrays[0].dtype.itemsize)
-        key, functions = tuple(self.steps), e.draft.functions
+        key, functions = tuple(self.nodes), e.draft.functions
         if key not in functions:
             functions[key] = f"kernel{len(functions)}"
             e.draft.kernels[functions[key]] = key
@@ -165,7 +167,7 @@ def kernel_of(e: Emitter, value: Lazy) -> tuple[str, str]:
 
 def may_fail(value: Lazy) -> bool:
     """Whether computing a lazy array can raise a floating-point flag."""
-    return bool(_Formula(value).mode & sweeps.MAY_FAIL)
+    return bool(_Formula(value).mode & elementwise.MAY_FAIL)
 
 
 def count_leaves(value: Operand) -> int:
@@ -191,7 +193,7 @@ def task(e: Emitter, inputs: Sequence[ArrayValue], ndim: int, output: ArrayValue
 
 
 @contextlib.contextmanager
-def _blaming(e: Emitter, value: Operand) -> Iterator[None]:
+def _attributed_to(e: Emitter, value: Operand) -> Iterator[None]:
     """Attribute exits in the block to the operation that made a lazy array, rather than to the one that needs it."""
     outer = e.frame.node
     e.frame.node = (value.node if isinstance(value, Lazy) and not e.frame.is_pure else None) or outer
@@ -225,7 +227,7 @@ def force(e: Emitter, value: ArrayValue | Lazy, mode: int = 0) -> ArrayValue:
         return value.result
     e.check_risks()
     formula = _Formula(value)
-    with _blaming(e, value):
+    with _attributed_to(e, value):
         result = evaluate(e, formula.arrays, value.dtype, value.ndim, formula.kernel(e), formula.mode | mode)
     if not mode:
         value.result = result
