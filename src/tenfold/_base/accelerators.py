@@ -26,19 +26,19 @@ class Accelerator:
 
     device: Device
     description: str
-    missing_dtypes: frozenset[DType] = frozenset()
-    atomic_dtypes: frozenset[DType]
+    missing_dtypes: frozenset[DType] = frozenset()  # the dtypes that the device cannot compute with
+    atomic_dtypes: frozenset[DType]  # the dtypes that it can add atomically
 
     def allocate(self, nbytes: int) -> Any:
-        """Memory that goes back to a pool when it dies."""
+        """Allocate memory, which goes back to a pool when its last reference dies."""
         raise NotImplementedError
 
     def write(self, target: DeviceArray, source: Array) -> None:
-        """The source is a vector of bytes, and may change as soon as this returns."""
+        """Copy a vector of bytes to the device. The caller may change `source` as soon as this returns."""
         raise NotImplementedError
 
     def read(self, source: DeviceArray, start: int, target: Array) -> None:
-        """Fill a vector of bytes from this many after the first element, once earlier work has ended."""
+        """Once earlier work has ended, fill `target` with the bytes from `start` bytes past the first element."""
         raise NotImplementedError
 
     def synchronize(self) -> None:
@@ -54,7 +54,7 @@ class Accelerator:
         return self.empty((nbytes,), UINT8)
 
     def upload(self, array: Array) -> DeviceArray:
-        """For one that is not empty, and has a supported dtype in native byte order."""
+        """Copy an array to the device. It must not be empty, and must have a supported dtype in native byte order."""
         target = self.empty(array.shape, array.dtype)
         with counters.timed(counters.RUNNING, f"copy to {self.device}", None, array.nbytes):
             self.write(target, np.ascontiguousarray(array).reshape(-1).view(UINT8))
@@ -68,7 +68,7 @@ class _Flags(NamedTuple):
 
 
 class DeviceArray:
-    """It has those attributes of an ndarray that planning reads. It is never empty."""
+    """An array in a GPU's memory, with those attributes of an ndarray that planning reads. It is never empty."""
 
     __slots__ = ("accelerator", "base", "dtype", "flags", "memory", "shape", "strides")
 

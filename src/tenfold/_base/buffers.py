@@ -21,17 +21,18 @@ ALIGNMENT = 64
 SMALLEST_POOLED = 1 << 15  # malloc recycles smaller blocks well enough
 MOST_IDLE_BYTES = 1 << 29
 MOST_IDLE_BLOCKS = 64
-_MOST_SPARE_BYTES = 1 << 26
-SMALLEST_CHECKED = 1 << 28  # asking the system how much is free takes 0.2 ms
+_MOST_SPARE_BYTES = 1 << 26  # the most room that a fresh block is given beyond what was asked for
+SMALLEST_CHECKED = 1 << 28  # smaller requests skip `require`'s check, since asking the system takes 0.2 ms
 
 # Blocks by address, oldest first. Finalisers run at any moment, so this takes no lock. It relies on atomic pops, and on
 # `list(_idle.values())`: unlike listing items, that makes no objects, so no collection can start half way through.
 _idle: dict[int, tuple[int, Array]] = {}
+# All of memory as 64-bit words, offset so that `id(x) >> 3` indexes the first field after x's object header.
 _first_fields = ctypes.cast(object.__basicsize__, ctypes.POINTER(ctypes.c_int64))
 
 
 def trim(nbytes: int) -> None:
-    """Give the system back the oldest idle blocks, until this many bytes are left, and not too many blocks."""
+    """Free the oldest idle blocks, until at most `nbytes` and `MOST_IDLE_BLOCKS` are left."""
     blocks = list(_idle.values())
     total = sum([block.size for _, block in blocks])
     for address, block in blocks:
@@ -42,6 +43,8 @@ def trim(nbytes: int) -> None:
 
 
 class _Lease:
+    """The base of an array over a pooled block. It returns the block to the pool when it dies."""
+
     __slots__ = ("__array_interface__", "address", "block")
 
     def __init__(self, address: int, block: Array, shape: Shape, dtype: DType) -> None:
@@ -63,7 +66,7 @@ class _Lease:
 
 
 def require(nbytes: int) -> None:
-    """Refuse now what the system would grant and then kill the process for using."""
+    """Raise if `nbytes` are not available. The system would grant them, and then kill the process for using them."""
     if nbytes >= SMALLEST_CHECKED and nbytes > machine.available_memory():
         _idle.clear()
         available = machine.available_memory()
@@ -72,7 +75,7 @@ def require(nbytes: int) -> None:
 
 
 def _reused(nbytes: int) -> tuple[int, Array] | None:
-    """The tightest fit, and among equals the most recent, which is likeliest to be in cache."""
+    """Take the idle block that fits most tightly. Among equals, the most recent is likeliest to be in cache."""
     best, tightest = 0, 4 * nbytes
     blocks = list(_idle.values())  # while they are held, no smaller block can come to have one of their addresses
     for address, block in blocks:
@@ -108,7 +111,7 @@ def copy_of(array: Array, dtype: DType) -> Array:
 
 
 def address_of(array: Array) -> int:
-    """It is the first field of the array's object. Reading it there takes a tenth of the time of `ctypes.data`."""
+    """The data pointer, read from the array object's first field. That takes a tenth of the time of `ctypes.data`."""
     return _first_fields[id(array) >> 3]  # type: ignore[no-any-return]
 
 

@@ -18,7 +18,7 @@ PLANNING, COMPILING, RUNNING = "planning", "compiling", "running"
 
 Shares: TypeAlias = Mapping[Any, float]  # the weight of each line in some work, by its `Source` or its "file:line"
 
-NOTHING = contextlib.nullcontext()
+NOTHING = contextlib.nullcontext()  # stands in for a timed block or a span when nobody is observing
 _CAUSES = {
     "__array__": "conversion to an ndarray",
     "export": "conversion to an ndarray",
@@ -30,6 +30,8 @@ _CAUSES = {
 
 
 class _Timing:
+    """A `timed` block that is in progress."""
+
     def __init__(self, shares: Shares) -> None:
         self.shares = shares
         self.inner = 0.0  # seconds that nested work has accounted for
@@ -64,7 +66,7 @@ def count_numpy_step(name: str, source: Source | None, nbytes: int = 0) -> None:
 
 
 def count_region(source: str, lines: Mapping[str, set[str]], start: float, seconds: float) -> None:
-    """One run of compiled code. `lines` are those that it covers, each with what it leaves to Python."""
+    """Count one run of compiled code. `lines` maps each line that it covers to notes on what is left to Python."""
     for counts in active.get():
         counts.regions += 1
         counts._record(RUNNING, "region", {source: 1}, start, seconds, seconds, 0)
@@ -85,7 +87,7 @@ def note(text: str, source: Source | tuple[CodeType, int] | str | None) -> None:
 
 
 def count_evaluation(cause: str | None = None) -> None:
-    """By default the cause is the call by which the user's line entered tenfold."""
+    """Count an evaluation at the user's line. The default cause is the call by which that line entered tenfold."""
     if not active.get():
         return
     frame = sys._getframe()
@@ -100,7 +102,10 @@ def count_evaluation(cause: str | None = None) -> None:
 
 
 def timed(stage: str, name: str, shares: Shares | None = None, nbytes: int = 0) -> AbstractContextManager[None]:
-    """Charge the block to these lines: by default those of the enclosing block, or else the user's present one."""
+    """Charge the block's time to the lines in `shares`.
+
+    The default is the lines of the enclosing block, or else the user's present line.
+    """
     return _timed(stage, name, shares, nbytes) if active.get() else NOTHING
 
 

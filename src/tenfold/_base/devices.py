@@ -11,7 +11,7 @@ from typing import Any
 from tenfold._base.accelerators import Accelerator, Device as Device
 from tenfold._base.errors import DeviceError
 
-# Each has `count()` and `open_device(number)`, and raises DeviceError if its driver is missing.
+# Each driver module has `count()` and `open_device(number)`, and raises DeviceError if the system lacks the driver.
 _DRIVERS = {"cuda": "tenfold._backends.gpu.cuda.device", "wgpu": "tenfold._backends.gpu.webgpu.device"}
 
 
@@ -29,13 +29,13 @@ class Place:
         self.loose: Place = self if firm else Place(device, accelerator, self)
 
 
-THROUGH_THE_HOST = " (through the host)"  # after the name of a NumPy step on a GPU's tensors
+THROUGH_THE_HOST = " (through the host)"  # a profile appends this to the name of a NumPy step on a GPU's tensors
 
 CPU = Device("cpu")
 HOST = Place(CPU, None)
 ANYWHERE = HOST.loose
 
-gpus: dict[str, Place] = {}  # that are open; until one is, nodes spend no time on places
+gpus: dict[str, Place] = {}  # the GPUs that are open; until one is, nodes spend no time on places
 _known: dict[str, Place] = {CPU: HOST}
 _opening = threading.RLock()
 

@@ -1,7 +1,7 @@
 """Small files that are remembered between processes. A damaged, raced or unwritable one is a miss, never an error.
 
 Entries hold machine code, so only files that nobody else could have written are read. They are spread over many
-folders, each bounded by itself, so that a write never has to survey the whole cache.
+folders, each bounded by itself, so that a write never has to scan the whole cache.
 """
 
 from __future__ import annotations
@@ -79,7 +79,7 @@ def _trim(folder: Path) -> None:
 
 
 def entries() -> dict[Path, int]:
-    """Each file, with its size. Anything else that is kept in the same place is not among them."""
+    """Each file of the cache, with its size. Unrelated files in the same folders are left out."""
     found = {}
     for path in location().glob(f"{'[0-9a-f]' * 2}/{'[0-9a-f]' * 64}*"):
         with contextlib.suppress(FileNotFoundError):

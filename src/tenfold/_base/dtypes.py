@@ -75,7 +75,7 @@ def is_swapped(dtype: Any) -> bool:
 
 
 def is_bfloat16(dtype: DType) -> bool:
-    """For a supported dtype."""
+    """Whether a supported dtype is bfloat16, which is the only one whose kind is "V"."""
     return dtype.kind == "V"
 
 

@@ -118,7 +118,10 @@ class ForbiddenFile(FileError, PermissionError):
 
 @contextlib.contextmanager
 def file_errors(name: str, *malformed: type[BaseException]) -> Iterator[None]:
-    """Name the user's file, whichever was being used for it. `malformed` are a library's errors for bad contents."""
+    """Turn I/O errors into tenfold's own, which name the user's file even if another, such as a draft, failed.
+
+    `malformed` are the errors that a library raises for bad contents.
+    """
     caught: tuple[type[BaseException], ...] = (OSError, *malformed)
     try:
         yield

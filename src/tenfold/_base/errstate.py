@@ -12,18 +12,19 @@ from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
 T = TypeVar("T")
 
+# How NumPy's messages name each kind of error.
 WORDS = {"divide": "divide by zero", "over": "overflow", "under": "underflow", "invalid": "invalid value"}
 _QUIET = frozenset(("ignore", "warn"))
 numpy_state = _multiarray_umath._extobj_contextvar.get
 
 
 class Modes:
-    """Reading them takes a microsecond, so the last are kept."""
+    """A snapshot of `np.errstate` and the warning filters. Taking one costs a microsecond, so the last is reused."""
 
     __slots__ = ("by_kind", "filters", "handler", "is_strict", "only_warn", "raising", "reports_underflow", "state")
 
     last: ClassVar[Modes]
-    have_been_strict = False  # any so far
+    have_been_strict = False  # whether any modes in this process have been strict
 
     def __init__(self) -> None:
         self.state, self.handler = numpy_state(), np.geterrcall()
@@ -31,8 +32,9 @@ class Modes:
         self.by_kind: dict[str, Any] = dict(np.geterr())
         self.only_warn = _QUIET.issuperset(self.by_kind.values())
         self.reports_underflow = self.by_kind["under"] != "ignore"
-        # For a script, which leaves any error to Python.
+        # The modes for a trace's script. Every error that is not ignored raises, so that Python can take over.
         self.raising: Any = {kind: "ignore" if mode == "ignore" else "raise" for kind, mode in self.by_kind.items()}
+        # Strict modes ask for more than NumPy's usual warnings.
         self.is_strict = self.reports_underflow or not self.only_warn
         Modes.have_been_strict |= self.is_strict
 
@@ -51,7 +53,7 @@ class Modes:
     def __reduce__(self) -> Any:
         return changed, (self.by_kind,)
 
-    # A line in a loop must stay one line, though each turn enters its own `np.errstate`.
+    # Modes are equal by value, so that a line in a loop is one source even if each turn enters its own `np.errstate`.
     def __eq__(self, other: object) -> bool:
         return type(other) is Modes and (self.by_kind, self.handler) == (other.by_kind, other.handler)
 
@@ -60,12 +62,12 @@ class Modes:
 
 
 def changed(by_kind: Mapping[str, Any]) -> Modes:
-    """The present modes, but for these."""
+    """The present modes, with those in `by_kind` replaced."""
     return run_with(by_kind, Modes)
 
 
 def run_with(modes: Mapping[str, Any], function: Callable[..., T], *arguments: Any, handler: Any = None) -> T:
-    """As under `np.errstate`, which Ctrl-C can leave in force for good."""
+    """Call a function under these modes. It uses a copied context, since Ctrl-C can leave `np.errstate` in force."""
 
     def call() -> T:
         np.seterr(**modes)

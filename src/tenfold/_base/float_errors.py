@@ -19,6 +19,8 @@ _FLAGS = {"divide": 1, "over": 2, "under": 4, "invalid": 8}  # as NumPy passes t
 
 
 class Error(NamedTuple):
+    """A floating-point error that has been noted and not yet reported."""
+
     thread: int
     line: str
     modes: Modes
@@ -26,10 +28,10 @@ class Error(NamedTuple):
     message: str
 
 
-# Both are lists for all threads, since testing a thread's own would add a tenth to a tiny operation.
-logged: list[tuple[int, str]] = []  # what NumPy has said of the step that is running, with the thread
-noted: list[Error] = []
-_registries: dict[str, dict[Any, Any]] = {}  # of the warnings given in files that are no module's
+# All threads share these two lists, since testing a thread-local would add a tenth to the cost of a tiny operation.
+logged: list[tuple[int, str]] = []  # the thread and text of each message from NumPy about the step that is running
+noted: list[Error] = []  # errors that wait for `report`
+_registries: dict[str, dict[Any, Any]] = {}  # warning registries for the files that belong to no module
 
 
 def log(message: str) -> None:
@@ -45,11 +47,13 @@ _context = contextvars.Context()
 _context.run(np.seterr, all="log")
 _context.run(np.seterrcall, _Log())
 
-# `logging_context().run(function, *arguments)` is to be followed by `if logged: note_logged(source)`.
+# A context in which NumPy logs its errors instead of warning. Follow `logging_context().run(function, *arguments)` with
+# `if logged: note_logged(source)`.
 logging_context: Callable[[], contextvars.Context] = _context.copy
 
 
 def _take_own(entries: list[Any]) -> list[Any]:
+    """Remove this thread's items from a shared list, and return them."""
     own = [each for each in entries.copy() if each[0] == threading.get_ident()]
     for each in own:
         entries.remove(each)
@@ -61,7 +65,7 @@ def modes_of(source: Source | str | None) -> Modes | None:
 
 
 def note(source: Source | str | None, message: str) -> None:
-    """The message is NumPy's, such as "overflow encountered in exp"."""
+    """Note an error unless its line ignores it. The message is NumPy's, such as "overflow encountered in exp"."""
     kind = _KINDS[message.partition(" encountered")[0]]
     if (modes := modes_of(source)) is None or modes.by_kind[kind] == "ignore":
         return
@@ -75,12 +79,12 @@ def note_logged(source: Source | str | None) -> None:
 
 
 def muted(source: Source | None) -> Source | None:
-    """For a node whose errors have been noted. One that was not stored may be computed again."""
+    """The same source with errors ignored, so that a node which is computed again does not report them twice."""
     return (source[0], source[1], IGNORING) if type(source) is tuple else source
 
 
 def at_callers_line(function: Callable[..., T], *arguments: Any) -> T:
-    """Call NumPy, whose warnings would name one of our lines."""
+    """Call NumPy, and report its floating-point errors at the user's line instead of one of ours."""
     try:
         result = run_with({"all": "log"}, function, *arguments, handler=_Log())
     finally:
@@ -91,20 +95,21 @@ def at_callers_line(function: Callable[..., T], *arguments: Any) -> T:
 
 
 def take_raising() -> list[Error]:
+    """Remove and return this thread's noted errors whose mode is "raise"."""
     own = _take_own(noted)
     noted.extend([each for each in own if each.modes.by_kind[each.kind] != "raise"])
     return [each for each in own if each.modes.by_kind[each.kind] == "raise"]
 
 
 def abandon(error: BaseException) -> None:
-    """For an evaluation that fails. NumPy would have reported the earlier errors first, unless it was interrupted."""
+    """Clean up after a failed evaluation. Earlier errors are reported first, as in NumPy, unless it was interrupted."""
     _take_own(logged)
     if isinstance(error, Exception):
         report()
 
 
 class Reporting:
-    """Goes around an evaluation."""
+    """A context manager for an evaluation, which reports the noted errors at its end."""
 
     def __enter__(self) -> None:
         pass
@@ -117,7 +122,7 @@ class Reporting:
 
 
 def report() -> None:
-    """Give this thread's errors. The first that raises ends it, as that would have ended the program."""
+    """Report this thread's noted errors. The first that raises drops the rest, as it would have ended the program."""
     for error in _take_own(noted):
         mode, handler = error.modes.by_kind[error.kind], error.modes.handler
         if mode == "warn":

@@ -17,18 +17,19 @@ def fork_safe_lock() -> threading.RLock:
     return made
 
 
-lock = fork_safe_lock()  # on evaluation, planning and compiling
+lock = fork_safe_lock()  # serialises evaluation, planning and compiling
 
 
 def unlocked(function: Callable[..., T], *arguments: Any) -> T:
-    """Call it without `lock`, however often this thread has taken that. Any pending node may be settled meanwhile.
+    """Call a function with `lock` released, however often this thread has taken it.
 
-    Another library's I/O runs so, since it may wait for a thread that is itself reading a tensor.
+    Another library's I/O runs this way, since it may wait for a thread that is itself reading a tensor. Any pending
+    node may be settled meanwhile.
     """
     held: Any = lock  # these are the methods by which a `threading.Condition` waits
     states: list[Any] = []
     try:
-        # One call lets go and notes it, so that no signal can come between.
+        # A single C call releases the lock and records its state, so that no signal handler can run between the two.
         states.extend(map(type(held)._release_save, [held] * held._is_owned()))
         return function(*arguments)
     finally:

@@ -22,7 +22,7 @@ def _words(path: str) -> list[str]:
 
 @functools.cache
 def _folders(controller: str) -> list[str]:
-    """This process's control group and those above it, in either version's tree. A batch job's quota is in one."""
+    """The folders of this process's control group and its ancestors, in v1 or v2. Any may hold a batch job's quota."""
     found = ["sys/fs/cgroup", f"sys/fs/cgroup/{controller}"]
     for line in _words("proc/self/cgroup"):
         controllers, _, group = line.partition(":")[2].partition(":")

@@ -12,7 +12,7 @@ from tenfold._base import buffers
 from tenfold._base.dtypes import COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, Array
 from tenfold._base.errors import UnsupportedError
 
-LETTERS = {FLOAT32: "s", FLOAT64: "d", COMPLEX64: "c", COMPLEX128: "z"}
+LETTERS = {FLOAT32: "s", FLOAT64: "d", COMPLEX64: "c", COMPLEX128: "z"}  # the prefixes of BLAS's routines
 _ROW_MAJOR, _AS_IS, _TRANSPOSED = 101, 111, 112
 
 
@@ -41,7 +41,7 @@ def _operand(matrix: Array) -> tuple[Array, int, int]:
 
 
 def matmul(threads: int, left: Array, right: Array) -> Array:
-    """For stacks of one shape of matrices that are not empty, in a dtype of `LETTERS`."""
+    """Multiply two stacks of matrices. The stacks have the same shape, are not empty, and have a dtype in `LETTERS`."""
     mkl, dtype = library(), left.dtype
     result = buffers.empty((*left.shape[:-1], right.shape[-1]), dtype)
     factors = np.array([1, 0], dtype)
@@ -50,8 +50,8 @@ def matmul(threads: int, left: Array, right: Array) -> Array:
     gemm, sizes = mkl[f"cblas_{LETTERS[dtype]}gemm_64"], [*map(ctypes.c_int64, (*result.shape[-2:], left.shape[-1]))]
     earlier = mkl.MKL_Set_Num_Threads_Local(threads)
     try:
-        for place in np.ndindex(result.shape[:-2]):
-            a, b, c = _operand(left[place]), _operand(right[place]), (result[place], _AS_IS, result.shape[-1])
+        for index in np.ndindex(result.shape[:-2]):
+            a, b, c = _operand(left[index]), _operand(right[index]), (result[index], _AS_IS, result.shape[-1])
             memory = [
                 (ctypes.c_void_p(matrix.ctypes.data), ctypes.c_int64(distance)) for matrix, _, distance in (a, b, c)
             ]

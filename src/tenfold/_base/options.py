@@ -15,7 +15,7 @@ from tenfold._base import devices, machine, mkl, plugins
 from tenfold._base.errors import ArgumentError
 
 MAX_THREADS = 1024
-MEMORY_SHARE = 0.5
+MEMORY_SHARE = 0.5  # the default memory limit, as a share of the machine's memory
 
 _defaults: dict[str, Any] = {
     "threads": None,
@@ -48,7 +48,7 @@ def allows_numpy() -> bool:
 
 
 def all_settings() -> tuple[Mapping[str, Any], Mapping[str, Any]]:
-    """Something that is quick to compare, and differs if any setting does."""
+    """A snapshot of the settings that is quick to compare, and differs if any setting does."""
     return _current_overrides(), _defaults
 
 

@@ -32,7 +32,7 @@ def _load(name: str) -> Any:
 
 
 def resolve(choice: Any) -> Any:
-    """A back end, given itself or its name."""
+    """The back end that an option chooses, whether as an object or by name."""
     backend = _load(choice) if isinstance(choice, str) else choice
     if isinstance(backend, type) or not callable(getattr(backend, "run", None)):
         raise ArgumentError(f"backend must be None, a name, or an object with a run method, not {backend!r}")

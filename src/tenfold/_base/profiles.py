@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import Any
 
 MOST_EVENTS = 100_000
-_EXIT_SECONDS = 1e-5
+_EXIT_SECONDS = 1e-5  # what an exit from native code counts for when lines are ranked
 _MOST_PRINTED = 40  # lines
 _COUNTERS = ("launches", "numpy_steps", "compilations", "plans", "bytes_allocated", "bytes_transferred")
 _COMPILER_COUNTERS = ("regions", "exits")
@@ -23,7 +23,7 @@ class Line:
         self.source = source  # "file:line"
         self.planning = self.compiling = self.running = 0.0
         self.bytes_moved = 0
-        self.evaluations: Counter[str] = Counter()  # that it forced, by cause
+        self.evaluations: Counter[str] = Counter()  # the evaluations that the line forced, by cause
         self.numpy_steps: Counter[str] = Counter()  # by operation
         self.is_native = False  # whether it is part of a compiled region that ran
         self.exits: Counter[str] = Counter()  # from native code to Python, by reason
@@ -47,7 +47,7 @@ class Line:
 
 
 def _rank(line: Line) -> tuple[float, str, int]:
-    """Lines that cost the same are in the order of their files."""
+    """The sort key of a line: costliest first, and then by file and line number."""
     file, _, number = line.source.rpartition(":")
     seconds = line.seconds + _EXIT_SECONDS * line.exits.total()
     return -seconds, file, int(number) if number.isdigit() else 0
@@ -62,10 +62,10 @@ class Profile:
         self.compilations = 0
         self.plans = 0
         self.regions = 0  # runs of compiled loops and functions
-        self.exits = 0  # from those to Python, before their ends
+        self.exits = 0  # times that such a run left for Python before its end
         self.bytes_allocated = 0
         self.bytes_transferred = 0  # between the host and a GPU
-        self.shards = 0  # that this process ran
+        self.shards = 0  # shards that this process ran
         self.bytes_read = self.bytes_written = 0  # of files and spills, by this process
         self._lines: dict[str, Line] = {}
         self._events: list[tuple[Any, ...]] = []
@@ -120,7 +120,7 @@ class Profile:
     def _record(
         self, stage: str, name: str, shares: Mapping[str, float], start: float, seconds: float, own: float, nbytes: int
     ) -> None:
-        """`own` is the seconds that no nested event has."""
+        """Record an event and charge it to its lines. `own` is its seconds less those of nested events."""
         for source, share in shares.items():
             line = self._line(source)
             setattr(line, stage, getattr(line, stage) + own * share)

@@ -14,29 +14,31 @@ import numpy as np
 
 from tenfold._base.errstate import IGNORING, Modes, changed, numpy_state
 
-# The line is looked up from the bytecode offset only when it is shown, since that is the slow part.
+# The code, the bytecode offset, and the error modes there. The line is looked up from the offset only when it is shown,
+# since that is the slow part.
 Source: TypeAlias = tuple[CodeType | str, int, Modes]
 
-# NumPy's own Python may be what calls tenfold, and a context manager that decorates a function adds a frame.
+# Frames in these files are not the user's. NumPy's own Python may be what calls tenfold, and a context manager that
+# decorates a function adds a frame.
 LIBRARIES = (
     os.path.dirname(os.path.dirname(__file__)) + os.sep,
     os.path.dirname(np.__file__) + os.sep,
     contextlib.contextmanager.__code__.co_filename,
 )
-_last_file = ""  # outside those, and far quicker to recognise than by its name
+_last_file = ""  # the user's file that was last seen; testing its identity is far quicker than testing prefixes
 _last_modes = Modes.current()
 
 
 class Origin(str):
     """The "file:line" of an operation in a trace. It is the source of that operation's nodes."""
 
-    first_serial: int  # of those nodes
-    operation: str | None  # as NumPy's warnings name it, unless NumPy does it in several steps
+    first_serial: int  # the operation's nodes all have later serial numbers than this
+    operation: str | None  # its name in NumPy's warnings, or None if NumPy does it in several steps
     globals: dict[str, Any]
-    modes: Mapping[str, str]  # that an `np.errstate` in the trace has set
+    modes: Mapping[str, str]  # the modes that an `np.errstate` in the trace has set
 
     def current_modes(self) -> Modes:
-        """Several steps may have errors that NumPy's own have not."""
+        """An operation of several steps ignores errors, since our steps may have some that NumPy's do not."""
         return IGNORING if self.operation is None else changed(self.modes) if self.modes else Modes.current()
 
 
@@ -58,6 +60,7 @@ def caller(skip: int = 2) -> Source | None:
 
 
 def describe(source: Source | tuple[CodeType, int] | str | None) -> str:
+    """The source as "file:line"."""
     if source is None or isinstance(source, str):
         return source or "unknown line"
     code, offset = source[:2]

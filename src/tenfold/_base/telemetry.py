@@ -15,7 +15,7 @@ API = "opentelemetry.trace"
 
 
 def tracer() -> Any:
-    """None while spans are off."""
+    """The application's tracer, or None while spans are off."""
     get_provider = getattr(sys.modules.get(API), "get_tracer_provider", None)
     return None if get_provider is None else _tracer_of(get_provider())
 
@@ -32,5 +32,5 @@ def span(name: str, **counts: int) -> AbstractContextManager[Any]:
         return NOTHING
     file, _, line = describe(caller()).rpartition(":")
     attributes = {f"tenfold.{key}": count for key, count in counts.items()}
-    place = {"code.file.path": file, "code.line.number": int(line)} if file else {}
-    return found.start_as_current_span(f"tenfold.{name}", attributes=attributes | place)  # type: ignore[no-any-return]
+    location = {"code.file.path": file, "code.line.number": int(line)} if file else {}
+    return found.start_as_current_span(f"tenfold.{name}", attributes=attributes | location)  # type: ignore[no-any-return]
