@@ -38,7 +38,7 @@ _FROM_PYTHON = {
     **dict.fromkeys((cmath.isnan, cmath.isinf, cmath.isfinite, math.isclose), bool),
     **{getattr(cmath, name): complex for name in "exp log log10 sqrt rect sin cos tan sinh cosh tanh".split()},  # noqa: SIM905
     **{getattr(cmath, name): complex for name in ("asin", "acos", "atan", "asinh", "acosh", "atanh")},
-    cmath.moment: float,
+    cmath.phase: float,
 }
 
 
