@@ -32,21 +32,25 @@ _LARGEST_CONSTANT = 1 << 20  # bytes that a trace may keep
 
 
 class Call(NamedTuple):
-    function: Callable[..., Any]  # that NumPy runs
+    """A call on arrays, with what the recorder needs to know about it."""
+
+    function: Callable[..., Any]  # the function that NumPy would run
     arguments: Sequence[Any]
     keywords: Mapping[str, Any] = {}
-    operation: str | None = None  # as in `Origin`
-    on_tensors: Callable[..., Any] | None = None  # if that is another function
-    is_exact: bool = False
-    is_elementwise: bool = False  # then its numbers may change from one replay to the next
-    may_be_computed: bool = True  # by the script, if all is small
-    order: str = "K"  # of its results: "C" always, "K" if its operands are in C order, or "?" to ask NumPy
+    operation: str | None = None  # its name in NumPy's warnings, as in `Origin`
+    on_tensors: Callable[..., Any] | None = None  # the function to call on tensors, if it differs
+    is_exact: bool = False  # whether the graph gives NumPy's bits on real numbers
+    is_elementwise: bool = False  # if so, its numbers may change from one replay to the next
+    may_be_computed: bool = True  # whether the script may make the call itself, if all its arrays are small
+    # The order of its results: "C" always, "K" for C order if the operands have it, or "?" to ask NumPy.
+    order: str = "K"
     temporaries: Sequence[Any] = ()  # the operands that NumPy may compute into, each with whether it surely has no name
-    is_checked: bool = False  # against NumPy, on tiny arrays
-    target: Any = None  # that it writes to
+    is_checked: bool = False  # whether to check it against NumPy, on tiny arrays
+    target: Any = None  # the array that it writes to
 
 
 def number_slot(r: Recorder, number: Ref) -> Tensor:
+    """A 0-d tensor on a slot that is given this number at each replay."""
     if number.register not in r.numbers:
         cls = type(number.value)
         if cls is int:
@@ -64,7 +68,10 @@ def _require_within(r: Recorder, number: Ref, dtype: Any) -> None:
 
 
 def _lowered(r: Recorder, value: Any, passed: str, operands: list[TracedArray]) -> Any:
-    """What the functions of tensors take. `passed` lists the kinds of number that are given at each replay."""
+    """An argument in the form that tensor functions take.
+
+    A number whose dtype kind is in `passed` becomes a slot, and is given at each replay. Any other is fixed.
+    """
     if isinstance(value, TracedArray):
         return value
     if isinstance(value, Ref) and type(value.value) in NUMBERS and np.dtype(type(value.value)).kind in passed:
@@ -84,7 +91,7 @@ def _lowered(r: Recorder, value: Any, passed: str, operands: list[TracedArray]) 
 
 
 def _is_odd_dtype(value: Any) -> bool:
-    """Tensors would take these for the usual dtype of the same kind and size."""
+    """Whether a value names an unusual dtype, which tensors would take for the usual one of its kind and size."""
     try:
         with raising_warnings():
             dtype = np.dtype(value)
@@ -94,7 +101,7 @@ def _is_odd_dtype(value: Any) -> bool:
 
 
 def _require_no_overflow(call: Call, given: Any, tensors: list[Any]) -> None:
-    """A Python number takes an array's dtype, with a warning if it is too large for that."""
+    """Leave a call to NumPy if a Python number is too large for the arrays' dtype, since NumPy warns of that."""
     limit = min([float(np.finfo(x.dtype).max) for x in tensors if x.dtype.kind in "fc"], default=math.inf)
     numbers = [x for x in leaves(given) if type(x) in (float, complex) or (type(x) is int and call.is_elementwise)]
     if any([limit < abs(part) < math.inf for x in numbers for part in (x.real, x.imag)]):
@@ -102,7 +109,7 @@ def _require_no_overflow(call: Call, given: Any, tensors: list[Any]) -> None:
 
 
 def _on_tensors(r: Recorder, call: Call, operands: list[TracedArray]) -> tuple[Any, Any]:
-    """The result, and the arguments and keywords with their numbers lowered."""
+    """Make a call on tensors. Return its result, and its lowered arguments and keywords."""
     for passed in ("biufc",) if call.is_elementwise else ("fc", ""):
         given = mapped(
             lambda x, passed=passed: _lowered(r, x, passed, operands), [[*call.arguments], {**call.keywords}]
@@ -124,15 +131,17 @@ def _on_tensors(r: Recorder, call: Call, operands: list[TracedArray]) -> tuple[A
 
 
 def next_serial() -> int:
+    """A serial number below that of any node made from now on."""
     return new_node(INPUT, None, (), (), 1, BOOL, None).serial
 
 
 def record(r: Recorder, call: Call) -> Any:
+    """Record a call on arrays, and return the value of its result. A small call is left to the script."""
     values = [*call.arguments, *call.keywords.values()]
     operands = [each for each in leaves(values) if isinstance(each, TracedArray)]
     before, first_serial = [*map(memory_node, operands)], next_serial()
     result, given = _on_tensors(r, call, operands)
-    if call.is_checked and operands and not r.rules.is_strict:
+    if call.is_checked and operands and not r.rules.is_skeleton:
         results = [each for each in leaves(result) if type(each) in (Tensor, np.ndarray)]
         orders.require_same_classes(call.function, given[0], given[1], results)
     if isinstance(call.target, TracedArray) and call.target.tensor._is_scalar:
@@ -142,7 +151,7 @@ def record(r: Recorder, call: Call) -> Any:
     changed = [each for each, node in zip(operands, before, strict=True) if memory_node(each) is not node]
     made = [each for each in leaves(result) if type(each) in (Tensor, np.ndarray) and not _viewed(each, operands)]
     largest = max([each.size for each in (*made, *[x.tensor for x in operands])], default=0)
-    if made and not changed and not r.rules.is_strict and not any([each.size for each in made]):
+    if made and not changed and not r.rules.is_skeleton and not any([each.size for each in made]):
         return mapped(lambda each: _empty(r, each), result)
     if made and not changed and call.may_be_computed and largest < r.rules.large and reading.is_small(r, values):
         return reading.compute(r, call.function, call.arguments, call.keywords)
@@ -152,7 +161,7 @@ def record(r: Recorder, call: Call) -> Any:
         is_large = any([type(each) is Tensor and each.size >= r.rules.large for each in leaves(result)])
         r.large_operations += is_large and not all([isinstance(x.memory, Input) for x in operands])
         return _views(r, call, result, operands)
-    if made and not r.rules.is_strict and not all([each.tensor.size for each in operands]):
+    if made and not r.rules.is_skeleton and not all([each.tensor.size for each in operands]):
         raise Break("it computes something from an empty array")
     _require_no_overflow(call, given, [*made, *[each.tensor for each in operands]])
     for each in operands:
@@ -182,14 +191,14 @@ def record(r: Recorder, call: Call) -> Any:
 
 def account(r: Recorder, call: Call, roots: list[Node], first_serial: int, size: int) -> None:
     """Give an operation's nodes their origin, and add up what NumPy would have spent on them."""
-    origin = Origin(r.place)
+    origin = Origin(r.location)
     origin.first_serial, origin.operation = first_serial, call.operation
     origin.globals, origin.modes = r.frame.globals, r.error_modes
     nodes = [root for root in dict.fromkeys(roots) if root.serial > first_serial]
     seen = set(nodes)
     for node in nodes:
         is_kept = node.data is not None and node.nbytes > _LARGEST_CONSTANT
-        if not r.rules.is_strict and (node.kind is LIBRARY or is_kept or not node.size):
+        if not r.rules.is_skeleton and (node.kind is LIBRARY or is_kept or not node.size):
             raise Break("NumPy has no quicker way to do it")
         if node.data is None and node.kind is not SLOT:
             node.source = origin  # type: ignore[assignment]
@@ -198,7 +207,6 @@ def account(r: Recorder, call: Call, roots: list[Node], first_serial: int, size:
     r.risky += sorted(filter(is_risky, nodes), key=lambda node: node.serial)
     spent = [costs.seconds(node) for node in nodes if node.data is None]
     r.numpy_seconds += costs.A_CALL + (sum(spent) or costs.copying(sum([root.nbytes for root in roots])))
-    r.blas_seconds += sum([costs.seconds(node) for node in nodes if costs.is_for_blas(node)])
     kinds = {x.dtype.kind for node in nodes for x in (node, *node.inputs)}
     r.is_exact &= kinds <= {*"biu"} or (call.is_exact and "c" not in kinds)
     r.large_operations += size >= r.rules.large
@@ -206,6 +214,7 @@ def account(r: Recorder, call: Call, roots: list[Node], first_serial: int, size:
 
 
 def _orders(call: Call, given: Any, made: list[Tensor], operands: list[TracedArray]) -> list[Any]:
+    """The order of axes that NumPy would give each new array."""
     is_plain = call.order == "C" or (call.order == "K" and all(map(orders.is_in_c_order, operands)))
     if is_plain or all([sum([extent > 1 for extent in each.shape]) < 2 for each in made]):
         return [tuple(range(each.ndim)) for each in made]
@@ -214,6 +223,7 @@ def _orders(call: Call, given: Any, made: list[Tensor], operands: list[TracedArr
 
 
 def new_array(r: Recorder, node: Node, order: tuple[int, ...], is_scalar: bool = False) -> TracedArray:
+    """An array with a block of its own, which counts towards the memory that NumPy would hold."""
     block = Block(order, node.nbytes, r.held)
     r.held[0] += node.nbytes
     r.most_held = max(r.most_held, r.held[0])
@@ -224,14 +234,14 @@ def new_array(r: Recorder, node: Node, order: tuple[int, ...], is_scalar: bool =
 
 
 def _give_up(r: Recorder, temporary: TracedArray) -> None:
-    """NumPy computes into it, and so needs no more memory."""
+    """Stop counting a temporary's memory, since NumPy computes the result into it."""
     if isinstance(block := temporary.memory, Block):
         block.nbytes = 0
     r.held[0] -= temporary.tensor.nbytes
 
 
 def _empty(r: Recorder, like: Any) -> TracedArray:
-    """A grid that is one cell thick has empty differences, which should not end a trace."""
+    """An empty result. A grid that is one cell thick has empty differences, which should not end a trace."""
     array = new_array(r, build.adopt(np.empty(like.shape, like.dtype)), tuple(range(like.ndim)))
     assert isinstance(array.memory, Block)
     array.memory.constructor = array.tensor._base_node, reading.call_text(r, np.empty, [like.shape, like.dtype], {})[0]
@@ -253,14 +263,15 @@ def require_writable(r: Recorder, memory: Input) -> None:
 
 
 def _note_write(r: Recorder, call: Call, array: TracedArray) -> None:
+    """Note a write to an array. If it is an input, guard that the graph may make the write."""
     if not isinstance(memory := array.memory, Input):
         return
     value, is_scatter = memory.value, call.function is operator.setitem and call.arguments[1] is not ...
-    if not value.ndim and not r.rules.is_strict:
+    if not value.ndim and not r.rules.is_skeleton:
         raise Break("it writes to an array that has no axes")
-    is_region = call.target is not None and "where" not in call.keywords and not is_scatter
+    is_direct = call.target is not None and "where" not in call.keywords and not is_scatter
     is_whole = array.tensor.size == value.size
-    if type(value) is not Tensor and not (is_region and (is_whole or value.transpose(memory.order).flags.c_contiguous)):
+    if type(value) is not Tensor and not (is_direct and (is_whole or value.transpose(memory.order).flags.c_contiguous)):
         # The graph stores the other elements too, which would undo another thread's writes to them.
         is_private = overlap.is_private(value)
         r.script.require(f"{r.script.constant(overlap.is_private)}({memory.register}) is {is_private}", True)
@@ -275,7 +286,7 @@ def _note_write(r: Recorder, call: Call, array: TracedArray) -> None:
 
 
 def _root(tensor: Tensor) -> Any:
-    """The cell, or else the tensor, that holds the node of its memory."""
+    """The cell, or else the tensor, that holds the node of a tensor's memory."""
     if tensor._node is not None:
         return tensor
     root = tensor._cell.root
@@ -283,20 +294,24 @@ def _root(tensor: Tensor) -> Any:
 
 
 def memory_node(array: TracedArray) -> Node:
-    """It changes with each write to the array's memory."""
+    """The node of an array's whole memory. Each write to that memory replaces it."""
     node: Node = _root(array.tensor)._node
     return node
 
 
 def _viewed(tensor: Any, operands: list[TracedArray]) -> TracedArray | None:
+    """The operand whose memory a tensor shares, if any."""
     return next((each for each in operands if type(tensor) is Tensor and _root(tensor) is _root(each.tensor)), None)
 
 
 def _views(r: Recorder, call: Call, result: Any, operands: list[TracedArray]) -> Any:
-    """The script makes each view of an input too, in case the view itself is stored or returned."""
+    """The values for a result that is made of views.
+
+    The script makes each view of an input too, in case the view itself is stored or returned.
+    """
     tensors, real = [each for each in leaves(result) if type(each) is Tensor], None
     if any([each._node is None and type(each._cell.root) is PickedCell for each in tensors]):
-        if not r.rules.is_strict:
+        if not r.rules.is_skeleton:
             raise reading.needs_value(r)
     elif any([(base := _viewed(each, operands)) and base.real for each in tensors]):
         text, make = reading.call_text(r, call.function, call.arguments, call.keywords, reads=False)
@@ -331,13 +346,17 @@ def _items(key: Any) -> tuple[Any, ...]:
 
 
 def is_basic(key: Any) -> bool:
+    """Whether a key is for NumPy's basic indexing, with no arrays or sequences in it."""
     found = [each.value if isinstance(each, Ref) else each for each in leaves(key)]
     is_nested = any([isinstance(each, tuple | list) for each in _items(key)])
     return not is_nested and all([x is None or x is ... or type(x) is int or isinstance(x, np.integer) for x in found])
 
 
 def _view(r: Recorder, array: TracedArray, key: Any) -> TracedArray:
-    """It has no axes where the key names one element."""
+    """The view for a basic key, which is 0-d if the key names one element.
+
+    If the key varies and the array is an unwritten input, the script takes the view, which becomes a new input.
+    """
     key = _items(key) if any([each is ... for each in _items(key)]) else (*_items(key), ...)
     varies = any([isinstance(x, Ref) and (x.is_varying or r.rules.do_integers_vary) for x in leaves(key)])
     if varies and array.real is not None and isinstance(array.memory, Input) and not array.memory.is_written:
@@ -352,10 +371,10 @@ def _view(r: Recorder, array: TracedArray, key: Any) -> TracedArray:
 
 
 def _traced_key(r: Recorder, key: Any) -> Any:
-    """A skeleton's graph takes an integer index at each replay. Any other number in a key is fixed."""
+    """A key with its numbers fixed, except that a skeleton's graph takes an integer index at each replay."""
 
     def fixed(item: Any) -> Any:
-        is_passed = r.rules.is_strict and isinstance(item, Ref) and np.dtype(type(item.value)).kind in "iu"
+        is_passed = r.rules.is_skeleton and isinstance(item, Ref) and np.dtype(type(item.value)).kind in "iu"
         return (
             item
             if is_passed and not item.is_fixed

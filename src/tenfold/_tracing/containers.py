@@ -1,7 +1,7 @@
 """Tuples, lists and dicts, both the recorded code's own and those outside.
 
-A change to one outside is put off until the end. If the code then needs more than one item of it, it gets a shadow: a
-copy that holds values, and that has had the changes.
+A change to an outside container is put off until the commit script. If the code needs more than one item of such a
+container, the recorder makes a shadow: a copy that holds values, and that includes the changes so far.
 """
 
 from __future__ import annotations
@@ -39,6 +39,7 @@ def is_dict(value: Any) -> bool:
 
 
 def key_of(r: Recorder, key: Any) -> Any:
+    """The constant that a key stands for, with its numbers and strings fixed."""
     fixed = mapped(lambda leaf: fix(r, leaf), opened(r, key))
     if not all([type(leaf) in ATOMS or is_unique(leaf) or isinstance(leaf, np.dtype) for leaf in leaves(fixed)]):
         raise Break("a key is an object")
@@ -46,7 +47,7 @@ def key_of(r: Recorder, key: Any) -> Any:
 
 
 def contents(r: Recorder, value: Any) -> Any:
-    """A container of values."""
+    """A container with values as its items. For an outside container, that is its shadow."""
     if not isinstance(value, Ref):
         return value
     outside, register, constant = value.value, value.register, r.script.constant
@@ -73,7 +74,7 @@ def contents(r: Recorder, value: Any) -> Any:
 
 
 def opened(r: Recorder, value: Any, depth: int = 0) -> Any:
-    """With values in place of every outside tuple, list and slice within it. It is for reading only."""
+    """A value with each outside sequence and slice in it replaced by its contents. The result is for reading only."""
 
     def open_leaf(leaf: Any) -> Any:
         if isinstance(leaf, Ref) and type(outside := leaf.value) is slice:
@@ -86,6 +87,7 @@ def opened(r: Recorder, value: Any, depth: int = 0) -> Any:
 
 
 def is_untouched(r: Recorder, value: Any) -> bool:
+    """Whether a value is an outside container with no shadow and nothing appended, so its items can be read singly."""
     return isinstance(value, Ref) and id(value.value) not in r.shadows and id(value.value) not in r.appended
 
 
@@ -102,7 +104,7 @@ def look_up(r: Recorder, owner: Any, key: Any) -> Any:
     if (id(owner.value), key) in r.stores:
         return r.stores[id(owner.value), key]
     spelt = r.script.constant(key)
-    if key not in owner.value or type(owner.value) is defaultdict:  # which a bare read would change
+    if key not in owner.value or type(owner.value) is defaultdict:  # reading a missing key changes a defaultdict
         r.script.require(f"({spelt} in {owner.register}) is {key in owner.value}")
     return take(r, f"{owner.register}[{spelt}]", owner.value[key]) if key in owner.value else ABSENT
 
@@ -134,14 +136,16 @@ def delete_item(r: Recorder, owner: Any, key: Any) -> None:
 
 
 def store(r: Recorder, owner: Ref, key: Any, value: Any, target: str) -> None:
-    """Only the last store to a place is made, so what the others would have stored is never computed."""
-    place = id(owner.value), key
-    text = r.effects[place].text if place in r.effects else f"{target} = {{}}"  # a dict keeps the first of equal keys
-    r.stores[place], r.effects[place] = value, Effect(text, (value,))
+    """Record a store. Only the last one to each target is made, so the earlier values need not be computed."""
+    address = id(owner.value), key
+    # A dict keeps the first of equal keys.
+    text = r.effects[address].text if address in r.effects else f"{target} = {{}}"
+    r.stores[address], r.effects[address] = value, Effect(text, (value,))
     r.changed_classes.add(type(owner.value))
 
 
 def _to_change(r: Recorder, owner: Any) -> Any:
+    """The contents to change. For an outside container, the commit script refills it from them."""
     shadow = contents(r, owner)
     if isinstance(owner, Ref) and not isinstance(shadow, tuple):
         x, refill = owner.register, "update" if isinstance(shadow, dict) else "extend"
@@ -176,7 +180,7 @@ def call_method(r: Recorder, owner: Any, name: str, arguments: list[Any], keywor
 
 
 def iterate(r: Recorder, value: Any) -> Iterator[Any]:
-    """Over anything but an array."""
+    """An iterator over the values in a container, a range, a string, an iterator or an array's first axis."""
     if is_container(value):
         value = contents(r, value)
     if isinstance(value, Ref) and type(value.value) is range:
@@ -207,7 +211,7 @@ def _checked(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
 
 
 def require_distinct(r: Recorder) -> None:
-    """A store through one name would be missed by a read through another, if they came to be one object."""
+    """Guard that changed objects stay distinct, or a read through one name could miss a store through another."""
     refs = [each for each in r.objects.values() if isinstance(each, Ref)]
     for cls in r.changed_classes:
         _require_distinct(r, {x.register: x.value for x in refs if type(x.value) is cls})

@@ -23,13 +23,15 @@ from tenfold._graph.kinds import (
 from tenfold._graph.node import Kind, Node
 from tenfold._graph.operations import HEAVY, MODERATE
 
+# Costs are in seconds, and `A_CALL` reads as "seconds a call".
 A_CALL = 6e-7
-SELECTING, COMPACTING = 2e-9, 7e-10  # an element by a mask, in NumPy and in our own loop
-_A_BYTE, _A_BYTE_PAST_CACHE, _CACHE = 3.5e-11, 9e-11, 1 << 19  # of an operation's result
-_A_BYTE_IN_BLAS = 1.2e-11  # of an operand, which it reads on every core
-_A_MATRIX = 5e-8  # in a stack, each of which is a call of BLAS
+SELECTING, COMPACTING = 2e-9, 7e-10  # to select an element by a mask, in NumPy and in our own loop
+_A_BYTE, _A_BYTE_PAST_CACHE, _CACHE = 3.5e-11, 9e-11, 1 << 19  # for each byte of an operation's result
+_A_BYTE_IN_BLAS = 1.2e-11  # for each byte of an operand, which BLAS reads on every core
+_A_MATRIX = 5e-8  # for each matrix in a stack, since each is a call of BLAS
 _A_ROW, _SHORT_ROW = 1e-8, 64  # NumPy starts a loop for each row that it cannot join to the next
-_MODERATE, _HEAVY, _A_PRODUCT = 4e-10, 2.5e-9, 2.2e-12  # the last for each byte of the dtype
+# For each element of a moderate or a heavy operation, and for each byte of a product's dtype in BLAS.
+_MODERATE, _HEAVY, _A_PRODUCT = 4e-10, 2.5e-9, 2.2e-12
 
 
 def copying(nbytes: int) -> float:
@@ -37,12 +39,9 @@ def copying(nbytes: int) -> float:
 
 
 def _rows(shape: tuple[int, ...]) -> float:
+    """The overhead of NumPy's loops over short rows."""
     last = next((extent for extent in reversed(shape) if extent > 1), 1)
     return _A_ROW * math.prod(shape) / last if last < _SHORT_ROW else 0
-
-
-def is_for_blas(node: Node) -> bool:
-    return node.kind is CONTRACT and node.dtype.kind in "fc"
 
 
 def _map(node: Node) -> float:
@@ -54,7 +53,7 @@ def _map(node: Node) -> float:
 
 
 def _contraction(node: Node) -> float:
-    each = _A_PRODUCT * node.dtype.itemsize if is_for_blas(node) else 1e-9
+    each = _A_PRODUCT * node.dtype.itemsize if node.dtype.kind in "fc" else 1e-9  # BLAS has no integer products
     read = _A_BYTE_IN_BLAS * sum([x.nbytes for x in node.inputs])
     calls = _A_MATRIX * math.prod(node.shape[:-2])
     return each * math.prod(node.detail.domain) + read + calls + copying(node.nbytes) / 3

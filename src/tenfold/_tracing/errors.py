@@ -15,7 +15,7 @@ from tenfold._graph.node import Node
 
 
 class _ThisThread:
-    """In a warning filter, in place of a pattern. `catch_warnings` would change what other threads see."""
+    """A warning filter's message pattern that matches on one thread only. `catch_warnings` would affect them all."""
 
     def __init__(self) -> None:
         self.thread: int | None = threading.get_ident()
@@ -26,6 +26,7 @@ class _ThisThread:
 
 @contextlib.contextmanager
 def raising_warnings() -> Iterator[None]:
+    """Turn the warnings of this thread into exceptions."""
     filters: Any = warnings.filters
     filters.insert(0, entry := ("error", _ThisThread(), Warning, None, 0))
     try:
@@ -37,14 +38,14 @@ def raising_warnings() -> Iterator[None]:
 
 
 def is_risky(node: Node) -> bool:
-    """Whether computing it can raise or warn."""
+    """Whether computing a node can raise or warn."""
     if node.data is not None or not node.inputs:
         return False
     return node.kind is CHECK or node.kind.can_fault(node.detail, node.inputs[-1].dtype, node.dtype)
 
 
 def reported(errors: Sequence[tuple[Node, str]], modes: Modes) -> list[tuple[Origin, str, str]]:
-    """The origin, the mode and the message of each error that is not ignored."""
+    """The origin, mode and message of each error that is not ignored, in the order that NumPy would report them."""
     found = {}
     for node, kind in errors:
         origin: Any = node.source

@@ -34,11 +34,13 @@ from tenfold._tensor.tensor import Tensor
 if TYPE_CHECKING:
     from tenfold._runtime.routines import Routine
 
-_SMALLEST_USED_AT_ONCE = 1 << 16  # bytes; less costs less to copy than an evaluation does
+_SMALLEST_USED_AT_ONCE = 1 << 16  # bytes; copying smaller inputs costs less than an evaluation
 _reporting = Reporting()
 
 
 class TracedGraph:
+    """A private copy of a graph from slots to outputs."""
+
     def __init__(self, inputs: Sequence[Node], outputs: Sequence[Node]) -> None:
         outputs = [Tiles.dense(node) if node.kind is TILED else node for node in outputs]
         with lock:
@@ -56,18 +58,18 @@ class TracedGraph:
         self.nodes = pending_nodes(self.outputs)
         # A routine has no empty values, and no way to tell that an index into nothing is bad.
         self.is_runnable = bool(outputs) and all([node.size for node in (*self.nodes, *self.outputs)])
-        self.has_steps = any([node.kind is LIBRARY for node in self.nodes])
+        self.has_library_calls = any([node.kind is LIBRARY for node in self.nodes])
         self.is_on_gpu = any([node.place.accelerator is not None for node in (*self.nodes, *self.outputs)])
 
     @functools.cached_property
     def routine(self) -> Routine:
         from tenfold._runtime.routines import Routine  # this loads the compiler
 
-        return Routine(self.inputs, self.outputs, reports_errors=not self.has_steps)
+        return Routine(self.inputs, self.outputs, reports_errors=not self.has_library_calls)
 
     def run_routine(self, arrays: Sequence[Any], destinations: Mapping[int, Array] = {}) -> list[Array]:
         with _reporting:
-            if self.has_steps:
+            if self.has_library_calls:
                 return self.routine.run(arrays, destinations)
             results, errors = self.routine.run_reporting(arrays, destinations)
             if errors:
@@ -87,7 +89,7 @@ class TracedGraph:
             self.routine.release()
 
     def can_run(self, values: Sequence[Any]) -> bool:
-        """As one native call. On a GPU the graph is inlined instead, and finds its plan in the cache."""
+        """Whether it can run as one native call. On a GPU it is inlined instead, and finds its plan in the cache."""
         is_ready = all([x.is_materialized and x._is_plain for x in values if type(x) is Tensor])
         return (
             is_ready
@@ -110,7 +112,10 @@ class TracedGraph:
         return self.inline(values, at_once)
 
     def inline(self, values: Sequence[Any], at_once: bool) -> list[Node]:
-        """The outputs, recorded on these values. They are computed if that is asked for, or saves copying ndarrays."""
+        """Record the graph again on these values, and return its outputs.
+
+        The outputs are computed now if `at_once` asks for that, or if that saves copying large ndarrays.
+        """
         given = sum([value.nbytes for value in values if isinstance(value, np.ndarray)])
         if not at_once and given >= max(_SMALLEST_USED_AT_ONCE, sum([node.nbytes for node in self.outputs])):
             at_once = not are_traced(values)
@@ -121,7 +126,7 @@ class TracedGraph:
         nodes = slots.copied(self.nodes, nodes, replayed_on_tiles if has_tiles([*nodes.values()]) else None)
         for node in self.nodes:
             origin: Any = node.source
-            if type(origin) is Origin and node.kind is not SLOT:  # the state of this call applies
+            if type(origin) is Origin and node.kind is not SLOT:  # this call's error modes apply
                 nodes[node].source = origin, 0, origin.current_modes()
         outputs = list(map(nodes.get, self.outputs, self.outputs))
         del nodes
@@ -132,6 +137,7 @@ class TracedGraph:
 
 
 def _independent(node: Node) -> Node:
+    """A node with the same data that shares no memory with the caller's arrays."""
     assert node.data is not None
     return build.adopt_at(node.data, node.place) if buffers.owns_memory(node.data) else _copy(node)
 

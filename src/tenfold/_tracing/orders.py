@@ -16,7 +16,7 @@ from tenfold._tensor.tensor import Tensor
 from tenfold._tracing.errors import raising_warnings
 from tenfold._tracing.values import Break, Raises, TracedArray, leaves, mapped
 
-_EXTENT = 4
+_EXTENT = 4  # the longest axis of a tiny array
 
 
 def _strides(array: TracedArray) -> Sequence[int]:
@@ -42,6 +42,7 @@ def is_dense(array: TracedArray) -> bool:
 
 
 def _miniature(value: Any) -> Any:
+    """A tiny ndarray with the same dtype, order of axes, gaps and broadcasting. Other values are unchanged."""
     if not isinstance(value, TracedArray):
         return np.ones((), value.dtype)[()] if type(value) is Tensor else value
     if value.tensor._is_scalar:
@@ -66,7 +67,7 @@ def _in_miniature(item: Any) -> Any:
 
 
 def ask_numpy(function: Callable[..., Any], arguments: Any, keywords: Any, shapes: list[tuple[int, ...]]) -> list[Any]:
-    """For each result of the call, given their real shapes."""
+    """The order of axes of each result of a call. `shapes` are the real shapes of the results."""
     if is_subscript := function is operator.getitem:
         array, key = arguments
         arguments = array, tuple(map(_in_miniature, key)) if type(key) is tuple else key
@@ -84,7 +85,10 @@ def ask_numpy(function: Callable[..., Any], arguments: Any, keywords: Any, shape
 
 
 def require_same_classes(function: Callable[..., Any], arguments: Any, keywords: Any, results: list[Tensor]) -> None:
-    """Tensors accept a few calls that NumPy refuses, and may give a 0-d array for its scalar, or the reverse."""
+    """Check a call against NumPy, on tiny arrays.
+
+    Tensors accept a few calls that NumPy refuses, and may give a 0-d array where NumPy gives a scalar, or the reverse.
+    """
     try:
         with raising_warnings():
             found = quiet_context().run(function, *mapped(_miniature, arguments), **mapped(_miniature, keywords))
@@ -98,7 +102,7 @@ def require_same_classes(function: Callable[..., Any], arguments: Any, keywords:
 
 
 def reusable(temporaries: Sequence[tuple[Any, bool]], result: Tensor) -> list[tuple[TracedArray, bool]]:
-    """The large temporaries that an operator may compute into."""
+    """The large temporaries that NumPy may compute an operator into, each with whether it surely has no name."""
     return [
         (each, is_nameless)
         for each, is_nameless in (temporaries if result.nbytes >= REUSED_BYTES else ())
@@ -109,7 +113,7 @@ def reusable(temporaries: Sequence[tuple[Any, bool]], result: Tensor) -> list[tu
 
 
 def after_reuse(temporaries: Sequence[tuple[Any, bool]], result: Tensor, usual: tuple[int, ...]) -> tuple[int, ...]:
-    """A result that is computed into a temporary has that one's order."""
+    """The order of a result, which is a temporary's own if NumPy computes the result into that temporary."""
     candidates = reusable(temporaries, result)
     if candidates and candidates[0][1]:
         return order_of(candidates[0][0])

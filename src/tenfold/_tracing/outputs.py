@@ -1,4 +1,4 @@
-"""The last part of a trace: a script that makes the objects which the recorded code leaves, and stores them."""
+"""The commit script of a trace, which makes the objects that the recorded code leaves, and stores them."""
 
 from __future__ import annotations
 
@@ -37,6 +37,7 @@ from tenfold._tracing.values import (
 
 
 def _view(whole: Any, order: tuple[int, ...], layout: Layout, part: str | None, is_writable: bool) -> Any:
+    """Make, at replay, a view of an array that the graph has computed."""
     memory = whole.transpose(order)
     if type(whole) is Tensor:
         view = memory._view(layout, is_writable)
@@ -54,13 +55,15 @@ def _compact(values: Any, mask: Any) -> Any:
 
 
 class OutputScript:
+    """The lines of a commit script that build objects, and the arrays that those need from the graph."""
+
     def __init__(self, r: Recorder) -> None:
         self.r, self.constant = r, r.script.constant
         self.lines: list[str] = []
         self.postponed: list[Node] = []
-        self.compacted: list[TracedArray] = []  # the operands, which are read after the graph's writes
-        self.seconds = 0.0
-        self.made: list[tuple[Node, tuple[int, ...]]] = []  # by the graph
+        self.compacted: list[TracedArray] = []  # the operands of each `x[mask]`, read after the graph's writes
+        self.seconds = 0.0  # the estimated time of compacting
+        self.made: list[tuple[Node, tuple[int, ...]]] = []  # the graph's new arrays, each with its order of axes
         self._names: dict[int, str] = {}  # by the id of a value or a block, which the recorder keeps alive
 
     def _let(self, key: Any, text: str) -> str:
@@ -72,7 +75,7 @@ class OutputScript:
         return "".join([f"{self.text(each)}, " for each in values])
 
     def text(self, value: Any) -> str:
-        """An expression for a value. One object is made once."""
+        """An expression for a value. Each object is built only once, so shared objects stay shared."""
         constant = self.constant
         if id(value) in self._names:
             return self._names[id(value)]
@@ -106,7 +109,7 @@ class OutputScript:
             case Method(owner, name):
                 return self.r.script.attribute(self.text(owner), name)
             case Iterator():
-                raise Untraceable(f"{self.r.place} leaves a generator or an iterator behind, which works only once")
+                raise Untraceable(f"{self.r.location} leaves a generator or an iterator behind, which works only once")
             case MaskedValue() if value.operands and all([memory_node(x) is node for x, node in value.operands]):
                 self.seconds += costs.COMPACTING * value.mask.size
                 self.compacted += [x for x, _ in value.operands]
@@ -123,7 +126,7 @@ class OutputScript:
             raise Break("it leaves a view behind that only the graph has")
         if id(block) not in self._names:
             node = tensor._base_node
-            if block.constructor and block.constructor[0] is node:  # whose pages NumPy may never touch
+            if block.constructor and block.constructor[0] is node:  # NumPy may never touch its pages
                 self._let(block, block.constructor[1])
             else:
                 self._let(block, f"made[{len(self.made)}]" + "[()]" * tensor._is_scalar)
@@ -144,10 +147,10 @@ class OutputScript:
             node = value.tensor._base_node
             inputs = None if block.constructor or id(block) in self._names else postponed.inputs_if_worth_it(node)
             if inputs is not None:
-                recipe = self.constant(postponed.PostponedGraph(node, block.order, inputs))
+                graph = self.constant(postponed.PostponedGraph(node, block.order, inputs))
                 self.postponed.append(node)
                 # Its copies are taken before the graph writes to anything.
                 return self.r.script.let(
-                    f"{self.constant(postponed.Postponed)}({recipe}, [{', '.join(map(values_of.__getitem__, inputs))}])"
+                    f"{self.constant(postponed.Postponed)}({graph}, [{', '.join(map(values_of.__getitem__, inputs))}])"
                 )
         return self.text(value)

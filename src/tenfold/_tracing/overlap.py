@@ -30,14 +30,14 @@ def do_overlap(a: Any, b: Any) -> bool:
 
 
 def is_private(array: Any) -> bool:
-    """Whether no other thread or process can be writing to it."""
+    """Whether no other thread or process can be writing to an array."""
     root = _root(array)
     others = [each for each in threading.enumerate() if not each.name.startswith("tenfold-")]
     return type(root) is np.ndarray and root.flags.owndata and len(others) == 1
 
 
 def overlapping_pairs(arrays: Sequence[Any], written: Iterable[int]) -> set[frozenset[int]]:
-    """Pairs of positions, of which one is among the `written`."""
+    """The pairs of positions whose arrays may overlap, where at least one position is among the `written`."""
     owners = [0 if type(x) is not np.ndarray else id(x) if x.base is None else _owner(x.base) for x in arrays]
     if len(set(owners)) == len(owners) and 0 not in owners:
         return set()
@@ -52,4 +52,5 @@ def overlapping_pairs(arrays: Sequence[Any], written: Iterable[int]) -> set[froz
 
 
 def _owner(base: Any) -> int:
+    """The id of the ndarray that owns a view's memory, or 0 if that is not known."""
     return id(base) if type(base) is np.ndarray and base.base is None else 0

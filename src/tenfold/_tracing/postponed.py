@@ -21,10 +21,12 @@ from tenfold._tracing.state import Recorder
 from tenfold._tracing.values import TracedArray
 
 HUGE_BYTES = 1 << 28
-_MUCH_LARGER = 16  # than its inputs
+_MUCH_LARGER = 16  # an array is postponed only if it is this many times the size of its inputs
 
 
 class PostponedGraph:
+    """The graph that computes a postponed array, on slots of its own."""
+
     def __init__(self, node: Node, order: tuple[int, ...], inputs: list[Node]) -> None:
         own = [slots.slot(x.shape, x.dtype, weak=type(x) is WeakNode) for x in inputs]
         copy = slots.copied(pending_nodes([node]), dict(zip(inputs, own, strict=True)))[node]
@@ -33,6 +35,7 @@ class PostponedGraph:
 
 
 def inputs_if_worth_it(node: Node) -> list[Node] | None:
+    """The slots that a node depends on, or None if it is not worth postponing."""
     if node.nbytes < HUGE_BYTES:
         return None
     inputs = [each for each in pending_nodes([node]) if each.kind is SLOT]
@@ -40,7 +43,10 @@ def inputs_if_worth_it(node: Node) -> list[Node] | None:
 
 
 class Postponed:
-    """It is only ever in a variable of a function that forces it before Python uses that variable."""
+    """An array that is yet to be computed.
+
+    It is only ever held in a variable of a fused function, which calls `force` before Python uses that variable.
+    """
 
     def __init__(self, recipe: PostponedGraph, values: Sequence[Any]) -> None:
         self.recipe, self.uses = recipe, 0
@@ -51,7 +57,7 @@ class Postponed:
 
 
 def resume(r: Recorder, text: str, value: Postponed) -> TracedArray:
-    """Record its graph again, on the copies."""
+    """Record a postponed array's graph again in this trace, on its copies of the inputs."""
     recipe, graph, given = value.recipe, value.recipe.program.graph, {}
     r.script.require(f"{text}.recipe is {r.script.constant(recipe)}", is_brief=True)
     for at, (slot, each) in enumerate(zip(graph.inputs, value.values, strict=True)):

@@ -24,12 +24,15 @@ if TYPE_CHECKING:
 
 
 class Write(NamedTuple):
+    """A result that is the new value of an input. The numbers are positions in the graph's outputs and inputs."""
+
     result: int
     slot: int
-    regions: list[Layout]  # only these are copied back, since the rest may be another thread's to write
+    parts: list[Layout]  # only these are copied back, since the rest may be another thread's to write
 
 
-def _regions(node: Node, slot: Node) -> list[Layout]:
+def _written_parts(node: Node, slot: Node) -> list[Layout]:
+    """The parts of a slot that a chain of updates writes. Any other new value covers the whole slot."""
     found: dict[Layout, None] = {}
     while node.kind is UPDATE:
         found[node.detail], node = None, node.inputs[0]
@@ -41,21 +44,26 @@ def runs_natively() -> bool:
 
 
 class Replay:
-    """Its slots and results have their axes in the order of their memory."""
+    """A trace's graph, ready to run on the caller's arrays.
+
+    Its slots and results have their axes in the order of their memory.
+    """
 
     def __init__(
         self, slots: Sequence[Node], made: Sequence[tuple[Node, tuple[int, ...]]], written: Sequence[tuple[Node, Node]]
     ) -> None:
         """`made` has each new array with the order of its axes, and `written` a slot with its new value."""
         self.graph = TracedGraph(slots, [*[node for node, _ in made], *[node for _, node in written]])
-        self.writes = [Write(at, slots.index(x), _regions(node, x)) for at, (x, node) in enumerate(written, len(made))]
+        self.writes = [
+            Write(at, slots.index(x), _written_parts(node, x)) for at, (x, node) in enumerate(written, len(made))
+        ]
         self.orders = {at: order for at, (_, order) in enumerate(made) if order != tuple(sorted(order))}
-        self.count = len(made)
-        self.may_need_numpy = False  # to tell whether an error is real
+        self.count = len(made)  # the number of new arrays, which come first among the results
+        self.may_need_numpy = False  # whether the graph may meet an error that only NumPy can confirm
         self.is_huge = False  # whether NumPy may lack the memory to do the same
-        self.has_room_for_copies = True  # of the arrays that it writes
+        self.has_room_for_copies = True  # whether it may copy the arrays that it writes
         self.is_native = (
-            runs_natively() and self.graph.is_runnable and not self.graph.is_on_gpu and not self.graph.has_steps
+            runs_natively() and self.graph.is_runnable and not self.graph.is_on_gpu and not self.graph.has_library_calls
         )
 
     @functools.cached_property
@@ -67,10 +75,12 @@ class Replay:
 
     @functools.cached_property
     def _always_copies(self) -> bool:
+        """Whether writes must go to copies, since a run may decline or would keep Ctrl-C waiting too long."""
         return self.may_need_numpy or not self.routine.is_brief
 
     @property
     def _made_in_place(self) -> Collection[int]:
+        """The results that are written straight into the caller's arrays, when nothing overlaps or may raise."""
         direct = [write.result for write in self._unread if self._is_dense(write)]
         return () if self._always_copies else (*self.routine.in_place, *direct)
 
@@ -78,11 +88,11 @@ class Replay:
     def seconds(self) -> float:
         """An estimate of one run."""
         outputs, copied = self.graph.outputs, [x for x in self.writes if x.result not in self._made_in_place]
-        nbytes = sum([sum([each.size for each in x.regions]) * outputs[x.result].dtype.itemsize for x in copied])
+        nbytes = sum([sum([each.size for each in x.parts]) * outputs[x.result].dtype.itemsize for x in copied])
         return self.routine.seconds + costs.copying(nbytes)
 
     def bytes_needed(self, with_copies: bool = False) -> int:
-        """Beyond its inputs."""
+        """The memory that a run needs beyond its inputs."""
         own = () if with_copies else self._made_in_place
         return self.routine.temporary_bytes + sum(
             [x.nbytes for at, x in enumerate(self.graph.outputs) if at not in own]
@@ -93,7 +103,10 @@ class Replay:
         return is_row_major(slot.shape, slot.detail.strides, slot.dtype)
 
     def run(self, values: list[Any], is_shared: Any, may_decline: bool = True) -> list[Any] | None:
-        """The new arrays, once the writes are made. `is_shared` says that a written array overlaps another."""
+        """Make the writes and return the new arrays, or return None to decline.
+
+        `is_shared` says that a written array overlaps another input.
+        """
         modes, is_optional = Modes.current(), may_decline
         if modes.reports_underflow and may_decline and not self.is_huge:
             return None
@@ -118,7 +131,7 @@ class Replay:
             return None
         for write in self.writes:
             if (result := results[write.result]) is not (target := values[write.slot]):
-                _copy_back(target, result, write.regions)
+                _copy_back(target, result, write.parts)
         for number, array in arranged.items():
             results[number] = array
         return results
@@ -132,10 +145,11 @@ class Replay:
 
     @functools.cached_property
     def _unread(self) -> list[Write]:
+        """The writes to inputs whose old elements the routine does not read."""
         return [write for write in self.writes if self.graph.inputs[write.slot] not in self.routine.reads]
 
     def _report(self, reports: list[tuple[Origin, str, str]], modes: Modes, may_decline: bool) -> bool:
-        """Whether the results stand. NumPy itself must run whatever would raise, or what we cannot name."""
+        """Report the errors, and say whether the results stand. NumPy must rerun one that raises or has no name."""
         is_unclear = any([origin.operation is None for origin, _, _ in reports])
         if reports and may_decline and not self.is_huge and (is_unclear or modes.may_raise):
             return False
@@ -146,14 +160,14 @@ class Replay:
         return True
 
     def run_anywhere(self, values: list[Any], gives_tensors: bool) -> list[Any] | None:
-        """On any device or back end, with tensors among the values, or with steps that NumPy runs."""
+        """Like `run`, but on any device or back end, with tensors among the values, or with calls left to NumPy."""
         graph, targets = self.graph, [values[write.slot] for write in self.writes]
         is_lazy = gives_tensors or are_traced(values)
         if not is_lazy and not Modes.current().only_warn:
             return None
         try:
             results = graph.run(values, at_once=not is_lazy or any([type(each) is not Tensor for each in targets]))
-        except (IndexError, ValueError):  # from a step or an index, and NumPy raises it on the right line
+        except (IndexError, ValueError):  # from a library call or an index; NumPy raises it on the right line
             if is_lazy:
                 raise
             return None
@@ -162,22 +176,23 @@ class Replay:
             if type(target) is Tensor:
                 target._write(results[write.result])
             else:
-                _copy_back(target, np.asarray(fresh_array(results[write.result])), write.regions)
+                _copy_back(target, np.asarray(fresh_array(results[write.result])), write.parts)
         return [
             x.transpose(np.argsort(self.orders[at]).tolist()) if at in self.orders else x for at, x in enumerate(made)
         ]
 
 
 def _allocate(node: Node, order: tuple[int, ...]) -> tuple[Any, Any]:
+    """A new array with its memory in this order, and the view of it that the routine writes."""
     from tenfold._backends.cpu.allocator import owned
 
     array = owned(tuple([node.shape[order.index(axis)] for axis in range(len(order))]), node.dtype, order)
     return array, array.transpose(order)
 
 
-def _copy_back(target: Any, result: Any, regions: list[Layout]) -> None:
-    if row_major(target.shape) in regions or not target.flags.c_contiguous:
+def _copy_back(target: Any, result: Any, parts: list[Layout]) -> None:
+    if row_major(target.shape) in parts or not target.flags.c_contiguous:
         target[...] = result
     else:
-        for region in regions:
-            view_of(target, region)[...] = view_of(result, region)
+        for part in parts:
+            view_of(target, part)[...] = view_of(result, part)

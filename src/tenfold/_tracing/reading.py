@@ -39,14 +39,17 @@ _MOST_BRIEF_GUARDS = 6
 
 
 def take(r: Recorder, text: str, value: Any, is_varying: bool = False) -> Any:
-    """The value for an outside object, which the text reads. No store comes before any read, so once is enough."""
+    """The value for an outside object, which `text` reads.
+
+    The script reads each text only once, since all of a trace's reads come before its stores.
+    """
     if text not in r.loaded:
         r.loaded[text] = guarded(r, r.script.let(text), value, is_varying)
     return r.loaded[text]
 
 
 def guarded(r: Recorder, register: str, value: Any, is_varying: bool = False, is_made: bool = False) -> Any:
-    """`is_made` says that the script computed it."""
+    """Guard the object in a register, and return its value. `is_made` says that the script computed the object."""
     script, cls = r.script, type(value)
     if is_unique(value):
         script.require(f"{register} is {script.constant(value)}")
@@ -59,7 +62,7 @@ def guarded(r: Recorder, register: str, value: Any, is_varying: bool = False, is
         return known
     found: Ref | TracedArray = Ref(value, register, is_varying)
     if _is_input(r, value):
-        found = new_input(r, value, register, is_made or not r.rules.is_strict, is_made)
+        found = new_input(r, value, register, is_made or not r.rules.is_skeleton, is_made)
     else:
         script.require(f"type({register}) is {script.constant(cls)}")
     if cls not in ATOMS and not issubclass(cls, tuple):
@@ -74,18 +77,19 @@ def real_of(array: TracedArray) -> Ref:
 
 def _is_input(r: Recorder, value: Any) -> bool:
     cls = type(value)
-    if cls is Tensor or cls not in (np.ndarray, np.memmap) or not dtypes.is_supported(value.dtype):
-        return cls is Tensor and r.rules.is_strict
+    if cls not in (np.ndarray, np.memmap) or not dtypes.is_supported(value.dtype):
+        return cls is Tensor and r.rules.is_skeleton
     is_plain = value.dtype.type in NUMBERS and value.dtype.metadata is None and build.is_borrowable(value)
-    return r.rules.is_strict or bool(is_plain and value.size)
+    return r.rules.is_skeleton or bool(is_plain and value.size)
 
 
 def in_order(cell: Cell, order: Sequence[int], is_writable: bool = True) -> Tensor:
-    """The array whose axes, in this order, are the cell's."""
+    """A view with an array's own axes, of a cell that has them in the order of the array's memory."""
     return view(cell, permute(row_major(cell._node.shape), np.argsort(order).tolist()), is_writable)
 
 
 def new_input(r: Recorder, value: Any, register: str, is_readable: bool, is_made: bool) -> TracedArray:
+    """Make an outside array an input of the graph, and guard its class, shape, strides and dtype."""
     script, dtype = r.script, dtypes.supported(value.dtype)
     order, strides = memory_order(value.shape, value.strides), value.strides
     shape = tuple([value.shape[axis] for axis in order])
@@ -103,7 +107,11 @@ def new_input(r: Recorder, value: Any, register: str, is_readable: bool, is_made
 
 
 def touch(r: Recorder, array: TracedArray) -> None:
-    """Note a use of its elements. That would miss a write to the same memory through another input."""
+    """Note that an array's elements are used.
+
+    The graph would miss a write to the same memory through another input, so the array must not overlap any that has
+    been written.
+    """
     if isinstance(memory := array.memory, Input):
         for other in r.written:
             if other is not memory and (pair := frozenset((memory, other))) not in r.apart:
@@ -113,7 +121,7 @@ def touch(r: Recorder, array: TracedArray) -> None:
 
 
 def is_readable(value: Any) -> bool:
-    """Whether the script has an array's present elements, or the value is no array."""
+    """Whether the script can read an array's present elements. It is true of any value that is not an array."""
     if isinstance(value, TracedArray):
         memory = value.memory
         return isinstance(memory, Input) and memory.is_readable and not memory.is_written and value.real is not None
@@ -121,20 +129,24 @@ def is_readable(value: Any) -> bool:
 
 
 def is_small(r: Recorder, values: Any) -> bool:
-    """Whether the script can and should compute with them."""
+    """Whether the script should compute with these values: all their arrays are readable and small."""
     found = leaves(values)
     sizes = [each.tensor.size for each in found if isinstance(each, TracedArray)]
     return all(map(is_readable, found)) and max(sizes, default=-1) < r.rules.large
 
 
 def needs_value(r: Recorder) -> Break:
-    if not r.rules.is_strict:
+    """The error to raise when code needs elements that only the graph has."""
+    if not r.rules.is_skeleton:
         return Break("it needs values that are still to be computed")
-    return Untraceable(f"{r.place} needs the value of an array, which has none while it is traced")
+    return Untraceable(f"{r.location} needs the value of an array, which has none while it is traced")
 
 
 def spell(r: Recorder, value: Any, reads: bool = True) -> tuple[str, Any]:
-    """The text and the object for a number, a string or an array, or for containers of them."""
+    """The script's text and the real object for a number, a string or an array, or for containers of them.
+
+    `reads` says that the elements of arrays are needed, as they are not for a view.
+    """
     if isinstance(value, TracedArray | MaskedValue):
         if not isinstance(value, TracedArray) or value.real is None or (reads and not is_readable(value)):
             raise needs_value(r)
@@ -170,6 +182,7 @@ def call_text(
 
 
 def attempt(call: Callable[[], Any]) -> Any:
+    """Make a call now, and turn any error or warning into `Raises`."""
     try:
         with raising_warnings():
             return run_with(Modes.current().raising, call)
@@ -194,6 +207,7 @@ def compute(
 
 
 def _made(r: Recorder, register: str, result: Any, is_varying: bool) -> Any:
+    """The value for a result that the script computes. A tuple or list gets a value for each item."""
     if type(result) not in (tuple, list):
         return guarded(r, register, result, is_varying, is_made=True)
     if len(result) > r.rules.most_turns:
@@ -203,11 +217,11 @@ def _made(r: Recorder, register: str, result: Any, is_varying: bool) -> Any:
 
 
 def fix(r: Recorder, value: Any) -> Any:
-    """The number or string itself. The trace is then for that one."""
+    """The number or string that a value stands for. A guard makes the trace apply only while that stays the same."""
     if isinstance(value, TracedArray | MaskedValue):
         raise needs_value(r) if not is_readable(value) else Break("it uses an array as a constant")
     if not isinstance(value, Ref) or value.is_fixed:
-        return getattr(value, "value", value) if isinstance(value, Ref) else value
+        return value.value if isinstance(value, Ref) else value
     fixed, register = value.value, value.register
     if type(fixed) not in ATOMS or isinstance(fixed, complex | np.complexfloating) or fixed != fixed:
         raise Break(f"it uses a {type(fixed).__name__} as a constant")

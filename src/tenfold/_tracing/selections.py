@@ -15,7 +15,7 @@ from tenfold._tracing.arrays import Call
 from tenfold._tracing.state import Recorder
 from tenfold._tracing.values import Break, MaskedValue, TracedArray
 
-_DEEPEST = 12
+_DEEPEST = 12  # how far down two masks are compared
 _DIVISIONS = ("divide", "floor_divide", "remainder", "fmod")
 SUMS = {np.sum: "sum", np.mean: "mean"}
 
@@ -27,16 +27,11 @@ def is_mask_of(array: TracedArray, key: Any) -> bool:
 
 
 def _is_same(a: Node, b: Node, depth: int = 0) -> bool:
+    """Whether two nodes are the same computation on the same inputs."""
     if a is b or not a.inputs or depth > _DEEPEST:
         return a is b
-    is_alike = (a.kind, a.detail, a.shape, a.dtype, len(a.inputs)) == (
-        b.kind,
-        b.detail,
-        b.shape,
-        b.dtype,
-        len(b.inputs),
-    )
-    return is_alike and all([_is_same(*pair, depth + 1) for pair in zip(a.inputs, b.inputs, strict=True)])
+    first, second = [(x.kind, x.detail, x.shape, x.dtype, len(x.inputs)) for x in (a, b)]
+    return first == second and all([_is_same(*pair, depth + 1) for pair in zip(a.inputs, b.inputs, strict=True)])
 
 
 def _as_array(r: Recorder, tensor: Tensor) -> TracedArray:
@@ -47,21 +42,22 @@ def _record(r: Recorder, function: Any, *arguments: Any, **facts: Any) -> Any:
     return arrays.record(r, Call(function, arguments, may_be_computed=False, order="C", **facts))
 
 
-def _is_varied(value: Any) -> bool:
+def _has_axes(value: Any) -> bool:
     return isinstance(value, MaskedValue) or (isinstance(value, TracedArray) and bool(value.tensor.ndim))
 
 
 def _without_errors(r: Recorder, call: Call, count: int, mask: TracedArray) -> Call:
-    """The call's first operands get a harmless number wherever the mask is false.
+    """The call with a harmless number in its first `count` operands wherever the mask is false.
 
-    NaN is harmless to all operations, but kernels watch for errors more slowly once they have met one.
+    NaN is harmless to all operations, but kernels watch for errors more slowly once they have met one. So 1 is used
+    where it is safe.
     """
     operands, spent = call.arguments[:count], r.numpy_seconds
-    divisor = operands[-1] if call.operation in _DIVISIONS and not _is_varied(operands[-1]) else 1
+    divisor = operands[-1] if call.operation in _DIVISIONS and not _has_axes(operands[-1]) else 1
     is_safe = call.operation not in (None, "arctanh", "ldexp") and type(divisor) in (int, float) and abs(divisor) > 1e-4
 
     def filled(value: Any) -> Any:
-        if not _is_varied(value):
+        if not _has_axes(value):
             return value
         value = _as_array(r, value.values) if isinstance(value, MaskedValue) else value
         filler = value.tensor.dtype.type(1 if is_safe or value.tensor.dtype.kind not in "fc" else math.nan)
@@ -69,7 +65,7 @@ def _without_errors(r: Recorder, call: Call, count: int, mask: TracedArray) -> C
 
     arguments = [*map(filled, operands), *call.arguments[count:]]
     r.numpy_seconds = spent
-    if not is_safe and not any([_is_varied(x) and x.tensor.dtype.kind in "fc" for x in arguments[:count]]):
+    if not is_safe and not any([_has_axes(x) and x.tensor.dtype.kind in "fc" for x in arguments[:count]]):
         r.may_need_numpy, call = True, call._replace(operation=None)
     return call._replace(arguments=arguments)
 
@@ -85,6 +81,7 @@ def select(r: Recorder, array: TracedArray, mask: TracedArray) -> MaskedValue:
 
 
 def apply(r: Recorder, call: Call) -> MaskedValue:
+    """Record an element-wise call on selections that share one mask."""
     selections = [each for each in call.arguments if isinstance(each, MaskedValue)]
     are_numbers = all([not each.tensor.ndim for each in call.arguments if isinstance(each, TracedArray)])
     if call.keywords or not are_numbers or not all([_is_same(each.mask, selections[0].mask) for each in selections]):
@@ -103,20 +100,22 @@ def apply(r: Recorder, call: Call) -> MaskedValue:
 
 
 def masked(r: Recorder, call: Call) -> Call:
-    """A ufunc with `where=`, whose other elements must have no errors."""
+    """Adapt a call of a ufunc with `where=`, so that the elements that it leaves out report no errors."""
     mask, count = call.keywords["where"], call.function.nin  # type: ignore[attr-defined]
     is_simple = (
         call.keywords.keys() <= {"where", "out"} and isinstance(mask, TracedArray) and mask.tensor.dtype.kind == "b"
     )
     if call.target is None:
         raise Break("`where=` with no `out=` leaves elements unset")
-    if is_simple and any(map(_is_varied, call.arguments[:count])):
+    if is_simple and any(map(_has_axes, call.arguments[:count])):
         return _without_errors(r, call, count, mask)
     r.may_need_numpy = True
     return call._replace(operation=None)
 
 
 def total(r: Recorder, name: str, selection: MaskedValue) -> Any:
+    """Record the sum or the mean of a selection."""
+
     def reduce(values: Tensor, mask: Tensor) -> Any:
         kept = arithmetic.where(mask, values, values.dtype.type(0))
         if name == "sum":
@@ -124,12 +123,13 @@ def total(r: Recorder, name: str, selection: MaskedValue) -> Any:
         mean = kept.mean()
         return (kept.sum(dtype=np.result_type(mean.dtype, np.float32)) / mask.sum()).astype(mean.dtype)
 
-    r.may_need_numpy |= name == "mean"  # which has a warning of its own if nothing is selected
+    r.may_need_numpy |= name == "mean"  # NumPy has a warning of its own for the mean of nothing
     operands = _as_array(r, selection.values), _as_array(r, wrap(selection.mask))
     return _record(r, reduce, *operands, operation="reduce" if name == "sum" else None)
 
 
 def put_back(r: Recorder, array: TracedArray, mask: Any, selection: MaskedValue) -> None:
+    """Record `array[mask] = selection`, where the selection was made by the same mask."""
     is_fit = is_mask_of(array, mask) and _is_same(mask.tensor._read(), selection.mask)
     if not is_fit or not np.can_cast(selection.values.dtype, array.tensor.dtype, "same_kind"):
         raise reading.needs_value(r)

@@ -20,7 +20,7 @@ from tenfold._graph.node import Node
 from tenfold._graph.walk import pending_nodes
 from tenfold._tensor.scope import scope
 from tenfold._tensor.tensor import wrap
-from tenfold._tracing import containers, overlap, reading  # `calls` fills the recorder's tables
+from tenfold._tracing import containers, overlap, reading
 from tenfold._tracing.interpreter import calls  # noqa: F401  # `calls` fills the recorder's tables
 from tenfold._tracing.outputs import OutputScript
 from tenfold._tracing.postponed import HUGE_BYTES
@@ -29,12 +29,13 @@ from tenfold._tracing.script import registers_in
 from tenfold._tracing.state import Recorder, Rules
 from tenfold._tracing.values import ABSENT, Break, Input, MadeObject, TracedArray, leaves
 
-# Tests set this to nothing. For users, a fault in the recorder only leaves the code to Python.
+# Errors that a bug in the recorder may raise, and that only leave the code to Python. Tests empty this, to see them.
 FORGIVEN: tuple[type[Exception], ...] = (Exception,)
 
 
 @contextlib.contextmanager
 def recording(rules: Rules, package: str) -> Iterator[Recorder]:
+    """Give a new recorder, which is this thread's active one within the block."""
     r, earlier = Recorder(rules, package), (scope.recorder, scope.makes_tensors)
     scope.recorder, scope.makes_tensors = r, True
     try:
@@ -56,16 +57,23 @@ def _leaving_errors_to_python(check: Callable[..., Any], given: Any, function: A
 
 
 def checker(r: Recorder, result: str, is_brief: bool = False) -> Callable[..., Any]:
+    """Compile the check script. A floating-point error in it fails the check, so that Python reports the error."""
     check = r.script.checker(result, is_brief)
     return functools.partial(_leaving_errors_to_python, check) if r.script.uses_numpy and not is_brief else check
 
 
 class Trace:
-    """`check(given, function)` gives None, or the slots' values, what overlaps, and the rest that `commit` needs."""
+    """A finished recording: its check script, its program and its commit script.
+
+    `check(given, function)` returns None if the trace does not apply. Otherwise it returns the values of the program's
+    slots, the pairs of inputs that overlap, and `kept`, the registers that the commit script needs. After the program
+    has run, `commit(given, kept, made)` stores the results, where `made` lists the program's new arrays.
+    """
 
     def __init__(self, r: Recorder, result: Any = None, live: Collection[str] = ()) -> None:
         """`live` lists the variables of the first frame that may be read later."""
         outputs, script = OutputScript(r), r.script
+        # The script's text for the value of each slot.
         values_of = {each.slot: _in_memory_order(r, each) for each in r.inputs}
         values_of |= {slot: register for register, slot in r.numbers.items()}
         values_of |= {slot: "None" for _, slot in r.draws}
@@ -76,7 +84,7 @@ class Trace:
             reading.touch(r, each)
         written = [(each.slot, each.cell._node) for each in r.written]
         roots = [*[node for node, _ in outputs.made], *[node for _, node in written]]
-        for node in _watchers(r, [*roots, *outputs.postponed]):
+        for node in _roots_for_errors(r, [*roots, *outputs.postponed]):
             outputs.made.append((node, ()))
             roots.append(node)
         used = {*[node for node in pending_nodes(roots) if node.kind is SLOT], *[slot for slot, _ in written]}
@@ -87,7 +95,7 @@ class Trace:
         self.has_odd_inputs = not all([isinstance(x.value, np.ndarray) and is_borrowable(x.value) for x in r.inputs])
         self.postpones, self.is_exact = bool(outputs.postponed), r.is_exact
         self.commit_seconds = outputs.seconds
-        self.numpy_seconds, self.blas_seconds, self.numpy_bytes = r.numpy_seconds, r.blas_seconds, r.most_held
+        self.numpy_seconds, self.numpy_bytes = r.numpy_seconds, r.most_held
         if self.program:
             self.program.may_need_numpy, self.program.is_huge = r.may_need_numpy, r.most_held >= 4 * HUGE_BYTES
         for x in r.inputs:
@@ -102,11 +110,14 @@ class Trace:
         self.lines = len(script.lines) + len(body)
 
 
-def _watchers(r: Recorder, roots: list[Node]) -> Iterator[Node]:
-    """A value that nothing reads may still raise or warn. A count of its zeros has it computed, and not stored."""
+def _roots_for_errors(r: Recorder, roots: list[Node]) -> Iterator[Node]:
+    """More roots, for the values that nothing reads but that may still raise or warn.
+
+    Each root counts the zeros of such a value, so that the value is computed without being stored.
+    """
     reached = set(pending_nodes(roots))
     for node in reversed(r.risky):
-        if node not in reached and not r.rules.is_strict:
+        if node not in reached and not r.rules.is_skeleton:
             reached.update(pending_nodes([node]))
             yield (wrap(node) == 0).sum()._read()
 
@@ -117,12 +128,13 @@ def _in_memory_order(r: Recorder, each: Input) -> str:
 
 
 def _memories(value: Any) -> list[Any]:
+    """The memory of each array that a value refers to. Any other item stands for itself."""
     found = leaves([*value.fields.values()] if isinstance(value, MadeObject) else value)
     return [x.memory if isinstance(x, TracedArray) else getattr(getattr(x, "owner", None), "memory", x) for x in found]
 
 
 def _assignments(r: Recorder, outputs: OutputScript, live: Collection[str], values_of: dict[Any, str]) -> list[str]:
-    """A variable that nothing will read is emptied, and the graph need not store its array."""
+    """The lines that assign the variables. A dead variable is unbound, so the graph need not store its array."""
     frame, lines = r.frame, []
     assigned = {name: value for name, value in frame.variables.items() if name in frame.cells}
     memories = [memory for name in assigned if name in live for memory in _memories(assigned[name])]
@@ -142,12 +154,12 @@ def _assignments(r: Recorder, outputs: OutputScript, live: Collection[str], valu
 
 
 def _is_at_hand(value: Any) -> bool:
-    """Such a variable is assigned although it is dead, since it may be what keeps an object alive."""
+    """Whether the script already has a value. A dead variable is assigned such a one, as that may keep it alive."""
     return hasattr(value, "register") or getattr(value, "real", None) is not None
 
 
 def _require_apart(r: Recorder, inputs: list[Input]) -> str:
-    """The text of the pairs that do overlap."""
+    """Guard that the pairs in `r.apart` do not overlap, and return the text for the pairs that do."""
     if not r.written or len(inputs) < 2:
         return "False"
     script, written = r.script, tuple([inputs.index(each) for each in r.written])

@@ -1,7 +1,7 @@
-"""Values while recording.
+"""The values that the recorder computes with, in place of the user's objects.
 
-What is the same at every replay stands for itself. So does a tuple, list, dict or iterator that the recorded code has
-made, whose items are values in turn. Everything else is one of these.
+An object that is the same at every replay stands for itself. So does a tuple, list, dict or iterator that the recorded
+code has made, whose items are values in turn. Everything else is represented by one of the classes here.
 """
 
 from __future__ import annotations
@@ -20,14 +20,14 @@ from tenfold._graph.node import Node
 from tenfold._tensor.cell import Cell
 from tenfold._tensor.tensor import Tensor
 
-ABSENT = Marker("ABSENT")
+ABSENT = Marker("ABSENT")  # stands for a missing variable, attribute or item
 NUMBERS = frozenset((bool, int, float, complex, np.float16, *[dtype.type for dtype in dtypes.STANDARD]))
-ATOMS = NUMBERS | {str, bytes, range, type(None), type(...)}
+ATOMS = NUMBERS | {str, bytes, range, type(None), type(...)}  # immutable classes that hold no other objects
 _UNIQUE = (ModuleType, type, np.ufunc, type(np.sum), enum.Enum, type(None), type(...), type(NotImplemented))
 
 
 class Break(Exception):
-    """This cannot be recorded. The message says why."""
+    """The code cannot be recorded. The message says why."""
 
 
 class Raises(Break):
@@ -39,14 +39,14 @@ class Untraceable(Break):
 
 
 class Overlaps(Break):
-    """It uses memory that has been written through another array."""
+    """The code uses memory that has been written through another array."""
 
 
 @dataclass(eq=False)
 class Ref:
-    """An object that the script reads or computes. Its class is guarded, but it may be another at each replay."""
+    """An object that the script reads or computes. Its class is guarded, but the object may differ at each replay."""
 
-    value: Any
+    value: Any  # the object that was met while recording
     register: str
     is_varying: bool = False  # whether it is known to change from one turn of a loop to the next
     is_fixed: bool = False  # whether its value is guarded too
@@ -59,9 +59,9 @@ class Input:
     value: Any
     register: str
     slot: Node  # with its axes in the order of its memory
-    order: tuple[int, ...]
-    cell: Cell
-    is_readable: bool  # by the script
+    order: tuple[int, ...]  # as in `Block`
+    cell: Cell  # holds the slot until the recorded code writes to the array
+    is_readable: bool  # whether the script may read its elements
 
     @property
     def is_written(self) -> bool:
@@ -72,10 +72,10 @@ class Input:
 class Block:
     """The memory of an array that the graph makes."""
 
-    order: tuple[int, ...]  # of the array's axes, the outermost first
+    order: tuple[int, ...]  # the array's axes in the order of its memory, the outermost first
     nbytes: int
-    tally: list[int]  # of the bytes that NumPy would be holding
-    constructor: tuple[Node, str] | None = None  # its first value, and the call by which NumPy makes that
+    tally: list[int]  # the recorder's `held`, from which `nbytes` is taken when the block is freed
+    constructor: tuple[Node, str] | None = None  # its first node, and the text of the NumPy call that makes the same
 
     def __del__(self) -> None:
         self.tally[0] -= self.nbytes
@@ -97,7 +97,9 @@ class MaskedValue:
 
     values: Tensor
     mask: Node
-    operands: tuple[tuple[TracedArray, Node], ...] = ()  # `x` and `mask` with their nodes then, if no work has followed
+    # `x` and `mask`, each with its memory's node at the time, for compacting them. It is empty once an operation has
+    # changed the values, or if either array is not dense.
+    operands: tuple[tuple[TracedArray, Node], ...] = ()
 
 
 @dataclass(eq=False)
@@ -110,7 +112,7 @@ class MadeObject:
 
 @dataclass(eq=False)
 class Method:
-    """Of an array, a number or a container."""
+    """A bound method of an array, a number or a container."""
 
     owner: Any
     name: str
@@ -137,13 +139,15 @@ class Super:
 
 @dataclass(eq=False)
 class Closure:
+    """A function or a lambda that the recorded code has defined."""
+
     node: ast.FunctionDef | ast.Lambda
     frame: Any
     defaults: dict[str, Any]
 
 
 def is_unique(value: Any) -> bool:
-    """Whether a trace should be for this very object."""
+    """Whether a value, such as a module or a class, is guarded by identity and so stands for itself."""
     cls = type(value)
     if cls is BuiltinFunctionType:
         return value.__self__ is None or type(value.__self__) is ModuleType
@@ -153,6 +157,7 @@ def is_unique(value: Any) -> bool:
 
 
 def class_of(value: Any) -> type:
+    """The class of the object that a value stands for."""
     match value:
         case Ref():
             return type(value.value)
@@ -170,7 +175,7 @@ def class_of(value: Any) -> type:
 
 
 def leaves(value: Any) -> list[Any]:
-    """Those of the recorded code's own containers and slices."""
+    """The items of a nest of the recorded code's own containers and slices, as a flat list."""
     if isinstance(value, slice):
         return [value.start, value.stop, value.step]
     if isinstance(value, tuple | list | dict):

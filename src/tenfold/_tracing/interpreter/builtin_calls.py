@@ -23,6 +23,7 @@ from tenfold._tracing.state import Recorder
 from tenfold._tracing.values import ABSENT, NUMBERS, Break, Raises, Ref, Super, TracedArray, class_of, is_unique, leaves
 
 RECORDERS: dict[int, Callable[..., Any]] = {}  # by a function's id. Each takes the recorder, and then the arguments.
+# Functions with no effects, which the script can call itself.
 _PURE = (
     *(round, pow, divmod, range, str, repr, format, operator.index, *NUMBERS),
     *[each for module in (math, cmath) for name, each in vars(module).items() if callable(each) and name[0] != "_"],
@@ -30,6 +31,7 @@ _PURE = (
 
 
 def _records(*functions: Any) -> Callable[[Any], Any]:
+    """A decorator that registers the recorder of these functions."""
     return lambda recorder: RECORDERS.update(dict.fromkeys(map(id, functions), recorder)) or recorder
 
 
@@ -150,7 +152,7 @@ def _copy(r: Recorder, value: Any, /) -> Any:
 @_records(print)
 def _print(r: Recorder, /, *values: Any, **keywords: Any) -> None:
     """A skeleton prints while it is traced, and not again."""
-    if not r.rules.is_strict:
+    if not r.rules.is_skeleton:
         raise Break("it prints")
     shown = [reading.spell(r, each)[1] for each in opened(r, values)]
     r.printed.append((shown, {name: x.value if isinstance(x, Ref) else x for name, x in keywords.items()}))

@@ -39,6 +39,7 @@ MOST_DEPTH = 24
 
 
 def call(r: Recorder, callee: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+    """Record a call of any value, and return the value of its result."""
     plain = callee.value if isinstance(callee, Ref) else callee
     cls = type(plain)
     if (recorder := RECORDERS.get(id(plain))) is not None:
@@ -68,7 +69,7 @@ def call(r: Recorder, callee: Any, arguments: list[Any], keywords: dict[str, Any
         return call(r, vars(plain)["__wrapped__"], arguments, keywords)
     if hasattr(cls, "_is_skeleton"):
         return call(r, names.part(r, callee, "_function"), arguments, keywords)
-    if callee is plain and (id(plain) in SUBSTITUTES or (r.rules.is_strict and _is_tenfolds(plain))):
+    if callee is plain and (id(plain) in SUBSTITUTES or (r.rules.is_skeleton and _is_tenfolds(plain))):
         return numpy_calls.call_tenfold(r, plain, arguments, keywords)
     if cls is FunctionType:
         return _inline(r, callee, plain, arguments, keywords)
@@ -98,10 +99,11 @@ def _is_tenfolds(function: Any) -> bool:
 def _refuse_draws(r: Recorder, function: Any) -> None:
     owner = function.__self__ if type(function) in (BuiltinFunctionType, MethodType) else function
     if isinstance(owner, random.Random) or type(owner).__module__.startswith("numpy.random"):
-        raise Untraceable(f"{r.place} draws random numbers")
+        raise Untraceable(f"{r.location} draws random numbers")
 
 
 def _bind(given: ast.arguments, arguments: list[Any], keywords: dict[str, Any], default: Any) -> dict[str, Any]:
+    """Match arguments to parameters. `default(name, position)` gives a default, with positions counted from the end."""
     positional = [each.arg for each in (*given.posonlyargs, *given.args)]
     named = [each.arg for each in (*given.args, *given.kwonlyargs)]
     values = dict(zip(positional, arguments, strict=False))
@@ -132,6 +134,7 @@ def _run(r: Recorder, frame: Frame, body: list[ast.stmt]) -> Any:
 
 
 def _inline(r: Recorder, callee: Any, function: FunctionType, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+    """Interpret a call of a helper from its source, and guard that its code stays the same."""
     if not is_helper(function, r.package):
         raise Break(f"it calls {function.__name__}")
     try:
@@ -168,7 +171,7 @@ def _call_closure(r: Recorder, closure: Closure, arguments: list[Any], keywords:
 
 
 def _is_generated(function: Any) -> bool:
-    """As the methods of dataclasses and named tuples are."""
+    """Whether a function was made from a string, as the methods of dataclasses and named tuples are."""
     return type(function) is FunctionType and function.__code__.co_filename == "<string>"
 
 
@@ -194,6 +197,7 @@ def _construct(r: Recorder, cls: Any, arguments: list[Any], keywords: dict[str, 
 def _fill_fields(
     r: Recorder, made: MadeObject, initialise: Any, arguments: list[Any], keywords: dict[str, Any]
 ) -> None:
+    """Do what a dataclass's generated `__init__` does, since it has no source to interpret."""
     fields = dataclasses.fields(made.cls)
     try:
         given = inspect.signature(initialise).bind(made, *arguments, **keywords).arguments

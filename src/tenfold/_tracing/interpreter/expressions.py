@@ -19,8 +19,10 @@ TAKEN = f"{trees.HIDDEN}part"  # the prefix of a variable that holds a part of a
 _COMMUTATIVE = (ast.Add, ast.Mult, ast.BitAnd, ast.BitOr, ast.BitXor)
 # Turns that reduce or scatter share no kernel, and each large operation takes half a millisecond to record.
 _MOST_OPERATIONS_APART = 120
-_FEW_STEPS, _SECONDS_A_STEP = 600, 3e-6  # the second is a tenth of the recorder's own time
-_NOT_REUSING = (ast.Mod, ast.Pow, ast.MatMult)
+# A loop of more steps than the first is unrolled only if NumPy spends the second on each step. That is a tenth of the
+# recorder's own time.
+_FEW_STEPS, _SECONDS_A_STEP = 600, 3e-6
+_NOT_REUSING = (ast.Mod, ast.Pow, ast.MatMult)  # the operators that NumPy never computes into a temporary
 
 
 @expression(ast.Constant)
@@ -182,7 +184,7 @@ def assign(r: Recorder, target: ast.expr, value: Any) -> None:
 
 
 def length(r: Recorder, iterator: Iterator[Any]) -> int:
-    """Or 1, if it is not known."""
+    """How many items an iterator has, or 1 if that is not known. A long one ends the recording."""
     try:
         count = operator.length_hint(iterator, 1)
     except OverflowError:
@@ -193,7 +195,7 @@ def length(r: Recorder, iterator: Iterator[Any]) -> int:
 
 
 def turns(r: Recorder, iterator: Iterator[Any]) -> Iterator[Any]:
-    """It stops as soon as the first turns show that unrolling would cost more than it could save."""
+    """Yield a loop's items. It raises as soon as the first turns show that unrolling would cost more than it saves."""
     count, outer, steps, seconds = length(r, iterator), r.repeats, r.steps, r.numpy_seconds
     before, reductions = r.large_operations, r.reductions
     try:
@@ -203,7 +205,7 @@ def turns(r: Recorder, iterator: Iterator[Any]) -> Iterator[Any]:
             is_apart = r.reductions - reductions >= turn and operations * scale > _MOST_OPERATIONS_APART
             is_petty = total > _FEW_STEPS and r.numpy_seconds - seconds < _SECONDS_A_STEP * (r.steps - steps)
             is_wasteful = is_petty or is_apart or total > r.rules.most_steps / 3
-            if turn == r.rules.most_turns or (is_wasteful and not r.rules.is_strict):
+            if turn == r.rules.most_turns or (is_wasteful and not r.rules.is_skeleton):
                 raise Break("a loop is long")
             yield item
     except RuntimeError:
@@ -211,10 +213,12 @@ def turns(r: Recorder, iterator: Iterator[Any]) -> Iterator[Any]:
 
 
 def limited(r: Recorder, iterator: Iterator[Any]) -> list[Any]:
+    """An iterator's items as a list, within the limits on unrolling."""
     return list(turns(r, iterator))
 
 
 def _generate(r: Recorder, node: Any, element: ast.expr) -> Iterator[Any]:
+    """A comprehension's values, each evaluated on demand in the comprehension's own frame."""
     outer, own = r.frame, set[str]().union(*[trees.free_names(each.target) for each in node.generators])
     frame = Frame(outer.source, outer.function, outer.globals, own, {}, outer, line=outer.line)
 

@@ -18,20 +18,21 @@ from tenfold._tracing.reading import take
 from tenfold._tracing.state import Effect, Frame, Recorder
 from tenfold._tracing.values import ABSENT, BoundFunction, Break, MadeObject, Raises, Ref, Super, Untraceable, class_of
 
+# The builtin ways to get and set an attribute, which run no code of the user's.
 _PLAIN = [
     vars(cls).get(name) for cls in (object, tuple, SimpleNamespace) for name in ("__getattribute__", "__setattr__")
 ]
 
 
 def fixed(r: Recorder, value: Any) -> Ref:
-    """For an object that is the same at each replay, and whose contents may not be."""
+    """A `Ref` to an object that is the same at each replay, although its contents may not be."""
     found = r.objects.setdefault(id(value), Ref(value, r.script.constant(value)))
     assert isinstance(found, Ref)
     return found
 
 
 def part(r: Recorder, owner: Any, name: str) -> Any:
-    """An attribute that cannot be assigned, or that only a builtin class has."""
+    """Read an attribute that needs no look-up, since it cannot be assigned or only a builtin class has it."""
     ref = owner if isinstance(owner, Ref) else fixed(r, owner)
     return take(r, f"{ref.register}.{name}", getattr(ref.value, name))
 
@@ -66,8 +67,8 @@ def _contents(r: Recorder, text: str, cell: CellType, is_varying: bool = False) 
 def read(r: Recorder, name: str) -> Any:
     frame = _owner(r.frame, name)
     if (cell := _cell(r, frame, name)) is not None:
-        place = id(cell.value), None
-        value = r.stores[place] if place in r.stores else _contents(r, f"{cell.register}.cell_contents", cell.value)
+        address = id(cell.value), None
+        value = r.stores[address] if address in r.stores else _contents(r, f"{cell.register}.cell_contents", cell.value)
     elif name in frame.variables or name not in frame.cells:
         value = frame.variables.get(name, ABSENT) if name in frame.own else _global(r, frame.globals, name)
     else:
@@ -101,7 +102,7 @@ def write(r: Recorder, name: str, value: Any) -> None:
 
 
 def _let_go(r: Recorder, old: Any) -> None:
-    """NumPy would probably free the array that is being replaced, which a trace holds until its end."""
+    """Stop counting an array that is being replaced. NumPy would probably free it, though a trace holds it."""
     r.held[0] -= old.nbytes if type(old) is np.ndarray else 0
 
 
@@ -121,11 +122,12 @@ def _member(classes: Any, name: str) -> Any:
 
 
 def find(cls: type, name: str, after: type | None = None) -> Any:
+    """A class's member, or ABSENT. With `after`, only the bases after that class are searched, as by `super`."""
     return _member(cls.__mro__[cls.__mro__.index(after) + 1 :] if after else cls.__mro__, name)
 
 
 def class_member(r: Recorder, cls: type, name: str, after: type | None = None) -> Any:
-    """The object in a class or its bases, or ABSENT. The trace is for that very object."""
+    """Like `find`, with a guard that the class keeps that very member."""
     member, constant = find(cls, name, after), r.script.constant
     if name in r.class_stores:
         raise Break(f"it reads `{name}` after assigning it in a class")
@@ -153,7 +155,7 @@ def bind(r: Recorder, member: Any, owner: Any, cls: type) -> Any:
     if type(member) is property and owner is not None and type(member.fget) is FunctionType:
         return r.call(member.fget, [owner], {})
     if cls.__module__.startswith("numpy.random") or issubclass(cls, random.Random):
-        raise Untraceable(f"{r.place} draws random numbers")
+        raise Untraceable(f"{r.location} draws random numbers")
     raise Break(f"it uses a {type(member).__name__}")
 
 
@@ -171,7 +173,7 @@ def _of_class(r: Recorder, cls: type, name: str, owner: Any) -> Any:
 
 
 def attribute(r: Recorder, owner: Any, name: str) -> Any:
-    """Of a module, a class or an instance. It is ABSENT if there is none."""
+    """An attribute of a module, a class or an instance, or ABSENT if there is none."""
     if isinstance(owner, Super):
         cls = owner.owner if isinstance(owner.owner, type) else class_of(owner.owner)
         member = class_member(r, cls, name, owner.cls)
@@ -215,7 +217,7 @@ def _own_attribute(r: Recorder, owner: Ref, name: str, member: Any) -> Any:
             r.script.require(f"not hasattr({owner.register}, {r.script.constant(name)})")
     elif type(owner.value).__dictoffset__ and (value := vars(owner.value).get(name, ABSENT)) is ABSENT:
         r.script.require(f"{r.script.constant(name)} not in {owner.register}.__dict__")
-    if type(value) is MethodType:  # which is not worth guarding by identity
+    if type(value) is MethodType:  # a bound method is not worth guarding by identity
         ref = Ref(value, r.script.let(text))
         r.script.require(f"type({ref.register}) is {r.script.constant(MethodType)}")
         return ref
@@ -252,4 +254,5 @@ def set_attribute(r: Recorder, owner: Any, name: str, value: Any) -> None:
 
 
 def _has_room(cls: type, member: Any) -> bool:
+    """Whether an assignment goes to the instance's `__dict__`, and not to this member of its class."""
     return bool(cls.__dictoffset__) and not hasattr(type(member), "__set__")

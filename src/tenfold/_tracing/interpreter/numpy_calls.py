@@ -39,17 +39,18 @@ _EXACT = frozenset(
     asarray ascontiguousarray reshape ravel flatten fill tile repeat take triu tril diff meshgrid count_nonzero copyto
     outer""".split()  # noqa: SIM905
 )
-# The names by which NumPy's warnings call them.
+# The name that NumPy's warnings give to each of these functions.
 _OPERATIONS = {
     **dict.fromkeys(("sum", "prod", "mean"), "reduce"),
     **dict.fromkeys(("cumsum", "cumprod"), "accumulate"),
     **{"dot": "dot", "matmul": "matmul", "astype": "cast", "outer": "multiply", "diff": "subtract"},
 }
-_SHORT_POWERS = {2: "square", 0.5: "sqrt", -1: "reciprocal"}
+_SHORT_POWERS = {2: "square", 0.5: "sqrt", -1: "reciprocal"}  # the ufuncs that `**` calls for these exponents
 _IN_C_ORDER = frozenset("reshape ravel flatten repeat outer take meshgrid triu tril".split())  # noqa: SIM905
 _WARNS_OF_NANS = frozenset(("nanmax", "nanmin", "nanmean", "nanvar", "nanstd"))
+# These functions never give a memory map, even if they are given one.
 _DROP_SUBCLASSES = frozenset(("sum", "mean", "prod", "max", "min", "any", "all", "var", "std", "where", "asarray"))
-_MAY_OVERFLOW = frozenset(("add", "subtract", "multiply", "negative", "absolute"))
+_MAY_OVERFLOW = frozenset(("add", "subtract", "multiply", "negative", "absolute"))  # on NumPy's integer scalars
 _NOT_RECORDED = frozenset(("asfortranarray", "require", "broadcast_arrays"))  # they are about the flags of arrays
 _METADATA = frozenset(("shape", "ndim", "size", "dtype", "itemsize", "nbytes"))
 _VIEWS = frozenset(("T", "mT", "real", "imag"))
@@ -57,7 +58,8 @@ _METHODS = frozenset(
     """all any argmax argmin astype clip conj conjugate copy cumprod cumsum diagonal dot fill flatten max mean min prod
     ravel repeat reshape round squeeze std sum swapaxes take trace transpose var argsort sort searchsorted""".split()  # noqa: SIM905
 )
-_FILLED = (np.zeros, np.ones, np.empty)
+_FILLED = (np.zeros, np.ones, np.empty)  # if such an array is never written, the commit script has NumPy make it
+# Functions that tensors lack, and that the script may call itself.
 _SMALL = (np.hanning, np.hamming, np.blackman, np.fft.fftfreq, np.fft.rfftfreq, np.isscalar)
 
 
@@ -76,6 +78,7 @@ def _size(values: Sequence[Any]) -> int:
 
 
 def elementwise(r: Recorder, call: Call, form: str | None = None) -> Any:
+    """Record an element-wise call: on selections, in the script if it is small, or else in the graph."""
     values = [*call.arguments, *call.keywords.values()]
     if any([isinstance(each, MaskedValue) for each in leaves(values)]):
         return selections.apply(r, call)
@@ -91,7 +94,7 @@ def _elementwise_call(r: Recorder, function: Any, name: str, operands: list[Any]
     if name == "power" and len(operands) > 1 and class_of(operands[0]) in (np.ndarray, np.memmap, Tensor):
         if (
             isinstance(exponent := operands[1], Ref)
-            and (exponent.is_varying or r.rules.is_strict)
+            and (exponent.is_varying or r.rules.is_skeleton)
             and not exponent.is_fixed
         ):
             operation, r.may_need_numpy = None, True  # the graph computes several powers, and chooses one
@@ -104,13 +107,13 @@ def _elementwise_call(r: Recorder, function: Any, name: str, operands: list[Any]
 
 
 def operate(r: Recorder, function: Any, name: str, operands: list[Any], form: str, temporaries: Sequence[Any]) -> Any:
-    """An operator, of which at least one operand is an array. With no `form`, it is in place."""
+    """Record an operator with at least one array as an operand. With no `form`, the operator is in place."""
     operands = containers.opened(r, operands)
     if any([x is None or class_of(x) is str for x in operands]):
         raise Break("it compares an array with something else")
     if name == "matmul":
         return arrays.record(r, Call(function, operands, {}, name))
-    are_computed = any([isinstance(each, TracedArray) for each in operands]) and not r.rules.is_strict
+    are_computed = any([isinstance(each, TracedArray) for each in operands]) and not r.rules.is_skeleton
     if are_computed and name in _MAY_OVERFLOW and all([issubclass(class_of(x), np.integer | int) for x in operands]):
         raise Break("NumPy's integer scalars warn if they overflow")
     call = _elementwise_call(r, function, name, operands, {})
@@ -136,7 +139,7 @@ def call_function(r: Recorder, function: Any, arguments: list[Any], keywords: di
         if function not in IMPLEMENTATIONS and maker is None and function not in _SMALL:
             raise Break(f"`{name}` is not recorded")
         return reading.compute(r, function, arguments, keywords)
-    if maker is None and type(function) is not np.ufunc and function not in IMPLEMENTATIONS and not r.rules.is_strict:
+    if maker is None and type(function) is not np.ufunc and function not in IMPLEMENTATIONS and not r.rules.is_skeleton:
         raise Break(f"NumPy has no quicker way to do `{name}`")
     result = _record(r, _named_call(function, name, arguments, keywords)._replace(on_tensors=maker))
     if function in _FILLED and isinstance(result.memory, Block):
@@ -159,7 +162,10 @@ def _named_call(function: Any, name: str, arguments: list[Any], keywords: dict[s
 
 
 def _record(r: Recorder, call: Call) -> Any:
-    """Where an input has gaps, NumPy may give a view although the graph, which has no gaps, would copy."""
+    """Record a named function or method, unless its result may differ from NumPy's in kind.
+
+    For example, where an input has gaps, NumPy may give a view although the graph, which has no gaps, would copy.
+    """
     first: Any = (*call.arguments, None)[0]
     name = call.function.__name__
     if name == "einsum" and len([x for x in call.arguments if isinstance(x, TracedArray)]) == 1:
@@ -169,7 +175,7 @@ def _record(r: Recorder, call: Call) -> Any:
         raise Break("it reshapes a reversed array")
     if name in _NOT_RECORDED or class_of(call.keywords.get("axis")) is bool:
         raise Break(f"this use of `{name}` is not recorded")
-    if np.memmap in map(class_of, leaves(call.arguments)) and name not in _DROP_SUBCLASSES and not r.rules.is_strict:
+    if np.memmap in map(class_of, leaves(call.arguments)) and name not in _DROP_SUBCLASSES and not r.rules.is_skeleton:
         raise Break(f"`{name}` of a memory map may give another")
     r.may_need_numpy |= "where" in call.keywords  # the graph computes the elements that it leaves out too
     result = arrays.record(r, call._replace(operation=None) if "where" in call.keywords else call)
@@ -183,7 +189,7 @@ def _record(r: Recorder, call: Call) -> Any:
 
 
 def _leave_nans_to_numpy(r: Recorder, result: TracedArray) -> None:
-    """A NaN in the result makes an error that has no name, so the trace declines."""
+    """Make a NaN in the result cause an error with no name, so that the trace declines and NumPy gives its warning."""
     r.may_need_numpy = True
     arrays.record(r, Call(lambda x: 1 / (x == x), [result], may_be_computed=False, order="C"))
 
@@ -198,7 +204,7 @@ def _method(name: str) -> Any:
 
 
 def call_method(r: Recorder, owner: Any, name: str, arguments: list[Any], keywords: dict[str, Any]) -> Any:
-    """Of an array, a number or a ufunc."""
+    """Record a call of a method of an array, a number or a ufunc."""
     arguments, keywords = containers.opened(r, [arguments, keywords])
     if isinstance(owner, MaskedValue) and name in selections.SUMS.values() and not arguments and not keywords:
         return selections.total(r, name, owner)
@@ -241,7 +247,7 @@ def _transposed(r: Recorder, array: TracedArray) -> Any:
 
 def call_tenfold(r: Recorder, function: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
     arguments, keywords = containers.opened(r, [arguments, keywords])
-    if not r.rules.is_strict and not any([isinstance(each, TracedArray) for each in leaves([arguments, keywords])]):
+    if not r.rules.is_skeleton and not any([isinstance(each, TracedArray) for each in leaves([arguments, keywords])]):
         raise Break("it makes a tensor")
     name = function.__name__
     return arrays.record(r, Call(function, arguments, keywords, name, may_be_computed=False, order="C"))
@@ -252,7 +258,7 @@ def _indices(items: list[Any]) -> Any:
 
 
 def _key(r: Recorder, key: Any) -> Any:
-    """A list of indices becomes an array. One from outside may be long, and is not opened."""
+    """A key with each list of indices made into an array. An outside list may be long, so it is converted whole."""
 
     def item(value: Any) -> Any:
         is_outside = class_of(value) is list and containers.is_untouched(r, value)

@@ -34,7 +34,7 @@ from tenfold._tracing.values import (
 
 
 class Operator(NamedTuple):
-    name: str  # in `operator`, and between the underscores of a method
+    name: str  # its name in `operator`, which is also that of its method without the underscores
     symbol: str
     ufunc: str
 
@@ -63,6 +63,7 @@ OPERATORS: dict[type, Operator] = {
     ast.Gt: Operator("gt", ">", "greater"),
     ast.GtE: Operator("ge", ">=", "greater_equal"),
 }
+# The attributes and methods that are recorded. The first set also serves ranges and slices.
 _OF_NUMBERS = frozenset(("real", "imag", "dtype", "shape", "ndim", "size", "start", "stop", "step"))
 _OF_DTYPES = frozenset(("kind", "type", "itemsize", "name", "char"))
 _OF_LIMITS = frozenset(("eps", "max", "min", "tiny"))
@@ -74,7 +75,7 @@ def is_array(value: Any) -> bool:
 
 
 def is_object(value: Any) -> bool:
-    """Whether it is an instance of a class that may have methods of the user's."""
+    """Whether a value is an instance of a class that may have the user's own methods."""
     if isinstance(value, Ref):
         return class_of(value) not in ATOMS and not containers.is_container(value)
     return isinstance(value, MadeObject)
@@ -93,6 +94,7 @@ def special(r: Recorder, owner: Any, name: str, *arguments: Any) -> Any:
 def apply(
     r: Recorder, op: Operator, operands: list[Any], is_in_place: bool = False, temporaries: Sequence[Any] = ()
 ) -> Any:
+    """Record a unary or binary operator, on operands of any kind."""
     first, last = operands[0], operands[-1]
     if any(map(is_object, operands)):
         return _on_objects(r, op, operands, is_in_place)
@@ -126,7 +128,7 @@ def _join(r: Recorder, function: Any, operands: list[Any]) -> Any:
 def _on_objects(r: Recorder, op: Operator, operands: list[Any], is_in_place: bool) -> Any:
     first, last = operands[0], operands[-1]
     is_subclass = class_of(last) is not class_of(first) and issubclass(class_of(last), class_of(first))
-    if is_subclass and op.name not in ("lt", "le", "eq", "ne", "gt", "ge"):  # then its own method comes first, if any
+    if is_subclass and op.name not in ("lt", "le", "eq", "ne", "gt", "ge"):  # a subclass's method comes first
         is_subclass = names.class_member(r, class_of(last), f"__r{op.name}__") is not ABSENT
     if is_array(first) or is_subclass or issubclass(class_of(first), np.generic):
         raise Break("an operand has operators of its own")
@@ -141,6 +143,8 @@ def _on_objects(r: Recorder, op: Operator, operands: list[Any], is_in_place: boo
 
 
 def are_identical(r: Recorder, left: Any, right: Any) -> bool:
+    """Record `left is right`."""
+
     def register(value: Any) -> str | None:
         value = value.real if isinstance(value, TracedArray) else value
         return value.register if isinstance(value, Ref) else None
@@ -200,6 +204,7 @@ def length(r: Recorder, value: Any) -> Any:
 
 
 def truth(r: Recorder, value: Any) -> bool:
+    """A value's truth, with a guard that it is the same at each replay."""
     if containers.is_container(value) or class_of(value) in (set, frozenset):
         value = length(r, value)
     elif is_object(value):
@@ -252,7 +257,7 @@ def attribute(r: Recorder, owner: Any, name: str, default: Any = ABSENT) -> Any:
             return Method(owner, name)
     elif (isinstance(owner, np.dtype) and name in _OF_DTYPES) or (type(owner) is np.finfo and name in _OF_LIMITS):
         return getattr(owner, name)
-    elif type(plain) is random.Generator and r.rules.is_strict:
+    elif type(plain) is random.Generator and r.rules.is_skeleton:
         r.script.require(f"{owner.register} is {r.script.constant(plain)}" if isinstance(owner, Ref) else "True")
         return getattr(plain, name)
     else:

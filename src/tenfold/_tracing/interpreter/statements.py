@@ -90,7 +90,7 @@ def _raise(r: Recorder, node: ast.Raise) -> None:
 
 @statement(ast.For)
 def _for(r: Recorder, node: ast.For) -> None:
-    if normalising.is_while(node) and not r.rules.is_strict:
+    if normalising.is_while(node) and not r.rules.is_skeleton:
         raise Break("the length of a `while` loop is not known")
     items = itertools.repeat(None) if normalising.is_while(node) else r.evaluate(node.iter)
     iterator, outer = containers.iterate(r, items), r.repeats
@@ -117,7 +117,7 @@ def _jump(r: Recorder, node: ast.Return | ast.Break | ast.Continue) -> None:
 
 @statement(ast.Try)
 def _try(r: Recorder, node: ast.Try) -> None:
-    """Nothing that is recorded raises."""
+    """The handlers are skipped, since nothing that is recorded raises."""
     try:
         r.block(node.body)
         r.block(node.orelse)
