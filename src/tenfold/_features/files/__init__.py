@@ -1,4 +1,8 @@
-"""`load` and `save`. Each format has a module, which is imported when a file of it is first met."""
+"""`load` and `save`. Each format has a module, which is imported when a file of it is first met.
+
+Such a module has `load(name, decode)`, which gives nodes, and `writer(name, x, decode)`, which checks `x` and gives a
+function that writes the draft. It may also have `swapping`, a context manager around the draft's renaming.
+"""
 
 from __future__ import annotations
 
@@ -19,12 +23,13 @@ _FORMATS = {".npy": "npy", ".npz": "npz", ".safetensors": "safetensors", ".zarr"
 
 
 def _is_for_zarr(name: str) -> bool:
-    """Whether it is a folder, or a new member of a group."""
+    """Whether a path is a folder, or would be a new member of a Zarr group."""
     parent = os.path.dirname(os.path.abspath(name))
     return os.path.isdir(name) or any([os.path.isfile(os.path.join(parent, x)) for x in ("zarr.json", ".zgroup")])
 
 
 def _format(name: str) -> Any:
+    """The module for a path's format."""
     suffix = os.path.splitext(name.rstrip(os.sep))[1].lower()
     if (kind := _FORMATS.get(suffix, "zarr" if _is_for_zarr(name) else None)) is None:
         raise FormatError(f"{name} must end in one of {', '.join(_FORMATS)}, which tell its format")

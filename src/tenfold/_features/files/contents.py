@@ -33,13 +33,17 @@ def checked_dtype(name: str, dtype: DType) -> DType:
 
 
 def node_of(file: Unread) -> Node:
+    """A pending node that reads an array from its file."""
     if 0 in file.shape:
         return build.adopt(np.empty(file.shape, file.dtype))
     return build.library(f"read {file.name}", file, (), file.shape, file.dtype)
 
 
-def one(name: str, x: Any, refused: Collection[str]) -> Node:
-    """An ndarray is borrowed, since it is written before the caller goes on."""
+def node_to_save(name: str, x: Any, refused: Collection[str]) -> Node:
+    """The node for one tensor or array. `refused` names the dtypes that the format lacks.
+
+    An ndarray is borrowed, since it is written before the caller goes on.
+    """
     if isinstance(x, Mapping):
         raise DTypeError(f"{name} holds one tensor. Save a mapping as .npz or .safetensors.")
     node = as_node(x) if type(x) is Tensor or starts_with_tensor(x) else build.borrow(to_ndarray(x))
@@ -48,17 +52,17 @@ def one(name: str, x: Any, refused: Collection[str]) -> Node:
     return node
 
 
-def several(name: str, x: Any, refused: Collection[str]) -> dict[str, Node]:
-    """A tensor with no name gets the one that NumPy would give it."""
+def nodes_to_save(name: str, x: Any, refused: Collection[str]) -> dict[str, Node]:
+    """The nodes of a mapping, by name. A lone tensor gets the name that NumPy would give it."""
     members = x if isinstance(x, Mapping) else {"arr_0": x}
     for key in members:
         if type(key) is not str or "\0" in key:
             raise DTypeError(f"the names in {name} must be text, unlike {key!r}")
-    return {key: one(name, value, refused) for key, value in members.items()}
+    return {key: node_to_save(name, value, refused) for key, value in members.items()}
 
 
 def _fresh(node: Node) -> Node:
-    """Computing it leaves the user's tensor pending, and so holding no memory."""
+    """A new node with the same value. Computing it leaves the user's tensor pending, and so holding no memory."""
     from tenfold._structure.reading import dense
 
     node = dense(node, None)

@@ -1,7 +1,8 @@
 """Replacing a file or folder so that a kill or a power cut at any moment leaves the old one or the new one whole.
 
-A save works in a hidden folder beside its target. The draft is in `new` there, where it is no member of a Zarr group,
-and it is on the disk before it gets the target's name.
+A save works in a hidden folder beside its target. It writes the new contents, the draft, in the subfolder `new`, where
+Zarr cannot take them for a member of a group. The draft is on the disk before it gets the target's name. Where two
+folders cannot be exchanged in one step, the target is first renamed to `old` in the hidden folder.
 """
 
 from __future__ import annotations
@@ -29,19 +30,20 @@ from tenfold._base.signals import uninterrupted
 from tenfold._features.files import loaded
 from tenfold._features.files.loaded import status_of
 
-# Given the draft and the target. What it gives is called if the target is about to be missing for a moment.
+# A context manager around the swap, given the draft and the target. It yields a function, which is called if the
+# target is about to be missing for a moment.
 Around: TypeAlias = Callable[[str, str], AbstractContextManager[Callable[[], None]]]
 
 _WORKING_FOLDER, _EXCHANGE = -100, 2  # AT_FDCWD, and RENAME_EXCHANGE or macOS's RENAME_SWAP
 
 
 class _Workplace:
-    """The hidden folder. It outlives the save while tensors read a folder that was replaced, which is at `path`."""
+    """A save's hidden folder. It outlives the save while tensors read the replaced folder, which is then at `path`."""
 
     def __init__(self, target: str) -> None:
         self.folder = f"{_prefix(target)}{os.getpid()}.{uuid.uuid4().hex[:8]}.draft"
         self.path = self.draft = os.path.join(self.folder, "new", os.path.basename(target))
-        self.is_read = False
+        self.is_read = False  # whether tensors still read the replaced folder
         self.remove = weakref.finalize(self, _remove_own, os.getpid(), self.folder)
 
 
@@ -62,12 +64,13 @@ def _remove_own(owner: int, folder: str) -> None:
 
 def _remove(folder: str) -> None:
     with contextlib.suppress(OSError):
-        # Between the two renames it has the only copies.
+        # Between the two renames, this folder has the only copies of both the old and the new contents.
         if not (os.path.exists(os.path.join(folder, "old")) and os.listdir(os.path.join(folder, "new"))):
             shutil.rmtree(folder, ignore_errors=True)
 
 
 def _remove_abandoned(path: str) -> None:
+    """Remove the hidden folders that this machine's dead processes left beside a path."""
     for found in glob.glob(f"{glob.escape(_prefix(path))}[0-9]*.????????.draft"):
         owner = found.rsplit(".", 3)[1]
         if owner.isdigit() and not psutil.pid_exists(int(owner)):
@@ -85,7 +88,7 @@ def finish_renames(folder: str) -> None:
 
 
 def require_writable(path: str) -> None:
-    """A rename asks only the folder, and would ignore that the file is protected."""
+    """Raise if a path is read-only. A rename checks only the folder, and would replace a protected file."""
     before, is_writable = (
         status_of(path),
         os.access(path, os.W_OK, effective_ids=os.access in os.supports_effective_ids),
@@ -123,41 +126,42 @@ def _exchange(first: str, second: str) -> bool:
     return swap is not None and not swap(_WORKING_FOLDER, one, _WORKING_FOLDER, other, _EXCHANGE)
 
 
-def _rename_twice(place: _Workplace, path: str) -> None:
-    os.rename(path, old := os.path.join(place.folder, "old"))
-    place.path = old
+def _rename_twice(workplace: _Workplace, path: str) -> None:
+    os.rename(path, old := os.path.join(workplace.folder, "old"))
+    workplace.path = old
     try:
-        os.rename(place.draft, path)
+        os.rename(workplace.draft, path)
     except OSError:
-        if os.path.exists(place.draft):  # or else another process has finished it
+        if os.path.exists(workplace.draft):  # or else another process has finished it
             os.rename(old, path)
             raise
 
 
-def _swap(place: _Workplace, path: str, before_gap: Callable[[], None]) -> None:
+def _swap(workplace: _Workplace, path: str, before_gap: Callable[[], None]) -> None:
+    """Give the draft the target's name, owner and mode, and keep the old contents for tensors that read them."""
     readers = loaded.readers_of(path)
     if status := status_of(path):
         with contextlib.suppress(OSError, AttributeError):  # only root may give a file away, and Windows has no owners
-            os.chown(place.draft, -1, status.st_gid)
-            os.chown(place.draft, status.st_uid, -1)
-        os.chmod(place.draft, stat.S_IMODE(status.st_mode))
-    if os.path.isdir(place.draft) and os.path.isdir(path):
-        if not _exchange(place.draft, path):
+            os.chown(workplace.draft, -1, status.st_gid)
+            os.chown(workplace.draft, status.st_uid, -1)
+        os.chmod(workplace.draft, stat.S_IMODE(status.st_mode))
+    if os.path.isdir(workplace.draft) and os.path.isdir(path):
+        if not _exchange(workplace.draft, path):
             before_gap()
-            _rename_twice(place, path)
-        loaded.redirect(readers, path, place)
-        place.is_read = bool(readers)
+            _rename_twice(workplace, path)
+        loaded.redirect(readers, path, workplace)
+        workplace.is_read = bool(readers)
     else:
         keeper = loaded.OpenFile(path) if readers else None
-        os.replace(place.draft, path)
+        os.replace(workplace.draft, path)
         loaded.redirect(readers, path, keeper)
     sync(os.path.dirname(path))
 
 
 @contextlib.contextmanager
 def replacing(name: str, around: Around | None = None) -> Iterator[str]:
-    """Give a free path, and put what the block makes there in this one's place, within `around(draft, path)`."""
-    place = _Workplace(path := os.path.realpath(name))
+    """Yield the path of a draft. What the block makes there then replaces `name`, within `around(draft, path)`."""
+    workplace = _Workplace(path := os.path.realpath(name))
     try:
         with file_errors(name):
             with loaded.renaming:
@@ -166,13 +170,13 @@ def replacing(name: str, around: Around | None = None) -> Iterator[str]:
                     raise FileError(errno.EEXIST, "It exists and is no ordinary file, so it is not replaced", name)
                 require_writable(path)
             _remove_abandoned(path)
-            os.mkdir(place.folder)
-            os.mkdir(os.path.dirname(place.draft))
-            yield place.draft
-            _sync_all(place.folder)
-            swapping = around(place.draft, path) if around else contextlib.nullcontext(lambda: None)
+            os.mkdir(workplace.folder)
+            os.mkdir(os.path.dirname(workplace.draft))
+            yield workplace.draft
+            _sync_all(workplace.folder)
+            swapping = around(workplace.draft, path) if around else contextlib.nullcontext(lambda: None)
             with loaded.renaming, uninterrupted(), swapping as before_gap:
-                _swap(place, path, before_gap)
+                _swap(workplace, path, before_gap)
     finally:
-        if not place.is_read:
-            place.remove()
+        if not workplace.is_read:
+            workplace.remove()

@@ -1,6 +1,6 @@
 """Files that tensors have yet to read. A read gives what was there at the load, or raises.
 
-Reads take no lock. One that a save in this process disturbs is done again where the old contents went.
+Reads take no lock. If a save in this process disturbs a read, the read is repeated where the old contents have gone.
 """
 
 from __future__ import annotations
@@ -19,13 +19,15 @@ from tenfold._base.locks import fork_safe_lock
 T = TypeVar("T")
 
 _SECOND, _TICK = 10**9, 10**7  # nanoseconds; Linux dates files by a clock that ticks at least this often
-_ITSELF = ("",)
+_ITSELF = ("",)  # the keys of a plain file, whose path from itself is empty
 
 renaming = fork_safe_lock()  # no save in this process changes what a name refers to while it is held
 _loaded: weakref.WeakSet[Loaded] = weakref.WeakSet()
 
 
 class _Stamp(NamedTuple):
+    """What shows that a file has changed."""
+
     size: int
     modified: int
     changed: int  # unlike `modified`, no program can set it back
@@ -46,7 +48,7 @@ def _stamp(path: str) -> _Stamp | None:
 
 
 def _stamps(path: str) -> dict[str, _Stamp]:
-    """Of a file, or of each in a folder by its path from there."""
+    """The stamp of a file, under the key "", or of each file in a folder, under its path from there."""
     files = [f"{folder}/{name}" for folder, _, names in os.walk(path, followlinks=True) for name in names] or [path]
     return {file[len(path) + 1 :]: stamp for file in files if (stamp := _stamp(file))}
 
@@ -56,8 +58,8 @@ class Loaded:
 
     def __init__(self, name: str) -> None:
         self.name, self.path = name, os.path.realpath(name)
-        self.keeper: Any = None  # of its contents, once they have been saved over
-        self._compared = len(_Stamp._fields)
+        self.keeper: Any = None  # what keeps the old contents alive, once they have been saved over
+        self._compared = len(_Stamp._fields)  # how many fields of a stamp must match
         with file_errors(name), renaming:
             self._stamps = _stamps(self.path)
             _loaded.add(self)
@@ -73,6 +75,7 @@ class Loaded:
 
     @property
     def is_shared(self) -> bool:
+        """Whether another process can open the contents."""
         return not isinstance(self.keeper, OpenFile)
 
     def only(self, keys: Collection[str]) -> Loaded:
@@ -92,7 +95,11 @@ class Loaded:
             raise FormatError(f"{self.name} has changed since it was loaded. Load it again.")
 
     def read(self, function: Callable[[str], T], *malformed: type[BaseException], keys: Collection[str] = _ITSELF) -> T:
-        """Call it with the path. In a folder, `keys` are the files that it depends on, which need not exist."""
+        """Call a function with the path of the contents, and raise if they have changed since the load.
+
+        `malformed` are the errors that mean a damaged file. In a folder, `keys` are the files that the read depends on,
+        which need not exist.
+        """
         while True:
             path = self.path
             try:
@@ -113,7 +120,7 @@ class Loaded:
 
 
 class OpenFile:
-    """It keeps a file's contents after the name has gone to another."""
+    """An open descriptor, which keeps a file's contents readable after another file has taken its name."""
 
     def __init__(self, path: str) -> None:
         number = os.open(path, os.O_RDONLY)
@@ -122,13 +129,13 @@ class OpenFile:
 
 
 def readers_of(path: str) -> list[Loaded]:
-    """Those at or under a path that a save must keep the contents for. The caller holds `renaming`."""
+    """The loaded files at or under a path, whose contents a save must keep. The caller holds `renaming`."""
     found = [each for each in _loaded if (each.path + os.sep).startswith(path + os.sep)]
     return [each for each in found if "" not in each._stamps or not each._has_changed(each.path, "")]
 
 
 def redirect(readers: list[Loaded], path: str, keeper: Any) -> None:
-    """Tell them that what was at the path is now at the keeper's."""
+    """Tell the readers that what was at `path` is now at the keeper's path."""
     for each in readers:
         moved = keeper.path + each.path.removeprefix(path)
         if "" in each._stamps:  # losing its name counts as a change to a file

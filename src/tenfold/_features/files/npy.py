@@ -25,10 +25,12 @@ from tenfold._graph.stored import RowMajorFile
 MALFORMED = (ValueError, EOFError, SyntaxError, TypeError, tokenize.TokenError)
 REFUSED = ("bfloat16",)  # NumPy would write it as bytes with no meaning
 
-_turn = threading.Lock()  # a lock on a file is the process's, and ends when any of its threads closes the file
+# Threads lock the file one at a time, since a file lock belongs to the process, and ends when any thread closes the
+# file.
+_write_lock = threading.Lock()
 
 
-class _Old(RowMajorFile):
+class _LoadedArray(RowMajorFile):
     def __init__(self, file: Loaded, shape: Shape, dtype: DType, offset: int) -> None:
         super().__init__(file.name, shape, dtype, offset)
         self.file = file
@@ -48,7 +50,7 @@ class _Old(RowMajorFile):
         self.file.read(str)
 
 
-class _New(RowMajorFile):
+class _DraftArray(RowMajorFile):
     @contextlib.contextmanager
     def opened(self, mode: str) -> Iterator[IO[bytes]]:
         with file_errors(self.name), open(self.draft, mode) as file:
@@ -59,7 +61,7 @@ class _New(RowMajorFile):
         """Linux's NFS client writes whole pages, with a neighbour's stale bytes, unless part of the file is locked."""
         import fcntl  # Windows lacks it
 
-        with _turn, self.opened("r+b") as file:
+        with _write_lock, self.opened("r+b") as file:
             fcntl.lockf(file, fcntl.LOCK_EX, length, start)  # closing writes to the server, and then unlocks
             yield file
 
@@ -93,21 +95,21 @@ def load(name: str, decode: bool) -> Node:
     def read(path: str) -> Node:
         with open(path, "rb") as file:
             shape, is_fortran, dtype = header(name, file, os.path.getsize(path))
-            node = contents.node_of(_Old(loaded, shape[::-1] if is_fortran else shape, dtype, file.tell()))
+            node = contents.node_of(_LoadedArray(loaded, shape[::-1] if is_fortran else shape, dtype, file.tell()))
         return build.view(node, permute(row_major(node.shape), range(len(shape))[::-1])) if is_fortran else node
 
     return (loaded := Loaded(name)).read(read, *MALFORMED)
 
 
 def writer(name: str, x: Any, decode: bool) -> Callable[[str], None]:
-    node = contents.one(name, x, REFUSED)
+    node = contents.node_to_save(name, x, REFUSED)
 
     def write(draft: str) -> None:
         contents.require_space(name, draft, node.nbytes)
         with open(draft, "xb") as file:
             fields = {"descr": node.dtype.str, "fortran_order": False, "shape": node.shape}
             np.lib.format.write_array_header_1_0(file, fields)
-            stored = _New(name, node.shape, node.dtype, file.tell())
+            stored = _DraftArray(name, node.shape, node.dtype, file.tell())
         stored.draft = draft
         contents.write(node, stored)
 

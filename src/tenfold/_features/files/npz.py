@@ -52,7 +52,7 @@ def load(name: str, decode: bool) -> dict[str, Node]:
 
 
 def writer(name: str, x: Any, decode: bool) -> Callable[[str], None]:
-    members = contents.several(name, x, npy.REFUSED)
+    members = contents.nodes_to_save(name, x, npy.REFUSED)
 
     def write(draft: str) -> None:
         contents.require_space(name, draft, sum([node.nbytes for node in members.values()]))

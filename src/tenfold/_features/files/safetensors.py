@@ -64,7 +64,7 @@ def load(name: str, decode: bool) -> dict[str, Node]:
 
 
 def writer(name: str, x: Any, decode: bool) -> Callable[[str], None]:
-    members = contents.several(name, x, ("complex128",))
+    members = contents.nodes_to_save(name, x, ("complex128",))
     if "__metadata__" in members:
         raise ArgumentError(f"{name} cannot hold a tensor named __metadata__, which the format keeps for itself")
 
@@ -74,7 +74,7 @@ def writer(name: str, x: Any, decode: bool) -> Callable[[str], None]:
             metadata = opened.metadata()
         contents.require_space(name, draft, sum([node.nbytes for node in members.values()]))
         buffers.require(sum([node.nbytes for node in members.values() if node.data is None]))
-        with open(draft, "xb") as file:  # the library would let nobody else read it
+        with open(draft, "xb") as file:  # to learn the usual mode, since the library's file is private
             mode = os.fstat(file.fileno()).st_mode
         try:
             # The library ignores strides, so each array must be row-major.

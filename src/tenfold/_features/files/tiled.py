@@ -20,6 +20,7 @@ KEY, VERSION = "tenfold", 1
 
 
 def taken_apart(node: Node) -> tuple[dict[str, Any], dict[str, Node]]:
+    """The description and the arrays that a tiled node is saved as."""
     structure, sparsity = node.detail, node.detail.sparsity
     description = {
         "version": VERSION,
@@ -33,7 +34,7 @@ def taken_apart(node: Node) -> tuple[dict[str, Any], dict[str, Node]]:
 
 
 def restored(name: str, description: Mapping[str, Any], members: Mapping[str, Any]) -> Node:
-    """Kernels trust a structure, so all of it is checked."""
+    """The tiled node for a description and its arrays. Kernels trust a structure, so all of it is checked."""
     if description["version"] != VERSION:
         raise FormatError(
             f"{name} has version {description['version']!r} of tenfold's tiled format, and this release reads only "

@@ -53,19 +53,21 @@ def _in_algebra(op: str, algebra: Algebra, record: Callable[..., Node], *nodes: 
     )
 
 
-def _scatter(out: Node, axes: Axes, places: Node, values: Node, accumulate: bool, algebra: Algebra) -> Node:
+def _scatter(out: Node, axes: Axes, indices: Node, values: Node, accumulate: bool, algebra: Algebra) -> Node:
     def record(how: Fold, out: Node, values: Node) -> Node:
-        return indexed.scatter(out, axes, (places,), values, how, may_copy=False)
+        return indexed.scatter(out, axes, (indices,), values, how, may_copy=False)
 
     return _in_algebra("sum" if accumulate else "set", algebra, record, out, values)
 
 
 class Descriptor:
+    """The base class of the descriptions of primitives."""
+
     _takes_indices: ClassVar[bool] = False
 
     @property
     def _scales(self) -> bool:
-        """Whether it takes `alpha` and `beta`."""
+        """Whether the primitive takes `alpha` and `beta`."""
         return False
 
     def _input_dtypes(self, dtype: DType) -> tuple[DType, ...]:
@@ -76,23 +78,26 @@ class Descriptor:
         return self._takes_indices
 
     def _check_dtype(self, dtype: DType, algebra: Algebra) -> None:
-        """Raise unless some shape would be supported."""
+        """Raise unless the primitive supports this dtype for some shape."""
         if getattr(self, "accumulate", False) or getattr(self, "op", None) in ("sum", "prod"):
             algebra._for(dtype)
 
     def _record(self, operands: Sequence[Node], algebra: Algebra) -> Node:
-        """The result. Its dtype is what `out` must have."""
+        """Record the result's node, whose dtype is the one that `out` must have."""
         raise NotImplementedError
 
 
 class Indexing(Descriptor):
+    """A descriptor that takes indices."""
+
     _takes_indices = True
 
     def _indexed_axis(self, shapes: Sequence[Shape]) -> tuple[int, int]:
         """The axis that the indices run along, and its length."""
         raise NotImplementedError
 
-    def _places(self, operands: Sequence[Node]) -> Node:
+    def _indices(self, operands: Sequence[Node]) -> Node:
+        """The indices, which the graph may trust because `execute` checks them first."""
         return indexed.trusted(operands[1], self._indexed_axis([node.shape for node in operands])[1])
 
 
@@ -107,12 +112,12 @@ class IndexSelect(Indexing):
         return axis, shapes[0][axis]
 
     def _record(self, operands: Sequence[Node], algebra: Algebra) -> Node:
-        source, places = operands[0], self._places(operands)
+        source, indices = operands[0], self._indices(operands)
         axis, rank = checked_axis(self.axis, len(source.shape)), len(source.shape)
-        if len(places.shape) != 1:
-            raise ShapeError(f"IndexSelect takes a vector of indices, not shape {places.shape}")
-        places, shape = _on_axis(places, axis, rank), resized(source.shape, axis, places.size)
-        return indexed.gather(source, indexed.along_axis(rank, axis), (places,), shape)
+        if len(indices.shape) != 1:
+            raise ShapeError(f"IndexSelect takes a vector of indices, not shape {indices.shape}")
+        indices, shape = _on_axis(indices, axis, rank), resized(source.shape, axis, indices.size)
+        return indexed.gather(source, indexed.along_axis(rank, axis), (indices,), shape)
 
 
 def _on_axis(vector: Node, axis: int, rank: int) -> Node:
@@ -135,10 +140,10 @@ class Gather(Indexing):
         return axis, shapes[0][axis]
 
     def _record(self, operands: Sequence[Node], algebra: Algebra) -> Node:
-        source, places = operands[0], self._places(operands)
+        source, indices = operands[0], self._indices(operands)
         axis = checked_axis(self.axis, len(source.shape))
-        _check_fits(places.shape, source.shape, axis)
-        return indexed.gather(source, indexed.along_axis(len(source.shape), axis), (places,), places.shape)
+        _check_fits(indices.shape, source.shape, axis)
+        return indexed.gather(source, indexed.along_axis(len(source.shape), axis), (indices,), indices.shape)
 
 
 @dataclass(frozen=True)
@@ -153,13 +158,13 @@ class Scatter(Indexing):
         return axis, shapes[2][axis]
 
     def _record(self, operands: Sequence[Node], algebra: Algebra) -> Node:
-        (values, _, out), places = operands, self._places(operands)
+        (values, _, out), indices = operands, self._indices(operands)
         axis, rank = checked_axis(self.axis, len(out.shape)), len(out.shape)
         _check_fits(values.shape, out.shape, axis)
-        if places.shape not in (values.shape, (values.shape[axis],)):
-            raise ShapeError(f"indices of shape {places.shape} do not suit an input of shape {values.shape}")
-        places = places if places.shape == values.shape else _on_axis(places, axis, rank)
-        return _scatter(out, indexed.along_axis(rank, axis), places, values, self.accumulate, algebra)
+        if indices.shape not in (values.shape, (values.shape[axis],)):
+            raise ShapeError(f"indices of shape {indices.shape} do not suit an input of shape {values.shape}")
+        indices = indices if indices.shape == values.shape else _on_axis(indices, axis, rank)
+        return _scatter(out, indexed.along_axis(rank, axis), indices, values, self.accumulate, algebra)
 
 
 @dataclass(frozen=True)
@@ -172,10 +177,10 @@ class IndexPut(Indexing):
         return 0, math.prod(shapes[2])
 
     def _record(self, operands: Sequence[Node], algebra: Algebra) -> Node:
-        (values, _, out), places = operands, self._places(operands)
-        if places.shape != values.shape:
-            raise ShapeError(f"indices of shape {places.shape} do not suit an input of shape {values.shape}")
-        return _scatter(out, (None,), places, values, self.accumulate, algebra)
+        (values, _, out), indices = operands, self._indices(operands)
+        if indices.shape != values.shape:
+            raise ShapeError(f"indices of shape {indices.shape} do not suit an input of shape {values.shape}")
+        return _scatter(out, (None,), indices, values, self.accumulate, algebra)
 
 
 @dataclass(frozen=True)
@@ -224,8 +229,9 @@ class Map(Descriptor):
         )
 
 
+# The reductions that give values, and those that give positions.
 _VALUES = ("sum", "prod", "mean", "max", "min", "max_abs", "top_k")
-_PLACES = ("argmax", "argmin", "arg_top_k")
+_POSITIONS = ("argmax", "argmin", "arg_top_k")
 
 
 @dataclass(frozen=True)
@@ -239,15 +245,15 @@ class Reduce(Descriptor):
     k: int | None = None
 
     def __post_init__(self) -> None:
-        _check_choice(self.op, (*_VALUES, *_PLACES))
+        _check_choice(self.op, (*_VALUES, *_POSITIONS))
         if self.strategy is not None and not isinstance(self.strategy, ReductionStrategy):
             raise ArgumentError(f"strategy must be None, Chained, OneShot or Autotune, not {self.strategy!r}")
         if self.op.endswith("top_k") != (self.k is not None):
             raise ArgumentError(f"k is for top_k and arg_top_k, which need it; {self.op} was given k={self.k}")
         if self.k is not None and integer(self.k, "k") < 1:
             raise ArgumentError(f"k must be from 1 to the length of the axis, not {self.k}")
-        if self.index_dtype is not None and self.op not in _PLACES:
-            raise ArgumentError(f"index_dtype is for {', '.join(_PLACES)}, not for {self.op}")
+        if self.index_dtype is not None and self.op not in _POSITIONS:
+            raise ArgumentError(f"index_dtype is for {', '.join(_POSITIONS)}, not for {self.op}")
         if checked_dtype(self.index_dtype, INT64).kind not in "iu":
             raise DTypeError(f"index_dtype must be an integer dtype, not {np.dtype(self.index_dtype)}")
 
@@ -268,7 +274,7 @@ class Reduce(Descriptor):
         node = flattened(operands[0]) if self.axis is None else operands[0]
         axes = tuple(sorted(checked_axes(self.axis, len(node.shape))))
         index_dtype, count = checked_dtype(self.index_dtype, INT64), math.prod([node.shape[axis] for axis in axes])
-        if self.op in _PLACES and count - 1 > np.iinfo(index_dtype).max:
+        if self.op in _POSITIONS and count - 1 > np.iinfo(index_dtype).max:
             raise DTypeError(f"index_dtype {index_dtype} cannot hold the positions of {count} elements")
         if self.k is not None:
             axis = 0 if self.axis is None else checked_axis(self.axis, len(node.shape))

@@ -48,6 +48,7 @@ def _dense(value: Tensor | Array) -> Array:
 
 
 def _factor(name: str, value: Any, dtype: DType) -> Array:
+    """`alpha` or `beta` as a 0-d array of this dtype."""
     kinds = {"c": numbers.Complex, "f": numbers.Real}.get(dtypes.kind(dtype), numbers.Integral)
     value = value.item() if isinstance(value, (Tensor, np.generic)) else value
     if not isinstance(value, kinds) and not (isinstance(value, float) and value.is_integer()):
@@ -56,7 +57,10 @@ def _factor(name: str, value: Any, dtype: DType) -> Array:
 
 
 def _check_values(plan: Plan, last: Array) -> None:
-    """Of the last operand, or of an array that has its extremes."""
+    """Check that indices are in range, or that integer exponents are not negative.
+
+    `last` is the last operand, or an array of its least and greatest elements.
+    """
     desc = plan.descriptor
     if isinstance(desc, Indexing) and last.size:
         axis, length = desc._indexed_axis(plan.shapes)

@@ -88,11 +88,12 @@ class Plan:
 
         self.descriptor, self.shapes, self.dtype, self.device, self._place = desc, shapes, dtype, place.device, place
         kind = Routine if place.accelerator is None else GpuRoutine
-        self._extremes: dict[DType, Routine] = {}  # on a GPU, of the operand whose values must be checked
+        # On a GPU, the routines that find the least and greatest elements of the operand whose values must be checked.
+        self._extremes: dict[DType, Routine] = {}
         self.algebra = algebra
         self._input_dtypes = desc._input_dtypes(dtype)
         self._out_shape = (math.prod(shapes[-1]),) if isinstance(desc, IndexPut) else shapes[-1]
-        # By the indices' dtype or by the scaling. The slots are the operands, the output, alpha and beta.
+        # A routine for each dtype of indices, or each scaling. Its slots are the operands, the output, alpha and beta.
         self._variants: dict[Any, Routine] = {}
         given = [*map(slot, shapes, (*self._input_dtypes, *[INT64] * desc._takes_indices))]
         result = desc._record([*given, slot(self._out_shape, dtype)], algebra)

@@ -22,7 +22,7 @@ from tenfold._runtime.explanations import Plan
 if TYPE_CHECKING:
     from tenfold._features.skeletons.tracing import Traced
 
-Given = tuple[tuple[Any, ...], dict[str, Any]]
+Given = tuple[tuple[Any, ...], dict[str, Any]]  # a call's arguments and keywords
 
 
 class CacheInfo(NamedTuple):
@@ -40,7 +40,7 @@ class _Entry:
 
 
 def _key(given: Given) -> tuple[Any, ...]:
-    """It only narrows the search. A trace's own guards decide whether it applies."""
+    """A call's key in the cache. It only narrows the search, and a trace's own guards decide whether it applies."""
     return tuple([x.shape if type(x) is np.ndarray else type(x) for x in (*given[0], *given[1].values())])
 
 
@@ -48,7 +48,7 @@ class DynamicSkeleton:
     """A function that is traced once for each kind of call, and then replayed with no Python body and no planning."""
 
     __module__ = "tenfold"
-    _is_skeleton = True
+    _is_skeleton = True  # the recorder knows a skeleton by this
 
     def __init__(
         self, function: Callable[..., Any], cache: EvictionPolicy | None = None, *, static: str | Iterable[str] = ()
@@ -137,6 +137,7 @@ class DynamicSkeleton:
         return fuse(self._function)
 
     def _find(self, given: Given) -> tuple[_Entry | None, Any]:
+        """The entry whose guards this call passes, and what its check returned."""
         last, function, settings = self._last, self._function, all_settings()
         if last and last.traced.settings == settings and (found := last.traced.check(given, function)) is not None:
             return last, found
@@ -176,6 +177,8 @@ class DynamicSkeleton:
 
 
 class _Method:
+    """A skeleton that is bound to an instance."""
+
     __slots__ = ("__func__", "__self__")
 
     def __init__(self, skeleton: DynamicSkeleton, instance: Any) -> None:

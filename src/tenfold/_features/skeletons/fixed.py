@@ -72,8 +72,9 @@ class Skeleton:
         if len(set(nodes)) < len(nodes):
             raise ArgumentError("the same slot is listed twice among the inputs")
         self._graph = TracedGraph(nodes, [value._read() for value in results])
+        # What `run` needs of each ndarray to skip the full checks. The last item is a mask that tests its alignment.
         self._forms = [(node.shape, node.detail.strides, node.dtype, node.dtype.alignment - 1) for node in nodes]
-        self._quick_settings: Any = None
+        self._quick_settings: Any = None  # the settings under which the routine last ran
         if self._graph.can_run(()):
             self._graph.routine.compile()
 
@@ -148,7 +149,7 @@ class Skeleton:
 
 
 def _is_free(target: Any, others: Sequence[Any]) -> bool:
-    """Whether kernels can write straight into it."""
+    """Whether kernels can write straight into a target: a dense ndarray that overlaps none of the others."""
     if type(target) is not np.ndarray or not target.flags.carray or not target.dtype.isnative:
         return False
     return not any([isinstance(other, np.ndarray) and np.may_share_memory(target, other) for other in others])

@@ -18,15 +18,16 @@ from tenfold._tracing.state import Frame, Recorder, Rules
 from tenfold._tracing.traces import Trace
 from tenfold._tracing.values import ATOMS, Break, Overlaps, Raises, Ref, Untraceable, leaves
 
-_SMALL, _MOST_TURNS, _MOST_STEPS = 4096, 100_000, 3_000_000
+_SMALL, _MOST_TURNS, _MOST_STEPS = 4096, 100_000, 3_000_000  # the first three fields of `Rules`
 
 
 def _settings() -> Any:
+    """The settings that a trace depends on."""
     return setting("matmul"), setting("reduction"), setting("backend"), setting("compile") == "never", default_place()
 
 
 class Traced:
-    """If the function does what cannot be recorded, it has no trace, and says why."""
+    """The recording of one kind of call. If the call cannot be recorded, `trace` is None and `why` gives the reason."""
 
     def __init__(self, function: Any, given: Any, names: list[str], static: Collection[str]) -> None:
         self.settings: Any = all_settings()
@@ -34,6 +35,7 @@ class Traced:
         self.trace: Trace | None = None
         self.why = ""
         substitute_our_functions()
+        # A view at a varying index is a separate input. If such inputs overlap, record again without them.
         for do_integers_vary in (True, False):
             rules = Rules(_SMALL, _MOST_TURNS, _MOST_STEPS, True, do_integers_vary)
             with traces.recording(rules, _package(function)) as r:
@@ -56,6 +58,7 @@ class Traced:
             self.why = str(failure)
 
     def suits(self, settings: Any) -> bool:
+        """Whether the trace holds under these settings. If so, they are kept, so that the next comparison is quick."""
         if self.settings != settings and self._settings == _settings():
             self.settings = settings
         return bool(self.settings == settings)
@@ -69,16 +72,16 @@ class Traced:
         return program.routine.plan if program.is_native else program.graph.plan
 
     def replay(self, values: list[Any], is_shared: Any, kept: Any) -> Any:
-        """The result, or this very object if Python must run the call."""
+        """Run the trace, and return the call's result, or `self` if Python must run the call."""
         trace = self.trace
         made: Any = ()
         assert trace is not None
         if values is None:
             return self
-        for place, take in trace.draws:
+        for position, take in trace.draws:
             drawn = take()
-            if place is not None:
-                values[place] = drawn
+            if position is not None:
+                values[position] = drawn
         if (program := trace.program) is not None:
             is_plain = program.is_native and not trace.has_odd_inputs and not self._gives_tensors
             made = program.run(values, is_shared) if is_plain else program.run_anywhere(values, self._gives_tensors)
@@ -86,7 +89,7 @@ class Traced:
 
 
 def _never(given: Any, function: Any) -> None:
-    """An error may depend on values that no guard covers."""
+    """A check that always fails. It is for a call that raised, since an error may depend on unguarded values."""
 
 
 def _package(function: Any) -> str:
@@ -117,6 +120,7 @@ def _record(r: Recorder, function: Any, given: Any, names: list[str], static: Co
 
 
 def _fix(r: Recorder, value: Any) -> None:
+    """Guard the value of each number and string in a static argument."""
     for leaf in leaves(containers.opened(r, value)):
         if isinstance(leaf, Ref) and type(leaf.value) in ATOMS:
             r.script.require(f"repr({leaf.register}) == {r.script.constant(repr(leaf.value))}")

@@ -26,7 +26,7 @@ MALFORMED = Exception  # each codec has errors of its own
 
 @functools.cache
 def _reading_loop(process: int) -> asyncio.AbstractEventLoop:
-    """A forked child needs its own, since it has no thread to run its parent's."""
+    """A process's event loop for reads. A forked child needs its own, since it has no thread to run its parent's."""
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, name="tenfold zarr", daemon=True).start()
     return loop
@@ -37,22 +37,22 @@ def read(call: Coroutine[Any, Any, Any]) -> Any:
 
 
 def write(call: Coroutine[Any, Any, Any]) -> Any:
-    """On a loop that ends with it, so that no chunk is written after an error has removed the draft."""
+    """Run a call on an event loop that ends with it, so that no chunk is written after an error removes the draft."""
     with uninterrupted(), ThreadPoolExecutor(1) as thread:
         return thread.submit(asyncio.run, call).result()
 
 
 def array_at(path: str, metadata: Any, is_writable: bool = False) -> Any:
-    """Nothing is read yet. The metadata is Zarr's own object, or a document."""
-    place = zarr.storage.StorePath(zarr.storage.LocalStore(path, read_only=not is_writable))
+    """Zarr's array for a path, with nothing read yet. The metadata is Zarr's own object, or a document."""
+    store = zarr.storage.StorePath(zarr.storage.LocalStore(path, read_only=not is_writable))
     # Zarr would take a chunk of negative zeros or of unusual NaNs for its fill value.
-    return zarr.AsyncArray(metadata, place, {"write_empty_chunks": True})
+    return zarr.AsyncArray(metadata, store, {"write_empty_chunks": True})
 
 
 def chunk_keys(metadata: Any, edges: Shape, box: Box) -> list[str]:
     """The paths from an array to the files that hold a box, if each file has these edges."""
-    places = [
+    positions = [
         range(span[0] // edge, span[-1] // edge + 1) if span.step <= edge else [x // edge for x in span]
         for span, edge in zip(box, edges, strict=True)
     ]
-    return list(map(metadata.encode_chunk_key, itertools.product(*places)))
+    return list(map(metadata.encode_chunk_key, itertools.product(*positions)))

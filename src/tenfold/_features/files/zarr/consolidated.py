@@ -1,7 +1,9 @@
 """Keeping the consolidated metadata of the groups above an array true.
 
-A reader that trusts it would decode new chunks by the old description, and it cannot change in one step with them. So
-it is withdrawn while they differ, and readers go to the array's own. A marker tells the next save that it is owed.
+Consolidated metadata cannot change in one step with an array, and a reader that trusts it would decode new chunks by
+the old description. So it is withdrawn while the two differ, and readers use the array's own metadata. A marker file
+tells the next save to restore it, should this one be killed.
+
 Zarr's own function is not used, since it does not wait for the disk, and a power cut could empty a group's metadata.
 """
 
@@ -22,7 +24,7 @@ _MARKER, _FIELD = ".unconsolidated", "consolidated_metadata"
 
 
 def _is_same(first: Document, second: Document) -> bool:
-    """As text, since NaN does not equal itself."""
+    """Compare two documents as text, since NaN does not equal itself."""
     return json.dumps(first, sort_keys=True) == json.dumps(second, sort_keys=True)
 
 
@@ -36,7 +38,7 @@ def _inline(entries: Document) -> Document:
 
 
 def _entries(folder: str, key: str) -> Document:
-    """For it and all below it, if it has this key in a group. Zarr expects each level before the next."""
+    """The entries for a folder and all below it, if it has this key in a group. Zarr expects them level by level."""
     waiting, entries = [(folder, key)], dict[str, Any]()
     for path, own in waiting:
         found, start = folders.document(path), own and f"{own}/"
@@ -51,7 +53,8 @@ def _entries(folder: str, key: str) -> Document:
 
 
 def _file(group: str) -> str:
-    return os.path.join(group, "zarr.json" if folders.witness(group) == "zarr.json" else ".zmetadata")
+    """The file that holds a group's consolidated metadata."""
+    return os.path.join(group, "zarr.json" if folders.metadata_file(group) == "zarr.json" else ".zmetadata")
 
 
 def _present(group: str) -> Document:
@@ -62,18 +65,19 @@ def _present(group: str) -> Document:
 
 
 def _renewed(group: str) -> Document:
+    """What that file should hold, given the group's present members."""
     entries = _entries(group, "")
     return entries.pop("") | _inline(entries) if "" in entries else {"metadata": entries, "zarr_consolidated_format": 1}
 
 
 def _listed(group: str) -> Document | None:
-    """The entries that it has now."""
+    """The entries in a group's consolidated metadata, or None if it has none."""
     found = _present(group)
     return (found.get(_FIELD) or found).get("metadata")
 
 
 def _groups_above(paths: list[str]) -> dict[str, str]:
-    """Those that have consolidated metadata or are owed it, with the key of the path in each."""
+    """The groups above these paths that have consolidated metadata or a marker, each with the path's key in it."""
     found = {}
     for path in paths:
         group = path
@@ -102,7 +106,10 @@ def _renew(group: str) -> None:
 
 @contextlib.contextmanager
 def kept_true(name: str, draft: str, path: str) -> Iterator[Callable[[], None]]:
-    """The block puts the draft at the path, to which the name may be a link. It is given a call that withdraws all."""
+    """Keep the metadata true while the block puts the draft at `path`, to which `name` may be a link.
+
+    It yields a function that withdraws the consolidated metadata of all the groups above.
+    """
     groups = _groups_above(paths := [path, os.path.abspath(name)])
     for group in groups:  # what would stop the renewal must stop the save
         require_writable(group)

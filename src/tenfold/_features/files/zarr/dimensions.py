@@ -9,7 +9,7 @@ from tenfold._base.errors import ShapeError
 from tenfold._features.files.zarr import folders
 from tenfold._features.files.zarr.folders import Document
 
-KEY = "_ARRAY_DIMENSIONS"  # the attribute that has them in version 2
+KEY = "_ARRAY_DIMENSIONS"  # the attribute that holds the names in version 2
 
 
 def names_in(array: Document) -> tuple[str, ...] | None:
@@ -26,6 +26,7 @@ def _siblings(path: str) -> list[Document]:
 
 
 def _inferred(own: str, shape: Shape, lengths: dict[str, int], alike: set[tuple[str, ...]]) -> tuple[str, ...]:
+    """Name a new array's axes, from the group's `lengths` and the names of arrays that are `alike` in shape."""
     if shape == (lengths.get(own),):  # a coordinate
         return (own,)
     if len(alike) == 1:
@@ -40,7 +41,11 @@ def _inferred(own: str, shape: Shape, lengths: dict[str, int], alike: set[tuple[
 
 
 def names_for(name: str, old: Document, shape: Shape) -> tuple[str, ...] | None:
-    """The old array's, or else those that the lengths leave no doubt of, and new ones for other axes."""
+    """The names of a saved array's axes.
+
+    They are the old array's if it had any. Otherwise an axis takes the name that its length leaves no doubt of, or a
+    new one.
+    """
     siblings = _siblings(path := os.path.realpath(name))
     named = [(names, tuple(each["shape"])) for each in siblings if (names := names_in(each)) is not None]
     lengths = {axis: extent for names, extents in named for axis, extent in zip(names, extents, strict=False)}

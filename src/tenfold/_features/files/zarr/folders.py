@@ -21,8 +21,8 @@ METADATA = ("zarr.json", ".zarray", ".zgroup")
 _OWN = (*METADATA, ".zattrs", ".zmetadata")
 
 
-def witness(folder: str) -> str | None:
-    """The file that makes it a Zarr array or group."""
+def metadata_file(folder: str) -> str | None:
+    """The name of the file that makes a folder a Zarr array or group, if it has one."""
     return next((each for each in METADATA if os.path.isfile(os.path.join(folder, each))), None)
 
 
@@ -32,8 +32,8 @@ def read_json(path: str) -> Document:
 
 
 def document(folder: str) -> Document:
-    """Its metadata, with `node_type` and `attributes` in both versions. It is empty for any other folder."""
-    if (file := witness(folder)) is None:
+    """A folder's metadata, with `node_type` and `attributes` in both versions. It is empty if the folder has none."""
+    if (file := metadata_file(folder)) is None:
         return {}
     found = read_json(os.path.join(folder, file))
     if file != "zarr.json":
@@ -51,10 +51,10 @@ def is_tiled(found: Document) -> bool:
 
 
 def members(group: str) -> list[str]:
-    """Their names. A group does not see a member of the other version."""
+    """The names of a group's members. A group does not see a member of the other version of Zarr."""
     finish_renames(group)
-    is_new = witness(group) == "zarr.json"
-    files = {name: witness(os.path.join(group, name)) for name in os.listdir(group) if not is_temporary(name)}
+    is_new = metadata_file(group) == "zarr.json"
+    files = {name: metadata_file(os.path.join(group, name)) for name in os.listdir(group) if not is_temporary(name)}
     return sorted([name for name, file in files.items() if file and (file == "zarr.json") is is_new])
 
 
@@ -68,17 +68,17 @@ def _is_chunk(array: Document, key: str) -> bool:
             edges, coding = array["chunk_grid"]["configuration"]["chunk_shape"], array["chunk_key_encoding"]
             start = ["c"] * (coding["name"] == "default")
             separator = coding.get("configuration", {}).get("separator", "/" if start else ".")
-        places, shape = [int(each) for each in re.findall(r"\d+", key)], array["shape"]
+        coords, shape = [int(each) for each in re.findall(r"\d+", key)], array["shape"]
         if not shape:
             return key == ("c" if start else "0")
-        is_inside = len(places) == len(shape) and all([x * edge < n for x, edge, n in zip(places, edges, shape)])  # noqa: B905
-        return is_inside and key == separator.join([*start, *map(str, places)])
+        is_inside = len(coords) == len(shape) and all([x * edge < n for x, edge, n in zip(coords, edges, shape)])  # noqa: B905
+        return is_inside and key == separator.join([*start, *map(str, coords)])
     except (KeyError, TypeError):  # with damaged metadata, the name is all that there is to go by
         return not is_group(array)
 
 
 def readable_document(folder: str) -> Document:
-    """A damaged array can still be saved over."""
+    """Like `document`, but empty if the metadata is damaged, so that a damaged array can still be saved over."""
     try:
         return document(folder)
     except (ValueError, TypeError):
@@ -86,7 +86,7 @@ def readable_document(folder: str) -> Document:
 
 
 def other_files(folder: str) -> list[str]:
-    """Paths from an array or a tiled tensor to what is no part of it. It raises if a part is read-only."""
+    """Relative paths of the files that are no part of an array or tiled tensor. It raises if a part is read-only."""
     found = readable_document(folder)
 
     def among(inner: str) -> Iterator[str]:
@@ -108,7 +108,7 @@ def other_files(folder: str) -> list[str]:
 
 
 def keep_other_files(folder: str, draft: str) -> None:
-    """Link them into the draft, so that they are at their paths before and after it takes the folder's place."""
+    """Link a folder's other files into the draft, so that they are at their paths both before and after the swap."""
     link = partial(os.link, follow_symlinks=False)
     for key in other_files(folder):
         old, new = os.path.join(folder, key), os.path.join(draft, key)

@@ -1,4 +1,4 @@
-"""What a saved array takes from the one that it replaces: all that cannot change a value, as anyone reads it."""
+"""What a saved array takes from the one that it replaces: every setting that changes no reader's values."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _LOSSLESS = {"blosc", "bz2", "gzip", "lz4", "lzma", "zlib", "zstd", "adler32", "
 
 
 def _is_lossless(codec: Any, is_alike: bool, dtype: DType) -> bool:
-    """Some codecs are set up for one dtype and rank, and `is_alike` says that those stay."""
+    """Whether a codec keeps every value. Some are set up for one dtype and rank, which `is_alike` says are the same."""
     described = codec.get_config() if hasattr(codec, "get_config") else codec.to_dict()
     name = str(described.get("id") or described["name"]).removeprefix("numcodecs.")
     if name == "delta":
@@ -29,13 +29,18 @@ def _is_lossless(codec: Any, is_alike: bool, dtype: DType) -> bool:
 
 
 def _suits(edges: Shape, before: Shape, shape: Shape) -> bool:
-    """An edge that was the whole axis says nothing of another length, and one much longer would be mostly padding."""
+    """Whether chunks with these edges, chosen for the shape `before`, suit a new shape.
+
+    An edge that was the whole axis says nothing of another length, and one much longer than the axis would be mostly
+    padding.
+    """
     return len(before) == len(shape) and all(
         [new == old or (edge != old and new >= min(edge, old)) for edge, old, new in zip(edges, before, shape)]  # noqa: B905
     )
 
 
 def _layout(old: Any, node: Node) -> dict[str, Any]:
+    """The old array's codecs, chunks and chunk keys, where they may stay."""
     is_alike = old.dtype == node.dtype and old.ndim == len(node.shape)
     codecs: Any = [*old.filters, *old.compressors]
     filters, compressors = (
@@ -55,7 +60,7 @@ def _layout(old: Any, node: Node) -> dict[str, Any]:
 
 
 def attributes_of(old: Document) -> dict[str, Any]:
-    """Those that any successor keeps."""
+    """The attributes that any replacement of an array or group keeps."""
     dropped = (dimensions.KEY, *[tiled.KEY] * folders.is_tiled(old))
     return {key: x for key, x in packing.without_packing(old.get("attributes", {})).items() if key not in dropped}
 
@@ -80,7 +85,7 @@ def _coding(name: str, old: Any, node: Node, decode: bool) -> dict[str, Any]:
 
 
 def details(name: str, old: Document, node: Node, version: int, decode: bool) -> dict[str, Any]:
-    """Keywords for `zarr.create_array`."""
+    """The keywords for `zarr.create_array`, to save a node over the array that `old` describes."""
     found: Document = {
         "zarr_format": version,
         "compressors": None,

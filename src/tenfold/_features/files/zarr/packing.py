@@ -17,11 +17,13 @@ _LIMITS = ("valid_min", "valid_max", "valid_range")  # they are in packed units,
 
 @dataclass(frozen=True)
 class Packing:
+    """How an array's stored numbers are decoded into its values."""
+
     integers: DType  # how the stored bits are meant, if they are integers
     missing: tuple[Any, ...]
     scale: float | None
     offset: float | None
-    dtype: DType  # of the values
+    dtype: DType  # the dtype of the decoded values
 
     @property
     def is_scaled(self) -> bool:
@@ -40,7 +42,11 @@ class Packing:
 
 
 def fill_value_masks(array: Any) -> bool:
-    """xarray takes version 2's fill value for missing. In an array that it cannot open, that is an ordinary number."""
+    """Whether the fill value marks missing elements.
+
+    xarray reads it so in version 2. In an array without dimension names, which xarray cannot open, it is an ordinary
+    number.
+    """
     return array.metadata.zarr_format == 2 and "_ARRAY_DIMENSIONS" in array.attrs
 
 
@@ -57,7 +63,7 @@ def _fill_value(array: Any) -> Any:
 
 
 def packing_of(array: Any) -> Packing | None:
-    """None if what a Zarr array stores are its values."""
+    """A Zarr array's packing, or None if it stores its values as they are."""
     attributes, stored = array.attrs, array.dtype.newbyteorder("=")
     if stored.kind not in "iufc":
         return None
@@ -82,7 +88,7 @@ def packing_of(array: Any) -> Packing | None:
 
 
 def without_packing(attributes: dict[str, Any]) -> dict[str, Any]:
-    """Those that are still true of an array that stores its values as they are."""
+    """The attributes that are still true of an array that stores its values as they are."""
     is_recoded = any([key in attributes for key in (*_SCALING, "_Unsigned")])
     dropped = {*_SCALING, *_MASKING, *_LIMITS * is_recoded, *["dtype"] * (attributes.get("dtype") == "bool")}
     return {key: value for key, value in attributes.items() if key not in dropped}

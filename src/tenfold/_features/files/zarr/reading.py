@@ -19,7 +19,7 @@ from tenfold._graph.node import Node
 from tenfold._graph.stored import Stored
 
 
-class _Old(Stored):
+class _LoadedArray(Stored):
     def __init__(self, file: Loaded, path: str, start: str, decode: bool) -> None:
         """`start` leads from the file's path to the array."""
         array = calls.array_at(folder := os.path.join(path, start), folders.document(folder))
@@ -33,11 +33,13 @@ class _Old(Stored):
             raise FormatError(f"{why}. Load it with decode=False.") from error
         super().__init__(file.name, array.shape, self._packing.dtype if self._packing else dtype)
         self.file, self.chunks, self._metadata = file, array.chunks, array.metadata
-        self._start, self._edges, self._witness = start, array.shards or array.chunks, folders.witness(folder)
+        self._start, self._edges = start, array.shards or array.chunks
+        self._metadata_file = folders.metadata_file(folder)
 
     def _keys(self, box: Box) -> list[str]:
-        """Of the files that it is read from."""
-        return [f"{self._start}{key}" for key in (self._witness, *calls.chunk_keys(self._metadata, self._edges, box))]
+        """The files that a box is read from."""
+        keys = self._metadata_file, *calls.chunk_keys(self._metadata, self._edges, box)
+        return [f"{self._start}{key}" for key in keys]
 
     def for_box(self, box: Box) -> Stored:
         part = copy.copy(self)
@@ -56,8 +58,8 @@ class _Old(Stored):
 def _tensor(name: str, decode: bool) -> Node:
     def read(path: str) -> Node:
         if not folders.is_tiled(found := folders.document(path)):
-            return contents.node_of(_Old(file, path, "", decode))
-        members = {key: contents.node_of(_Old(file, path, f"{key}/", False)) for key in folders.members(path)}
+            return contents.node_of(_LoadedArray(file, path, "", decode))
+        members = {key: contents.node_of(_LoadedArray(file, path, f"{key}/", False)) for key in folders.members(path)}
         return tiled.restored(name, found["attributes"][tiled.KEY], members)
 
     return (file := Loaded(name)).read(read, calls.MALFORMED, keys=(*folders.METADATA, ".zattrs"))

@@ -25,7 +25,7 @@ from tenfold._graph.node import Node
 from tenfold._graph.stored import Stored, window_bytes
 
 
-class _New(Stored):
+class _DraftArray(Stored):
     def __init__(self, name: str, draft: str, node: Node, details: dict[str, Any]) -> None:
         """`details` are more keywords for `zarr.create_array`."""
         super().__init__(name, node.shape, node.dtype)
@@ -69,7 +69,7 @@ def _replaced(name: str) -> Document:
     """The metadata of what a save would replace. It raises if that may not be replaced."""
     if not os.path.exists(name):
         return {}
-    if not (os.path.isdir(name) and (folders.witness(name) or not os.listdir(name))):
+    if not (os.path.isdir(name) and (folders.metadata_file(name) or not os.listdir(name))):
         raise FileError(errno.EEXIST, "It exists and is not a Zarr array or group, so it is not replaced", name)
     old = folders.readable_document(name)
     if folders.is_group(old) and not folders.is_tiled(old) and folders.members(name):
@@ -80,7 +80,7 @@ def _replaced(name: str) -> Document:
 
 
 def _version(name: str, old: Document) -> int:
-    """A group does not see a member of another version."""
+    """The version of Zarr to write. It is the group's, since a group does not see a member of another version."""
     group = folders.readable_document(os.path.dirname(os.path.realpath(name)))
     return 2 if (group if folders.is_group(group) else old).get("zarr_format") == 2 else 3
 
@@ -91,11 +91,11 @@ def _write_tiled(name: str, draft: str, node: Node, old: Document, version: Any)
     calls.write(zarr.api.asynchronous.create_group(store=draft, attributes=attributes, zarr_format=version))
     for key, member in members.items():
         details = {"zarr_format": version, "compressors": None}
-        contents.write(member, _New(name, os.path.join(draft, key), member, details))
+        contents.write(member, _DraftArray(name, os.path.join(draft, key), member, details))
 
 
 def writer(name: str, x: Any, decode: bool) -> Callable[[str], None]:
-    node = contents.one(name, x, ("bfloat16",))
+    node = contents.node_to_save(name, x, ("bfloat16",))
 
     def write(draft: str) -> None:
         with renaming:
@@ -108,14 +108,17 @@ def writer(name: str, x: Any, decode: bool) -> Callable[[str], None]:
             contents.require_space(name, draft, node.stored.nbytes)
             return _write_tiled(name, draft, node, old, version)
         contents.require_space(name, draft, 0 if details["compressors"] else node.nbytes)
-        contents.write(node, _New(name, draft, node, details))
+        contents.write(node, _DraftArray(name, draft, node, details))
 
     return write
 
 
 @contextlib.contextmanager
 def swapping(name: str, draft: str, path: str) -> Iterator[Callable[[], None]]:
-    """The block puts the draft at the path. Trusted metadata would make a missing array read as its fill value."""
+    """Keep other files and consolidated metadata right while the block puts the draft at the path.
+
+    It yields a function that withdraws that metadata, which would make a missing array read as its fill value.
+    """
     if os.path.isdir(path):
         folders.keep_other_files(path, draft)
     with file_errors(name, ValueError, TypeError, KeyError), consolidated.kept_true(name, draft, path) as withdraw:
