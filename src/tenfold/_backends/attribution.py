@@ -18,8 +18,8 @@ _OTHER_COST = 10  # of a reduction, a gather or the like, in the units of Operat
 
 def fused_nodes(binding: Binding, step: Step, nodes: Sequence[Node]) -> list[Node]:
     """The operations that a step computes. A copy counts as the operation that needs it."""
-    slots = (step.computes if isinstance(step, KernelStep) else None) or step.writes
-    return list(dict.fromkeys([nodes[binding.template.spares.get(slot, slot)] for slot in slots]))
+    entry_ids = (step.computes if isinstance(step, KernelStep) else None) or step.writes
+    return list(dict.fromkeys([nodes[binding.template.spares.get(entry_id, entry_id)] for entry_id in entry_ids]))
 
 
 def shares_of(nodes: Iterable[Node]) -> Shares:
@@ -41,8 +41,10 @@ def bytes_moved(binding: Binding, step: KernelStep, launch: Launch) -> int:
     for accesses in (reads, writes):
         elements: dict[int, int] = {}
         for access, axes in accesses:
-            if (slot := step.references[access].slot) is not None:
-                elements[slot] = elements.get(slot, 0) + math.prod([launch.extents[axis] for axis in members(axes)])
-        for slot, count in elements.items():
-            total += min(count, math.prod(binding.shape_of(slot))) * binding.dtype_of(slot).itemsize
+            if (entry_id := step.references[access].entry_id) is not None:
+                elements[entry_id] = elements.get(entry_id, 0) + math.prod(
+                    [launch.extents[axis] for axis in members(axes)]
+                )
+        for entry_id, count in elements.items():
+            total += min(count, math.prod(binding.shape_of(entry_id))) * binding.dtype_of(entry_id).itemsize
     return total

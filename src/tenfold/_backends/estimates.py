@@ -15,8 +15,11 @@ from tenfold._planner.translation import KernelStep
 
 # Picoseconds for each byte of the elements: of an operation of cost 1, a product's step, a load and a scan.
 _OPERATION, _PRODUCT, _LOAD, _SCAN = 3.8, 6.5, 5.3, 57
-_GATHERED, _SCATTERED, _REDUCED = 1000, 1500, 400  # for each index, element and result
-_FROM_CACHE, _FROM_MEMORY, _CACHE_BYTES = 8, 22, 16_000_000  # for each byte moved
+# Picoseconds for each index of a gather, each element of a scatter, and each result of a reduction.
+_GATHERED, _SCATTERED, _REDUCED = 1000, 1500, 400
+# Picoseconds for each byte moved, and the size from which a launch's data no longer fits in the caches.
+_FROM_CACHE, _FROM_MEMORY, _CACHE_BYTES = 8, 22, 16_000_000
+# The cores assumed. Then, in picoseconds: the shortest launch that they share, the cost of sharing, and of a call.
 _CORES, _LEAST_SHARED, _SHARING, _CALL = 2, 8e6, 1e6, 2e6
 
 
@@ -40,7 +43,7 @@ def _picoseconds(value: Value, launch: Launch) -> float:
 
 
 def seconds(binding: Binding) -> float:
-    """Of one run's kernels, on two cores."""
+    """The estimated time of one run's kernels, on two cores."""
     launches: list[tuple[KernelStep, Launch]] = [
         pair for stretch in binding.stretches for pair in zip(stretch.steps, stretch.launches, strict=True)
     ]
@@ -53,7 +56,7 @@ def seconds(binding: Binding) -> float:
 
 
 def kernels(binding: Binding) -> int:
-    """Code depends on short extents and strides, but not on long ones."""
+    """How many distinct kernels need compiling. Code depends on short extents and strides, but not on long ones."""
 
     def coarsely(numbers: tuple[int, ...]) -> tuple[int | None, ...]:
         return tuple([number if abs(number) <= SHORT else None for number in numbers])

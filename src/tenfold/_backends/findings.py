@@ -20,26 +20,31 @@ _NAMES = {REDUCE: "reduce", SCAN: "accumulate", CONTRACT: "matmul", SCATTER: "at
 
 
 class WatchedLaunch(NamedTuple):
-    launch: int
+    """A launch that has a watch."""
+
+    launch: int  # its number in the plan
     start: int  # of its flags in the report
-    slots: list[list[int]]  # for each site
+    entry_ids: list[list[int]]  # the entries that each site stands for
 
 
 def repeatable_launches(binding: Binding, results: list[int]) -> int:
-    """How many may be run again. A plan that works in place changes all that the caller sees in one call."""
+    """How many of the first launches may be run again.
+
+    If the plan works in place, they end at the first that changes what the caller sees. The rest run in one call.
+    """
     (stretch,), lasting = binding.stretches, {*results, *range(len(binding.inputs))}
-    writes = [{binding.words[slot] for slot in step.writes} for step in stretch.steps]
+    writes = [{binding.words[entry_id] for entry_id in step.writes} for step in stretch.steps]
     if not binding.overwrites_inputs:
         return len(writes)
     return next(order for order, words in enumerate(writes) if not lasting.isdisjoint(words))
 
 
 class Findings:
-    """It gives the binding's launches their watches. A run's report is a byte for each of their flags."""
+    """Gives a binding's launches their watches, and reads a run's report, which has a byte for each of their flags."""
 
     def __init__(self, binding: Binding, first_precise: int | None) -> None:
         self._stretches, entries = binding.stretches, binding.template.entries
-        risky = watching.risky_slots(entries)
+        risky = watching.risky_entries(entries)
         self.watched: list[WatchedLaunch] = []
         self.size = 0
         steps = [(stretch, at, step) for stretch in binding.stretches for at, step in enumerate(stretch.steps)]
@@ -50,9 +55,10 @@ class Findings:
                 stretch.launches[at] = stretch.launches[at]._replace(watch=watch)
                 self.watched.append(WatchedLaunch(order, self.size, list(sites.values())))
                 self.size += watch.flags
-        self._totals = {slot for slot in risky if entries[slot].kind in (REDUCE, SCAN)}
+        self._totals = {entry_id for entry_id in risky if entries[entry_id].kind in (REDUCE, SCAN)}
 
     def launches_by_stretch(self, expecting_nans: Collection[int]) -> list[list[Launch]]:
+        """The launches, where those whose numbers are given have a precise watch that expects NaNs."""
         found, order = [stretch.launches.copy() for stretch in self._stretches], 0
         for launches in found:
             for at, launch in enumerate(launches):
@@ -66,30 +72,32 @@ class Findings:
         return {each.launch for each in self.watched if report[each.start + SUSPECT]}
 
     def has_errors(self, report: bytes) -> bool:
-        return any([self._kinds(slot, flags) for slot, flags in self._raised(report).items()])
+        return any([self._kinds(entry_id, flags) for entry_id, flags in self._raised(report).items()])
 
-    def errors(self, report: bytes, slots: Mapping[Node, int]) -> tuple[tuple[Node, str], ...]:
+    def errors(self, report: bytes, entry_ids: Mapping[Node, int]) -> tuple[tuple[Node, str], ...]:
         raised = self._raised(report)
-        nodes = sorted([node for node, slot in slots.items() if slot in raised], key=lambda node: node.serial)
-        return tuple([(node, kind) for node in nodes for kind in self._kinds(slots[node], raised[slots[node]])])
+        nodes = sorted(
+            [node for node, entry_id in entry_ids.items() if entry_id in raised], key=lambda node: node.serial
+        )
+        return tuple([(node, kind) for node in nodes for kind in self._kinds(entry_ids[node], raised[entry_ids[node]])])
 
     def _raised(self, report: bytes) -> dict[int, set[int]]:
         raised: dict[int, set[int]] = defaultdict(set)
         for _, start, sites in self.watched:
-            for site, slots in enumerate(sites):
+            for site, entry_ids in enumerate(sites):
                 for flag in [x for x in range(SITE_FLAGS) if report[start + first_flag(site) + x]]:
-                    for slot in slots:
-                        raised[slot].add(flag)
+                    for entry_id in entry_ids:
+                        raised[entry_id].add(flag)
         return raised
 
-    def _kinds(self, slot: int, flags: set[int]) -> list[str]:
-        if slot not in self._totals:
+    def _kinds(self, entry_id: int, flags: set[int]) -> list[str]:
+        if entry_id not in self._totals:
             return [KINDS[flag] for flag in sorted(flags)]
         return [kind for flag, kind in enumerate((OVER, INVALID)) if flag in flags and flag + OF_OPERAND not in flags]
 
 
 def note_errors(errors: Iterable[tuple[Node, str]]) -> None:
-    """In NumPy's words. The nodes are still pending."""
+    """Note each error in NumPy's words. The nodes must still be pending."""
     for node, kind in errors:
         name = _NAMES.get(node.kind, node.name)
         if node.kind is MAP and name != "cast":

@@ -24,6 +24,8 @@ _MOST_RECOGNISED, _LARGEST_RECOGNISED = 64, 4096  # graphs, and the nodes in one
 
 
 class _CachedPlan:
+    """One program's templates, and its plans at the most recent sizes."""
+
     def __init__(self, make: Callable[[Binding], Fitted], program: Program) -> None:
         counters.count("plans")
         template = functools.cache(functools.partial(make_template, program))
@@ -39,11 +41,15 @@ def _fit(make: Callable[[Binding], Fitted], template: Any, geometry: Geometry) -
 
 
 class _Known:
-    was_seen = False  # most graphs that come only once never come again
-    recipe: tuple[Shortcut, Fitted] | None = None
+    """What is remembered about the graphs that have one fingerprint key."""
+
+    was_seen = False  # a shortcut is made only at the second sight, since most graphs never come again
+    shortcut: tuple[Shortcut, Fitted] | None = None
 
 
 class PlannedBackend:
+    """Plans graphs for one device, and caches the plans."""
+
     def __init__(self, device: KernelDevice, run_type: type[Run], fitted_type: type[Fitted] = Fitted) -> None:
         self.device, self.run_type = device, run_type
         make = functools.partial(fitted_type, device=device)
@@ -53,15 +59,15 @@ class PlannedBackend:
     def fit(self, nodes: list[Node], outputs: Sequence[Node]) -> tuple[Fitted, Instance, list[Node]]:
         """The plan for these nodes, none of them empty; what to run it on; and the nodes that others hold."""
         with _planning(nodes), telemetry.span("plan", nodes=len(nodes)):
-            survey = Fingerprint(nodes, outputs)
-            known = self._known(survey.key) if len(nodes) <= _LARGEST_RECOGNISED else _Known()
-            if known.recipe and (found := known.recipe[0].follow(survey)):
-                return known.recipe[1], *found
-            held, disposable = survey.held_and_disposable()
+            fingerprint = Fingerprint(nodes, outputs)
+            known = self._known(fingerprint.key) if len(nodes) <= _LARGEST_RECOGNISED else _Known()
+            if known.shortcut and (found := known.shortcut[0].follow(fingerprint)):
+                return known.shortcut[1], *found
+            held, disposable = fingerprint.held_and_disposable()
             program, instance = describe(nodes, outputs, held, disposable)
             fitted = self._plan(program).fit(instance.geometry)
             if known.was_seen:
-                known.recipe = Shortcut(survey, instance, held, fitted.binding.template.kept), fitted
+                known.shortcut = Shortcut(fingerprint, instance, held, fitted.binding.template.kept), fitted
             known.was_seen = True
             return fitted, instance, held
 
@@ -76,7 +82,7 @@ class PlannedBackend:
 def plan_routine(
     nodes: list[Node], results: Sequence[Node], given_up: Collection[Node], reports_errors: bool
 ) -> tuple[Binding, Instance]:
-    """A plan of its own, that may work in the memory of some slots and of no other input. It needs no device."""
+    """An uncached plan, which may work in the memory of the slots `given_up` and no other input. It needs no device."""
     counters.count("plans")
     with _planning(nodes), telemetry.span("plan", nodes=len(nodes)):
         program, instance = describe(nodes, results, (), given_up)

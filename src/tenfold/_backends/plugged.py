@@ -41,7 +41,7 @@ class Operation:
 
     kind: str
     name: str
-    operands: tuple[int, ...]  # places of earlier values: the graph's inputs, and then its operations
+    operands: tuple[int, ...]  # numbers of earlier values: the graph's inputs, and then its operations
     shape: Shape
     dtype: DType
     parameters: tuple[Any, ...]
@@ -91,14 +91,14 @@ def run(backend: Backend, nodes: list[Node], outputs: Sequence[Node]) -> None:
     """Settle the outputs, which are pending."""
     held = [node for node in held_elsewhere(nodes) if node.data is None]
     leaves = [x for x in dict.fromkeys([x for node in nodes for x in node.inputs]) if x.data is not None]
-    places, wanted = {node: place for place, node in enumerate((*leaves, *nodes))}, list(dict.fromkeys(outputs))
+    numbers, wanted = {node: number for number, node in enumerate((*leaves, *nodes))}, list(dict.fromkeys(outputs))
     operations = []
     for node in nodes:
         parameters = PARAMETERS[node.kind](node.detail)
         kind = "other" if parameters is None else node.kind.name
-        operands, model = tuple([places[x] for x in node.inputs]), (node.kind, node.detail, node.source)
+        operands, model = tuple([numbers[x] for x in node.inputs]), (node.kind, node.detail, node.source)
         operations.append(Operation(kind, node.name, operands, node.shape, node.dtype, parameters or (), model))
-    graph = Graph(tuple([(x.shape, x.dtype) for x in leaves]), tuple(operations), tuple([places[x] for x in wanted]))
+    graph = Graph(tuple([(x.shape, x.dtype) for x in leaves]), tuple(operations), tuple([numbers[x] for x in wanted]))
     inputs = [np.broadcast_to(np.asarray(leaf.data), leaf.shape) for leaf in leaves]  # which makes them read-only
     # A back end may itself compute with tensors.
     with options(backend=None), telemetry.span("execute"), counters.timed(counters.RUNNING, type(backend).__name__):

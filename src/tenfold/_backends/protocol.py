@@ -28,7 +28,7 @@ class Executable(Protocol):
     def prepared_call(self, frame: array[int], scratch: int, is_brief: bool = False) -> Callable[[], None]:
         """A quick way to run on whatever the frame holds by then, with scratch memory at this address.
 
-        If the caller takes it for brief, Ctrl-C waits until its end.
+        With `is_brief`, Ctrl-C waits until the call ends.
         """
 
 

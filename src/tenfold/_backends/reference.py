@@ -32,6 +32,7 @@ def run_step(node: Node, operands: Sequence[Array]) -> Array:
 
 
 def note_errors(node: Node) -> None:
+    """Note what NumPy has logged at the node's line, and mute the node so that it cannot report that again."""
     note_logged(node.source)
     node.source = muted(node.source)
 

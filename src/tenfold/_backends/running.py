@@ -22,7 +22,7 @@ from tenfold._planner.binding import Binding, Stretch
 from tenfold._planner.program import Instance
 from tenfold._planner.translation import LibraryStep
 
-SCALAR_BYTES = 16
+SCALAR_BYTES = 16  # the room for each scalar in a run's memory, which is enough for a complex128
 
 
 class Fitted:
@@ -34,10 +34,10 @@ class Fitted:
         self.executables = [device.prepare(each.launches) if each.launches else None for each in binding.stretches]
         self.launches = sum([len(stretch.launches) for stretch in binding.stretches])
         self.buffer_bytes = binding.peak_bytes([0] * len(binding.stretches))
-        lengths = [binding.words[binding.template.entries[slot].inputs[1]] for slot in binding.checks]
-        self.checks = [  # each one's slot, and the word of its length among the scalars
-            (slot, (word - len(binding.inputs)) * SCALAR_BYTES // 8)
-            for slot, word in zip(binding.checks, lengths, strict=True)
+        lengths = [binding.words[binding.template.entries[entry_id].inputs[1]] for entry_id in binding.checks]
+        self.checks = [  # each check's entry, and the word of its length among the scalars
+            (entry_id, (word - len(binding.inputs)) * SCALAR_BYTES // 8)
+            for entry_id, word in zip(binding.checks, lengths, strict=True)
         ]
 
     @property
@@ -46,8 +46,10 @@ class Fitted:
 
 
 class Run:
+    """One run of a fitted plan: its arrays, and the frame of addresses and offsets that its kernels read."""
+
     is_compiled = False
-    nodes: Sequence[Node] = ()  # the pending ones, for a run that must name those that have errors
+    nodes: Sequence[Node] = ()  # the pending nodes, for a run that must name those that have errors
 
     def __init__(
         self, fitted: Fitted, instance: Instance, held: list[Node], substitutes: Mapping[Node, Array] = {}
@@ -55,11 +57,11 @@ class Run:
         self.fitted = fitted
         self.instance = instance
         self.held = held
-        self.memory: Mapping[int, Array] = {}  # the caller's, in place of the buffers that have these words
-        self.must_end = fitted.binding.overwrites_inputs  # once begun, even after Ctrl-C
+        self.memory: Mapping[int, Array] = {}  # the caller's arrays, by the words of the buffers that they replace
+        self.must_end = fitted.binding.overwrites_inputs  # once begun, it goes on even after Ctrl-C
         binding, nodes = fitted.binding, instance.nodes
         self.arrays: list[Any] = [
-            substitutes.get(nodes[slot], nodes[slot].data) for slot in (*binding.inputs, *binding.scalars)
+            substitutes.get(nodes[entry_id], nodes[entry_id].data) for entry_id in (*binding.inputs, *binding.scalars)
         ]
         given, inputs = len(self.arrays), len(binding.inputs)
         self.scalars = array("q", b"".join([x.tobytes().ljust(SCALAR_BYTES, b"\0") for x in self.arrays[inputs:]]))
@@ -71,13 +73,15 @@ class Run:
 
     @classmethod
     def without_arrays(cls, fitted: Fitted, instance: Instance, slots: Sequence[Node]) -> Run:
-        """One whose frame and scalars are filled in anew for each call."""
+        """A run whose frame and scalars the caller fills in anew for each call."""
         return cls(fitted, instance, [], {slot: np.zeros((), slot.dtype) for slot in slots})
 
-    def places_of(self, slots: Sequence[Node]) -> tuple[list[tuple[int, int]], list[tuple[int, Array]]]:
+    def slot_inputs(self, slots: Sequence[Node]) -> tuple[list[tuple[int, int]], list[tuple[int, Array]]]:
         """By a slot's number: the frame's word for each array that is read, and the memory for each scalar."""
-        binding, places = self.fitted.binding, self.instance.slots
-        used = [(number, slot, binding.words[places[slot]]) for number, slot in enumerate(slots) if slot in places]
+        binding, entry_ids = self.fitted.binding, self.instance.slots
+        used = [
+            (number, slot, binding.words[entry_ids[slot]]) for number, slot in enumerate(slots) if slot in entry_ids
+        ]
         return [(number, word) for number, slot, word in used if slot.shape], [
             (number, np.ndarray((), slot.dtype, self.scalars, (word - len(binding.inputs)) * SCALAR_BYTES))
             for number, slot, word in used
@@ -153,14 +157,15 @@ class Run:
                 executable.run(frame, progress, count)
 
     def raise_bad_index(self) -> None:
-        """A kernel reports one in the word after the length. The earliest may have caused any others."""
-        for slot, word in self.fitted.checks:
+        """Raise for the earliest bad index, which may have caused any others. It is in the word after the length."""
+        for entry_id, word in self.fitted.checks:
             if index := self.scalars[word + 1]:
-                node = self.instance.nodes[slot]
+                node = self.instance.nodes[entry_id]
                 raise index_error(index, node.detail, self.scalars[word], node.source)
 
     def call(self, step: LibraryStep, remark: str = "") -> Array:
-        words, node = self.fitted.binding.words, self.instance.nodes[step.slot]
+        """Run a NumPy step. `remark` follows its name in a profile."""
+        words, node = self.fitted.binding.words, self.instance.nodes[step.entry_id]
         whole = {stored: np.asarray(self.arrays[words[stored]]) for stored in dict.fromkeys(step.reads)}
         operands = [
             whole[stored] if view is None else view_of(whole[stored], self.instance.layouts[view])
@@ -174,10 +179,11 @@ class Run:
         return result
 
     def settle(self) -> None:
+        """Give the kept nodes their data, and mark the held nodes as computed before."""
         binding = self.fitted.binding
         for node in self.held:
             node.keep = max(node.keep, COMPUTED_BEFORE)
         kept = binding.template.kept
-        for node, slot in self.instance.slots.items() if self.held else ():
-            if slot in kept:
-                node.settle(self.arrays[binding.words[slot]])
+        for node, entry_id in self.instance.slots.items() if self.held else ():
+            if entry_id in kept:
+                node.settle(self.arrays[binding.words[entry_id]])

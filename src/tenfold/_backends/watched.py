@@ -19,6 +19,8 @@ from tenfold._planner.program import describe
 
 
 class WatchedFitted(Fitted):
+    """A fitted plan that remembers which of its launches have needed a precise watch."""
+
     def __init__(self, binding: Binding, device: KernelDevice) -> None:
         self.findings = Findings(binding, 0 if binding.overwrites_inputs else None)
         self.clean = bytes(self.findings.size)
@@ -36,6 +38,8 @@ class WatchedFitted(Fitted):
 
 
 class WatchedRun(Run):
+    """A run that notes floating-point errors. It runs again if a coarse watch finds a suspect."""
+
     fitted: WatchedFitted
     is_settled = False
 
@@ -70,7 +74,7 @@ class WatchedRun(Run):
     def _note_errors(self, report: bytes) -> None:
         findings, pending = self.fitted.findings, [node for node in self.nodes if node.data is None]
         if findings.has_errors(report) and len(pending) == len(self.nodes):
-            # Equal nodes share a slot but not a state, and an instance that was recognised knows only the first.
+            # Equal nodes share an entry but not their error modes, and a recognised instance knows only the first.
             errors = findings.errors(report, describe(pending, (), (), ())[1].slots)
             note_errors(errors)
             for node, _ in errors if self.held else ():  # a routine's nodes serve every run

@@ -74,20 +74,22 @@ def _one_load(entry: Entry, operands: _Operands) -> Facts:
     return Facts(1, dense=True)
 
 
-def _broadcast_reads(entries: Sequence[Entry], slot: int, index: Index, first: int = 0) -> _Reads:
-    return [(operand, broadcast(index, entries[operand].shape)) for operand in entries[slot].inputs[first:]]
+def _broadcast_reads(entries: Sequence[Entry], entry_id: int, index: Index, first: int = 0) -> _Reads:
+    return [(operand, broadcast(index, entries[operand].shape)) for operand in entries[entry_id].inputs[first:]]
 
 
-def _view_reads(entries: Sequence[Entry], slot: int, index: Index) -> _Reads:
-    (base,) = entries[slot].inputs
-    return [(base, through_view(entries[slot].detail, index, entries[base].shape))]
+def _view_reads(entries: Sequence[Entry], entry_id: int, index: Index) -> _Reads:
+    (base,) = entries[entry_id].inputs
+    return [(base, through_view(entries[entry_id].detail, index, entries[base].shape))]
 
 
 class Fusion(NamedTuple):
+    """The fusion rules of one kind of entry."""
+
     facts: Callable[[Entry, _Operands], Facts] = _one_load
     # The operands, each with its index, that one element is computed from. A reduction opens loops of its own instead.
-    reads: Callable[[Sequence[Entry], int, Index], _Reads] = lambda entries, slot, index: []
-    is_sealed: bool = False  # it is a step of its own
+    reads: Callable[[Sequence[Entry], int, Index], _Reads] = lambda entries, entry_id, index: []
+    is_sealed: bool = False  # it is a step of its own, and merges with no other group
     domain: int | None = None  # the input whose elements that step goes through, if not the entry's own
 
 
@@ -99,9 +101,9 @@ FUSION: dict[Kind, Fusion] = {
     CHECK: Fusion(_map_facts, _broadcast_reads),
     VIEW: Fusion(_view_facts, _view_reads),
     CONCAT: Fusion(_concat_facts, pieces_read),
-    GATHER: Fusion(_gather_facts, lambda entries, slot, index: _broadcast_reads(entries, slot, index, first=1)),
+    GATHER: Fusion(_gather_facts, lambda entries, entry_id, index: _broadcast_reads(entries, entry_id, index, first=1)),
     REDUCE: Fusion(lambda entry, _: Facts(1, True, follows_product=entry.detail.strategy == CONTRACTION)),
-    SCAN: Fusion(reads=lambda entries, slot, index: [(entries[slot].inputs[0], index)]),
+    SCAN: Fusion(reads=lambda entries, entry_id, index: [(entries[entry_id].inputs[0], index)]),
     TOP: Fusion(is_sealed=True, domain=0),
     SCATTER: Fusion(is_sealed=True, domain=1),
     UPDATE: Fusion(is_sealed=True, domain=2),
@@ -116,8 +118,8 @@ def facts_of(entries: Sequence[Entry]) -> list[Facts]:
     return facts
 
 
-def operand_indices(entries: Sequence[Entry], slot: int, index: Index) -> _Reads:
-    return FUSION[entries[slot].kind].reads(entries, slot, index)
+def operand_indices(entries: Sequence[Entry], entry_id: int, index: Index) -> _Reads:
+    return FUSION[entries[entry_id].kind].reads(entries, entry_id, index)
 
 
 def is_sealed(entry: Entry) -> bool:

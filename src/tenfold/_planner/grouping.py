@@ -1,7 +1,7 @@
-"""The forward sweep: merge groups into kernels.
+"""Grouping, which walks a program forwards to merge groups into kernels.
 
 An edge that cannot fuse raises the stage, and only groups of one stage merge. So kernels never form a cycle, and one
-sweep is enough. Two groups merge only if they span a common value, which proves that their extents are equal.
+walk is enough. Two groups merge only if they span a common value, which proves that their extents are equal.
 """
 
 from __future__ import annotations
@@ -27,13 +27,13 @@ class KernelGroups:
     groups: list[Group]
     stage: int
     rank: int
-    inner: int | None  # unknown until a reduction joins
+    inner: int | None  # a bit set of the inner axes, unknown until a reduction joins
     revisits_rows: bool  # per-row values may flow back into a later pass
-    sealed: bool
+    sealed: bool  # it is one group that nothing may join
     cost: int
-    spans: set[int]
+    spans: set[int]  # the values that it needs exactly once at each point, as in `Group.spans`
     row_roots: set[int]
-    method: Hashable = None  # clusters with passes merge only if this agrees: their strategy, or their one scan
+    method: Hashable = None  # kernels with passes merge only if this agrees: their strategy, or their one scan
 
     @property
     def stores(self) -> int:
@@ -44,36 +44,38 @@ class KernelGroups:
         return tuple(members((1 << self.rank) - 1 & ~(self.inner or 0)))
 
 
-class _Sweep:
+class _Grouper:
     def __init__(self, entries: Sequence[Entry]) -> None:
         self.entries = entries
-        self.cluster_of: dict[int, KernelGroups] = {}
+        self.kernel_of: dict[int, KernelGroups] = {}
         self.standing_alone: set[int] = set()
         self.spanning: dict[tuple[int, int], int] = {}  # (stage, value) to the latest root that spans the value
 
-    def place(self, group: Group) -> None:
+    def add(self, group: Group) -> None:
+        """Put a group in the kernel of its producers or of a sibling if it can join one, and otherwise in its own."""
         own = self.alone(group)
-        producers = list(dict.fromkeys([self.cluster_of[s] for s, _ in group.reads if s in self.cluster_of]))
+        producers = list(dict.fromkeys([self.kernel_of[s] for s, _ in group.reads if s in self.kernel_of]))
         own.stage = max([producer.stage for producer in producers], default=0)
         latest = [producer for producer in producers if producer.stage == own.stage]
-        self.cluster_of[group.root] = own
+        self.kernel_of[group.root] = own
         self.standing_alone.update([group.root] * group.stands_alone)
         if len(latest) == 1 and self.follows_rows(group, own, latest[0]):
             own.row_roots, own.spans = {group.root}, set()
             self.merge(latest[0], own)
             return
-        if self.can_merge([own, *latest]) and all(self.reads_in_step(group, cluster) for cluster in latest):
-            for cluster in latest:
-                own = self.merge(cluster, own)
+        if self.can_merge([own, *latest]) and all(self.reads_in_step(group, kernel) for kernel in latest):
+            for kernel in latest:
+                own = self.merge(kernel, own)
         elif latest:
             own.stage += 1
         for value in sorted(group.spans) if group.rank and not own.sealed else ():
-            sibling = self.cluster_of.get(self.spanning.get((own.stage, value), -1), own)
+            sibling = self.kernel_of.get(self.spanning.get((own.stage, value), -1), own)
             if sibling is not own and self.can_merge([own, sibling]):
                 own = self.merge(sibling, own)
             self.spanning[own.stage, value] = group.root
 
     def alone(self, group: Group) -> KernelGroups:
+        """A kernel of just this group."""
         entry = self.entries[group.root]
         if not group.reduces:
             inner, method = (group.inner, group.root) if entry.kind is SCAN else (None, None)
@@ -91,73 +93,73 @@ class _Sweep:
         )
 
     @staticmethod
-    def can_merge(clusters: list[KernelGroups]) -> bool:
+    def can_merge(kernels: list[KernelGroups]) -> bool:
         return (
-            not any(cluster.sealed for cluster in clusters)
-            and len({(cluster.inner, cluster.method) for cluster in clusters} - {(None, None)}) <= 1
-            and sum([cluster.cost for cluster in clusters]) <= KERNEL_COST
-            and sum([cluster.stores for cluster in clusters]) <= _MOST_STORES
+            not any(kernel.sealed for kernel in kernels)
+            and len({(kernel.inner, kernel.method) for kernel in kernels} - {(None, None)}) <= 1
+            and sum([kernel.cost for kernel in kernels]) <= KERNEL_COST
+            and sum([kernel.stores for kernel in kernels]) <= _MOST_STORES
         )
 
-    def follows_rows(self, group: Group, own: KernelGroups, cluster: KernelGroups) -> bool:
-        """Whether the group only turns the cluster's per-row values into another."""
+    def follows_rows(self, group: Group, own: KernelGroups, kernel: KernelGroups) -> bool:
+        """Whether the group only turns the kernel's per-row values into another per-row value."""
         return (
             own.inner is None
-            and group.rank == len(cluster.outer_axes)
-            and self.can_merge([own, cluster])
+            and group.rank == len(kernel.outer_axes)
+            and self.can_merge([own, kernel])
             and all(
-                slot in cluster.row_roots and index == identity(self.entries[slot].shape)
-                for slot, index in group.reads
-                if self.cluster_of.get(slot) is cluster
+                entry_id in kernel.row_roots and index == identity(self.entries[entry_id].shape)
+                for entry_id, index in group.reads
+                if self.kernel_of.get(entry_id) is kernel
             )
         )
 
-    def reads_in_step(self, group: Group, cluster: KernelGroups) -> bool:
-        """Whether the group needs only what the cluster computes at the same point, or for the same row."""
-        if group.rank != cluster.rank or group.spans.isdisjoint(cluster.spans):
+    def reads_in_step(self, group: Group, kernel: KernelGroups) -> bool:
+        """Whether the group needs only what the kernel computes at the same point, or for the same row."""
+        if group.rank != kernel.rank or group.spans.isdisjoint(kernel.spans):
             return False
-        for slot, index in group.reads:
-            if self.cluster_of.get(slot) is cluster:
-                if slot in self.standing_alone:
+        for entry_id, index in group.reads:
+            if self.kernel_of.get(entry_id) is kernel:
+                if entry_id in self.standing_alone:
                     return False
-                by_row = slot in cluster.row_roots
-                if by_row and not cluster.revisits_rows:
+                by_row = entry_id in kernel.row_roots
+                if by_row and not kernel.revisits_rows:
                     return False
-                if index != identity(self.entries[slot].shape, cluster.outer_axes if by_row else None):
+                if index != identity(self.entries[entry_id].shape, kernel.outer_axes if by_row else None):
                     return False
         return True
 
-    def merge(self, cluster: KernelGroups, other: KernelGroups) -> KernelGroups:
-        cluster.groups += other.groups
-        cluster.cost += other.cost
-        cluster.spans |= other.spans
-        cluster.row_roots |= other.row_roots
-        if cluster.inner is None:
-            cluster.inner, cluster.revisits_rows, cluster.method = other.inner, other.revisits_rows, other.method
+    def merge(self, kernel: KernelGroups, other: KernelGroups) -> KernelGroups:
+        kernel.groups += other.groups
+        kernel.cost += other.cost
+        kernel.spans |= other.spans
+        kernel.row_roots |= other.row_roots
+        if kernel.inner is None:
+            kernel.inner, kernel.revisits_rows, kernel.method = other.inner, other.revisits_rows, other.method
         for group in other.groups:
-            self.cluster_of[group.root] = cluster
-        return cluster
+            self.kernel_of[group.root] = kernel
+        return kernel
 
 
-def find_clusters(entries: Sequence[Entry], groups: dict[int, Group]) -> list[KernelGroups]:
-    """The kernels and NumPy steps, as near to program order as they allow, so that values die when they would in it."""
-    sweep = _Sweep(entries)
+def merge_groups(entries: Sequence[Entry], groups: dict[int, Group]) -> list[KernelGroups]:
+    """The kernels and NumPy steps, as near to program order as they allow, so that values die no later for it."""
+    grouper = _Grouper(entries)
     for group in groups.values():
-        sweep.place(group)
-    clusters = {max([group.root for group in c.groups]): c for c in dict.fromkeys(sweep.cluster_of.values())}
-    readers: dict[KernelGroups, list[int]] = {cluster: [] for cluster in clusters.values()}
+        grouper.add(group)
+    kernels = {max([group.root for group in c.groups]): c for c in dict.fromkeys(grouper.kernel_of.values())}
+    readers: dict[KernelGroups, list[int]] = {kernel: [] for kernel in kernels.values()}
     waiting = {}
-    for last, cluster in clusters.items():
-        cluster.groups.sort(key=lambda group: group.root)
-        needed = {sweep.cluster_of.get(slot, cluster) for group in cluster.groups for slot, _ in group.reads}
-        needed.discard(cluster)
+    for last, kernel in kernels.items():
+        kernel.groups.sort(key=lambda group: group.root)
+        needed = {grouper.kernel_of.get(entry_id, kernel) for group in kernel.groups for entry_id, _ in group.reads}
+        needed.discard(kernel)
         waiting[last] = len(needed)
         for producer in needed:
             readers[producer].append(last)
     ready = sorted([last for last, count in waiting.items() if not count])
     order = []
     while ready:
-        order.append(clusters[heapq.heappop(ready)])
+        order.append(kernels[heapq.heappop(ready)])
         for last in readers[order[-1]]:
             waiting[last] -= 1
             if not waiting[last]:

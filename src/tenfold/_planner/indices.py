@@ -14,10 +14,11 @@ from typing import NamedTuple, TypeAlias
 from tenfold._base.dtypes import Shape
 from tenfold._planner.program import LONG, Entry, ViewForm
 
-# A symbol is (AXIS, axis, 0), (INDEXED, which of an access's indices, 0), or (START, STEP or EXTENT, slot, axis).
-# They sort with the linear kinds first.
+# A symbol is (AXIS, axis, 0), (INDEXED, which of an access's indices, 0), or (START, STEP or EXTENT, entry id,
+# axis). They sort with the linear kinds first.
 AXIS, INDEXED, START, STEP, EXTENT = range(5)
 Symbol: TypeAlias = tuple[int, int, int]
+# Sorted terms, each a product of symbols and a factor.
 Polynomial: TypeAlias = tuple[tuple[tuple[Symbol, ...], int], ...]
 
 ZERO: Polynomial = ()
@@ -43,12 +44,13 @@ def product(left: Polynomial, right: Polynomial) -> Polynomial:
     return total([((tuple(sorted(a + b)), x * y),) for a, x in left for b, y in right])
 
 
-def extent(entries: Sequence[Entry], slot: int, axis: int) -> Polynomial:
-    known = entries[slot].shape[axis]
-    return symbol(EXTENT, slot, axis) if known == LONG else number(known)
+def extent(entries: Sequence[Entry], entry_id: int, axis: int) -> Polynomial:
+    known = entries[entry_id].shape[axis]
+    return symbol(EXTENT, entry_id, axis) if known == LONG else number(known)
 
 
 def axes_in(*coordinates: Polynomial) -> int:
+    """The kernel's axes on which these coordinates depend, as a bit set."""
     axes = 0
     for coordinate in coordinates:
         for symbols, _ in coordinate:
@@ -58,6 +60,8 @@ def axes_in(*coordinates: Polynomial) -> int:
 
 
 class Index(NamedTuple):
+    """Which element of a value is meant, as a polynomial for each coordinate."""
+
     coordinates: tuple[Polynomial, ...]
     flat: bool = False  # there is one coordinate, the row-major position
     guards: tuple[tuple[int, int], ...] = ()  # (concat, piece): the element exists only where these are chosen
@@ -85,39 +89,44 @@ def broadcast(index: Index, shape: Shape) -> Index:
 
 
 def through_view(form: ViewForm, index: Index, base: Shape) -> Index:
-    """A flat index passes only through a view that reshapes, or that repeats one element."""
+    """The base's index for an element of a view.
+
+    A flat index passes only through a view that reshapes, or that repeats one element.
+    """
     if index.flat:
         return broadcast(index, base)
     moves = [
         coordinate
         if step == 1
-        else product(coordinate, symbol(STEP, form.slot, axis) if step is None else number(step))
+        else product(coordinate, symbol(STEP, form.entry_id, axis) if step is None else number(step))
         for axis, (coordinate, step) in enumerate(zip(index.coordinates, form.steps, strict=True))
     ]
     if form.targets is None:
-        return Index((total([symbol(START, form.slot, 0), *moves]),), True, index.guards)
+        return Index((total([symbol(START, form.entry_id, 0), *moves]),), True, index.guards)
     coordinates = []
     for axis, whole in enumerate(form.whole):
         along = [move for move, target in zip(moves, form.targets, strict=True) if target == axis]
-        coordinates.append(total(along if whole else [symbol(START, form.slot, axis), *along]))
+        coordinates.append(total(along if whole else [symbol(START, form.entry_id, axis), *along]))
     return Index(tuple(coordinates), False, index.guards)
 
 
-def places_in_pieces(entries: Sequence[Entry], slot: int, index: Index) -> list[Polynomial]:
+def coordinates_in_pieces(entries: Sequence[Entry], entry_id: int, index: Index) -> list[Polynomial]:
     """A concat's coordinate on its axis, counted from the start of each piece."""
-    axis = entries[slot].detail
-    places = [index.coordinates[axis]]
-    for piece in entries[slot].inputs[:-1]:
-        places.append(total([places[-1], product(number(-1), extent(entries, piece, axis))]))
-    return places
+    axis = entries[entry_id].detail
+    coordinates = [index.coordinates[axis]]
+    for piece in entries[entry_id].inputs[:-1]:
+        coordinates.append(total([coordinates[-1], product(number(-1), extent(entries, piece, axis))]))
+    return coordinates
 
 
-def pieces_read(entries: Sequence[Entry], slot: int, index: Index) -> list[tuple[int, Index]]:
+def pieces_read(entries: Sequence[Entry], entry_id: int, index: Index) -> list[tuple[int, Index]]:
     """Each piece of a concat, with the element that is read of it wherever that piece is chosen."""
-    entry, reads = entries[slot], []
-    for order, (piece, place) in enumerate(zip(entry.inputs, places_in_pieces(entries, slot, index), strict=True)):
-        coordinates = (*index.coordinates[: entry.detail], place, *index.coordinates[entry.detail + 1 :])
-        inside = Index(coordinates, False, (*index.guards, (slot, order)))
+    entry, reads = entries[entry_id], []
+    for order, (piece, coordinate) in enumerate(
+        zip(entry.inputs, coordinates_in_pieces(entries, entry_id, index), strict=True)
+    ):
+        coordinates = (*index.coordinates[: entry.detail], coordinate, *index.coordinates[entry.detail + 1 :])
+        inside = Index(coordinates, False, (*index.guards, (entry_id, order)))
         reads.append((piece, broadcast(inside, entries[piece].shape)))
     return reads
 
@@ -125,24 +134,24 @@ def pieces_read(entries: Sequence[Entry], slot: int, index: Index) -> list[tuple
 def indexed(axes: Sequence[int | None], index: Index, shape: Shape) -> Index:
     """The element that a gather reads or a scatter writes, at a point of its domain."""
     count = itertools.count()
-    places = [symbol(INDEXED, next(count)) if axis is None else index.coordinates[axis] for axis in axes]
-    return broadcast(Index(tuple(places), False, index.guards), shape)
+    coordinates = [symbol(INDEXED, next(count)) if axis is None else index.coordinates[axis] for axis in axes]
+    return broadcast(Index(tuple(coordinates), False, index.guards), shape)
 
 
-def reduced_axes(entries: Sequence[Entry], slot: int) -> list[int]:
+def reduced_axes(entries: Sequence[Entry], entry_id: int) -> list[int]:
     """The axes of a reduction's operand that need a loop."""
-    shape = entries[entries[slot].inputs[0]].shape
-    return [axis for axis in entries[slot].detail.axes if shape[axis] != 1]
+    shape = entries[entries[entry_id].inputs[0]].shape
+    return [axis for axis in entries[entry_id].detail.axes if shape[axis] != 1]
 
 
-def into_reduction(entries: Sequence[Entry], slot: int, index: Index, loops: Iterable[int]) -> Index:
+def into_reduction(entries: Sequence[Entry], entry_id: int, index: Index, loops: Iterable[int]) -> Index:
     """The operand's index, when the reduced axes run along these loops."""
-    entry = entries[slot]
+    entry = entries[entry_id]
     shape, reduced = entries[entry.inputs[0]].shape, entry.detail.axes
     coordinates = list(index.coordinates)
     if len(coordinates) != len(shape):
         for axis in reduced:
             coordinates.insert(axis, ZERO)
-    for axis, loop in zip(reduced_axes(entries, slot), loops, strict=False):
+    for axis, loop in zip(reduced_axes(entries, entry_id), loops, strict=False):
         coordinates[axis] = symbol(AXIS, loop)
     return Index(tuple(coordinates))

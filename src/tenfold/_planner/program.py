@@ -2,7 +2,8 @@
 
 The planner reads a program and nothing else, and the program is the plan cache's key. So every fact behind a decision
 is guarded by construction. What is left out (long extents, strides, slice offsets, scalars) is bound at each run.
-Equal entries share a slot, which removes common subexpressions; scalars are never equal by value.
+An entry's id is its index in the program. Equal nodes share an entry, which removes common subexpressions; scalars are
+never equal by value.
 """
 
 from __future__ import annotations
@@ -45,6 +46,8 @@ _FEW_ROWS, _LONG_ROW = 32, 1 << 16
 
 
 class Entry(NamedTuple):
+    """One value of a program. Its inputs are entry ids, and its shape has `LONG` for each long extent."""
+
     kind: Kind
     detail: Any
     inputs: tuple[int, ...]  # an update's are the base, the value and a view of the region
@@ -53,13 +56,17 @@ class Entry(NamedTuple):
 
 
 class InputForm(NamedTuple):
-    slot: int
+    """The detail of an input's entry."""
+
+    entry_id: int
     contiguous: bool
     disposable: bool  # nothing outside this program can see its memory
 
 
 class ViewForm(NamedTuple):
-    slot: int
+    """The detail of a view's entry: what is known of its layout without the sizes."""
+
+    entry_id: int
     targets: tuple[int | None, ...] | None  # as in AxisMap, or None if the view runs across its base's axes
     steps: tuple[int | None, ...]  # None unless short
     whole: tuple[bool, ...]  # for each base axis, whether the view takes all of it, in order
@@ -68,9 +75,11 @@ class ViewForm(NamedTuple):
 
 
 class ReduceForm(NamedTuple):
+    """The detail of a reduction's entry."""
+
     name: Fold
     axes: tuple[int, ...]
-    shared_rows: bool
+    shared_rows: bool  # threads may have to share a row, so its readers need a later kernel
     strategy: Strategy | None
 
 
@@ -84,13 +93,13 @@ Geometry: TypeAlias = tuple[tuple[Shape, tuple[int, ...]], ...]
 
 
 class Instance(NamedTuple):
-    """What a program leaves out, by slot."""
+    """What a program leaves out, by entry id."""
 
     nodes: list[Node]
     geometry: Geometry  # the shape, with an input's byte strides or a view's steps
-    starts: dict[int, tuple[int, ...]]
+    starts: dict[int, tuple[int, ...]]  # where each view starts on each axis of its base
     layouts: dict[int, Layout]
-    slots: dict[Node, int]
+    slots: dict[Node, int]  # each node's entry id
     regions: dict[Node, int]  # the view that each update writes
 
 
@@ -101,7 +110,11 @@ def _classes(shape: Shape) -> Shape:
 
 @functools.lru_cache(4096)
 def _view_forms(shape: Shape, strides: tuple[int, ...], base: Shape) -> tuple[Any, ...]:
-    """The axes, if any; then a ViewForm's fields after the slot where they do not apply, and where they do."""
+    """A view's `AxisSteps`, if any, and two versions of its `ViewForm` fields after the id.
+
+    The first version is for an offset at which the view runs across its base's axes, and the second for one at which it
+    does not.
+    """
     dense = row_major(shape)
     moving = [axis for axis, extent in enumerate(shape) if extent > 1]
     reshapes = all(strides[axis] == dense.strides[axis] for axis in moving) and _size(shape) == _size(base)
@@ -125,6 +138,8 @@ def _size(shape: Shape) -> int:
 
 
 class _Describer:
+    """Builds a program and its instance, a node at a time."""
+
     def __init__(self, disposable: Collection[Node]) -> None:
         self.disposable = disposable
         self.regions: dict[Node, int] = {}
@@ -133,7 +148,7 @@ class _Describer:
         self.nodes: list[Node] = []
         self.starts: dict[int, tuple[int, ...]] = {}
         self.layouts: dict[int, Layout] = {}
-        self.slots: dict[Node, int] = {}
+        self.entry_ids: dict[Node, int] = {}
         self.equal: dict[Hashable, int] = {}
 
     def append(self, entry: tuple[Any, ...], node: Node, shape: Shape, steps: tuple[int, ...] = ()) -> int:
@@ -143,22 +158,22 @@ class _Describer:
         return len(self.entries) - 1
 
     def input(self, node: Node) -> int:
-        slot, shape = len(self.entries), node.shape
+        entry_id, shape = len(self.entries), node.shape
         if node.kind is not LITERAL:
-            self.slots[node] = slot
+            self.entry_ids[node] = entry_id
         if not shape:
-            return self.append((SCALAR, slot, (), (), node.dtype), node, ())
+            return self.append((SCALAR, entry_id, (), (), node.dtype), node, ())
         if node.data is None:
             strides = node.detail.strides
             contiguous = is_row_major(shape, strides, node.dtype)
         else:
             strides, contiguous = node.data.strides, node.data.flags.c_contiguous
-        form = InputForm(slot, contiguous, node in self.disposable)
+        form = InputForm(entry_id, contiguous, node in self.disposable)
         return self.append((INPUT, form, (), _classes(shape), node.dtype), node, shape, strides)
 
     def view(self, node: Node, base: int, layout: Layout) -> int:
-        slot = self.equal.get((base, layout))
-        if slot is None:
+        entry_id = self.equal.get((base, layout))
+        if entry_id is None:
             base_shape = self.geometry[base][0]
             axes, flat, form = _view_forms(layout.shape, layout.strides, base_shape)
             if (starts := axes and axes.starts(layout.offset)) is None:
@@ -170,27 +185,27 @@ class _Describer:
                 # Positions mean nothing in memory with gaps, so read through a view that the planner can store.
                 base = self.view(node, base, row_major(base_shape))
             entry = (VIEW, ViewForm(len(self.entries), *form), (base,), _classes(layout.shape), node.dtype)
-            slot = self.equal[key] = self.append(entry, node, layout.shape, steps)
-            self.starts[slot], self.layouts[slot] = starts, layout
-        return slot
+            entry_id = self.equal[key] = self.append(entry, node, layout.shape, steps)
+            self.starts[entry_id], self.layouts[entry_id] = starts, layout
+        return entry_id
 
     def entry(self, node: Node, kind: Kind, detail: Any, inputs: tuple[int, ...]) -> int:
-        """The slot of a node in this form. An equal one that came earlier gives its own."""
+        """The id of an entry for a node in this form. An equal entry that came earlier is reused."""
         entry = (kind, detail, inputs, _classes(node.shape), node.dtype)
         key = entry if kind is MAP else (entry, node.shape)
-        slot = self.equal.get(key)
-        if slot is None:
-            slot = self.equal[key] = self.append(entry, node, node.shape)
-        return slot
+        entry_id = self.equal.get(key)
+        if entry_id is None:
+            entry_id = self.equal[key] = self.append(entry, node, node.shape)
+        return entry_id
 
     def add(self, node: Node) -> None:
-        slots, kind = self.slots, node.kind
+        entry_ids, kind = self.entry_ids, node.kind
         if kind is SLOT:
             self.input(node)
             return
-        inputs = tuple([slots[operand] if operand in slots else self.input(operand) for operand in node.inputs])
+        inputs = tuple([entry_ids[operand] if operand in entry_ids else self.input(operand) for operand in node.inputs])
         form = FORMS[kind]
-        slots[node] = form.describe(self, node, inputs) if form else self.entry(node, kind, node.detail, inputs)
+        entry_ids[node] = form.describe(self, node, inputs) if form else self.entry(node, kind, node.detail, inputs)
 
 
 def _reduce(describer: _Describer, node: Node, inputs: tuple[int, ...]) -> int:
@@ -201,7 +216,7 @@ def _reduce(describer: _Describer, node: Node, inputs: tuple[int, ...]) -> int:
 
 
 def _contraction(describer: _Describer, node: Node, inputs: tuple[int, ...]) -> int:
-    """It becomes the broadcast of products that it stands for, and their reduction."""
+    """Enter a contraction as the broadcast of products that it stands for, and their reduction."""
     semiring, left_axes, right_axes, domain = node.detail
     left = describer.view(node, inputs[0], in_domain(node.inputs[0].shape, left_axes, len(domain)))
     right = describer.view(node, inputs[1], in_domain(node.inputs[1].shape, right_axes, len(domain)))
@@ -224,7 +239,7 @@ class Form(NamedTuple):
     describe: Callable[[_Describer, Node, tuple[int, ...]], int]
 
 
-# The plan calls the kind's reference. Its entry's detail is its own slot, so that no two such steps are merged.
+# The plan calls the kind's reference. Its entry's detail is its own id, so that no two such steps are merged.
 NUMPY_STEP = Form(
     LIBRARY, lambda describer, node, inputs: describer.entry(node, LIBRARY, len(describer.entries), inputs)
 )
@@ -243,16 +258,16 @@ FORMS: dict[Kind, Form | None] = {
 def describe(
     nodes: Sequence[Node], outputs: Sequence[Node], held: Collection[Node], disposable: Collection[Node]
 ) -> tuple[Program, Instance]:
-    """Take apart these pending nodes, which are in recorded order and not empty."""
+    """Split pending nodes into a program and an instance. They are in recorded order, and none is empty."""
     describer = _Describer(disposable)
     for node in nodes:
         describer.add(node)
-    slots = describer.slots
+    entry_ids = describer.entry_ids
     program = Program(
         tuple(describer.entries),
-        tuple(sorted({slots[node] for node in outputs})),
-        tuple(sorted({slots[node] for node in held})),
+        tuple(sorted({entry_ids[node] for node in outputs})),
+        tuple(sorted({entry_ids[node] for node in held})),
     )
     return program, Instance(
-        describer.nodes, tuple(describer.geometry), describer.starts, describer.layouts, slots, describer.regions
+        describer.nodes, tuple(describer.geometry), describer.starts, describer.layouts, entry_ids, describer.regions
     )

@@ -1,6 +1,6 @@
 """Recognising a graph that was described before at the same sizes, in a quarter of the time that describing takes.
 
-A survey's key holds every fact that `describe` reads, but for the offsets of views, which a recipe checks itself.
+A fingerprint's key holds every fact that `describe` reads, except the offsets of views, which a shortcut checks itself.
 """
 
 from __future__ import annotations
@@ -20,7 +20,10 @@ from tenfold._planner.program import Instance
 
 
 class _Key(tuple[object, ...]):
-    """Comparing its long parts is far quicker than hashing them, since their items are mostly the same objects."""
+    """A tuple that hashes only its first part.
+
+    Comparing its long parts is far quicker than hashing them, since their items are mostly the same objects.
+    """
 
     __slots__ = ()
 
@@ -29,7 +32,7 @@ class _Key(tuple[object, ...]):
 
 
 class Fingerprint:
-    """Of pending nodes in recorded order. They are numbered first, and then their inputs that have data."""
+    """A cheap summary of pending nodes in recorded order. They are numbered first, then their inputs that have data."""
 
     def __init__(self, nodes: list[Node], outputs: Sequence[Node]) -> None:
         inputs = [node.inputs for node in nodes]
@@ -79,33 +82,36 @@ _OVERHEAD = Fingerprint([new_node(INPUT, None, (), (), 1, BOOL, None)], ())._cou
 
 
 class Shortcut:
-    """How to get the instance of a graph that has one survey's key."""
+    """Makes the instance of any graph that has the same fingerprint key as the one that it was built from."""
 
-    def __init__(self, survey: Fingerprint, instance: Instance, held: list[Node], kept: set[int]) -> None:
-        numbers = survey.numbers
+    def __init__(self, fingerprint: Fingerprint, instance: Instance, held: list[Node], kept: set[int]) -> None:
+        numbers = fingerprint.numbers
         self._nodes = [numbers[node] for node in instance.nodes]
         self._held = [numbers[node] for node in held]
-        self._kept = [(numbers[node], slot) for node, slot in instance.slots.items() if slot in kept]
+        self._kept = [(numbers[node], entry_id) for node, entry_id in instance.slots.items() if entry_id in kept]
         self._geometry, self._starts, self._layouts = instance.geometry, instance.starts, instance.layouts
-        self._given = survey.layouts
+        self._given = fingerprint.layouts
         self._views = []
-        views = [node for node in survey.nodes[: survey.pending] if node.kind is VIEW or node.kind is UPDATE]
-        for node, layout in zip(views, survey.layouts, strict=True):
+        views = [node for node in fingerprint.nodes[: fingerprint.pending] if node.kind is VIEW or node.kind is UPDATE]
+        for node, layout in zip(views, fingerprint.layouts, strict=True):
             axes = axes_of(layout.shape, layout.strides, node.inputs[0].shape)
             is_flat = axes is None or axes.starts(layout.offset) is None
-            slot = instance.slots[node] if node.kind is VIEW else instance.regions[node]
-            self._views.append((slot, axes and axes.starts, is_flat))
+            entry_id = instance.slots[node] if node.kind is VIEW else instance.regions[node]
+            self._views.append((entry_id, axes and axes.starts, is_flat))
 
-    def follow(self, survey: Fingerprint) -> tuple[Instance, list[Node]] | None:
-        """The instance, whose slots are only the kept ones, and the held nodes. None if a view has left its axes."""
-        nodes, starts, layouts = survey.nodes, self._starts, self._layouts
-        if survey.layouts != self._given:
+    def follow(self, fingerprint: Fingerprint) -> tuple[Instance, list[Node]] | None:
+        """The instance, which maps only the kept nodes to entries, and the held nodes.
+
+        The result is None if a new offset changes whether some view runs across its base's axes.
+        """
+        nodes, starts, layouts = fingerprint.nodes, self._starts, self._layouts
+        if fingerprint.layouts != self._given:
             starts, layouts = starts.copy(), layouts.copy()
-            for layout, (slot, find_starts, is_flat) in zip(survey.layouts, self._views, strict=True):
+            for layout, (entry_id, find_starts, is_flat) in zip(fingerprint.layouts, self._views, strict=True):
                 found = find_starts(layout.offset) if find_starts else None
                 if (found is None) is not is_flat:
                     return None
-                starts[slot], layouts[slot] = (layout.offset,) if found is None else found, layout
-        kept = {nodes[number]: slot for number, slot in self._kept}
+                starts[entry_id], layouts[entry_id] = (layout.offset,) if found is None else found, layout
+        kept = {nodes[number]: entry_id for number, entry_id in self._kept}
         instance = Instance(list(map(nodes.__getitem__, self._nodes)), self._geometry, starts, layouts, kept, {})
         return instance, list(map(nodes.__getitem__, self._held))

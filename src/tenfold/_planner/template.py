@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from tenfold._graph.kinds import CHECK, INPUT, LIBRARY, SCATTER
 from tenfold._planner import translation
-from tenfold._planner.grouping import find_clusters
+from tenfold._planner.grouping import merge_groups
 from tenfold._planner.indices import identity
 from tenfold._planner.inlining import Group, find_groups
 from tenfold._planner.program import SCALAR, Entry, Program
@@ -20,18 +20,21 @@ from tenfold._planner.translation import KernelStep, LibraryStep, Reference, Ste
 
 @dataclass(slots=True)
 class Template:
-    entries: list[Entry]
-    reasons: dict[int, str]
-    kept: set[int]  # slots whose buffers outlive the plan
-    steps: list[Step] = field(default_factory=list)
-    homes: dict[int, int] = field(default_factory=dict)  # a slot, to the earlier one whose buffer it takes over
-    spares: dict[int, int] = field(default_factory=dict)  # a buffer that is no slot, to a slot with its shape
+    """A program's steps, and which of their values share a buffer. It holds for every size."""
 
-    def home(self, slot: int) -> int:
-        return self.homes.get(slot, slot)
+    entries: list[Entry]
+    reasons: dict[int, str]  # why each group's root is not inlined
+    kept: set[int]  # entries whose buffers outlive the plan
+    steps: list[Step] = field(default_factory=list)
+    homes: dict[int, int] = field(default_factory=dict)  # an entry, to the earlier one whose buffer it takes over
+    spares: dict[int, int] = field(default_factory=dict)  # an extra buffer's id, to an entry with its shape
+
+    def home(self, entry_id: int) -> int:
+        return self.homes.get(entry_id, entry_id)
 
 
 def make_template(program: Program, overwrite_inputs: bool, tested_whole: Sequence[int] = ()) -> Template:
+    """Plan a program. The entries in `tested_whole` are stored, so that every element is tested for errors."""
     entries = [Entry(*entry) for entry in program.entries]
     required = dict.fromkeys(tested_whole, "every element is tested for errors, though only some are used")
     required |= dict.fromkeys(program.outputs, "it is a result")
@@ -47,69 +50,75 @@ def make_template(program: Program, overwrite_inputs: bool, tested_whole: Sequen
         steps, groups, stored = _find_steps(entries, required)
     needed = _needed_later(entries, program.held, stored)
     kept = {*program.outputs, *needed.intersection(stored, groups)}
-    template = Template(entries, {slot: group.reason for slot, group in groups.items()}, kept)
+    template = Template(entries, {entry_id: group.reason for entry_id, group in groups.items()}, kept)
     # A NumPy step or an index check may raise, and the inputs are then needed to try again.
     overwrite_inputs &= not any(entry.kind is LIBRARY or entry.kind is CHECK for entry in entries)
-    disposable = {slot for slot, entry in enumerate(entries) if entry.kind is INPUT and entry.detail.disposable}
+    disposable = {entry_id for entry_id, entry in enumerate(entries) if entry.kind is INPUT and entry.detail.disposable}
     _share_buffers(template, steps, disposable - needed if overwrite_inputs else set())
     return template
 
 
 def _find_steps(entries: list[Entry], required: dict[int, str]) -> tuple[list[Step], dict[int, Group], set[int]]:
     groups, stored = find_groups(entries, required)
-    clusters = find_clusters(entries, groups)
-    for cluster in clusters:
-        own = {group.root for group in cluster.groups}
-        stored.update([slot for group in cluster.groups for slot, _ in group.reads if slot not in own])
+    kernels = merge_groups(entries, groups)
+    for kernel_groups in kernels:
+        own = {group.root for group in kernel_groups.groups}
+        stored.update(
+            [entry_id for group in kernel_groups.groups for entry_id, _ in group.reads if entry_id not in own]
+        )
     steps: list[Step] = []
-    for cluster in clusters:
-        slot = cluster.groups[0].root
-        if cluster.sealed:
-            steps.append(translation.STEPS[entries[slot].kind](entries, slot, groups))
+    for kernel_groups in kernels:
+        entry_id = kernel_groups.groups[0].root
+        if kernel_groups.sealed:
+            steps.append(translation.STEPS[entries[entry_id].kind](entries, entry_id, groups))
         else:
-            steps.append(translation.translate(entries, cluster, groups, stored))
+            steps.append(translation.translate(entries, kernel_groups, groups, stored))
     return steps, groups, stored
 
 
 def _needed_later(entries: Sequence[Entry], held: Sequence[int], stored: set[int]) -> set[int]:
-    """What something outside the plan holds, and for one that stays pending, its history back to values in memory."""
+    """The entries that something outside the plan holds, and the history of any that stay pending, back to memory."""
     needed = set(held)
-    for slot in range(len(entries) - 1, -1, -1):
-        if slot in needed and slot not in stored:
-            needed.update(entries[slot].inputs)
+    for entry_id in range(len(entries) - 1, -1, -1):
+        if entry_id in needed and entry_id not in stored:
+            needed.update(entries[entry_id].inputs)
     return needed
 
 
 def _share_buffers(template: Template, steps: list[Step], disposable: set[int]) -> None:
     entries = template.entries
     reads = [
-        [*step.reads, *[entries[slot].inputs[0] for slot in step.writes if entries[slot].kind.writes_in_place]]
+        [
+            *step.reads,
+            *[entries[entry_id].inputs[0] for entry_id in step.writes if entries[entry_id].kind.writes_in_place],
+        ]
         for step in steps
     ]
-    last_read = {slot: order for order, slots in enumerate(reads) for slot in slots}
+    last_read = {entry_id: order for order, entry_ids in enumerate(reads) for entry_id in entry_ids}
     for order, step in enumerate(steps):
         dying = [
-            slot
-            for slot in dict.fromkeys(reads[order])
-            if last_read[slot] == order
-            and slot not in template.kept
-            and (slot in disposable or entries[slot].kind not in (INPUT, SCALAR))
+            entry_id
+            for entry_id in dict.fromkeys(reads[order])
+            if last_read[entry_id] == order
+            and entry_id not in template.kept
+            and (entry_id in disposable or entries[entry_id].kind not in (INPUT, SCALAR))
         ]
         if isinstance(step, LibraryStep):
             template.steps.append(step)
         elif entries[step.writes[0]].kind.writes_in_place:
-            _place_update(template, step, entries[step.writes[0]].inputs[0] in dying)
+            _add_update(template, step, entries[step.writes[0]].inputs[0] in dying)
         else:
-            _place_map(template, step, dying)
+            _add_map(template, step, dying)
 
 
 def _reads_only_where_written(step: KernelStep, source: int, target: int) -> bool:
-    written = next(reference for reference in step.references if reference.slot == target)
+    written = next(reference for reference in step.references if reference.entry_id == target)
     same = Reference(source, written.coordinates, written.flat)
-    return all(reference == same for reference in step.references if reference.slot == source)
+    return all(reference == same for reference in step.references if reference.entry_id == source)
 
 
-def _place_map(template: Template, step: KernelStep, dying: list[int]) -> None:
+def _add_map(template: Template, step: KernelStep, dying: list[int]) -> None:
+    """Add a step that makes new arrays. Each takes over the buffer of a dying operand where that is safe."""
     template.steps.append(step)
     has_passes = any(value.op in ("reduce", "scan", "top") for value in step.kernel.values)
     for target, store in zip(step.writes, step.kernel.stores, strict=True):
@@ -125,14 +134,18 @@ def _place_map(template: Template, step: KernelStep, dying: list[int]) -> None:
                 break
 
 
-def _place_update(template: Template, step: KernelStep, base_dies: bool) -> None:
-    entries, (slot,) = template.entries, step.writes
-    base, _, region, *_ = entries[slot].inputs
-    if not base_dies or (entries[slot].kind is SCATTER and base in step.reads):
-        template.steps += [translation.translate_copy(entries, slot, base, slot, identity(entries[slot].shape)), step]
+def _add_update(template: Template, step: KernelStep, base_dies: bool) -> None:
+    """Add an update or a scatter: in place if its base dies here, and otherwise on a copy of the base."""
+    entries, (entry_id,) = template.entries, step.writes
+    base, _, region, *_ = entries[entry_id].inputs
+    if not base_dies or (entries[entry_id].kind is SCATTER and base in step.reads):
+        template.steps += [
+            translation.translate_copy(entries, entry_id, base, entry_id, identity(entries[entry_id].shape)),
+            step,
+        ]
         return
-    template.homes[slot] = template.home(base)
-    if _reads_only_where_written(step, base, slot):
+    template.homes[entry_id] = template.home(base)
+    if _reads_only_where_written(step, base, entry_id):
         template.steps.append(step)
         return
     # The right side is read whole before anything is written. That moves the region twice, but never the whole base.
@@ -140,6 +153,6 @@ def _place_update(template: Template, step: KernelStep, base_dies: bool) -> None
     template.spares[spare] = region
     template.reasons[spare] = "the assignment overlaps what it reads"
     template.steps += [
-        translation.translate_update(entries, slot, template.reasons, spare),
-        translation.translate_copy(entries, region, spare, slot, translation.region_of(entries, slot)),
+        translation.translate_update(entries, entry_id, template.reasons, spare),
+        translation.translate_copy(entries, region, spare, entry_id, translation.region_of(entries, entry_id)),
     ]

@@ -21,8 +21,8 @@ def _is_contraction(entry: Entry) -> bool:
     return entry.kind is REDUCE and entry.detail.strategy == CONTRACTION
 
 
-def risky_slots(entries: Sequence[Entry]) -> set[int]:
-    """Those that can have errors. The products of a contraction count as part of it."""
+def risky_entries(entries: Sequence[Entry]) -> set[int]:
+    """The entries that can have floating-point errors. The products of a contraction count as part of it."""
 
     def is_risky(entry: Entry) -> bool:
         if _is_contraction(entry):
@@ -30,11 +30,11 @@ def risky_slots(entries: Sequence[Entry]) -> set[int]:
         return bool(entry.inputs) and entry.kind.can_fault(entry.detail, entries[entry.inputs[-1]].dtype, entry.dtype)
 
     products = {entry.inputs[0] for entry in entries if _is_contraction(entry)}
-    return {slot for slot, entry in enumerate(entries) if is_risky(entry)} - products
+    return {entry_id for entry_id, entry in enumerate(entries) if is_risky(entry)} - products
 
 
 def _cover(layouts: Sequence[Layout], size: int) -> bool:
-    """The marks take an eighth of the memory that NumPy would need for the value itself."""
+    """Whether these views read every element. The marks take an eighth of the memory that NumPy's value would."""
     if sum([math.prod(layout.shape) for layout in layouts]) < size:
         return False
     is_read = np.zeros(size, BOOL)
@@ -45,37 +45,37 @@ def _cover(layouts: Sequence[Layout], size: int) -> bool:
 
 
 def partly_used(entries: Sequence[Entry], outputs: Sequence[int], instance: Instance) -> list[int]:
-    """The slots to store, since an error could otherwise hide in an element that nothing reads."""
-    risky, whole, found = risky_slots(entries), set(outputs), []
+    """The entries to store, since an error could otherwise hide in an element that nothing reads."""
+    risky, whole, found = risky_entries(entries), set(outputs), []
     follows_risk: list[bool] = []
-    for slot, entry in enumerate(entries):
-        follows_risk.append(slot in risky or any([follows_risk[operand] for operand in entry.inputs]))
+    for entry_id, entry in enumerate(entries):
+        follows_risk.append(entry_id in risky or any([follows_risk[operand] for operand in entry.inputs]))
     views: dict[int, list[Layout]] = {}
-    for slot, entry in reversed(list(enumerate(entries))):
-        is_region = entry.kind is VIEW and slot not in whole and slot not in views
-        if is_region or not follows_risk[slot]:
+    for entry_id, entry in reversed(list(enumerate(entries))):
+        is_region = entry.kind is VIEW and entry_id not in whole and entry_id not in views
+        if is_region or not follows_risk[entry_id]:
             continue
-        if slot not in whole and not _cover(views.get(slot, ()), math.prod(instance.geometry[slot][0])):
-            if slot not in risky and entry.kind not in (REDUCE, SCAN, UPDATE, SCATTER):
+        if entry_id not in whole and not _cover(views.get(entry_id, ()), math.prod(instance.geometry[entry_id][0])):
+            if entry_id not in risky and entry.kind not in (REDUCE, SCAN, UPDATE, SCATTER):
                 continue
-            found.append(slot)
+            found.append(entry_id)
         if entry.kind is VIEW and not entry.detail.covers:
-            views.setdefault(entry.inputs[0], []).append(instance.layouts[slot])
+            views.setdefault(entry.inputs[0], []).append(instance.layouts[entry_id])
         else:
             whole.update(entry.inputs[:2] if entry.kind is UPDATE else entry.inputs)
     return found
 
 
 def sites_of(step: KernelStep, entries: Sequence[Entry], risky: set[int]) -> dict[Site, list[int]]:
-    """A kernel's risky values, each with the slots that it stands for."""
+    """A kernel's risky values, each with the entries that it stands for."""
     sites: dict[Site, list[int]] = {}
     heirs: dict[Value, int] = {}
-    for place, value in reversed(list(enumerate(step.kernel.values))):
-        # One with no axes costs nothing to test, and its heir might be in a piece of a concat that is never read.
+    for number, value in reversed(list(enumerate(step.kernel.values))):
+        # A value with no axes is free to test, and its heir might be in a piece of a concat that is never read.
         heir = heirs.get(value) if value.axes else None
-        if slots := [slot for slot in step.origins.get(value, ()) if slot in risky]:
-            site, heir = Site(place, heir, _is_contraction(entries[slots[0]])), len(sites)
-            sites[site] = slots
+        if entry_ids := [entry_id for entry_id in step.origins.get(value, ()) if entry_id in risky]:
+            site, heir = Site(number, heir, _is_contraction(entries[entry_ids[0]])), len(sites)
+            sites[site] = entry_ids
         if heir is not None:
             heirs.update(dict.fromkeys(faults.spreads_from(value), heir))
     return sites

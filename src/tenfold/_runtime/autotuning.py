@@ -28,7 +28,7 @@ _REPEATS = 5
 
 
 def fastest_schedule(name: Fold, node: Node, axes: tuple[int, ...]) -> str:
-    """Shapes are of one kind if their long extents lie between the same powers of two."""
+    """The fastest schedule for a reduction. Shapes share a result if their long extents have the same bit lengths."""
     shape = [extent if extent <= SHORT else 3 << extent.bit_length() - 2 for extent in node.shape]
     while math.prod(shape) > _MOST_TIMED_ELEMENTS:
         shape[shape.index(max(shape))] //= 2

@@ -29,14 +29,14 @@ from tenfold._graph.recording import Tiles, tiles_exist
 from tenfold._runtime import holders, keeping, placement, planning, sharding, unread_errors
 from tenfold._runtime.work import Work
 
-_LONG_PLAN = 64  # nodes
+_LONG_PLAN = 64  # nodes; a read of this many restarts the count towards the next review
 
 _profiles = counters.active.get
 _reporting = Reporting()
 
 
 def evaluate(outputs: Sequence[Node]) -> None:
-    """Give each of these nodes its data, in one plan. A tiled one gets its tiles."""
+    """Give each of these nodes its data, in one plan. A tiled node gets its tiles."""
     with _reporting, lock:
         _compute(_collect([node.stored for node in outputs] if tiles_exist else outputs))
 
@@ -60,7 +60,7 @@ def _collect(outputs: Sequence[Node]) -> Work:
     if readers:
         work.nodes.clear()
         evaluate_unasked([*outputs, *readers], None)
-        work = Work(outputs)  # it is empty, unless that met an error which the outputs may have to raise
+        work = Work(outputs)  # empty, unless that evaluation met an error which the outputs may have to raise
     if len(work.nodes) >= _LONG_PLAN:
         # Counting afresh from a read makes each step of a loop be cut at the same operations, if at all.
         holders.Review.limit = 0
@@ -68,7 +68,7 @@ def _collect(outputs: Sequence[Node]) -> Work:
 
 
 def evaluate_into(output: Node, file: stored.Stored) -> None:
-    """Write a pending node of the host's to a file."""
+    """Write a pending node on the host to a file."""
     with _reporting, lock:
         counters.count_evaluation()
         sharding.run(placement.on_host(Work([output])), file)

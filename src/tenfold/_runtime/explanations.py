@@ -89,7 +89,7 @@ class Plan:
     """
 
     steps: tuple[Step, ...] = ()
-    inputs: tuple[StoredValue, ...] = ()  # but for single numbers
+    inputs: tuple[StoredValue, ...] = ()  # single numbers are left out
     peak_bytes: int = 0  # the most that it holds at once beyond its inputs, with its threads' scratch memory
     buffer_sizes: tuple[int, ...] = ()  # the bytes of each buffer that it allocates; one may serve several values
     output_bytes: int = 0  # of the values that outlive it

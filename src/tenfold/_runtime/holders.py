@@ -19,7 +19,7 @@ references: list[weakref.ref[Holder]] = []
 
 
 class Review:
-    limit = 0  # with more references than this, the next tensor that is recorded has them all reviewed
+    limit = 0  # when there are more references than this, recording a tensor starts a review (see `liveness`)
 
 
 def pending_roots(forget: Container[Node] = ()) -> list[Node]:

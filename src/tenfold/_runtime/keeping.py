@@ -12,7 +12,7 @@ from tenfold._graph.stored import is_unread
 from tenfold._graph.walk import held_elsewhere, pending_nodes
 from tenfold._runtime.holders import pending_roots, references
 
-ALWAYS_AFFORDABLE = 1 << 18  # bytes
+ALWAYS_AFFORDABLE = 1 << 18  # bytes; a value up to this size is never too large to store
 _LARGEST_GENERATED = 1 << 28  # bytes, for a value that is larger than any array that the graph reads
 _LONGEST_EXPANSION = 64  # operations; a longer run of broadcast values is a loop's state, not an intermediate
 
@@ -25,7 +25,7 @@ _SMALLEST_UNBLOCKED, _BYTES_PER_HOLDER = 1 << 17, 128  # a smaller array costs l
 
 
 def too_large_to_store(nodes: Sequence[Node]) -> set[Node]:
-    """Those of these pending nodes that are stored only on request: broadcast intermediates, and huge formulas."""
+    """The pending nodes that are stored only on request: broadcast intermediates, and huge element-wise results."""
     largest = max([_LARGEST_GENERATED, *[2 * x.nbytes for node in nodes for x in node.inputs if x.data is not None]])
     runs: dict[Node, int] = {}
     for node in nodes:
@@ -56,11 +56,14 @@ def worth_keeping(nodes: list[Node]) -> list[Node]:
 
 
 class _Searches:
+    """The budget for `pinning_readers`, in bytes moved: how much has been earned, and what the next search costs."""
+
     credit = 0
     price = _BYTES_PER_SEARCH
 
 
 def search_is_due(moved_bytes: int) -> bool:
+    """Add these bytes to the budget, and tell whether it now pays for a search."""
     _Searches.credit += moved_bytes
     return _Searches.credit >= _Searches.price
 

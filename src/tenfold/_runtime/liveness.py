@@ -19,15 +19,17 @@ from tenfold._runtime.holders import Holder, Review, pending_roots, references
 from tenfold._runtime.sharding import is_past_memory
 
 _REVIEW_INTERVAL = 256  # tensors recorded
-_DEEPEST = 128  # operations in a row
+_DEEPEST = 128  # operations in a row, at which an unread tensor is evaluated
+# A graph is a loop if its lines come this often on average. Any other graph is left until it has this many nodes.
 _FEWEST_REPEATS, _MOST_UNREPEATED = 10, 1024
-_FEW, _SHORTEST_HISTORY = 8, 24  # tensors, and operations
+_FEW, _SHORTEST_HISTORY = 8, 24  # the limits of `_without_temporaries`, in tensors and in operations
 
 _SMALLEST_HOARDED = 1 << 15  # elements; the ordinary reviews come before smaller arrays add up to much
 _MOST_LINES = 1024
 
-_cut_line: Source | None = None
-# For each line: how often it has run since its last search for hoarders, and the nodes that were searched in vain.
+_cut_line: Source | None = None  # the line at which the last review evaluated something
+# For each line: how often it has run since it last searched for `keeping.hoarders`, and how many nodes that search went
+# through in vain.
 _waits: dict[tuple[int, int] | None, tuple[int, int]] = {}
 
 
@@ -53,7 +55,10 @@ def _key(line: Source | None) -> tuple[int, int] | None:
 
 
 def _wait_is_over(node: Node) -> bool:
-    """Only a line that makes a costly array, or that adds to its own last result, has a wait."""
+    """Whether the node's line is due to search for hoarders.
+
+    Only a line that makes a costly array, or that adds to its own last result, ever searches.
+    """
     if node.kind is VIEW and node.inputs and node.inputs[0].size == node.size:  # a result in another order of axes
         node = node.inputs[0]
     if node.data is not None:
@@ -71,7 +76,7 @@ def _wait_is_over(node: Node) -> bool:
 
 
 def _relieve_hoarders(line: Source | None) -> None:
-    """Searching from one line, at even intervals, keeps a loop's pieces alike."""
+    """Evaluate any hoarders. Searching from one line, at even intervals, keeps a loop's pieces alike."""
     with lock:
         roots = pending_roots()
         nodes = pending_nodes(roots)
@@ -83,6 +88,7 @@ def _relieve_hoarders(line: Source | None) -> None:
 
 
 def _review(line: Source | None) -> None:
+    """Evaluate the unread tensors whose histories have grown too long, and set when the next review is due."""
     global _cut_line
     # Cutting a loop at the same line each time makes its pieces equal, so that they share one plan.
     if _cut_line is not None and line != _cut_line and 0 < Review.limit > len(references) - _REVIEW_INTERVAL:
@@ -99,7 +105,10 @@ def _review(line: Source | None) -> None:
 
 
 def _without_temporaries(roots: list[Node]) -> list[Node]:
-    """The newest may be only part of a step. They are cheap to leave for later, which keeps that step in one piece."""
+    """Drop the newest roots that are a few operations past other roots.
+
+    They may be only part of a loop's step. They are cheap to leave for later, which keeps that step in one piece.
+    """
     left = set(roots)
     for root in heapq.nlargest(_FEW, roots, key=attrgetter("serial")):
         history, bases = [root], list[Node]()
@@ -115,12 +124,12 @@ def _without_temporaries(roots: list[Node]) -> list[Node]:
 
 
 def _is_a_loop(nodes: list[Node]) -> bool:
-    """Short pieces of a loop are quick to plan and are all alike. Other code only pays for being cut."""
+    """Whether the nodes repeat a few lines. A loop's pieces are alike and quick to plan; other code loses by a cut."""
     return len({node.source and node.source[1] for node in nodes}) * _FEWEST_REPEATS <= len(nodes)
 
 
 def _deep_roots() -> tuple[list[Node], list[Node] | None]:
-    """If some live tensor is too deep, it and the others that share its history. With them, perhaps, their nodes."""
+    """The roots that are too deep, with others that share their history, and their pending nodes if those are known."""
     roots = _without_temporaries(pending_roots())
     nodes = pending_nodes(roots)
     if len(nodes) < _DEEPEST or (len(nodes) < _MOST_UNREPEATED and not _is_a_loop(nodes)):

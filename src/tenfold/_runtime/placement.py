@@ -51,7 +51,7 @@ def on_host(work: Work) -> Work:
 
 
 def _after_missing_dtypes(outputs: Sequence[Node], place: Place) -> list[Node]:
-    """Loose work may pass through a dtype that the device lacks, as `linspace` does. The host computes that far."""
+    """The nodes that read a dtype which the device lacks, as in `linspace`. The host computes as far as those."""
     if place.accelerator is None or not place.accelerator.missing_dtypes:
         return []
     nodes = [node for node in pending_nodes(outputs) if holds(place, node.dtype)]
@@ -59,7 +59,7 @@ def _after_missing_dtypes(outputs: Sequence[Node], place: Place) -> list[Node]:
 
 
 def _bring_inputs(work: Work) -> None:
-    """The data stays where it is brought, so that a loop moves each input only once."""
+    """Move the inputs to the work's device. They stay there, so that a loop moves each only once."""
     for node in work.nodes:
         for operand in node.inputs:
             if operand.data is not None and (data := moved(operand.data, work.place)) is not operand.data:

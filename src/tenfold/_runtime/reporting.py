@@ -29,10 +29,12 @@ from tenfold._planner.program import Instance
 
 ARENA_BYTES = 1 << 23  # small temporaries share an arena, and take at most half of it
 
-# In place of settings. It leaves compiling to the next run, since an interruption would lose this one's results.
+# This equals no real settings, so the next run compiles again. Compiling during this run could lose its results to an
+# interruption.
 _STALE: tuple[Mapping[str, Any], Mapping[str, Any]] = {}, {}
 
-_arenas: list[Array] = []  # the idle one, if any. It is taken, since another thread or a signal handler may run too
+# The idle arena, if any. A run takes it out of the list, since another thread or a signal handler may run too.
+_arenas: list[Array] = []
 _profiles = counters.active.get
 
 
@@ -40,9 +42,9 @@ class Outputs(NamedTuple):
     """A routine's results, by number."""
 
     nodes: Sequence[Node]
-    words: list[int]
-    in_place: dict[int, int]  # to the number of the slot whose memory it takes
-    copies: dict[int, int]  # to the equal result that is computed
+    words: list[int]  # the frame's word for each result
+    in_place: dict[int, int]  # a result, to the number of the slot whose memory it takes
+    copies: dict[int, int]  # a result, to the equal one that is computed
 
 
 class _Part(NamedTuple):
@@ -53,7 +55,7 @@ class _Part(NamedTuple):
 
 
 class ReportingRun:
-    """It serves one run at a time."""
+    """The frame, report and prepared calls of a routine. They are reused, but serve only one run at a time."""
 
     def __init__(
         self,
@@ -68,7 +70,7 @@ class ReportingRun:
         binding = fitted.binding
         self._fitted, self._findings, self._outputs, self._is_brief = fitted, findings, outputs, is_brief
         self._run = Run.without_arrays(fitted, instance, slots)
-        self._arrays, self._numbers = self._run.places_of(slots)
+        self._arrays, self._numbers = self._run.slot_inputs(slots)
         self._frame, self._has_checks = self._run.frame, bool(binding.checks)
         self._report, self._clean = array("B", bytes(findings.size)), bytes(findings.size)
         self._flags = self._report.tobytes
@@ -81,7 +83,7 @@ class ReportingRun:
             for number, (node, word) in enumerate(zip(outputs.nodes, outputs.words, strict=True))
             if number not in outputs.copies
         ]
-        own, self._lodgings = pack(binding.stretches[0], outputs.words, not binding.overwrites_inputs)
+        own, self._overlays = pack(binding.stretches[0], outputs.words, not binding.overwrites_inputs)
         self._in_arena: list[tuple[int, int]] = []
         self._blocks: list[tuple[int, tuple[int]]] = []
         self._scratch_start = 0
@@ -94,7 +96,7 @@ class ReportingRun:
         self._compile()
 
     def _compile(self) -> None:
-        """For the present settings and watches."""
+        """Compile for the present settings and watches, in two parts: the repeatable launches, and the rest."""
         (launches,) = self._findings.launches_by_stretch(self._precise)
         split = repeatable_launches(self._fitted.binding, self._outputs.words)
         with lock, counters.timed(counters.PLANNING, "prepare a routine", shares_of(self._run.instance.nodes)):
@@ -110,6 +112,7 @@ class ReportingRun:
         self._move_to(0)
 
     def _move_to(self, arena: int) -> None:
+        """Point the frame and the calls at an arena with this address."""
         self._arena = arena
         for word, offset in self._in_arena:
             self._frame[word] = arena + offset
@@ -130,7 +133,7 @@ class ReportingRun:
     def run(
         self, values: Sequence[Any], destinations: Mapping[int, Array]
     ) -> tuple[list[Array], Sequence[tuple[Node, str]]]:
-        """After an exception it must not be used again."""
+        """Give the results and their errors. After an exception, this object must not be used again."""
         if self._settings != all_settings():
             self._compile()
         frame, outputs = self._frame, self._outputs
@@ -150,7 +153,7 @@ class ReportingRun:
         for word, shape in self._blocks:
             blocks.append(block := recycled(shape, UINT8))
             frame[word] = address_of(block)
-        for word, host, offset in self._lodgings:
+        for word, host, offset in self._overlays:
             frame[word] = frame[host] + offset
         is_observed = _profiles() or (telemetry.API in sys.modules and telemetry.tracer() is not None)
         if call := self._calls[0]:
@@ -190,7 +193,7 @@ class ReportingRun:
         counters.count("launches", count)
 
     def _read_report(self) -> tuple[set[int], Sequence[tuple[Node, str]]]:
-        """Data with NaNs gives the same report run after run."""
+        """The suspects and errors in the report. They are cached, since data with NaNs gives the same one every run."""
         if (report := self._flags()) != self._last[0]:
             self._last = (
                 report,
@@ -210,6 +213,7 @@ class ReportingRun:
         self._run_observed(0) if is_observed else call()
 
     def _errors(self) -> Sequence[tuple[Node, str]]:
+        """This run's errors. It also clears the report, and chooses the watches for the next run."""
         suspects, errors = self._read_report()
         if not suspects <= self._precise:
             self._precise, self._settings = self._precise | suspects, _STALE

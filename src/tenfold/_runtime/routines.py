@@ -35,16 +35,19 @@ from tenfold._runtime.planning import backend_at
 if TYPE_CHECKING:
     from tenfold._runtime.reporting import ReportingRun
 
+# A routine is brief within this time, or within this time for each byte that it replaces. One of NumPy's own passes
+# holds Ctrl-C up about as long.
 _BRIEF_SECONDS = 0.025
-_BRIEF_SECONDS_A_BYTE = 3e-10  # that is replaced. One of NumPy's own passes holds Ctrl-C up about as long.
+_BRIEF_SECONDS_A_BYTE = 3e-10
 _NO_DESTINATIONS: Mapping[int, Array] = {}
 _profiles = counters.active.get
 
 
 class Routine:
-    """It owns its graph, so nothing else may evaluate those nodes. No result is empty, nor any pending node.
+    """A graph on slots with its plan. It owns the graph, so nothing else may evaluate those nodes.
 
-    Any threads may run it at once. It takes the lock only to plan and to compile.
+    No result may be empty, nor any pending node. Any threads may run it at once, since it takes the lock only to plan
+    and to compile.
     """
 
     def __init__(
@@ -56,8 +59,8 @@ class Routine:
     ) -> None:
         """`replaced` gives, by a result's number, a row-major slot in whose memory that result may be made.
 
-        One that `reports_errors` is for the CPU, has no NumPy steps, and is run by `run_reporting` alone. One on the
-        CPU that has NumPy steps notes its errors as tensors do.
+        A routine that `reports_errors` is for the CPU, has no NumPy steps, and is run by `run_reporting` alone. A CPU
+        routine that has NumPy steps notes its errors as tensors do.
         """
         self.slots, self._replaced = slots, list(replaced)
         results = [build.copy_of(x) if not x.inputs else x for x in results]
@@ -66,14 +69,16 @@ class Routine:
         with lock:
             while True:
                 binding, self._instance = plan_routine(nodes, results, given_up, reports_errors)
-                words, places = binding.words, self._instance.slots
-                self._words = [words[places[result]] for result in results]
-                taken = {x: at for x, at in given_up.items() if x in places and words[places[x]] == self._words[at]}
+                words, entry_ids = binding.words, self._instance.slots
+                self._words = [words[entry_ids[result]] for result in results]
+                taken = {
+                    x: at for x, at in given_up.items() if x in entry_ids and words[entry_ids[x]] == self._words[at]
+                }
                 # Nothing but its own result may be put in the caller's memory.
-                if not binding.overwrites_inputs or taken.keys() >= given_up.keys() & places.keys():
+                if not binding.overwrites_inputs or taken.keys() >= given_up.keys() & entry_ids.keys():
                     break
                 given_up = taken
-        self.reads = {slot for slot in slots if slot in places}
+        self.reads = {slot for slot in slots if slot in entry_ids}
         self._homes = {given_up[slot]: list(slots).index(slot) for slot in taken}
         self.in_place = set(self._homes)
         # Equal results share a buffer, which goes to one that is made in place if there is one.
@@ -98,7 +103,7 @@ class Routine:
 
     @property
     def kernels(self) -> int:
-        """How many distinct ones it needs."""
+        """How many distinct kernels it needs."""
         return estimates.kernels(self._binding)
 
     @functools.cached_property
@@ -114,7 +119,7 @@ class Routine:
 
     @property
     def _fitted(self) -> Fitted:
-        """This loads the device, which takes longer than planning."""
+        """The plan on its device. It is made on first use, since loading the device takes longer than planning."""
         if self._loaded is None:
             with lock, counters.timed(counters.PLANNING, "plan", shares_of(self._instance.nodes)):
                 self._loaded = self._loaded or (WatchedFitted if self._is_watched else Fitted)(
@@ -144,7 +149,7 @@ class Routine:
         A destination is row-major memory for the result with that number, and overlaps nothing that is read. With
         `must_end`, a run that has begun goes on after Ctrl-C.
         """
-        # It is taken, not shared, since another thread or a signal handler may call in the middle of a run.
+        # The workspace is taken out of the list, since another thread or a signal handler may call during a run.
         try:
             space = self._spare.pop()
         except IndexError:
@@ -152,8 +157,8 @@ class Routine:
         if space is None or space.settings != all_settings():
             space = _Workspace(self)
         try:
-            is_watched = _profiles() or (telemetry.API in sys.modules and telemetry.tracer() is not None)
-            if space.call is None or must_end or is_watched:
+            is_observed = _profiles() or (telemetry.API in sys.modules and telemetry.tracer() is not None)
+            if space.call is None or must_end or is_observed:
                 return self._run_in_steps(space, values, destinations, must_end)
             frame = space.frame
             for number, word in space.arrays:
@@ -174,7 +179,7 @@ class Routine:
     ) -> tuple[list[Array], Sequence[tuple[Node, str]]]:
         """As `run`, with each node at which NumPy would report "divide", "over" or "invalid", in recorded order.
 
-        The results own their memory, but for destinations and those that are made in place.
+        The results own their memory, except destinations and those that are made in place.
         """
         try:
             runner = self._runners.pop()
@@ -222,7 +227,7 @@ class Routine:
 
 
 class GpuRoutine(Routine):
-    """Its arrays are a GPU's, but for 0-d ones. Its scratch memory comes from the device's pool."""
+    """A routine on a GPU's arrays, though 0-d ones are the host's. Its scratch memory comes from the device's pool."""
 
     def compile(self) -> None:
         gpu: Any = self._fitted.device
@@ -266,7 +271,7 @@ class _Workspace:
         self.frame = self._run.frame
         for word, memory in self.temporaries.items():
             self.frame[word] = address_of(memory)
-        self.arrays, self.numbers = self._run.places_of(routine.slots)
+        self.arrays, self.numbers = self._run.slot_inputs(routine.slots)
         made = {buffer.word: buffer for buffer in stretch.allocates}
         self.results: list[tuple[Any, ...]] = [
             (number, word, *_maker(made[word])) if word in made else (number, word, None, None, None)
@@ -283,7 +288,10 @@ def _maker(buffer: Buffer) -> tuple[Any, ...]:
 
 
 def _temporaries(routine: Routine) -> dict[int, Array]:
-    """By word. Stretches share blocks, which come in few sizes so that the total stays near the peak."""
+    """An array for each temporary buffer, by word.
+
+    Stretches share blocks, which come in few sizes so that the total stays near the peak.
+    """
     stretches = routine._fitted.binding.stretches
     found: dict[int, Array] = {}
     blocks: dict[int, Array] = {}

@@ -24,7 +24,7 @@ _WIDEST_ELEMENT = 16  # bytes
 
 
 class ShardRunner:
-    """It gives each shard the last two stages of an evaluation, on the host. Workers are sent a copy."""
+    """Gives each shard the last two stages of an evaluation, on the host. A cluster's workers are sent a copy."""
 
     def compute(self, outputs: Sequence[Node]) -> list[Array]:
         stored.read_files(pending_nodes(outputs))
@@ -56,7 +56,7 @@ def is_past_memory(node: Node) -> bool:
 
 
 def is_needed(nodes: list[Node], outputs: Sequence[Node]) -> bool:
-    """Whether these nodes of the host's must run in shards."""
+    """Whether these nodes, which are on the host, must run in shards."""
     is_local = not stored.alive and setting("cluster") is None
     if is_local and not _passes_limit(_WIDEST_ELEMENT * sum([node.size for node in nodes])):
         return False

@@ -1,4 +1,4 @@
-"""Floating-point errors that must raise, in work that nobody asked for. Each waits for a reader of what it spoilt."""
+"""Floating-point errors that must raise, in work that nobody asked for. Each is raised when its result is read."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def raising_lines(nodes: Sequence[Node], roots: Sequence[Node]) -> list[frozense
 
 
 def leave_for_readers(roots: Sequence[Node], lines: Sequence[frozenset[str]]) -> None:
-    """A root that an error has spoilt becomes pending again: a step that meets the error, and passes its value on."""
+    """Make each root whose history had an error pending again, as a step that logs the error and returns the value."""
     errors = float_errors.take_raising()
     for root, own in zip(roots, lines, strict=True):
         if (error := next((each for each in errors if each.line in own), None)) is None:
@@ -37,10 +37,10 @@ def leave_for_readers(roots: Sequence[Node], lines: Sequence[frozenset[str]]) ->
             float_errors.noted.append(error)
             continue
         root.kind, root.inputs = LIBRARY, (build.adopt_at(root.data, root.place),)
-        root.detail = LibraryCall("error", functools.partial(_meeting, error.message))
+        root.detail = LibraryCall("error", functools.partial(_log_and_return, error.message))
         root.source, root.data = (error.line, 0, error.modes), None
 
 
-def _meeting(message: str, value: Array) -> Array:
+def _log_and_return(message: str, value: Array) -> Array:
     float_errors.log(message)
     return value

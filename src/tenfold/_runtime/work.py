@@ -46,7 +46,7 @@ class Work:
 
 
 def drop_empty(nodes: list[Node], outputs: Sequence[Node]) -> None:
-    """Settle the nodes that have no elements, which neither kernels nor shards can express, and unlist them."""
+    """Settle the empty nodes, which neither kernels nor shards can express, and remove them from `nodes`."""
     if not all([node.size for node in nodes]):
         for node in nodes:
             if not node.size:

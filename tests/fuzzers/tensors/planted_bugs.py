@@ -20,7 +20,7 @@ MOST_SEEDS = 3000
 BUGS = {
     "a buffer is overwritten while it is read elsewhere": (
         "_planner/template.py",
-        "return all(reference == same for reference in step.references if reference.slot == source)",
+        "return all(reference == same for reference in step.references if reference.entry_id == source)",
         "return True",
     ),
     "a held value's buffer is taken over": (
@@ -30,18 +30,18 @@ BUGS = {
     ),
     "a reader joins its producer's kernel out of step": (
         "_planner/grouping.py",
-        "if index != identity(self.entries[slot].shape, cluster.outer_axes if by_row else None):",
+        "if index != identity(self.entries[entry_id].shape, kernel.outer_axes if by_row else None):",
         "if False:",
     ),
     "views that differ only in their offset are merged": (
         "_planner/program.py",
-        "slot = self.equal.get((base, layout))",
-        "slot = next((n for key, n in self.equal.items() if key[0] == base and key[1][:2] == layout[:2]), None)",
+        "entry_id = self.equal.get((base, layout))",
+        "entry_id = next((n for key, n in self.equal.items() if key[0] == base and key[1][:2] == layout[:2]), None)",
     ),
     "a slice's offset ignores its stride": (
         "_planner/binding.py",
-        "starts[slot][axis] * factor",
-        "starts[slot][axis]",
+        "starts[entry_id][axis] * factor",
+        "starts[entry_id][axis]",
     ),
     "spare lanes join a reduction": (
         "_backends/cpu/emit/passes.py",

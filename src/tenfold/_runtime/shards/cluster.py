@@ -52,14 +52,14 @@ def _revived(token: str) -> list[Operation]:
 
 
 def _operation(token: str, *fields: Any) -> Operation:
-    """One object for each of the client's, since plans and kernels are cached by it."""
+    """A worker's copy of a custom operation. There is one for each token, since plans and kernels are cached by it."""
     known = _revived(token)
     known += [] if known else [Operation(*fields)]
     return known[0]
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Kinds, operations and dtypes are compared by identity."""
+    """Pickles kinds, operations and dtypes so that each has one object on a worker, where identity compares them."""
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, np.dtype) and value.isnative and dtypes.is_supported(value):
@@ -97,11 +97,11 @@ def _piece(box: Box, array: Array) -> Array:
     return np.array(array[boxes.key_of(box)], order="C")
 
 
-def _assembled(shape: Shape, dtype: DType, places: list[tuple[Box, Box]], *blocks: Array) -> Array:
+def _assembled(shape: Shape, dtype: DType, box_pairs: list[tuple[Box, Box]], *blocks: Array) -> Array:
     if len(blocks) == 1:
-        return np.asarray(blocks[0][boxes.key_of(places[0][1])])
+        return np.asarray(blocks[0][boxes.key_of(box_pairs[0][1])])
     result = buffers.empty(shape, dtype)
-    for (here, there), block in zip(places, blocks, strict=True):
+    for (here, there), block in zip(box_pairs, blocks, strict=True):
         result[boxes.key_of(here)] = block[boxes.key_of(there)]
     return result
 
@@ -117,10 +117,12 @@ def capacity(client: Any, limit: int) -> tuple[int, int]:
 
 
 class Cluster:
+    """The scheduler that records a plan's work as Dask tasks, and then submits them all at once."""
+
     keeps_lines = False
 
-    def __init__(self, client: Any, schedule: ShardPlan, kept: set[Node], room: int, bar: Any) -> None:
-        self._client, self._schedule, self._kept, self._bar = client, schedule, kept, bar
+    def __init__(self, client: Any, plan: ShardPlan, kept: set[Node], room: int, bar: Any) -> None:
+        self._client, self._plan, self._kept, self._bar = client, plan, kept, bar
         self._job, self._numbers = uuid.uuid4().hex, itertools.count()
         self._settings = {
             "compile": setting("compile"),
@@ -130,14 +132,14 @@ class Cluster:
         }
         self._tasks: dict[Any, Any] = {}
         self._sent: dict[tuple[Node, Box], Any] = {}
-        self._blocks: dict[Node, dict[Shape, tuple[Box, Any]]] = {}  # by their place in the grid
-        self._edges = {target.node: target.block for each in schedule.passes for target in each.targets}
+        self._blocks: dict[Node, dict[Shape, tuple[Box, Any]]] = {}  # by their index in the grid
+        self._edges = {target.node: target.block for each in plan.passes for target in each.targets}
         self._awaited: dict[Any, tuple[Node, Box] | None] = {}  # by key, with where an array that comes back belongs
-        self._local = Local(schedule, room)
+        self._local = Local(plan, room)
         self._making: list[Node] = []
         self._writes = {
             node
-            for node, file in schedule.files.items()
+            for node, file in plan.files.items()
             if all(client.run(file.takes_shared_writes, self._edges[node]).values())
         }
 
@@ -164,26 +166,26 @@ class Cluster:
         return TaskRef(self._sent[node, box].key)
 
     def _from_blocks(self, node: Node, box: Box) -> Any:
-        places, values = [], []
+        box_pairs, values = [], []
         for part in boxes.tiles(box, self._edges[node]):
-            home, block = self._blocks[node][self._place(node, part)]
+            home, block = self._blocks[node][self._grid_index(node, part)]
             there = boxes.within(part, home)
             if 2 * boxes.size_of(part) <= boxes.size_of(home):  # only that much need travel
                 block, there = self.step(self.call(partial(_piece, there), block)), boxes.whole(boxes.shape_of(part))
-            places.append((boxes.within(part, box), there))
+            box_pairs.append((boxes.within(part, box), there))
             values.append(block)
-        return self.call(partial(_assembled, boxes.shape_of(box), node.dtype, places), *values)
+        return self.call(partial(_assembled, boxes.shape_of(box), node.dtype, box_pairs), *values)
 
-    def _place(self, node: Node, box: Box) -> Shape:
+    def _grid_index(self, node: Node, box: Box) -> Shape:
         return tuple([span.start // edge for span, edge in zip(box, self._edges[node], strict=True)])
 
     def write(self, node: Node, box: Box, array: Any) -> None:
         if node in self._writes:
-            write = partial(self._schedule.files[node].write_shared, box)
+            write = partial(self._plan.files[node].write_shared, box)
             self._awaited[self.step(self.call(write, array)).key] = None
             return
         block = self.step(self.call(owned, array))
-        self._blocks.setdefault(node, {})[self._place(node, box)] = box, block
+        self._blocks.setdefault(node, {})[self._grid_index(node, box)] = box, block
         if node in self._kept:
             self._awaited[block.key] = node, box
 
@@ -193,9 +195,9 @@ class Cluster:
 
     def _submit(self) -> list[Any]:
         with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 PB"}):
-            for each in self._schedule.passes:
+            for each in self._plan.passes:
                 self._making = [target.node for target in each.targets]
-                run_pass(each, self, self._schedule.runner)
+                run_pass(each, self, self._plan.runner)
             return list(self._client.get(self._tasks, list(self._awaited), sync=False))
 
     def run(self) -> dict[Node, Array]:

@@ -14,10 +14,10 @@ from tenfold._graph.stored import Stored, stored_of
 from tenfold._runtime.shards import parts
 from tenfold._runtime.shards.graphs import is_given
 
-# For each byte, and for each unbroken run of them.
+# The cost for each byte, and for each unbroken run of bytes.
 MEMORY, READING, WRITING = (1, 64), (4, 16_000), (8, 40_000)
 SPILLING = READING[0] + WRITING[0]
-SHARD, TASK, PASS = 4e6, 4e7, 1e7  # a Dask task takes milliseconds
+SHARD, TASK, PASS = 4e6, 4e7, 1e7  # the fixed cost of each; a Dask task takes milliseconds
 ROOMY = 1 << 30  # bytes; a shard costs more as it nears this, since less of it stays in the caches
 
 
@@ -36,7 +36,7 @@ def _chunks_met(box: Box, chunks: Shape) -> int:
 
 
 def of_rewriting(file: Stored, box: Box) -> float:
-    """The chunks that a write fills only in part, which are read and written whole."""
+    """The cost of the chunks that a write fills only in part, which are read and written whole."""
     if file.chunks is None:
         return 0
     axes = zip(box, file.chunks, file.shape, strict=True)

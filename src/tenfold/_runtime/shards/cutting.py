@@ -48,7 +48,7 @@ def _starting_with(first: int, then: _Order, axes: list[int], edges: list[int]) 
 
 
 def _larger_side(rank: int, axes: list[int], edges: list[int]) -> int:
-    """It keeps a value's own axes and its inner ones in balance, for when each shard of one meets all of the other."""
+    """Keep a value's own axes and its inner ones in balance, for when each shard of one meets all of the other."""
     is_inner = math.prod(edges[rank:]) > math.prod(edges[:rank])
     return next((axis for axis in axes if (axis >= rank) is is_inner), axes[0])
 
@@ -74,22 +74,25 @@ def _halvings(node: Node, chunks: Mapping[int, int], order: _Order) -> Iterator[
 
 @dataclass
 class Cutter:
+    """Searches for the cheapest pass that computes a value within the memory limit."""
+
     runner: Runner
     estimates: costs.Estimates
     limit: int
     workers: int  # of a cluster, or 0
     chunks: dict[int, int]  # by the length of an axis, the edge of the chunks that a file has along it
-    files: Mapping[Node, Stored]  # that outputs are saved in
+    files: Mapping[Node, Stored]  # the files that outputs are saved in
     stored: set[Node] = field(default_factory=set)
     repeats: Counter[Node] = field(default_factory=Counter)  # passes so far that compute each node
 
     def is_small(self, node: Node) -> bool:
-        """Enough to be kept in memory between passes."""
+        """Whether a value is small enough to be kept in memory between passes."""
         return 32 * node.nbytes <= self.limit
 
     def _judge(
         self, room: int, level: int, node: Node, found: Sequence[Box], made: Sequence[Part], visits: float
     ) -> bool:
+        """Whether to store a node in an earlier pass, rather than compute it in each shard. See `needs.Judge`."""
         times = visits * sum(map(boxes.size_of, found)) / node.size
         if is_given(node):  # a small file that every shard reads is read once
             return self.is_small(node) and (times - 1) * self.estimates[node] > costs.PASS + times * node.nbytes
@@ -103,27 +106,28 @@ class Cutter:
         if parts.RULES[node.kind].is_cheap and (node.kind is VIEW or node.nbytes * 64 <= min(room, _SMALL_SHARD)):
             return False
         if level == CAUTIOUS and not parts.RULES[node.kind].is_cheap:
-            needs = [need for part in made for need in part.needs if is_copied(need[0])]
+            copied = [need for part in made for need in part.needs if is_copied(need[0])]
             own = sum(map(boxes.size_of, found)) * node.dtype.itemsize * (node.kind is LIBRARY)
-            if own + sum([boxes.size_of(box) * x.dtype.itemsize for x, box in needs]) > room // 2:
+            if own + sum([boxes.size_of(box) * x.dtype.itemsize for x, box in copied]) > room // 2:
                 return True
         storing = node.nbytes * (times + 1 if self.is_small(node) else costs.SPILLING + (times - 1) * costs.READING[0])
         return (times + self.repeats[node] - 1) * self.estimates[node] > storing + costs.PASS
 
-    def _sweep(self, each: ShardPass, shard: int, room: int, level: int) -> Needs:
+    def _needs(self, each: ShardPass, shard: int, room: int, level: int) -> Needs:
+        """What one shard needs. The nodes that the judge chooses to store are added to the pass's stops."""
         known = self.stored | each.stops
-        sweep = each.sweep(shard, known - {each.targets[0].node}, functools.partial(self._judge, room, level))
-        each.stops.update([node for node, _ in sweep.reads if node in known], sweep.stops)
+        needs = each.needs(shard, known - {each.targets[0].node}, functools.partial(self._judge, room, level))
+        each.stops.update([node for node, _ in needs.reads if node in known], needs.stops)
         each.stops.discard(each.targets[0].node)
-        return sweep
+        return needs
 
-    def _cost(self, each: ShardPass, sweep: Needs, to_disk: bool) -> tuple[float, int]:
-        """Of the pass and of the new ones that it needs; and the bytes that a shard certainly holds."""
+    def _cost(self, each: ShardPass, needs: Needs, to_disk: bool) -> tuple[float, int]:
+        """The cost of the pass and of the new ones that it needs, and the bytes that a shard certainly holds."""
         (target,), (box, inner) = each.targets, each.targets[0].boxes(each.typical)
         node, held = target.node, target.waiting_bytes + boxes.size_of(box) * target.node.dtype.itemsize
-        shard = sum([costs.of_computing(x, part) for x, part, _ in sweep.computed])
+        shard = sum([costs.of_computing(x, part) for x, part, _ in needs.computed])
         shard += 0 if is_given(node) else costs.of_computing(node, box, inner)
-        for source, part in sweep.reads:
+        for source, part in needs.reads:
             in_memory = not is_copied(source) or (source in each.stops and self.is_small(source))
             shard += costs.of_reading(source, part, in_memory)
             held += boxes.size_of(part) * source.dtype.itemsize * (not in_memory)
@@ -133,12 +137,13 @@ class Cutter:
         shard += writing if target.carries else writing / target.steps + merging
         shard += (costs.TASK if self.workers else costs.SHARD) + held * min(held / costs.ROOMY, 1)
         others = [
-            self.estimates[x] + x.nbytes * costs.WRITING[0] * (not self.is_small(x)) + costs.PASS for x in sweep.stops
+            self.estimates[x] + x.nbytes * costs.WRITING[0] * (not self.is_small(x)) + costs.PASS for x in needs.stops
         ]
         # On a cluster some worker is left with the last shard.
         return shard * (each.shards + max(self.workers - 1, 0) / 2) + sum(others), held
 
     def _candidates(self, node: Node, room: int, to_disk: bool, levels: Sequence[int]) -> list[tuple[ShardPass, int]]:
+        """The passes that may fit, each with its level, best first."""
         found: list[tuple[bool, float, int, ShardPass, int]] = []
         is_last: dict[Shape, bool] = {}
         for order in _orders(node):
@@ -148,17 +153,17 @@ class Cutter:
                     for level in (
                         levels if (target := CutValue(node, edges)).groups * target.steps <= MOST_SHARDS else ()
                     ):
-                        sweep = self._sweep(each := ShardPass([target]), each.typical, room, level)
-                        cost, held = self._cost(each, sweep, to_disk)
+                        needs = self._needs(each := ShardPass([target]), each.typical, room, level)
+                        cost, held = self._cost(each, needs, to_disk)
                         if held <= room and each.stops not in seen:
                             found.append((each.shards < self.workers, cost, len(found), each, level))
                         seen.append(each.stops)
                         work = sum(
-                            [costs.of_computing(x, box) for x, box, _ in sweep.computed if parts.RULES[x.kind].is_cheap]
+                            [costs.of_computing(x, box) for x, box, _ in needs.computed if parts.RULES[x.kind].is_cheap]
                         )
                         is_fine = 16 * held <= room and held <= _SMALL_SHARD and work <= 16 * room
                         # The estimate omits copies, such as a reshape's, so the last resort asks the planner.
-                        is_fine = is_fine and (level != EAGER or each.held_bytes(sweep, self.runner) <= room)
+                        is_fine = is_fine and (level != EAGER or each.held_bytes(needs, self.runner) <= room)
                         is_last[edges] &= is_fine and each.shards >= 8 * self.workers
                 if is_last[edges]:
                     break
@@ -168,41 +173,44 @@ class Cutter:
         """Find the pass's peak, and whether it fits. With a level, add the stops that any shard calls for."""
         while True:
             count, weights = len(each.stops), dict[Hashable, tuple[int, int]]()
-            for shard in each.surveyed():
-                sweep = each.sweep(shard) if level is None else self._sweep(each, shard, room, level)
-                made = sum([boxes.size_of(box) * node.dtype.itemsize for node, box, _ in sweep.computed])
+            for shard in each.sampled_shards():
+                needs = each.needs(shard) if level is None else self._needs(each, shard, room, level)
+                made = sum([boxes.size_of(box) * node.dtype.itemsize for node, box, _ in needs.computed])
                 # Shards of one form differ only in size, so the planner need see only the largest of each.
-                nodes = [node for node, _ in sweep.reads] + [node for node, _, _ in sweep.computed]
-                form = (len(sweep.reads), *[node for node in nodes if node.kind is not UPDATE and node.inputs])
-                weights[form] = max(weights.get(form, (0, 0)), (sweep.read_bytes + made, -shard))
+                nodes = [node for node, _ in needs.reads] + [node for node, _, _ in needs.computed]
+                form = (len(needs.reads), *[node for node in nodes if node.kind is not UPDATE and node.inputs])
+                weights[form] = max(weights.get(form, (0, 0)), (needs.read_bytes + made, -shard))
             if len(each.stops) == count:
                 break
         each.peak_bytes = 0
         for _, shard in sorted(weights.values(), reverse=True)[:8]:
-            if (held := each.held_bytes(each.sweep(-shard), self.runner)) > each.peak_bytes:
+            if (held := each.held_bytes(each.needs(-shard), self.runner)) > each.peak_bytes:
                 each.peak_bytes, each.heaviest = held, -shard
             if held > room:
                 return False
         return True
 
     def cut(self, node: Node, room: int, to_disk: bool) -> ShardPass:
-        """`room` is the memory for a shard, and for the result if it is not `to_disk` and is made in pieces."""
+        """The best pass for a node.
+
+        `room` is the memory for a shard, and for the result if it is not `to_disk` and is made in pieces.
+        """
         whole = ShardPass([CutValue(node, domain_of(node))])
-        sweep = self._sweep(whole, 0, room, THRIFTY)
+        needs = self._needs(whole, 0, room, THRIFTY)
         is_slight = (
-            max(sweep.read_bytes, node.nbytes) <= _SMALL_SHARD and self._cost(whole, sweep, to_disk)[0] < 4 * costs.TASK
+            max(needs.read_bytes, node.nbytes) <= _SMALL_SHARD and self._cost(whole, needs, to_disk)[0] < 4 * costs.TASK
         )
         if is_slight and self.measure(whole, room, THRIFTY):
             return whole
         for levels in ((THRIFTY, CAUTIOUS), (EAGER,)):
             for each, level in self._candidates(node, room, to_disk, levels):
                 left = room - node.nbytes * (not to_disk and (each.targets[0].groups > 1 or each.targets[0].carries))
-                fits = each.held_bytes(each.sweep(each.typical), self.runner) <= left
+                fits = each.held_bytes(each.needs(each.typical), self.runner) <= left
                 if fits and self.measure(each, left, level):
                     return each
         *_, edges = _halvings(node, {}, _outermost)
         finest = ShardPass([CutValue(node, edges)])
-        least = finest.held_bytes(self._sweep(finest, 0, room, EAGER), self.runner)
+        least = finest.held_bytes(self._needs(finest, 0, room, EAGER), self.runner)
         name = stored.name if (stored := stored_of(node)) else node.name
         raise OverLimit(f"{name} at {describe(node.source)}", least if least > room else None, self.limit)
 

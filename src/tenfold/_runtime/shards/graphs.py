@@ -17,6 +17,7 @@ from tenfold._graph.stored import file_of, stored_of
 
 
 def is_given(node: Node) -> bool:
+    """Whether a node needs no computing: it has data, or is a file that can be read in parts."""
     return node.data is not None or stored_of(node) is not None
 
 
@@ -74,7 +75,7 @@ def _joined(last: Node) -> tuple[int, list[Node]] | None:
 
 
 def copied(nodes: Sequence[Node]) -> dict[Node, Node]:
-    """Equal nodes have one copy, and so one pass."""
+    """A copy of each node, in forms that can be cut. Equal nodes have one copy, and so one pass."""
     copies: dict[Node, Node] = {}
     equal: dict[Hashable, Node] = {}
     for node in nodes:

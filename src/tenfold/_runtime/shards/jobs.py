@@ -30,7 +30,7 @@ from tenfold._runtime.shards.runner import Runner
 
 SMALLEST_DISTRIBUTED = 10**8  # bytes
 _ALWAYS_KEPT = 1 << 16  # bytes of a value between passes
-_SMALLEST_WATCHED = 1 << 28  # bytes that shards hold in all
+_SMALLEST_WATCHED = 1 << 28  # bytes that shards hold in all, below which no progress bar appears unasked
 _DISK_SHARE = 0.9  # of the free space, since other programs use the temporary folder too
 _PATIENCE = 2  # seconds before a progress bar appears unasked
 
@@ -55,10 +55,10 @@ def needs_shards(nodes: list[Node], outputs: Sequence[Node], runner: Runner) -> 
     return sum([node.nbytes for node in nodes]) > limit and runner.held_bytes(nodes, outputs) > limit
 
 
-def schedule_for(
+def plan_shards(
     nodes: list[Node], results: Sequence[Node], runner: Runner, file: Stored | None = None
 ) -> tuple[ShardPlan, int]:
-    """With it, the memory that a shard may use."""
+    """The plan, and the memory that a shard may use."""
     limit, workers, room = memory_limit(), 0, memory_limit()
     with options(device="cpu"):
         copies = graphs.copied(nodes)
@@ -74,15 +74,15 @@ def schedule_for(
         return planning.plan(copies, results, file, limit, room, workers, runner), room
 
 
-def _require_disk(schedule: ShardPlan, limit: int) -> None:
-    last = {stop: each for each in schedule.passes for stop in each.stops}
+def _require_disk(shard_plan: ShardPlan, limit: int) -> None:
+    last = {stop: each for each in shard_plan.passes for stop in each.stops}
     live: list[Node] = []
-    for each in schedule.passes:
-        if spilled := [target.node for target in each.targets if schedule.place_of(target.node) == "disk"]:
+    for each in shard_plan.passes:
+        if spilled := [target.node for target in each.targets if shard_plan.location_of(target.node) == "disk"]:
             live, folder = live + spilled, tempfile.gettempdir()
             if (wanted := sum([x.nbytes for x in live])) > (free := int(_DISK_SHARE * shutil.disk_usage(folder).free)):
                 raise OverLimit(f"{spilled[0].name} at {describe(spilled[0].source)}", wanted, limit, (folder, free))
-        live = [node for node in live if node in schedule.outputs or last[node] is not each]
+        live = [node for node in live if node in shard_plan.outputs or last[node] is not each]
 
 
 def with_kept(nodes: list[Node], outputs: Sequence[Node]) -> list[Node]:
@@ -95,24 +95,26 @@ def with_kept(nodes: list[Node], outputs: Sequence[Node]) -> list[Node]:
 
 
 def _is_summary(node: Node) -> bool:
-    """Small, and so cheap to keep, but made from much more."""
+    """Whether a node is a small reduction of much more data, and so is cheap to keep and costly to repeat."""
     is_small = node.kind in (REDUCE, CONTRACT) and node.nbytes <= min(_ALWAYS_KEPT, memory_limit() // 256)
     return is_small and max([x.nbytes for x in node.inputs]) > _ALWAYS_KEPT
 
 
-def _note_summaries(nodes: Sequence[Node], schedule: ShardPlan) -> None:
-    """Mark those that shards computed in passing, or each row of `x / x.std(axis=0)` would read all of `x`."""
-    if summaries := {schedule.copies[x]: x for x in nodes if x.data is None and not x.keep and _is_summary(x)}:
-        for each in schedule.passes:
-            for copy, box, _ in each.sweep(each.heaviest).computed:
+def _note_summaries(nodes: Sequence[Node], shard_plan: ShardPlan) -> None:
+    """Mark the summaries that shards computed in passing, or each row of `x / x.std(axis=0)` would read all of `x`."""
+    if summaries := {shard_plan.copies[x]: x for x in nodes if x.data is None and not x.keep and _is_summary(x)}:
+        for each in shard_plan.passes:
+            for copy, box, _ in each.needs(each.heaviest).computed:
                 if copy in summaries and boxes.size_of(box) * each.shards >= copy.size:
                     summaries[copy].keep = COMPUTED_BEFORE
 
 
 @contextlib.contextmanager
-def _progress(schedule: ShardPlan) -> Iterator[Any]:
-    wanted, total = setting("progress"), sum([each.shards for each in schedule.passes])
-    if not wanted or (wanted == "auto" and sum([x.shards * x.peak_bytes for x in schedule.passes]) < _SMALLEST_WATCHED):
+def _progress(shard_plan: ShardPlan) -> Iterator[Any]:
+    wanted, total = setting("progress"), sum([each.shards for each in shard_plan.passes])
+    if not wanted or (
+        wanted == "auto" and sum([x.shards * x.peak_bytes for x in shard_plan.passes]) < _SMALLEST_WATCHED
+    ):
         yield None
         return
     from tqdm.auto import tqdm
@@ -122,22 +124,22 @@ def _progress(schedule: ShardPlan) -> Iterator[Any]:
         yield None if bar.disable else bar
 
 
-def _carried_out(schedule: ShardPlan, room: int) -> dict[Node, Array]:
-    _require_disk(schedule, memory_limit())
-    for each in schedule.passes:
+def _execute(shard_plan: ShardPlan, room: int) -> dict[Node, Array]:
+    _require_disk(shard_plan, memory_limit())
+    for each in shard_plan.passes:
         for target in each.targets:
-            if target.node in schedule.files:
-                schedule.files[target.node].prepare(target.block)
-    small = [x for x in schedule.in_memory if x.nbytes <= min(_ALWAYS_KEPT, room // 256) and not graphs.is_given(x)]
-    kept = {*schedule.outputs, *small}
-    with options(device="cpu"), _progress(schedule) as bar:
-        if schedule.workers:
+            if target.node in shard_plan.files:
+                shard_plan.files[target.node].prepare(target.block)
+    small = [x for x in shard_plan.in_memory if x.nbytes <= min(_ALWAYS_KEPT, room // 256) and not graphs.is_given(x)]
+    kept = {*shard_plan.outputs, *small}
+    with options(device="cpu"), _progress(shard_plan) as bar:
+        if shard_plan.workers:
             from tenfold._runtime.shards.cluster import Cluster
 
-            found = Cluster(setting("cluster"), schedule, kept, room, bar).run()
+            found = Cluster(setting("cluster"), shard_plan, kept, room, bar).run()
         else:
-            found = Local(schedule, room // 4, bar).run(kept)
-    for stored in filter(None, map(stored_of, schedule.copies.values())):
+            found = Local(shard_plan, room // 4, bar).run(kept)
+    for stored in filter(None, map(stored_of, shard_plan.copies.values())):
         stored.require_unchanged()
     return found
 
@@ -147,12 +149,12 @@ def run(nodes: list[Node], outputs: Sequence[Node], runner: Runner, file: Stored
     held = held_elsewhere(nodes)
     results = [*outputs[: file is not None], *[x for x in with_kept(nodes, outputs) if not file or x is not outputs[0]]]
     certain = graphs.wholly_needed(nodes, outputs)
-    schedule, room = schedule_for(nodes, results, runner, file)
-    found = unlocked(_carried_out, schedule, room)
+    shard_plan, room = plan_shards(nodes, results, runner, file)
+    found = unlocked(_execute, shard_plan, room)
     for node in held & certain:
         node.keep = max(node.keep, COMPUTED_BEFORE) if node.data is None else node.keep
     for node in nodes:
-        if node.data is None and (data := found.get(schedule.copies[node])) is not None:
+        if node.data is None and (data := found.get(shard_plan.copies[node])) is not None:
             node.settle(data)
     if not held <= certain:
-        _note_summaries(nodes, schedule)
+        _note_summaries(nodes, shard_plan)

@@ -16,11 +16,13 @@ from tenfold._runtime.shards.running import PendingRead, owned, run_pass
 
 
 class Local:
+    """The scheduler that does each piece of work at once."""
+
     keeps_lines = True
 
-    def __init__(self, schedule: ShardPlan, spare_bytes: int, bar: Any = None) -> None:
-        self._schedule, self._spare_bytes, self._bar = schedule, spare_bytes, bar
-        self._values: dict[Node, Array | Stored] = dict(schedule.files)
+    def __init__(self, plan: ShardPlan, spare_bytes: int, bar: Any = None) -> None:
+        self._plan, self._spare_bytes, self._bar = plan, spare_bytes, bar
+        self._values: dict[Node, Array | Stored] = dict(plan.files)
         self._making: list[Node] = []
 
     def call(self, function: Callable[..., Any], *values: Any) -> Any:
@@ -35,7 +37,7 @@ class Local:
         return PendingRead(value, box) if isinstance(value, Stored) else value[boxes.key_of(box)]
 
     def write(self, node: Node, box: Box, array: Array) -> None:
-        if node not in self._values and node not in self._schedule.in_memory:
+        if node not in self._values and node not in self._plan.in_memory:
             self._values[node] = Spill(node.shape, node.dtype)
         elif node not in self._values:
             self._values[node] = owned(array) if array.size == node.size else buffers.empty(node.shape, node.dtype)
@@ -55,11 +57,11 @@ class Local:
         return value.mapped() if isinstance(value, Spill) else None if isinstance(value, Stored) else value
 
     def run(self, kept: Container[Node]) -> dict[Node, Array]:
-        schedule, found = self._schedule, {}
-        last = {stop: each for each in schedule.passes for stop in each.stops}
-        for each in schedule.passes:
+        plan, found = self._plan, {}
+        last = {stop: each for each in plan.passes for stop in each.stops}
+        for each in plan.passes:
             self._making = [target.node for target in each.targets]
-            run_pass(each, self, schedule.runner)
+            run_pass(each, self, plan.runner)
             for node in self._making:
                 if node in kept and (array := self.result(node)) is not None:
                     found[node] = array

@@ -1,6 +1,7 @@
 """Completing a value whose domain is cut: what each shard gives, how two of those merge, and the result.
 
-A state is a list of arrays. The left one of a merge comes from earlier shards. A fold holds no node, so it can be sent.
+A state is a list of arrays. The left one of a merge comes from earlier shards. A merger holds no node, so it can be
+sent to a worker.
 """
 
 from __future__ import annotations
@@ -30,12 +31,14 @@ State: TypeAlias = list[Any]
 
 
 class Contribution(NamedTuple):
+    """The boxes that one shard needs, and a function from them to the nodes of its state."""
+
     needs: Sequence[tuple[Node, Box]]
     make: Callable[..., Sequence[Node]]
 
 
 class Merger:
-    """For a value whose shards each give a finished box of it."""
+    """The base class, which serves a value whose shards each give a finished box of it."""
 
     def __init__(self, node: Node) -> None:
         self.dtype = node.dtype
@@ -100,8 +103,8 @@ class ArgMerger(Merger):
         def make(values: Node) -> Sequence[Node]:
             found, total = find(values), build.literal(0, INT64)
             for span, own, unit in zip(inner, row_major(lengths).strides, row_major(extents).strides, strict=True):
-                place = mapped("remainder", mapped("floor_divide", found, own), len(span))
-                total = mapped("add", total, mapped("multiply", mapped("add", place, span.start), unit))
+                index = mapped("remainder", mapped("floor_divide", found, own), len(span))
+                total = mapped("add", total, mapped("multiply", mapped("add", index, span.start), unit))
             return [total, build.reshape(reduce(self.name.removeprefix("arg"), values, axes), shape)]
 
         return Contribution(needs, make)
@@ -121,37 +124,37 @@ class ArgMerger(Merger):
 
 
 class Ranking(Merger):
-    """Top-k. The state is the winners' places or elements, and their keys."""
+    """Top-k. The state is the winners' positions or elements, and their keys."""
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
         self.axis, self.k = node.detail, node.shape[node.detail]
 
     def _best(self, keys: Node) -> tuple[Node, Node]:
-        places = ranking.top_places(keys, min(self.k, keys.shape[self.axis]), self.axis, largest=True)
-        return places, ranking.take_along(keys, places, self.axis)
+        ranked = ranking.top_places(keys, min(self.k, keys.shape[self.axis]), self.axis, largest=True)
+        return ranked, ranking.take_along(keys, ranked, self.axis)
 
     def partial(self, node: Node, box: Box, inner: Box) -> Contribution:
         def make(keys: Node, *payload: Node) -> Sequence[Node]:
-            places, best = self._best(keys)
-            return [self._at(payload[0], places) if payload else mapped("add", places, inner[0].start), best]
+            ranked, best = self._best(keys)
+            return [self._at(payload[0], ranked) if payload else mapped("add", ranked, inner[0].start), best]
 
         return Contribution(parts.part_of(node, box, inner).needs, make)
 
-    def _at(self, node: Node, places: Node) -> Node:
-        return gather(node, along_axis(len(node.shape), self.axis), (places,), places.shape)
+    def _at(self, node: Node, ranked: Node) -> Node:
+        return gather(node, along_axis(len(node.shape), self.axis), (ranked,), ranked.shape)
 
     def state_bytes(self, size: int) -> int:
         return 32 * size
 
     def merged(self, left: list[Node], right: list[Node]) -> Sequence[Node]:
         winners, keys = (build.concat(pair, self.axis) for pair in zip(left, right, strict=True))
-        places, best = self._best(keys)
-        return [self._at(winners, places), best]
+        ranked, best = self._best(keys)
+        return [self._at(winners, ranked), best]
 
 
 class Scattering(Merger):
-    """Each shard scatters into a copy of its own. Where the last value wins, the state also has that one's place."""
+    """Each shard scatters into a copy of its own. Where the last value wins, the state also has its position."""
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
@@ -169,8 +172,8 @@ class Scattering(Merger):
                 return [scatter(target, *others)]
             order = build.full(shape, -1, INT64)
             if others:
-                places = positions(subscript(row_major(node.inputs[1].shape), boxes.key_of(domain)))
-                order = scatter(order, build.broadcast_to(places, others[0].shape), *others[1:])
+                ranks = positions(subscript(row_major(node.inputs[1].shape), boxes.key_of(domain)))
+                order = scatter(order, build.broadcast_to(ranks, others[0].shape), *others[1:])
             return [scatter(target, *others), order]
 
         return Contribution(needs, make)
@@ -191,8 +194,8 @@ class Requests(NamedTuple):
     order: list[int]  # of the box's axes
     own: list[int]  # the order of the source's axes
     key: list[Array]
-    by_window: Array  # places in the key
-    starts: Array  # of each window among those
+    by_window: Array  # positions in the key, sorted by window
+    starts: Array  # where each window starts in `by_window`
 
 
 class Gathering(Merger):
@@ -226,7 +229,7 @@ class Gathering(Merger):
         return Requests(shape, order, own, key, by_window, starts)
 
     def supplied(self, requests: Requests, window: int, inner: Box, source: Callable[[], Array]) -> State:
-        """A window that no index names is not read."""
+        """What one window of the source gives to the result. A window that no index names is not read."""
         shape, order, own, key, by_window, starts = requests
         if not len(chosen := by_window[starts[window] : starts[window + 1]]):
             return []

@@ -25,7 +25,7 @@ def _is_constant(node: Node) -> bool:
 
 
 class Needs:
-    """Boxes of one node that overlap, as a stencil's do, are computed as one."""
+    """What one shard reads and computes. Boxes of one node that overlap, as a stencil's do, are computed as one."""
 
     def __init__(
         self, partials: Sequence[Contribution], stored: Container[Node], judge: Judge | None = None, shards: float = 1
@@ -33,8 +33,8 @@ class Needs:
         self.partials = partials
         self.reads: list[tuple[Node, Box]] = []
         self.computed: list[tuple[Node, Box, views.Part]] = []  # readers first
-        self.stops: list[Node] = []  # that the judge chose
-        self._homes: dict[tuple[Node, Box], Box] = {}
+        self.stops: list[Node] = []  # the nodes that the judge chose to store
+        self._homes: dict[tuple[Node, Box], Box] = {}  # each box that is wanted, to the merged box that contains it
         self._wanted: dict[Node, dict[Box, None]] = {}
         self._visits: dict[Node, float] = {}
         self._queue: list[tuple[int, Node]] = []
@@ -79,8 +79,8 @@ class Needs:
     def read_bytes(self) -> int:
         return sum([boxes.size_of(box) * node.dtype.itemsize for node, box in self.reads])
 
-    def recipe(self, keeps_lines: bool = True) -> tuple[ShardGraph, list[int]]:
-        """It reads the boxes of `reads`, by number. With it, how many of its outputs each partial has."""
+    def portable(self, keeps_lines: bool = True) -> tuple[ShardGraph, list[int]]:
+        """The shard's graph, which reads the boxes of `reads` by number, and how many outputs each partial has."""
         made = {(node, box): stand_in(boxes.shape_of(box), node.dtype) for node, box in self.reads}
         numbers = {made[read]: number for number, read in enumerate(self.reads)}
 

@@ -1,7 +1,7 @@
 """A box of any node, from boxes of its inputs.
 
 A node's domain is its own axes and then its inner ones: those that it reduces, scatters from or gathers from. A box of
-the domain that has only some of an inner axis gives a partial result, which `folds` completes.
+the domain that has only some of an inner axis gives a partial result, which `mergers` completes.
 """
 
 from __future__ import annotations
@@ -39,13 +39,13 @@ from tenfold._runtime.shards import views
 from tenfold._runtime.shards.graphs import counting, mapped
 from tenfold._runtime.shards.views import Part, broadcast_need
 
-_MOST_SURVEYED = 1 << 16  # indices that are looked at while planning
+_MOST_INSPECTED = 1 << 16  # indices that are looked at while planning
 _KEEPING_INDICES = (helpers.WRAP_INDEX, CAST)
 COMBINED_BY = {operation_of(name): name for name in indexed.COMBINATIONS.values()}
 
 
 def free_axes(node: Node) -> list[int]:
-    """Those of a scatter's values that run along no axis of its target."""
+    """The axes of a scatter's values that run along no axis of its target."""
     bound = [axis for axis, extent in zip(node.detail.axes, node.shape, strict=True) if extent > 1]
     return [axis for axis in range(len(node.inputs[1].shape)) if axis not in bound]
 
@@ -92,7 +92,7 @@ def _known_reach(index: Node, box: Box, span: range) -> range:
     """The part of an indexed axis that these indices name, if they are few and at hand."""
     while index.data is None and index.dtype is INT64 and (index.kind is CHECK or index.detail in _KEEPING_INDICES):
         index = index.inputs[0]
-    if index.data is None or index.dtype.kind != "i" or boxes.size_of(box) > _MOST_SURVEYED:
+    if index.data is None or index.dtype.kind != "i" or boxes.size_of(box) > _MOST_INSPECTED:
         return span
     low, high = int((values := index.data[boxes.key_of(box)]).min()), int(values.max())
     return range(low, high + 1) if low in span and high in span else span
@@ -115,7 +115,7 @@ def _gather(node: Node, box: Box, inner: Box) -> Part:
 
 
 def scattered_box(node: Node, box: Box, inner: Box) -> Box:
-    """Of the values."""
+    """The box of a scatter's values that goes with this box of its domain."""
     spans = dict(zip(node.detail.axes, box, strict=True)) | dict(zip(free_axes(node), inner, strict=True))
     return tuple([range(spans[a].start, min(spans[a].stop, n)) for a, n in enumerate(node.inputs[1].shape)])
 
@@ -123,20 +123,20 @@ def scattered_box(node: Node, box: Box, inner: Box) -> Box:
 def scatter_into(node: Node, box: Box, target: Node, values: Node, *indices: Node) -> Node:
     """Values that belong outside the box go to a spare slice of the target, which is then dropped."""
     operation, axes = node.detail
-    how, places = COMBINED_BY.get(operation), list(indices)
+    how, shifted = COMBINED_BY.get(operation), list(indices)
     indexed_axes = [own for own, axis in enumerate(axes) if axis is None]
     if cut := [(number, own) for number, own in enumerate(indexed_axes) if len(box[own]) < node.shape[own]]:
-        tests = [mapped("greater_equal", places[number], box[own].start) for number, own in cut]
-        tests += [mapped("less", places[number], box[own].stop) for number, own in cut]
+        tests = [mapped("greater_equal", shifted[number], box[own].start) for number, own in cut]
+        tests += [mapped("less", shifted[number], box[own].stop) for number, own in cut]
         inside, spare = functools.reduce(functools.partial(mapped, "logical_and"), tests), cut[0][1]
         for number, own in cut:
-            moved = mapped("subtract", places[number], box[own].start)
-            places[number] = mapped("where", inside, moved, len(box[own]) if own == spare else 0)
+            moved = mapped("subtract", shifted[number], box[own].start)
+            shifted[number] = mapped("where", inside, moved, len(box[own]) if own == spare else 0)
         target = build.concat((target, build.full(resized(target.shape, spare, 1), 0, target.dtype)), spare)
     if how:
-        result = indexed.scatter(target, axes, places, values, how)
+        result = indexed.scatter(target, axes, shifted, values, how)
     else:
-        result = _maker(node, boxes.whole(target.shape))(target, values, *places)
+        result = _maker(node, boxes.whole(target.shape))(target, values, *shifted)
         result.dtype = target.dtype
     return views.taken(result, boxes.whole(boxes.shape_of(box)))
 

@@ -20,7 +20,7 @@ from tenfold._runtime.shards.needs import Judge, Needs
 from tenfold._runtime.shards.portable import stand_in
 from tenfold._runtime.shards.runner import Runner
 
-_MOST_SURVEYED = 512  # shards of a pass that planning looks at
+_MOST_SAMPLED = 512  # shards of a pass that planning looks at
 
 
 def domain_of(node: Node) -> Shape:
@@ -28,25 +28,28 @@ def domain_of(node: Node) -> Shape:
 
 
 class CutValue:
-    """A value and the edges of its shards. Those of a group are folded or carried along, a step at a time."""
+    """A value and the edges of its shards.
+
+    Shards form independent groups. Within a group, their states are merged or carried along, one step at a time.
+    """
 
     def __init__(self, node: Node, edges: Shape) -> None:
         self.node, self.edges, self.domain, rank = node, edges, domain_of(node), len(node.shape)
         self._counts = [-(-extent // edge) for extent, edge in zip(self.domain, edges, strict=True)]
         cuts = [count > 1 for count in self._counts]
-        self.fold = mergers.merger_for(node, any(cuts[rank:]), cuts[:rank])
-        self.carries = isinstance(self.fold, mergers.Carry)
+        self.merger = mergers.merger_for(node, any(cuts[rank:]), cuts[:rank])
+        self.carries = isinstance(self.merger, mergers.Carry)
         stepped = [node.detail.axis] if self.carries else range(rank, len(edges))
         self.group_axes = [axis for axis, cut in enumerate(cuts) if cut and axis not in stepped]
         self.step_axes = [axis for axis, cut in enumerate(cuts) if cut and axis in stepped]
         self.groups, self.steps = (math.prod([self._counts[a] for a in x]) for x in (self.group_axes, self.step_axes))
 
     def boxes(self, shard: int) -> tuple[Box, Box]:
-        """Of the value, and of its inner axes."""
+        """A shard's box of the value, and its box of the inner axes."""
         spans = list(boxes.whole(self.domain))
         for axis in reversed([*self.group_axes, *self.step_axes]):
-            shard, place = divmod(shard, self._counts[axis])
-            spans[axis] = spans[axis][place * self.edges[axis] : (place + 1) * self.edges[axis]]
+            shard, index = divmod(shard, self._counts[axis])
+            spans[axis] = spans[axis][index * self.edges[axis] : (index + 1) * self.edges[axis]]
         return tuple(spans[: len(self.node.shape)]), tuple(spans[len(self.node.shape) :])
 
     @property
@@ -63,18 +66,20 @@ class CutValue:
 
     @property
     def waiting_bytes(self) -> int:
-        """Of the states that wait to be merged in pairs, and of a merge's result."""
-        is_paired = not self.carries and not isinstance(self.fold, mergers.Gathering)
+        """The memory of the states that wait to be merged in pairs, and of a merge's result."""
+        is_paired = not self.carries and not isinstance(self.merger, mergers.Gathering)
         count = 0 if self.steps == 1 else (self.steps - 1).bit_length() + 1 if is_paired else 2
-        return count * self.fold.state_bytes(math.prod(self.block))
+        return count * self.merger.state_bytes(math.prod(self.block))
 
 
 @dataclass(eq=False)
 class ShardPass:
+    """Values that are computed together, a shard at a time."""
+
     targets: list[CutValue]
-    stops: set[Node] = field(default_factory=set)  # it reads these rather than computing them
+    stops: set[Node] = field(default_factory=set)  # values from earlier passes, which it reads rather than computes
     peak_bytes: int = 0
-    heaviest: int = 0  # a shard
+    heaviest: int = 0  # the shard that holds `peak_bytes`
 
     @property
     def steps(self) -> int:
@@ -88,19 +93,19 @@ class ShardPass:
     def typical(self) -> int:
         return self.targets[0].typical
 
-    def sweep(self, shard: int, stored: Container[Node] | None = None, judge: Judge | None = None) -> Needs:
-        partials = [each.fold.partial(each.node, *each.boxes(shard)) for each in self.targets]
+    def needs(self, shard: int, stored: Container[Node] | None = None, judge: Judge | None = None) -> Needs:
+        partials = [each.merger.partial(each.node, *each.boxes(shard)) for each in self.targets]
         return Needs(partials, self.stops if stored is None else stored, judge, self.shards)
 
-    def surveyed(self) -> Iterator[int]:
+    def sampled_shards(self) -> Iterator[int]:
         yield from np.unique(
-            np.linspace(0, self.shards - 1, min(self.shards, _MOST_SURVEYED)).round().astype(int)
+            np.linspace(0, self.shards - 1, min(self.shards, _MOST_SAMPLED)).round().astype(int)
         ).tolist()
 
-    def held_bytes(self, sweep: Needs, runner: Runner) -> int:
-        """By one shard. What it reads from memory that the user gave is no copy."""
-        outputs = sweep.recipe()[0].graph(sweep.stand_in)
-        reads = [(node, box) for node, box in sweep.reads if is_copied(node)]
+    def held_bytes(self, needs: Needs, runner: Runner) -> int:
+        """The memory that one shard holds. What it reads from the user's memory is no copy, and is not counted."""
+        outputs = needs.portable()[0].graph(needs.stand_in)
+        reads = [(node, box) for node, box in needs.reads if is_copied(node)]
         copies = sum([boxes.size_of(box) * node.dtype.itemsize for node, box in reads])
         for node in filter(file_of, pending_nodes(outputs)):  # what can only be read whole is read first
             copies += node.nbytes
@@ -111,4 +116,5 @@ class ShardPass:
 
 
 def is_copied(node: Node) -> bool:
+    """Whether reading a box of the node takes memory, as it does unless the node is in memory already."""
     return node.data is None or stored_of(node) is not None

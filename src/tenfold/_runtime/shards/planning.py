@@ -22,16 +22,18 @@ _ALWAYS_IN_MEMORY = 64  # bytes
 
 @dataclass
 class ShardPlan:
+    """The passes in order, and where their values are kept."""
+
     passes: list[ShardPass]
-    copies: dict[Node, Node]  # of the pending nodes
-    outputs: list[Node]  # copies, as are all below
-    files: dict[Node, Stored]  # that outputs are saved in
+    copies: dict[Node, Node]  # each pending node's private copy
+    outputs: list[Node]  # these and the nodes below are copies
+    files: dict[Node, Stored]  # the files that outputs are saved in
     in_memory: set[Node]
     workers: int
     peak_bytes: int
     runner: Runner
 
-    def place_of(self, node: Node) -> str:
+    def location_of(self, node: Node) -> str:
         if node in self.files:
             return self.files[node].name
         return (
@@ -47,7 +49,7 @@ class _Planner:
         self.outputs, self.files, self.limit, self.room = outputs, files, limit, room
         self.cutter = Cutter(runner, costs.Estimates(nodes), limit, workers, chunks_among(nodes, files.values()), files)
         self.in_memory: set[Node] = set()
-        self.held = 0  # by the results that are in memory
+        self.held = 0  # the bytes of the results that are in memory
 
     def keep_results(self, share: float) -> None:
         self.in_memory, self.held = set(), 0
@@ -63,7 +65,7 @@ class _Planner:
         return self.room if self.cutter.workers else self.limit - between - self.held + own
 
     def find(self) -> dict[Node, ShardPass]:
-        """From the last value back. A pass that computed what turns out to be stored is cut again."""
+        """Cut a pass for each stored value, last first. A pass that computed what is later stored is cut again."""
         cutter, between = self.cutter, int(_BETWEEN * self.limit)
         cutter.stored = {node for node in self.outputs if node not in self.files and not graphs.is_given(node)}
         while True:
@@ -80,7 +82,7 @@ class _Planner:
                     node, room + node.nbytes * bool(cutter.workers and not to_disk), to_disk
                 )
                 cutter.stored |= each.stops
-                cutter.repeats.update({x for x, _, _ in each.sweep(each.heaviest).computed})
+                cutter.repeats.update({x for x, _, _ in each.needs(each.heaviest).computed})
                 for stop in each.stops:
                     heapq.heappush(waiting, (-stop.serial, stop))
             if not any([cutter.repeats[node] for node in cutter.stored - known]):
@@ -89,11 +91,11 @@ class _Planner:
     def joined(self, first: ShardPass, second: ShardPass) -> ShardPass | None:
         """One pass for two that cut alike and read the same large value."""
         targets = [*first.targets, *second.targets]
-        if any([x.carries or isinstance(x.fold, mergers.Gathering) for x in targets]) or first.shards == 1:
+        if any([x.carries or isinstance(x.merger, mergers.Gathering) for x in targets]) or first.shards == 1:
             return None
         cuts = [[[x.domain[a] for a in axes] for axes in (x.group_axes, x.step_axes)] for x in targets]
         reads = [
-            {node for node, _ in x.sweep(x.heaviest).reads if not self.cutter.is_small(node)} for x in (first, second)
+            {node for node, _ in x.needs(x.heaviest).reads if not self.cutter.is_small(node)} for x in (first, second)
         ]
         if any([cut != cuts[0] for cut in cuts]) or not reads[0] & reads[1]:
             return None
@@ -110,9 +112,9 @@ class _Planner:
         for node in sorted(found, key=lambda node: node.serial):
             stages[node] = 1 + max([stages[stop] for stop in found[node].stops], default=0)
             peers = passes.setdefault(stages[node], [])
-            for place in range(max(len(peers) - 4, 0), len(peers)):
-                if both := self.joined(peers[place], found[node]):
-                    peers[place] = both
+            for at in range(max(len(peers) - 4, 0), len(peers)):
+                if both := self.joined(peers[at], found[node]):
+                    peers[at] = both
                     break
             else:
                 peers.append(found[node])

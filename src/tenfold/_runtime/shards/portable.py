@@ -1,4 +1,4 @@
-"""Recipes: a shard's graph as plain data, which any process can run on the boxes that it reads."""
+"""A shard's graph as plain data, which any process can run on the boxes that it reads."""
 
 from __future__ import annotations
 
@@ -28,13 +28,13 @@ class ShardGraph:
         leaves = [
             x for x in dict.fromkeys([*outputs, *[x for node in nodes for x in node.inputs]]) if x.data is not None
         ]
-        places = {node: place for place, node in enumerate([*leaves, *nodes])}
+        numbers = {node: number for number, node in enumerate([*leaves, *nodes])}
         self._leaves = [(x.kind, reads.get(x, x.data)) for x in leaves]
         self._steps: list[tuple[Any, ...]] = [
             (
                 x.kind,
                 x.detail,
-                [*map(places.get, x.inputs)],
+                [*map(numbers.get, x.inputs)],
                 x.shape,
                 x.size,
                 x.dtype,
@@ -42,21 +42,21 @@ class ShardGraph:
             )
             for x in nodes
         ]
-        self._outputs = [places[node] for node in outputs]
+        self._outputs = [numbers[node] for node in outputs]
 
     def graph(self, read: Callable[[int], Node], chosen: slice = slice(None)) -> list[Node]:
-        """Some of the outputs, for which only what they need is read."""
+        """Record the chosen outputs as nodes. Only the boxes that they need are read."""
         outputs, first = self._outputs[chosen], len(self._leaves)
         needed = set(outputs)
-        for place in reversed(range(len(self._steps))):
-            needed.update(self._steps[place][2] if first + place in needed else ())
+        for number in reversed(range(len(self._steps))):
+            needed.update(self._steps[number][2] if first + number in needed else ())
         nodes: dict[Any, Node] = {}
-        for place in sorted(needed):
-            if place >= first:
-                kind, detail, inputs, *facts = self._steps[place - first]
-                nodes[place] = record(kind, detail, tuple([nodes[x] for x in inputs]), *facts)
+        for number in sorted(needed):
+            if number >= first:
+                kind, detail, inputs, *facts = self._steps[number - first]
+                nodes[number] = record(kind, detail, tuple([nodes[x] for x in inputs]), *facts)
             else:
-                kind, value = self._leaves[place]
-                nodes[place] = read(value) if isinstance(value, int) else build.borrow(np.asarray(value))
-                nodes[place].kind = kind if not nodes[place].shape else INPUT
-        return [nodes[place] for place in outputs]
+                kind, value = self._leaves[number]
+                nodes[number] = read(value) if isinstance(value, int) else build.borrow(np.asarray(value))
+                nodes[number].kind = kind if not nodes[number].shape else INPUT
+        return [nodes[number] for number in outputs]

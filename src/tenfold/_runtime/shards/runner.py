@@ -10,7 +10,7 @@ from tenfold._graph.node import Node
 
 
 class Runner(Protocol):
-    """It runs a graph whole, whatever the memory limit. It must be picklable, since a cluster's workers use it too."""
+    """Runs a graph whole, whatever the memory limit. It must be picklable, since a cluster's workers use it too."""
 
     def compute(self, outputs: Sequence[Node]) -> list[Array]:
         """Row-major arrays, which may be views of what the graph reads."""

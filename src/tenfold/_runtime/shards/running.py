@@ -20,9 +20,9 @@ from tenfold._runtime.shards.runner import Runner
 
 
 class Scheduler(Protocol):
-    """Its values are arrays and states, or promises of them."""
+    """Does a pass's work, or records it for a cluster. Its values are arrays and states, or promises of them."""
 
-    keeps_lines: bool
+    keeps_lines: bool  # whether shards keep their nodes' source lines, which are large to send
 
     def call(self, function: Callable[..., Any], *values: Any) -> Any:
         """The function must not change its arguments."""
@@ -55,53 +55,68 @@ def _reader(values: Sequence[Any]) -> Callable[[int], Node]:
     return lambda number: build.borrow(x.read() if type(x := values[number]) is PendingRead else x)
 
 
-def _states(runner: Runner, recipe: ShardGraph, counts: Sequence[int], *values: Any) -> list[State]:
+def _states(runner: Runner, shard_graph: ShardGraph, counts: Sequence[int], *values: Any) -> list[State]:
     counters.count("shards")
-    arrays = iter(runner.compute(recipe.graph(_reader(values))))
+    arrays = iter(runner.compute(shard_graph.graph(_reader(values))))
     return [list(itertools.islice(arrays, count)) for count in counts]
 
 
-def _requests(runner: Runner, recipe: ShardGraph, fold: Gathering, box: Box, edges: Shape, *values: Any) -> Requests:
-    return fold.requests(box, edges, runner.compute(recipe.graph(_reader(values), slice(1, None))))
+def _requests(
+    runner: Runner, shard_graph: ShardGraph, merger: Gathering, box: Box, edges: Shape, *values: Any
+) -> Requests:
+    return merger.requests(box, edges, runner.compute(shard_graph.graph(_reader(values), slice(1, None))))
 
 
 def _supplied(
-    runner: Runner, recipe: ShardGraph, fold: Gathering, window: int, inner: Box, requests: Requests, *values: Any
+    runner: Runner,
+    shard_graph: ShardGraph,
+    merger: Gathering,
+    window: int,
+    inner: Box,
+    requests: Requests,
+    *values: Any,
 ) -> list[State]:
     counters.count("shards")
-    return [fold.supplied(requests, window, inner, lambda: runner.compute(recipe.graph(_reader(values), slice(1)))[0])]
+    return [
+        merger.supplied(
+            requests, window, inner, lambda: runner.compute(shard_graph.graph(_reader(values), slice(1)))[0]
+        )
+    ]
 
 
-def _merged(runner: Runner, folds: Sequence[Merger], left: list[State], right: list[State]) -> list[State]:
-    return [fold.merge(runner, *pair) for fold, *pair in zip(folds, left, right, strict=True)]
+def _merged(runner: Runner, mergers: Sequence[Merger], left: list[State], right: list[State]) -> list[State]:
+    return [merger.merge(runner, *pair) for merger, *pair in zip(mergers, left, right, strict=True)]
 
 
-def _last(fold: Carry, states: list[State]) -> list[State]:
-    return [fold.last(states[0])]
+def _last(merger: Carry, states: list[State]) -> list[State]:
+    return [merger.last(states[0])]
 
 
-def _finished(runner: Runner, fold: Merger, number: int, states: list[State]) -> Array:
-    return fold.finish(runner, states[number])
+def _finished(runner: Runner, merger: Merger, number: int, states: list[State]) -> Array:
+    return merger.finish(runner, states[number])
 
 
 def owned(array: Array) -> Array:
-    """A shard's result may be a view of a map, or of much more memory."""
+    """An array that owns its memory. A shard's result may be a view of a mapped file, or of much more memory."""
     return array if buffers.owns_memory(array) else buffers.copy_of(array, array.dtype)
 
 
 def _states_of(each: ShardPass, shards: range, scheduler: Scheduler, runner: Runner) -> Iterator[Any]:
-    """Of the shards of one group."""
+    """The states of the shards of one group."""
     first, requests = each.targets[0], None
     for shard in shards:
-        sweep, (box, inner) = each.sweep(shard), first.boxes(shard)
-        recipe, counts = sweep.recipe(scheduler.keeps_lines)
-        function, values = partial(_states, runner, recipe, counts), [scheduler.read(*read) for read in sweep.reads]
-        if isinstance(first.fold, Gathering):
+        needs, (box, inner) = each.needs(shard), first.boxes(shard)
+        shard_graph, counts = needs.portable(scheduler.keeps_lines)
+        function, values = (
+            partial(_states, runner, shard_graph, counts),
+            [scheduler.read(*read) for read in needs.reads],
+        )
+        if isinstance(first.merger, Gathering):
             if requests is None:
-                sorting = partial(_requests, runner, recipe, first.fold, box, first.edges[len(box) :])
+                sorting = partial(_requests, runner, shard_graph, first.merger, box, first.edges[len(box) :])
                 requests = scheduler.step(scheduler.call(sorting, *values))
             function, values = (
-                partial(_supplied, runner, recipe, first.fold, shard - shards.start, inner),
+                partial(_supplied, runner, shard_graph, first.merger, shard - shards.start, inner),
                 [requests, *values],
             )
         states = [scheduler.call(function, *values)]
@@ -111,7 +126,7 @@ def _states_of(each: ShardPass, shards: range, scheduler: Scheduler, runner: Run
 
 
 def _in_pairs(states: Iterable[Any], merge: Callable[[Any, Any], Any]) -> Any:
-    """A fixed tree, which rounds as little as pairwise summation and leaves few states waiting."""
+    """Merge states in a fixed tree, which rounds as little as pairwise summation and leaves few of them waiting."""
     waiting: list[Any] = []
     for count, state in enumerate(states, 1):
         for _ in range((count & -count).bit_length() - 1):
@@ -124,7 +139,7 @@ def _in_pairs(states: Iterable[Any], merge: Callable[[Any, Any], Any]) -> Any:
 
 
 def run_pass(each: ShardPass, scheduler: Scheduler, runner: Runner) -> None:
-    merging = partial(_merged, runner, [target.fold for target in each.targets])
+    merging = partial(_merged, runner, [target.merger for target in each.targets])
 
     def merge(left: Any, right: Any) -> Any:
         return scheduler.step(scheduler.call(merging, left, right))
@@ -134,18 +149,18 @@ def run_pass(each: ShardPass, scheduler: Scheduler, runner: Runner) -> None:
             scheduler.write(
                 target.node,
                 target.boxes(shard)[0],
-                scheduler.call(partial(_finished, runner, target.fold, number), states),
+                scheduler.call(partial(_finished, runner, target.merger, number), states),
             )
 
     for first in range(0, each.shards, each.steps):
         shards = range(first, first + each.steps)
-        if not isinstance(fold := each.targets[0].fold, Carry):
+        if not isinstance(merger := each.targets[0].merger, Carry):
             finish(first, _in_pairs(_states_of(each, shards, scheduler, runner), merge))
             continue
         carried, following = None, _states_of(each, shards, scheduler, runner)
         for shard in shards:
             states = next(following)
             finish(shard, states if carried is None else scheduler.call(merging, carried, states))
-            last = scheduler.step(scheduler.call(partial(_last, fold), states))
+            last = scheduler.step(scheduler.call(partial(_last, merger), states))
             carried = last if carried is None else merge(carried, last)
             del states

@@ -26,7 +26,7 @@ def taken(node: Node, box: Box) -> Node:
 
 
 def _joined(pieces: Sequence[Node], axis: int) -> Node:
-    """Given many pieces, `build.concat` would read the small ones, which are only stand-ins."""
+    """Join pieces without `build.concat`'s reading of many small ones, which here are only stand-ins."""
     if len(pieces) <= build.MOST_FUSED_PIECES:
         return build.concat(pieces, axis)
     return build.joined_by_updates(pieces, axis)
@@ -104,28 +104,28 @@ def concat(node: Node, box: Box) -> Part:
 
 
 def update(node: Node, box: Box) -> Part:
-    """The box has no gaps."""
+    """A box of an update. The box must have no gaps."""
     (base, value), region = node.inputs, node.detail
     axes = by_axis(region, base.shape)
     assert axes is not None
     corner = [start - span.start for start, span in zip(axes.starts, box, strict=True)]
-    units, places, strides = row_major(boxes.shape_of(box)).strides, [], []
+    units, spans, strides = row_major(boxes.shape_of(box)).strides, [], []
     for target, step, extent in zip(*axes[:2], region.shape, strict=True):
         if target is None:
-            places.append(range(1))
+            spans.append(range(1))
         else:
-            places.append(
+            spans.append(
                 boxes.overlap(range(corner[target], corner[target] + step * extent, step), 0, len(box[target]))
             )
-            corner[target] += step * places[-1].start
+            corner[target] += step * spans[-1].start
         strides.append(0 if target is None else step * units[target])
-    if not all(places) or not all([0 <= at < len(span) for at, span in zip(corner, box, strict=True)]):
+    if not all(spans) or not all([0 <= at < len(span) for at, span in zip(corner, box, strict=True)]):
         return Part([(base, box)], lambda part: part)
     shape = boxes.shape_of(box)
-    written = Layout(boxes.shape_of(tuple(places)), tuple(strides), sum(map(int.__mul__, corner, units)))
+    written = Layout(boxes.shape_of(tuple(spans)), tuple(strides), sum(map(int.__mul__, corner, units)))
     if written.size < boxes.size_of(box):
-        return Part([(base, box), broadcast_need(value, places)], lambda old, new: build.update(old, written, new))
-    return Part([broadcast_need(value, places)], lambda new: _inverted(new, written, shape))
+        return Part([(base, box), broadcast_need(value, spans)], lambda old, new: build.update(old, written, new))
+    return Part([broadcast_need(value, spans)], lambda new: _inverted(new, written, shape))
 
 
 def _inverted(value: Node, written: Layout, shape: Shape) -> Node:
