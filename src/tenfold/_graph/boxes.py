@@ -27,12 +27,12 @@ def size_of(box: Box) -> int:
 
 
 def key_of(box: Box) -> tuple[Any, ...]:
-    """A subscript that gives an array, also of no axes."""
+    """The subscript that selects a box. It gives an array even if there are no axes."""
     return (*[slice(each.start, each.stop, each.step) for each in box], ...)
 
 
 def filled(span: range) -> range:
-    """Without gaps."""
+    """The same range with its gaps filled."""
     return range(span[0], span[-1] + 1)
 
 
@@ -41,7 +41,7 @@ def replaced(box: Box, axis: int, span: range) -> Box:
 
 
 def within(box: Box, outer: Box) -> Box:
-    """A box's place in another that contains it."""
+    """A box in the coordinates of another that contains it."""
     return tuple(
         [
             range(around.index(own[0]), around.index(own[-1]) + 1, own.step // around.step if len(own) > 1 else 1)
@@ -51,14 +51,14 @@ def within(box: Box, outer: Box) -> Box:
 
 
 def overlap(span: range, low: int, high: int) -> range:
-    """The places in a range, which may fall, of the numbers from `low` up to `high`."""
+    """The positions in a range, which may be descending, of the numbers from `low` up to `high`."""
     if span.step < 0:
         return overlap(range(-span.start, -span.stop, -span.step), 1 - high, 1 - low)
     return range(max(-((span.start - low) // span.step), 0), min(-((span.start - high) // span.step), len(span)))
 
 
-def picked(span: range, places: range) -> range:
-    return span[places.start : places.stop : places.step] if places else range(0)
+def picked(span: range, positions: range) -> range:
+    return span[positions.start : positions.stop : positions.step] if positions else range(0)
 
 
 def hull(first: Box, second: Box) -> Box:
@@ -70,24 +70,24 @@ def hull(first: Box, second: Box) -> Box:
 
 
 def merged(wanted: Sequence[Box], widen: Callable[[Box], Box] = tuple) -> tuple[list[Box], list[int]]:
-    """Widened boxes that cover these and no more elements than they would alone, and which of them has each."""
+    """Widened boxes that cover `wanted`, and which of them holds each. Two merge only if that adds no elements."""
     found: list[Box] = []
     owners = []
     for box in map(widen, wanted):
-        for place in range(len(found) - 1, max(len(found) - _COMPARED, 0) - 1, -1):
-            both = box if box == found[place] else widen(hull(box, found[place]))
-            if size_of(both) <= size_of(box) + size_of(found[place]):
-                found[place] = both
+        for at in range(len(found) - 1, max(len(found) - _COMPARED, 0) - 1, -1):
+            both = box if box == found[at] else widen(hull(box, found[at]))
+            if size_of(both) <= size_of(box) + size_of(found[at]):
+                found[at] = both
                 break
         else:
-            place = len(found)
+            at = len(found)
             found.append(box)
-        owners.append(place)
+        owners.append(at)
     return found, owners
 
 
 def tiles(box: Box, edges: Shape) -> Iterator[Box]:
-    """Its parts in a grid that starts at 0, in row-major order."""
+    """A box's parts in a grid that starts at 0, in row-major order."""
     axes = []
     for span, edge in zip(box, edges, strict=True):
         parts = []
@@ -108,7 +108,7 @@ def slab(shape: Shape, size: int, units: Shape | None = None) -> Shape:
 
 
 def runs_in(box: Box, shape: Shape) -> int:
-    """How many unbroken stretches it has in a row-major array."""
+    """How many unbroken runs of elements a box has in a row-major array."""
     run = 1
     for span, extent in zip(reversed(box), reversed(shape), strict=True):
         run *= len(span) if span.step == 1 else 1

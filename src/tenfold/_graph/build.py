@@ -112,7 +112,7 @@ def copy_of(node: Node) -> Node:
 
 
 def as_read(node: Node, layout: Layout, source: Source | None = None) -> Node:
-    """`view`, for one whose strides count in the order of results."""
+    """`view`, which also notes the layout's strides, since they decide the memory order of results made from it."""
     made = view(node, layout, source)
     if len(layout.shape) > 1 and made is not node and made.kind is VIEW:
         made.strides = orders.unusual(layout.shape, layout.strides)
@@ -120,7 +120,10 @@ def as_read(node: Node, layout: Layout, source: Source | None = None) -> Node:
 
 
 def transposed(node: Node, order: orders.Order) -> Node:
-    """Element-wise nodes that no tensor has taken are made again on transposed operands, so that views cancel."""
+    """The node with its axes in this order.
+
+    Element-wise nodes that no tensor has taken are made again on transposed operands, so that views cancel.
+    """
     nodes, seen = [node], {node}
     for each in nodes:
         if each.kind is MAP and each.strides and each.data is None:
@@ -146,7 +149,7 @@ def transposed(node: Node, order: orders.Order) -> Node:
 
 
 def pinned(node: Node, place: Place) -> Node:
-    """A node with a loose place, at a firm one. Nothing is computed or moved yet."""
+    """A copy of a loosely placed node, at a firm place. Nothing is computed or moved yet."""
     if node.data is not None and (not node.shape or node.place.firm is place) and type(node.data) is np.ndarray:
         return adopt_at(node.data, place)
     kind, detail, inputs = (
@@ -158,7 +161,7 @@ def pinned(node: Node, place: Place) -> Node:
 
 
 def beside(node: Node, operands: Sequence[Node]) -> Node:
-    """A result that does not read all of its operands, such as the sum of nothing, on their device all the same."""
+    """Put a result on its operands' device although it does not read them all, as with the sum of nothing."""
     if not gpus:
         return node
     place = places.common([each.place for each in (node, *operands)])
@@ -208,7 +211,7 @@ def _small_data(node: Node) -> Array | None:
 
 
 def _with_small_runs_joined(pieces: Sequence[Node], axis: int) -> Iterator[Node]:
-    """Copying the results that a loop has collected costs far less than planning a launch for each."""
+    """Join neighbouring small arrays now. That costs far less than planning a launch for each result of a loop."""
     pairs = [(piece, _small_data(piece)) for piece in pieces]
     for is_known, group in itertools.groupby(pairs, lambda pair: pair[1] is not None):
         nodes, arrays = zip(*group, strict=True)
@@ -246,7 +249,7 @@ def concat(pieces: Sequence[Node], axis: int) -> Node:
 
 
 def joined_by_updates(pieces: Sequence[Node], axis: int) -> Node:
-    """Each piece is written into its own place, by launches that share their code."""
+    """Join pieces by an update for each. The launches of those share their code."""
     shape = layouts.resized(pieces[0].shape, axis, sum([piece.shape[axis] for piece in pieces]))
     result, start, strides = full(shape, 0, pieces[0].dtype), 0, row_major(shape).strides
     for piece in pieces:

@@ -26,7 +26,7 @@ def working_dtype(dtype: DType) -> DType:
 
 
 def contract(left: Node, right: Node, how: Contraction, may_copy: bool = True) -> Node:
-    """The operands have one dtype, which is no half type, and both have the whole summed axis."""
+    """A contraction. The operands have one dtype, which is no half type, and both have the whole summed axis."""
     semiring, (*shape, depth) = how.semiring, how.domain
     size = checked_size(result := tuple(shape), left.dtype)
     if not depth or not size:
@@ -43,11 +43,11 @@ def _contract_in_chunks(left: Node, right: Node, how: Contraction) -> Node:
     last = len(how.domain) - 1
     chunks, rests, moved = [], [], []
     for node, axes in ((left, how.left_axes), (right, how.right_axes)):
-        place = axes.index(last)
-        chunk, rest = split_axis(node, place, _CHUNKS)
+        summed = axes.index(last)
+        chunk, rest = split_axis(node, summed, _CHUNKS)
         chunks.append(chunk)
         rests.append(rest)
-        moved.append((*[axis + 1 for axis in axes[:place]], 0, *[axis + 1 for axis in axes[place:]]))
+        moved.append((*[axis + 1 for axis in axes[:summed]], 0, *[axis + 1 for axis in axes[summed:]]))
     length = rests[0].shape[how.left_axes.index(last)]
     domain = (_CHUNKS, *how.domain[:-1], (how.domain[-1] - length) // _CHUNKS)
     partial = contract(chunks[0], chunks[1], Contraction(how.semiring, moved[0], moved[1], domain), may_copy=False)

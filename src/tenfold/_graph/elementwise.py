@@ -44,7 +44,7 @@ def promoted_as(operand: Operand) -> Any:
 
 
 def weak(node: Node) -> Node:
-    """What Python's own arithmetic gives for Python numbers: another of them."""
+    """Mark a result as a Python number, as Python's own arithmetic on Python numbers gives."""
     if node.dtype.kind not in _PYTHON_TYPES or not node.inputs:
         return node
     made = record(node.kind, node.detail, node.inputs, (), 1, node.dtype, node.source)
@@ -53,14 +53,14 @@ def weak(node: Node) -> Node:
 
 
 def bools_as_ints(operation: Operation, operands: Sequence[Operand]) -> Sequence[Operand]:
-    """As Python's own arithmetic takes them."""
+    """Convert bool operands to integers wherever Python's own arithmetic would."""
     if operation in _KEEP_BOOLS:
         return operands
     return [weak(cast(x, INT64)) if isinstance(x, Node) and x.dtype is BOOL else x for x in operands]
 
 
 def strong(node: Node) -> Node:
-    """What NumPy makes of a Python number."""
+    """Turn a run-time Python number into an ordinary node, which keeps its dtype in promotion."""
     return node if type(node) is Node else record(MAP, CAST, (node,), (), 1, node.dtype, node.source)
 
 
@@ -152,7 +152,10 @@ def converted(operand: Operand, dtype: DType) -> Node:
 
 
 def _small_power(base: Operand, exponent: Operand, dtype: DType) -> Node | None:
-    """NumPy computes the powers 2, 0.5 and -1 exactly so. Repeated products stay within 4 ULP up to the fourth."""
+    """Cheaper operations for some constant exponents, or None.
+
+    NumPy computes the powers 2, 0.5 and -1 in exactly this way. Repeated products stay within 4 ULP up to the fourth.
+    """
     number: Any = exponent
     if isinstance(exponent, Node):
         if exponent.shape or type(exponent.data) is not np.ndarray:
@@ -176,7 +179,7 @@ def _small_power(base: Operand, exponent: Operand, dtype: DType) -> Node | None:
 
 
 def _traced_power(base: Any, exponent: Node, dtype: DType) -> Node:
-    """The same exact powers, chosen at run time."""
+    """A power whose exponent is known only at run time. It chooses the same exact forms for 2, 0.5 and -1."""
     result = _apply_loop(POWER, (base, exponent), (dtype,) * 3, None)
     for number in (2, 0.5, -1):
         exact: Any = _small_power(base, number, dtype)

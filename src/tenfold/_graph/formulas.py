@@ -26,7 +26,10 @@ def _constant(array: Any) -> Number:
 
 
 def operation_of(name: str, parameters: Sequence[Node], result: Node) -> Operation:
-    """The parameters have data and one shape. Besides them, the formula may use only single numbers."""
+    """One operation that computes `result` from the parameters.
+
+    The parameters have data and one shape. Besides them, the formula may use only single numbers.
+    """
     if result.kind is MAP and result.inputs == tuple(parameters):
         operation: Operation = result.detail
         return operation
@@ -38,10 +41,12 @@ def operation_of(name: str, parameters: Sequence[Node], result: Node) -> Operati
         what = strays[0] if strays else "an array"
         raise UnsupportedError(f"{name} may use only element-wise operations and single numbers, but it uses {what}")
     order = [*parameters, *numbers, *nodes]
-    place, types = {node: index for index, node in enumerate(order)}, [node.dtype for node in order]
+    index_of, types = {node: index for index, node in enumerate(order)}, [node.dtype for node in order]
     constants = [np.array(number.data) for number in numbers]
-    steps = [(node.detail if node.kind is MAP else None, [place[x] for x in node.inputs], node.dtype) for node in nodes]
-    last = place[result]
+    steps = [
+        (node.detail if node.kind is MAP else None, [index_of[x] for x in node.inputs], node.dtype) for node in nodes
+    ]
+    last = index_of[result]
 
     def reference(*arrays: Any) -> Any:
         values = [*arrays, *constants]
@@ -52,9 +57,11 @@ def operation_of(name: str, parameters: Sequence[Node], result: Node) -> Operati
 
     def expand(*operands: Number) -> Number:
         values = [*operands, *map(_constant, constants)]
-        for operation, places, dtype in steps:
-            given = [values[index] for index in places]
-            values.append(given[0] if operation is None else operation.expand(given, [types[i] for i in places], dtype))
+        for operation, indices, dtype in steps:
+            given = [values[index] for index in indices]
+            values.append(
+                given[0] if operation is None else operation.expand(given, [types[i] for i in indices], dtype)
+            )
         return values[last]
 
     cost = sum([operation.cost for operation, _, _ in steps if operation is not None])

@@ -1,4 +1,4 @@
-"""Making the nodes that read or write at indices. Those must come from `checked` or `trusted`."""
+"""Making the nodes that read or write at indices. The indices must come from `checked` or `trusted`."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _PRIVATE_COPIES = 32
 
 
 def checked(index: Node, axis: int, length: int) -> Node:
-    """The indices counted from the front. One that is out of range raises when it is computed. The length is not 0."""
+    """The indices counted from the front. Computing them raises if one is out of range. `length` must not be 0."""
     return record(
         CHECK, axis, (cast(index, INT64), build.literal(length, INT64)), index.shape, index.size, INT64, caller()
     )

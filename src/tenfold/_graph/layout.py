@@ -171,7 +171,7 @@ class AxisMap(NamedTuple):
 
 
 class AxisSteps(NamedTuple):
-    """What an `AxisMap` has that is the same at every offset."""
+    """The part of an `AxisMap` that is the same at every offset."""
 
     targets: tuple[int | None, ...]
     steps: tuple[int, ...]
@@ -188,6 +188,7 @@ class AxisSteps(NamedTuple):
 
 @functools.lru_cache(4096)
 def axes_of(shape: Shape, strides: tuple[int, ...], base: Shape) -> AxisSteps | None:
+    """Which axis of the base each view axis runs along, or None if a stride is no whole step on any one."""
     base_strides = row_major(base).strides
     lowest, highest = [0] * len(base), [0] * len(base)
     targets: list[int | None] = []
@@ -209,7 +210,7 @@ def axes_of(shape: Shape, strides: tuple[int, ...], base: Shape) -> AxisSteps | 
 
 
 def by_axis(layout: Layout, base: Shape) -> AxisMap | None:
-    """None if some view axis runs across several of the base's, as after a reshape that merges them."""
+    """The layout axis by axis, or None if a view axis runs across several of the base's, as after a reshape."""
     axes = axes_of(layout.shape, layout.strides, base)
     starts = None if axes is None else axes.starts(layout.offset)
     return None if axes is None or starts is None else AxisMap(axes.targets, axes.steps, starts)

@@ -63,7 +63,7 @@ class Kind(Generic[Detail]):
 
 
 class Node(Generic[Detail]):
-    """Make one with `recording.record`, which also gives it its device and its order in memory."""
+    """An immutable value in the graph. Make one with `recording.record`, which gives it its place and memory order."""
 
     __slots__ = (
         "data",
@@ -88,10 +88,10 @@ class Node(Generic[Detail]):
     dtype: DType
     source: Source | None  # the user's line
     data: Array | None  # None while it is pending
-    keep: int
+    keep: int  # FRESH, COMPUTED_BEFORE, CACHED or TRACED
     place: Place
     serial: int
-    strides: Strides | None  # those that NumPy would give it, if they are unusual
+    strides: Strides | None  # the strides that NumPy would give it, if they are unusual (see `orders`)
 
     @property
     def nbytes(self) -> int:

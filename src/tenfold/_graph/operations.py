@@ -41,6 +41,8 @@ Expansion: TypeAlias = Callable[..., Number]
 
 @dataclass(eq=False, slots=True, weakref_slot=True)
 class Operation:
+    """An element-wise function: its meaning in NumPy, its cost, and its maths in the kernel IR."""
+
     name: str  # as in the Array API standard, or else in NumPy
     reference: Callable[..., Any]
     cost: int

@@ -1,7 +1,7 @@
 """The order in memory of an array's axes, and the one that NumPy gives to a result.
 
-A node's value is always row-major. One that stands for an array in another order says so in `strides`, from when it is
-read or made until a tensor takes it. That tensor is then a transposed view of a row-major node.
+A node's value is always row-major. A node that stands for an array in another order says so in `strides`, from when it
+is read or made until a tensor takes it. That tensor is then a transposed view of a row-major node.
 """
 
 from __future__ import annotations
@@ -18,18 +18,19 @@ from tenfold._graph.layout import Layout, by_axis, permute, row_major
 Order: TypeAlias = tuple[int, ...]  # axes, the outermost first
 Strides: TypeAlias = tuple[int, ...]  # in any unit
 
-have_been_unusual: list[bool] = []  # empty until any strides are, so that other programs skip a test for each node
+# This is empty until any strides are unusual, so that other programs skip a test for each node.
+have_been_unusual: list[bool] = []
 
 
 def memory_order(shape: Sequence[int], strides: Sequence[int]) -> Order:
-    """Axes that have no say stay where they are."""
+    """The axes from the largest stride to the smallest. Those of length 1 or stride 0 stay where they are."""
     moving = [axis for axis, extent in enumerate(shape) if extent > 1 and strides[axis]]
     ordered = iter(sorted(moving, key=lambda axis: -abs(strides[axis])))
     return tuple([next(ordered) if axis in moving else axis for axis in range(len(shape))])
 
 
 def order_of_copy(shape: Shape, strides: Strides, letter: str) -> Order:
-    """For NumPy's `order=`. A copy puts an axis that is broadcast innermost."""
+    """The order of a copy, given NumPy's `order=`. A copy puts an axis that is broadcast innermost."""
     axes = tuple(range(len(shape)))
     if letter == "K":
         return memory_order(shape, [2 * abs(stride) + 1 for stride in strides])
@@ -37,7 +38,7 @@ def order_of_copy(shape: Shape, strides: Strides, letter: str) -> Order:
 
 
 def is_column_major(shape: Shape, strides: Strides) -> bool:
-    """With no gaps, and not row-major too."""
+    """Whether the strides are column-major with no gaps, and not row-major too."""
     return not is_dense(shape, strides) and is_dense(shape[::-1], strides[::-1])
 
 
@@ -56,7 +57,7 @@ def in_order(shape: Shape, order: Order) -> Layout:
 
 @functools.lru_cache(4096)
 def unusual(shape: Shape, strides: Strides) -> Strides | None:
-    """The strides, unless they count in a result's order as row-major ones would."""
+    """The strides, or None if they would give a result the same order as row-major ones."""
     steps = [abs(stride) for extent, stride in zip(shape, strides, strict=True) if extent > 1]
     is_usual = 0 in shape or len(steps) < 2 or (all(steps) and steps == sorted(steps, reverse=True))
     if is_usual:
@@ -84,13 +85,13 @@ def of_result(
 
 
 def of_reduction(shape: Shape, axes: Sequence[int], strides: Strides) -> Strides | None:
-    """`shape` is the result's, which keeps or drops the axes."""
+    """The unusual strides of a reduction's result. `shape` is the result's, which keeps or drops the axes."""
     kept = strides if len(shape) == len(strides) else [x for axis, x in enumerate(strides) if axis not in axes]
     return unusual(shape, in_order(shape, memory_order(shape, kept)).strides)
 
 
 def of_view(layout: Layout, base: Shape, strides: Strides) -> Strides | None:
-    """One that runs across the axes of its base stands for a row-major copy."""
+    """The unusual strides of a view. One that runs across its base's axes stands for a row-major copy, and has none."""
     if (axes := by_axis(layout, base)) is None:
         return None
     steps = zip(axes.targets, axes.steps, strict=True)

@@ -28,6 +28,7 @@ def require_dtype(place: Place, dtype: DType) -> None:
 
 
 def common(places: Sequence[Place]) -> Place:
+    """The place of work on these places. A firm one wins over loose ones, and two firm ones raise."""
     found = ANYWHERE
     for place in places:
         if found is not found.firm:
@@ -41,7 +42,7 @@ def common(places: Sequence[Place]) -> Place:
 
 
 def place_of(inputs: Sequence[Node], shape: Shape, dtype: DType) -> Place:
-    """Work on arrays that no tensor has placed, as in a fused call, goes to the default device if it can."""
+    """A new node's place. Arrays that no tensor has placed, as in a fused call, go to the default device if able."""
     place = common([node.place for node in inputs])
     if place is ANYWHERE and inputs and shape:
         place = default_place().loose

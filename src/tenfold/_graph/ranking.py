@@ -37,13 +37,13 @@ def _top(node: Node, k: int, axis: int, largest: bool, dtype: DType, *payload: N
     shape = resized(node.shape, axis, k)
     if k > 1:
         return record(TOP, axis, (_keys(node, largest), *payload), shape, math.prod(shape), dtype, caller())
-    places = reduce("argmax", _keys(node, largest), (axis,), keepdims=True)
-    return take_along(payload[0], places, axis) if payload else cast(places, dtype)
+    positions = reduce("argmax", _keys(node, largest), (axis,), keepdims=True)
+    return take_along(payload[0], positions, axis) if payload else cast(positions, dtype)
 
 
-def take_along(node: Node, places: Node, axis: int) -> Node:
-    """For int64 places that tenfold has found itself."""
-    return gather(node, along_axis(len(node.shape), axis), (places,), places.shape)
+def take_along(node: Node, positions: Node, axis: int) -> Node:
+    """`take_along_axis`, for int64 positions that tenfold has found itself, which need no check."""
+    return gather(node, along_axis(len(node.shape), axis), (positions,), positions.shape)
 
 
 def top_values(node: Node, k: int, axis: int, largest: bool) -> Node:
@@ -54,6 +54,7 @@ def top_values(node: Node, k: int, axis: int, largest: bool) -> Node:
 
 
 def _is_shared(node: Node, k: int, axis: int) -> bool:
+    """Whether the rows are so few and so long that threads should share each."""
     length = node.shape[axis]
     return (
         k > 1

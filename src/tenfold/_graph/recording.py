@@ -26,7 +26,7 @@ class Tiles:
     dense: ClassVar[Callable[[Node], Node]]  # a tiled node's value, as an ordinary node
 
 
-tiles_exist: list[bool] = []  # empty until they do
+tiles_exist: list[bool] = []  # empty until the first tiled node is made
 
 
 def has_tiles(nodes: Sequence[Node]) -> bool:
@@ -43,6 +43,7 @@ def record(
     source: Source | None,
     data: Array | None = None,
 ) -> Node:
+    """Make a node. If it reads tiles, the result is its rewritten form."""
     node = new_node(kind, detail, inputs, shape, size, dtype, source, data)
     if gpus:
         node.place = place_of(inputs, shape, dtype)

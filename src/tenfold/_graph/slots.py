@@ -31,7 +31,7 @@ def slot(
 
 
 def is_traced(node: Node) -> bool:
-    """Whether it depends on a slot. The answer is remembered, so asking all along a trace takes linear time."""
+    """Whether a node depends on a slot. The answer is remembered, so asking all along a trace takes linear time."""
     if not _alive:
         return False
     waiting, seen = [node], {node}
@@ -45,7 +45,7 @@ def is_traced(node: Node) -> bool:
 
 
 def without_traced(roots: Sequence[Node], nodes: list[Node] | None = None) -> Sequence[Node]:
-    """`nodes` are the roots' pending nodes, if they are at hand."""
+    """The roots that depend on no slot. `nodes` are the roots' pending nodes, if they are at hand."""
     nodes = (nodes or pending_nodes(roots)) if _alive else []
     if SLOT not in map(attrgetter("kind"), nodes):
         return roots

@@ -36,7 +36,7 @@ def window_bytes() -> int:
 
 
 class Unread:
-    """Calling it reads it all, so that it can be the function of a NumPy step. No caller holds the lock."""
+    """An array in a file. Calling it reads it all, so it can be a NumPy step's function. No caller holds the lock."""
 
     def __init__(self, name: str, shape: Shape, dtype: DType) -> None:
         self.name, self.shape, self.dtype = name, shape, dtypes.supported(dtype)
@@ -52,7 +52,7 @@ class Unread:
 
 
 class Stored(Unread):
-    """A part of it can be read alone."""
+    """An array in a file, of which a box can be read or written alone."""
 
     chunks: Shape | None = None  # the blocks that can only be read whole, unless it is row-major
     draft = ""  # the path that writes go to
@@ -62,18 +62,18 @@ class Stored(Unread):
         raise NotImplementedError
 
     def write(self, box: Box, array: Array) -> None:
-        """The box has no gaps, and the array is row-major."""
+        """Write a box that has no gaps, from a row-major array."""
         raise NotImplementedError
 
     def prepare(self, edges: Shape) -> None:
-        """Before the first write. Each will be one tile of a grid with these edges."""
+        """Get ready for writes, each of which will be one block of a grid with these edges."""
 
     def takes_shared_writes(self, edges: Shape) -> bool:
-        """Whether this process may write tiles of that grid while others do."""
+        """Whether this process may write blocks of that grid while others do."""
         return False
 
     def write_shared(self, box: Box, array: Array) -> None:
-        """`write` for one of them. It waits for the disk, since the client cannot flush another machine's cache."""
+        """`write` for such a block. It waits for the disk, since the client cannot flush another machine's cache."""
         raise NotImplementedError
 
     def for_box(self, box: Box) -> Stored:
@@ -114,7 +114,7 @@ class RowMajorFile(Stored):
         return self.offset + self.dtype.itemsize * sum([x * stride for x, stride in zip(corner, strides, strict=True)])
 
     def stretch_of(self, box: Box) -> tuple[int, int]:
-        """Where it starts in the file, and the bytes from there to its end."""
+        """Where a box starts in the file, and the bytes from there to its end."""
         first, last = (self._position([span[end] for span in box]) for end in (0, -1))
         return first, last + self.dtype.itemsize - first
 
@@ -155,7 +155,7 @@ class RowMajorFile(Stored):
 
 
 class Spill(RowMajorFile):
-    """Its file has no name, so the system removes it however the process ends."""
+    """A temporary file for a value that does not fit in memory. It has no name, so it never outlives the process."""
 
     def __init__(self, shape: Shape, dtype: DType) -> None:
         import tempfile  # few programs get here
@@ -217,7 +217,7 @@ def stored_of(node: Node) -> Stored | None:
 
 
 def read_files(nodes: Iterable[Node]) -> None:
-    """Settle those that are files, which a back end would read with the lock held."""
+    """Settle the nodes that are files, which a back end would otherwise read with the lock held."""
     for node in nodes:
         if file := file_of(node):
             data = unlocked(file)

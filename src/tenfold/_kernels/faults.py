@@ -29,7 +29,8 @@ _ONLY_POLES = {"log", "log2", "log10", "log1p", "atanh", "atan"}
 _ONLY_INVALID = {"sqrt", "sin", "cos", "asin", "acos", "acosh", "fmod", "remainder"}
 _ONLY_OVER = {"exp", "exp2", "expm1", "sinh", "cosh", "square", "cast", "hypot", "rad2deg"}
 
-# Those whose result is not finite if any operand is not, and those for which that holds of the first.
+# Operations whose result is not finite if any operand is not. The last set is those for which that holds of the first
+# operand.
 _SPREADING = {*_SAME_SIZE, "add", "subtract", "multiply", "square"}
 _SPREADING_IF_REAL = {*_SPREADING, "abs", "rad2deg", "hypot", "cbrt", "sinh", "cosh", "asinh", "tan"}
 _SPREADING_FIRST_IF_REAL = {*_ONLY_INVALID, *_ONLY_POLES, "divide", "floor_divide"} - {"atan"}
@@ -47,7 +48,7 @@ def _largest(dtype: DType) -> float:
 
 @functools.cache
 def can_fault(name: str, source: DType, dtype: DType) -> bool:
-    """For an element-wise operation whose last operand has the dtype `source`."""
+    """Whether an element-wise operation can have an error. Its last operand has the dtype `source`."""
     if dtype is BOOL:
         return False
     if name == "cast":
@@ -58,7 +59,7 @@ def can_fault(name: str, source: DType, dtype: DType) -> bool:
 
 
 def spreads_from(value: Value) -> Sequence[Value]:
-    """The operands of a kernel's value whose every infinity or NaN leaves one in it, or is an error there."""
+    """The operands in which any infinity or NaN also leaves one in this value, or else is an error there."""
     if not is_inexact(value.dtype):
         is_cast = value.op == "apply" and value.detail.name == "cast" and value.dtype is not BOOL
         return value.operands if is_cast and dtypes.kind(value.operands[0].dtype) == "f" else ()
@@ -95,6 +96,7 @@ def conditions(name: str, operands: Sequence[Number], result: Number, dtype: DTy
 
 
 def _new(name: str, given: Sequence[Value], made: Sequence[Value], is_pole: Value | None) -> list[tuple[str, Value]]:
+    """The errors that a result's new infinities and NaNs stand for. `is_pole` tells a division from an overflow."""
     given, is_real = [part for part in given if part.dtype.kind == "f"], len(made) == 1
     had_nan, had_infinity = either(map(is_nan, given)), either(map(is_infinite, given))
     infinity = either(map(is_infinite, made)) & ~(had_infinity if is_real else had_infinity | had_nan)

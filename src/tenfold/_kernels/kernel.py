@@ -4,13 +4,13 @@ A kernel is a set of stores, each of a pure scalar value, over numbered axes. It
 number: a `Launch` supplies those, so one kernel serves every size. Its values are of these kinds:
 
     load, scalar   an element of an access (`detail`); a scalar's access has no axes and is always readable
-    position       the int64 place that an access names, with no memory behind it
+    position       the int64 offset that an access names, with no memory behind it
     apply          an element-wise operation (`detail`) on the operands
     choose         the second operand where the first, a position, is negative, else the third; only that one is read
     reduce         the first operand combined over some axes (`detail`, a `Reduction`); an arg reduction has a position
                    as its second
     scan           the operand combined along the inner axis (`detail`, a `Reduction`), up to each point
-    top            the places along the inner axis of the operand's greatest values, best first, on the last axis
+    top            the positions along the inner axis of the operand's greatest values, best first, on the last axis
     check          the first operand as an index below the second, a scalar; if it is out of range the result is 0, and
                    the index is reported in the word after that scalar, whose access is `detail`
     gather         a load whose access also takes the operands as coordinates
@@ -56,6 +56,8 @@ CONTRACTION = Strategy("contraction")  # the device chooses, and products need n
 
 
 class Reduction(NamedTuple):
+    """The detail of a reduce, scan or top value. `axes` is a bit set."""
+
     name: Fold
     axes: int
 
@@ -113,14 +115,14 @@ class Placement(NamedTuple):
 class Site(NamedTuple):
     """A value at which NumPy might report a floating-point error."""
 
-    place: int  # in the kernel's values
-    heir: int | None  # the number of another site, in which its every infinity or NaN leaves one
+    place: int  # its index in the kernel's values
+    heir: int | None  # another site that any infinity or NaN here would spread to
     is_contraction: bool
 
 
 # A watched launch's flags. The first says that some value was not finite, and is all that a coarse watch raises.
-# Each site then has four: for an element-wise one the kinds of error, and for a total whether its result has an
-# infinity and a NaN, and whether its operand has.
+# Each site then has four. An element-wise site has one for each kind of error. A reduction or a scan has two for
+# whether its result has an infinity and a NaN, and from `OF_OPERAND` on, the same two for its operand.
 SUSPECT, LARGE_OPERANDS, _FIRST_SITE, SITE_FLAGS = 0, 1, 2, 4
 OF_OPERAND = 2
 
@@ -135,7 +137,7 @@ class Watch(NamedTuple):
     sites: tuple[Site, ...]
     is_precise: bool
     expects_nans: bool = False  # a precise watch then passes over them quickly, at some cost to other data
-    word: int = 0  # of the frame, with the address of a byte for each flag
+    word: int = 0  # the frame's word that holds the address of the flags, a byte each
 
     @property
     def flags(self) -> int:
@@ -143,6 +145,8 @@ class Watch(NamedTuple):
 
 
 class Launch(NamedTuple):
+    """A kernel with its extents and strides."""
+
     kernel: Kernel
     extents: tuple[int, ...]
     placements: tuple[Placement, ...]

@@ -37,7 +37,7 @@ class Folding(NamedTuple):
         return f"reduction by {self.operation.name}"
 
 
-Fold: TypeAlias = str | Folding
+Fold: TypeAlias = str | Folding  # what a reduction combines with: a built-in one's name, or a custom operation
 _SCALED = "scaled prod"  # its state ends with a power of two
 
 
@@ -46,6 +46,8 @@ def finds_position(name: Fold) -> bool:
 
 
 class Monoid(NamedTuple):
+    """A reduction's identity and merge, for one dtype."""
+
     name: Fold  # if a string: sum, prod, max, min, argmax or argmin
     dtype: DType  # of one part
     parts: int
@@ -92,11 +94,11 @@ class Monoid(NamedTuple):
         return (*parts, constant(2**63 - 1, INT64)) if self.finds_position else parts
 
     def scan_identity(self) -> State:
-        """A running sum of negative zeros stays negative."""
+        """The identity for a scan. A sum's is -0.0, so that a running sum of negative zeros stays negative."""
         return (constant(-0.0, self.dtype),) * self.parts if self.rounds else self.identity()
 
     def merge_few(self, left: State, right: State) -> State:
-        """For the values of one vector, whose scaled product is in range without being normalised."""
+        """`merge` for the values of one vector, whose scaled product is in range without being normalised."""
         if self.name != _SCALED:
             return self.merge(left, right)
         return (*Monoid("prod", self.dtype, self.parts - 1).merge(left[:-1], right[:-1]), left[-1] + right[-1])
@@ -132,7 +134,7 @@ class Monoid(NamedTuple):
         return pick(self._beats(right, left), right, left) if self.finds_position else self.merge(left, right)
 
     def fold(self, states: Sequence[State]) -> State:
-        """A few states, in order. A sum takes NumPy's own order, and so gives its bits."""
+        """Merge a few states, in order. A sum takes NumPy's own order, and so gives its bits."""
         if not self.rounds:
             return functools.reduce(self.append, states)
         whole = len(states) // 8 * 8

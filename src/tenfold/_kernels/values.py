@@ -136,7 +136,7 @@ class Complex(NamedTuple):
 Number: TypeAlias = Value | Complex
 
 
-IN_A_SUM, IN_A_POLYNOMIAL = "in a sum", "in a polynomial"
+IN_A_SUM, IN_A_POLYNOMIAL = "in a sum", "in a polynomial"  # the purposes that `multiply_add` takes
 
 
 def parts_of(number: Number) -> tuple[Value, ...]:

@@ -38,7 +38,10 @@ STANDARD = Semiring("sum", OPERATIONS["multiply"], 0, "prod")
 
 
 class Contraction(NamedTuple):
-    """Each operand's `axes` place its own in the domain, which is the result's axes and then the summed one."""
+    """A contraction's detail. The domain is the result's axes and then the summed one.
+
+    `left_axes` and `right_axes` give the domain's axis for each axis of that operand.
+    """
 
     semiring: Semiring
     left_axes: tuple[int, ...]

@@ -81,19 +81,19 @@ def _gather(node: Node[Axes]) -> Array:
 
 def _combined_at(combine: Callable[..., Any], array: Array, key: Any, values: Array) -> Array:
     """What `ufunc.at` would make of the array. Each round takes one value for each element, in order."""
-    places, result = np.arange(array.size).reshape(array.shape)[key].ravel(), array.flatten()
-    order = np.argsort(places, stable=True)
-    places, values = places[order], values.ravel()[order]
-    ranks = np.arange(len(places)) - np.searchsorted(places, places)
+    positions, result = np.arange(array.size).reshape(array.shape)[key].ravel(), array.flatten()
+    order = np.argsort(positions, stable=True)
+    positions, values = positions[order], values.ravel()[order]
+    ranks = np.arange(len(positions)) - np.searchsorted(positions, positions)
     for chosen in np.split(np.argsort(ranks, stable=True), np.cumsum(np.bincount(ranks))[:-1]):
-        result[places[chosen]] = combine(result[places[chosen]], values[chosen])
+        result[positions[chosen]] = combine(result[positions[chosen]], values[chosen])
     return result.reshape(array.shape)
 
 
 def _change(
     node: Node[ScatterDetail], target: Array, values: Array, *indices: Array
 ) -> tuple[Callable[..., None], tuple[Any, ...]]:
-    """The one call that changes the target."""
+    """The one call that changes a scatter's target, as a function and its arguments."""
     operation, axes = node.detail
     own, key, order = subscript_of(target.shape, axes, indices, values.shape)
     array = target.transpose(own)

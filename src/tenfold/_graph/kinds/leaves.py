@@ -30,11 +30,11 @@ def _refuse_to_read(node: Node[SlotDetail]) -> NoReturn:
     )
 
 
-# It was made with its data.
+# A node that was made with its data.
 INPUT: Kind[None] = Kind("input", _never_computed, _never_computed)
 # A Python number. Everything that uses that number shares the node.
 LITERAL: Kind[None] = Kind("literal", _never_computed, _never_computed)
-# It stands for data that is given later. Asking its cost is the first step of an evaluation, which is refused there.
+# A stand-in for data that is given later. An evaluation first asks each node's cost, so that is where a slot raises.
 SLOT: Kind[SlotDetail] = Kind("slot", _refuse_to_read, _refuse_to_read)
 # 0, 1, 2, ... in int64.
 IOTA: Kind[None] = Kind("iota", lambda node: node.size, lambda node: np.arange(node.size, dtype=INT64))

@@ -14,7 +14,7 @@ from tenfold._graph.kinds.maps import strides_like_inputs
 from tenfold._graph.layout import Layout, view_of
 from tenfold._graph.node import TINY, Kind, Node, new_node
 
-_aliases: list[Node] = []  # views that have been settled on memory which their user may change
+_aliases: list[Node] = []  # views that were settled on the user's memory, which the user may change
 
 
 def _view(node: Node[Layout]) -> Array:

@@ -36,7 +36,7 @@ class ScanDetail(NamedTuple):
 
 
 def operation_of(name: Fold) -> Operation:
-    """What a reduction to values combines two of them with."""
+    """The operation with which a reduction combines two values. An arg reduction has none."""
     return name.operation if isinstance(name, Folding) else OPERATIONS[_OPERATIONS[name]]
 
 

@@ -18,7 +18,7 @@ def sign(x: Value) -> Value:
 
 
 def bfloat16_sign(x: Value) -> Value:
-    """ml_dtypes keeps the sign of a zero, which NumPy drops."""
+    """`sign` for bfloat16, where ml_dtypes keeps the sign of a zero and NumPy drops it."""
     return copysign(sign(x), x)
 
 

@@ -94,7 +94,7 @@ def cosh(z: Complex) -> Complex:
 
 
 def _product_over(x: Value, y: Value, denominator: Pair) -> Value:
-    """With one rounding, since those of a plain product and quotient would take `tanh` past 4 ULP."""
+    """`x * y / denominator` with one rounding, since a plain product and quotient would take `tanh` past 4 ULP."""
     numerator = extended.exact_product(x, y)
     quotient = numerator.high / denominator.high
     remainder = fma(-quotient, denominator.low, fma(-quotient, denominator.high, numerator.high) + numerator.low)

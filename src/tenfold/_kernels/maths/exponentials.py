@@ -65,7 +65,7 @@ def exp(x: Value) -> Value:
 
 
 def accurate_exp(x: Value) -> Value:
-    """Within 1 ULP for one more instruction, to leave room for the errors of a larger formula."""
+    """`exp` within 1 ULP, for one more instruction. That leaves room for the errors of a larger formula."""
     r, held = reduce(_saturate(x, LN2), 2 * format_of(x).bias)
     return scale(small_expm1(r) + 1.0, held)
 

@@ -13,7 +13,7 @@ class Pair(NamedTuple):
 
 
 def ordered_sum(larger: Value, smaller: Value) -> Pair:
-    """Exact if `larger` is zero or has an exponent no less than that of `smaller`."""
+    """The sum as a pair. It is exact if `larger` is zero or has an exponent no less than that of `smaller`."""
     total = larger + smaller
     return Pair(total, (larger - total) + smaller)
 

@@ -72,13 +72,13 @@ def flip_sign(x: Value, sign: Value) -> Value:
 
 
 def at_most(x: Value, limit: Operand) -> Value:
-    """One native instruction, which keeps a NaN in `x` and ignores one in `limit`."""
+    """The minimum as one native instruction, which keeps a NaN in `x` and ignores one in `limit`."""
     limit = x.like(limit)
     return select(limit < x, limit, x)
 
 
 def at_least(x: Value, limit: Operand) -> Value:
-    """As `at_most`."""
+    """The maximum, which treats NaN as `at_most` does."""
     limit = x.like(limit)
     return select(x < limit, limit, x)
 

@@ -12,7 +12,7 @@ from tenfold._kernels.values import Value, fma, select
 _FLOAT16 = Format(16, 10, 15)
 _BFLOAT16 = Format(16, 7, 127)
 
-# Between float16 and float32.
+# How float32's format differs from float16's.
 _EXTRA_BITS = 23 - 10
 _EXTRA_BIAS = 127 - 15
 _FLOAT16_INFINITY = 0x7C00

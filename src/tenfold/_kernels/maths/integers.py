@@ -70,7 +70,7 @@ def _quotient(x: Value, y: Value, downwards: bool) -> Value:
 
 
 def _whole_quotient(x: Value, y: Value, downwards: bool) -> Value:
-    """Of whole floats with three bits to spare. A divisor that many share is inverted once.
+    """The quotient of whole floats with three bits to spare. A divisor that many elements share is inverted once.
 
     Half a step from the exact quotient is too far from any whole number for the roundings to cross one.
     """
@@ -80,7 +80,7 @@ def _whole_quotient(x: Value, y: Value, downwards: bool) -> Value:
 
 
 def _narrow_quotient(x: Value, y: Value, downwards: bool) -> Value:
-    """Of integers below 2**49 in magnitude."""
+    """The quotient of integers below 2**49 in magnitude."""
     quotient = _whole_quotient(_to_float64(x), _to_float64(y), downwards)
     rounder = quotient.like(format_of(quotient).rounder)
     return (signed_bits(quotient + rounder) - signed_bits(rounder)).to(x.dtype)
@@ -112,7 +112,7 @@ def _signed_machine_quotient(x: Value, y: Value, downwards: bool) -> Value:
 
 
 def power(base: Value, exponent: Value) -> Value:
-    """For an exponent that is not negative."""
+    """An integer power, for an exponent that is not negative."""
     square, count = bits(base), bits(exponent)
     result = select((count & 1).equals(0), 1, square)
     for bit in range(1, _DIRECT_EXPONENT_BITS):

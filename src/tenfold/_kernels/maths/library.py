@@ -31,7 +31,7 @@ _WORD = 2**32 - 1
 
 
 def _exponent_and_fraction(x: Value) -> tuple[Value, Value]:
-    """For subnormal numbers too."""
+    """`logarithms.exponent_and_fraction`, for subnormal numbers too."""
     layout = format_of(x)
     is_tiny = bits(x) < 1 << layout.fraction_bits
     exponent, f = logarithms.exponent_and_fraction(select(is_tiny, signed_bits(x).to(x.dtype), x))
@@ -87,7 +87,7 @@ def _fmod(x: Value, y: Value) -> Value:
 
 @functools.cache
 def _two_over_pi() -> tuple[int, ...]:
-    """Its 32-bit words, from the units' down. By Machin's formula."""
+    """The 32-bit words of 2 / pi, from the units' word down, by Machin's formula."""
     count = 42
     one = 1 << 32 * (count + 2)
     terms = [

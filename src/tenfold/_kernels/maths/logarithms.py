@@ -76,7 +76,7 @@ def log10(x: Value) -> Value:
 
 
 def plain_log1p(x: Value) -> Value:
-    """For NaN, or `x` above -1 and a few octaves short of overflow. A zero loses its sign."""
+    """`log1p` for NaN, or for `x` above -1 and a few octaves short of overflow. A zero loses its sign."""
     exponent, exponent_bits = decompose(x + 1.0)
     inverse_power = (format_of(x).bits_of_power(0) - exponent_bits).bits_as(x.dtype)
     f = fma(x, inverse_power, inverse_power - 1.0)  # from x itself, since 1 + x has lost its low bits

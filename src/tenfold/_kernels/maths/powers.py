@@ -46,7 +46,7 @@ def power(x: Value, y: Value) -> Value:
 
 
 def constant_power(exponent: float, x: Value) -> Value:
-    """By products, for a small multiple of a half. Many products are made in extra precision."""
+    """A power by products, for an exponent that is a small multiple of a half. Long products use extra precision."""
     if not has_exact_floats.get():
         return power(x, x.like(exponent))
     count, has_root = int(abs(exponent)), exponent % 1 != 0

@@ -93,7 +93,7 @@ def acos(x: Value) -> Value:
 
 
 def _first_quadrant_angle(rise: Value, run: Value) -> Value:
-    """For arguments that are not negative. A NaN in `rise` gives NaN, and two zeros give pi / 4."""
+    """`atan2` for arguments that are not negative. A NaN in `rise` gives NaN, and two zeros give pi / 4."""
     ratio = at_most(rise, run) / at_least(rise, run)
     angle = _odd_series(ratio, ratio * ratio, coefficients.ATAN[rise.dtype])
     return select(rise.equals(run), math.pi / 4, select(rise > run, math.pi / 2 - angle, angle))
