@@ -44,18 +44,18 @@ def _histogram(x: Any, /, bins: Any = 10, range: Any = None, density: Any = None
         INT64
     )
     below, above = (selection.take(table[first:], guess, mode="clip") for first in (0, 1))
-    places = arithmetic.where(
+    bin_numbers = arithmetic.where(
         is_inside, arithmetic.minimum(guess + (values >= above) - (values < below), bins - 1), bins
     )
-    totals = creation.zeros(bins + 1, INT64 if weights is None else FLOAT64, device=places._place)
-    counts = scattering.scatter(totals, places, added if weights is None else views.ravel(added), op="add")[:-1]
+    totals = creation.zeros(bins + 1, INT64 if weights is None else FLOAT64, device=bin_numbers._place)
+    counts = scattering.scatter(totals, bin_numbers, added if weights is None else views.ravel(added), op="add")[:-1]
     counts = counts.astype(INT64 if weights is None else as_tensor(weights).dtype)
     table = creation.asarray(table, device=counts._place)
     return counts / np.diff(edges).astype(FLOAT64) / counts.sum() if density else counts, table
 
 
 def _correlated(signal: Tensor, kernel: Tensor, mode: Any) -> Any:
-    """The kernel is no longer than the signal."""
+    """The correlation, as a product of sliding windows with a kernel that is no longer than the signal."""
     margins = {"valid": (0, 0), "full": (len(kernel) - 1,) * 2, "same": (len(kernel) // 2, (len(kernel) - 1) // 2)}
     # The margins are zeros, which an infinite weight would turn into NaN.
     if mode not in margins or (mode != "valid" and (are_traced([kernel]) or not arithmetic.isfinite(kernel).all())):
@@ -82,6 +82,7 @@ def _correlate(a: Any, /, v: Any, mode: Any = "valid") -> Any:
 
 
 def _order_statistic(function: Any, x: Any, levels: tuple[Any, ...], axis: Integers | None, **keywords: Any) -> Any:
+    """Record a median or a quantile as a NumPy step. `levels` holds its `q` argument, if it has one."""
     operand = steps.arraylike(x)
     if not operand.size or are_traced(levels):
         return NotImplemented

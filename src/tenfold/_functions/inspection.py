@@ -73,7 +73,7 @@ def _sharing(function: Any) -> None:
 
 
 def _overlap_on_gpu(function: Any, *views: Tensor) -> Any:
-    """Copies on the host would share nothing, so NumPy is shown the same views of memory that is never touched."""
+    """Ask NumPy about the same views of untouched host memory, since copies from the GPU would share nothing."""
     memory = np.empty(views[0]._base_node.shape, views[0]._base_node.dtype)
     return function(*[memory if x._node is not None else x._cell.within(memory, x._layout) for x in views])
 
@@ -83,6 +83,7 @@ _sharing(np.may_share_memory)
 
 
 def buffer_layout(tensor: Tensor) -> Layout:
+    """Where a tensor's elements are in its actual buffer, which need not be row-major."""
     buffer = tensor._base_node.data
     if type(buffer) is not np.ndarray or (buffer.flags.c_contiguous and buffer.dtype == tensor.dtype):
         return tensor._logical_layout

@@ -13,6 +13,8 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class Implementation(NamedTuple):
+    """A function that stands for one of NumPy's, and the arguments that it accepts."""
+
     function: Callable[..., Any]
     positional_only: int
     most_positional: int

@@ -37,13 +37,13 @@ _REDUCTIONS: dict[Any, Any] = {
 }
 _PRODUCTS: dict[Any, str] = {np.matmul: "matmul", np.vecdot: "vecdot"}
 WRITE_FIRST_ARGUMENT = {np.copyto, np.put, np.putmask, np.place, np.put_along_axis, np.fill_diagonal}
-# How many of their arguments they give views of.
+# Functions that return views, and how many of their leading arguments they view. None means all of them.
 _VIEWS: dict[Any, int | None] = {
     **dict.fromkeys((np.split, np.array_split, np.hsplit, np.vsplit, np.dsplit), 1),
     **dict.fromkeys((np.atleast_1d, np.atleast_2d, np.atleast_3d, np.broadcast_arrays)),
 }
-_OUT_OR_DTYPE = {np.concatenate, np.stack}  # they refuse both at once
-_PLAIN = frozenset((Tensor, *PYTHON_NUMBERS))
+_OUT_OR_DTYPE = {np.concatenate, np.stack}  # these refuse to take both `out` and `dtype`
+_PLAIN = frozenset((Tensor, *PYTHON_NUMBERS))  # operand types that need no checks
 _NO_VALUE = np._NoValue
 
 
@@ -81,6 +81,7 @@ def _respelt(bound: inspect.BoundArguments, implementation: Implementation) -> t
 
 
 def _deliver(name: str, result: Tensor, out: Any, casting: str) -> Any:
+    """Write the result into `out`, which is a tensor or an ndarray, and return `out`."""
     if type(out) is Tensor:
         out._write(fitted(result._read(), out, name, casting))
     elif isinstance(out, np.ndarray):
@@ -94,13 +95,18 @@ def _deliver(name: str, result: Tensor, out: Any, casting: str) -> Any:
 
 
 def call_for_numpy(function: Any, arguments: Any, keywords: Any) -> Any:
-    """NumPy's views of an ndarray must write to that ndarray, even if a tensor is among the other arguments."""
+    """The entry point for `__array_function__`.
+
+    A function that returns views of an ndarray runs on NumPy, even if a tensor is among its other arguments, so that
+    writes through those views reach that ndarray.
+    """
     if function in _VIEWS and any([isinstance(x, np.ndarray) for x in arguments[: _VIEWS[function]]]):
         return _call_function(function, None, arguments, keywords)
     return call_function(function, arguments, keywords)
 
 
 def call_function(function: Any, arguments: Any, keywords: Any) -> Any:
+    """Call one of NumPy's functions on tensors: record it if it has an implementation, or else run it at once."""
     return _call_function(function, IMPLEMENTATIONS.get(function), arguments, keywords)
 
 
@@ -159,6 +165,7 @@ def _copyto(destination: Any, source: Any, /, casting: str = "same_kind", where:
 
 
 def call_ufunc(ufunc: Any, method: str, inputs: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    """The entry point for `__array_ufunc__`: record the ufunc's method if possible, or else run it at once."""
     if not keywords and method == "__call__" and _PLAIN.issuperset(map(type, inputs)) and ufunc in arithmetic.UFUNCS:
         return arithmetic.UFUNCS[ufunc](*inputs)
     outputs = keywords.get("out", ())
@@ -218,7 +225,7 @@ def _call(
     subok: bool = True,
     **others: Any,
 ) -> Any:
-    """A ufunc of one output, or NotImplemented if it must run at once."""
+    """Record a ufunc with one output, or return NotImplemented if it must run at once."""
     name, (target,) = ufunc.__name__, out
     if casting in ("equiv", "same_value"):  # NumPy's `resolve_dtypes` crashes on the first, given a Python number
         return NotImplemented
@@ -233,7 +240,7 @@ def _call(
     if type(target) is np.ndarray:  # the result is computed before returning, so operands need no copy
         inputs = tuple([wrap(build.borrow(x)) if type(x) is np.ndarray else x for x in inputs])
     recorded = arithmetic.UFUNCS.get(ufunc)
-    is_masked = where is not True and scope.recorder is None  # a recorder guards the other elements itself
+    is_masked = where is not True and scope.recorder is None  # a recorder protects the masked elements itself
     if recorded is None or dtype is not None or is_masked or casting not in ("same_kind", "unsafe"):
         inputs = tuple([x if type(x) in PYTHON_NUMBERS else steps.arraylike(x) for x in inputs])
         given = list(map(_promoted_as, inputs))
@@ -246,7 +253,7 @@ def _call(
             inputs = tuple([_as_input(x, dtypes.supported(each)) for x, each in zip(inputs, loop, strict=False)])
         except ScalarOverflowError:  # a comparison accepts any Python integer
             return NotImplemented
-    if is_masked and loop[-1] != BOOL:  # the elements that are left out must have no errors
+    if is_masked and loop[-1] != BOOL:  # masked elements must not cause floating-point errors
         harmless = 0 if ufunc is np.arctanh else 1
         inputs = tuple([arithmetic.where(where, x, x.dtype.type(harmless)) for x in inputs])
     if recorded is None:

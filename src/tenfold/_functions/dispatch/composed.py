@@ -1,4 +1,4 @@
-"""Functions that NumPy itself writes as Python on other functions. Running that Python on tensors records them.
+"""Functions that NumPy writes in Python, in terms of other functions. Running that Python on tensors records them.
 
 This keeps their many rules exactly NumPy's. None of them changes an argument, so one that cannot finish on tensors is
 simply run again on ndarrays, which also raises NumPy's own errors.
@@ -31,7 +31,7 @@ _LINEAR_ALGEBRA = "cross matrix_norm norm vector_norm"
 
 
 def _as_tensors(result: Any, given: tuple[Any, ...]) -> Any:
-    """NotImplemented if an ndarray among the results may be sharing its memory."""
+    """The result with its new ndarrays as tensors, or NotImplemented if one of them may be sharing its memory."""
     if type(result) in (tuple, list):
         parts = [_as_tensors(part, given) for part in result]
         return NotImplemented if any([part is NotImplemented for part in parts]) else type(result)(parts)
@@ -71,12 +71,16 @@ def _globals_on_tensors(module: str) -> dict[str, Any]:
     return variables
 
 
+def _has_ndarray_subclass(values: tuple[Any, ...]) -> bool:
+    return any([type(x) is not np.ndarray and isinstance(x, np.ndarray) for x in values])
+
+
 def _compose(function: Any) -> None:
+    """Register an implementation that runs NumPy's own Python for the function, with stand-in constructors."""
+
     @implements(function)
     def composed(*arguments: Any, **keywords: Any) -> Any:
-        if keywords.get("out") is not None or any(
-            [type(x) is not np.ndarray and isinstance(x, np.ndarray) for x in arguments]
-        ):
+        if keywords.get("out") is not None or _has_ndarray_subclass(arguments):
             return NotImplemented
         body = _copied(function._implementation, _globals_on_tensors(function._implementation.__globals__["__name__"]))
         earlier, scope.makes_tensors = scope.makes_tensors, True
@@ -99,8 +103,8 @@ for _module, _names in ((np, _MAIN), (np.linalg, _LINEAR_ALGEBRA)):
 
 @implements(np.kron)
 def _kron(a: Any, b: Any) -> Any:
-    """NumPy's own reads the arrays' flags, which tensors lack."""
-    if any([type(x) is not np.ndarray and isinstance(x, np.ndarray) for x in (a, b)]):
+    """NumPy's own `kron` cannot run on tensors, because it reads the arrays' flags."""
+    if _has_ndarray_subclass((a, b)):
         return NotImplemented
     rank = max(np.ndim(a), np.ndim(b))
     if not min(np.ndim(a), np.ndim(b)):

@@ -1,4 +1,4 @@
-"""NumPy's constructors for code that runs on tensors. Each stand-in is NumPy's own for what a tensor cannot be."""
+"""Stand-ins for NumPy's constructors, which make tensors. They call NumPy for anything that a tensor cannot hold."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from tenfold._graph import build
 from tenfold._tensor.scope import scope
 from tenfold._tensor.tensor import Tensor, wrap_array
 
+# NumPy runs these constructors, and the new array then becomes a tensor without a copy.
 _ADOPTED = (
     *("asarray_chkfinite", "require", "copy", "tri", "indices", "logspace", "geomspace", "meshgrid"),
     *("fromfunction", "fromiter", "loadtxt", "genfromtxt", "bartlett", "blackman", "hamming", "hanning", "kaiser"),
@@ -31,7 +32,10 @@ _ONE_REFERENCE = _references([object()])  # measured, since interpreters count t
 
 
 def _adopted(holder: list[Any]) -> Any:
-    """The list's one item, as a tensor if it is a new array. Any other must go on sharing its memory."""
+    """Pop the list's one item, as a tensor if it is a new array. Any other array must go on sharing its memory.
+
+    The item comes in a list so that its reference count shows whether anything else holds it.
+    """
     if type(holder[0]) is tuple:
         parts = list(holder.pop())
         return tuple([_adopted([parts.pop(0)]) for _ in range(len(parts))])
@@ -48,6 +52,8 @@ def _is_numeric(dtype: Any) -> bool:
 
 
 def _constructor(original: Any, ours: Callable[..., Any] | None = None) -> Callable[..., Any]:
+    """The stand-in for `original`. It tries `ours` first, and otherwise adopts the array that NumPy makes."""
+
     def construct(*arguments: Any, **keywords: Any) -> Any:
         if not scope.makes_tensors:
             return original(*arguments, **keywords)
@@ -66,7 +72,7 @@ def _constructor(original: Any, ours: Callable[..., Any] | None = None) -> Calla
 
 
 def _filled(make: Callable[..., Tensor], values: int) -> Callable[..., Any]:
-    """For a function of a shape and this many values."""
+    """Adapt a constructor such as `zeros` or `full`, which takes a shape and then `values` fill values (0 or 1)."""
 
     def fill(shape: Any, *rest: Any, **keywords: Any) -> Any:
         given = dict(zip(("fill_value", "dtype", "order")[1 - values :], rest, strict=False)) | keywords
@@ -78,6 +84,8 @@ def _filled(make: Callable[..., Tensor], values: int) -> Callable[..., Any]:
 
 
 def _like(make: Callable[..., Tensor], values: int) -> Callable[..., Any]:
+    """As `_filled`, for a constructor such as `zeros_like`."""
+
     def fill(model: Any, *rest: Any, **keywords: Any) -> Any:
         is_plain = type(model) is Tensor or (type(model) is np.ndarray and model.flags.c_contiguous)
         dtype = rest[values] if len(rest) > values else keywords.get("dtype")
@@ -105,7 +113,7 @@ def _holds_tensors(value: Any, depth: int = 3) -> bool:
 
 
 def _stacked(value: Any) -> Any:
-    """With each list led by a tensor, which is how `asarray` knows to stack lazily."""
+    """The nested lists with a tensor first in each, which is how `asarray` knows to stack lazily."""
     if type(value) not in (list, tuple) or not _holds_tensors(value):
         return value
     first, *rest = map(_stacked, value)
@@ -164,11 +172,12 @@ _OURS: dict[str, Any] = {
     "ascontiguousarray": _contiguous("C"),
     "asfortranarray": _contiguous("F"),
 }
-# By id, since a callable may be unhashable.
+# These tables are keyed by id, since a callable may be unhashable.
 BY_ID = {id(getattr(np, name)): ours for name, ours in _OURS.items() if ours}
 _STAND_INS = {id(getattr(np, name)): _constructor(getattr(np, name), ours) for name, ours in _OURS.items()}
 _STAND_INS |= {id(isinstance): _isinstance, id(np.isscalar): _isscalar}
 
 
 def stand_in_for(value: Any) -> Any:
+    """The stand-in for one of NumPy's constructors, `isinstance` or `isscalar`. Any other value is returned itself."""
     return _STAND_INS.get(id(value), value)

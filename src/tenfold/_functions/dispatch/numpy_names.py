@@ -13,7 +13,7 @@ from tenfold._tensor.operands import as_tensor
 
 
 def like_numpy(function: Any) -> Callable[..., Any]:
-    """It does what NumPy's function does on a tensor, whatever arrays it is given."""
+    """A public function that does what NumPy's does on a tensor, even when it is given an ndarray."""
 
     @functools.wraps(function, updated=())
     def call(*arguments: Any, **keywords: Any) -> Any:

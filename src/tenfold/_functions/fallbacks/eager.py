@@ -92,6 +92,7 @@ def run_on_numpy(
 
 
 def _record(name: str, function: Callable[..., Any], call: Any) -> Any:
+    """Record a call with traced operands as NumPy steps, or return NotImplemented."""
     operands: list[Any] = []
 
     def take_out(leaf: Any) -> Any:
@@ -111,6 +112,7 @@ def _record(name: str, function: Callable[..., Any], call: Any) -> Any:
 
 
 def _wrapped(value: Any, operands: list[tuple[Array, Tensor]], given: list[Array], place: Place) -> Any:
+    """One of NumPy's results as a tensor, where that keeps its aliasing. `given` are the caller's own ndarrays."""
     if not (type(value) is np.ndarray or isinstance(value, np.generic)) or not dtypes.is_supported(value.dtype):
         return value
     if isinstance(value, np.generic):
@@ -130,11 +132,11 @@ def _wrapped(value: Any, operands: list[tuple[Array, Tensor]], given: list[Array
 
 
 def _as_view(value: Array, array: Array, tensor: Tensor) -> Tensor:
-    """`value` is a view of `array`, which holds the tensor's elements."""
+    """The view of `tensor` that matches `value`, or a read-only copy. `value` is a view of `array`, its elements."""
     layout, size = tensor._logical_layout, array.itemsize
     steps = zip(layout.shape, layout.strides, array.strides, strict=True)
-    same_places = all(extent == 1 or logical * size == actual for extent, logical, actual in steps)
-    if value.dtype == array.dtype and same_places and build.is_borrowable(value):
+    same_strides = all(extent == 1 or logical * size == actual for extent, logical, actual in steps)
+    if value.dtype == array.dtype and same_strides and build.is_borrowable(value):
         offset = layout.offset + (value.ctypes.data - array.ctypes.data) // size
         found = Layout(value.shape, tuple([stride // size for stride in value.strides]), offset)
         return tensor._view(found, writable=not found.may_repeat_elements)

@@ -17,11 +17,11 @@ from tenfold._tensor.tensor import Tensor, wrap
 
 # A step stores its operands and its result whenever it runs, so running it at once moves no more bytes than running
 # it later, and saves copying an ndarray. Below this size the copy costs less than starting an evaluation.
-_SMALLEST_USED_AT_ONCE = 1 << 16
+SMALLEST_USED_AT_ONCE = 1 << 16
 
 
 def arraylike(value: Any) -> Tensor | Array:
-    """Something with a shape and a supported dtype. An ndarray is not copied."""
+    """The value as a tensor or an ndarray of a supported dtype. An ndarray is not copied."""
     if type(value) is Tensor:
         return value
     if starts_with_tensor(value):
@@ -52,11 +52,12 @@ def record(
 ) -> Tensor:
     """A pending `function(*operands)`. The function must be pure, and hold nothing that the user can change.
 
-    `along` names the only axes that it mixes, if the operands have the result's rank. It can be cut along the others.
+    `along` names the only axes whose elements the function combines, if the operands have the result's rank. The step
+    can then be cut into shards along the other axes.
     """
     arrays = [arraylike(x) for x in operands]
     dtype = result_dtype(name, function, arrays) if dtype is None else dtype
-    borrowed = [isinstance(x, np.ndarray) and x.nbytes >= _SMALLEST_USED_AT_ONCE for x in arrays]
+    borrowed = [isinstance(x, np.ndarray) and x.nbytes >= SMALLEST_USED_AT_ONCE for x in arrays]
     if any(borrowed) and are_traced(arrays):
         borrowed = [False] * len(arrays)
     inputs = [build.borrow(x) if borrows else as_node(x) for x, borrows in zip(arrays, borrowed, strict=True)]  # type: ignore[arg-type]

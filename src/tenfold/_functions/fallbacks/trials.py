@@ -21,7 +21,10 @@ from tenfold._tensor.tensor import Tensor, wrap
 
 
 def _sample(operand: Tensor, varied: bool) -> Array:
-    """A square matrix is symmetric and positive definite, and an integer is a valid index."""
+    """A made-up operand that most functions accept.
+
+    A square matrix is symmetric and positive definite, and an integer is a valid index.
+    """
     sample = np.zeros(operand.shape)
     if varied:
         sample += np.linspace(0.1, 0.9, sample.size).reshape(sample.shape) if operand.dtype.kind != "b" else 1
@@ -35,6 +38,7 @@ def _parts(result: Any) -> list[Any]:
 
 
 def _part(name: str, call: Callable[..., Any], number: int, form: tuple[Any, Any], *arrays: Array) -> Any:
+    """Run the call and return one of its results, which must have the shape and dtype that the trials found."""
     part = _parts(call(*arrays))[number]
     if (part.shape, part.dtype) != form:
         raise TraceError(

@@ -64,22 +64,25 @@ def _putmask(x: Any, /, mask: Any, values: Any) -> Any:
     return None
 
 
-def _split_at(x: Any, place: Any, axis: int | None, most: int) -> tuple[Tensor, int, int] | None:
-    """The tensor, the axis and the position from the front, if that is one integer up to the length plus `most`."""
+def _split_at(x: Any, position: Any, axis: int | None, most: int) -> tuple[Tensor, int, int] | None:
+    """The tensor, the axis and the position counted from the front.
+
+    Returns None unless the position is one integer, no greater than the axis's length plus `most`.
+    """
     tensor = views.ravel(x) if axis is None else as_tensor(x)
     axis = checked_axis(0 if axis is None else axis, tensor.ndim)
-    if type(place) is bool or not isinstance(place, (int, np.integer)):
+    if type(position) is bool or not isinstance(position, (int, np.integer)):
         return None
     length = tensor.shape[axis]
-    return (tensor, axis, int(place + length * (place < 0))) if -length <= place <= length + most else None
+    return (tensor, axis, int(position + length * (position < 0))) if -length <= position <= length + most else None
 
 
 @implements(np.delete)
 def _delete(x: Any, /, obj: Any, axis: int | None = None) -> Any:
     if (found := _split_at(x, obj, axis, -1)) is not None:
-        tensor, axis, place = found
+        tensor, axis, position = found
         return joining.concat(
-            [views.along(tensor, axis, part) for part in (slice(place), slice(place + 1, None))], axis
+            [views.along(tensor, axis, part) for part in (slice(position), slice(position + 1, None))], axis
         )
     length = np.size(x, axis)
     return np.take(as_tensor(x), np.delete(np.arange(length), obj if type(obj) is not Tensor else obj._array()), axis)
@@ -89,14 +92,14 @@ def _delete(x: Any, /, obj: Any, axis: int | None = None) -> Any:
 def _insert(x: Any, /, obj: Any, values: Any, axis: int | None = None) -> Any:
     if (found := _split_at(x, obj, axis, 0)) is None:
         return NotImplemented
-    tensor, axis, place = found
+    tensor, axis, position = found
     new = creation.array(values, tensor.dtype, ndmin=tensor.ndim, device=ANYWHERE)
     if new.ndim > tensor.ndim:
         return NotImplemented
     new = views.moveaxis(new, 0, axis)
     new = views.broadcast_to(new, resized(tensor.shape, axis, new.shape[axis]))
     return joining.concat(
-        [views.along(tensor, axis, slice(place)), new, views.along(tensor, axis, slice(place, None))], axis
+        [views.along(tensor, axis, slice(position)), new, views.along(tensor, axis, slice(position, None))], axis
     )
 
 
@@ -108,5 +111,5 @@ def _unravel_index(x: Any, /, shape: Any) -> Any:
     lowest, highest = extremes(tensor._read())
     if lowest < 0 or highest >= math.prod(shape) or min(shape) < 0:
         return NotImplemented
-    places = arithmetic.astype(tensor, INT64)
-    return tuple([places // math.prod(shape[axis + 1 :]) % extent for axis, extent in enumerate(shape)])
+    positions = arithmetic.astype(tensor, INT64)
+    return tuple([positions // math.prod(shape[axis + 1 :]) % extent for axis, extent in enumerate(shape)])

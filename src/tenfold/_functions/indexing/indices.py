@@ -26,9 +26,9 @@ from tenfold._tensor.tensor import Tensor, wrap
 Indices: TypeAlias = Tensor | Array
 ARRAYS = (Tensor, np.ndarray)
 
-_MOST_CHECKED_EARLY = 1 << 16  # a kernel checks more than this for less
+_MOST_CHECKED_EARLY = 1 << 16  # indices; more than this are cheaper to check in a kernel
 _MOST_KNOWN = 64
-_known_extremes: dict[int, tuple[int, int]] = {}  # by serial number
+_known_extremes: dict[int, tuple[int, int]] = {}  # by the node's serial number
 
 
 def index_array(item: Any) -> Indices:
@@ -44,21 +44,23 @@ def index_array(item: Any) -> Indices:
 
 
 def extremes(node: Node) -> tuple[int, int]:
-    """The least and the greatest of some integers, computed now. Costly ones are kept, to be computed only once."""
+    """The least and the greatest of a node's integers, computed now."""
     if type(node.data) is np.ndarray and node.size <= _MOST_CHECKED_EARLY:
         return int(node.data.min()), int(node.data.max())
     if node.data is None and node.kind is MAP and node.detail.name in ("add", "subtract") and node.dtype is INT64:
         # A neighbour's index, such as `i + 1`, needs no pass of its own.
         base, number = node.inputs
         if number.kind is LITERAL:
-            shift, ends = int(data_of(number)) * (1 if node.detail.name == "add" else -1), _surveyed(base)
+            shift, ends = int(data_of(number)) * (1 if node.detail.name == "add" else -1), _computed_extremes(base)
             if max(map(abs, (shift, *ends))) < 1 << 62:
                 return ends[0] + shift, ends[1] + shift
-    return _surveyed(node)
+    return _computed_extremes(node)
 
 
-def _surveyed(node: Node) -> tuple[int, int]:
-    if node.data is None and (known := _known_extremes.get(node.serial)):  # memory may have been written to since
+def _computed_extremes(node: Node) -> tuple[int, int]:
+    """Reduce the node. If it is costly it is stored too, so that its readers need not compute it again."""
+    # Only pending nodes use the cache, since a node's memory may have been written to since.
+    if node.data is None and (known := _known_extremes.get(node.serial)):
         return known
     ends = [reduce(name, node, tuple(range(len(node.shape)))) for name in ("min", "max")]
     costs = [x.detail.cost if x.kind is MAP else 0 if x.kind in (VIEW, IOTA) else HEAVY for x in pending_nodes([node])]
@@ -72,7 +74,7 @@ def _surveyed(node: Node) -> tuple[int, int]:
 def located(indices: Indices, axis: int, length: int, now: bool = False) -> Node:
     """The indices counted from the front. They are checked now if that is asked for or cheap, and else when used."""
     if now and are_traced([indices]):
-        now = False  # a trace's run that fails changes nothing
+        now = False  # the check can wait, since a trace's run that fails changes nothing
     elif isinstance(indices, np.ndarray):
         now = True
     elif indices.is_materialized and indices.size <= _MOST_CHECKED_EARLY and indices._place.accelerator is None:
@@ -95,7 +97,10 @@ class Selection(NamedTuple):
 
 
 def _without_masks(shape: Shape, key: tuple[Any, ...]) -> list[tuple[Any, int | None]]:
-    """The items with each mask as its positions, beside the axis that each indexes. A 0-d mask indexes a new one."""
+    """The key's items, with masks turned into positions, each paired with the axis that it indexes.
+
+    A 0-d mask indexes a new axis, which is given as None.
+    """
     widths = [0 if x is None or x is Ellipsis else x.ndim if is_mask(x) else 1 for x in key]
     if sum(widths) > len(shape):
         raise IndexingError(f"too many indices: the tensor is {len(shape)}-dimensional, but {sum(widths)} were indexed")
@@ -109,8 +114,8 @@ def _without_masks(shape: Shape, key: tuple[Any, ...]) -> list[tuple[Any, int | 
         elif item.size and item.shape != shape[axis : axis + width]:
             raise IndexingError(f"a mask of shape {item.shape} does not match shape {shape} at axis {axis}")
         else:
-            places = searching.nonzero(item) if type(item) is Tensor else np.nonzero(item)
-            items += zip(places, range(axis, axis + width), strict=True)
+            positions = searching.nonzero(item) if type(item) is Tensor else np.nonzero(item)
+            items += zip(positions, range(axis, axis + width), strict=True)
         axis += len(shape) - sum(widths) if item is Ellipsis else width
     return items
 
@@ -120,26 +125,26 @@ def is_mask(item: Any) -> bool:
 
 
 def selection(layout: Layout, key: tuple[Any, ...], check_now: bool) -> Selection:
-    """For a key with at least one array or integer."""
+    """Apply NumPy's rules of advanced indexing to a key that has at least one array or integer."""
     items = _without_masks(layout.shape, key)
-    picks = [place for place, (item, _) in enumerate(items) if isinstance(item, (int, *ARRAYS))]
+    picks = [number for number, (item, _) in enumerate(items) if isinstance(item, (int, *ARRAYS))]
     basic = [
-        item if place not in picks else None if axis is None else slice(None)
-        for place, (item, axis) in enumerate(items)
+        item if number not in picks else None if axis is None else slice(None)
+        for number, (item, axis) in enumerate(items)
     ]
     with translated("indexing"):
         view = subscript(layout, tuple(basic))
     try:
-        common = broadcast_shapes(*[np.shape(items[place][0]) for place in picks])
+        common = broadcast_shapes(*[np.shape(items[number][0]) for number in picks])
     except ShapeError as error:
         raise IndexingError(f"shape mismatch among the index arrays: {error}") from None
-    ellipsis = next((place for place, item in enumerate(basic) if item is Ellipsis), len(basic))
-    picked = [place if place < ellipsis else len(view.shape) - len(basic) + place for place in picks]
+    ellipsis = next((number for number, item in enumerate(basic) if item is Ellipsis), len(basic))
+    picked = [number if number < ellipsis else len(view.shape) - len(basic) + number for number in picks]
     others = [axis for axis in range(len(view.shape)) if axis not in picked]
     # The selected axes stay in place if nothing separates them in the key, and otherwise come first.
     start = picked[0] if picks[-1] - picks[0] == len(picks) - 1 else 0
     nodes = []
-    for (item, axis), own in zip([items[place] for place in picks], picked, strict=True):
+    for (item, axis), own in zip([items[number] for number in picks], picked, strict=True):
         length = view.shape[own]
         if isinstance(item, int):
             if not -length <= item < length:
@@ -148,9 +153,9 @@ def selection(layout: Layout, key: tuple[Any, ...], check_now: bool) -> Selectio
         else:
             node = build.full(common, 0, INT64) if 0 in common else located(item, axis or 0, length, check_now)
             nodes.append(build.reshape(node, (*node.shape, *[1] * (len(others) - start))))
-    places = {axis: order if order < start else order + len(common) for order, axis in enumerate(others)}
+    result_axes = {axis: order if order < start else order + len(common) for order, axis in enumerate(others)}
     shape = (*[view.shape[axis] for axis in others[:start]], *common, *[view.shape[axis] for axis in others[start:]])
-    return Selection(view, tuple(map(places.get, range(len(view.shape)))), nodes, shape)
+    return Selection(view, tuple(map(result_axes.get, range(len(view.shape)))), nodes, shape)
 
 
 def integer_indices(name: str, indices: Any) -> Indices:

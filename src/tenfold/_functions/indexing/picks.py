@@ -13,7 +13,7 @@ from tenfold._tensor.tensor import Tensor, view, wrap, wrap_array
 
 
 class PickedCell(Cell):
-    """A layout cannot hold such an index, so each read is a gather from the whole, and each write a scatter."""
+    """The cell of such a view. A layout cannot hold the index, so each read is a gather and each write a scatter."""
 
     __slots__ = ("_items", "_whole")
 
@@ -39,6 +39,7 @@ def _compared(items: tuple[Any, ...]) -> list[Any]:
 
 
 def picked(whole: Tensor, items: tuple[Any, ...], shape: tuple[int, ...]) -> Tensor:
+    """A view of `whole[items]`, where some of the items are traced integers."""
     cell = PickedCell(whole, items)
     return view(cell, row_major(shape), cell._whole._writable)
 

@@ -39,7 +39,7 @@ _UFUNCS: dict[Any, str] = {
 
 
 def _spread(values: Node, shape: Shape) -> Node:
-    """As assignment broadcasts, which also drops leading axes of extent 1."""
+    """Broadcast the values as assignment does, which also drops leading axes of extent 1."""
     extra = len(values.shape) - len(shape)
     if extra > 0 and values.shape[:extra] == (1,) * extra:
         values = build.reshape(values, values.shape[extra:])
@@ -55,23 +55,25 @@ def _scatter_at(x: Tensor, key: tuple[Any, ...], values: Node, how: str) -> None
 def _scattered(target: Node, axes: Axes, indices: Sequence[Node], values: Node, how: str) -> Node:
     # Private copies would regroup a product, and one might overflow where NumPy's order does not.
     may_copy = how != "multiply" or values.dtype.kind in "biu"
-    start, fold = elementwise.cast(target, values.dtype), indexed.COMBINATIONS.get(how, how)
-    return elementwise.cast(indexed.scatter(start, axes, indices, values, fold, may_copy), target.dtype)
+    start, combination = elementwise.cast(target, values.dtype), indexed.COMBINATIONS.get(how, how)
+    return elementwise.cast(indexed.scatter(start, axes, indices, values, combination, may_copy), target.dtype)
 
 
 def _change(target: Tensor, axes: Axes, indices: Sequence[Node], values: Node, how: str) -> None:
+    """Scatter the values into a tensor, replacing its value."""
     with lock:  # threads may write different elements
         if overlaps.overlaps(target):
             target, axes, indices = overlaps.without_overlap(target, axes, indices, values.shape)
         if target._node is None and unusual(*target._layout[:2]) and scope.recorder is None:
-            order = memory_order(*target._layout[:2])  # in which the scatter can work in place
-            places = dict(zip([axis for axis, each in enumerate(axes) if each is None], indices, strict=True))
-            indices, axes = [places[x] for x in order if x in places], tuple([axes[x] for x in order])
+            order = memory_order(*target._layout[:2])  # in this order, the scatter can work in place
+            by_axis = dict(zip([axis for axis, each in enumerate(axes) if each is None], indices, strict=True))
+            indices, axes = [by_axis[x] for x in order if x in by_axis], tuple([axes[x] for x in order])
             target = views.transpose(target, order)
         target._write(_scattered(target._read(), axes, indices, values, how))
 
 
 def assign(x: Tensor, key: tuple[Any, ...], value: Any) -> None:
+    """`x[key] = value`, for a key with arrays or masks."""
     values = creation.converted(value, x.dtype)
     if any(map(is_mask, key)) and (mask := _mask_for_where(x, key, values.shape)) is not None:
         x._write_where(mask, values)
@@ -80,14 +82,14 @@ def assign(x: Tensor, key: tuple[Any, ...], value: Any) -> None:
 
 
 def _mask_for_where(x: Tensor, key: tuple[Any, ...], value_shape: Shape) -> Node | None:
-    """The key's mask, shaped to broadcast against `x`, if the value is the same for every place that it selects."""
+    """The key's mask, shaped to broadcast against `x`, if the value is the same for every element that it selects."""
     whole = slice(None)
-    places = [place for place, item in enumerate(key) if not (type(item) is slice and item == whole)]
-    if len(places) == 2 and key[places[1]] is Ellipsis:
-        del places[1]
-    if len(places) != 1 or overlaps.overlaps(x):
+    indexed_axes = [axis for axis, item in enumerate(key) if not (type(item) is slice and item == whole)]
+    if len(indexed_axes) == 2 and key[indexed_axes[1]] is Ellipsis:
+        del indexed_axes[1]
+    if len(indexed_axes) != 1 or overlaps.overlaps(x):
         return None
-    start, mask = places[0], key[places[0]]
+    start, mask = indexed_axes[0], key[indexed_axes[0]]
     trailing = x.ndim - start - mask.ndim
     if x.shape[start : start + mask.ndim] != mask.shape or len(key) - 1 + mask.ndim > x.ndim:
         return None
@@ -107,17 +109,17 @@ def _converts_first(dtype: DType, values: Any, how: str) -> bool:
 
 
 def _working_dtype(dtype: DType, how: str) -> DType:
-    """A value that a half type cannot hold may still have a sum or a product with the target that it can."""
+    """Half types add and multiply in float32, since a value that they cannot hold may give a result that they can."""
     return FLOAT32 if how in ("add", "multiply") and dtypes.is_half(dtype) else dtype
 
 
 def apply_at(ufunc: Any, x: Any, key: tuple[Any, ...], values: Any) -> bool:
-    """`ufunc.at`, unless NumPy must run it."""
+    """Record `ufunc.at`, or return False if NumPy must run it."""
     how, values = _UFUNCS.get(ufunc), values if type(values) in PYTHON_NUMBERS else steps.arraylike(values)
     sizes = [np.size(item) for item in key if isinstance(item, (int, Tensor, np.ndarray))]
     if how is None or not sizes or not _converts_first(dtypes.supported(x.dtype), values, how):
         return False
-    # An ndarray goes through two copies.
+    # An ndarray is copied in and out, which pays only if it has no more elements than there are indices.
     if type(x) is not Tensor and not (x.flags.writeable and x.size <= max(sizes)):
         return False
     target = as_tensor(x)
@@ -138,10 +140,10 @@ def _along(
     lengths = (target.size,) if axis is None else target.shape
     shape = shape_along(name, lengths, positions, along)
     spread = _spread(creation.converted(values, target.dtype), shape)
-    places = located(positions, along, lengths[along], check_now) if spread.size else build.full(shape, 0, INT64)
-    # Where the target has extent 1 and the indices more, they all meet in it.
+    checked = located(positions, along, lengths[along], check_now) if spread.size else build.full(shape, 0, INT64)
+    # On an axis where the target has extent 1 and the indices have more, every value goes to position 0.
     axes = [None if own != shape[each] or each == along else each for each, own in enumerate(lengths)]
-    nodes = [places if each == along else build.literal(0, INT64) for each, own in enumerate(axes) if own is None]
+    nodes = [checked if each == along else build.literal(0, INT64) for each, own in enumerate(axes) if own is None]
     return tuple(axes), nodes, spread
 
 
@@ -211,5 +213,5 @@ def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Tensor:
     if min(lowest, length) < 0:
         raise ArgumentError(f"bincount: neither the least element, {lowest}, nor minlength, {length}, may be negative")
     length, dtype = max(length, highest + 1), INT64 if weights is None or not node.size else FLOAT64
-    counts, places = build.beside(build.full((length,), 0, dtype), (node,)), indexed.trusted(node, length)
-    return wrap(indexed.scatter(counts, (None,), (places,), elementwise.cast(values, dtype), "sum"))
+    counts, bins = build.beside(build.full((length,), 0, dtype), (node,)), indexed.trusted(node, length)
+    return wrap(indexed.scatter(counts, (None,), (bins,), elementwise.cast(values, dtype), "sum"))

@@ -24,17 +24,18 @@ from tenfold._tensor.tensor import Tensor, wrap
 
 
 def select(x: Tensor, key: tuple[Any, ...]) -> Tensor:
+    """`x[key]`, for a key with arrays or masks."""
     if len(key) == 1 and is_mask(key[0]) and key[0].ndim:  # this needs no list of positions
         return as_tensor(eager.run_on_numpy("index by mask", operator.getitem, (x, key), {}))
     view, axes, indices, shape = selection(x._logical_layout, key, check_now=False)
     return wrap(indexed.gather(x._view(view)._read(), axes, indices, shape))
 
 
-def _gathered(source: Tensor | Array, axes: Axes, places: Node, shape: Shape) -> Tensor:
+def _gathered(source: Tensor | Array, axes: Axes, indices: Node, shape: Shape) -> Tensor:
     """An ndarray that is larger than what is taken from it is used at once, rather than copied."""
     if isinstance(source, np.ndarray) and math.prod(shape) < source.size:
-        return wrap(indexed.gather(build.borrow(source), axes, (places,), shape)).materialize()
-    return wrap(indexed.gather(as_node(source), axes, (places,), shape))
+        return wrap(indexed.gather(build.borrow(source), axes, (indices,), shape)).materialize()
+    return wrap(indexed.gather(as_node(source), axes, (indices,), shape))
 
 
 @implements(np.take)
@@ -50,15 +51,15 @@ def take(x: Any, indices: Any, /, axis: int | None = None, *, mode: str = "raise
     positions = positions if positions.dtype.kind in "iu" else positions.astype(INT64)
     before, length, after = source.shape[:along], source.shape[along], source.shape[along + 1 :]
     if mode == "raise" or not length:
-        places = located(positions, along, length)
+        checked = located(positions, along, length)
     else:
         wide = arithmetic.astype(positions, INT64)
-        places = indexed.trusted(
+        checked = indexed.trusted(
             (wide % length if mode == "wrap" else arithmetic.clip(wide, 0, length - 1))._read(), length
         )
     axes = (*range(along), None, *range(along + positions.ndim, along + positions.ndim + len(after)))
-    places, shape = build.reshape(places, (*places.shape, *[1] * len(after))), (*before, *positions.shape, *after)
-    return _gathered(source, axes, places, shape)
+    checked, shape = build.reshape(checked, (*checked.shape, *[1] * len(after))), (*before, *positions.shape, *after)
+    return _gathered(source, axes, checked, shape)
 
 
 @implements(np.take_along_axis)
@@ -68,8 +69,8 @@ def take_along_axis(x: Any, indices: Any, /, axis: int | None = -1) -> Tensor:
     source = source.reshape(-1) if axis is None else source
     along = checked_axis(0 if axis is None else axis, source.ndim)
     shape = shape_along("take_along_axis", source.shape, positions, along)
-    places = build.full(shape, 0, INT64) if 0 in shape else located(positions, along, source.shape[along])
-    return _gathered(source, indexed.along_axis(len(shape), along), places, shape)
+    checked = build.full(shape, 0, INT64) if 0 in shape else located(positions, along, source.shape[along])
+    return _gathered(source, indexed.along_axis(len(shape), along), checked, shape)
 
 
 class TopK(NamedTuple):
@@ -95,8 +96,8 @@ def top_k(x: Any, k: int, /, *, axis: int | None = -1, mode: str = "largest", so
         raise ArgumentError(f'mode must be "largest" or "smallest", not {mode!r}')
     node = joining.flattened(as_node(x)) if axis is None else as_node(x)
     along = checked_axis(0 if axis is None else axis, len(node.shape))
-    places = ranking.top_places(node, check_ranking(node, k, along), along, mode == "largest")
-    return TopK(wrap(ranking.take_along(node, places, along)), wrap(places))
+    indices = ranking.top_places(node, check_ranking(node, k, along), along, mode == "largest")
+    return TopK(wrap(ranking.take_along(node, indices, along)), wrap(indices))
 
 
 @implements(np.repeat)

@@ -51,12 +51,13 @@ def _located(x: Tensor, key: Any) -> tuple[tuple[Any, ...], Layout | None]:
 
 
 def _is_basic_when_run(items: tuple[Any, ...]) -> bool:
-    """Whether all that is not basic is a traced integer."""
+    """Whether every item that is not basic is a traced integer, so that NumPy would give a view."""
     others = [item for item in items if type(item) not in _BASIC]
     return all([type(item) is Tensor and item._is_scalar and item.dtype.kind in "iu" for item in others])
 
 
 def get(x: Tensor, key: Any) -> Any:
+    """`x[key]`."""
     items, region = _located(x, key)
     if region is None:
         part = selection.select(x, items)
@@ -71,6 +72,7 @@ def get(x: Tensor, key: Any) -> Any:
 
 
 def assign(x: Tensor, key: Any, value: Any) -> None:
+    """`x[key] = value`."""
     x._check_writable()
     items, region = _located(x, key)
     if region is None and is_shared(x):
@@ -82,6 +84,6 @@ def assign(x: Tensor, key: Any, value: Any) -> None:
         x._write(build.update(x._read(), region, creation.stored(value, x.dtype)))
     else:
         cell = x._share()
-        # `x[key] += y` has written through its view already, and then assigns that view to its own place.
+        # `x[key] += y` has written through its view already, and then assigns that view to itself.
         if not (type(value) is Tensor and value._node is None and value._cell is cell and value._layout == region):
             cell.write(region, creation.stored(value, x.dtype))

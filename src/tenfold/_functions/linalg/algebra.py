@@ -52,14 +52,16 @@ class Algebra:
         return self.name
 
     def _for(self, dtype: DType) -> Semiring:
-        """For operands of this dtype. Half types are worked in float32."""
+        """The semiring for operands of this dtype. Half types are computed in float32."""
         if dtype not in self._semirings:
             if dtypes.kind(dtype) not in self._kinds:
                 raise DTypeError(f"{self} needs {_KINDS[self._kinds]} operands, not {dtype}. Convert them with astype.")
             working = working_dtype(dtype)
             zero, one = (self._number(name, working) for name in ("zero", "one"))
             add, multiply = (self._trace(name, working) for name in ("add", "multiply"))
-            self._semirings[dtype] = Semiring(_fold(add, zero, working), multiply, zero, _fold(multiply, one, working))
+            self._semirings[dtype] = Semiring(
+                _as_reduction(add, zero, working), multiply, zero, _as_reduction(multiply, one, working)
+            )
         return self._semirings[dtype]
 
     def _number(self, name: str, dtype: DType) -> Any:
@@ -84,7 +86,8 @@ class Algebra:
         return formulas.operation_of(f"the {name} of {self}", parameters, result)
 
 
-def _fold(operation: Operation, identity: Any, dtype: DType) -> Fold:
+def _as_reduction(operation: Operation, identity: Any, dtype: DType) -> Fold:
+    """The name of the built-in reduction that repeats this operation, or else a custom reduction."""
     name = _REDUCTIONS.get(operation.name) or (_ON_BOOL.get(operation.name) if dtype.kind == "b" else None)
     return name or Folding(operation, identity, dtype)
 

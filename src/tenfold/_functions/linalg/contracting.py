@@ -13,6 +13,7 @@ from tenfold._base import dtypes, mkl
 from tenfold._base.dtypes import BOOL, Array, DType, Shape
 from tenfold._base.errors import ArgumentError
 from tenfold._base.options import setting, thread_count
+from tenfold._functions.fallbacks.steps import SMALLEST_USED_AT_ONCE
 from tenfold._functions.linalg.algebra import MAX_TIMES, Algebra, checked_algebra
 from tenfold._functions.maths import arithmetic
 from tenfold._functions.reductions import statistics
@@ -31,10 +32,10 @@ from tenfold._tensor.tensor import Tensor, wrap
 
 Labels = tuple[Hashable, ...]
 
-_SMALLEST_USED_AT_ONCE = 1 << 16  # bytes; a smaller ndarray costs less to copy than an evaluation does
-
 
 class Term(NamedTuple):
+    """An operand of a contraction, with a label for each axis."""
+
     node: Node
     labels: Labels
 
@@ -47,14 +48,17 @@ def product_of(
     record: Callable[[list[Node], Semiring], Node],
     dtype: DType | None = None,
 ) -> Tensor:
-    """Promote the operands and record a result of this size. An ndarray larger than that is used at once."""
+    """Promote the operands, and record their product, which has `size` elements.
+
+    If a large ndarray operand has more elements than that, the product is computed at once, which saves copying it.
+    """
     if dtype is None:
         dtype = operands[0].dtype
         if type(operands[0]) is not Tensor or any([x.dtype is not dtype for x in operands]):
             with translated(name):
                 dtype = dtypes.supported(np.result_type(*[x.dtype for x in operands]))
     semiring, working = checked_algebra(algebra)._for(dtype), contractions.working_dtype(dtype)
-    loans = [type(x) is not Tensor and x.size > size and x.nbytes >= _SMALLEST_USED_AT_ONCE for x in operands]
+    loans = [type(x) is not Tensor and x.size > size and x.nbytes >= SMALLEST_USED_AT_ONCE for x in operands]
     if any(loans) and are_traced(operands):
         loans = [False] * len(operands)
     # An operand that is given twice stays one node, from which symmetries follow.
@@ -68,7 +72,7 @@ def product_of(
 
 
 def _not_negative(node: Node) -> Node:
-    """An einsum takes maxima as early as it can, which a negative factor would turn into the wrong ones."""
+    """Refuse negative factors for MAX_TIMES. An einsum takes maxima early, so they would give wrong results."""
     if not node.size or node.dtype.kind == "u":
         return node
     if is_traced(node):
@@ -84,7 +88,7 @@ def _refuse_negative(values: Array) -> Array:
 
 
 def contract_pair(left: Node, right: Node, how: Contraction, may_copy: bool = True) -> Node:
-    """On the provider that the options name, if it has this algebra and dtype."""
+    """Contract two nodes, on the provider that the `matmul` option names if it has this algebra and dtype."""
     provider = setting("matmul")
     if provider == "tenfold" or how.semiring != STANDARD or 0 in how.domain:
         return contractions.contract(left, right, how, may_copy)
@@ -96,7 +100,7 @@ def contract_pair(left: Node, right: Node, how: Contraction, may_copy: bool = Tr
 
 
 def distinct(layout: Layout, labels: Labels, extents: Mapping[Hashable, int]) -> tuple[Layout, Labels]:
-    """The diagonal where a label repeats, and no axis where it is broadcast."""
+    """A layout with one axis for each label. A repeated label gives a diagonal, and a broadcast axis is dropped."""
     strides: dict[Hashable, int] = {}
     for label, extent, stride in zip(labels, layout.shape, layout.strides, strict=True):
         if extent == extents[label]:
@@ -105,13 +109,14 @@ def distinct(layout: Layout, labels: Labels, extents: Mapping[Hashable, int]) ->
 
 
 def _arranged(term: Term, groups: Sequence[Labels]) -> Node:
-    """With one axis for each group of labels."""
+    """The term's node, transposed and reshaped to have one axis for each group of labels."""
     order = [term.labels.index(label) for group in groups for label in group]
     shape = [math.prod([term.node.shape[term.labels.index(label)] for label in group]) for group in groups]
     return build.reshape(build.view(term.node, permute(row_major(term.node.shape), order)), tuple(shape))
 
 
 def _summed(term: Term, kept: Sequence[Hashable], semiring: Semiring) -> Term:
+    """The term summed over every label that is not kept."""
     axes = tuple([axis for axis, label in enumerate(term.labels) if label not in kept])
     labels = tuple([label for label in term.labels if label in kept])
     if any(term.node.shape[axis] == 0 for axis in axes):
@@ -145,6 +150,7 @@ def _pair(left: Term, right: Term, output: Labels, semiring: Semiring, may_copy:
 
 @functools.lru_cache(256)
 def _path(terms: tuple[Labels, ...], output: Labels, shapes: tuple[Shape, ...]) -> list[tuple[int, ...]]:
+    """The order in which to contract the operands, as opt_einsum gives it."""
     if len(terms) < 3:
         return [(0, 1)] * (len(terms) - 1)
     import opt_einsum  # few programs get here
@@ -188,11 +194,11 @@ def contract_all(
     if has_tiles(nodes) and _skips_zeros(semiring, nodes[0].dtype) and all([node.size for node in nodes]):
         return _contract_tiles(terms, output, semiring)
     for chosen in _path(tuple([term.labels for term in terms]), output, tuple([term.node.shape for term in terms])):
-        waiting = [terms.pop(place) for place in sorted(chosen, reverse=True)]
+        waiting = [terms.pop(number) for number in sorted(chosen, reverse=True)]
         while len(waiting) > 1:
             left, right = waiting.pop(), waiting.pop()
             needed = {*output, *[label for term in (*terms, *waiting) for label in term.labels]}
-            # Labels of both come first, so that the result is a stack of matrices.
+            # Labels that both operands have come first, so that the result is a stack of matrices.
             both = [label for label in left.labels if label in right.labels]
             kept = tuple([label for label in dict.fromkeys((*both, *left.labels, *right.labels)) if label in needed])
             waiting.append(_pair(left, right, kept if terms or waiting else output, semiring, may_copy))

@@ -20,7 +20,7 @@ from tenfold._tensor.tensor import Tensor
 def _transform(
     name: str, x: Any, lengths: Sequence[int | None], axes: Sequence[int], norm: Any, several: bool
 ) -> Tensor:
-    """A length of None is the default for its axis."""
+    """Record NumPy's transform of this name. A length of None is the default for its axis."""
     operand, points = steps.arraylike(x), []
     for order, (length, axis) in enumerate(zip(lengths, axes, strict=True), 1):
         is_last = order == len(axes)
@@ -30,15 +30,15 @@ def _transform(
         points.append(default if length is None else length)
         if points[-1] < 1:
             raise ArgumentError(f"{name} needs at least one point along axis {axis}, not {points[-1]}")
-    # An axis that is repeated keeps the length of its last pass. NumPy goes backwards, but for the inverse of real.
+    # A repeated axis keeps the length of its last transform. NumPy takes the axes backwards, except in `irfftn`.
     lengths = [*points[:-1], points[-1] // 2 + 1] if axes and name.startswith(("rfft", "ihfft")) else points
     passes = list(zip(axes, lengths, strict=True))
     final = dict(passes if name.startswith("irfft") else passes[::-1])
     shape = [final.get(axis, extent) for axis, extent in enumerate(operand.shape)]
 
     def with_points(points: list[int]) -> Callable[..., Any]:
-        places = {"s": points, "axes": axes} if several else {"n": points[0], "axis": axes[0]}
-        return functools.partial(getattr(np.fft, name), norm=norm, **places)
+        keywords = {"s": points, "axes": axes} if several else {"n": points[0], "axis": axes[0]}
+        return functools.partial(getattr(np.fft, name), norm=norm, **keywords)
 
     dtype = steps.result_dtype(name, with_points([2] * len(axes)), (operand,))
     return steps.record(f"fft.{name}", with_points(points), (operand,), tuple(shape), dtype, along=axes)
@@ -64,13 +64,14 @@ def _along_axes(name: str, usual: tuple[int, ...] | None) -> Callable[..., Tenso
     ) -> Tensor:
         rank, given = np.ndim(x), None if s is None else integers(s, "a length")
         axes = range(-(rank if given is None else len(given)), 0) if axes is None else axes
-        places = [checked_axis(axis, rank) for axis in integers(axes, "an axis")]
-        if given is not None and len(given) != len(places):
-            raise ArgumentError(f"{name}: s, {given}, and axes, {tuple(places)}, differ in length")
+        chosen_axes = [checked_axis(axis, rank) for axis in integers(axes, "an axis")]
+        if given is not None and len(given) != len(chosen_axes):
+            raise ArgumentError(f"{name}: s, {given}, and axes, {tuple(chosen_axes)}, differ in length")
         lengths = [
-            np.shape(x)[axis] if n == -1 else n for n, axis in zip(given or [None] * len(places), places, strict=True)
+            np.shape(x)[axis] if n == -1 else n
+            for n, axis in zip(given or [None] * len(chosen_axes), chosen_axes, strict=True)
         ]
-        return _transform(name, x, lengths, places, norm, several=True)
+        return _transform(name, x, lengths, chosen_axes, norm, several=True)
 
     return _published(name, transform)
 
@@ -78,8 +79,8 @@ def _along_axes(name: str, usual: tuple[int, ...] | None) -> Callable[..., Tenso
 def _shifted(x: Any, axes: Integers | None, sign: int) -> Tensor:
     tensor = as_tensor(x)
     given = range(tensor.ndim) if axes is None else integers(axes, "an axis")
-    places = [checked_axis(axis, tensor.ndim) for axis in given]
-    return joining.roll(tensor, [sign * (tensor.shape[axis] // 2) for axis in places], places)
+    chosen_axes = [checked_axis(axis, tensor.ndim) for axis in given]
+    return joining.roll(tensor, [sign * (tensor.shape[axis] // 2) for axis in chosen_axes], chosen_axes)
 
 
 @implements(np.fft.fftshift)

@@ -74,8 +74,8 @@ def multi_dot(arrays: Sequence[Any], /) -> Tensor:
         raise ArgumentError(f"multi_dot needs at least two operands, not {len(operands)}")
     if len(operands) == 2:
         return products.dot(*operands)
-    letters = [chr(0x4E00 + place) for place in range(len(operands) + 1)]  # a block of 20,000 letters
-    terms = [letters[place] + letters[place + 1] for place in range(len(operands))]
+    letters = [chr(0x4E00 + number) for number in range(len(operands) + 1)]  # a block of 20,000 letters
+    terms = [letters[number] + letters[number + 1] for number in range(len(operands))]
     terms[0], terms[-1] = terms[0][operands[0].ndim == 1 :], terms[-1][: 2 - (operands[-1].ndim == 1)]
     functools.reduce(_chained_shape, [x.shape for x in operands])
     return products.einsum(f"{','.join(terms)}->{terms[0][:-1]}{terms[-1][1:]}", *operands)

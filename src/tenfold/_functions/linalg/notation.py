@@ -17,7 +17,7 @@ _MOST_OPERANDS = 1024  # finding an order for them takes quadratic time
 
 
 class Subscripts(NamedTuple):
-    """A label is a letter, or for an axis of an ellipsis, its negative place from the end of that."""
+    """Parsed subscripts. A label is a letter or, for an axis of an ellipsis, its negative index within the ellipsis."""
 
     inputs: tuple[tuple[Hashable, ...], ...]
     output: tuple[Hashable, ...]
@@ -57,6 +57,7 @@ def _input(spec: str, number: int, term: str, rank: int) -> tuple[Hashable, ...]
 
 @functools.lru_cache(1024)
 def parse(spec: str, shapes: tuple[Shape, ...]) -> Subscripts:
+    """The labels of each operand and of the output, checked against the operands' shapes."""
     if len(shapes) > _MOST_OPERANDS:
         raise ArgumentError(f"einsum takes at most {_MOST_OPERANDS} operands, not {len(shapes)}. Contract in stages.")
     terms, arrow, result = spec.replace(" ", "").partition("->")

@@ -55,6 +55,7 @@ def _labelled(
 
 @functools.lru_cache(1024)
 def _matmul_axes(left: Shape, right: Shape) -> tuple[tuple[int, ...], tuple[int, ...], Shape]:
+    """The domain's axes that each operand's axes stand for, and the domain: the result's shape and then the depth."""
     if not left or not right:
         raise ShapeError(f"matmul: shapes {left} and {right} must have an axis each. To scale a tensor, use *.")
     _check_aligned("matmul", left, right, [len(left) - 1], [max(len(right) - 2, 0)])
@@ -129,13 +130,13 @@ def vdot(x1: Any, x2: Any, /) -> Tensor:
 def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Tensor:
     """The sum of products along an axis, with `x1` conjugated, broadcast over the other axes."""
     operands = _conjugated(steps.arraylike(x1)), steps.arraylike(x2)
-    first, second = places = [checked_axis(axis, x.ndim) for x in operands]
+    first, second = summed_axes = [checked_axis(axis, x.ndim) for x in operands]
     _check_aligned("vecdot", operands[0].shape, operands[1].shape, [first], [second])
     shape = broadcast_shapes(
-        *[x.shape[:place] + x.shape[place + 1 :] for x, place in zip(operands, places, strict=True)]
+        *[x.shape[:summed] + x.shape[summed + 1 :] for x, summed in zip(operands, summed_axes, strict=True)]
     )
     others = [tuple(range(len(shape) - x.ndim + 1, len(shape))) for x in operands]
-    labels = [(*own[:place], "summed", *own[place:]) for own, place in zip(others, places, strict=True)]
+    labels = [(*own[:summed], "summed", *own[summed:]) for own, summed in zip(others, summed_axes, strict=True)]
     extents: dict[Hashable, int] = {"summed": operands[0].shape[first], **dict(enumerate(shape))}
     return _labelled("vecdot", operands, labels, tuple(range(len(shape))), extents)
 

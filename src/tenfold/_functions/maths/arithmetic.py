@@ -38,7 +38,7 @@ class BinaryFunction(Protocol):
 
 
 UFUNCS: dict[Any, Callable[..., Any]] = {}  # each of NumPy's ufuncs that is recorded without a NumPy step
-UNARY: dict[Any, Operation] = {}  # the operations of those that take one operand
+UNARY: dict[Any, Operation] = {}  # the operation of each such ufunc that takes one operand
 
 
 def _published(name: str, function: Any) -> Any:
@@ -87,7 +87,7 @@ def _binary(name: str, record: Callable[..., Node] = binary) -> BinaryFunction:
         if type(x1) in PYTHON_NUMBERS and type(x2) in PYTHON_NUMBERS:
             return wrap(apply(operation, (x1, x2)))
         left, right = operand(x1), operand(x2)
-        if type(left) is not Node and type(right) is not Node:  # unlike an operator, it makes NumPy scalars of them
+        if type(left) is not Node and type(right) is not Node:  # unlike an operator, a ufunc gives a NumPy scalar
             left, right = (elementwise.strong(x) if isinstance(x, Node) else x for x in (left, right))
         return wrap(record(operation, left, right, caller()))
 
@@ -287,7 +287,7 @@ def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> T
     """The elements converted to a dtype. With `copy=False`, a tensor that has the dtype is returned itself."""
     tensor, target = as_tensor(x), checked_dtype(dtype)
     if device is not None and (place := resolve(device)) is not tensor._place:
-        # It is converted on whichever side has both dtypes.
+        # The conversion happens on whichever device supports both dtypes.
         tensor = (astype(tensor, target, copy=False) if not holds(place, tensor.dtype) else tensor).to_device(device)
     if not copy and tensor.dtype is target:
         return tensor

@@ -1,6 +1,6 @@
-"""Two functions whose values at complex infinities and zeros the Array API standard gives otherwise than NumPy does.
+"""Two functions for which the Array API standard and NumPy disagree at complex infinities and zeros.
 
-NumPy's own ufuncs keep NumPy's values on tensors.
+These follow the standard. NumPy's own ufuncs keep NumPy's values on tensors.
 """
 
 from __future__ import annotations

@@ -66,10 +66,11 @@ class Generator:
             sequence = seed if isinstance(seed, np.random.SeedSequence) else np.random.SeedSequence(seed)
         self._keys: list[int] = sequence.generate_state(2, np.uint64).tolist()
         self._position = 0
-        # One that a skeleton's body seeds starts again on every call. Any other goes on.
+        # A generator that is seeded in a skeleton's body restarts on every call. Any other continues its stream.
         self._seeded_in: Any = type(None) if seed is None or scope.recorder is None else ref(scope.recorder)
 
     def _take(self, size: int) -> int:
+        """Reserve the next `size` counters of the stream, and return the first."""
         with lock:
             start, self._position = self._position, (self._position + size) % 2**64
         return start

@@ -22,7 +22,7 @@ from tenfold._tensor.tensor import Tensor
 
 PARTS = (Operators, Methods, Protocols)
 
-# Of a class's attributes, those that Python adds by itself are not descriptors, or describe its instances' storage.
+# Only functions and properties are copied. That leaves out the attributes that Python adds to every class.
 ATTACHED = {
     name: member
     for part in PARTS

@@ -40,6 +40,7 @@ def _unary_operator(name: str) -> Callable[[Tensor], Tensor]:
 
 
 def _operator(name: str, record: Callable[..., Node] = binary) -> _Operator:
+    """The method for a binary operator, with `wrap` written out in it."""
     operation = OPERATIONS[name]
 
     def method(self: Tensor, other: Any) -> Any:

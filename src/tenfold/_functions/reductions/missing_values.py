@@ -1,4 +1,4 @@
-"""NumPy's functions that pass over NaN. Each is its plain kin with NaN replaced, so it fuses likewise."""
+"""NumPy's functions that ignore NaN. Each replaces NaN and calls the plain function, so it fuses in the same way."""
 
 from __future__ import annotations
 

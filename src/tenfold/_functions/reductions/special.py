@@ -55,10 +55,10 @@ def softmax(x: Any, /, axis: Integers | None = None) -> Tensor:
 
 
 def _log_total(x: Tensor, axis: Integers | None) -> tuple[Tensor, Tensor]:
-    """The largest element, and the logarithm of the sum of `exp` of each element less that."""
+    """The largest element, and `log(sum(exp(x - largest)))`."""
     largest = statistics.max(x, axis, keepdims=True)
     is_largest = x == largest
-    # Leaving the ones out of the sum keeps the digits of the rest.
+    # Each largest element adds exactly 1. Leaving those out of the sum keeps the low digits of the rest.
     rest = statistics.sum(where(is_largest, 0, exp(x - largest)), axis, keepdims=True)
     return largest, arithmetic.log1p(statistics.sum(is_largest, axis, x.dtype, keepdims=True) - 1 + rest)
 

@@ -40,8 +40,8 @@ def _axes(node: Node, axis: Integers | None) -> tuple[int, ...]:
     return tuple(sorted(checked_axes(axis, len(node.shape))))
 
 
-def _of_some(name: str, node: Node, axis: Integers | None, keepdims: bool, initial: Any, where: Any) -> Tensor:
-    """With NumPy's `initial` and `where`."""
+def _reduced_where(name: str, node: Node, axis: Integers | None, keepdims: bool, initial: Any, where: Any) -> Tensor:
+    """A reduction with NumPy's `initial` and `where` arguments."""
     if initial is None and where is True:
         return wrap(_reduced(name, node, axis, keepdims))
     has_identity = name in ("sum", "prod")
@@ -68,7 +68,7 @@ def _may_have_negative_zero(start: Node) -> bool:
 
 
 def _signed_sum(node: Node, axis: Integers | None, keepdims: bool) -> Node:
-    """A sum that starts from -0. Reductions start from +0, so that is what they make of negative zeros."""
+    """A sum that starts from -0. An ordinary reduction starts from +0, so it would sum negative zeros to +0."""
     if node.dtype.kind == "c":
         parts = [_signed_sum(apply(OPERATIONS[part], (node,)), axis, keepdims) for part in ("real", "imag")]
         return helpers.record_map(helpers.FROM_PARTS, node.dtype, *parts)
@@ -89,6 +89,7 @@ def _reduced(name: str, node: Node, axis: Integers | None, keepdims: bool) -> No
 
 
 def accumulated(x: Any, dtype: Any) -> Node:
+    """The operand, converted to the dtype that NumPy would accumulate it in."""
     node = as_node(x)
     if dtype is None and node.dtype.kind not in _ACCUMULATORS:
         return node
@@ -114,7 +115,7 @@ def sum(
     where: Any = True,
 ) -> Tensor:
     """The sum over axes. Bool and small integers are added in 64 bits."""
-    return _of_some("sum", accumulated(x, dtype), axis, keepdims, initial, where)
+    return _reduced_where("sum", accumulated(x, dtype), axis, keepdims, initial, where)
 
 
 def prod(
@@ -128,7 +129,7 @@ def prod(
     where: Any = True,
 ) -> Tensor:
     """The product over axes. Bool and small integers are multiplied in 64 bits."""
-    return _of_some("prod", accumulated(x, dtype), axis, keepdims, initial, where)
+    return _reduced_where("prod", accumulated(x, dtype), axis, keepdims, initial, where)
 
 
 def _for_numpy(original: Any, ours: Callable[..., Tensor]) -> None:
@@ -153,7 +154,7 @@ _for_numpy(np.prod, prod)
 
 
 def as_divisor(count: Tensor, total: Tensor) -> Tensor:
-    """An int64 count would take the quotient through float64, which the total's device may lack."""
+    """The count, as float32 if the total's device lacks float64, to which an int64 would promote the quotient."""
     return count if holds(total._place, FLOAT64) else count.astype(FLOAT32)
 
 
@@ -182,7 +183,7 @@ def mean(
 def _spread(
     x: Any, axis: Integers | None, dtype: Any, ddof: float, correction: float | None, keepdims: bool, root: bool
 ) -> Tensor:
-    """Two passes, since the mean of squares less the square of the mean cancels badly."""
+    """The variance, or its root. It takes two passes, since `mean(x**2) - mean(x)**2` cancels badly."""
     if correction is not None and ddof != 0:
         raise ArgumentError(f"give ddof or correction, not both: they are {ddof} and {correction}")
     values = wrap(as_node(x))
@@ -234,7 +235,7 @@ def max(
     x: Any, /, axis: Integers | None = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
 ) -> Tensor:
     """The largest element over axes, or NaN if there is one."""
-    return _of_some("max", as_node(x), axis, keepdims, initial, where)
+    return _reduced_where("max", as_node(x), axis, keepdims, initial, where)
 
 
 @implements(np.min, np.amin)
@@ -242,7 +243,7 @@ def min(
     x: Any, /, axis: Integers | None = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
 ) -> Tensor:
     """The smallest element over axes, or NaN if there is one."""
-    return _of_some("min", as_node(x), axis, keepdims, initial, where)
+    return _reduced_where("min", as_node(x), axis, keepdims, initial, where)
 
 
 amax = max
@@ -276,13 +277,13 @@ def argmin(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> Ten
 @implements(np.any)
 def any(x: Any, /, axis: Integers | None = None, *, keepdims: bool = False, where: Any = True) -> Tensor:
     """Whether some element is nonzero, over axes."""
-    return _of_some("sum", cast(as_node(x), BOOL), axis, keepdims, None, where)
+    return _reduced_where("sum", cast(as_node(x), BOOL), axis, keepdims, None, where)
 
 
 @implements(np.all)
 def all(x: Any, /, axis: Integers | None = None, *, keepdims: bool = False, where: Any = True) -> Tensor:
     """Whether every element is nonzero, over axes."""
-    return _of_some("prod", cast(as_node(x), BOOL), axis, keepdims, None, where)
+    return _reduced_where("prod", cast(as_node(x), BOOL), axis, keepdims, None, where)
 
 
 @implements(np.count_nonzero)

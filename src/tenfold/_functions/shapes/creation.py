@@ -59,7 +59,10 @@ def converted(value: Any, dtype: DType | None) -> Node:
 
 
 def stored(value: Any, dtype: DType) -> Node:
-    """`converted`, but as in NumPy a single number that an integer cannot hold is refused. So that is computed now."""
+    """As `converted`, but a scalar that an integer dtype cannot hold is refused, as in NumPy.
+
+    To check that, a scalar tensor is computed now.
+    """
     if type(value) is Tensor and value._is_scalar and dtype.kind in "iu" and not np.can_cast(value.dtype, dtype):
         value = value if scope.recorder or are_traced([value]) else value._array()[()]
     if not isinstance(value, np.generic) or dtype.kind not in "iu" or value.dtype.kind not in "iuf":
@@ -123,7 +126,7 @@ def asarray(
     elif place is not None and place.accelerator is not None:
         if copy is False:
             raise ArgumentError(f"putting this {type(obj).__name__} on {place.device} needs a copy")
-        # The upload is its copy.
+        # The array is only borrowed, since the upload copies it.
         if type(obj) is np.ndarray and obj.ndim and place is place.firm and (target is None or target is obj.dtype):
             return wrap(placed(build.keeping_order(obj, build.borrow), place))
     elif copy is False:
@@ -168,7 +171,7 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> T
 
     node = build.adopt_at(dlpack.borrow(place.accelerator, x), place)  # type: ignore[arg-type]
     if copy is not False and node.size:
-        node = build.adopt_at(fresh_on_gpu(node), place)  # which ends the loan, and so waits for the copy
+        node = build.adopt_at(fresh_on_gpu(node), place)  # this ends the loan, and so waits for the copy
     return asarray(wrap_array(node), device=device, copy=copy and None)
 
 

@@ -30,6 +30,7 @@ from tenfold._tensor.tensor import Tensor, wrap, wrap_array
 
 
 def cut(node: Node, axis: int, start: int | None, stop: int | None, step: int = 1) -> Node:
+    """A slice of a node along one axis."""
     return build.view(node, subscript(row_major(node.shape), (*[slice(None)] * axis, slice(start, stop, step))))
 
 
@@ -42,8 +43,8 @@ def repeated(node: Node, axis: int, times: int, whole: bool) -> Node:
     if times == 1:
         return node
     shape, strides, _ = row_major(node.shape)
-    place = axis if whole else axis + 1
-    layout = Layout((*shape[:place], times, *shape[place:]), (*strides[:place], 0, *strides[place:]), 0)
+    new_axis = axis if whole else axis + 1
+    layout = Layout((*shape[:new_axis], times, *shape[new_axis:]), (*strides[:new_axis], 0, *strides[new_axis:]), 0)
     return build.reshape(build.view(node, layout), resized(shape, axis, shape[axis] * times))
 
 
@@ -98,6 +99,7 @@ def stack(arrays: Sequence[Any], /, axis: int = 0, *, dtype: Any = None, casting
 
 
 def _raised(node: Node, rank: int) -> Node:
+    """The node with leading axes of extent 1 added, up to this rank."""
     return build.reshape(node, (*[1] * (rank - len(node.shape)), *node.shape))
 
 
@@ -153,11 +155,11 @@ def roll(x: Any, /, shift: Integers, axis: Integers | None = None) -> Tensor:
     totals = [0] * len(node.shape)
     if len(shifts) != len(axes):
         shifts, axes = shifts * len(axes), axes * len(shifts)
-    for amount, place in zip(shifts, axes, strict=True):
-        totals[checked_axis(place, len(totals))] += amount
-    for place, total in enumerate(totals):
-        if node.size and (seam := -total % node.shape[place]):
-            node = build.concat((cut(node, place, seam, None), cut(node, place, None, seam)), place)
+    for amount, along in zip(shifts, axes, strict=True):
+        totals[checked_axis(along, len(totals))] += amount
+    for along, total in enumerate(totals):
+        if node.size and (seam := -total % node.shape[along]):
+            node = build.concat((cut(node, along, seam, None), cut(node, along, None, seam)), along)
     return wrap(node)
 
 

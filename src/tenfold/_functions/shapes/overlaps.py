@@ -82,7 +82,10 @@ def overlaps(x: Tensor) -> bool:
 
 
 def without_overlap(x: Tensor, axes: Axes, indices: Sequence[Node], shape: Shape) -> tuple[Tensor, Axes, list[Node]]:
-    """The same places in the view's span, for a scatter. As in NumPy, every value then counts, and the last wins."""
+    """A scatter's target, axes and indices, restated on the view's span.
+
+    As in NumPy, every value then counts, and the last one written to an element wins.
+    """
     span, within = _span(x._layout)
-    places = indexed.gather(build.view(build.iota(span.size), within), axes, indices, shape)
-    return x._view(span), (None,), [indexed.trusted(places, span.size)]
+    positions = indexed.gather(build.view(build.iota(span.size), within), axes, indices, shape)
+    return x._view(span), (None,), [indexed.trusted(positions, span.size)]

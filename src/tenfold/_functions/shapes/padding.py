@@ -45,6 +45,7 @@ def _widths(pad_width: Any, rank: int) -> list[list[int]]:
 
 
 def _extended(node: Node, axis: int, before: int, after: int, mode: str) -> Node:
+    """The node padded along one axis, in a mode that copies its own elements."""
     length = node.shape[axis]
     if not length:
         raise ShapeError(f"pad cannot extend the empty axis {axis} of shape {node.shape} in mode {mode!r}")

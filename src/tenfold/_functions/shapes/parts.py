@@ -22,7 +22,7 @@ from tenfold._tensor.tensor import Tensor, view, wrap, wrap_like
 
 
 class DerivedCell(Cell):
-    """It holds no value of its own, so it follows writes to the whole."""
+    """A cell whose value is derived from another's. It stores nothing, so it sees writes to the whole."""
 
     __slots__ = ("_whole",)
 

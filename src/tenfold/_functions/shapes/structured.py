@@ -24,6 +24,7 @@ from tenfold._tensor.tensor import Tensor, wrap, wrap_array
 
 
 def declared(value: Any, dtype: DType | None, symmetry: Any, sparsity: Any, tolerance: Any, device: Any) -> Tensor:
+    """`asarray` with a symmetry, a sparsity or a SciPy sparse array."""
     device = value._place if device is None and type(value) is Tensor else device
     if type(value) is Tensor and (node := as_node(value)).kind is TILED and not node.detail.is_full:
         node = node if dtype is None else cast(node, dtype)

@@ -127,8 +127,8 @@ def moveaxis(x: Any, /, source: Integers, destination: Integers) -> Tensor:
     if len(sources) != len(destinations):
         raise ArgumentError(f"moveaxis: source {source} and destination {destination} differ in length")
     order = [axis for axis in range(tensor.ndim) if axis not in sources]
-    for place, axis in sorted(zip(destinations, sources, strict=True)):
-        order.insert(place, axis)
+    for target, axis in sorted(zip(destinations, sources, strict=True)):
+        order.insert(target, axis)
     return transpose(tensor, order)
 
 
@@ -138,7 +138,7 @@ def expand_dims(x: Any, /, axis: Integers = 0) -> Tensor:
     tensor, added = as_tensor(x), integers(axis, "an axis")
     rank = tensor.ndim + len(added)
     added, extents = checked_axes(added, rank), iter(tensor.shape)
-    return reshape(tensor, [1 if place in added else next(extents) for place in range(rank)])
+    return reshape(tensor, [1 if each in added else next(extents) for each in range(rank)])
 
 
 @implements(np.squeeze)
@@ -146,9 +146,9 @@ def squeeze(x: Any, /, axis: Integers | None = None) -> Tensor:
     """A view without these axes of extent 1, or without all such axes."""
     tensor = as_tensor(x)
     shape, chosen = tensor.shape, checked_axes(None if not tensor.ndim and axis in (0, -1) else axis, tensor.ndim)
-    if axis is not None and any(shape[place] != 1 for place in chosen):
+    if axis is not None and any(shape[each] != 1 for each in chosen):
         raise ShapeError(f"cannot squeeze axis {axis} of shape {shape}: its extent is not 1")
-    return reshape(tensor, [extent for place, extent in enumerate(shape) if extent != 1 or place not in chosen])
+    return reshape(tensor, [extent for each, extent in enumerate(shape) if extent != 1 or each not in chosen])
 
 
 @implements(np.flip)
@@ -156,7 +156,7 @@ def flip(x: Any, /, axis: Integers | None = None) -> Tensor:
     """A view reversed along these axes, or along all."""
     tensor = as_tensor(x)
     flipped = checked_axes(axis, tensor.ndim)
-    return tensor[tuple([_REVERSED if place in flipped else _ALL for place in range(tensor.ndim)])]
+    return tensor[tuple([_REVERSED if each in flipped else _ALL for each in range(tensor.ndim)])]
 
 
 @implements(np.flipud)
@@ -288,9 +288,9 @@ def sliding_window_view(
     if len(windows) != len(axes):
         raise ShapeError(f"a window of shape {windows} needs as many axes, not {tuple(axes)}")
     shape, (_, strides, offset) = list(x.shape), x._logical_layout
-    for place, window in zip(axes, windows, strict=True):
-        if window > shape[place]:
+    for windowed, window in zip(axes, windows, strict=True):
+        if window > shape[windowed]:
             raise ShapeError(f"a window of shape {windows} does not fit in shape {x.shape}")
-        shape[place] -= window - 1
-    layout = Layout((*shape, *windows), (*strides, *[strides[place] for place in axes]), offset)
+        shape[windowed] -= window - 1
+    layout = Layout((*shape, *windows), (*strides, *[strides[windowed] for windowed in axes]), offset)
     return overlaps.writable_view(x, layout) if writeable else as_tensor(x)._view(layout, writable=False)
