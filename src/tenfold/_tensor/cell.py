@@ -1,4 +1,4 @@
-"""Cells: the mutable place that a tensor shares with its views. A write replaces the node; nodes never change."""
+"""Cells: the mutable holder that a tensor shares with its views. A write replaces the node; nodes never change."""
 
 from __future__ import annotations
 
@@ -26,11 +26,13 @@ from tenfold._runtime.sharding import is_past_memory
 from tenfold._tensor.devices import fresh_on_gpu, is_on_gpu
 from tenfold._tensor.scope import scope
 
-# A first read of less than this share of a pending tensor computes only that part.
+# A first read of at most 1 / _SMALL_PART of a pending tensor computes only that part.
 _SMALL_PART = 8
 
 
 class Cell:
+    """The current node of a tensor and its views. Each view reads and writes it through its own layout."""
+
     __slots__ = ("__weakref__", "_export", "_is_lent", "_node")
 
     is_shared = False  # whether its memory is an ndarray's, which may change at any time
@@ -58,6 +60,7 @@ class Cell:
         return build.as_read(self._node, layout, source)
 
     def write(self, region: Layout, value: Node) -> None:
+        """Replace the node with one that has the value in this region."""
         if self._is_lent:
             self.end_export()
         if value.strides and value.shape == region.shape and scope.recorder is None:
@@ -94,7 +97,7 @@ class Cell:
         return None if self._export is None else self._export()
 
     def memory_to_export(self) -> Array:
-        """The cell's value in dense memory that it goes on reading, and that no other node reads."""
+        """The cell's value in dense memory, which the cell goes on reading and no other node reads."""
         if self._node.place.accelerator is None and self._node.kind is not TILED:
             data_of(self._node)
         if not is_unshared(self):
@@ -102,7 +105,7 @@ class Cell:
         return data_of(self._node)
 
     def lend_from_gpu(self) -> DeviceArray:
-        """The cell's value in memory that no other node reads, and that the cell leaves when it is next used."""
+        """The cell's value in GPU memory that no other node reads. The cell moves to a copy when it is next used."""
         if not (self._is_lent and is_on_gpu(self._node)):
             self.end_export()
             evaluate((self._node,))
@@ -112,7 +115,7 @@ class Cell:
         return self._node.data  # type: ignore[return-value]
 
     def end_export(self) -> None:
-        """Leave the memory to the consumers that still have it."""
+        """Stop sharing memory through DLPack. If a consumer still has that memory, the cell moves to a copy."""
         if (memory := self.exported_memory()) is not None:
             self._node = build.adopt_at(buffers.copy_of(memory, self._node.dtype), self._node.place)
         elif self._is_lent and is_on_gpu(self._node) and not is_unshared(self, DeviceArray):
@@ -126,7 +129,7 @@ def is_unshared(holder: Any, kind: type = np.ndarray) -> bool:
 
 
 def is_only_holder(holder: Any) -> bool:
-    """Whether nothing else refers to its node."""
+    """Whether nothing but this tensor or cell refers to its node."""
     return _references(holder) == _ONE_REFERENCE
 
 

@@ -17,7 +17,7 @@ from tenfold._tensor.scope import scope
 
 
 def wanted(device: Any) -> Place | None:
-    """The place for a new tensor. It is None, for any, where NumPy's code makes what would have been an ndarray."""
+    """The place for a new tensor. None means any, for a tensor that stands for an ndarray in NumPy's own code."""
     if device is not None:
         return device if type(device) is Place else devices.resolve(device)
     return HOST if not devices.gpus else None if scope.makes_tensors else places.default_place()
@@ -46,7 +46,7 @@ def placed(node: Node, device: Any) -> Node:
 
 
 def fresh_on_gpu(node: Node) -> DeviceArray:
-    """A node's value in dense memory on its GPU, which no other node has. It is not empty."""
+    """A copy of a node's value in dense memory on its GPU, which no other node has. The node must not be empty."""
     copy = build.copy_of(node)
     evaluate((copy,))
     assert node.place.accelerator is not None
@@ -58,5 +58,5 @@ def common_place(tensors: Iterable[Any]) -> Place:
 
 
 def is_on_gpu(node: Node) -> bool:
-    """Whether its data is."""
+    """Whether the node has data, and that data is in a GPU's memory."""
     return isinstance(node.data, DeviceArray)

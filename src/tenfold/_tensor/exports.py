@@ -41,9 +41,10 @@ def export(tensor: Tensor) -> Array:
 
 
 def to_dlpack(tensor: Tensor, copy: bool | None, **keywords: Any) -> Any:
-    """Consumers write to what they are given, whatever its flags say. So they get memory that nothing else reads.
+    """Export a tensor on the host through DLPack.
 
-    The tensor shares it until it is next computed with or written, and then moves to a copy.
+    Consumers write to what they are given, whatever its flags say, so they get memory that nothing else reads. The
+    tensor shares that memory until it is next computed with or written, and then moves to a copy.
     """
     if tensor.dtype.kind == "V":
         raise BufferError(
@@ -57,7 +58,7 @@ def to_dlpack(tensor: Tensor, copy: bool | None, **keywords: Any) -> Any:
     if is_odd or copy or tensor._is_scalar:
         return np.array(tensor._array(), order="C").__dlpack__(copy=copy, **keywords)
     tensor._share()
-    if tensor._is_plain:  # reading a file gives up the lock
+    if tensor._is_plain:  # this is outside the lock, since reading a file releases it
         tensor.materialize()
     with lock:
         if (memory := (cell := tensor._cell.root).exported_memory()) is None:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from tenfold._base.dtypes import Array
     from tenfold._graph.layout import Layout
 
-_T = TypeVar("_T")  # Tensor, which this module lies below
+_T = TypeVar("_T")  # stands for Tensor, which this module cannot import
 
 
 class Interface(Generic[_T]):

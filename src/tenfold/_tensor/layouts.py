@@ -85,9 +85,9 @@ class Physical:
         """An element's tile, and then its place within that."""
         if len(index := tuple(index)) != len(self.grid):
             raise IndexingError(f"{len(index)} indices do not name an element of shape {self._node.shape}")
-        places = [_checked(x, extent, "index") for x, extent in zip(index, self._node.shape, strict=True)]
-        tiles = [int(tiling.tiles_of(x)) for tiling, x in zip(self._structure.tilings, places, strict=True)]
-        return (*tiles, *[x - bounds[tile] for x, bounds, tile in zip(places, self.tile_bounds, tiles, strict=True)])
+        positions = [_checked(x, extent, "index") for x, extent in zip(index, self._node.shape, strict=True)]
+        tiles = [int(tiling.tiles_of(x)) for tiling, x in zip(self._structure.tilings, positions, strict=True)]
+        return (*tiles, *[x - bounds[tile] for x, bounds, tile in zip(positions, self.tile_bounds, tiles, strict=True)])
 
     def __getitem__(self, key: Any) -> Tensor:
         key, rank = key if isinstance(key, tuple) else (key,), len(self.grid)
@@ -123,8 +123,8 @@ class Physical:
         numbers, _, elements = self._structure.images
         squares = []
         for colour, chosen in (("#b9d3ee", numbers[elements > 0]), ("#1f5fa8", numbers[elements == 0])):
-            places = np.stack(np.divmod(chosen, sides[1]), axis=1) * cells // sides
-            path = "".join([f"M{column} {row}h.9v.9h-.9z" for row, column in np.unique(places, axis=0).tolist()])
+            positions = np.stack(np.divmod(chosen, sides[1]), axis=1) * cells // sides
+            path = "".join([f"M{column} {row}h.9v.9h-.9z" for row, column in np.unique(positions, axis=0).tolist()])
             squares.append(f'<path fill="{colour}" d="{path}"/>')
         height, width = (cells * _PICTURE // cells.max()).tolist()
         frame = f'<rect width="{cells[1]}" height="{cells[0]}" fill="#f3f3f3"/>'

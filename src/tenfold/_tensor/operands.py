@@ -42,6 +42,7 @@ def to_ndarray(value: Any, dtype: DType | None = None) -> Array:
 
 
 def capture(array: Array, dtype: DType | None = None) -> Node:
+    """A node of an ndarray's present value. The copy's size is reported to the runtime."""
     node = build.capture(array, dtype)
     note_capture(node.nbytes)
     return node
@@ -77,6 +78,7 @@ def are_traced(values: Iterable[Any]) -> bool:
 
 
 def starts_with_tensor(nested: Any) -> bool:
+    """Whether the value is a tensor, or nested lists or tuples whose first item is one."""
     for _ in range(64):  # a list may contain itself
         if isinstance(nested, (list, tuple)) and nested:
             nested = nested[0]

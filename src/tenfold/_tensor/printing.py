@@ -1,4 +1,4 @@
-"""Tensors as text. One that is large and is not in memory stays out of it."""
+"""Printing tensors. Only the corners are computed of a large tensor that is not in memory."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def _stays_pending(tensor: Tensor) -> bool:
 
 
 def text(tensor: Tensor, form: Callable[[Any], str]) -> str:
-    """`form` is `str` or `repr`."""
+    """The tensor as NumPy would print it. `form` is `str` or `repr`."""
     if tensor._base_node.kind is TILED and tensor.nbytes > LARGEST_INCIDENTAL:
         return f"Tensor(shape={tensor.shape}, dtype={tensor.dtype}; {tensor.physical!r})"
     if tensor._base_node.kind is TILED or not _stays_pending(tensor):

@@ -36,7 +36,7 @@ class RareMethods:
 
     @property
     def _typ(self) -> str:
-        """pandas takes for a mask only what it knows by this tag, and would read True and False as 1 and 0."""
+        """The tag by which pandas recognises a mask. Without it, pandas would index with True and False as 1 and 0."""
         callers = itertools.islice(traceback.walk_stack(sys._getframe()), 6)
         if any([frame.f_code.co_name == "is_bool_indexer" for frame, _ in callers]):
             return "extension"

@@ -1,4 +1,7 @@
-"""Refusing the callers in C that would silently misread a tensor. They leave no frame, so the calling line is asked."""
+"""Refusing C functions that would silently misread a tensor.
+
+A C function has no frame, so it is recognised from the Python frame that called it.
+"""
 
 from __future__ import annotations
 
@@ -11,13 +14,13 @@ _lengths = threading.local()
 
 
 def note_length(tensor: object) -> None:
-    """For `Tensor.__len__`."""
+    """Remember which instruction called `Tensor.__len__`, for `refuse_shuffle`."""
     frame = sys._getframe(2)
     _lengths.last = id(tensor), frame.f_lasti, id(frame.f_code)
 
 
 def refuse_shuffle(tensor: object) -> None:
-    """For `Tensor.__setitem__`, when a row is assigned by the same call that has asked for the length.
+    """Raise in `Tensor.__setitem__` if a row is assigned by the same call that has asked for the length.
 
     NumPy's shuffles swap the rows of anything but an ndarray as `x[i], x[j] = x[j], x[i]`, which duplicates views.
     """
@@ -30,7 +33,7 @@ def refuse_shuffle(tensor: object) -> None:
 
 
 def refuse_bytearray() -> None:
-    """For `Tensor.__index__`. After a TypeError there, `bytearray` would take each element for one byte."""
+    """Raise in `Tensor.__index__` for `bytearray`, which after a TypeError would take each element for one byte."""
     names = sys._getframe(2).f_code.co_names
     if "bytearray" in names and "index" not in names:
         raise ArgumentError("a tensor has no buffer. Give bytearray its tobytes() or its numpy().")

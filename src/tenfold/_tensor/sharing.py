@@ -26,7 +26,7 @@ _cells: weakref.WeakSet[SharedCell] = weakref.WeakSet()
 
 
 class SharedCell(Cell):
-    """Its node always reads the array. A write is computed at once, and earlier readers are given a copy first."""
+    """A cell whose node reads an ndarray. A write is computed at once, after earlier readers are given a copy."""
 
     __slots__ = ("_memory",)
 
@@ -39,7 +39,7 @@ class SharedCell(Cell):
             _cells.add(self)
 
     def read(self, layout: Layout, source: Source | None = None) -> Node:
-        """Never its own node, which another tensor could take for its value."""
+        """A view's value. It is never the cell's own node, which another tensor could keep as its value."""
         node = super().read(layout, source)
         return build.copy_of(node) if node is self._node else node
 
@@ -49,11 +49,11 @@ class SharedCell(Cell):
         if (target := self.memory_to_write(region)) is not None:
             target[...] = elements
         elif elements.size:
-            places = view_of(np.arange(self._memory.size), region)
-            self._memory[np.unravel_index(places, self._memory.shape)] = elements
+            positions = view_of(np.arange(self._memory.size), region)
+            self._memory[np.unravel_index(positions, self._memory.shape)] = elements
 
     def memory_to_write(self, region: Layout) -> Array | None:
-        """None if the memory has gaps, and strides cannot express the region there."""
+        """A writable view of the region, or None if the memory has gaps and strides cannot express the region."""
         _refuse_traces(self._node)
         with lock:
             for cell in [each for each in _cells if np.may_share_memory(each._memory, self._memory)]:
@@ -61,6 +61,7 @@ class SharedCell(Cell):
         return target if np.may_share_memory(target := view_of(self._memory, region), self._memory) else None
 
     def _leave_readers(self) -> None:
+        """Give the present node a copy of the memory if anything else refers to it, and start a new node."""
         if not is_only_holder(self):
             earlier, later = self._node, build.adopt_at(read_only(self._memory), self._node.place)
             earlier.data, self._node = buffers.copy_of(self._memory, earlier.dtype), later
@@ -78,12 +79,15 @@ def _refuse_traces(value: Node) -> None:
 
 
 def is_shared(value: Any) -> bool:
-    """Such a tensor's writes by masks and indices are left to NumPy, which stores no other element."""
+    """Whether the value is a tensor over an ndarray's own memory.
+
+    Writes to such a tensor by masks and indices are left to NumPy, which stores only the selected elements.
+    """
     return type(value) is Tensor and value._node is None and type(value._cell) is SharedCell
 
 
 def shared(array: Array, device: Any) -> Tensor:
-    """The array must be one that kernels can read where it is."""
+    """A tensor over the array's own memory, which kernels must be able to read where it is."""
     order = orders.memory_order(array.shape, array.strides)
     cell = SharedCell(array.view(np.ndarray).transpose(order), device)
     return view(cell, orders.in_order(array.shape, order), array.flags.writeable)

@@ -36,7 +36,8 @@ from tenfold._tensor.interface import Interface
 from tenfold._tensor.rare_methods import RareMethods
 from tenfold._tensor.scope import scope
 
-LARGEST_INCIDENTAL = 1 << 26  # bytes that are read from a file, or made of tiles, for the sake of a small part
+# The most bytes that are read from a file, or unpacked from tiles, when only a small part of them is wanted.
+LARGEST_INCIDENTAL = 1 << 26
 
 _new = object.__new__
 
@@ -47,7 +48,7 @@ class Tensor(Interface["Tensor"], RareMethods):
     __slots__ = ("__weakref__", "_cell", "_layout", "_node", "_writable")
     __module__ = "tenfold"
 
-    _node: Node | None  # None once there is a cell, and only then are the others set
+    _node: Node | None  # None once there is a cell; the other three are set only then
     _cell: Cell
     _layout: Layout
     _writable: bool
@@ -107,6 +108,7 @@ class Tensor(Interface["Tensor"], RareMethods):
         return data_of(node)
 
     def _is_only_view(self) -> bool:
+        """Whether this view covers its whole base, and no other tensor shares its cell."""
         stored = permute(self._layout, orders.memory_order(*self._layout[:2]))
         return type(self._cell) is Cell and stored == row_major(self._base_node.shape) and has_one_view(self)
 
@@ -132,7 +134,7 @@ class Tensor(Interface["Tensor"], RareMethods):
 
     @property
     def _deciding_layout(self) -> Layout:
-        """The one by which NumPy would choose between a view and a copy. A shared array may have gaps."""
+        """The layout by which NumPy would choose between a view and a copy. A shared ndarray may have gaps."""
         return self.layout if self._node is None and self._cell.is_shared else self._logical_layout
 
     @property
@@ -302,7 +304,10 @@ class Tensor(Interface["Tensor"], RareMethods):
 
 
 def _with_base_if_read_before(part: Node) -> tuple[Node, ...]:
-    """Reading `x[i, j]` again and again should compute `x` once, by the rule that cells apply to views."""
+    """The nodes to evaluate for a view: the view, and its base too if that has been read before.
+
+    Reading `x[i, j]` again and again then computes `x` once, by the rule that cells apply to views.
+    """
     for base in part.inputs:
         if part.size == 1 and base.data is None and base.keep != FRESH:
             return Cell(base).node_to_evaluate(part.detail), part
@@ -325,7 +330,10 @@ def wrap_array(node: Node) -> Tensor:
 
 
 def wrap_in_order(node: Node, order: orders.Order) -> Tensor:
-    """`wrap_array`, with the axes in this order in memory. Tiles have none, and a recorder keeps its own account."""
+    """`wrap_array`, with the axes in this order in memory.
+
+    The order is ignored for tiles, which have none, and under a recorder, which tracks orders itself.
+    """
     layout = orders.in_order(node.shape, order)
     if orders.unusual(node.shape, layout.strides) and node.kind is not TILED and scope.recorder is None:
         return view(Cell(build.transposed(node, order)), layout)
@@ -346,13 +354,17 @@ def wrap_like(node: Node, model: Tensor, letter: str = "K") -> Tensor:
 
 
 def in_asked_order(tensor: Tensor, model: Tensor, letter: str) -> Tensor:
-    """The tensor itself if it has no gaps and the order that `order=` asks of a copy of the model."""
+    """The tensor without gaps, in the order that `order=letter` gives to a copy of the model.
+
+    A tensor that is already so is returned itself.
+    """
     order = orders.order_of_copy(*model._logical_layout[:2], letter)
     shape, strides, _ = permute(tensor._deciding_layout, order)
     return tensor if orders.is_dense(shape, strides) else wrap_in_order(tensor._read(), order)
 
 
 def view(cell: Cell, layout: Layout, writable: bool = True) -> Tensor:
+    """A new tensor that sees a cell through a layout."""
     tensor = _new(Tensor)
     tensor._node, tensor._cell, tensor._layout, tensor._writable = None, cell, layout, writable
     return tensor
