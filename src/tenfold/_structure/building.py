@@ -25,17 +25,24 @@ from tenfold._structure.declarations import Sectors, Threshold, generators_of
 from tenfold._structure.tiles import Structure, Tiling, cut, every_key, keys_of, numbers_of, orbits_of, representatives
 
 _TILE_COST = 4096  # bytes that a tile's share of the work lists and loops is taken to cost
+# About how many elements are in the smallest tile, and in a block that is read at once.
 _FINE_ELEMENTS, _BLOCK_ELEMENTS = 256, 1 << 20
 
 
 def enable_rules() -> None:
-    """Before the first tiled node is made."""
+    """Install the rewrites for tiled nodes. This must be called before the first tiled node is made."""
     Tiles.rewrite, Tiles.dense = rules.rewrite, lambda node: reading.dense(node, "a dense copy")
     tiles_exist[:] = [True]
 
 
 def _edge_for(elements: int, rank: int) -> int:
+    """The edge, a power of two, of a cube with about this many elements."""
     return 1 << max((elements.bit_length() - 1) // rank, 1)
+
+
+def _keys_at(positions: Array, tilings: Sequence[Tiling]) -> Array:
+    """The key of the tile that holds each row of positions."""
+    return np.stack([tiling.tiles_of(positions[:, axis]) for axis, tiling in enumerate(tilings)], axis=1)
 
 
 def _corners(keys: Array, tilings: Sequence[Tiling]) -> Array:
@@ -48,6 +55,8 @@ def _slices(keys: Array, tilings: Sequence[Tiling]) -> Iterator[tuple[slice, ...
 
 
 class Builder:
+    """Makes a tiled node from an array, blocks, coordinates or other tiles, and checks what was declared of it."""
+
     def __init__(self, shape: Shape, dtype: DType, symmetry: Any, sparsity: Any, tolerance: Any) -> None:
         if not (
             sparsity is None
@@ -72,12 +81,11 @@ class Builder:
         return [cut(bounds, edge) for bounds in self.bounds]
 
     def best_tilings(self, positions: Array) -> list[Tiling]:
-        """For a tensor whose fine tiles each have one of these positions."""
+        """The tilings that cost least to store and list, given a position in each fine tile that is occupied."""
         edge, costs = _edge_for(_FINE_ELEMENTS, len(self.shape)), list[tuple[int, int]]()
         while not costs or edge < 2 * max(self.shape):
             tilings = self.tilings(edge)
-            keys = np.stack([tiling.tiles_of(positions[:, axis]) for axis, tiling in enumerate(tilings)], axis=1)
-            keys = representatives(keys, tilings, self.group)
+            keys = representatives(_keys_at(positions, tilings), tilings, self.group)
             size = math.prod([each.edge for each in tilings]) * self.dtype.itemsize
             costs.append((max(len(keys), 1) * (size + _TILE_COST), edge))
             positions, edge = _corners(keys, tilings), 2 * edge
@@ -87,7 +95,10 @@ class Builder:
         return self.sparsity._allows(positions) if isinstance(self.sparsity, Sectors) else np.ones(len(positions), bool)
 
     def _blocks(self, keys: Array | None) -> Iterator[tuple[slice, ...]]:
-        """Of these, or of all, one for each set of mirror images, unless the sectors forbid the whole set."""
+        """The slices of the blocks to read, among those with these keys or else among all.
+
+        One block stands for each set of mirror images. A set is skipped if the sectors forbid all of it.
+        """
         tilings = self._block_tilings()
         keys = representatives(every_key(tilings) if keys is None else keys, tilings, self.group)
         corners = _corners(keys, tilings)
@@ -99,11 +110,11 @@ class Builder:
 
     def _check_sectors(self, block: Array, slices: tuple[slice, ...]) -> None:
         if isinstance(self.sparsity, Sectors) and block.any():
-            places = np.argwhere(block)
-            positions = places + [each.start for each in slices]
+            within = np.argwhere(block)
+            positions = within + [each.start for each in slices]
             for wrong in np.flatnonzero(~self._allows(positions))[:1]:
-                place, value = tuple(positions[wrong].tolist()), block[tuple(places[wrong])]
-                raise ArgumentError(f"element {place} is {value}, but the sectors allow only zero there")
+                position, value = tuple(positions[wrong].tolist()), block[tuple(within[wrong])]
+                raise ArgumentError(f"element {position} is {value}, but the sectors allow only zero there")
 
     def from_array(self, array: Array) -> Node:
         self.check.note_block(array, [0] * array.ndim)
@@ -116,7 +127,7 @@ class Builder:
         return self.from_blocks(array.__getitem__, is_checked=True)
 
     def from_tiles(self, node: Node) -> Node:
-        """Only the blocks that meet a tile are read."""
+        """Build from another tiled node. Only the blocks that meet one of its tiles are read."""
         evaluate([node])
 
         def read(slices: tuple[slice, ...]) -> Array:
@@ -133,6 +144,7 @@ class Builder:
         return self.from_blocks(read, is_checked=True, among=keys)
 
     def from_blocks(self, function: Callable[..., Any], is_checked: bool = False, among: Array | None = None) -> Node:
+        """Build from a function that gives the block at some slices, or None if that block is zero."""
         fine = self.tilings(_edge_for(_FINE_ELEMENTS, len(self.shape)))
         edges = tuple([each.edge for each in fine])
         keys, stacks = [np.zeros((0, len(edges)), INT64)], [np.zeros((0, *edges), self.dtype)]
@@ -172,6 +184,7 @@ class Builder:
         return array.astype(self.dtype, copy=False)
 
     def _matters(self, values: Array) -> Array:
+        """Which values must be stored: those that are not zero, or not below the threshold."""
         return np.asarray(~(abs(values.astype(np.result_type(values, float))) < self.eps) if self.eps else values != 0)
 
     def _cut(self, block: Array, first: Sequence[int], edges: Shape, may_keep_all: bool) -> tuple[Array, Array]:
@@ -189,7 +202,7 @@ class Builder:
         return np.argwhere(matters) + first, tiles[matters]
 
     def from_coordinates(self, positions: Array, values: Array) -> Node:
-        """No position is repeated."""
+        """Build from the positions and values of single elements. No position may be repeated."""
         cells = [Tiling(np.arange(extent + 1)) for extent in self.shape]
         order = np.argsort(numbers := numbers_of(positions, cells))
         self.check.note_elements(values, positions)
@@ -200,16 +213,16 @@ class Builder:
             self.check.compare_elements(values, partners, name, element, positions)
         positions, values = positions[matters := self._matters(values)], values[matters]
         tilings = self.best_tilings(positions)
-        keys = np.stack([tiling.tiles_of(positions[:, axis]) for axis, tiling in enumerate(tilings)], axis=1)
+        keys = _keys_at(positions, tilings)
         structure = Structure(tilings, self.group, representatives(keys, tilings, self.group), self.sparsity or "auto")
         for wrong in np.flatnonzero(~self._allows(positions))[:1]:
-            place = tuple(positions[wrong].tolist())
-            raise ArgumentError(f"element {place} is {values[wrong]}, but the sectors allow only zero there")
-        _, slots, elements = structure.find(numbers_of(keys, tilings))
+            position = tuple(positions[wrong].tolist())
+            raise ArgumentError(f"element {position} is {values[wrong]}, but the sectors allow only zero there")
+        _, stack_rows, elements = structure.find(numbers_of(keys, tilings))
         stack, stored = buffers.empty((len(structure.keys), *structure.edges), self.dtype), elements == 0
         within = [(positions[:, axis] - tiling.bounds[keys[:, axis]])[stored] for axis, tiling in enumerate(tilings)]
         stack[...] = 0
-        stack[(slots[stored], *within)] = values[stored]
+        stack[(stack_rows[stored], *within)] = values[stored]
         return self._finished(self._tiled(structure, stack))
 
     def _tiled(self, structure: Structure, stack: Array) -> Node:
@@ -230,8 +243,10 @@ def without_zeros(node: Node) -> Node:
         return node
     evaluate([stack])
     matters = reduce("max", reading.mapped("not_equal", stack, 0), tuple(range(1, len(stack.shape))))
-    slots = np.flatnonzero(data_of(matters))
-    structure = Structure(old.tilings, old.group, old.keys[slots], old.sparsity)
+    stack_rows = np.flatnonzero(data_of(matters))
+    structure = Structure(old.tilings, old.group, old.keys[stack_rows], old.sparsity)
     return (
-        reading.tiled(structure, reading.rows_of(stack, slots)) if len(slots) else reading.zeros(structure, node.dtype)
+        reading.tiled(structure, reading.rows_of(stack, stack_rows))
+        if len(stack_rows)
+        else reading.zeros(structure, node.dtype)
     )

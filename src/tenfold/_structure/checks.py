@@ -18,9 +18,10 @@ from tenfold._base.errors import ArgumentError
 from tenfold._structure.groups import Element, SymmetryGroup
 
 _SLAB = 1 << 20  # elements
-# By the bytes of a real number: the noise allowed as a share of the magnitudes nearby, and of the largest anywhere.
-# Two-electron integrals in a basis with diffuse functions have 1e-11 of the first. The second, four units in the last
-# place but less for half types, is for rows that are nothing but noise, as in a diagonalised matrix of low rank.
+# Keyed by the bytes of a real number: the noise allowed as a share of the magnitudes nearby, and as a share of the
+# largest anywhere. Two-electron integrals in a basis with diffuse functions have noise of 1e-11 of the magnitudes
+# nearby. The second share is four units in the last place, or less for half types. It is for rows that are nothing but
+# noise, as in a diagonalised matrix of low rank.
 _NOISE = {8: (1e-10, 1e-15), 4: (3e-5, 5e-7), 2: (2e-2, 1e-3)}
 
 
@@ -44,7 +45,7 @@ def _differ(values: Array, images: Array) -> Array:
 
 
 class SymmetryCheck:
-    """Tell it of the values with `note_block` or `note_elements`, and then compare them."""
+    """Checks a symmetry. Show it the values with `note_block` or `note_elements` first, to set the tolerance."""
 
     def __init__(self, shape: Shape, dtype: DType, group: SymmetryGroup, tolerance: Any) -> None:
         if tolerance is not None and not (isinstance(tolerance, numbers.Real) and float(tolerance) >= 0):
@@ -67,44 +68,47 @@ class SymmetryCheck:
         for axis, known in enumerate(self._largest):
             np.maximum.at(known, positions[:, axis], _finite_magnitudes(values))
 
-    def _allowed(self, places: Array) -> Array:
+    def _allowed(self, positions: Array) -> Array:
+        """The largest difference that is allowed at each of these positions."""
         if self._fixed is not None:
-            return np.full(len(places), self._fixed)
+            return np.full(len(positions), self._fixed)
         nearby, anywhere = _NOISE[dtypes.real_dtype(self._dtype).itemsize]
-        scale = np.ones(len(places))
+        scale = np.ones(len(positions))
         for axis in range(rank := len(self._largest)):  # mirror images may not have been noted
             related = {element.order[axis] for element in self._group}
-            scale *= (np.max([self._largest[each] for each in related], axis=0) ** (1 / rank))[places[:, axis]]
+            scale *= (np.max([self._largest[each] for each in related], axis=0) ** (1 / rank))[positions[:, axis]]
         return np.asarray(np.maximum(nearby * scale, anywhere * max([each.max() for each in self._largest])))
 
     def compare_block(
         self, block: Array, name: Any, element: Element, corner: Sequence[int], partner: Array | None = None
     ) -> None:
-        """The element turns the block's partner, by default itself, into it."""
+        """Check that the group element turns `partner`, by default the block itself, into the block."""
         partners = (block if partner is None else partner).transpose(element.order)
         for slab in _slabs(block):
             if (differs := _differ(block[slab], _image(partners[slab], element))).any():
-                places = np.argwhere(differs) + np.array([corner[0] + slab.start, *corner[1:]])
+                positions = np.argwhere(differs) + np.array([corner[0] + slab.start, *corner[1:]])
                 inverse = element._replace(order=tuple(np.argsort(element.order).tolist()))
-                self.compare_elements(block[slab][differs], partners[slab][differs], name, inverse, places)
+                self.compare_elements(block[slab][differs], partners[slab][differs], name, inverse, positions)
 
-    def compare_elements(self, values: Array, partners: Array, name: Any, element: Element, places: Array) -> None:
-        """Each partner is at its value's place, with the axes in the element's order."""
+    def compare_elements(self, values: Array, partners: Array, name: Any, element: Element, positions: Array) -> None:
+        """Check values against their partners. A partner's position is its value's, permuted by the element's order."""
         images = _image(partners, element)
         if not (differs := _differ(values, images)).any():
             return
-        self.saw_noise, allowed = True, self._allowed(places)
+        self.saw_noise, allowed = True, self._allowed(positions)
         exact = values.dtype.kind in "biu"
         wide: Any = object if exact else np.complex128 if values.dtype.kind == "c" else np.float64
         with np.errstate(all="ignore"):
             gaps = abs(values.astype(wide) - images.astype(wide)).astype(float)
         if (wrong := np.flatnonzero(differs & ~(gaps <= allowed))).size:
             worst = wrong[gaps[wrong].argmax()]
-            _refuse(name, element, places[worst], values[worst], partners[worst], gaps[worst], allowed[worst])
+            _refuse(name, element, positions[worst], values[worst], partners[worst], gaps[worst], allowed[worst])
 
 
-def _refuse(name: Any, element: Element, place: Array, value: Any, partner: Any, gap: float, most: float) -> NoReturn:
-    first, second = tuple(place.tolist()), tuple(place[list(element.order)].tolist())
+def _refuse(
+    name: Any, element: Element, position: Array, value: Any, partner: Any, gap: float, most: float
+) -> NoReturn:
+    first, second = tuple(position.tolist()), tuple(position[list(element.order)].tolist())
     if first == second:
         wanted = "zero" if not element.conjugates else "real" if element.sign > 0 else "imaginary"
         fault = f"element {first} is {value!s}, but it is its own mirror image, so it must be {wanted}"
@@ -121,25 +125,25 @@ def make_exact(stack: Array, keys: Array, group: SymmetryGroup) -> None:
     """
     fixes = np.stack([(keys[:, element.order] == keys).all(axis=1) for element in group], axis=1)
     kinds, which = np.unique(fixes, axis=0, return_inverse=True)
-    places = np.arange(stack[0].size).reshape(stack.shape[1:])
+    positions = np.arange(stack[0].size).reshape(stack.shape[1:])
     for number, kind in enumerate(kinds):
         if not (elements := [element for element, is_fixing in zip(group, kind, strict=True) if is_fixing][1:]):
             continue
-        slots = np.flatnonzero(which == number)
-        for slab in _slabs(np.broadcast_to(0, (len(slots), places.size))):
-            stack[slots[slab]] = _mirrored(stack[slots[slab]], elements, places)
+        stack_rows = np.flatnonzero(which == number)
+        for slab in _slabs(np.broadcast_to(0, (len(stack_rows), positions.size))):
+            stack[stack_rows[slab]] = _mirrored(stack[stack_rows[slab]], elements, positions)
 
 
-def _mirrored(tiles: Array, elements: Sequence[Element], places: Array) -> Array:
-    for element in elements:  # what is its own image loses the part that would change
-        is_wrong = (places.transpose(element.order) == places) & _differ(tiles, _image(tiles, element))
+def _mirrored(tiles: Array, elements: Sequence[Element], positions: Array) -> Array:
+    for element in elements:  # a value that is its own image loses the part that would change
+        is_wrong = (positions.transpose(element.order) == positions) & _differ(tiles, _image(tiles, element))
         if not element.conjugates:
             tiles[is_wrong] = 0
         else:
             (tiles.imag if element.sign > 0 else tiles.real)[is_wrong] = 0
-    result, first = tiles, places
+    result, first = tiles, positions
     for element in elements:
-        sources = places.transpose(element.order)
+        sources = positions.transpose(element.order)
         images = _image(tiles.transpose(0, *[axis + 1 for axis in element.order]), element)
         result = np.where((sources < first) & _differ(result, images), images + tiles.dtype.type(0), result)
         first = np.minimum(first, sources)

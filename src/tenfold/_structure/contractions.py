@@ -31,6 +31,8 @@ _MOST_TRIED = 20_000  # partial matches in the search for symmetries
 
 
 class Term(NamedTuple):
+    """An operand of a contraction, with a label for each axis."""
+
     node: Node
     labels: Labels
 
@@ -40,16 +42,20 @@ def group_of(node: Node) -> SymmetryGroup:
 
 
 def symmetry_of(terms: Sequence[Term], output: Labels) -> SymmetryGroup:
-    """Renamings of the labels that turn each operand into one with the same node, by an element of its group."""
+    """The symmetry group of a contraction's result.
+
+    Its elements are the renamings of the labels that turn each operand, by an element of that operand's group, into an
+    operand with the same node.
+    """
     found, budget = [], itertools.count(-_MOST_TRIED)
 
     def search(
-        place: int, renaming: dict[Hashable, Hashable], left: Sequence[Term], sign: int, conjugations: frozenset[bool]
+        index: int, renaming: dict[Hashable, Hashable], left: Sequence[Term], sign: int, conjugations: frozenset[bool]
     ) -> None:
-        if place == len(terms):
+        if index == len(terms):
             found.append(Element(tuple([output.index(renaming[x]) for x in output]), sign, True in conjugations))
             return
-        node, labels = terms[place]
+        node, labels = terms[index]
         for number, other in enumerate(left):
             for element in group_of(node) if other.node is node and next(budget) < 0 else ():
                 images = dict(zip(labels, [other.labels[axis] for axis in element.order], strict=True))
@@ -57,29 +63,30 @@ def symmetry_of(terms: Sequence[Term], output: Labels) -> SymmetryGroup:
                 flags = conjugations | {element.conjugates} if node.dtype.kind == "c" else conjugations
                 merged = renaming | images
                 if fits and len(flags) < 2 and len(set(merged.values())) == len(merged):
-                    search(place + 1, merged, [*left[:number], *left[number + 1 :]], sign * element.sign, flags)
+                    search(index + 1, merged, [*left[:number], *left[number + 1 :]], sign * element.sign, flags)
 
     search(0, {}, terms, 1, frozenset())
     return groups.derived(found, terms[0].node.dtype.kind == "c") if next(budget) < 0 else groups.trivial(len(output))
 
 
 def skips_safely(nodes: Sequence[Node]) -> bool:
-    """A tile that is missing must meet only finite numbers, or the dense result would have NaN."""
-    sparse = [place for place, x in enumerate(nodes) if x.kind is TILED and not x.detail.is_full]
-    return all([reading.is_finite(x) for place, x in enumerate(nodes) if set(sparse) - {place}])
+    """Whether missing tiles can be skipped. They must meet only finite numbers, or the dense result would have NaN."""
+    sparse = [index for index, x in enumerate(nodes) if x.kind is TILED and not x.detail.is_full]
+    return all([reading.is_finite(x) for index, x in enumerate(nodes) if set(sparse) - {index}])
 
 
 def finished(structure: Structure, stack: Node) -> Node:
-    """Infinity times padding is NaN, so that is cleared."""
+    """The result's node, from its stack. The padding is cleared, since infinity times padding is NaN."""
     return reading.tiled(structure, stack, has_zero_padding=False) if structure.tilings else build.reshape(stack, ())
 
 
 def nothing(structure: Structure, node: Node) -> Node:
+    """The result's node when no tiles meet, which is zero."""
     return reading.zeros(structure, node.dtype) if structure.tilings else build.literal(0, node.dtype)
 
 
 def _meetings(left: Term, right: Term, tilings: dict[Hashable, Tiling]) -> tuple[Array, Array]:
-    """The places, among each side's images, of the pairs that agree on the labels that they share."""
+    """The pairs of tiles that agree on their shared labels, as an index into each side's images."""
     shared = [label for label in left.labels if label in right.labels]
     ours, theirs = (
         numbers_of(node.detail.image_keys[:, [labels.index(x) for x in shared]], [tilings[x] for x in shared])
@@ -87,17 +94,18 @@ def _meetings(left: Term, right: Term, tilings: dict[Hashable, Tiling]) -> tuple
     )
     order = np.argsort(theirs, stable=True)
     first, last = (np.searchsorted(theirs[order], ours, side) for side in ("left", "right"))
-    owners, places = spread(first, last - first)
-    return owners, order[places]
+    owners, indices = spread(first, last - first)
+    return owners, order[indices]
 
 
 def chunks(count: int, nbytes: int) -> Iterator[slice]:
-    """Nearly equal parts of some items, each of which needs this much temporary memory."""
+    """Cut `count` items into nearly equal slices of about `CHUNK_BYTES`. Each item needs `nbytes` of temporaries."""
     parts = min(-(-count * nbytes // CHUNK_BYTES), count)
     return itertools.starmap(slice, itertools.pairwise([count * part // parts for part in range(parts + 1)]))
 
 
 def _products(stacks: Sequence[Node], labels: Sequence[Labels], output: Labels, einsum: DenseEinsum) -> Node:
+    """Contract two stacks, tile by tile."""
     first, second = [(STACK, *each) for each in labels]
     if not set(second) <= set(first):
         return einsum(stacks, (first, second), (STACK, *output))
@@ -110,7 +118,7 @@ def _products(stacks: Sequence[Node], labels: Sequence[Labels], output: Labels, 
     )
     kept = [label for label in first if label is STACK or label in output]
     summed = tuple([axis for axis, label in enumerate(first) if label not in kept])
-    # As a contraction it is stored, by all threads, rather than computed inside the scatter that follows.
+    # Marking the sum as a contraction has all threads store it, rather than the scatter that follows compute it.
     products = reading.mapped("multiply", stacks[0], build.view(stacks[1], layout))
     total = reduce("sum", products, summed, strategy=CONTRACTION) if summed else products
     return build.view(total, permute(row_major(total.shape), tuple([kept.index(x) for x in (STACK, *output)])))
@@ -131,11 +139,11 @@ def by_pairs(left: Term, right: Term, output: Labels, einsum: DenseEinsum) -> No
     targets = np.stack([ours * 0, *[columns[label] for label in output]], axis=1)[:, 1:]
     numbers = numbers_of(targets, own)
     needed = numbers == orbits_of(targets, own, group)
-    distinct, slots = np.unique(numbers[needed], return_inverse=True)
+    distinct, stack_rows = np.unique(numbers[needed], return_inverse=True)
     structure, ours, theirs = Structure(own, group, keys_of(distinct, own)), ours[needed], theirs[needed]
     if not len(distinct):
         return nothing(structure, left.node)
-    wide = reading.accumulator(left.node.dtype, len(slots) // len(distinct))
+    wide = reading.accumulator(left.node.dtype, len(stack_rows) // len(distinct))
     total, images = build.full((len(distinct), *structure.edges), 0, wide), left.node.detail.images
     packs = not set(right.labels) <= set(left.labels)
     sizes = [structure.edges, right.node.detail.edges, *[left.node.detail.edges] * packs]
@@ -143,14 +151,14 @@ def by_pairs(left: Term, right: Term, output: Labels, einsum: DenseEinsum) -> No
     # A mirrored tile is the stored one with its labels in another order.
     for number, element in enumerate(left.node.detail.group):
         chosen = np.flatnonzero(images.elements[ours] == number)
-        chosen = chosen[np.argsort(images.slots[ours[chosen]], stable=True)]
+        chosen = chosen[np.argsort(images.stack_rows[ours[chosen]], stable=True)]
         labels = tuple([left.labels[element.order.index(axis)] for axis in range(len(left.labels))])
         for pairs in map(chosen.__getitem__, chunks(len(chosen), nbytes) if len(chosen) else ()):
-            first = reading.mirrored(reading.rows_of(left.node.inputs[0], images.slots[ours[pairs]]), element)
+            first = reading.mirrored(reading.rows_of(left.node.inputs[0], images.stack_rows[ours[pairs]]), element)
             second = reading.tiles_at(right.node, right.node.detail.image_keys[theirs[pairs]])
-            values, places = (
+            values, indices = (
                 cast(_products((first, second), (labels, right.labels), output, einsum), wide),
-                reading.along(slots[pairs], None, len(output)),
+                reading.along(stack_rows[pairs], None, len(output)),
             )
-            total = indexed.scatter(total, (None, *range(1, len(output) + 1)), [places], values, "sum", may_copy=False)
+            total = indexed.scatter(total, (None, *range(1, len(output) + 1)), [indices], values, "sum", may_copy=False)
     return finished(structure, cast(total, left.node.dtype))

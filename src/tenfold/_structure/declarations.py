@@ -88,7 +88,7 @@ class Hermitian(_Exchange):
 
 
 def generators_of(symmetry: Any, shape: Shape, dtype: DType) -> list[tuple[Any, Element]]:
-    """Each beside the declaration that it comes from."""
+    """The group elements that generate a declared symmetry, each paired with the declaration that it comes from."""
     found = []
     for each in () if symmetry is None else symmetry if isinstance(symmetry, (list, tuple)) else [symmetry]:
         if not isinstance(each, (_Exchange, Permutation)):
@@ -103,7 +103,7 @@ def generators_of(symmetry: Any, shape: Shape, dtype: DType) -> list[tuple[Any, 
 
 
 def declarations_of(group: SymmetryGroup) -> tuple[Any, ...]:
-    """A few that generate it, with exchanges first."""
+    """A few declarations that generate the group, with exchanges first."""
     chosen: list[Element] = []
     reached, rank = {group[0]}, len(group[0].order)
     moved = {each: [axis for axis, other in enumerate(each.order) if axis != other] for each in group}
@@ -157,17 +157,17 @@ class Sectors:
         return f"Sectors({', '.join(map(repr, self.axes))})"
 
     def _allows(self, positions: Array) -> Array:
-        """For each row of positions. The function is asked once about each block."""
+        """Whether each row of positions is in an allowed block. `allowed` is called once for each block."""
         starts = [[span.start for span in each.values()] for each in self.axes]
         blocks = [np.searchsorted(own, positions[:, axis], "right") - 1 for axis, own in enumerate(starts)]
         if self.allowed is None:
             codes: dict[Any, int] = {}
             coded = [np.array([codes.setdefault(label, len(codes)) for label in each]) for each in self.axes]
-            return np.asarray(np.ptp([own[places] for own, places in zip(coded, blocks, strict=True)], axis=0) == 0)
+            return np.asarray(np.ptp([own[indices] for own, indices in zip(coded, blocks, strict=True)], axis=0) == 0)
         counts = [len(each) for each in self.axes]
         distinct, which = np.unique(np.ravel_multi_index(blocks, counts), return_inverse=True)
-        places = zip(map(list, self.axes), np.unravel_index(distinct, counts), strict=True)
-        labels = [map(own.__getitem__, each) for own, each in places]
+        indices = zip(map(list, self.axes), np.unravel_index(distinct, counts), strict=True)
+        labels = [map(own.__getitem__, each) for own, each in indices]
         return np.fromiter(map(bool, map(self.allowed, *labels)), bool)[which]
 
     def _bounds(self, shape: Shape) -> list[list[int]]:

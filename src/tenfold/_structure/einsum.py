@@ -21,6 +21,7 @@ def _labels_of(terms: Sequence[Term], output: Labels) -> Labels:
 
 
 def _step(terms: list[Term], output: Labels, einsum: DenseEinsum) -> list[Term] | None:
+    """Contract some of the terms, and return those that remain, or None if missing tiles cannot be skipped."""
     tiled = max([term for term in terms if term.node.kind is TILED], key=lambda term: term.node.size)
     others = [term for term in terms if term is not tiled]
     factors, rest = (
@@ -30,20 +31,20 @@ def _step(terms: list[Term], output: Labels, einsum: DenseEinsum) -> list[Term] 
     found = panels.choose(tiled, factors, _labels_of(rest, output))
     # A factor that is not real would have to be conjugated along with the tensor.
     if found and not any([each.conjugates for each in tiled.node.detail.group]):
-        chosen = [Term(reading.dense(factors[place].node, None), factors[place].labels) for place in found.factors]
+        chosen = [Term(reading.dense(factors[index].node, None), factors[index].labels) for index in found.factors]
         if not contractions.skips_safely([tiled.node, *[term.node for term in chosen]]):
             return None
-        left = [*[term for place, term in enumerate(factors) if place not in found.factors], *rest]
+        left = [*[term for index, term in enumerate(factors) if index not in found.factors], *rest]
         new = tuple([x for x in _labels_of(left, output) if x not in tiled.labels and x in _labels_of(chosen, ())])
         return [panels.contract(tiled, chosen, found, new, einsum), *left]
     extents = {x: n for term in terms for x, n in zip(term.labels, term.node.shape, strict=True)}
 
     def result_of(pair: tuple[int, int]) -> Labels:
-        needed = _labels_of([term for place, term in enumerate(terms) if place not in pair], output)
-        return tuple([label for label in needed if any([label in terms[place].labels for place in pair])])
+        needed = _labels_of([term for index, term in enumerate(terms) if index not in pair], output)
+        return tuple([label for label in needed if any([label in terms[index].labels for index in pair])])
 
     def size_of(pair: tuple[int, int]) -> int:
-        """At most. A result is zero wherever a tiled operand is."""
+        """An upper bound on the size of the pair's result, which is zero wherever a tiled operand is."""
         result = result_of(pair)
         bounds = [
             len(node.detail.images.numbers)
@@ -54,7 +55,7 @@ def _step(terms: list[Term], output: Labels, einsum: DenseEinsum) -> list[Term] 
         return min([math.prod(map(extents.__getitem__, result)), *bounds])
 
     pair = min(itertools.combinations(range(len(terms)), 2), key=size_of)
-    (nodes, labels), kept = zip(*[terms[place] for place in pair], strict=True), result_of(pair)
+    (nodes, labels), kept = zip(*[terms[index] for index in pair], strict=True), result_of(pair)
     if not any([node.kind is TILED for node in nodes]):
         node = einsum(nodes, labels, kept)
     elif all([each.shape for each in nodes]) and contractions.skips_safely(nodes):
@@ -63,11 +64,11 @@ def _step(terms: list[Term], output: Labels, einsum: DenseEinsum) -> list[Term] 
         return None
     else:
         node, kept = reading.mapped("multiply", *nodes), labels[0] or labels[1]
-    return [Term(node, kept), *[term for place, term in enumerate(terms) if place not in pair]]
+    return [Term(node, kept), *[term for index, term in enumerate(terms) if index not in pair]]
 
 
 def contract(terms: list[Term], output: Labels, einsum: DenseEinsum) -> Node:
-    """Each label is in the output or in two operands, and no operand repeats one."""
+    """Contract terms of which some are tiled. Each label is in the output or in two operands, and none repeats one."""
     group = contractions.symmetry_of(terms, output)
     while len(terms) > 1:
         is_tiled = any([term.node.kind is TILED for term in terms])

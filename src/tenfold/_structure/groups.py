@@ -11,6 +11,8 @@ MOST_ELEMENTS = 720  # every order of six axes
 
 
 class Element(NamedTuple):
+    """One symmetry: the tensor equals `sign * transpose(order)`, conjugated if `conjugates` is set."""
+
     order: tuple[int, ...]
     sign: int = 1
     conjugates: bool = False
@@ -20,7 +22,7 @@ class Element(NamedTuple):
         return self.sign == 1 and not self.conjugates
 
 
-SymmetryGroup: TypeAlias = tuple[Element, ...]  # sorted, so the identity is first; no two have one order
+SymmetryGroup: TypeAlias = tuple[Element, ...]  # sorted, so the identity is first; no two share an order
 
 
 def trivial(rank: int) -> SymmetryGroup:
@@ -28,6 +30,7 @@ def trivial(rank: int) -> SymmetryGroup:
 
 
 def closed(generators: Sequence[Element], rank: int) -> SymmetryGroup:
+    """The group that these elements generate."""
     found = list(trivial(rank))
     known = {found[0].order: found[0]}
     for order, sign, conjugates in found:
@@ -44,7 +47,7 @@ def closed(generators: Sequence[Element], rank: int) -> SymmetryGroup:
 
 
 def derived(elements: Iterable[Element], is_complex: bool) -> SymmetryGroup:
-    """From elements that are closed already. Any that would claim zero or real values are left out."""
+    """A group from elements that are closed already. Any that would force values to be zero or real are left out."""
     found = {each._replace(conjugates=each.conjugates and is_complex) for each in elements}
     if len({each.order for each in found}) < len(found):
         found = {each for each in found if each.is_plain}
@@ -52,14 +55,16 @@ def derived(elements: Iterable[Element], is_complex: bool) -> SymmetryGroup:
 
 
 def keeping(group: SymmetryGroup, treatments: Sequence[object]) -> SymmetryGroup:
-    """The elements that move each axis only to one which is treated equally."""
+    """The subgroup that moves each axis only to one with an equal entry in `treatments`."""
     return tuple([x for x in group if all([treatments[a] == treatments[b] for a, b in enumerate(x.order)])])
 
 
 def on_axes(group: Iterable[Element], sources: Sequence[int | None]) -> list[Element]:
-    """The same elements for a result whose axes are these of the operand, or None for a new one."""
-    place = {source: axis for axis, source in enumerate(sources)}
+    """The same elements, on a result's axes. `sources` has the operand's axis for each, or None for a new axis."""
+    result_axis = {source: axis for axis, source in enumerate(sources)}
     return [
-        each._replace(order=tuple([axis if x is None else place[each.order[x]] for axis, x in enumerate(sources)]))
+        each._replace(
+            order=tuple([axis if x is None else result_axis[each.order[x]] for axis, x in enumerate(sources)])
+        )
         for each in group
     ]

@@ -22,7 +22,7 @@ from tenfold._structure.tiles import Structure, Tiling, every_key, keys_of, repr
 
 _MOST_FILLED_BYTES = 1 << 32  # a result with no zero tiles that is larger than this is left to be streamed
 
-# Only the first of each pair holds for integers, whose least value is its own negative.
+# Odd functions: f(-x) == -f(x). Only the first set holds for integers, whose least value is its own negative.
 _ODD = {"negative", "positive", "conj"}, {"real", "imag", "cast", "sign", "rint", "trunc", "cbrt"}
 _ODD[1].update(("sin", "tan", "asin", "atan", "sinh", "tanh", "asinh", "atanh", "erf", "deg2rad", "rad2deg"))
 _EVEN = {"abs", "square", "fabs", "cos", "cosh", "isnan", "isinf", "isfinite"}
@@ -33,7 +33,7 @@ _PRODUCTS = {"multiply", "logical_and", "bitwise_and"}
 
 
 def _sign(node: Node, signs: Sequence[int]) -> int | None:
-    """The result's, when the operands have these."""
+    """The sign that the result gains when its operands gain these signs, or None if there is no such rule."""
     name, is_floating = node.detail.name, all([dtypes.kind(x.dtype) in "fc" for x in (node.inputs[-1], node)])
     if min(signs) > 0 or name in _EVEN:
         return 1
@@ -45,6 +45,7 @@ def _sign(node: Node, signs: Sequence[int]) -> int | None:
 
 
 def _image(node: Node, order: tuple[int, ...]) -> Element | None:
+    """The result's symmetry under this order of its axes, if its operands' symmetries give it one."""
     signs, conjugations = [], set()
     for operand in node.inputs:
         shape = (1,) * (len(order) - len(operand.shape)) + operand.shape
@@ -66,6 +67,7 @@ def _image(node: Node, order: tuple[int, ...]) -> Element | None:
 
 
 def _keeps_zero(node: Node, tiled: Sequence[Node]) -> bool:
+    """Whether the result is zero wherever all the tiled operands are."""
     others = [x for x in node.inputs if x not in tiled]
     if any(map(is_traced, others)):
         return False
@@ -88,6 +90,7 @@ def _occupied(node: Node, tiled: Sequence[Node], tilings: Sequence[Tiling]) -> A
 
 
 def apply(node: Node) -> Node | None:
+    """The rule for a map: apply it to the stacks of tiles. None means that it reads the dense form."""
     tiled = list(dict.fromkeys([x for x in node.inputs if x.kind is TILED and x.shape == node.shape]))
     if not tiled:
         return None

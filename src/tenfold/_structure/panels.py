@@ -27,25 +27,27 @@ _MOST_FACTORS = 8  # that are considered at once
 
 
 class Panels(NamedTuple):
-    factors: tuple[int, ...]  # places among those on offer
+    """How to contract a tiled operand by panels: the factors to apply, and the labels that are summed and kept."""
+
+    factors: tuple[int, ...]  # indices into the factors that `choose` was given
     summed: Labels
     kept: Labels
-    keys: Array  # on the kept axes
+    keys: Array  # of the tiles on the kept axes
 
 
 def choose(tiled: Term, factors: Sequence[Term], needed: Labels) -> Panels | None:
-    """The most factors that fit, and then the fewest panels. `needed` are the labels of everything else."""
+    """The panels that apply the most factors, and then unpack the least. `needed` has every other label in use."""
     structure, best = tiled.node.detail, None
     tilings = dict(zip(tiled.labels, structure.tilings, strict=True))
-    usable = [place for place, each in enumerate(factors) if not tilings.keys().isdisjoint(each.labels)][:_MOST_FACTORS]
+    usable = [index for index, each in enumerate(factors) if not tilings.keys().isdisjoint(each.labels)][:_MOST_FACTORS]
     for count in range(1, len(usable) + 1):
         for chosen in itertools.combinations(usable, count):
             extents = {
-                x: n for place in chosen for x, n in zip(factors[place].labels, factors[place].node.shape, strict=True)
+                x: n for index in chosen for x, n in zip(factors[index].labels, factors[index].node.shape, strict=True)
             }
             elsewhere = {
                 *needed,
-                *[x for place, each in enumerate(factors) if place not in chosen for x in each.labels],
+                *[x for index, each in enumerate(factors) if index not in chosen for x in each.labels],
             }
             summed, kept = (tuple([x for x in tiled.labels if (x in extents) is flag]) for flag in (True, False))
             size = math.prod([tilings[x].edge * (tilings[x].count if x in summed else 1) for x in tiled.labels])
@@ -69,7 +71,7 @@ def choose(tiled: Term, factors: Sequence[Term], needed: Labels) -> Panels | Non
 
 
 def _padded(factor: Term, tilings: dict[object, Tiling]) -> Node:
-    """With each axis as whole tiles."""
+    """The factor's node, with each axis padded to whole tiles."""
     own = [tilings[label] for label in factor.labels]
     if not any([each.is_ragged for each in own]):
         return factor.node
@@ -78,7 +80,7 @@ def _padded(factor: Term, tilings: dict[object, Tiling]) -> Node:
 
 
 def _unpacked(tiled: Term, panels: Panels, keys: Array) -> Node:
-    """The summed axes whole, and then one axis for all the kept elements."""
+    """The panel for these keys: the summed axes whole, and then one axis for all the kept elements."""
     node, labels = tiled
     summed, kept = ([labels.index(x) for x in each] for each in (panels.summed, panels.kept))
     tilings = [node.detail.tilings[axis] for axis in summed]
@@ -90,7 +92,7 @@ def _unpacked(tiled: Term, panels: Panels, keys: Array) -> Node:
     stack, count = reading.tiles_at(node, wanted.reshape(-1, len(labels))), len(summed)
     split = row_major((*[each.count for each in tilings], len(keys), *stack.shape[1:]))
     order = [
-        *[x for place, axis in enumerate(summed) for x in (place, count + 1 + axis)],
+        *[x for index, axis in enumerate(summed) for x in (index, count + 1 + axis)],
         count,
         *[count + 1 + x for x in kept],
     ]
@@ -100,7 +102,7 @@ def _unpacked(tiled: Term, panels: Panels, keys: Array) -> Node:
 
 
 def contract(tiled: Term, factors: Sequence[Term], panels: Panels, new: Labels, einsum: DenseEinsum) -> Term:
-    """The result has the kept labels and then the new ones."""
+    """Contract the tiled operand with the factors. The result has the kept labels and then the new ones."""
     node, labels = tiled
     tilings: dict[object, Tiling] = dict(zip(labels, node.detail.tilings, strict=True))
     edge = max([tilings[label].edge for label in panels.kept])

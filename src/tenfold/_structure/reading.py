@@ -41,12 +41,12 @@ def dot(nodes: Sequence[Node], factors: Sequence[Node | int]) -> Node:
 
 
 def accumulator(dtype: dtypes.DType, parts: int) -> dtypes.DType:
-    """For adding up to this many parts one after another, whose error would grow with their number."""
+    """The dtype in which to add this many parts one after another. The error grows with their number."""
     return np.result_type(dtype, np.float64) if parts > _LONGEST_SUM and dtype.kind in "fc" else dtype
 
 
 def along(table: Array, axis: int | None, rank: int) -> Node:
-    """A number for each tile of a stack, or a row of them along one of the tiles' axes."""
+    """A table as a node that broadcasts against a stack: a number for each tile, or a row along one tile axis."""
     shape = [table.shape[1] if each == axis else 1 for each in range(rank)]
     return build.adopt(np.ascontiguousarray(table).reshape(len(table), *shape))
 
@@ -56,7 +56,7 @@ def zero_unless(condition: Node, node: Node) -> Node:
 
 
 def inside(positions: Sequence[Array]) -> Node | None:
-    """Where a stack is not padding, if it has any."""
+    """A mask of the stack's elements that are not padding, or None if there is no padding."""
     rank = len(positions)
     masks = [along(x != OUTSIDE, axis, rank) for axis, x in enumerate(positions) if (x == OUTSIDE).any()]
     return functools.reduce(functools.partial(mapped, "logical_and"), masks) if masks else None
@@ -66,15 +66,18 @@ def transposed(stack: Node, order: Sequence[int]) -> Node:
     return build.view(stack, permute(row_major(stack.shape), (0, *[axis + 1 for axis in order])))
 
 
-def rows_of(stack: Node, slots: Array) -> Node:
-    if np.array_equal(slots, np.arange(stack.shape[0])):
+def rows_of(stack: Node, stack_rows: Array) -> Node:
+    """The tiles in these rows of a stack."""
+    if np.array_equal(stack_rows, np.arange(stack.shape[0])):
         return stack
     rank = len(stack.shape)
-    return gather(stack, (None, *range(1, rank)), [along(slots, None, rank - 1)], (len(slots), *stack.shape[1:]))
+    return gather(
+        stack, (None, *range(1, rank)), [along(stack_rows, None, rank - 1)], (len(stack_rows), *stack.shape[1:])
+    )
 
 
-def _look_up(table: Node, places: Node) -> Node:
-    return gather(build.reshape(table, (table.size,)), (None,), [cast(places, INT64)], places.shape)
+def _look_up(table: Node, indices: Node) -> Node:
+    return gather(build.reshape(table, (table.size,)), (None,), [cast(indices, INT64)], indices.shape)
 
 
 def mirrored(node: Node, element: Element) -> Node:
@@ -83,7 +86,10 @@ def mirrored(node: Node, element: Element) -> Node:
 
 
 def _finished(values: Node, structure: Structure, exists: Array, elements: Array, spread: Any) -> Node:
-    """Stored values as their images have them. `spread` turns a flag for each tile into one for each value."""
+    """Turn stored values into their images, by conjugating and negating them, or zeroing those of missing tiles.
+
+    `spread` turns a flag for each tile into one for each value.
+    """
     for name, flags in (
         ("conj", [x.conjugates for x in structure.group]),
         ("negative", [x.sign < 0 for x in structure.group]),
@@ -102,42 +108,42 @@ def _strides(structure: Structure) -> Array:
 def tiles_at(node: Node, keys: Array) -> Node:
     """A stack of a tiled node's own tiles, stored or not."""
     structure, stack, rank = node.detail, node.inputs[0], len(node.shape)
-    exists, slots, elements = structure.find(numbers_of(keys, structure.tilings))
+    exists, stack_rows, elements = structure.find(numbers_of(keys, structure.tilings))
     if not exists.any():
         return build.full((len(keys), *structure.edges), 0, node.dtype)
     if not elements.any():
-        values = rows_of(stack, slots)
+        values = rows_of(stack, stack_rows)
     else:
         used, which = np.unique(elements, return_inverse=True)
         patterns = (_strides(structure)[used] @ np.indices(structure.edges).reshape(rank, -1)).astype(INT32)
         pattern = rows_of(build.adopt(patterns.reshape(-1, *structure.edges)), which)
-        # With the slots as an index of their own, a shard can tell which tiles it needs.
+        # With the stack's rows as an index of their own, a shard can tell which tiles it needs.
         rows = build.reshape(stack, (stack.shape[0], math.prod(structure.edges)))
-        values = gather(rows, (None, None), [along(slots, None, rank), cast(pattern, INT64)], pattern.shape)
+        values = gather(rows, (None, None), [along(stack_rows, None, rank), cast(pattern, INT64)], pattern.shape)
     return _finished(values, structure, exists, elements, lambda flags: along(flags, None, rank))
 
 
 def windows(node: Node, positions: Sequence[Array]) -> Node:
-    """A stack of any node's elements. For each axis, each window has a row of positions along it."""
+    """A stack of windows of any node. For each axis, `positions` has a row for each window."""
     rank, shape = len(positions), (len(positions[0]), *[each.shape[1] for each in positions])
-    places = [np.where(each == OUTSIDE, each.max(axis=1, keepdims=True).clip(0), each) for each in positions]
+    clamped = [np.where(each == OUTSIDE, each.max(axis=1, keepdims=True).clip(0), each) for each in positions]
     if node.kind is TILED:
-        values = _windows_of_tiles(node, places)
+        values = _windows_of_tiles(node, clamped)
     else:
-        places = [each if extent > 1 else each[:, :1] * 0 for each, extent in zip(places, node.shape, strict=True)]
-        indices = [along(each, axis, rank) for axis, each in enumerate(places)]
+        clamped = [each if extent > 1 else each[:, :1] * 0 for each, extent in zip(clamped, node.shape, strict=True)]
+        indices = [along(each, axis, rank) for axis, each in enumerate(clamped)]
         values = gather(node, (None,) * rank, indices, np.broadcast_shapes(*[x.shape for x in indices]))
     mask = inside(positions)
     return build.broadcast_to(values if mask is None else zero_unless(mask, values), shape)
 
 
 def _page_bits(structure: Structure) -> int:
-    """Pages of this many places make the two levels of a paged table about equally large."""
+    """The logarithm of the page size that makes the two levels of a paged table about equally large."""
     return (math.prod([each.count for each in structure.tilings]) // len(structure.images.numbers)).bit_length() // 2
 
 
 def _paged_table(structure: Structure, tiles: Sequence[Node]) -> tuple[Array, Node]:
-    """`_table` for the whole grid, in pages. All that have no tile share the first, which is empty."""
+    """`_table` for the whole grid, in pages. Pages that have no tile all share the first, which is empty."""
     grid, bits = tuple([each.count for each in structure.tilings]), _page_bits(structure)
     pages = np.unique(structure.images.numbers >> bits)
     buffers.require((len(pages) << bits) * 8 * INT64.itemsize)
@@ -150,7 +156,7 @@ def _paged_table(structure: Structure, tiles: Sequence[Node]) -> tuple[Array, No
 
 
 def _table(structure: Structure, tiles: Sequence[Array]) -> tuple[Array, Node]:
-    """The numbers of the tiles that each window meets, and each element's place among those."""
+    """The numbers of the tiles that each window meets, and each element's index into those numbers."""
     rank, count = len(tiles), len(tiles[0])
     firsts = [each.min(axis=1, keepdims=True) for each in tiles]
     spans = [int((each - first).max()) + 1 for each, first in zip(tiles, firsts, strict=True)]
@@ -176,15 +182,16 @@ def _windows_of_tiles(node: Node, positions: Sequence[Array]) -> Node:
 
 
 def _through_table(node: Node, numbers: Array, cell: Node, within: Sequence[Node]) -> Node:
+    """Gather elements of a tiled node. `cell` indexes each one's tile in `numbers`, and `within` is its position."""
     structure = node.detail
-    exists, slots, elements = structure.find(numbers.ravel())
+    exists, stack_rows, elements = structure.find(numbers.ravel())
 
     def spread(table: Array) -> Node:
         return _look_up(build.adopt(table), cell)
 
     strides = [int(x[0]) if (x == x[0]).all() else spread(x[elements]) for x in _strides(structure).T]
-    place = mapped("add", spread(slots * math.prod(structure.edges)), dot(within, strides))
-    return _finished(_look_up(node.inputs[0], place), structure, exists, elements, spread)
+    offset = mapped("add", spread(stack_rows * math.prod(structure.edges)), dot(within, strides))
+    return _finished(_look_up(node.inputs[0], offset), structure, exists, elements, spread)
 
 
 def elements_at(node: Node, coordinates: Sequence[Node]) -> Node:
@@ -211,6 +218,7 @@ def read_as(node: Node, structure: Structure) -> Node:
 
 @functools.lru_cache(256)
 def _marker(reader: str) -> Operation:
+    """An operation that only copies, whose name shows in `explain` why tiles were made dense."""
     return Operation(f"dense form of tiles (for {reader})", np.copy, 1, {"biufc": lambda x: x}, exact=True)
 
 
@@ -226,6 +234,7 @@ def dense(node: Node, reader: str | None) -> Node:
 
 
 def tiled(structure: Structure, stack: Node, has_zero_padding: bool = True) -> Node:
+    """A tiled node, from a structure and the stack of its stored tiles."""
     shape = tuple([int(each.bounds[-1]) for each in structure.tilings])
     if not has_zero_padding and (mask := inside(structure.positions())) is not None:
         stack = zero_unless(mask, stack)
@@ -238,7 +247,7 @@ def zeros(structure: Structure, dtype: dtypes.DType) -> Node:
 
 
 def compact(node: Node) -> Node:
-    """A result that has no structure left is an ordinary one."""
+    """The node, or its dense form if it has no symmetry and no missing tile."""
     return dense(node, None) if len(node.detail.group) == 1 and node.detail.is_full else node
 
 
@@ -256,7 +265,7 @@ def retiled(node: Node, tilings: Sequence[Tiling], group: groups.SymmetryGroup |
 
 
 def holds_everywhere(condition: Node) -> bool:
-    """It is computed now. One that is traced counts as false."""
+    """Whether the condition is true throughout. It is computed now, and one that is traced counts as false."""
     return not is_traced(condition) and bool(data_of(reduce("min", condition, tuple(range(len(condition.shape))))))
 
 

@@ -45,11 +45,15 @@ from tenfold._structure.tiles import (
     representatives,
 )
 
-_SMALL_PART = 8  # a reader of more than this share of the elements takes the dense form, which is faster for each
+# A reader of more than 1 / _SMALL_PART of the elements takes the dense form, which is faster for each element.
+_SMALL_PART = 8
 
 
 def _selection(layout: Layout, base: tuple[int, ...]) -> tuple[list[range], list[int | None]] | None:
-    """The positions that a layout takes on each axis of its base, and which of those axes each of its own is."""
+    """The positions that a layout takes on each axis of its base, and the base's axis for each of its own.
+
+    Returns None for a layout that is more than slices and a transpose, such as a diagonal or a broadcast.
+    """
     if (axes := by_axis(layout, base)) is None:
         return None
     sources = list(axes.targets)
@@ -64,7 +68,7 @@ def _selection(layout: Layout, base: tuple[int, ...]) -> tuple[list[range], list
 
 
 def _pieces(tiling: Tiling, taken: range) -> tuple[Tiling, Array]:
-    """The tiling of some positions that is cut where an axis's is, and the tile of that axis for each of its own."""
+    """Cut some positions of an axis where its tiling does. Returns their tiling, and each piece's original tile."""
     tiles = tiling.tiles_of(np.arange(taken.start, taken.stop, taken.step))
     bounds = np.concatenate([[0], np.flatnonzero(np.diff(tiles)) + 1, [len(tiles)]])
     return Tiling(bounds), tiles[bounds[:-1]]
@@ -79,7 +83,7 @@ def _picked(node: Node, coordinates: list[Node]) -> Node:
 
 
 def _gather(node: Node) -> Node | None:
-    """A source that is read at indices is stored whole, which its dense form must not be for a few elements."""
+    """Read a few elements straight from the tiles. A gather from the dense form would store all of that."""
     if node.inputs[0].kind is not TILED or node.size * _SMALL_PART > node.inputs[0].size:
         return None
     indices = iter([reading.dense(index, node.name) for index in node.inputs[1:]])
@@ -87,7 +91,7 @@ def _gather(node: Node) -> Node | None:
 
 
 def _across_axes(node: Node) -> Node | None:
-    """Likewise for a view such as a diagonal."""
+    """Read a small view that crosses axes, such as a diagonal, straight from the tiles."""
     (base,), (shape, strides, offset) = node.inputs, node.detail
     if node.size * _SMALL_PART > base.size:
         return None
@@ -120,10 +124,10 @@ def _view(node: Node) -> Node | None:
     structure = Structure(new, group, np.stack(columns, axis=1) if columns else cut_out.keys[:, :0])
     if not len(keys):
         return reading.zeros(structure, node.dtype) if node.size > 1 else build.full(node.shape, 0, node.dtype)
-    places = [
+    indices = [
         np.where(x == OUTSIDE, x, own.start + x * own.step) for x, own in zip(cut_out.positions(), taken, strict=True)
     ]
-    stack = base.inputs[0] if cut_out is old else reading.windows(base, places)
+    stack = base.inputs[0] if cut_out is old else reading.windows(base, indices)
     strides = row_major(stack.shape).strides
     moved = (strides[0], *[0 if x is None else strides[x + 1] for x in sources])
     stack = build.view(stack, Layout((stack.shape[0], *structure.edges), moved, 0))
@@ -138,7 +142,7 @@ def _is_zero(value: Node) -> bool:
 
 
 def _update(node: Node) -> Node | None:
-    """Only those elements change, so no symmetry is left."""
+    """Assign to a region of a sparse tensor. Mirror images do not change with it, so no symmetry is left."""
     base, value = node.inputs
     if base.kind is not TILED or base.detail.is_full or (found := _selection(node.detail, base.shape)) is None:
         return None
@@ -161,51 +165,54 @@ def _update(node: Node) -> Node | None:
     )
     if not len(structure.keys):
         return reading.zeros(structure, node.dtype)
-    places = []
+    indices = []
     for positions, own in zip(structure.positions(), taken, strict=True):
         step, rest = np.divmod(positions - own.start, own.step)
-        places.append(np.where((positions != OUTSIDE) & (rest == 0) & (step >= 0) & (step < len(own)), step, OUTSIDE))
-    new, mask = reading.windows(arranged, places), reading.inside(places)
+        indices.append(np.where((positions != OUTSIDE) & (rest == 0) & (step >= 0) & (step < len(own)), step, OUTSIDE))
+    new, mask = reading.windows(arranged, indices), reading.inside(indices)
     stack = new if mask is None else reading.mapped("where", mask, new, reading.tiles_at(base, structure.keys))
     return reading.compact(reading.tiled(structure, stack))
 
 
 def _reduce(node: Node) -> Node | None:
+    """Reduce each tile, and combine the partial results into the result's tiles by a scatter."""
     (base,), (name, axes, _), old = node.inputs, node.detail, node.inputs[0].detail
     if name not in ("sum", "mean", "max", "min", "prod") or (name not in ("sum", "mean") and node.dtype.kind == "c"):
         return None
-    rank, fold = len(base.shape), "sum" if name == "mean" else name
+    rank, reducer = len(base.shape), "sum" if name == "mean" else name
     sources: list[int | None] = [
         None if x in axes else x for x in range(rank) if x not in axes or len(node.shape) == rank
     ]
-    kept = [x for x in groups.keeping(old.group, [axis in axes for axis in range(rank)]) if fold == "sum" or x.is_plain]
+    kept = [
+        x for x in groups.keeping(old.group, [axis in axes for axis in range(rank)]) if reducer == "sum" or x.is_plain
+    ]
     group = groups.derived(groups.on_axes(kept, sources), node.dtype.kind == "c")
     tilings = [cut((0, 1), 1) if x is None else old.tilings[x] for x in sources]
     targets = old.image_keys[:, [x or 0 for x in sources]] * np.array([x is not None for x in sources], INT64)
     numbers = numbers_of(targets, tilings)
     needed = np.flatnonzero(numbers == orbits_of(targets, tilings, group))
-    needed = needed[np.argsort(old.images.slots[needed], stable=True)]  # so that the stack is swept once
-    distinct, slots, counts = np.unique(numbers[needed], return_inverse=True, return_counts=True)
+    needed = needed[np.argsort(old.images.stack_rows[needed], stable=True)]  # so that the stack is read once, in order
+    distinct, stack_rows, counts = np.unique(numbers[needed], return_inverse=True, return_counts=True)
     structure = Structure(tilings, group, keys_of(distinct, tilings))
     if not len(distinct):
         return reading.zeros(structure, node.dtype) if node.size > 1 else build.full(node.shape, 0, node.dtype)
     parts = Structure(old.tilings, groups.trivial(rank), old.image_keys[needed])
     shape = (len(distinct), *structure.edges)
     stack, start = reading.tiles_at(base, parts.keys), build.literal(0, node.dtype)
-    if fold != "sum":
+    if reducer != "sum":
         # A tile that is missing counts as a zero, but padding does not.
-        identity = build.literal(Monoid(fold, working_dtype(node.dtype), 1).identity()[0].detail, node.dtype)
+        identity = build.literal(Monoid(reducer, working_dtype(node.dtype), 1).identity()[0].detail, node.dtype)
         if (mask := reading.inside(parts.positions())) is not None:
             stack = reading.mapped("where", mask, stack, identity)
         is_complete = counts == math.prod([old.tilings[axis].count for axis in axes])
         start = reading.mapped("where", reading.along(is_complete, None, len(sources)), identity, start)
-    partial = reduce(fold, stack, tuple([axis + 1 for axis in axes]), keepdims=len(sources) == rank)
-    if fold == "sum" and partial is not stack:
+    partial = reduce(reducer, stack, tuple([axis + 1 for axis in axes]), keepdims=len(sources) == rank)
+    if reducer == "sum" and partial is not stack:
         partial.source = node.source
-    places = [reading.along(slots, None, len(sources))]
-    wide = reading.accumulator(node.dtype, int(counts.max())) if fold == "sum" else node.dtype
+    indices = [reading.along(stack_rows, None, len(sources))]
+    wide = reading.accumulator(node.dtype, int(counts.max())) if reducer == "sum" else node.dtype
     start, partial = build.broadcast_to(cast(start, wide), shape), cast(partial, wide)
-    total = cast(indexed.scatter(start, (None, *range(1, len(shape))), places, partial, fold), node.dtype)
+    total = cast(indexed.scatter(start, (None, *range(1, len(shape))), indices, partial, reducer), node.dtype)
     total = reading.mapped("divide", total, base.size // node.size) if name == "mean" else total
     if node.size == 1:
         return build.reshape(total, node.shape)

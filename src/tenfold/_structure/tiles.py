@@ -1,8 +1,10 @@
 """Which tiles a tensor has, and where each is stored.
 
-All tiles have one shape, and a ragged one is padded with zeros. One tile stands for its whole orbit under the group,
-and a tile that is its own image is stored whole. Keys are the rows of an array, and a grid is never listed in full
-unless all of it is stored.
+All tiles have one shape, and a ragged one is padded with zeros. The stored tiles are the rows of a stack. One tile
+stands for its whole orbit under the group, and a tile that is its own image is stored whole.
+
+A tile's key is its coordinates in the grid, and its number is its row-major index there. Keys are the rows of an array,
+and a grid is never listed in full unless all of it is stored.
 """
 
 from __future__ import annotations
@@ -35,8 +37,9 @@ class Tiling:
         return isinstance(other, Tiling) and np.array_equal(self.bounds, other.bounds)
 
     def positions(self, tiles: Array) -> Array:
-        places = self.bounds[tiles][:, None] + np.arange(self.edge)
-        return np.where(places < self.bounds[tiles + 1][:, None], places, OUTSIDE)
+        """For each of these tiles, its positions along the axis, with OUTSIDE for padding."""
+        indices = self.bounds[tiles][:, None] + np.arange(self.edge)
+        return np.where(indices < self.bounds[tiles + 1][:, None], indices, OUTSIDE)
 
     def tiles_of(self, positions: Array | int) -> Array:
         return np.asarray(np.searchsorted(self.bounds, positions, "right") - 1)
@@ -48,7 +51,7 @@ def cut(bounds: Sequence[int], edge: int) -> Tiling:
 
 
 def numbers_of(keys: Array, tilings: Sequence[Tiling]) -> Array:
-    """Row-major places in the grid."""
+    """The row-major index in the grid of each key."""
     return np.asarray(keys @ np.array(row_major(tuple([each.count for each in tilings])).strides, INT64))
 
 
@@ -67,6 +70,7 @@ def orbits_of(keys: Array, tilings: Sequence[Tiling], group: SymmetryGroup) -> A
 
 
 def representatives(keys: Array, tilings: Sequence[Tiling], group: SymmetryGroup) -> Array:
+    """The key of one tile from each orbit that these keys meet."""
     return keys_of(np.unique(orbits_of(keys, tilings, group)), tilings)
 
 
@@ -77,7 +81,7 @@ def every_key(tilings: Sequence[Tiling]) -> Array:
 
 
 def spread(starts: Array, counts: Array) -> tuple[Array, Array]:
-    """Every number in some ranges, after which range it is in."""
+    """Expand ranges, given by their starts and counts. Returns each number's range, and the numbers themselves."""
     buffers.require(int(counts.sum()) * 8 * INT64.itemsize)
     owners = np.repeat(np.arange(len(counts)), counts)
     return owners, np.arange(len(owners)) + (starts - (np.cumsum(counts) - counts))[owners]
@@ -87,12 +91,14 @@ class Images(NamedTuple):
     """Every tile that is not zero, in row-major order."""
 
     numbers: Array
-    slots: Array  # of the stored tile
-    elements: Array  # of the group, which turns that one into this
+    stack_rows: Array  # where the stored tile is in the stack
+    elements: Array  # the index of the group element that turns the stored tile into this one
 
 
 class Structure:
-    is_finite: bool | None = None  # of the values, once that has been needed
+    """A tiled node's detail: the tiling of each axis, the symmetry group, and the keys of the stored tiles."""
+
+    is_finite: bool | None = None  # whether all the values are finite, once that has been needed
 
     def __init__(self, tilings: Sequence[Tiling], group: SymmetryGroup, keys: Array, sparsity: object = None) -> None:
         self.tilings, self.group, self.keys = tuple(tilings), group, keys
@@ -103,8 +109,8 @@ class Structure:
     def images(self) -> Images:
         numbers = np.concatenate([numbers_of(self.keys[:, each.order], self.tilings) for each in self.group])
         distinct, first = np.unique(numbers, return_index=True)
-        elements, slots = np.divmod(first, max(len(self.keys), 1))
-        return Images(distinct, slots, elements)
+        elements, stack_rows = np.divmod(first, max(len(self.keys), 1))
+        return Images(distinct, stack_rows, elements)
 
     @cached_property
     def image_keys(self) -> Array:
@@ -115,13 +121,13 @@ class Structure:
         return len(self.images.numbers) == math.prod([each.count for each in self.tilings])
 
     def find(self, numbers: Array) -> tuple[Array, Array, Array]:
-        """Whether each tile exists, and if so its slot and element, and otherwise zeros."""
-        known, slots, elements = self.images
+        """For each tile number: whether it exists, its row of the stack and its group element. Missing tiles get 0."""
+        known, stack_rows, elements = self.images
         if not len(known):
             return np.zeros(numbers.shape, bool), numbers * 0, numbers * 0
-        places = np.minimum(np.searchsorted(known, numbers), len(known) - 1)
-        exists = known[places] == numbers
-        return exists, slots[places] * exists, elements[places] * exists
+        indices = np.minimum(np.searchsorted(known, numbers), len(known) - 1)
+        exists = known[indices] == numbers
+        return exists, stack_rows[indices] * exists, elements[indices] * exists
 
     def cover(self, tilings: Sequence[Tiling]) -> Array:
         """The numbers of the tiles of another grid that meet any of these."""
@@ -138,4 +144,5 @@ class Structure:
         return np.unique(numbers_of(keys, tilings))
 
     def positions(self) -> list[Array]:
+        """For each axis, the positions of each stored tile along it."""
         return [tiling.positions(self.keys[:, axis]) for axis, tiling in enumerate(self.tilings)]
