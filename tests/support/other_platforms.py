@@ -38,9 +38,9 @@ def texts(launch, target):
     yield pool.source(target.x86)
     if found := recognise(launch):
         text = _kernel(driver.generate, launch.kernel, found[0], target)
-        names = ["multiply", *["multiply_screened"] * found[0].recipe.screens]
+        names = ["multiply", *["multiply_screened"] * found[0].formula.screens]
         names += ["transpose"] * (found[0].right_along != found[0].columns)
-        yield from (text, *[tiles.source(found[0].recipe, target, name) for name in names])
+        yield from (text, *[tiles.source(found[0].formula, target, name) for name in names])
     else:
         chosen = schedule(launch, target).schedule
         yield _kernel(codegen.generate, launch.kernel, chosen, target)

@@ -23,9 +23,10 @@ from tenfold._base.dtypes import Array, DType, Shape
 from tenfold._base.locks import lock
 
 MOST_IDLE_BYTES, _MOST_IDLE_BLOCKS = 1 << 27, 64
-# A fresh block displaces as much idle memory, so the peak does not grow. This much may stay, for sizes that alternate.
+# A fresh block frees idle blocks of the same total size, so that the peak does not grow. This much may stay idle, for
+# sizes that alternate.
 LEFT_IDLE_BYTES = 1 << 24
-_SMALLEST_HUGE = 1 << 22  # as in NumPy
+_SMALLEST_HUGE = 1 << 22  # bytes from which a block asks for huge pages, as in NumPy
 _SET_HANDLER = 304  # in NumPy's table of C functions, which is part of its stable ABI
 
 # The two words before a block's data are its size and what malloc gave. The state is the number of idle blocks, their
@@ -233,7 +234,10 @@ def _python(name: str, result: Any, *arguments: Any) -> Any:
 
 @functools.cache
 def _new_context() -> Callable[[], contextvars.Context]:
-    """NumPy keeps its handler in a context variable. Entering a context takes a tenth of the time of setting it."""
+    """A function that gives a context in which NumPy allocates through our handler.
+
+    NumPy keeps its handler in a context variable, and entering a context takes a tenth of the time of setting that.
+    """
     anything, address = ctypes.py_object, ctypes.c_void_p
     with lock:
         code = jit.load(_source(), ["allocate", "allocate_zeros", "resize", "give_back"], is_kernel=False)

@@ -18,7 +18,7 @@ _WORD = 8  # elements that are taken together, unless their part of the mask is 
 
 
 def _element(number: int, kind: str) -> str:
-    """It is stored whether or not it is selected, and the next one overwrites it if not."""
+    """LLVM text for one element of a word. It is always stored, and the next overwrites it if it was not selected."""
     return f"""
   %from{number} = getelementptr {kind}, ptr %source, i64 {number}
   %value{number} = load {kind}, ptr %from{number}, align 1
@@ -31,7 +31,7 @@ def _element(number: int, kind: str) -> str:
 
 
 def _source(kind: str) -> str:
-    """It stops where a word might overrun either array, and stores how far it has come in each."""
+    """LLVM text for the loop. It stops before a word could overrun either array, and stores how far it got in each."""
     return f"""
 define void @compact(ptr %out, ptr %values, ptr %mask, ptr %limits) nounwind {{
 entry:
@@ -76,7 +76,7 @@ def _function(itemsize: int) -> tuple[Any, Any]:
 
 
 def compact(values: Array, mask: Array) -> Array:
-    """The two have the same shape, and are row-major."""
+    """`values[mask]`, for row-major arrays of the same shape."""
     values, mask = values.reshape(-1), mask.reshape(-1)
     out = owned((int(np.count_nonzero(mask)),), values.dtype)
     limits = (ctypes.c_int64 * 2)(len(values), len(out))

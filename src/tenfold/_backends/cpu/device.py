@@ -20,6 +20,8 @@ _spare_scratch: list[Array] = []
 
 
 class _Table:
+    """Some launches as a table for the thread pool, which runs them in one native call."""
+
     def __init__(self, launches: Sequence[Launch]) -> None:
         self.bound = list(map(prepare, launches))
         self.prepared = [each.prepared for each in self.bound]
@@ -27,7 +29,8 @@ class _Table:
         self.work = sum([each.work for each in self.prepared])
         self.is_brief = self.work <= pool.SLICE_WORK
         self._by_threads: dict[int, tuple[array[int], int]] = {}
-        self._begun: dict[int, tuple[array[int], list[int]]] = {}  # with the end of each launch's rows
+        # By thread count: the table of only the first launches, and where each launch's rows end in it.
+        self._begun: dict[int, tuple[array[int], list[int]]] = {}
 
     def scratch_bytes(self) -> int:
         threads = thread_count()
@@ -38,7 +41,7 @@ class _Table:
         self._rows(thread_count(), count)
 
     def _rows(self, threads: int, count: int | None = None) -> tuple[array[int], int]:
-        """The pool's table for the first launches, and the bytes of scratch memory."""
+        """The pool's table for the first `count` launches, or for all, and its bytes of scratch memory."""
         if count is not None and count < len(self.bound):
             words, done = self._begun.setdefault(threads, (array("q"), []))
             while len(done) < count:
@@ -62,7 +65,7 @@ class _Table:
             pool.run(words, steps, progress, frame, 0, threads, self.work)
             return
         scratch = None
-        # It is taken, not shared, since another thread or a signal handler may run meanwhile.
+        # The spare memory is taken out of the list, since another thread or a signal handler may run meanwhile.
         with contextlib.suppress(IndexError):
             scratch = _spare_scratch.pop()
         if scratch is None or scratch.size < nbytes:

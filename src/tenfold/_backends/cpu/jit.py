@@ -11,13 +11,16 @@ from tenfold._backends.cpu.target import Target, host
 from tenfold._base import counters, disk_cache, telemetry
 from tenfold._base.signals import uninterrupted
 
-# A JIT keeps 9 KB of each unloaded library. It is freed with its last library, once another has taken its place.
+# A JIT leaks 9 KB for each library that it unloads, so a new JIT replaces it after this many libraries. The old one is
+# freed with its last library.
 LIBRARIES_IN_A_JIT = 128
 
 _library_numbers = itertools.count()
 
 
 class Code(NamedTuple):
+    """Loaded machine code, with the address of each function that was asked for."""
+
     addresses: list[int]
     owner: Any  # the code is unloaded when this is freed
 
@@ -56,7 +59,7 @@ def object_code(text: str, target: Target, triple: str | None = None, is_optimis
 
 
 def _optimise(module: Any, machine: Any) -> None:
-    """LLVM's O1 takes as long again as code generation, which hoists from loops and reduces strength by itself."""
+    """Run a few passes. All of O1 would double the time, and code generation hoists and reduces strength itself."""
     from llvmlite import binding
 
     with (
@@ -70,14 +73,17 @@ def _optimise(module: Any, machine: Any) -> None:
 
 
 def load(text: str, names: Sequence[str], is_kernel: bool = True) -> Code:
-    """Kernels are written as they should run, and skip LLVM's optimiser."""
+    """Compile and load some text without LLVM's optimiser, since kernels are written as they should run."""
     return _load(text, lambda target: object_code(text, target), names, {}, is_kernel)
 
 
 def load_optimised(
     key: str, text: Callable[[], str], names: Sequence[str], imports: Mapping[str, int], is_counted: bool
 ) -> Code:
-    """`key` must determine the text. `imports` has the addresses of the symbols that the process does not export."""
+    """Optimise, compile and load some text, which is made only if the disk cache lacks `key`.
+
+    `key` must determine the text. `imports` has the addresses of the symbols that the process does not export.
+    """
     return _load(f"optimised {key}", lambda target: object_code(text(), target, None, True), names, imports, is_counted)
 
 

@@ -12,7 +12,7 @@ Besides the primitives, the result has these values:
     reduce      a loop with `Pass` detail, and `field` for each part of its state
     scan        a running state of its operands, likewise, inside a scanning pass
     bound       the start or stop of the task's box on an axis
-    report      (whether it is bad, an index, that index counted from the front, an address): the last but one, or 0
+    report      (whether it is bad, an index, that index counted from the front, an address): the third, or 0 if bad
     from half, to half   between the bits of a float16 and a float32, rounding to the nearest
     stage       (address, bytes between rows, rows, columns): the address of their transpose in scratch memory
     scatter     (address, step, whether this task owns it, *values) with `Address` detail
@@ -42,7 +42,7 @@ from tenfold._kernels.values import Number, Value, constant, in_order, number_of
 
 
 class Note(NamedTuple):
-    """What to test. With no operation, the flags tell whether any of the values is infinite, and any NaN."""
+    """What to test for errors. With no operation, two flags tell whether any value is infinite, and any NaN."""
 
     flag: int
     heir: int | None  # the flag of a note that will meet any infinity or NaN that this one does
@@ -52,12 +52,12 @@ class Note(NamedTuple):
 
 
 class Address(NamedTuple):
-    """Where elements are, from an address that leaves out the vectorised axis. It counts real parts."""
+    """How an access finds its elements, from an address that leaves out the vectorised axis. It counts real parts."""
 
     shifts: tuple[int, ...]
     axis: int | None
     step: int | None  # along that axis; if None, the value's second operand has it in bytes
-    readable: bool = False  # even where no `choose` has selected it
+    readable: bool = False  # it is safe to load even where no `choose` has selected it
     indexed: bool = False  # the address has a lane for each element instead
     combination: tuple[Operation | None, DType] | None = None  # of a scatter
     note: Note | None = None  # for that combination
@@ -70,12 +70,15 @@ PLAIN, SCANNING, RANKING = "plain", "scanning", "ranking"
 # The processor's own prefetcher stops at each page. Many rows read side by side each need less of a lead.
 PAGE_GROUP_BYTES, _PREFETCH_BYTES_ACROSS = 4 * 4096, 512
 TILE_ROWS, TILE_COLUMNS = 64, 256  # of a task with a transposed operand
-PAIR_BYTES = 16  # a ranking pass leaves a key and a place for each winner
+PAIR_BYTES = 16  # a ranking pass leaves a key and a position for each winner
 CHUNK = Value("chunk", INT64)  # which chunk of its rows a task has, or which range of a scatter's target
 
 
 class Pass(NamedTuple):
-    """With no monoid the operands are stores, or a key and k. An arg reduction's end with a start and a step."""
+    """A reduce's detail. With no monoid, the operands are stores, or a key and k.
+
+    The operands of an arg reduction end with the start and the step of its positions.
+    """
 
     monoid: Monoid | None
     axes: int
@@ -93,7 +96,7 @@ class Phase(NamedTuple):
     chunked: int = 0  # inner axes of which a task takes only a part
     sharing: str = WHOLE
     in_turn: Sequence[Value] = ()  # roots that only one task runs at a time
-    closing: Sequence[Value] = ()
+    closing: Sequence[Value] = ()  # roots that run after a task's turn, or in the last task to finish
 
     @property
     def in_steps(self) -> bool:
@@ -134,6 +137,8 @@ def note_on(passed: Number, note: Note | None, tested: Sequence[Value]) -> Numbe
 
 
 class Lowering:
+    """Lowers a kernel's values, once for each point of the unrolled axes. Each op has a method of its name."""
+
     def __init__(self, kernel: Kernel, schedule: Schedule, target: Target, watch: Watch | None = None) -> None:
         sites = list(enumerate(watch.sites if watch else ()))
         self.sites = {kernel.values[site.place]: (number, site) for number, site in sites}
@@ -181,7 +186,7 @@ class Lowering:
         return noted
 
     def note_operand(self, total: Value, passed: Number, tested: State) -> Number:
-        """A total is at fault only if its operand had no such number already."""
+        """Test a reduction's operand too, since the total is at fault only if that had no infinity or NaN."""
         flag = first_flag(self.sites[total][0])
         return note_on(passed, Note(flag + OF_OPERAND, flag, total.dtype, None, (len(tested),)), tested)
 
@@ -194,7 +199,7 @@ class Lowering:
         return parts_of(self.note_operand(total, self.at(operand, point), tested))
 
     def numbers_of(self, roots: Sequence[Value], known: Container[Value] = ()) -> list[Number]:
-        """Some values alone, under a schedule that unrolls nothing."""
+        """Lower only these values, under a schedule that unrolls nothing."""
         self.lower(in_order(roots, known=known))
         return [self.at(root, ()) for root in roots]
 
@@ -224,7 +229,7 @@ class Lowering:
         return sum([(self.schedule.strides[access][axis] or 0) * i for axis, i in point])
 
     def start(self, access: int, point: _Point, base: Value, size: int, without: int | None) -> Value:
-        """`base` plus every term that is neither in `shift` nor on one axis, outermost first so that sums hoist."""
+        """`base` plus each term that is neither in `shift` nor along `without`, outermost first so that sums hoist."""
         strides = self.schedule.strides[access]
         for axis, i in point:
             if strides[axis] is None and i:
@@ -252,13 +257,13 @@ class Lowering:
         return self.addresses[key]
 
     def memory(
-        self, op: str, access: int, point: _Point, detail: Address, dtype: DType, *values: Value, places: State = ()
+        self, op: str, access: int, point: _Point, detail: Address, dtype: DType, *values: Value, indices: State = ()
     ) -> Value:
         element = self.kernel.accesses[access].dtype
         assert element is not None
         address = self.address(access, point, None if detail.indexed else detail.axis)
-        for axis, place in enumerate(places, self.kernel.rank):
-            address = address + place * (self.stride(access, axis) * element.itemsize)
+        for axis, each in enumerate(indices, self.kernel.rank):
+            address = address + each * (self.stride(access, axis) * element.itemsize)
         moves = detail.axis is not None and detail.step is None
         step = self.stride(access, detail.axis or 0) * element.itemsize if moves else constant(0, INT64)
         value = Value(op, dtype, (address, step, *values), detail)
@@ -268,7 +273,7 @@ class Lowering:
     def layout(
         self, access: int, parts: int, shifts: Sequence[int], readable: bool = False, indexed: int = 0
     ) -> Address:
-        """`indexed` has the axes along which neighbouring elements may be anywhere."""
+        """An access's `Address`. `indexed` has the axes along which neighbouring elements may be anywhere."""
         if indexed & self.schedule.vectorised:
             return Address(tuple(shifts), next(members(indexed & self.schedule.vectorised)), 0, indexed=True)
         axis = self.vector_axis(access)
@@ -281,13 +286,14 @@ class Lowering:
     def load(self, value: Value, point: _Point) -> Number:
         access, count = value.detail, 1 + (value.dtype.kind == "c")
         first = self.shift(access, point) * count
-        places = self.reals(value.operands, point)
+        indices = self.reals(value.operands, point)
         layouts = [
-            self.layout(access, count, [first + part], value.op == "scalar", _axes(places)) for part in range(count)
+            self.layout(access, count, [first + part], value.op == "scalar", _axes(indices)) for part in range(count)
         ]
-        layouts = [layout._replace(of_gathered_row=bool(places) and layout.step == 1) for layout in layouts]
+        layouts = [layout._replace(of_gathered_row=bool(indices) and layout.step == 1) for layout in layouts]
         stored = [
-            self.memory("load", access, point, layout, storage_dtype(value.dtype), places=places) for layout in layouts
+            self.memory("load", access, point, layout, storage_dtype(value.dtype), indices=indices)
+            for layout in layouts
         ]
         if step := dict(self.schedule.staged).get(access):
             stored = self.staged(access, step, value.dtype, count)
@@ -297,7 +303,7 @@ class Lowering:
         return number_of(parts)
 
     def staged(self, access: int, step: int, dtype: DType, parts: int) -> list[Value]:
-        """A box at the far end of an axis is widened backwards, since the least that can be transposed is a square."""
+        """Loads from a transposed tile. A box at an axis's end is widened backwards to a square, the least tile."""
         *others, across, along = self.schedule.loops
         size, pitch = dtype.itemsize, TILE_COLUMNS * dtype.itemsize + 64
         row, column = (at_most(bound(axis, 0), parameter("extent", axis) - SHORT) for axis in (along, across))
@@ -319,10 +325,10 @@ class Lowering:
         return tuple([part for value in values for part in parts_of(self.at(value, point))])
 
     def check(self, value: Value, point: _Point) -> Number:
-        place, length = self.reals(value.operands, point)
-        wrapped = select(place < 0, place + length, place)
+        index, length = self.reals(value.operands, point)
+        wrapped = select(index < 0, index + length, index)
         bad = wrapped.bits_as(UINT64) >= length.bits_as(UINT64)
-        return Value("report", INT64, (bad, place, wrapped, _frame("address", value.detail) + 8))
+        return Value("report", INT64, (bad, index, wrapped, _frame("address", value.detail) + 8))
 
     def scatter(self, value: Value, point: _Point) -> Number:
         return self.at(value.operands[0], point)
@@ -331,17 +337,17 @@ class Lowering:
         access, value = store
         for point in self.points(value.axes):
             parts, (length, *rest) = parts_of(self.at(value, point)), self.reals(value.operands[1:], point)
-            places, owned, first = tuple(rest), constant(True, BOOL), self.shift(access, point) * len(parts)
+            indices, owned, first = tuple(rest), constant(True, BOOL), self.shift(access, point) * len(parts)
             if self.schedule.sharing is RANGES:
                 span = (length - 1) / parameter("ranges") + 1
-                owned = (places[0] - CHUNK * span).bits_as(UINT64) < span.bits_as(UINT64)
-            shifts, indexed = range(first, first + len(parts)), _axes(places) | self.kernel.ordered
+                owned = (indices[0] - CHUNK * span).bits_as(UINT64) < span.bits_as(UINT64)
+            shifts, indexed = range(first, first + len(parts)), _axes(indices) | self.kernel.ordered
             note = self.note(value, value.detail.name, [number_of(parts)] * 3) if value in self.sites else None
             layout = self.layout(access, len(parts), shifts, indexed=indexed)._replace(
                 combination=(value.detail, value.dtype), note=note
             )
             result = self.memory(
-                "scatter", access, point, layout, storage_dtype(value.dtype), owned, *parts, places=places
+                "scatter", access, point, layout, storage_dtype(value.dtype), owned, *parts, indices=indices
             )
             result.axes |= self.kernel.outer & self.looped
             yield result
@@ -446,7 +452,10 @@ class Lowering:
 
 
 def _may_spoil(scatter: Value, addend: Number) -> Value:
-    """Testing each target would cost as much as the scatter, but a number below half the last digit harms no sum."""
+    """Whether an addend could make a scatter's target overflow. One below half the largest last digit cannot.
+
+    Testing each target instead would cost as much as the scatter.
+    """
     parts = parts_of(addend)
     if scatter.detail.name != "add" or is_half(scatter.dtype):
         return constant(True, BOOL)

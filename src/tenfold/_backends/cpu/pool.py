@@ -25,19 +25,20 @@ from tenfold._backends.cpu.emit.turns import YIELD
 from tenfold._backends.cpu.target import host
 
 # Work is in the units of Operation.cost, of which a core does about 10 per nanosecond.
-SHARED_WORK = 100_000  # less is done before a spinning worker has taken its part
-WAKING_WORK = 400_000
-SLICE_WORK = 500_000_000  # the caller then returns to Python, where Ctrl-C is noticed
-_MOST_RANGES = 64  # a thread that has finished looks at each
+SHARED_WORK = 100_000  # less work would be done before a spinning worker had taken its part
+WAKING_WORK = 400_000  # the least work for which sleeping workers are woken
+SLICE_WORK = 500_000_000  # after this much, the caller returns to Python, where Ctrl-C is noticed
+_MOST_RANGES = 64  # of tasks; a thread that has finished its own range looks at every other
 _SPINS = 80_000  # 1 to 4 ms, which outlasts the Python between the plans of a loop
-_LOOP_SECONDS = 1e-3  # between calls
-_CERTAIN_WORK = 2_000_000  # which is always worth sharing
+_LOOP_SECONDS = 1e-3  # calls that come this close together are taken to be a loop
+_CERTAIN_WORK = 2_000_000  # this much is always worth sharing
+# Brief work is timed this many times with and without the workers, once in this many calls.
 _TRIALS, _CALLS_A_RACE = 6, 256
-_LEAST_GAIN = 1.15  # since Python's own reads of the results slow down too
+_LEAST_GAIN = 1.15  # sharing must be this much quicker, since it also slows Python's reads of the results
 
 
 class TableRow(NamedTuple):
-    """A row of the table."""
+    """One step of the table: a native function, and how its tasks are shared out."""
 
     function: int
     arguments: int
@@ -309,6 +310,7 @@ def source(x86: bool) -> str:
 
 @functools.cache
 def load() -> tuple[Callable[..., None], Callable[..., None], jit.Code]:
+    """The native `run` and `serve`, and the code that holds them."""
     code = jit.load(source(host().x86), ["run", "serve", "restart"], is_kernel=False)
     run = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 7)(code.addresses[0])
     return run, ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(code.addresses[1]), code
@@ -319,6 +321,8 @@ def address(words: array[int]) -> int:
 
 
 class _Pool:
+    """The worker threads, and the words that they share with the caller."""
+
     def __init__(self) -> None:
         self.shared = array("q", [0] * (64 + 16 * _MOST_RANGES))
         self.alarms: list[threading.Lock] = []  # a worker sleeps on its own, and is woken by a release

@@ -23,8 +23,9 @@ from tenfold._kernels.kernel import Kernel, Launch, Placement, Watch
 
 MOST_KERNELS = 1024  # each keeps about 0.1 MB
 MOST_LAUNCHES = 2048  # each keeps its kernel too
-_LARGEST_CACHED = 1 << 24, 1 << 23  # bytes of results that their reader might still find in a cache, and of a scan's
-_MOST_RANGES = 8  # each reads all the indices
+# Larger results, in bytes, bypass the caches, since their reader would not find them there. The second is for scans.
+_LARGEST_CACHED = 1 << 24, 1 << 23
+_MOST_RANGES = 8  # of a scatter's target; the task for each range reads all the indices
 
 # A row of the pool's table, its arguments, and each (argument, access, field of its placement) still to be filled in.
 _Step: TypeAlias = tuple[pool.TableRow, "array[int]", list[tuple[int, int, int]]]
@@ -54,6 +55,8 @@ def _round_up(count: int) -> int:
 
 
 class Prepared:
+    """A launch's code, tasks and arguments, apart from its buffers."""
+
     launch: Launch
     variant: _Variant
     extents: Sequence[int]
@@ -96,6 +99,8 @@ class Prepared:
 
 
 class _Loops(Prepared):
+    """A launch that runs as a scheduled loop nest."""
+
     def __init__(self, launch: Launch) -> None:
         super().__init__()
         kernel, scheduled = launch.kernel, schedule(launch, host())
@@ -106,7 +111,7 @@ class _Loops(Prepared):
         rows = math.prod([self.extents[axis] for axis in scheduled.schedule.loops if kernel.outer >> axis & 1])
         self.sizes = {"states": _round_up(chunks * rows), "row": _round_up(row), "tasks": self.cuts[0].tasks}
         stored = math.prod(launch.extents) * sum([store.value.dtype.itemsize for store in kernel.stores])
-        # Lines that it reads are in the cache already.
+        # Work in place never bypasses the caches, since the lines that it reads are there already.
         words = [placement.address_word for placement in launch.placements]
         is_in_place = any([words.count(words[store.access]) > 1 for store in kernel.stores])
         self.sizes["fits cache"] = int(stored < _LARGEST_CACHED[self.sharing is CHAINED] or is_in_place)
@@ -138,11 +143,13 @@ class _Loops(Prepared):
 
 
 class _Blocked(Prepared):
+    """A launch that runs as a blocked product."""
+
     sharing = "blocked product"
 
     def __init__(self, launch: Launch, product: Product, extents: list[int]) -> None:
         super().__init__()
-        self.launch, self.recipe, self.extents = launch, product.recipe, extents
+        self.launch, self.formula, self.extents = launch, product.formula, extents
         self.variant = _variant(driver.generate, launch.kernel, product, launch.watch)
         blocking = Blocking(product, extents, launch.kernel.outer, host())
         self.work, self.divide = blocking.work, functools.cache(blocking.divide)
@@ -157,7 +164,7 @@ class _Blocked(Prepared):
         names = {"multiply", "multiply_screened", "transpose"} & {
             name for name, *_ in self.variant.module.parameters[0]
         }
-        self.routines = {name: tiles.routine(self.recipe, name) for name in names} | self.routines
+        self.routines = {name: tiles.routine(self.formula, name) for name in names} | self.routines
         addresses = {name: code.addresses[0] for name, code in self.routines.items()}
         yield self._step(0, cuts, sizes | addresses, tasks=cuts.tasks, thread_bytes=thread_bytes)
 
@@ -183,13 +190,13 @@ class BoundLaunch:
         self._rows: dict[int, tuple[list[int], list[array[int]]]] = {}
 
     def rows(self, threads: int) -> list[int]:
-        """Its words of the pool's table. What they point to lives as long as this does."""
+        """The launch's words of the pool's table. The arguments that they point to live as long as this object."""
         if threads not in self._rows:
             words, kept = [], []
             for step, template, holes in self.prepared.steps(threads):
                 kept.append(arguments := template[:])
-                for place, access, field in holes:
-                    arguments[place] = self.placements[access][field]  # type: ignore[assignment]
+                for argument, access, field in holes:
+                    arguments[argument] = self.placements[access][field]  # type: ignore[assignment]
                 words += [step[0], pool.address(arguments), *step[2:]]
             self._rows[threads] = words, kept
         return self._rows[threads][0]

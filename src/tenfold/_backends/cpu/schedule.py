@@ -23,17 +23,21 @@ _MOST_PREFETCHED = 4  # with more streams than this, the processor's own prefetc
 
 
 class Schedule(NamedTuple):
+    """The loops that are chosen for a launch."""
+
     loops: tuple[int, ...]  # outermost first within each of the outer axes, the inner axes and a nested reduction's
     unrolled: tuple[tuple[int, int], ...]  # (axis, extent)
-    vectorised: int  # never two axes of which one is inside the other
+    vectorised: int  # axes, as a bit set; none of them is inside another
     strides: tuple[tuple[int | None, ...], ...]  # by access and axis; None if it is an argument
     offsets: tuple[int | None, ...]
-    sharing: str
+    sharing: str  # how tasks share the kernel: a constant of the module `sharing`
     prefetched: int  # accesses, as a bit set
     staged: tuple[tuple[int, int], ...] = ()  # accesses, with their stride of 1 or -1 along the last loop but one
 
 
 class Scheduled(NamedTuple):
+    """A schedule, with the facts about its launch that cutting tasks needs."""
+
     schedule: Schedule
     extents: list[int]  # after merging, which leaves some axes with extent 1
     work: int  # in the units of Operation.cost
@@ -51,6 +55,7 @@ class _Item(NamedTuple):
 
 @functools.lru_cache(2048)
 def _vector_axes(*key: Hashable) -> list[int]:
+    """A cache entry, in which `_Scheduler.vector_axes` puts its answer for this key."""
     return []
 
 
@@ -117,7 +122,7 @@ class _Scheduler:
         return (item.axes | self.enclosing(self.home(item.axes & self.live & ~self.short))) & self.live
 
     def is_staged(self, access: int | None, vector: int, across: int) -> bool:
-        """Whether a load runs along one of some long axes, and not the vectors', so that its tiles are transposed."""
+        """Whether a load's tiles are transposed, since it is contiguous along a long axis that is not `vector`."""
         if access is None or access not in self.stageable or abs((strides := self.strides[access])[vector]) <= SHORT:
             return False
         is_long = [extent > SHORT for extent in self.extents]
@@ -158,6 +163,7 @@ class _Scheduler:
         return self.extents[axis] <= MOST_SHARING and sum(repeated) > 4
 
     def unroll(self, vectorised: int) -> int:
+        """The short axes to unroll, as a bit set."""
         kernel, unrolled = self.kernel, 0
         rolled = (
             kernel.ordered
@@ -193,7 +199,7 @@ class _Scheduler:
         return sharing.choose(self.launch, self.extents, looped, vectorised, descends)
 
     def streams(self, vectorised: int) -> int:
-        """One access for each buffer that vectors go through in order, unless there are many."""
+        """The accesses to prefetch: one for each buffer that vectors go through in order, unless there are many."""
         if not self.target.gains_from_prefetch and not any([value.op == "scan" for value in self.kernel.values]):
             return 0
         # Reading and writing count apart, so that working in place needs no other kernel.
@@ -295,7 +301,7 @@ def _item(value: Value) -> _Item | None:
 
 
 def merged_extents(launch: Launch) -> list[int]:
-    """With each run of axes that every access takes as one merged into its last, which leaves the others extent 1."""
+    """The extents after merging. Axes that every access steps through as one merge into the last, leaving extent 1."""
     return _Scheduler(launch, host()).extents
 
 

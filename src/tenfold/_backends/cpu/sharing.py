@@ -26,7 +26,11 @@ _FEW_SLICES, _WIDE_SLICE = 16, 2048
 
 
 def choose(launch: Launch, extents: Sequence[int], looped: int, vectorised: int, descends: bool) -> str:
-    """For a kernel with no reduction beside its passes. `descends` says that vectors run across rows in memory."""
+    """How tasks share a kernel that has no reduction beside its passes.
+
+    `descends` says that vectors run across the rows, because neighbouring rows are closer in memory than a row's
+    elements.
+    """
     kernel = launch.kernel
     outer, inner = kernel.outer & looped, kernel.inner & looped
     rows, length = (math.prod([extents[axis] for axis in members(axes)]) for axes in (outer, inner))
@@ -50,6 +54,7 @@ def choose_for_top(launch: Launch) -> str:
 
 
 def _needs_ranges(launch: Launch, extents: Sequence[int], independent: int, vectorised: int) -> bool:
+    """Whether a scatter has too few independent slices for the threads, and a target large enough to divide."""
     (store,) = launch.kernel.stores
     slices = math.prod(
         [-(-extents[a] // _WIDE_SLICE) if vectorised >> a & 1 else extents[a] for a in members(independent)]

@@ -20,6 +20,8 @@ _LEVELS = {
 
 
 class Target(NamedTuple):
+    """A processor, by LLVM's name for it and its features."""
+
     name: str
     features: frozenset[str]
     flags: str  # the features as LLVM takes them
@@ -31,7 +33,7 @@ class Target(NamedTuple):
 
     @property
     def gains_from_prefetch(self) -> bool:
-        """On AMD's processors, which alone have SSE4a, prefetching a plain stream made sums 1.9 times slower."""
+        """False on AMD's processors, which alone have SSE4a. Prefetching made their sums 1.9 times slower."""
         return "sse4a" not in self.features
 
     @property
@@ -41,7 +43,7 @@ class Target(NamedTuple):
 
     @property
     def converts_halves(self) -> bool:
-        """Every processor with AVX2 has F16C."""
+        """Whether it converts float16 in hardware. Every processor with AVX2 has F16C."""
         return "avx2" in self.features
 
     @property

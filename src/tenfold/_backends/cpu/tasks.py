@@ -14,7 +14,7 @@ from tenfold._kernels.kernel import Kernel
 TASK_WORK = 50_000  # about 5 us: claiming and starting a task then costs 1 or 2%
 _VECTOR_MULTIPLE = 128  # whole iterations of the widest main loop
 _MOST_CHUNKS = 2048
-_LONGEST_TASK = 10_000  # times the usual, since Ctrl-C is noticed only between tasks
+_LONGEST_TASK = 10_000  # times the usual length, since Ctrl-C is noticed only between tasks
 _MOST_STATES = 1 << 18  # bounds the scratch memory of a reduction down columns
 _COLUMN_BLOCK, _COLUMN_ROWS = 4096, 64  # the states stay in the first cache, and are merged seldom
 _SCANNED_BYTES, _FEWEST_SCANNED_ROWS = 1 << 18, 16  # a chunk stays in the second cache
@@ -24,8 +24,8 @@ _FEWEST_SORTED = 511
 class Cuts(NamedTuple):
     """One phase's tasks: boxes with these edges."""
 
-    blocks: dict[int, int]
-    counts: dict[int, int]
+    blocks: dict[int, int]  # by axis, the edge of a box
+    counts: dict[int, int]  # by axis, the number of boxes
     work: int
 
     @property
@@ -57,6 +57,7 @@ class Division(NamedTuple):
 
 
 def cut(kernel: Kernel, scheduled: Scheduled) -> Division:
+    """The tasks of each phase of a launch, and the sizes of its scratch memory."""
     schedule, extents, work, _ = scheduled
     outer, inner = ([axis for axis in schedule.loops if axes >> axis & 1] for axes in (kernel.outer, kernel.inner))
     rows, length = (math.prod([extents[axis] for axis in axes]) for axes in (outer, inner))

@@ -53,6 +53,7 @@ def _run_loop(emitter: Emitter, groups: list[list[Value]]) -> None:
 
 
 def _find_box(emitter: Emitter) -> None:
+    """Turn the task's number into its bounds on each axis."""
     function, phase = emitter.function, emitter.phase
     rest = chunk = _TASK
     for axis in reversed([*emitter.loops_of(phase.chunked), *emitter.loops_of(phase.outer)]):
@@ -67,11 +68,13 @@ def _find_box(emitter: Emitter) -> None:
 
 
 def _cover(emitter: Emitter, roots: Sequence[Value]) -> Carried:
+    """Emit the roots in loops over the outer axes of the task's box."""
     with emitter.scope():
         return emitter.nest(emitter.loops_of(emitter.phase.outer), roots, [], lambda carried: carried)
 
 
 def _cover_in_steps(emitter: Emitter, axes: list[int], first: Register) -> Carried:
+    """As `_cover`, inside loops that take the chunked axes a few rows at a time."""
     function = emitter.function
     if not axes:
         emitter.supplied[FIRST_STEP.op] = first
@@ -88,7 +91,7 @@ def _cover_in_steps(emitter: Emitter, axes: list[int], first: Register) -> Carri
 
 
 def new_emitter(phase: Phase, target: Target, watch: Watch | None) -> Emitter:
-    """One whose bounds are its task's box."""
+    """An emitter for a phase, whose bounds are the task's box."""
     emitter = Emitter(phase, target, _run_loop, _EFFECTS)
     emitter.notes = None if watch is None else Notes(emitter, watch)
     _find_box(emitter)
@@ -127,6 +130,7 @@ def _emit(phase: Phase, target: Target, watch: Watch | None) -> Emitter:
 
 
 def generate(kernel: Kernel, schedule: Schedule, target: Target, watch: Watch | None = None) -> Module:
+    """Lower a kernel, split it into phases as its schedule says, and emit them."""
     phases, state_bytes = [lower(kernel, schedule, target, watch)], 0
     inner = kernel.inner & sum([1 << axis for axis in schedule.loops])
     if schedule.sharing in (PARTS, COLUMNS):

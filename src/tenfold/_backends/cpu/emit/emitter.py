@@ -20,7 +20,7 @@ from tenfold._backends.cpu.target import Target
 from tenfold._base.dtypes import BOOL, INT32, INT64, DType
 from tenfold._kernels.values import Value, eager_operands, in_order, select
 
-Carried: TypeAlias = list[Register]
+Carried: TypeAlias = list[Register]  # the values that a loop passes from one iteration to the next
 
 # With this many primitives a mask on every iteration costs nothing measurable, and saves compiling a tail.
 _LEAST_ALWAYS_MASKED = 24
@@ -39,6 +39,8 @@ class Span(NamedTuple):
 
 
 class Widths(NamedTuple):
+    """The lanes of a vectorised axis: in its main loop, in one register, and in its tail."""
+
     main: int
     register: int
     tail: int  # 0 if the main part is masked instead
@@ -58,6 +60,8 @@ class ErrorTests(Protocol):
 
 
 class Emitter:
+    """Emits one phase's values and loops into an LLVM function."""
+
     def __init__(
         self,
         phase: Phase,
@@ -70,10 +74,10 @@ class Emitter:
         self.run_passes = run_passes
         self.effects = effects
         self.function = Function()
-        self.parameters: dict[tuple[Any, ...], int] = {}
-        self.supplied: dict[str, Register] = {}
-        self.bounds: dict[int, tuple[Register, Register]] = {}
-        self.states: dict[Value, list[Register]] = {}
+        self.parameters: dict[tuple[Any, ...], int] = {}  # the index of each named argument
+        self.supplied: dict[str, Register] = {}  # by op, the values that the caller provides
+        self.bounds: dict[int, tuple[Register, Register]] = {}  # the start and stop of each axis of the task's box
+        self.states: dict[Value, list[Register]] = {}  # the parts of each reduction's or scan's state
         self.reloads: dict[Value, Value] = {}  # costly values that an earlier pass left in scratch memory
         self.row_bytes = 0  # scratch memory for each element of a row
         # These are restored when a loop or branch ends.
@@ -179,13 +183,13 @@ class Emitter:
         return self.supplied[op] if op in self.supplied else primitive(function, value, operands)
 
     def store(self, value: Value) -> Register:
-        place, lanes = value.detail, self.lanes
+        addressing, lanes = value.detail, self.lanes
         address, step, *parts = [self.known[operand] for operand in value.operands]
         whole_lines = lanes and lanes.width * value.dtype.itemsize >= 64
-        if place.bypasses and lanes and whole_lines and (place.step, place.shifts) == (1, (0,)):
-            memory.store_or_bypass(self.function, address, place, parts[0], lanes, self.argument("fits cache"))
+        if addressing.bypasses and lanes and whole_lines and (addressing.step, addressing.shifts) == (1, (0,)):
+            memory.store_or_bypass(self.function, address, addressing, parts[0], lanes, self.argument("fits cache"))
         else:
-            memory.store(self.function, address, step, place, parts, lanes)
+            memory.store(self.function, address, step, addressing, parts, lanes)
         return address
 
     def parameter_number(self, *name: Hashable) -> Register:
@@ -286,12 +290,12 @@ class Emitter:
         return function.loop(start, stop, None, carried, segment, may_be_empty=False)
 
     def cross(self, seam: Value, first: Register, stop: Register) -> Register:
-        """Settle a seam's side from `first` on, and return the index at which that changes."""
+        """Fix which side of a seam the loop is on at `first`, and return the index at which that changes."""
         start, step = seam.operands
-        place = start + step * self.given(first)
-        below = place < 0
+        position = start + step * self.given(first)
+        below = position < 0
         approaches = below.equals(step > 0) & step.differs(0)
-        steps = select(below, -1 - place, place) / select(step.equals(0), 1, abs(step)) + 1
+        steps = select(below, -1 - position, position) / select(step.equals(0), 1, abs(step)) + 1
         self.known[seam], end = self.compute([below, select(approaches, self.given(first) + steps, self.given(stop))])
         return end
 

@@ -60,12 +60,14 @@ def literal(number: float, dtype: DType = INT64) -> Register:
 
 
 class Function:
+    """The text of one LLVM function, with helpers that write its loops and branches in SSA form."""
+
     def __init__(self) -> None:
         self.lines: list[str] = []
         self.declarations: set[str] = set()
         self.stack_slots: list[str] = []
         self.block = "entry"
-        self.tally: list[Register] = []  # variables, which every loop and branch carries along
+        self.tally: list[Register] = []  # the running tests for errors, which every loop and branch carries along
         self._count = 0
 
     def fresh(self, prefix: str = "%v") -> str:
@@ -76,6 +78,7 @@ class Function:
         self.lines.append(instruction)
 
     def name(self, instruction: str) -> str:
+        """Emit an instruction, and return the name of its result."""
         result = self.fresh()
         self.lines.append(f"{result} = {instruction}")
         return result
@@ -194,6 +197,7 @@ class Function:
         when_false: Callable[[], Sequence[Register]],
         unlikely: bool = False,
     ) -> list[Register]:
+        """Emit an if and an else, and return the registers that the two sides give, merged."""
         yes, no, after = self.fresh("yes"), self.fresh("no"), self.fresh("after")
         weights = ', !prof !{!"branch_weights", i32 1, i32 2000}' if unlikely else ""
         self.do(f"br {condition}, label %{yes}, label %{no}{weights}")

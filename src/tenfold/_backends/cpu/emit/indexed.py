@@ -29,10 +29,10 @@ def report(emitter: Emitter, value: Value) -> Register:
 
     def write() -> Carried:
         with emitter.scope():
-            word, place = emitter.compute([select(counts, index, 0), address])
+            word, target = emitter.compute([select(counts, index, 0), address])
         if word.lanes > 1:
             word = function.call(f"llvm.vector.reduce.umax.{suffix_of(INT64, word.lanes)}", INT64, 1, word)
-        function.store(word, place)
+        function.store(word, target)
         return []
 
     function.branch(any_lane(function, emitter.compute([counts])[0]), write, list, unlikely=True)
@@ -43,16 +43,20 @@ def _combine(
     emitter: Emitter,
     value: Value,
     address: Register,
-    place: Address,
+    addressing: Address,
     parts: Sequence[Register],
     lanes: Lanes | None,
     is_active: Value | None = None,
 ) -> None:
+    """Store a scatter's value at one address, after combining it with what is there if it has an operation."""
     function, (operation, dtype) = emitter.function, value.detail.combination
-    step, places = emitter.known[value.operands[1]], [place._replace(shifts=(shift,)) for shift in place.shifts]
+    step, by_part = (
+        emitter.known[value.operands[1]],
+        [addressing._replace(shifts=(shift,)) for shift in addressing.shifts],
+    )
     number = number_of(list(map(emitter.given, parts)))
     if operation is not None:
-        loaded = [emitter.given(memory.load(function, address, step, each, value.dtype, lanes)) for each in places]
+        loaded = [emitter.given(memory.load(function, address, step, each, value.dtype, lanes)) for each in by_part]
         operands = [number_of([from_storage(x, dtype) for x in loaded]), number]
         number = operation.expand(operands, [dtype] * 2, dtype)
         if value.detail.note and emitter.notes and emitter.notes.is_precise:
@@ -60,32 +64,32 @@ def _combine(
             emitter.advance(tested)
             emitter.notes.test(parts_of(note_on(number, value.detail.note, tested))[:1], is_active)
     results = emitter.compute([to_storage(part, dtype) for part in parts_of(number)])
-    memory.store(function, address, step, place, results, lanes)
+    memory.store(function, address, step, addressing, results, lanes)
 
 
 def scatter(emitter: Emitter, value: Value) -> Register:
-    function, place, lanes = emitter.function, value.detail, emitter.lanes
+    function, addressing, lanes = emitter.function, value.detail, emitter.lanes
     address, _, owned, *operands = value.operands
     parts = [emitter.known[operand] for operand in operands]
-    if not place.indexed:
+    if not addressing.indexed:
 
         def write() -> Carried:
             with emitter.scope():
-                _combine(emitter, value, emitter.known[address], place, parts, lanes)
+                _combine(emitter, value, emitter.known[address], addressing, parts, lanes)
             return []
 
         function.branch(emitter.known[owned], write, list)
         return emitter.known[address]
-    # Lanes may meet, so they take effect one by one. Idle ones write to the stack, which needs no branch.
+    # Lanes may share a target, so they take effect one by one. Idle ones write to the stack, which needs no branch.
     assert lanes is not None
-    count, first = lanes.width, place.shifts[0]
+    count, first = lanes.width, addressing.shifts[0]
     address, owned = address + first * value.dtype.itemsize, _active(emitter, value, owned)
     if owned.op != "constant":
         own = emitter.given(lane_numbers(INT64, count)) * _LARGEST_ELEMENT if count > 1 else 0
         address = select(owned, address, emitter.given(function.stack(count * _LARGEST_ELEMENT)) + own)
-    element = Address(tuple([shift - first for shift in place.shifts]), None, None)
+    element = Address(tuple([shift - first for shift in addressing.shifts]), None, None)
     vectors = [*emitter.compute([address]), *parts]
-    is_examined = place.note and emitter.notes and emitter.notes.is_precise
+    is_examined = addressing.note and emitter.notes and emitter.notes.is_precise
     vectors += emitter.compute([owned] if is_examined else [])
     for lane in range(count):
         at, *scalars = [function.shuffle(each, None, [lane]) if each.lanes > 1 else each for each in vectors]

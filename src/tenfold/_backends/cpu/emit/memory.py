@@ -25,15 +25,15 @@ class Lanes(NamedTuple):
 
 
 def _pointer(
-    function: Function, address: Register, step: Register, place: Address, dtype: DType, lanes: Lanes | None
+    function: Function, address: Register, step: Register, addressing: Address, dtype: DType, lanes: Lanes | None
 ) -> str:
     pointer = function.name(f"inttoptr {address} to ptr")
-    if place.axis is None:
+    if addressing.axis is None:
         return pointer
     assert lanes is not None
-    if place.step is None:
+    if addressing.step is None:
         return _advance(function, pointer, function.integer("mul", lanes.first, step))
-    return _advance(function, pointer, function.integer("mul", lanes.first, place.step * dtype.itemsize))
+    return _advance(function, pointer, function.integer("mul", lanes.first, addressing.step * dtype.itemsize))
 
 
 def _advance(function: Function, pointer: str, distance: Register | int) -> str:
@@ -42,17 +42,17 @@ def _advance(function: Function, pointer: str, distance: Register | int) -> str:
     return function.name(f"getelementptr i8, ptr {pointer}, i64 {distance}") if distance else pointer
 
 
-def _prefetch(function: Function, pointer: str, place: Address, dtype: DType, count: int) -> None:
-    if not (place.ahead and place.step and count > 1):
+def _prefetch(function: Function, pointer: str, addressing: Address, dtype: DType, count: int) -> None:
+    if not (addressing.ahead and addressing.step and count > 1):
         return
-    nbytes = count * place.step * dtype.itemsize
-    if place.ahead < PAGE_GROUP_BYTES:
-        prefetch_lines(function, pointer, place.ahead, nbytes)
+    nbytes = count * addressing.step * dtype.itemsize
+    if addressing.ahead < PAGE_GROUP_BYTES:
+        prefetch_lines(function, pointer, addressing.ahead, nbytes)
         return
     # The next four pages are fetched side by side, which has the processor's own prefetcher run four streams.
     lines = 4 if nbytes > 128 else 2 if nbytes > 64 else 1
     for start in range(0, nbytes, 256):
-        at = function.let(f"ptrtoint ptr {_advance(function, pointer, place.ahead + start)} to i64", INT64)
+        at = function.let(f"ptrtoint ptr {_advance(function, pointer, addressing.ahead + start)} to i64", INT64)
         line = function.integer("and", function.integer("lshr", at, 2), 4096 - _LINE_BYTES)
         first = function.integer("or", function.integer("and", at, -PAGE_GROUP_BYTES), line)
         if lines < 4:
@@ -64,7 +64,7 @@ def _prefetch(function: Function, pointer: str, place: Address, dtype: DType, co
 
 
 def prefetch_next(function: Function, address: Register, dtype: DType, lanes: Lanes, extent: Register) -> None:
-    """The vector after this one, or the last of its row."""
+    """Prefetch the vector after this one, or the last of its row."""
     first = function.integer(
         "smin", function.integer("add", lanes.first, lanes.width), function.integer("sub", extent, lanes.width)
     )
@@ -75,53 +75,58 @@ def prefetch_next(function: Function, address: Register, dtype: DType, lanes: La
 
 
 def prefetch_lines(function: Function, pointer: str, start: int, nbytes: int) -> None:
-    """This never faults, so it may reach past the buffer."""
+    """Prefetch the lines of some bytes. This never faults, so it may reach past the buffer."""
     function.declarations.add("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
     for line in range(start, start + nbytes, _LINE_BYTES):
         function.do(f"call void @llvm.prefetch.p0(ptr {_advance(function, pointer, line)}, i32 0, i32 3, i32 1)")
 
 
 def _lane_pointers(
-    function: Function, pointer: str, step: Register, place: Address, dtype: DType, count: int
+    function: Function, pointer: str, step: Register, addressing: Address, dtype: DType, count: int
 ) -> list[str]:
     pointers = [pointer]
     for _ in range(count - 1):
-        pointers.append(_advance(function, pointers[-1], step if place.step is None else place.step * dtype.itemsize))
+        pointers.append(
+            _advance(function, pointers[-1], step if addressing.step is None else addressing.step * dtype.itemsize)
+        )
     return pointers
 
 
 def load(
-    function: Function, address: Register, step: Register, place: Address, dtype: DType, lanes: Lanes | None
+    function: Function, address: Register, step: Register, addressing: Address, dtype: DType, lanes: Lanes | None
 ) -> Register:
+    """Load the current lanes' elements, with the instructions that suit their step."""
     size = dtype.itemsize
-    if place.indexed:
-        return _gather(function, address, place.shifts[0] * size, dtype, lanes)
-    pointer = _advance(function, _pointer(function, address, step, place, dtype, lanes), place.shifts[0] * size)
-    count = 1 if lanes is None or place.axis is None else lanes.width
-    _prefetch(function, pointer, place, dtype, count)
+    if addressing.indexed:
+        return _gather(function, address, addressing.shifts[0] * size, dtype, lanes)
+    pointer = _advance(
+        function, _pointer(function, address, step, addressing, dtype, lanes), addressing.shifts[0] * size
+    )
+    count = 1 if lanes is None or addressing.axis is None else lanes.width
+    _prefetch(function, pointer, addressing, dtype, count)
 
     def run(start: int, length: int, base: str = pointer) -> Register:
         at = _advance(function, base, start * size)
         return function.let(f"load {type_of(dtype, length)}, ptr {at}, align {size}", dtype, length)
 
     if count > 1 and lanes is not None and lanes.mask:
-        if lanes.is_remainder and not place.ahead:
+        if lanes.is_remainder and not addressing.ahead:
             prefetch_lines(function, pointer, _MASKED_LEAD, 1)
         vector, name = type_of(dtype, count), f"llvm.masked.load.{suffix_of(dtype, count)}.p0"
         function.declarations.add(f"declare {vector} @{name}(ptr, i32, {lanes.mask.type}, {vector})")
         arguments = f"ptr {pointer}, i32 {size}, {lanes.mask}, {vector} zeroinitializer"
         return function.let(f"call {vector} @{name}({arguments})", dtype, count)
-    if count == 1 or place.step == 1:
+    if count == 1 or addressing.step == 1:
         return run(0, count)
-    if place.step == -1:
+    if addressing.step == -1:
         return function.shuffle(run(1 - count, count), None, range(count - 1, -1, -1))
-    if place.step is not None and 1 < place.step <= MOST_SHUFFLED_STEP:
+    if addressing.step is not None and 1 < addressing.step <= MOST_SHUFFLED_STEP:
         # The second half is moved back to end on the last element.
-        half, back = count // 2 * place.step, place.step - 1
-        picks = [lane * place.step + (back if 2 * lane >= count else 0) for lane in range(count)]
+        half, back = count // 2 * addressing.step, addressing.step - 1
+        picks = [lane * addressing.step + (back if 2 * lane >= count else 0) for lane in range(count)]
         return function.shuffle(run(0, half), run(half - back, half), picks)
     result = Register("poison", dtype, count)
-    for lane, at in enumerate(_lane_pointers(function, pointer, step, place, dtype, count)):
+    for lane, at in enumerate(_lane_pointers(function, pointer, step, addressing, dtype, count)):
         result = function.let(f"insertelement {result}, {run(0, 1, at)}, i32 {lane}", dtype, count)
     return result
 
@@ -143,43 +148,44 @@ def store(
     function: Function,
     address: Register,
     step: Register,
-    place: Address,
+    addressing: Address,
     parts: Sequence[Register],
     lanes: Lanes | None,
 ) -> None:
+    """Store the current lanes' elements. There is a register in `parts` for each shift of the addressing."""
     dtype = parts[0].dtype
     size = dtype.itemsize
-    pointer = _pointer(function, address, step, place, dtype, lanes)
-    count = 1 if lanes is None or place.axis is None else lanes.width
+    pointer = _pointer(function, address, step, addressing, dtype, lanes)
+    count = 1 if lanes is None or addressing.axis is None else lanes.width
 
     def put(register: Register, shift: int, base: str = pointer) -> None:
         function.do(f"store {register}, ptr {_advance(function, base, shift * size)}, align {size}")
 
     parts = [function.widen(part, count) for part in parts]
-    _prefetch(function, pointer, place, dtype, count)
-    first = place.shifts[0]
-    fills = place.step == len(parts) and place.shifts[-1] - first == len(parts) - 1
+    _prefetch(function, pointer, addressing, dtype, count)
+    first = addressing.shifts[0]
+    fills = addressing.step == len(parts) and addressing.shifts[-1] - first == len(parts) - 1
     if count > 1 and fills and 1 < len(parts) <= 2 * MOST_SHUFFLED_STEP:
         put(_interleave(function, parts), first)
         return
-    for part, shift in zip(parts, place.shifts, strict=True):
+    for part, shift in zip(parts, addressing.shifts, strict=True):
         if count > 1 and lanes is not None and lanes.mask:
             name = f"llvm.masked.store.{suffix_of(dtype, count)}.p0"
             function.declarations.add(f"declare void @{name}({part.type}, ptr, i32, {lanes.mask.type})")
             function.do(
                 f"call void @{name}({part}, ptr {_advance(function, pointer, shift * size)}, i32 {size}, {lanes.mask})"
             )
-        elif count == 1 or place.step == 1:
+        elif count == 1 or addressing.step == 1:
             put(part, shift)
-        elif place.step == -1:
+        elif addressing.step == -1:
             put(function.shuffle(part, None, range(count - 1, -1, -1)), shift + 1 - count)
         else:
-            for lane, at in enumerate(_lane_pointers(function, pointer, step, place, dtype, count)):
+            for lane, at in enumerate(_lane_pointers(function, pointer, step, addressing, dtype, count)):
                 put(function.shuffle(part, None, [lane]), shift, at)
 
 
 def store_or_bypass(
-    function: Function, address: Register, place: Address, part: Register, lanes: Lanes, refusal: Register
+    function: Function, address: Register, addressing: Address, part: Register, lanes: Lanes, refusal: Register
 ) -> None:
     """A contiguous store that skips the caches if it is of whole lines, unless `refusal` is 1."""
     at = function.integer("add", address, function.integer("mul", lanes.first, part.dtype.itemsize))
@@ -190,7 +196,7 @@ def store_or_bypass(
         return []
 
     def keep() -> list[Register]:
-        store(function, address, refusal, place, [part], lanes)
+        store(function, address, refusal, addressing, [part], lanes)
         return []
 
     misfit = function.integer("and", function.integer("or", at, refusal), _LINE_BYTES - 1)

@@ -20,19 +20,22 @@ from tenfold._kernels.kernel import SUSPECT, Watch
 from tenfold._kernels.maths.floats import is_finite
 from tenfold._kernels.values import Value, select
 
-_MOST_TOGETHER = 10  # their values stay in registers until they are tested; with 16, stencils were a quarter slower
+# Notes that are tested at once. Their values stay in registers until then: with 16, stencils were a quarter slower.
+_MOST_TOGETHER = 10
 
 
 class Notes:
+    """Emits a watched kernel's tests, and keeps its flags. `lowering.Note` says what a note and its heir are."""
+
     def __init__(self, emitter: Emitter, watch: Watch) -> None:
         self.emitter, self.function, self.watch = emitter, emitter.function, watch
         self.is_precise = watch.is_precise
-        self.trusts_heirs = True  # even those that are tested elsewhere in the kernel
+        self.trusts_heirs = True  # skip a note that has an heir, even one that is tested elsewhere in the kernel
         self.count = watch.flags if watch.is_precise else 1
         self.flags = self.function.stack(8 * self.count)
         self.function.store(self.function.widen(literal(0), self.count), self.flags)
         if watch.expects_nans or not watch.is_precise:
-            # Any bit in either is the suspect flag. In memory it made scatters a fifth slower.
+            # The suspect flag is any bit in either register. Keeping it in memory made scatters a fifth slower.
             self.function.tally = [self.function.widen(literal(0, INT32), emitter.target.vector_bytes // 4), literal(0)]
 
     def add(self, pending: list[Value], value: Value) -> None:
@@ -65,7 +68,7 @@ class Notes:
             function.store(function.integer("or", function.load(address), bits), address)
 
     def _tally(self, total: Value) -> None:
-        """`x - x` has no bit set if `x` is finite. Gathering those in a register takes half the work of comparing."""
+        """OR `total - total`, which has no bit set if finite, into the tally. That is half the work of comparing."""
         emitter, function, (tally, word) = self.emitter, self.function, self.function.tally
         (residue,) = emitter.compute([difference := total - total])
         words = residue.lanes * residue.dtype.itemsize // 4
@@ -81,7 +84,7 @@ class Notes:
         function.tally = [tally, word]
 
     def test(self, pending: Sequence[Value], is_active: Value | None = None) -> None:
-        """For "note" values whose operands have been emitted."""
+        """Emit the tests for some "note" values, whose operands have been emitted."""
         emitter, function = self.emitter, self.function
         conditions = suspicions.on_integers(pending)
         if not function.tally or is_active is not None:

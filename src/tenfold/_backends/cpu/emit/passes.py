@@ -23,7 +23,7 @@ _COSTS = {"divide": 5, "sqrt": 5, "note": 0}
 
 
 class _Accumulator:
-    """One reduction's states, as tuples of values."""
+    """One reduction's two states, as tuples of values: the cheap one of a block, and the exact total."""
 
     def __init__(self, value: Value, compensated: bool) -> None:
         self.value = value
@@ -70,6 +70,8 @@ class _Accumulator:
 
 
 class _Pass:
+    """Emits one loop nest for a group of reductions and stores over the same axes."""
+
     def __init__(self, emitter: Emitter, group: Sequence[Value], saves: Sequence[Value]) -> None:
         self.emitter = emitter
         self.axes = emitter.loops_of(group[0].detail.axes)
@@ -190,16 +192,16 @@ def _worth_saving(emitter: Emitter, group: Sequence[Value], later: Sequence[Sequ
 
 
 def run_passes(emitter: Emitter, groups: list[list[Value]]) -> None:
-    """Emit the first group of reductions. The others follow it over the same axes."""
+    """Emit the first group of reductions, saving costly values for the later groups over the same axes."""
     group, *later = groups
     axes = emitter.loops_of(group[0].detail.axes)
     saves, reloads = [], {}
     if later and len(axes) == 1 and emitter.phase.vectorised >> axes[0] & 1:
-        place, no_step = Address((0,), axes[0], 1), constant(0, INT64)
+        addressing, no_step = Address((0,), axes[0], 1), constant(0, INT64)
         for value in _worth_saving(emitter, group, later, axes[0]):
             address = emitter.given(emitter.compute([SCRATCH + parameter("row") * emitter.row_bytes])[0])
             emitter.row_bytes += value.dtype.itemsize
-            saves.append(Value("store", value.dtype, (address, no_step, value), place))
-            reloads[value] = Value("load", value.dtype, (address, no_step), place, value.axes)
+            saves.append(Value("store", value.dtype, (address, no_step, value), addressing))
+            reloads[value] = Value("load", value.dtype, (address, no_step), addressing, value.axes)
     _Pass(emitter, group, saves).emit()
     emitter.reloads = {**emitter.reloads, **reloads} if later else {}

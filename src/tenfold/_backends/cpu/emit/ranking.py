@@ -1,7 +1,8 @@
 """Emitting a search for the k greatest keys of a row.
 
-Vectors are compared with a threshold, and the few keys that reach it are offered to a list of (key, place) pairs in the
-thread's scratch memory. Both kinds of list keep equal keys in their order, and take linear time for a given k.
+Vectors are compared with a threshold, and the few keys that reach it are offered to a list of (key, position) pairs in
+the thread's scratch memory. The list is kept in order by insertion, or radix sorted when it fills. Both ways keep equal
+keys in their order, and take linear time for a given k.
 """
 
 from __future__ import annotations
@@ -22,12 +23,12 @@ from tenfold._kernels.values import Value
 # The words of a list's state. A key below the threshold cannot win.
 _COUNT, _THRESHOLD, _WANTED, _CAPACITY, _PAIRS, _SPARE = range(6)
 _LEAST = -(2**63)
-_STATE, _KEY, _PLACE = (Register(name, INT64) for name in ("%state", "%key", "%place"))
+_STATE, _KEY, _POSITION = (Register(name, INT64) for name in ("%state", "%key", "%place"))
 _OFFER = "@offer(i64 %state, i64 %key, i64 %place)"
 
 
 class _List:
-    """Code that works on a list's state."""
+    """Emits code that works on the list of candidates, given the address of its state."""
 
     def __init__(self, function: Function, state: Register) -> None:
         self.function = function
@@ -61,17 +62,17 @@ class _List:
 
     def write_offer(self, address: Register) -> None:
         self.function.store(_KEY, address)
-        self.function.store(_PLACE, self.function.integer("add", address, 8))
+        self.function.store(_POSITION, self.function.integer("add", address, 8))
 
     def keep_wanted(self) -> None:
-        """The list is in order, and holds at least the pairs wanted."""
+        """Cut the list to the pairs wanted, and raise the threshold. It must be in order, and have that many."""
         function, wanted = self.function, self.get(_WANTED)
         last = function.load(self.at(self.get(_PAIRS), function.integer("sub", wanted, 1)))
         self.put(_COUNT, wanted)
         self.put(_THRESHOLD, function.call("llvm.sadd.sat.i64", INT64, 1, last, literal(1)))
 
     def insert(self) -> None:
-        """The list has room for one pair more than is wanted."""
+        """Insert the offered pair in order. The list has room for one pair more than is wanted."""
         function, count, pairs = self.function, self.get(_COUNT), self.get(_PAIRS)
 
         def shift(_: Register, carried: Carried) -> Carried:
@@ -100,7 +101,7 @@ class _List:
         self.function.do(f"call void @sort({self.state})")
 
     def sort(self, key_bytes: int) -> None:
-        """Greatest first, by a stable pass for each byte in which the keys differ."""
+        """Radix sort the list, greatest first, with a stable pass for each byte in which the keys differ."""
         function, count, starts = self.function, self.get(_COUNT), self.function.stack(256 * 8)
 
         def by_byte(byte: Register) -> None:
@@ -143,7 +144,7 @@ def _define(emitter: Emitter, signature: str, write: Callable[[_List], None]) ->
 
 
 def run_top(emitter: Emitter, value: Value) -> None:
-    """The pass's one field is the address of the winners' pairs."""
+    """Emit a ranking pass. Its one field is the address of the winners' pairs."""
     function, (axis,), (key, wanted) = emitter.function, emitter.loops_of(value.detail.axes), value.operands
     sorts, limits = emitter.phase.sharing is RADIX, np.iinfo(key.dtype)
     if sorts:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from tenfold._backends.cpu.emit.emitter import Carried, Emitter, Span
 from tenfold._backends.cpu.emit.function import Register, literal
-from tenfold._backends.cpu.emit.splitting import SCRATCH, slot
+from tenfold._backends.cpu.emit.splitting import SCRATCH, state_access
 from tenfold._backends.cpu.lowering import (
     CHUNK,
     PLAIN,
@@ -32,6 +32,7 @@ from tenfold._kernels.values import Value, constant, in_order, select
 
 
 def _across_lanes(emitter: Emitter, monoid: Monoid, state: State, lanes: int) -> State:
+    """The scan of one vector's lanes."""
     function, half = emitter.function, 1
     while half < lanes:
         registers = [function.widen(register, lanes) for register in emitter.compute(state)]
@@ -74,14 +75,23 @@ def run_scans(emitter: Emitter, group: Sequence[Value]) -> None:
 
 
 def _tile(phase: Phase, op: str, dtype: DType, bytes_before: int, *values: Value, last_of: int | None = None) -> Value:
-    """An element of the task's box in its own scratch memory, or the last one along an axis."""
+    """A load or store of an element of the task's box, in the thread's scratch memory.
+
+    With `last_of`, it is the last element along that axis.
+    """
     axes = [axis for axis in phase.loops if (phase.outer | phase.chunked) >> axis & 1]
     vector = axes[-1] if phase.vectorised >> axes[-1] & 1 and axes[-1] != last_of else None
-    place = constant(0, INT64)
+    position = constant(0, INT64)
     for axis in axes:
-        place = place * parameter("block", axis) - bound(axis, 0)
-        place = place + (bound(axis, 1) - 1) if axis == last_of else place if axis == vector else place + index(axis)
-    address = SCRATCH + parameter("row") * bytes_before + place * dtype.itemsize
+        position = position * parameter("block", axis) - bound(axis, 0)
+        position = (
+            position + (bound(axis, 1) - 1)
+            if axis == last_of
+            else position
+            if axis == vector
+            else position + index(axis)
+        )
+    address = SCRATCH + parameter("row") * bytes_before + position * dtype.itemsize
     value = Value(op, storage_dtype(dtype), (address, constant(0, INT64), *values), Address((0,), vector, 1))
     value.axes |= 0 if vector is None else 1 << vector
     return value
@@ -99,20 +109,23 @@ def chain(phase: Phase, inner: int) -> tuple[Phase, int]:
         nonlocal used
         if value.op == "scan":
             monoid, size = value.detail.monoid, value.detail.monoid.dtype.itemsize
-            dtype, places = monoid.dtype, range(used, used + size * monoid.parts, size)
-            used = places.stop
-            parts = zip(fields(value), places, strict=True)
+            dtype, offsets = monoid.dtype, range(used, used + size * monoid.parts, size)
+            used = offsets.stop
+            parts = zip(fields(value), offsets, strict=True)
             local.extend([_tile(phase, "store", dtype, at, to_storage(part, dtype)) for part, at in parts])
-            stored = [slot(phase, "load", dtype, at, select(is_first, CHUNK, CHUNK - 1)) for at in places]
+            stored = [state_access(phase, "load", dtype, at, select(is_first, CHUNK, CHUNK - 1)) for at in offsets]
             offset = pick(is_first, monoid.scan_identity(), tuple([from_storage(part, dtype) for part in stored]))
             results[value], total = (
                 monoid.merge(
-                    offset, tuple([from_storage(_tile(phase, "load", dtype, at, last_of=axis), dtype) for at in places])
+                    offset,
+                    tuple([from_storage(_tile(phase, "load", dtype, at, last_of=axis), dtype) for at in offsets]),
                 )
                 for axis in (None, inner.bit_length() - 1)
             )
-            parts = zip(total, places, strict=True)
-            totals.extend([slot(phase, "store", dtype, at, CHUNK, to_storage(part, dtype)) for part, at in parts])
+            parts = zip(total, offsets, strict=True)
+            totals.extend(
+                [state_access(phase, "store", dtype, at, CHUNK, to_storage(part, dtype)) for part, at in parts]
+            )
         elif value.op == "field" and value.operands[0] in results:
             return results[value.operands[0]][int(value.detail)]
         elif value.op == "store":

@@ -1,4 +1,4 @@
-"""Cheap conditions without which some notes can have no floating-point error."""
+"""Cheap tests for floating-point errors. If none of them fires, the notes that they cover have no error."""
 
 from __future__ import annotations
 
@@ -37,6 +37,7 @@ def _results(value: Value) -> tuple[Value, ...]:
 
 
 def on_integers(notes: Sequence[Value]) -> list[Value]:
+    """The exact conditions for the errors of the notes on integers."""
     return [condition for x in notes if not faults.is_inexact(x.detail.dtype) for _, condition in findings(x)]
 
 
@@ -53,11 +54,11 @@ def totals(notes: Sequence[Value], trusts_heirs: bool) -> list[Value]:
 
 
 def despite_nans(notes: Sequence[Value]) -> list[Value]:
-    """Conditions that a NaN which only spreads does not meet.
+    """Tests that do not fire for a NaN which only spreads from an operand.
 
     Sums and products have no error while the numbers that go into them are small enough, so only those are tested.
     """
-    sizes: dict[Value, tuple[int, int]] = {}  # (a, b): it is at most 2**(a * limit + b)
+    sizes: dict[Value, tuple[int, int]] = {}  # (a, b): the value is at most 2**(a * limit + b)
     tested: dict[DType, dict[Value, None]] = {}
     limits: dict[DType, int] = {}
     found = []
@@ -90,6 +91,7 @@ def despite_nans(notes: Sequence[Value]) -> list[Value]:
 
 
 def _grown(note: Note, sizes: Sequence[tuple[int, int]]) -> tuple[int, int]:
+    """The bound on a sum's or a product's size, from the bounds on its operands."""
     parts = note.counts[0]
     first, second = [tuple(map(max, zip(*each, strict=True))) for each in (sizes[:parts], sizes[-parts:])]
     if note.operation in ("add", "subtract"):

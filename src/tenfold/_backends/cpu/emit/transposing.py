@@ -20,7 +20,7 @@ _PARAMETERS = ("source", "source_row", "rows", "columns", "target", "target_row"
 
 
 def transposed(function: Function, rows: Sequence[Register]) -> list[Register]:
-    """A square, by interleaving its halves once for each bit of its edge."""
+    """Transpose a square of registers, by interleaving its halves once for each bit of its edge."""
     lanes, half = len(rows), len(rows) // 2
     zips = [[start + lane // 2 + lane % 2 * lanes for lane in range(lanes)] for start in (0, half)]
     for _ in range(half.bit_length()):
@@ -29,7 +29,10 @@ def transposed(function: Function, rows: Sequence[Register]) -> list[Register]:
 
 
 def source(size: int, target: Target) -> str:
-    """For at least `SHORT` rows and columns of elements of this size. The last squares overlap the others."""
+    """LLVM text that transposes at least `SHORT` rows and columns of elements of this size.
+
+    It works in squares, and the last ones overlap the others.
+    """
     function, lanes = Function(), min(SHORT, target.vector_bytes // size)
     dtype = next(each for each in dtypes.UNSIGNED if each.itemsize == size)
     start, source_row, rows, columns, goal, target_row = (Register(f"%{name}", INT64) for name in _PARAMETERS)
@@ -66,6 +69,7 @@ def routine(size: int) -> jit.Code:
 
 
 def stage(emitter: Emitter, value: Value) -> Register:
+    """Emit a call that transposes a tile into scratch memory, and return its address there."""
     size, pitch = value.detail
     (tile,) = emitter.compute([SCRATCH + parameter("row") * emitter.row_bytes])
     emitter.row_bytes += pitch

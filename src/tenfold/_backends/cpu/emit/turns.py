@@ -13,7 +13,7 @@ from tenfold._backends.cpu.emit.instructions import convert
 from tenfold._base.dtypes import INT32, INT64
 
 YIELD = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
-_PATIENCE = 4000  # looks; after that the earlier task's thread probably needs this core
+_PATIENCE = 4000  # spins before yielding, since by then the earlier task's thread probably needs this core
 
 
 def wait_for(function: Function, turn: Register) -> None:

@@ -39,24 +39,26 @@ def _pitch(nbytes: int) -> int:
 
 
 class Blocking:
+    """The block sizes of a product at one size, and the estimate of its work."""
+
     def __init__(self, product: Product, extents: Sequence[int], outer: int, target: Target) -> None:
-        self.product, self.extents, self.tile = product, extents, tile_for(product.recipe, target)
-        recipe = product.recipe
-        self.size = recipe.dtype.itemsize
+        self.product, self.extents, self.tile = product, extents, tile_for(product.formula, target)
+        formula = product.formula
+        self.size = formula.dtype.itemsize
         self.left_packing, self.right_packing = (
             base + _PER_COST * cost
             for base, cost in zip((_LEFT_PACKING, _RIGHT_PACKING), product.packing_costs, strict=True)
         )
         self.batch = [axis for axis in members(outer & product.live) if axis not in (product.rows, product.columns)]
-        self.left_planes, self.right_planes = len(all_planes(recipe.left)), len(all_planes(recipe.right))
+        self.left_planes, self.right_planes = len(all_planes(formula.left)), len(all_planes(formula.right))
         self.depth = _parts(extents[product.depth], _DEEPEST_BLOCK, 16)
         fitting = _PACKED_BYTES[target.vector_bytes] // (max(self.depth, 128) * self.size * self.right_planes)
         self.widest = max(fitting // self.tile.columns, 1) * self.tile.columns
         rows, columns, depth = (extents[axis] for axis in product[:3])
-        cost = sum([operation.cost for operation, *_ in recipe.body]) + getattr(
-            recipe.fold, "cost", not recipe.contracts
+        cost = sum([operation.cost for operation, *_ in formula.body]) + getattr(
+            formula.reducer, "cost", not formula.contracts
         )
-        cost *= recipe.monoid.parts**2 * self.size
+        cost *= formula.monoid.parts**2 * self.size
         self.matrix_work = (
             (rows + self.right_packing) * (columns + self.left_packing) * (depth + 8) * cost
         ) // 32 + 500
@@ -85,7 +87,7 @@ class Blocking:
         return min([(height, width) for height in sorted(heights) for width in sorted(widths)], key=time)
 
     def divide(self, threads: int) -> tuple[Cuts, dict[str, int], int]:
-        """The tasks, the driver's sizes and places in scratch memory, and each thread's bytes of that."""
+        """The tasks, the driver's sizes and offsets in scratch memory, and the bytes of that for each thread."""
         product, tile, size, depth = self.product, self.tile, self.size, self.depth
         height, width = self.box(threads)
         blocks, matrices = {product.rows: height, product.columns: width}, TASK_WORK // self.matrix_work
@@ -108,7 +110,7 @@ class Blocking:
             ("right", "right plane", self.right_planes),
             ("left", "left plane", self.left_planes),
             ("staging", "staged plane", self.right_planes),
-            ("totals", "totals plane", product.recipe.total_planes),
+            ("totals", "totals plane", product.formula.total_planes),
         ]:
             sizes[region], used = used, used + count * sizes[plane]
         return cuts, sizes, used

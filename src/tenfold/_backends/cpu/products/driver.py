@@ -40,10 +40,12 @@ def _in_block(op: str, dtype: DType, plane: int, across: int, along: int, *value
 
 
 class _Driver:
+    """Emits a product's task, which packs operands, calls the routines of `tiles`, and finishes the results."""
+
     def __init__(self, kernel: Kernel, product: Product, target: Target, watch: Watch | None) -> None:
         self.watch, self.total = watch, kernel.values[product.reduction]
-        self.kernel, self.product, self.recipe = kernel, product, product.recipe
-        self.tile, self.size = tile_for(product.recipe, target), product.recipe.dtype.itemsize
+        self.kernel, self.product, self.formula = kernel, product, product.formula
+        self.tile, self.size = tile_for(product.formula, target), product.formula.dtype.itemsize
         self.batch = [
             axis for axis in members(kernel.outer & product.live) if axis not in (product.rows, product.columns)
         ]
@@ -51,7 +53,7 @@ class _Driver:
         self.emitter = new_emitter(Phase([], loops, kernel.outer & product.live, 0), target, watch)
         self.function, self.argument = self.emitter.function, self.emitter.argument
         # While screening: the sums of the packed right and left operands.
-        self.sums = [self.function.stack(8) for _ in range(2 * self.recipe.screens)]
+        self.sums = [self.function.stack(8) for _ in range(2 * self.formula.screens)]
         self.is_precise = bool(watch and watch.is_precise)
         # Tiles test nothing, so errors in them show only in a sum's result, or else are ruled out beforehand.
         in_tiles = screening.sites_in_tiles(kernel, product, watch)
@@ -109,20 +111,20 @@ class _Driver:
             return self.emitter.compute(rewrite(roots))
 
     def operands(self, side: int, across: int, along: int) -> tuple[list[Value], list[Value]]:
-        """The parts of one side's values, and the tests of them."""
-        values = [self.kernel.values[place] for place in (self.product.right, self.product.left)[side]]
+        """The parts of one side's values, and their tests for errors. Side 0 is the right, and side 1 the left."""
+        values = [self.kernel.values[each] for each in (self.product.right, self.product.left)[side]]
         lowering = self.lowering(across, along)
         parts = [part for number in lowering.numbers_of(values) for part in parts_of(number)]
         floats, tests = tuple([part for part in parts if part.dtype.kind == "f"]), list[Value]()
         if self.screens_sizes:
             flags = (SUSPECT, LARGE_OPERANDS) if self.is_precise else (SUSPECT,)
-            tests.append(Value("flag", BOOL, (screening.is_large(self.recipe, floats),), flags))
+            tests.append(Value("flag", BOOL, (screening.is_large(self.formula, floats),), flags))
         if self.is_precise and floats and self.total in lowering.sites:
             tests += parts_of(lowering.note_operand(self.total, floats[0], floats))
         return parts, tests
 
     def examine_tiles(self) -> None:
-        """Compute the band's elements again, one vector at a time, for the sake of their notes."""
+        """Compute the band's elements again, one vector at a time, to test them for floating-point errors."""
         rows, columns, depth, *_ = self.product
         lowering = self.lowering(depth, columns)
         lowering.numbers_of(self.total.operands)
@@ -138,15 +140,15 @@ class _Driver:
             roots += fields(reduce(Pass(Monoid("sum", parts[0].dtype, 1), axes), parts))
         results = self.run_stage(roots, block, pitch, plane)
         if self.sums:
-            earlier = self.emitter.given(self.function.load(self.sums[side], self.recipe.dtype))
+            earlier = self.emitter.given(self.function.load(self.sums[side], self.formula.dtype))
             self.function.store(self.emitter.compute([earlier + self.emitter.given(results[1])])[0], self.sums[side])
 
     def clear(self, address: Register, count: Register, pitch: int, plane: Register) -> None:
-        """Some vectors in each plane. Spare lanes must not hold subnormals, which are slow."""
-        function, zero = self.function, self.function.widen(literal(0, self.recipe.dtype), self.tile.lanes)
+        """Zero `count` vectors in each plane, since spare lanes must not hold subnormals, which are slow."""
+        function, zero = self.function, self.function.widen(literal(0, self.formula.dtype), self.tile.lanes)
 
         def row(number: Register, _: Carried) -> Carried:
-            for each in range(len(all_planes(self.recipe.right))):
+            for each in range(len(all_planes(self.formula.right))):
                 function.store(zero, self.at(self.at(address, number, pitch), plane, each))
             return []
 
@@ -190,7 +192,7 @@ class _Driver:
             is_last = function.integer("slt", self.length(columns), tile.lanes)
             self.when(is_last, lambda: self.clear(staging, vectors, tile.lanes * self.size, staged_plane))
             self.pack(0, columns, depth, staging, row, staged_plane)
-            for each in range(len(all_planes(self.recipe.right))):
+            for each in range(len(all_planes(self.formula.right))):
                 source, target = self.at(staging, staged_plane, each), self.at(self.in_panel(column), plane, each)
                 self.call("transpose", source, row, target, self.length(depth))
 
@@ -198,13 +200,14 @@ class _Driver:
 
     def corner(self, access: int, first: int, second: int) -> Carried:
         """An access's address at the start of the current block, and its strides along two axes."""
-        lowering, element = self.lowering(first, second), self.recipe.dtype.itemsize
+        lowering, element = self.lowering(first, second), self.formula.dtype.itemsize
         with self.emitter.scope():
             self.emitter.counters.update({axis: self.emitter.bounds[axis][0] for axis in (first, second)})
             strides = [lowering.stride(access, axis) * element for axis in (first, second)]
             return self.emitter.compute([lowering.address(access, (), None), *strides])
 
     def left_operand(self) -> Carried:
+        """The left operand's address, and its row, step and plane strides. It is packed first if need be."""
         rows, _, depth, *_ = self.product
         if self.product.left_along is None:
             if tests := self.operands(1, rows, depth)[1]:
@@ -224,12 +227,13 @@ class _Driver:
         return [start, self.argument("totals row"), self.argument("totals plane")]
 
     def finish(self, totals: Carried, is_stored: bool) -> None:
+        """Compute and store what follows the reduction, from a band's totals."""
         (rows, columns, *_), reduction, stores = self.product, self.total, self.kernel.stores
         planes = [
-            _in_block("load", self.recipe.dtype, plane, rows, columns) for plane in range(self.recipe.total_planes)
+            _in_block("load", self.formula.dtype, plane, rows, columns) for plane in range(self.formula.total_planes)
         ]
         lowering = self.lowering(rows, columns)
-        result = lowering.noted(reduction, (), number_of(self.recipe.result(tuple(planes))))
+        result = lowering.noted(reduction, (), number_of(self.formula.result(tuple(planes))))
         lowering.numbers[reduction, ()] = result
         lowering.numbers_of([store.value for store in stores], known={reduction})
         lowered = parts_of(result) if is_stored else [each for store in stores for each in lowering.store(store)]
@@ -237,7 +241,7 @@ class _Driver:
 
     def reset_sum(self, side: int) -> None:
         if self.sums:
-            self.function.store(literal(0, self.recipe.dtype), self.sums[side])
+            self.function.store(literal(0, self.formula.dtype), self.sums[side])
 
     def band(self, row: Register, fresh: Register, is_last: Register) -> None:
         (rows, columns, depth, *_), emitter = self.product, self.emitter
@@ -246,8 +250,8 @@ class _Driver:
         totals = self.totals(row)
         arguments = [*self.left_operand(), *right, *totals, *map(self.length, (rows, columns, depth)), fresh]
         if self.sums:
-            first, second = (emitter.given(self.function.load(each, self.recipe.dtype)) for each in self.sums)
-            (is_clean,) = emitter.compute([self.recipe.screen(first + second)])
+            first, second = (emitter.given(self.function.load(each, self.formula.dtype)) for each in self.sums)
+            (is_clean,) = emitter.compute([self.formula.screen(first + second)])
             self.when(
                 is_clean, lambda: self.call("multiply_screened", *arguments), lambda: self.call("multiply", *arguments)
             )

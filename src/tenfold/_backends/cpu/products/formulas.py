@@ -20,36 +20,40 @@ _NAN_ONLY_FROM_NON_FINITE = {OPERATIONS[name] for name in ("add", "subtract", "m
 
 
 def planes_of(dtype: DType) -> tuple[DType, ...]:
-    """The primitive dtypes that a number is carried as."""
+    """The primitive dtypes that a number is carried as. Each is packed in a plane of its own."""
     return (FLOAT32,) if dtypes.is_half(dtype) else (dtypes.real_dtype(dtype),) * (1 + (dtype.kind == "c"))
 
 
 class Formula(NamedTuple):
-    """Numbers are counted through the left operands, the right ones, and then the body's results."""
+    """What a product computes from each pair of elements, and how it reduces the results.
+
+    Each step of `body` is an operation, its dtype and its operands. Those are numbered through the left operands, the
+    right ones, and then the body's own results.
+    """
 
     left: tuple[DType, ...]
     right: tuple[DType, ...]
     body: tuple[tuple[Operation, DType, tuple[int, ...]], ...]
-    fold: Fold
+    reducer: Fold
     contracts: bool  # products need not round before they are added
 
     @property
     def monoid(self) -> Monoid:
         planes = planes_of(self.body[-1][1])
-        return Monoid(self.fold, planes[0], len(planes))
+        return Monoid(self.reducer, planes[0], len(planes))
 
     @property
     def dtype(self) -> DType:
-        """Every plane is as wide as this."""
+        """The dtype of the totals. Every plane is as wide as this."""
         return self.monoid.dtype
 
     @property
     def compensated(self) -> bool:
-        """A sum that the user wrote must be as accurate as NumPy's pairwise one."""
+        """Whether sums are compensated. One that the user wrote must be as accurate as NumPy's pairwise sum."""
         return self.monoid.rounds and not self.contracts
 
     @property
-    def run(self) -> int | None:
+    def run_length(self) -> int | None:
         """The most steps that are taken before the result joins the total."""
         return SUM_BLOCK if self.compensated else None
 
@@ -61,14 +65,18 @@ class Formula(NamedTuple):
     def screens(self) -> bool:
         """Whether a block whose operands pass `screen` can be compared without looking for NaN."""
         simple = len(self.body) == 1 and self.body[0][0] in _NAN_ONLY_FROM_NON_FINITE
-        return simple and self.fold in ("max", "min") and self.body[0][1].kind == "f"
+        return simple and self.reducer in ("max", "min") and self.body[0][1].kind == "f"
 
     def screen(self, sum_of_operands: Value) -> Value:
-        """A sum of two numbers is NaN only if a sum of all of them is. Other operations need them finite."""
+        """Whether a block can give no NaN, from the sum of all its operands.
+
+        A sum of two numbers is NaN only if the sum of all of them is. Other operations need that sum to be finite.
+        """
         witness = sum_of_operands if self.body[0][0] is _ADD else sum_of_operands * 0.0
         return witness.equals(witness)
 
     def step(self, state: State, planes: Sequence[Value], screened: bool) -> State:
+        """The state after one more pair of elements."""
         following, types = iter(planes), [*self.left, *self.right]
         numbers = [number_of([next(following) for _ in planes_of(dtype)]) for dtype in types]
         if self.contracts and self.monoid.rounds and self.body[-1][0] is _MULTIPLY and len(self.body) == 1:
@@ -82,7 +90,7 @@ class Formula(NamedTuple):
         element = parts_of(numbers[-1])
         if screened:
             return (
-                select(state[0] > element[0] if self.fold == "max" else state[0] < element[0], state[0], element[0]),
+                select(state[0] > element[0] if self.reducer == "max" else state[0] < element[0], state[0], element[0]),
             )
         return self.monoid.merge(state, element)
 
@@ -104,6 +112,8 @@ def all_planes(types: Sequence[DType]) -> list[DType]:
 
 
 class Tile(NamedTuple):
+    """The block of results that stays in registers: some rows of some vectors."""
+
     rows: int
     vectors: int
     lanes: int
@@ -114,11 +124,11 @@ class Tile(NamedTuple):
 
 
 @functools.lru_cache(256)
-def tile_for(recipe: Formula, target: Target) -> Tile:
-    lanes, planes = target.vector_bytes // recipe.dtype.itemsize, all_planes((*recipe.left, *recipe.right))
-    state = tuple([Value("given", recipe.dtype) for _ in range(recipe.monoid.parts)])
-    primitives = in_order(recipe.step(state, [Value("given", dtype) for dtype in planes], recipe.screens))
+def tile_for(formula: Formula, target: Target) -> Tile:
+    lanes, planes = target.vector_bytes // formula.dtype.itemsize, all_planes((*formula.left, *formula.right))
+    state = tuple([Value("given", formula.dtype) for _ in range(formula.monoid.parts)])
+    primitives = in_order(formula.step(state, [Value("given", dtype) for dtype in planes], formula.screens))
     if len([value for value in primitives if value.operands]) > _MOST_TILED_PRIMITIVES:
         return Tile(2, 1, lanes)
-    vectors = (4 if target.vector_bytes == 64 or not target.x86 else 2) // recipe.monoid.parts
+    vectors = (4 if target.vector_bytes == 64 or not target.x86 else 2) // formula.monoid.parts
     return Tile(6 if target.vector_bytes > 16 or not target.x86 else 4, vectors, lanes)

@@ -18,26 +18,30 @@ _DEEPEST_SMALL, _SMALL_RESULT = 1 << 14, 1 << 14  # beyond this, threads must sh
 
 
 class Product(NamedTuple):
-    """It selects compiled code, so it holds only coarse facts. Values are given by their place in the kernel's."""
+    """A kernel seen as a product. It selects compiled code, so it holds only coarse facts.
+
+    `rows`, `columns` and `depth` are axes. `reduction`, `left` and `right` are indices into the kernel's values.
+    """
 
     rows: int
     columns: int
     depth: int
-    live: int
-    recipe: Formula
+    live: int  # the axes whose extent is more than 1, as a bit set
+    formula: Formula
     reduction: int
     left: tuple[int, ...]
     right: tuple[int, ...]
     strides: tuple[tuple[int | None, ...], ...]  # by access and axis: 0, 1, or None for any other
-    left_along: int | None  # the axis along which it is packed, or None if it is read where it is
+    left_along: int | None  # the axis along which the left operand is packed, or None if it is read where it is
     right_along: int
-    totals_in_result: bool
+    totals_in_result: bool  # the totals are accumulated in the result's own memory
     packing_costs: tuple[int, ...]  # of what feeds each side, in the units of Operation.cost
 
 
 def _split(
     kernel: Kernel, reduction: Value, rows: int, columns: int
 ) -> tuple[list[Value], list[Value], Formula] | None:
+    """The values that feed each side, and the formula that joins them, or None if they do not suit tiles."""
     both = 1 << rows | 1 << columns
     needed = in_order(reduction.operands, lambda value: value.operands if value.axes & both == both else ())
     body = [value for value in needed if value.axes & both == both]
@@ -49,7 +53,7 @@ def _split(
     widths = {0 if plane is BOOL else plane.itemsize for side in planes for plane in side}
     if len(widths) > 1 or 0 in widths or max(map(len, planes)) > 2:
         return None
-    number = {value: place for place, value in enumerate((*left, *right, *body))}
+    number = {value: index for index, value in enumerate((*left, *right, *body))}
     steps = tuple([(value.detail, value.dtype, tuple([number[x] for x in value.operands])) for value in body])
     types = [tuple([value.dtype for value in side]) for side in (left, right)]
     return left, right, Formula(types[0], types[1], steps, reduction.detail.name, kernel.strategy == CONTRACTION)
@@ -86,20 +90,20 @@ def recognise(launch: Launch) -> tuple[Product, list[int]] | None:
         found = _split(kernel, passes[0], rows, columns)
         if found is None or not _pays(kernel, extents[rows], extents[columns], extents[depth]):
             continue
-        left, right, recipe = found
-        is_plain = len(left) == 1 and left[0].op == "load" and left[0].dtype is recipe.dtype and not recipe.screens
+        left, right, formula = found
+        is_plain = len(left) == 1 and left[0].op == "load" and left[0].dtype is formula.dtype and not formula.screens
         across = _contiguous_along(left, strides, rows) > _contiguous_along(left, strides, depth)
         left_along = rows if across else None if is_plain and abs(strides[left[0].detail][depth]) <= 2 else depth
         transposes = _contiguous_along(right, strides, depth) > _contiguous_along(right, strides, columns)
-        right_along = depth if transposes and recipe.dtype.itemsize >= SMALLEST_TRANSPOSED else columns
+        right_along = depth if transposes and formula.dtype.itemsize >= SMALLEST_TRANSPOSED else columns
         words = [
             placement.address_word
             for placement, access in zip(launch.placements, kernel.accesses, strict=True)
             if access.dtype
         ]
         in_result = (
-            recipe.total_planes == 1
-            and result.value.dtype is recipe.dtype
+            formula.total_planes == 1
+            and result.value.dtype is formula.dtype
             and strides[result.access][columns] == 1
             and words.count(launch.placements[result.access].address_word) == 1
         )
@@ -113,7 +117,7 @@ def recognise(launch: Launch) -> tuple[Product, list[int]] | None:
         costs = tuple([sum([x.detail.cost for x in in_order(side) if x.op == "apply"]) for side in (left, right)])
         places = [tuple(map(kernel.values.index, side)) for side in (left, right)]
         return Product(
-            rows, columns, depth, live, recipe, kernel.values.index(passes[0]), places[0], places[1],
+            rows, columns, depth, live, formula, kernel.values.index(passes[0]), places[0], places[1],
             tuple(map(tuple, known)), left_along, right_along, in_result, costs,
         ), extents  # fmt: skip
     return None

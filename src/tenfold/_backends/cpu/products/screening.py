@@ -29,25 +29,31 @@ def sites_in_tiles(kernel: Kernel, product: Product, watch: Watch | None) -> lis
 
 
 def can_screen(launch: Launch, product: Product) -> bool:
-    """If not, a watched launch runs as plain loops. Its steps are then costly, and gain little from tiles."""
-    is_polynomial = all([operation.name in _DEGREES for operation, _, _ in product.recipe.body])
+    """Whether the operands' sizes can rule out errors in the tiles.
+
+    If not, a watched launch runs as plain loops. Its steps are then costly, and would gain little from tiles.
+    """
+    is_polynomial = all([operation.name in _DEGREES for operation, _, _ in product.formula.body])
     return is_polynomial or not sites_in_tiles(launch.kernel, product, launch.watch)
 
 
-def _safe_exponent(recipe: Formula) -> int:
+def _safe_exponent(formula: Formula) -> int:
     """Nothing overflows while the operands are below 2 to this power."""
-    limit = np.finfo(FLOAT16 if recipe.body[-1][1] is FLOAT16 else recipe.dtype).maxexp - 1
+    limit = np.finfo(FLOAT16 if formula.body[-1][1] is FLOAT16 else formula.dtype).maxexp - 1
     exponent = limit - 1
     while True:
-        sizes = [exponent] * (len(recipe.left) + len(recipe.right))
-        for operation, _, operands in recipe.body:
+        sizes = [exponent] * (len(formula.left) + len(formula.right))
+        for operation, _, operands in formula.body:
             sizes.append(_DEGREES[operation.name] * max([sizes[operand] for operand in operands]) + 1)
         if max(sizes) <= limit:
             return int(exponent)
         exponent -= max(abs(exponent) // 4, 1)
 
 
-def is_large(recipe: Formula, parts: Sequence[Value]) -> Value:
-    """NaN is not, since it only spreads. Nor is the infinity that stands for a missing edge in shortest paths."""
-    limit, only_adds = 2.0 ** _safe_exponent(recipe), all([step[0].name == "add" for step in recipe.body])
+def is_large(formula: Formula, parts: Sequence[Value]) -> Value:
+    """Whether any of the parts is large enough to overflow in a tile.
+
+    NaN does not count, since it only spreads. Nor does the infinity that stands for a missing edge in shortest paths.
+    """
+    limit, only_adds = 2.0 ** _safe_exponent(formula), all([step[0].name == "add" for step in formula.body])
     return faults.either([(abs(x) > limit) & x.differs(math.inf) if only_adds else abs(x) > limit for x in parts])

@@ -1,4 +1,4 @@
-"""The routines that every product with one recipe shares: multiplying packed blocks, and transposing into one.
+"""The routines that every product with one formula shares: multiplying packed blocks, and transposing into one.
 
 The right operand is packed in panels of one tile's columns, each row of a panel after the last. A few rows of the left
 operand stay in the first cache while the panels stream past from the second.
@@ -39,13 +39,15 @@ def _signature(name: str, parameters: Sequence[str]) -> str:
 
 
 class _Multiplier:
-    def __init__(self, recipe: Formula, tile: Tile, target: Target, screened: bool) -> None:
-        self.recipe, self.tile, self.screened = recipe, tile, screened
+    """Emits the routine that multiplies a band of rows by the packed panels, a tile at a time."""
+
+    def __init__(self, formula: Formula, tile: Tile, target: Target, screened: bool) -> None:
+        self.formula, self.tile, self.screened = formula, tile, screened
         self.emitter = Emitter(Phase([], (), 0, 1), target, lambda *_: None, {})
         self.emitter.counters[0], self.emitter.lanes = literal(0), Lanes(0, literal(0), tile.lanes)
         self.function = self.emitter.function
         self.given = {name: Register(f"%{name}", INT64) for name in MULTIPLY_PARAMETERS}
-        self.size = recipe.dtype.itemsize
+        self.size = formula.dtype.itemsize
 
     def at(self, base: Register, index: Register | int, stride: Register | int) -> Register:
         if isinstance(index, int) and isinstance(stride, int):
@@ -81,7 +83,7 @@ class _Multiplier:
         numbers = [function.integer("smin", function.integer("add", first, row), last) for row in range(tile.rows)]
         starts = [self.at(given["left"], number, given["left_row"]) for number in numbers]
         # The careful loop of a screened product is seldom taken, so it is kept quick to compile.
-        widest = 1 if self.recipe.screens and not self.screened else tile.vectors
+        widest = 1 if self.formula.screens and not self.screened else tile.vectors
 
         def choose(column: Register, vectors: int) -> Carried:
             def run() -> Carried:
@@ -108,9 +110,9 @@ class _Multiplier:
 
         def run(start: Register) -> None:
             stop = given["depth"]
-            if self.recipe.run:
-                stop = function.integer("smin", function.integer("add", start, self.recipe.run), stop)
-            identity = self.registers(self.recipe.monoid.identity())
+            if self.formula.run_length:
+                stop = function.integer("smin", function.integer("add", start, self.formula.run_length), stop)
+            identity = self.registers(self.formula.monoid.identity())
             carried = [self.at(literal(0), start, given["left_step"]), *identity * (tile.rows * vectors)]
 
             def step(index: Register, carried: Carried) -> Carried:
@@ -121,17 +123,17 @@ class _Multiplier:
             fresh = function.integer("sgt", given["fresh"], start)
             self.absorb(row, function.integer("add", column, (vectors - 1) * tile.lanes), totals, states, fresh)
 
-        if self.recipe.run:
-            return self.repeat(given["depth"], self.recipe.run, run)
+        if self.formula.run_length:
+            return self.repeat(given["depth"], self.formula.run_length, run)
         with self.emitter.scope():
             run(literal(0))
         return []
 
     def step(self, starts: list[Register], panel_row: Register, vectors: int, carried: Carried) -> Carried:
-        function, given, recipe, lanes = self.function, self.given, self.recipe, self.tile.lanes
-        offset, states, parts = carried[0], iter(self.values(carried[1:])), recipe.monoid.parts
+        function, given, formula, lanes = self.function, self.given, self.formula, self.tile.lanes
+        offset, states, parts = carried[0], iter(self.values(carried[1:])), formula.monoid.parts
         planes = [
-            (self.at(panel_row, i, given["right_plane"]), dtype) for i, dtype in enumerate(all_planes(recipe.right))
+            (self.at(panel_row, i, given["right_plane"]), dtype) for i, dtype in enumerate(all_planes(formula.right))
         ]
         for address, _ in planes:
             pointer = function.name(f"inttoptr {address} to ptr")
@@ -148,19 +150,19 @@ class _Multiplier:
             lefts = self.values(
                 [
                     function.load(self.at(address, i, given["left_plane"]), dtype)
-                    for i, dtype in enumerate(all_planes(recipe.left))
+                    for i, dtype in enumerate(all_planes(formula.left))
                 ]
             )
             for right in rights:
                 state = tuple([next(states) for _ in range(parts)])
-                following += self.registers(recipe.step(state, (*lefts, *right), self.screened))
+                following += self.registers(formula.step(state, (*lefts, *right), self.screened))
         return following
 
     def absorb(
         self, row: Register, last_column: Register, totals: list[Register], states: Carried, fresh: Register
     ) -> None:
-        function, given, recipe, tile = self.function, self.given, self.recipe, self.tile
-        parts, place, zero = recipe.monoid.parts, Address((0,), 0, 1), literal(0)
+        function, given, formula, tile = self.function, self.given, self.formula, self.tile
+        parts, addressing, zero = formula.monoid.parts, Address((0,), 0, 1), literal(0)
         vectors = len(states) // parts // tile.rows
         mask = self.emitter.mask(last_column, Span(zero, given["columns"], tile.lanes))
 
@@ -169,15 +171,15 @@ class _Multiplier:
                 for vector in range(vectors):
                     lanes = Lanes(0, literal(vector * tile.lanes), tile.lanes, mask if vector == vectors - 1 else None)
                     planes = [
-                        self.at(totals[number], plane, given["totals_plane"]) for plane in range(recipe.total_planes)
+                        self.at(totals[number], plane, given["totals_plane"]) for plane in range(formula.total_planes)
                     ]
                     old = self.values(
-                        [memory.load(function, each, zero, place, recipe.dtype, lanes) for each in planes]
+                        [memory.load(function, each, zero, addressing, formula.dtype, lanes) for each in planes]
                     )
                     state = self.values(states[(number * vectors + vector) * parts :][:parts])
-                    new = recipe.absorb(pick(self.emitter.given(fresh), recipe.new_total(), old), state)
+                    new = formula.absorb(pick(self.emitter.given(fresh), formula.new_total(), old), state)
                     for address, register in zip(planes, self.registers(new), strict=True):
-                        memory.store(function, address, zero, place, [register], lanes)
+                        memory.store(function, address, zero, addressing, [register], lanes)
             return []
 
         absorb_row(0)
@@ -187,7 +189,7 @@ class _Multiplier:
 
 
 def _transposer(dtype: DType, tile: Tile) -> Function:
-    """From a vector's worth of rows to part of a panel, in squares. It may go past `depth` to the end of a square."""
+    """Transpose a vector's worth of rows into part of a panel, in squares. The last square may go past `depth`."""
     function, lanes = Function(), tile.lanes
     source, source_row, target, depth = (Register(f"%{name}", INT64) for name in TRANSPOSE_PARAMETERS)
 
@@ -206,18 +208,19 @@ def _transposer(dtype: DType, tile: Tile) -> Function:
     return function
 
 
-def source(recipe: Formula, target: Target, name: str) -> str:
-    tile = tile_for(recipe, target)
+def source(formula: Formula, target: Target, name: str) -> str:
+    tile = tile_for(formula, target)
     if name == "transpose":
-        function, parameters = _transposer(recipe.dtype, tile), TRANSPOSE_PARAMETERS
+        function, parameters = _transposer(formula.dtype, tile), TRANSPOSE_PARAMETERS
     else:
         function, parameters = (
-            _Multiplier(recipe, tile, target, name == "multiply_screened").emit(),
+            _Multiplier(formula, tile, target, name == "multiply_screened").emit(),
             MULTIPLY_PARAMETERS,
         )
     return "\n".join([function.text(_signature(name, parameters)), *sorted(function.declarations)])
 
 
 @functools.lru_cache(256)
-def routine(recipe: Formula, name: str) -> jit.Code:
-    return jit.load(source(recipe, host(), name), [name])
+def routine(formula: Formula, name: str) -> jit.Code:
+    """The loaded routine "multiply", "multiply_screened" or "transpose" for a formula."""
+    return jit.load(source(formula, host(), name), [name])
