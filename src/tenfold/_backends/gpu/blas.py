@@ -18,7 +18,7 @@ _LARGEST = 2**31 - 1
 
 
 class Matrix(NamedTuple):
-    """In BLAS's column-major terms."""
+    """How a matrix lies in memory, in BLAS's column-major terms."""
 
     is_transposed: bool
     leading: int
@@ -26,7 +26,7 @@ class Matrix(NamedTuple):
 
 
 class BlasCall(NamedTuple):
-    """`result = first @ second`, whose sites are the dispatch's extras."""
+    """`result = first @ second`. The three matrices' accesses are the dispatch's extras."""
 
     rows: int
     columns: int
@@ -35,11 +35,11 @@ class BlasCall(NamedTuple):
     matrices: tuple[Matrix, ...]
 
 
-def _matrix(job: Job, site: BoundAccess, rows: int, columns: int, batch: tuple[int, ...]) -> Matrix | None:
-    step = sum([site.strides[axis] for axis in batch])
+def _matrix(job: Job, bound: BoundAccess, rows: int, columns: int, batch: tuple[int, ...]) -> Matrix | None:
+    step = sum([bound.strides[axis] for axis in batch])
     for is_transposed, (fast, slow) in enumerate(((rows, columns), (columns, rows))):
-        if site.strides[fast] == 1 and job.extents[fast] <= site.strides[slow] <= _LARGEST and step >= 0:
-            return Matrix(bool(is_transposed), site.strides[slow], step)
+        if bound.strides[fast] == 1 and job.extents[fast] <= bound.strides[slow] <= _LARGEST and step >= 0:
+            return Matrix(bool(is_transposed), bound.strides[slow], step)
     return None
 
 
@@ -49,6 +49,7 @@ def _widened_half(value: Value) -> Value | None:
 
 
 def stages(job: Job, form: Product) -> list[Job | Dispatch] | None:
+    """The call to BLAS with any maps before and after it, or None if BLAS cannot do this product."""
     kernel, batch, total = job.kernel, form.batch, products.total_of(job.kernel)
     if not products.is_standard(kernel) or len(batch) > 1 or max(job.extents) > _LARGEST:
         return None
@@ -61,21 +62,21 @@ def stages(job: Job, form: Product) -> list[Job | Dispatch] | None:
     parts, before, after = Stages(job), list[Job](), list[Job]()
     shapes, accesses = ((rows, form.depth), (form.depth, columns), (rows, columns)), []
     for value, shape in zip(operands, shapes, strict=False):
-        if value.op == "load" and _matrix(job, job.sites[value.detail], *shape, batch):
+        if value.op == "load" and _matrix(job, job.bound_accesses[value.detail], *shape, batch):
             accesses.append(value.detail)
         else:
             axes = (*[axis for axis in batch if value.axes >> axis & 1], *sorted(shape))
             accesses.append(parts.scratch(value.dtype, axes))
             before.append(parts.job([Store(accesses[-1], value)], mask(axes)))
     (access, stored), *others = kernel.stores
-    direct = _matrix(job, job.sites[access], rows, columns, batch)
+    direct = _matrix(job, job.bound_accesses[access], rows, columns, batch)
     if stored is total and not others and direct and not direct.is_transposed:
         accesses.append(access)
     else:
         accesses.append(parts.scratch(total.dtype, (*batch, columns, rows)))
         after.append(parts.job(substituted(kernel.stores, {total: parts.load(accesses[-1])}), kernel.outer))
-    sites = [parts.sites[access] for access in accesses]
-    matrices = [_matrix(job, site, *shape, batch) for site, shape in zip(sites, shapes, strict=True)]
+    bound_accesses = [parts.bound_accesses[access] for access in accesses]
+    matrices = [_matrix(job, bound, *shape, batch) for bound, shape in zip(bound_accesses, shapes, strict=True)]
     sizes = [job.extents[axis] for axis in (rows, columns, form.depth)]
     call = BlasCall(sizes[0], sizes[1], sizes[2], job.count(mask(batch)), tuple(filter(None, matrices)))
-    return [*before, Dispatch(None, call, None, 0, dict(zip(OPERANDS, sites, strict=True))), *after]
+    return [*before, Dispatch(None, call, None, 0, dict(zip(OPERANDS, bound_accesses, strict=True))), *after]

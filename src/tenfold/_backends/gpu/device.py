@@ -31,7 +31,7 @@ from tenfold._kernels.kernel import Kernel, Launch
 MOST_KERNELS = 1024
 NARROW = 1 << 30  # counts and offsets below this leave room in an int32
 
-Command: TypeAlias = Callable[[Any], None]  # it is given the queue's own means of taking commands
+Command: TypeAlias = Callable[[Any], None]  # its argument is WebGPU's command encoder, or None on CUDA
 
 
 class Arguments(NamedTuple):
@@ -41,8 +41,8 @@ class Arguments(NamedTuple):
     report_bytes: int
     has_reports: bool = False
 
-    def offset(self, site: BoundAccess) -> int:
-        return site.offset + (0 if site.offset_word is None else int(self.words[site.offset_word]))
+    def offset(self, bound: BoundAccess) -> int:
+        return bound.offset + (0 if bound.offset_word is None else int(self.words[bound.offset_word]))
 
     def nbytes(self, key: BufferKey | None) -> int:
         if isinstance(key, int):
@@ -58,12 +58,15 @@ class CompiledDispatch(NamedTuple):
 
 
 class Gpu(Accelerator):
+    """The base of the CUDA and WebGPU devices."""
+
     limits: Limits
     dialect: Dialect
     has_exact_floats: bool
-    may_cut_loops = False
+    may_cut_loops = False  # whether the driver may silently end a long loop, as Mesa's software driver does
 
     def steps(self, job: Job, dispatches: Sequence[Dispatch], frame: Arguments) -> list[CompiledDispatch]:
+        """Compile a job's dispatches for the arrays of this run."""
         raise NotImplementedError
 
     def clear(self, memory: Any, nbytes: int) -> Command:
@@ -75,19 +78,20 @@ class Gpu(Accelerator):
     def prepare(self, launches: Sequence[Launch]) -> Queue:
         return Queue(self, launches)
 
-    def program(self, dispatch: Dispatch, frame: Arguments, index: DType = INT32) -> KernelText:
+    def generate(self, dispatch: Dispatch, frame: Arguments, index: DType = INT32) -> KernelText:
+        """A dispatch's text, with indices of this dtype."""
         job = dispatch.job
         given = [
             number
-            for number, site in enumerate(job.sites if job else ())
-            if isinstance(site.buffer, int) and type(frame.words[site.buffer]) is np.ndarray
+            for number, bound in enumerate(job.bound_accesses if job else ())
+            if isinstance(bound.buffer, int) and type(frame.words[bound.buffer]) is np.ndarray
         ]
         kernel, live = (job.kernel, job.live) if job else (None, 0)
-        return _program(self, dispatch.template, kernel, live, dispatch.form, index, frozenset(given))
+        return _generate(self, dispatch.template, kernel, live, dispatch.form, index, frozenset(given))
 
 
 @functools.lru_cache(MOST_KERNELS)
-def _program(
+def _generate(
     gpu: Gpu, template: Any, kernel: Kernel | None, live: int, form: Any, index: DType, given: frozenset[int]
 ) -> KernelText:
     writer, token = Writer(gpu.dialect, gpu.limits, index, given), maths.has_exact_floats.set(gpu.has_exact_floats)
@@ -99,22 +103,21 @@ def _program(
     return writer.finish()
 
 
-def arguments(
-    program: KernelText, dispatch: Dispatch, frame: Arguments, moved: Mapping[AccessKey, int] = {}
-) -> list[int]:
-    """The program's words, as unsigned numbers. `moved` is added to the offsets of some accesses."""
+def arguments(code: KernelText, dispatch: Dispatch, frame: Arguments, moved: Mapping[AccessKey, int] = {}) -> list[int]:
+    """The words that the code takes, as unsigned numbers. `moved` is added to the offsets of some accesses."""
     words = []
-    for kind, key, *rest in program.words:
+    for kind, key, *rest in code.words:
         if kind == "size":
             word = dispatch.sizes[key]
         elif kind == "extent":
             word = dispatch.job.extents[key]  # type: ignore[union-attr]
         elif kind == "offset":
-            word = frame.offset(dispatch.site(key)) + moved.get(key, 0)
+            word = frame.offset(dispatch.bound_access(key)) + moved.get(key, 0)
         elif kind in ("stride", "step"):
-            word = (dispatch.site(key).strides if kind == "stride" else dispatch.site(key).steps)[rest[0]]
+            bound = dispatch.bound_access(key)
+            word = (bound.strides if kind == "stride" else bound.steps)[rest[0]]
         else:
-            buffer: Any = dispatch.site(key).buffer
+            buffer: Any = dispatch.bound_access(key).buffer
             word = buffer + 1 if kind == "report" else _bits(frame.words[buffer], rest[0])
         words.append(word % (1 << 64))
     return words
@@ -126,7 +129,7 @@ def _bits(number: Array, part: int) -> int:
 
 
 def is_narrow(dispatch: Dispatch) -> bool:
-    """Whether its counts suit an int32. Its offsets are another matter."""
+    """Whether a dispatch's counts fit an int32. Its offsets are checked separately."""
     job = dispatch.job
     # A sort's loop doubles its counter once more after it reaches a size.
     counts = [dispatch.groups << 10, *[2 * size for size in dispatch.sizes.values()]]
@@ -148,10 +151,7 @@ class Queue:
         self.is_brief = not self.may_be_cut  # giving the commands is brief, however long they take
 
     def scratch_bytes(self) -> int:
-        def scratch(dispatch: Dispatch) -> list[Any]:
-            return [site.buffer for site in (*(dispatch.job.sites if dispatch.job else ()), *dispatch.extras.values())]
-
-        keys = [{key for dispatch in each for key in scratch(dispatch)} for each in self.dispatches]
+        keys = [{bound.buffer for dispatch in each for bound in dispatch.all_accesses()} for each in self.dispatches]
         return max([sum([key.nbytes for key in each if isinstance(key, Scratch)]) for each in keys])
 
     def steps(self, launch: int, frame: Arguments) -> list[CompiledDispatch]:
@@ -160,7 +160,7 @@ class Queue:
     def commands(
         self, steps: Sequence[CompiledDispatch], memories: dict[BufferKey, Any], idle: list[Any]
     ) -> list[Command]:
-        """Scratch memory is taken from `idle`, and is there again after its last use."""
+        """The commands for some steps. Scratch memory is taken from `idle`, and returned after its last use."""
         last_use = {key: order for order, step in enumerate(steps) for key in step.buffers if isinstance(key, Scratch)}
         commands = []
         for order, step in enumerate(steps):

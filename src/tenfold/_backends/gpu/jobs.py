@@ -49,18 +49,20 @@ class BoundAccess(NamedTuple):
     offset: int = 0
     offset_word: int | None = None  # of the frame, which is added to the offset
     steps: tuple[int, ...] = ()  # of each indexed coordinate
-    roams: bool = False  # it may reach any part of its buffer
+    roams: bool = False  # the access may reach any part of its buffer
 
 
 class Job(NamedTuple):
+    """A kernel with its extents and bound accesses. The scheduler turns it into dispatches, or into more jobs."""
+
     kernel: Kernel
     extents: tuple[int, ...]
-    sites: tuple[BoundAccess, ...]
-    live: int  # the other axes stay at 0, since they were merged away
+    bound_accesses: tuple[BoundAccess, ...]
+    live: int  # axes, as a bit set; the others were merged away, and stay at 0
     nominal: tuple[int, ...]  # the extents that choose the code, so that a ragged part shares it with the rest
 
     def axes(self, among: int) -> tuple[int, ...]:
-        """The live ones, ending with that along which memory is nearest to contiguous."""
+        """The live axes among these, ending with the one along which memory is nearest to contiguous."""
         return tuple(sorted(members(among & self.live), key=lambda axis: -self.cost(axis)))
 
     def cost(self, axis: int, among: int = -1) -> int:
@@ -68,9 +70,9 @@ class Job(NamedTuple):
         stored = {store.access for store in self.kernel.stores}
         return sum(
             [
-                min(abs(site.strides[axis]) * site.dtype.itemsize, _SECTOR) * (2 + (number in stored))
-                for number, (site, access) in enumerate(zip(self.sites, self.kernel.accesses, strict=True))
-                if site.dtype is not None and access.axes & among
+                min(abs(bound.strides[axis]) * bound.dtype.itemsize, _SECTOR) * (2 + (number in stored))
+                for number, (bound, access) in enumerate(zip(self.bound_accesses, self.kernel.accesses, strict=True))
+                if bound.dtype is not None and access.axes & among
             ]
         )
 
@@ -81,28 +83,34 @@ class Job(NamedTuple):
         return math.prod([self.nominal[axis] for axis in members(axes & self.live)])
 
     def part(self, axis: int, start: int, extent: int) -> Job:
-        sites = [site._replace(offset=site.offset + start * site.strides[axis]) for site in self.sites]
-        return self._replace(extents=replaced(self.extents, axis, extent), sites=tuple(sites))
+        """The job for a range of one axis."""
+        bound_accesses = [
+            bound._replace(offset=bound.offset + start * bound.strides[axis]) for bound in self.bound_accesses
+        ]
+        return self._replace(extents=replaced(self.extents, axis, extent), bound_accesses=tuple(bound_accesses))
 
 
 class Dispatch(NamedTuple):
     """One grid of groups. The template, the kernel and the form decide its code."""
 
     template: Callable[..., None] | None  # None for a call to BLAS
-    form: Hashable
+    form: Hashable  # the template's own parameters
     job: Job | None
     groups: int
-    extras: Mapping[str, BoundAccess] = {}
-    sizes: Mapping[str, int] = {}
+    extras: Mapping[str, BoundAccess] = {}  # accesses that the template adds to the kernel's
+    sizes: Mapping[str, int] = {}  # numbers that the template passes as arguments
 
-    def site(self, access: AccessKey) -> BoundAccess:
+    def all_accesses(self) -> tuple[BoundAccess, ...]:
+        return (*(self.job.bound_accesses if self.job else ()), *self.extras.values())
+
+    def bound_access(self, access: AccessKey) -> BoundAccess:
         if access == REPORTS:
             return BoundAccess(REPORTS, COMPLEX128, (), roams=True)  # whose elements have the size of one report
-        return self.job.sites[access] if self.job and isinstance(access, int) else self.extras[str(access)]
+        return self.job.bound_accesses[access] if self.job and isinstance(access, int) else self.extras[str(access)]
 
 
-def replaced(items: tuple[Any, ...], place: int, item: Any) -> tuple[Any, ...]:
-    return (*items[:place], item, *items[place + 1 :])
+def replaced(items: tuple[Any, ...], index: int, item: Any) -> tuple[Any, ...]:
+    return (*items[:index], item, *items[index + 1 :])
 
 
 def divided_up(count: int, size: int) -> int:
@@ -110,6 +118,7 @@ def divided_up(count: int, size: int) -> int:
 
 
 def whole(dtype: DType, count: int) -> BoundAccess:
+    """An access to all of a new scratch buffer of `count` elements."""
     return BoundAccess(Scratch(count * dtype.itemsize), dtype, (), roams=True)
 
 
@@ -130,8 +139,9 @@ def find(kernel: Kernel, op: str) -> Value | None:
 
 
 def job_of(launch: Launch) -> Job:
+    """A launch as a job, with its contiguous axes merged."""
     kernel, rank = launch.kernel, launch.kernel.rank
-    sites = [
+    bound_accesses = [
         BoundAccess(
             None if access.dtype is None else word, access.dtype, strides[:rank], 0, offset_word, strides[rank:]
         )
@@ -142,18 +152,18 @@ def job_of(launch: Launch) -> Job:
     for group in {kernel.outer & ~kernel.ordered, kernel.ordered, kernel.inner, *nested}:
         pairs = itertools.pairwise(members(group)) if group == kernel.ordered else _pairs(group)
         for slow, fast in pairs:
-            if live >> slow & live >> fast & 1 and _continues(kernel, sites, slow, fast, extents[fast]):
+            if live >> slow & live >> fast & 1 and _continues(kernel, bound_accesses, slow, fast, extents[fast]):
                 extents[fast], extents[slow], live = extents[fast] * extents[slow], 1, live & ~(1 << slow)
-    sites = [site._replace(roams=bool(site.steps)) for site in sites]
-    return Job(kernel, tuple(extents), tuple(sites), live, tuple(extents))
+    bound_accesses = [bound._replace(roams=bool(bound.steps)) for bound in bound_accesses]
+    return Job(kernel, tuple(extents), tuple(bound_accesses), live, tuple(extents))
 
 
 def _pairs(axes: int) -> list[tuple[int, int]]:
     return list(itertools.permutations(members(axes), 2))
 
 
-def _continues(kernel: Kernel, sites: Sequence[BoundAccess], slow: int, fast: int, extent: int) -> bool:
+def _continues(kernel: Kernel, bound_accesses: Sequence[BoundAccess], slow: int, fast: int, extent: int) -> bool:
     return all(
-        access.axes >> slow & 1 == access.axes >> fast & 1 and site.strides[slow] == site.strides[fast] * extent
-        for access, site in zip(kernel.accesses, sites, strict=True)
+        access.axes >> slow & 1 == access.axes >> fast & 1 and bound.strides[slow] == bound.strides[fast] * extent
+        for access, bound in zip(kernel.accesses, bound_accesses, strict=True)
     )

@@ -53,7 +53,10 @@ def _followed(value: Value) -> tuple[Value, ...]:
 
 
 class Point:
-    """Its coordinates are always in range. A spare thread repeats another's, and is not active."""
+    """A kernel at some coordinates. Indexing it by a value writes that value's code, and gives its parts.
+
+    The coordinates are always in range. A spare thread repeats another's, and is not active.
+    """
 
     def __init__(
         self, writer: Writer, kernel: Kernel, live: int, coordinates: Mapping[int, Value] = {}, active: Value = TRUE
@@ -72,12 +75,12 @@ class Point:
     def count(self, axes: Sequence[int]) -> Value:
         return functools.reduce(operator.mul, map(self.extent, axes), self.writer.number(1))
 
-    def at(self, axes: Sequence[int], place: Value, active: Value | None = None) -> Point:
-        """The point with this row-major place among some more axes."""
+    def at(self, axes: Sequence[int], position: Value, active: Value | None = None) -> Point:
+        """The point with this row-major position among some more axes."""
         coordinates = {}
         for axis in reversed(axes[1:]):
-            place, coordinates[axis] = quotient_and_rest(place, self.extent(axis))
-        return self.moved({**dict.fromkeys(axes[:1], place), **coordinates}, active)
+            position, coordinates[axis] = quotient_and_rest(position, self.extent(axis))
+        return self.moved({**dict.fromkeys(axes[:1], position), **coordinates}, active)
 
     def _key(self, value: Value) -> Hashable:
         return value, *map(self.coordinates.get, members(value.axes & self.live))
@@ -98,7 +101,7 @@ class Point:
         return tuple([part for value in values for part in self[value]])
 
     def unguarded(self, roots: Sequence[Value]) -> list[Value]:
-        """What is not yet known, and is needed wherever the roots are."""
+        """The values that are not yet known, and that the roots need outside any branch."""
         return in_order(roots, eager_operands, self)
 
     def hoist(self, roots: Sequence[Value]) -> None:
@@ -108,17 +111,17 @@ class Point:
             if not value.axes & free:
                 self[value]
 
-    def shift(self, access: int, places: State = (), dtype: DType | None = None, among: int = -1) -> Value:
+    def shift(self, access: int, indices: State = (), dtype: DType | None = None, among: int = -1) -> Value:
         """An element's distance from its access's offset."""
         word = functools.partial(self.writer.word, dtype=dtype)
         axes = members(self.kernel.accesses[access].axes & self.live & among)
         terms = [(self.coordinates[axis], word("stride", access, axis)) for axis in axes]
-        terms += [(place, word("step", access, number)) for number, place in enumerate(places)]
+        terms += [(position, word("step", access, number)) for number, position in enumerate(indices)]
         zero = constant(0, self.writer.index if dtype is None else dtype)
         return sum([factor.to(stride.dtype) * stride for factor, stride in terms], zero)
 
-    def index(self, access: int, places: State = ()) -> Value:
-        return self.shift(access, places) + self.writer.word("offset", access)
+    def index(self, access: int, indices: State = ()) -> Value:
+        return self.shift(access, indices) + self.writer.word("offset", access)
 
     def write(self, target: Store, state: State) -> None:
         access, value = target
@@ -178,15 +181,15 @@ class Point:
         return (select(is_bad, 0, wrapped),)
 
     def _reduce(self, value: Value) -> State:
-        """One that is nested, so that a single thread runs it."""
+        """A nested reduction, which a single thread runs."""
         writer, monoid = self.writer, monoid_of(value.detail.name, value.operands[0].dtype)
         self.hoist(value.operands)
         axes, total = list(members(value.detail.axes & self.live)), writer.variables(monoid.identity())
         # Totals of blocks keep a long sum's rounding errors from piling up.
         with writer.loop(0, count := self.count(axes), _NESTED_BLOCK) as first:
             block = writer.variables(monoid.identity())
-            with writer.loop(first, select(count - first < _NESTED_BLOCK, count, first + _NESTED_BLOCK)) as place:
-                writer.assign(block, monoid.merge(writer.read(block), self.at(axes, place).operands(value.operands)))
+            with writer.loop(first, select(count - first < _NESTED_BLOCK, count, first + _NESTED_BLOCK)) as position:
+                writer.assign(block, monoid.merge(writer.read(block), self.at(axes, position).operands(value.operands)))
             writer.assign(total, monoid.merge(writer.read(total), writer.read(block)))
         return result_of(monoid, writer.read(total))
 

@@ -21,6 +21,8 @@ _PITCH = _EDGE + 1  # so that a column of a slab lies in different banks
 
 
 class Product(NamedTuple):
+    """A job seen as a product, by the part that each axis plays."""
+
     batch: tuple[int, ...]
     edges: tuple[int, int]  # each operand's own axis
     depth: int
@@ -33,6 +35,7 @@ def total_of(kernel: Kernel) -> Value:
 
 
 def recognise(job: Job) -> Product | None:
+    """The job as a product, if it is one that is large enough for tiles."""
     kernel, passes = job.kernel, [value for value in job.kernel.values if is_pass(job.kernel, value)]
     if len(passes) != 1 or kernel.chosen_strategy or (kernel.inner & job.live).bit_count() != 1:
         return None
@@ -48,14 +51,14 @@ def recognise(job: Job) -> Product | None:
     if min(job.nominal[rows], job.nominal[columns]) <= SHORT:
         return None
     deep = [_along(job, x, depth) <= _along(job, x, edge) for x, edge in ((left, rows), (right, columns))]
-    strides = job.sites[kernel.stores[0].access].strides
+    strides = job.bound_accesses[kernel.stores[0].access].strides
     batch = job.axes(kernel.outer & ~mask((rows, columns)))
     return Product(batch, (rows, columns), depth, (deep[0], deep[1]), int(abs(strides[columns]) < abs(strides[rows])))
 
 
 def _along(job: Job, operand: Value, axis: int) -> int:
     loads = [value for value in job.kernel.values if value.op == "load" and value.axes == operand.axes]
-    return sum([abs(job.sites[value.detail].strides[axis]) for value in loads])
+    return sum([abs(job.bound_accesses[value.detail].strides[axis]) for value in loads])
 
 
 def is_standard(kernel: Kernel) -> bool:
@@ -71,6 +74,7 @@ def dispatch(job: Job, form: Product) -> Dispatch:
 
 
 def _write(origin: Point, form: Product) -> None:
+    """The template for a tiled product."""
     writer, total = origin.writer, total_of(origin.kernel)
     term, monoid = total.operands[0], monoid_of(total.detail.name, total.dtype)
     slab = _SLAB_BYTES // max(4, *[operand.dtype.itemsize for operand in term.operands])
@@ -98,14 +102,14 @@ def _write(origin: Point, form: Product) -> None:
         for operand, tables, axis, corner, deep in zip(
             term.operands, slabs, form.edges, corners, form.runs_deep, strict=True
         ):
-            with writer.loop(writer.thread, slab * _EDGE, THREADS) as place:
-                slow, fast = quotient_and_rest(place, writer.number(slab if deep else _EDGE))
+            with writer.loop(writer.thread, slab * _EDGE, THREADS) as position:
+                slow, fast = quotient_and_rest(position, writer.number(slab if deep else _EDGE))
                 level, along = (fast, slow) if deep else (slow, fast)
                 coordinates = {axis: corner + along, form.depth: first + level}
                 inside = point.moved({key: at_most(x, point.extent(key) - 1) for key, x in coordinates.items()})
                 writer.put(tables, level * _PITCH + along, inside[operand])
         writer.barrier()
-        # Stopping short needs no padding, which would have to suit the algebra.
+        # The last slab stops short rather than being padded, since padding would have to suit the algebra.
         with writer.loop(0, at_most(depth - first, slab)) as level:
             lefts, rights = (
                 [writer.get(tables, level * _PITCH + seat + own * _SIDE) for own in range(_OWN)]
@@ -120,9 +124,9 @@ def _write(origin: Point, form: Product) -> None:
         writer.put(results, writer.number(cell), writer.read(variables))
     with writer.loop(0, len(cells)) as which:
         steps = quotient_and_rest(which, writer.number(_OWN))
-        places = [corner + seat + step * _SIDE for corner, seat, step in zip(corners, seats, steps, strict=True)]
-        with writer.when((places[0] < point.extent(form.edges[0])) & (places[1] < point.extent(form.edges[1]))):
-            result = point.moved(dict(zip(form.edges, places, strict=True)))
+        positions = [corner + seat + step * _SIDE for corner, seat, step in zip(corners, seats, steps, strict=True)]
+        with writer.when((positions[0] < point.extent(form.edges[0])) & (positions[1] < point.extent(form.edges[1]))):
+            result = point.moved(dict(zip(form.edges, positions, strict=True)))
             result[total] = writer.get(results, which)
             for store, state in [(store, result[store.value]) for store in origin.kernel.stores]:
                 result.write(store, state)

@@ -1,6 +1,6 @@
 """Top-k: a group finds its row's winners by radix selection, and only they are sorted.
 
-A place counts as the lowest digits of its key, so no two elements tie.
+A position counts as the lowest digits of its key, so no two elements tie.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ from tenfold._kernels.values import Value, constant, select
 _DIGIT_BITS = 11
 _BINS = 1 << _DIGIT_BITS
 _LONGEST_SORTED = 512  # a shorter row costs less to sort whole than its histograms would
-_PLACE_BITS = 31
+_POSITION_BITS = 31
 
 
 class _Selection(NamedTuple):
@@ -34,10 +34,11 @@ class _Selection(NamedTuple):
 
 
 def stages(job: Job, top: Value) -> list[Job | Dispatch]:
+    """Find each row's candidates, sort them, and store the first k."""
     kernel, key = job.kernel, top.operands[0]
     outer, (inner,), ranks = job.axes(kernel.outer), job.axes(kernel.inner), kernel.rank - 1
     rows, length, k = job.count(kernel.outer), job.extents[inner], job.extents[ranks]
-    if length >> _PLACE_BITS:
+    if length >> _POSITION_BITS:
         raise UnsupportedError(f"on a GPU, top_k ranks fewer than 2**31 elements at once, not {length:,}. Rank parts.")
     dtype, parts = INT64 if key.dtype.itemsize == 8 else INT32, Stages(job)
     first: Job | Dispatch
@@ -45,56 +46,57 @@ def stages(job: Job, top: Value) -> list[Job | Dispatch]:
         kept, columns = length, [parts.scratch(each, (*outer, inner)) for each in (dtype, INT32)]
         pair = converted(key, dtype), converted(parts.position((inner,)), INT32)
         first = parts.job(list(map(Store, columns, pair)), kernel.outer | kernel.inner)
-        keys, places = (parts.sites[access] for access in columns)
+        keys, positions = (parts.bound_accesses[access] for access in columns)
     else:
-        kept, keys, places = k, whole(dtype, rows * k), whole(INT32, rows * k)
-        extras = {sorting.KEYS: keys, sorting.PLACES: places}
+        kept, keys, positions = k, whole(dtype, rows * k), whole(INT32, rows * k)
+        extras = {sorting.KEYS: keys, sorting.POSITIONS: positions}
         first = Dispatch(_write, _Selection(outer, inner, dtype), job, rows, extras, {"k": k})
     strides = [1 if axis == ranks else stride * kept for axis, stride in enumerate(parts.row_major(outer))]
-    winners = parts.load(parts.add(BoundAccess(places.buffer, INT32, tuple(strides)), kernel.outer | 1 << ranks))
+    winners = parts.load(parts.add(BoundAccess(positions.buffer, INT32, tuple(strides)), kernel.outer | 1 << ranks))
     last = parts.job(substituted(kernel.stores, {top: converted(winners, INT64)}), kernel.outer | 1 << ranks)
-    return [first, *sorting.dispatches(keys, places, rows, kept), last]
+    return [first, *sorting.dispatches(keys, positions, rows, kept), last]
 
 
 def _pick_digit(writer: Writer, bins: LocalArray, wanted: Value) -> State:
-    """The bin in which the count from the first reaches `wanted`, how many of it are wanted, and how many it has."""
+    """The bin at which the running count reaches `wanted`, how many of its elements are wanted, and its count."""
     answer, own = writer.shared("answer", UINT32, 3), _BINS // THREADS
     counts = [writer.get([bins], writer.thread * own + each)[0] for each in range(own)]
     (before,), _ = Team(THREADS).scan(writer, Monoid("sum", UINT32, 1), (sum(counts[1:], counts[0]),))
     for each, count in enumerate(counts):
         with writer.when((before < wanted) & (wanted <= before + count)):
-            for slot, value in enumerate([(writer.thread * own + each).to(UINT32), wanted - before, count]):
-                writer.put([answer], writer.number(slot), [value])
+            for number, value in enumerate([(writer.thread * own + each).to(UINT32), wanted - before, count]):
+                writer.put([answer], writer.number(number), [value])
         (before,) = writer.computed([before + count])
     writer.barrier()
-    return tuple([writer.get([answer], writer.number(slot))[0] for slot in range(3)])
+    return tuple([writer.get([answer], writer.number(number))[0] for number in range(3)])
 
 
 def _write(origin: Point, form: _Selection) -> None:
+    """The template for radix selection, in which one group takes each row."""
     writer, unsigned = origin.writer, dtypes.unsigned_like(form.key)
     key = next(value for value in origin.kernel.values if value.op == "top").operands[0]
     row, length, key_bits = origin.at(form.outer, writer.group), origin.extent(form.inner), 8 * key.dtype.itemsize
     row.hoist([key])
 
-    def words_at(place: Value) -> tuple[Value, State]:
+    def words_at(position: Value) -> tuple[Value, State]:
         """The key, and two unsigned words that are least for the best element."""
-        found = row.moved({form.inner: place})[key][0].to(form.key)
-        return found, ((((1 << key_bits - 1) - 1) - found).bits_as(unsigned), place.to(unsigned))
+        found = row.moved({form.inner: position})[key][0].to(form.key)
+        return found, ((((1 << key_bits - 1) - 1) - found).bits_as(unsigned), position.to(unsigned))
 
     zero, key_rounds = constant(0, unsigned), divided_up(key_bits, _DIGIT_BITS)
     bins = writer.shared("bins", UINT32, _BINS, is_atomic=True)
     masks, prefixes = writer.variables((zero, zero)), writer.variables((zero, zero))
     progress = writer.variables((writer.size("k").to(UINT32), constant(False, BOOL)))
-    with writer.loop(0, key_rounds + divided_up(_PLACE_BITS, _DIGIT_BITS)) as turn:
+    with writer.loop(0, key_rounds + divided_up(_POSITION_BITS, _DIGIT_BITS)) as turn:
         in_key = turn < key_rounds
-        above = select(in_key, key_bits - turn * _DIGIT_BITS, _PLACE_BITS - (turn - key_rounds) * _DIGIT_BITS)
+        above = select(in_key, key_bits - turn * _DIGIT_BITS, _POSITION_BITS - (turn - key_rounds) * _DIGIT_BITS)
         (shift,) = writer.computed([at_least(above - _DIGIT_BITS, 0).to(unsigned)])
         known, chosen, (wanted, is_done) = writer.read(masks), writer.read(prefixes), writer.read(progress)
         with writer.loop(writer.thread, _BINS, THREADS) as own:
             writer.put([bins], own, [constant(0, UINT32)])
         writer.barrier()
-        with writer.loop(writer.thread, select(is_done, 0, length), THREADS) as place:
-            _, words = words_at(place)
+        with writer.loop(writer.thread, select(is_done, 0, length), THREADS) as position:
+            _, words = words_at(position)
             with writer.when((words[0] & known[0]).equals(chosen[0]) & (words[1] & known[1]).equals(chosen[1])):
                 writer.count(bins, (select(in_key, *words) >> shift & _BINS - 1).to(writer.index))
         writer.barrier()
@@ -109,11 +111,11 @@ def _write(origin: Point, form: _Selection) -> None:
     with writer.when(writer.thread.equals(0)):
         writer.put([bins], writer.number(0), [constant(0, UINT32)])
     writer.barrier()
-    with writer.loop(writer.thread, length, THREADS) as place:
-        found, (high, low) = words_at(place)
+    with writer.loop(writer.thread, length, THREADS) as position:
+        found, (high, low) = words_at(position)
         high, low = high & known[0], low & known[1]
         with writer.when((high < chosen[0]) | (high.equals(chosen[0]) & (low <= chosen[1]))):
-            slot = writer.count(bins, writer.number(0)).to(writer.index)
+            number = writer.count(bins, writer.number(0)).to(writer.index)
             # Borrowed memory may have changed since it was counted.
-            with writer.when(slot < writer.size("k")):
-                sorting.store_pair(writer, writer.group * writer.size("k") + slot, (found, place.to(INT32)))
+            with writer.when(number < writer.size("k")):
+                sorting.store_pair(writer, writer.group * writer.size("k") + number, (found, position.to(INT32)))

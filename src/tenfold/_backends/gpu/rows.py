@@ -24,6 +24,8 @@ _SCANNED_ITEMS = 4  # at least, to spread the cost of the team's rounds
 
 
 class Rows(NamedTuple):
+    """How this template runs a job: its outer and inner axes, its team, and each thread's items."""
+
     outer: tuple[int, ...]
     inner: tuple[int, ...]
     team: Team
@@ -33,6 +35,7 @@ class Rows(NamedTuple):
 
 
 def schedule(job: Job, limits: Limits) -> Rows:
+    """Choose the team for each row, and the items for each thread."""
     kernel, depth = job.kernel, depths(job.kernel)
     is_scan = find(kernel, "scan") is not None
     inner_axes = kernel.inner if is_scan or any(depth.values()) else 0
@@ -52,8 +55,8 @@ def schedule(job: Job, limits: Limits) -> Rows:
         width = max(min(limits.pack_bytes // min(sizes, default=4), _MOST_ITEMS), _SCANNED_ITEMS if is_scan else 1)
     packed = [
         number
-        for number, (site, access) in enumerate(zip(job.sites, kernel.accesses, strict=True))
-        if width > 1 and limits.pack_bytes and access.dtype is not None and site.strides[last[0]] == 1
+        for number, (bound, access) in enumerate(zip(job.bound_accesses, kernel.accesses, strict=True))
+        if width > 1 and limits.pack_bytes and access.dtype is not None and bound.strides[last[0]] == 1
     ]
     held = 0
     if revisits(kernel) and len(inner) == 1 and width > 1:
@@ -63,6 +66,7 @@ def schedule(job: Job, limits: Limits) -> Rows:
 
 
 def revisits(kernel: Kernel) -> bool:
+    """Whether a row is read again after a pass, for a later pass or for a store along it."""
     depth = depths(kernel)
     return any([depth[value] > (not kernel.accesses[access].axes & kernel.inner) for access, value in kernel.stores])
 
@@ -75,6 +79,8 @@ def dispatch(job: Job, form: Rows) -> Dispatch:
 
 
 class _Items(NamedTuple):
+    """The neighbouring elements that a thread takes at once."""
+
     points: list[Point]
     remaining: Value  # how many are active, or more if all are
 
@@ -94,30 +100,31 @@ def _items(point: Point, axes: Sequence[int], width: int, unit: Value) -> _Items
         point = point.at(axes[:-1], leading)
     extent = point.extent(axes[-1])
     (count,) = point.writer.computed([select(is_inside & point.active, extent - unit * width, 0)])
-    places = [at_most(unit * width + item, extent - 1) if item else unit * width for item in range(width)]
-    return _Items([point.moved({axes[-1]: place}, count > item) for item, place in enumerate(places)], count)
+    indices = [at_most(unit * width + item, extent - 1) if item else unit * width for item in range(width)]
+    return _Items([point.moved({axes[-1]: position}, count > item) for item, position in enumerate(indices)], count)
 
 
-def _packs(writer: Writer, items: _Items, access: int, dtype: DType, places: State) -> Iterator[tuple[int, int, str]]:
+def _packs(writer: Writer, items: _Items, access: int, dtype: DType, indices: State) -> Iterator[tuple[int, int, str]]:
     """For each wide access: its first real part, how many it has, and the arguments that find it."""
     parts, stored = part_count(dtype), storage_dtype(dtype)
     total = len(items.points) * parts
     length = min(total, writer.limits.pack_bytes // stored.itemsize)
     for first in range(0, total, length):
         index, count = (
-            items.points[0].index(access, places) * parts + first,
+            items.points[0].index(access, indices) * parts + first,
             at_most(items.remaining, total) * parts - first,
         )
         yield first, length, f"&{writer.dialect.load(access, stored, writer.name(index))}, {writer.name(count)}"
 
 
 def _preload(writer: Writer, form: Rows, items: _Items, roots: Sequence[Value]) -> None:
+    """Load the items of each packed access that the roots need, with wide loads."""
     for value in items.points[0].unguarded(roots):
         if value.op in ("load", "gather") and value.detail in form.packed and _is_steady(value, form):
-            places = items.points[0].operands(value.operands)
+            indices = items.points[0].operands(value.operands)
             writer.use(value.detail, READ)
             stored, parts = [], part_count(value.dtype)
-            for _, length, where in _packs(writer, items, value.detail, value.dtype, places):
+            for _, length, where in _packs(writer, items, value.detail, value.dtype, indices):
                 writer.line(f"const auto {(name := writer.fresh_name())} = load_pack<{length}>({where});")
                 stored += [named(f"{name}.at[{part}]", storage_dtype(value.dtype)) for part in range(length)]
             for item, point in enumerate(items.points):
@@ -126,11 +133,11 @@ def _preload(writer: Writer, form: Rows, items: _Items, roots: Sequence[Value]) 
 
 def _is_steady(value: Value, form: Rows) -> bool:
     """Whether all the items have the same indices, as they do along a gathered row."""
-    return not any([place.axes >> (form.inner or form.outer)[-1] & 1 for place in value.operands])
+    return not any([position.axes >> (form.inner or form.outer)[-1] & 1 for position in value.operands])
 
 
 def _store(writer: Writer, form: Rows, items: _Items, stores: Sequence[Store]) -> None:
-    # Everything is read first, since a store may take the place of a load.
+    # Everything is read first, since a store may overwrite what a load reads.
     states = [[point[store.value] for point in items.points] for store in stores]
     for store, own in zip(stores, states, strict=True):
         access, dtype = store.access, store.value.dtype
@@ -154,7 +161,7 @@ def _steps(form: Rows, row: Point, lane: Value, held: list[_Items], is_uniform: 
         yield _items(row, form.inner, form.width, unit + lane if is_uniform else unit)
 
 
-def _fold(monoid: Monoid, states: list[State]) -> State:
+def _merged_pairwise(monoid: Monoid, states: list[State]) -> State:
     while len(states) > 1:
         states = list(map(monoid.merge, states[::2], states[1::2]))
     return states[0]
@@ -175,7 +182,7 @@ def _run_passes(
         _preload(writer, form, items, roots)
         for value, monoid, start, total in zip(passes, monoids, starts, totals, strict=True):
             found = [pick(point.active, point.operands(value.operands), start) for point in items.points]
-            writer.assign(total, monoid.merge(writer.read(total), _fold(monoid, found)))
+            writer.assign(total, monoid.merge(writer.read(total), _merged_pairwise(monoid, found)))
         _store(writer, form, items, stores)
     for value, monoid, total in zip(passes, monoids, totals, strict=True):
         row[value] = result_of(monoid, form.team.reduce(writer, monoid, writer.read(total)))
@@ -200,15 +207,15 @@ def _run_scan(form: Rows, row: Point, lane: Value, scan: Value) -> None:
 
 def write(origin: Point, form: Rows) -> None:
     writer, kernel = origin.writer, origin.kernel
-    place, lane = form.team.row_and_lane(writer)
+    position, lane = form.team.row_and_lane(writer)
     if not form.inner:
-        with writer.when(place < (_units(origin, form.outer, form.width)[0] if form.outer else 1)):
-            items = _items(origin, form.outer, form.width, place) if form.outer else _Items([origin], place)
+        with writer.when(position < (_units(origin, form.outer, form.width)[0] if form.outer else 1)):
+            items = _items(origin, form.outer, form.width, position) if form.outer else _Items([origin], position)
             _preload(writer, form, items, [store.value for store in kernel.stores])
             _store(writer, form, items, kernel.stores)
         return
     rows = origin.count(form.outer)
-    row = origin.at(form.outer, at_most(place, rows - 1), place < rows)
+    row = origin.at(form.outer, at_most(position, rows - 1), position < rows)
     if (scan := find(kernel, "scan")) is not None:
         return _run_scan(form, row, lane, scan)
     held = [_items(row, form.inner, form.width, lane + step * form.team.lanes) for step in range(form.held)]

@@ -23,6 +23,8 @@ from tenfold._planner.program import Instance
 
 
 class GpuRun(Run):
+    """A run whose buffers are on a GPU."""
+
     def __init__(
         self, fitted: Fitted, instance: Instance, held: list[Node], substitutes: Mapping[Node, Any] = {}
     ) -> None:
@@ -34,7 +36,7 @@ class GpuRun(Run):
         self.arrays = [*given, *[None] * (binding.address_count - len(given)), *binding.offsets(instance.starts)]
 
     def require_memory(self) -> None:
-        """Allocating tells, since a GPU promises no more than it has."""
+        """Check nothing. A GPU does not overcommit, so allocating fails if memory is short."""
 
     def settle(self) -> None:
         super().settle()
@@ -47,7 +49,7 @@ class GpuRun(Run):
         return zip(self.fitted.binding.stretches, queues, strict=True)
 
     def compile(self) -> None:
-        """For arrays like the given ones, which need have no memory."""
+        """Compile every launch for arrays like the given ones, which need have no memory."""
         for stretch, queue in self._queues():
             for buffer in stretch.allocates:
                 self.arrays[buffer.word] = DeviceArray(self.gpu, None, buffer.shape, buffer.dtype)
@@ -99,7 +101,7 @@ class GpuRun(Run):
             self._raise_reported(np.asarray(reports).tolist())
 
     def _raise_reported(self, reports: list[list[int]]) -> None:
-        """The first report is of a loop that was cut short, and the others of the frame's words in order."""
+        """Raise any error that kernels reported. The first report is of a loop cut short, and the rest are by word."""
         if reports[0][0]:
             raise UnsupportedError(
                 f"the driver of {self.gpu.device} ends a thread's loops after 65,535 turns, and this needs more. "

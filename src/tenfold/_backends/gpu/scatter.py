@@ -1,4 +1,4 @@
-"""Scatters that repeat, for any operation: sort the entries by their target, and give each run of them to one thread.
+"""Repeatable scatters for any operation: sort the entries by their target, and give each run to one thread.
 
 Long runs skip over blocks whose totals were found first, so no thread takes more than a few times sqrt(n) steps.
 """
@@ -25,11 +25,11 @@ _SHORTEST_BLOCK = 256
 class _Runs(NamedTuple):
     entries: tuple[int, ...]  # the axes that are sorted
     slices: tuple[int, ...]  # the others, along which each entry is a slice of the target
-    pair: tuple[DType, DType]
+    pair: tuple[DType, DType]  # the dtypes of the sorted keys and positions
 
 
 def is_atomic(scatter: Value, limits: Limits) -> bool:
-    """Whether the order makes no difference, and the device can add in any."""
+    """Whether a scatter can use atomics: it is an integer sum, so its order is free, in a dtype that has them."""
     return scatter.detail is OPERATIONS["add"] and scatter.dtype.kind in "iu" and scatter.dtype in limits.atomic_dtypes
 
 
@@ -42,9 +42,10 @@ def stages(job: Job, limits: Limits) -> list[Job | Dispatch]:
     parts, form = Stages(job), _Runs(entries, slices, (key.dtype, INT64 if count >> 31 else INT32))
     columns = [parts.scratch(dtype, entries) for dtype in form.pair]
     fill = parts.job(list(map(Store, columns, (key, converted(parts.position(entries), form.pair[1])))), key.axes)
-    keys, places = (parts.sites[access]._replace(roams=True) for access in columns)
-    found = [fill, *(sorting.dispatches(keys, places, 1, count) if kernel.ordered else ())]
-    extras, block = {sorting.KEYS: keys, sorting.PLACES: places}, max(_SHORTEST_BLOCK, 1 << count.bit_length() // 2)
+    keys, positions = (parts.bound_accesses[access]._replace(roams=True) for access in columns)
+    found = [fill, *(sorting.dispatches(keys, positions, 1, count) if kernel.ordered else ())]
+    extras = {sorting.KEYS: keys, sorting.POSITIONS: positions}
+    block = max(_SHORTEST_BLOCK, 1 << count.bit_length() // 2)
     if scatter.detail is not None:
         extras[_TOTALS] = whole(scatter.dtype, max(count // block, 1) * width)
     sizes = {"count": count, "block": block, "blocks": count // block}
@@ -55,21 +56,23 @@ def stages(job: Job, limits: Limits) -> list[Job | Dispatch]:
 
 
 class _Thread:
-    """It has one point of the slices, and one entry or block."""
+    """One thread's work: one point of the slices, and one entry or block."""
 
     def __init__(self, origin: Point, form: _Runs) -> None:
         self.writer, self.form = origin.writer, form
         ((self.target, self.scatter),) = origin.kernel.stores
         (self.width,) = self.writer.computed([origin.count(form.slices)])
-        self.own, self.across = self.writer.computed(quotient_and_rest(self.writer.place_in_grid, self.width))
+        self.own, self.across = self.writer.computed(quotient_and_rest(self.writer.position_in_grid, self.width))
         self.point, self.count = origin.at(form.slices, self.across), self.writer.size("count")
 
     def key(self, entry: Value) -> Value:
         return self.writer.load(sorting.KEYS, self.form.pair[0], entry + self.writer.word("offset", sorting.KEYS))
 
     def value(self, entry: Value) -> State:
-        place = self.writer.load(sorting.PLACES, self.form.pair[1], entry + self.writer.word("offset", sorting.PLACES))
-        return self.point.at(self.form.entries, place.to(self.writer.index))[self.scatter.operands[0]]
+        position = self.writer.load(
+            sorting.POSITIONS, self.form.pair[1], entry + self.writer.word("offset", sorting.POSITIONS)
+        )
+        return self.point.at(self.form.entries, position.to(self.writer.index))[self.scatter.operands[0]]
 
     def index(self, key: Value) -> Value:
         along = self.point.shift(self.target, among=mask(self.form.slices))
@@ -84,6 +87,7 @@ class _Thread:
 
 
 def _write_last(origin: Point, form: _Runs) -> None:
+    """The template for assignment, in which the last entry of each run wins."""
     writer, thread = origin.writer, _Thread(origin, form)
     with writer.when(thread.own < thread.count):
         # Every value is computed, since each may have an index to check.
@@ -95,6 +99,7 @@ def _write_last(origin: Point, form: _Runs) -> None:
 
 
 def _write_totals(origin: Point, form: _Runs) -> None:
+    """The template that totals each block whose entries all have one target."""
     writer, thread = origin.writer, _Thread(origin, form)
     with writer.when(thread.own < writer.size("blocks")):
         first, end = thread.own * writer.size("block"), (thread.own + 1) * writer.size("block")
@@ -106,6 +111,7 @@ def _write_totals(origin: Point, form: _Runs) -> None:
 
 
 def _write_runs(origin: Point, form: _Runs) -> None:
+    """The template in which the first thread of each run combines the whole run into its target."""
     writer, thread = origin.writer, _Thread(origin, form)
     dtype, block, last = thread.scatter.dtype, writer.size("block"), thread.count - 1
     with writer.when(thread.own < thread.count):

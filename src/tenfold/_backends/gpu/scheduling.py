@@ -17,7 +17,7 @@ _DEEPEST_PRODUCT = 1 << 14
 
 
 def schedule(job: Job, limits: Limits) -> tuple[str, list[Dispatch]]:
-    """The dispatches, and their arrangement in the user's words."""
+    """The name that `explain` gives to a job's arrangement, and its dispatches."""
     name, stages = _stages(job, limits)
     return name, [each for x in stages for each in (schedule(x, limits)[1] if isinstance(x, Job) else (x,))]
 
@@ -25,7 +25,7 @@ def schedule(job: Job, limits: Limits) -> tuple[str, list[Dispatch]]:
 def _stages(job: Job, limits: Limits) -> tuple[str, Sequence[Job | Dispatch]]:
     kernel = job.kernel
     is_atomic = kernel.strategy is not None and kernel.strategy.schedule == ONE_SHOT
-    # Loose work learns its device only after its strategy was chosen.
+    # Work with a loose place gets its strategy before its device, which may turn out to lack the atomics.
     if is_atomic and any([is_pass(kernel, x) and x.dtype not in limits.atomic_dtypes for x in kernel.values]):
         return _stages(job._replace(kernel=dataclasses.replace(kernel, strategy=None)), limits)
     if (top := find(kernel, "top")) is not None:

@@ -1,4 +1,4 @@
-"""Sorting rows of (key, place) pairs: greatest key first, and then least place.
+"""Sorting rows of (key, position) pairs: greatest key first, and then least position.
 
 It is a bitonic network whose every comparison puts the better pair first, so a row needs no padding in memory. Steps
 within a block run in shared memory, and each wider one is a dispatch.
@@ -15,16 +15,18 @@ from tenfold._base.dtypes import DType
 from tenfold._kernels.monoids import State, pick
 from tenfold._kernels.values import Value, constant, select
 
-KEYS, PLACES = COLUMNS = ("keys", "places")
+KEYS, POSITIONS = COLUMNS = ("keys", "places")
 _BLOCK = 4 * THREADS
 
 
-def dispatches(keys: BoundAccess, places: BoundAccess, rows: int, count: int) -> list[Dispatch]:
+def dispatches(keys: BoundAccess, positions: BoundAccess, rows: int, count: int) -> list[Dispatch]:
+    """The dispatches that sort `rows` rows of `count` pairs in place."""
     padded = 1 << (count - 1).bit_length()
     extras = {
-        name: BoundAccess(site.buffer, site.dtype, (), roams=True) for name, site in ((KEYS, keys), (PLACES, places))
+        name: BoundAccess(bound.buffer, bound.dtype, (), roams=True)
+        for name, bound in ((KEYS, keys), (POSITIONS, positions))
     }
-    form, sizes = (keys.dtype, places.dtype), {"count": count, "padded": padded, "total": rows * padded}
+    form, sizes = (keys.dtype, positions.dtype), {"count": count, "padded": padded, "total": rows * padded}
 
     def in_blocks(first: int, last: int) -> Dispatch:
         groups = divided_up(rows * padded, _BLOCK)
@@ -40,15 +42,15 @@ def dispatches(keys: BoundAccess, places: BoundAccess, rows: int, count: int) ->
 
 
 def _partners(pair: Value, run: Value, distance: Value) -> tuple[Value, Value]:
-    """The first step of merging a run compares it with its mirror image."""
+    """The two positions that a thread compares. The first step of merging a run compares it with its mirror image."""
     lower = pair + (pair & -distance)
     return lower, select((distance + distance).equals(run), lower ^ (run - 1), lower + distance)
 
 
-def _in_memory(writer: Writer, padded_place: Value) -> State:
-    """Where a place among the padded rows is, and whether it exists."""
-    row, column = quotient_and_rest(padded_place, writer.size("padded"))
-    exists = (column < writer.size("count")) & (padded_place < writer.size("total"))
+def _in_memory(writer: Writer, padded_position: Value) -> State:
+    """The index in memory of a position among the padded rows, and whether it exists."""
+    row, column = quotient_and_rest(padded_position, writer.size("padded"))
+    exists = (column < writer.size("count")) & (padded_position < writer.size("total"))
     return writer.computed([row * writer.size("count") + column, exists])
 
 
@@ -67,8 +69,8 @@ def _beats(pair: State, other: State) -> Value:
 
 
 def _write_step(writer: Writer, form: Sequence[DType]) -> None:
-    places = _partners(writer.place_in_grid, writer.size("run"), writer.size("distance"))
-    (lower, _), (upper, exists) = (_in_memory(writer, place) for place in places)
+    positions = _partners(writer.position_in_grid, writer.size("run"), writer.size("distance"))
+    (lower, _), (upper, exists) = (_in_memory(writer, position) for position in positions)
     with writer.when(exists):
         first, second = load_pair(writer, form, lower), load_pair(writer, form, upper)
         with writer.when(_beats(second, first)):
@@ -78,8 +80,8 @@ def _write_step(writer: Writer, form: Sequence[DType]) -> None:
 
 def _write_blocks(writer: Writer, form: Sequence[DType]) -> None:
     tables = [writer.shared(name, dtype, _BLOCK) for name, dtype in zip(COLUMNS, form, strict=True)]
-    key_bits, place_bits = (8 * dtype.itemsize - 1 for dtype in form)
-    worst = constant(-(1 << key_bits), form[0]), constant((1 << place_bits) - 1, form[1])
+    key_bits, position_bits = (8 * dtype.itemsize - 1 for dtype in form)
+    worst = constant(-(1 << key_bits), form[0]), constant((1 << position_bits) - 1, form[1])
     with writer.loop(writer.thread, _BLOCK, THREADS) as own:
         index, exists = _in_memory(writer, writer.group * _BLOCK + own)
         writer.put(tables, own, pick(exists, load_pair(writer, form, select(exists, index, 0)), worst))

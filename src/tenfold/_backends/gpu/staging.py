@@ -3,7 +3,7 @@
 Beyond the planner's values, these kernels may have:
 
     total        `reduce`, but starting as a scan does
-    start        what a scan starts from, for the fold in `detail`; a scan's second operand takes its place
+    start        what a scan starts from, for the reduction in `detail`; a scan's second operand replaces it
     accumulate   only as a store's value: its operand is added atomically
     place        what the operands and the axes add to the offset of the access in `detail`
 """
@@ -26,12 +26,12 @@ class Stages:
 
     def __init__(self, job: Job) -> None:
         self.extents, self.nominal, self.live = job.extents, job.nominal, job.live
-        self.accesses, self.sites = list(job.kernel.accesses), list(job.sites)
+        self.accesses, self.bound_accesses = list(job.kernel.accesses), list(job.bound_accesses)
 
-    def add(self, site: BoundAccess, axes: int) -> int:
-        self.accesses.append(Access(site.dtype, axes))
-        self.sites.append(site)
-        return len(self.sites) - 1
+    def add(self, bound: BoundAccess, axes: int) -> int:
+        self.accesses.append(Access(bound.dtype, axes))
+        self.bound_accesses.append(bound)
+        return len(self.bound_accesses) - 1
 
     def row_major(self, axes: Sequence[int]) -> tuple[int, ...]:
         strides, stride = [0] * len(self.extents), 1
@@ -58,12 +58,12 @@ class Stages:
         return Value("load", dtype, (), access, axes)
 
     def job(self, stores: Sequence[Store], outer: int, inner: int = 0, strategy: Strategy | None = None) -> Job:
-        """Accesses that it does not use lose their axes, so that they steer no decision."""
+        """A new job with these stores. Accesses that it does not use lose their axes, so they steer no decision."""
         values = in_order([store.value for store in stores])
         used = {store.access for store in stores} | {value.detail for value in values if type(value.detail) is int}
         accesses = [each if number in used else Access(None, 0) for number, each in enumerate(self.accesses)]
         kernel = Kernel(len(self.extents), outer, inner, tuple(accesses), tuple(stores), 0, strategy)
-        return Job(kernel, self.extents, tuple(self.sites), self.live, self.nominal)
+        return Job(kernel, self.extents, tuple(self.bound_accesses), self.live, self.nominal)
 
 
 def mask(axes: Sequence[int]) -> int:
@@ -75,6 +75,7 @@ def converted(value: Value, dtype: DType) -> Value:
 
 
 def substituted(stores: Sequence[Store], replacements: Mapping[Value, Value]) -> list[Store]:
+    """The stores, rebuilt with some of their values replaced."""
     made = dict(replacements)
     for value in in_order([store.value for store in stores], known=replacements):
         made[value] = copy = Value(value.op, value.dtype, tuple([made[x] for x in value.operands]), value.detail)
@@ -83,7 +84,7 @@ def substituted(stores: Sequence[Store], replacements: Mapping[Value, Value]) ->
 
 
 class _Chunks(Stages):
-    """With a new axis that counts the chunks of an inner one."""
+    """Stages with a new axis, which counts the chunks of an inner one."""
 
     def __init__(self, job: Job, axis: int, span: int) -> None:
         super().__init__(job)
@@ -93,7 +94,9 @@ class _Chunks(Stages):
         count = self.whole + bool(self.rest)
         self.extents, self.nominal, self.live = (*job.extents, count), (*job.nominal, count), job.live | self.bit
         self.accesses = [Access(dtype, self.grown(axes)) for dtype, axes in self.accesses]
-        self.sites = [site._replace(strides=(*site.strides, site.strides[axis] * span)) for site in self.sites]
+        self.bound_accesses = [
+            bound._replace(strides=(*bound.strides, bound.strides[axis] * span)) for bound in self.bound_accesses
+        ]
         self.values: dict[Value, Value] = {}
         for value in job.kernel.values:
             operands = tuple([self.values[operand] for operand in value.operands])
@@ -102,7 +105,7 @@ class _Chunks(Stages):
         self.outer = job.axes(job.kernel.outer)
         strategy = job.kernel.strategy
         self.strategy = strategy if strategy in (CONTRACTION, Strategy(COLUMNS)) else None
-        # The states lie as the threads that write them do.
+        # The states are laid out so that neighbouring threads write neighbouring elements.
         along = job.cost(axis, job.kernel.inner)
         is_across = bool(self.outer) and job.cost(self.outer[-1], job.kernel.inner) < along
         self.order = (self.chunk, *self.outer) if is_across or strategy == CONTRACTION else (*self.outer, self.chunk)
@@ -129,6 +132,7 @@ def in_chunks(job: Job, axis: int, span: int) -> list[Job]:
 
 
 def _reduce(job: Job, chunks: _Chunks) -> list[Job]:
+    """Reduce each chunk, merge the chunks' results, and then do whatever follows the reductions."""
     kernel, depth = job.kernel, depths(job.kernel)
     early = [store for store in kernel.stores if not depth[store.value] and _spans_rows(kernel, store)]
     late = [store for store in kernel.stores if store not in early]
@@ -179,8 +183,8 @@ def _scan(chunks: _Chunks, original: Value) -> list[Job]:
     totals = chunks.keep(Value("total", dtype, scan.operands[:1], scan.detail, everywhere), partial)
     running = chunks.scratch(dtype, chunks.order)
     middle = Store(running, Value("scan", dtype, (totals, start), Reduction(name, chunks.bit), everywhere))
-    site = chunks.sites[running]
-    before = chunks.load(chunks.add(site._replace(offset=-site.strides[chunks.chunk]), everywhere))
+    bound = chunks.bound_accesses[running]
+    before = chunks.load(chunks.add(bound._replace(offset=-bound.strides[chunks.chunk]), everywhere))
     carried = Value("choose", dtype, (chunks.position((chunks.chunk,), -1), start, before))
     resumed = Value("scan", dtype, (scan.operands[0], carried), scan.detail, everywhere | along)
     final = substituted([Store(access, chunks.values[value]) for access, value in kernel.stores], {scan: resumed})

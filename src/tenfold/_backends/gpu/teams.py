@@ -12,7 +12,7 @@ from tenfold._kernels.values import Value
 
 
 class Team(NamedTuple):
-    """Every thread of the group must call each method."""
+    """The threads that share a row. Every thread of the group must call each method, since they have barriers."""
 
     lanes: int  # a power of two
     is_across: bool = False  # neighbouring threads have neighbouring rows, rather than one row

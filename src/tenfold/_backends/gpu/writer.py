@@ -25,7 +25,7 @@ class LocalArray(NamedTuple):
 
 
 class Dialect(Protocol):
-    """Each method gives text. The operands are names."""
+    """How a language spells each construct. Each method gives text, and its operands are names."""
 
     @property
     def barrier(self) -> str: ...
@@ -51,6 +51,8 @@ class Dialect(Protocol):
 
 
 class KernelText(NamedTuple):
+    """A kernel's statements, and what the printer must declare around them."""
+
     body: str
     words: tuple[tuple[Any, ...], ...]  # what each 64-bit word of its arguments is
     uses: tuple[tuple[AccessKey, int], ...]
@@ -62,7 +64,7 @@ def named(name: str, dtype: DType) -> Value:
 
 
 class Writer:
-    """Primitives are pure, and are written where they are first needed. All else is written as it is called."""
+    """Writes a kernel's statements. Pure primitives are written where first needed, and all else when it is called."""
 
     def __init__(self, dialect: Dialect, limits: Limits, index: DType, given: frozenset[int]) -> None:
         self.dialect, self.limits, self.index = dialect, limits, index
@@ -81,7 +83,7 @@ class Writer:
         return KernelText("\n".join(self._lines), words, uses, shared)
 
     @property
-    def place_in_grid(self) -> Value:
+    def position_in_grid(self) -> Value:
         return self.group * THREADS + self.thread
 
     def number(self, number: int) -> Value:

@@ -24,7 +24,7 @@ def _check(name: str, status: int) -> None:
 
 
 class Cublas:
-    """It must be made and used in its device's context."""
+    """A cuBLAS handle. It must be made and used in its device's context."""
 
     def __init__(self) -> None:
         try:

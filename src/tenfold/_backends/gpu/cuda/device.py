@@ -58,9 +58,9 @@ class Memory:
 
 
 class _Function:
-    def __init__(self, gpu: Cuda, program: KernelText) -> None:
+    def __init__(self, gpu: Cuda, code: KernelText) -> None:
         with counters.timed(counters.COMPILING, "compile"), gpu.current():
-            module = call(driver.cuModuleLoadData, compile_cubin(printer.source(program), gpu.architecture))
+            module = call(driver.cuModuleLoadData, compile_cubin(printer.source(code), gpu.architecture))
             self.handle = call(driver.cuModuleGetFunction, module, printer.ENTRY.encode())
         weakref.finalize(self, gpu.release, driver.cuModuleUnload, (module,), True).atexit = False
 
@@ -105,7 +105,7 @@ class Cuda(Gpu):
             driver.cuCtxPopCurrent()
 
     def release(self, function: Any, what: Sequence[Any], waits: bool) -> None:
-        """For finalisers, which have nobody to tell that the device has failed."""
+        """Free something, first waiting for the device if asked. Errors are dropped, since finalisers call this."""
         with contextlib.suppress(DeviceError), self.current():
             if waits:
                 driver.cuCtxSynchronize()
@@ -165,12 +165,14 @@ class Cuda(Gpu):
     def _launch(self, dispatch: Dispatch, frame: Arguments) -> CompiledDispatch:
         if dispatch.groups > _MOST_GROUPS:
             raise UnsupportedError(f"this kernel needs {dispatch.groups:,} blocks, but CUDA has 2**31. Compute parts.")
-        sites = (*(dispatch.job.sites if dispatch.job else ()), *dispatch.extras.values())
+        accesses = dispatch.all_accesses()
         # Complex elements count as two.
-        fits = all([frame.nbytes(x.buffer) < NARROW * min(x.dtype.itemsize, 8) for x in sites if x.dtype is not None])
-        program = self.program(dispatch, frame, INT32 if fits and is_narrow(dispatch) else INT64)
-        function, words = self._function(program), arguments(program, dispatch, frame)
-        keys: Any = tuple([dispatch.site(access).buffer for access, _ in program.uses])
+        fits = all(
+            [frame.nbytes(x.buffer) < NARROW * min(x.dtype.itemsize, 8) for x in accesses if x.dtype is not None]
+        )
+        code = self.generate(dispatch, frame, INT32 if fits and is_narrow(dispatch) else INT64)
+        function, words = self._function(code), arguments(code, dispatch, frame)
+        keys: Any = tuple([dispatch.bound_access(access).buffer for access, _ in code.uses])
 
         def bind(memories: Mapping[BufferKey, DeviceArray]) -> Command:
             arrays = [memories[key] for key in keys]
@@ -187,14 +189,15 @@ class Cuda(Gpu):
     def _product(self, dispatch: Dispatch, frame: Arguments) -> CompiledDispatch:
         cublas, form = self._cublas, dispatch.form
         assert isinstance(form, blas.BlasCall)
-        sites: Any = [dispatch.extras[name] for name in blas.OPERANDS]
-        shifts, types = [frame.offset(site) * site.dtype.itemsize for site in sites], [site.dtype for site in sites]
+        matrices: Any = [dispatch.extras[name] for name in blas.OPERANDS]
+        shifts = [frame.offset(bound) * bound.dtype.itemsize for bound in matrices]
+        types = [bound.dtype for bound in matrices]
 
         def bind(memories: Mapping[BufferKey, DeviceArray]) -> Command:
-            pairs = [(memories[site.buffer], shift) for site, shift in zip(sites, shifts, strict=True)]
+            pairs = [(memories[bound.buffer], shift) for bound, shift in zip(matrices, shifts, strict=True)]
             return lambda _: cublas.multiply(form, [each.memory.address + shift for each, shift in pairs], types)
 
-        return CompiledDispatch(tuple([site.buffer for site in sites]), bind)
+        return CompiledDispatch(tuple([bound.buffer for bound in matrices]), bind)
 
 
 open_device = Cuda

@@ -43,7 +43,7 @@ def _head_of(capsule: Any) -> _Head:
 
 
 def export(gpu: Cuda, array: DeviceArray | None, model: Any, stream: int | None, max_version: Any) -> Any:
-    """`model` has the shape and dtype. There is no array if that is empty."""
+    """A DLPack capsule for a device array. `model` has the shape and dtype, and `array` is None if it is empty."""
     if stream == 0 or (stream is not None and stream < _UNORDERED):
         raise BufferError(f"{stream} names no CUDA stream in DLPack. The default one is 1.")
     is_bfloat16 = dtypes.is_bfloat16(model.dtype)

@@ -10,7 +10,7 @@ from cuda.bindings import driver, nvrtc
 from tenfold._base import counters, disk_cache, telemetry
 from tenfold._base.errors import DeviceError
 
-# Contraction would change the bits of a * b + c.
+# Contracting a * b + c into a fused multiply-add would change its bits.
 _OPTIONS = ("--std=c++17", "--fmad=false")
 
 
@@ -23,7 +23,7 @@ def call(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def compile_cubin(source: str, architecture: int) -> bytes:
-    """Machine code rather than PTX, which a driver older than NVRTC would refuse."""
+    """Compile to machine code rather than to PTX, which a driver older than NVRTC would refuse."""
     options = [each.encode() for each in (*_OPTIONS, f"--gpu-architecture=sm_{architecture}")]
     try:
         version = call(nvrtc.nvrtcVersion)

@@ -109,14 +109,14 @@ class CudaDialect:
         return f"({_TYPES[dtype]})__shfl_xor_sync(0xffffffffu, +{value}, {distance})"
 
 
-def source(program: KernelText) -> str:
-    """Its one argument is the program's words, and then an address for each access that it uses."""
-    count = len(program.words)
+def source(code: KernelText) -> str:
+    """The whole CUDA source. The kernel's one argument holds the code's words, and then an address for each access."""
+    count = len(code.words)
     lines = [
-        f"struct Words {{ unsigned long long at[{count + len(program.uses)}]; }};",
+        f"struct Words {{ unsigned long long at[{count + len(code.uses)}]; }};",
         f'extern "C" __global__ void __launch_bounds__({THREADS}) {ENTRY}(const Words words) {{',
         "  const int thread = threadIdx.x, group = blockIdx.x;",
-        *[f"  char* const memory_{key} = (char*)words.at[{n}];" for n, (key, _) in enumerate(program.uses, count)],
-        *[f"  __shared__ {_TYPES[table.dtype]} {table.name}[{table.length}];" for table in program.shared],
+        *[f"  char* const memory_{key} = (char*)words.at[{n}];" for n, (key, _) in enumerate(code.uses, count)],
+        *[f"  __shared__ {_TYPES[table.dtype]} {table.name}[{table.length}];" for table in code.shared],
     ]
-    return _PRELUDE + "\n".join([*lines, program.body, "}\n"])
+    return _PRELUDE + "\n".join([*lines, code.body, "}\n"])

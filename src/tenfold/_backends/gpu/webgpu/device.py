@@ -41,7 +41,7 @@ _FMA_PROBE = """
 
 @functools.cache
 def adapters() -> list[Any]:
-    """The best first. OpenGL's are left out, and a GPU that has two drivers appears once."""
+    """The adapters, best first. OpenGL's are left out, and a GPU that has two drivers appears once."""
     found = [each for each in wgpu.gpu.enumerate_adapters_sync() if not each.info["backend_type"].startswith("OpenGL")]
     found.sort(key=lambda each: _PREFERENCE.index(each.info["adapter_type"]))
     return [each for each in found if each.info["backend_type"] == found[0].info["backend_type"]]
@@ -61,6 +61,8 @@ def open_device(number: int) -> WebGpu:
 
 
 class Memory:
+    """A buffer, which returns to the idle list when this object is freed."""
+
     def __init__(self, buffer: Any, idle: list[Any]) -> None:
         self.buffer = buffer
         # With __del__, a collection of cycles would finalise the buffer too.
@@ -79,7 +81,7 @@ class WebGpu(Gpu):
     dialect: printer.WgslDialect
 
     def __init__(self, adapter: Any, features: Collection[str], limits: Mapping[str, int] = {}) -> None:
-        """It uses those of these features that it has a use for. `limits` lowers the adapter's own."""
+        """Open the adapter, with those of `features` that tenfold uses. `limits` lowers the adapter's own."""
         has_doubles, has_subgroups = _DOUBLES.issubset(features), _SUBGROUPS in features
         wanted = [*(_DOUBLES if has_doubles else ()), *[_SUBGROUPS] * has_subgroups]
         self._device = adapter.request_device_sync(
@@ -154,16 +156,17 @@ class WebGpu(Gpu):
         self._device.queue.submit([encoder.finish()])
 
     def steps(self, job: Job, dispatches: Sequence[Dispatch], frame: Arguments) -> list[CompiledDispatch]:
+        """Compile a job's dispatches, halving the job until each fits the device's bindings."""
         fitted = []
         for dispatch in dispatches:
-            program = self.program(dispatch, frame)
+            code = self.generate(dispatch, frame)
             witnesses = self.may_cut_loops and frame.has_reports
-            uses = dict(program.uses)
+            uses = dict(code.uses)
             uses.update({REPORTS: uses.get(REPORTS, WRITE)} if witnesses else {})
             windows = windows_of(dispatch, uses, frame, self._bindings)
             if not is_narrow(dispatch) or not (self._bindings.hold(windows) or self._bindings.hold_together(windows)):
                 break
-            fitted.append((dispatch, program, windows, witnesses))
+            fitted.append((dispatch, code, windows, witnesses))
         else:
             return [self._step(frame, *each) for each in fitted]
         if (parts := halves(job)) is None:
@@ -175,7 +178,7 @@ class WebGpu(Gpu):
         return [step for part in parts for step in self.steps(part, scheduling.schedule(part, self.limits)[1], frame)]
 
     def _step(
-        self, frame: Arguments, dispatch: Dispatch, program: KernelText, windows: list[Window], witnesses: bool
+        self, frame: Arguments, dispatch: Dispatch, code: KernelText, windows: list[Window], witnesses: bool
     ) -> CompiledDispatch:
         copied, starts = [], [0] * len(windows)
         if not self._bindings.hold(windows):
@@ -185,7 +188,7 @@ class WebGpu(Gpu):
             access: (start - window.start) // dtype.itemsize
             for window, start in zip(windows, starts, strict=True)
             for access in window.accesses
-            if (dtype := dispatch.site(access).dtype) is not None
+            if (dtype := dispatch.bound_access(access).dtype) is not None
         }
         keys = tuple([window.buffer for window in windows])
         if copied:
@@ -194,9 +197,9 @@ class WebGpu(Gpu):
                 Window(Scratch(total), 0, total, accesses, functools.reduce(int.__or__, [x.use for x in windows]))
             ]
         banks = tuple([Bank(x.accesses, x.use, self._bindings.pages(x.nbytes)) for x in windows])
-        layout, pipeline = self._pipeline(program, banks, witnesses)
+        layout, pipeline = self._pipeline(code, banks, witnesses)
         header = (0, dispatch.groups | 2 << 32, 4 * moved.get(REPORTS, 0))
-        words = array("Q", [*header, *arguments(program, dispatch, frame, moved), 0])
+        words = array("Q", [*header, *arguments(code, dispatch, frame, moved), 0])
 
         def bind(memories: Mapping[BufferKey, DeviceArray]) -> Command:
             held = {key: memories[key] for key in (*keys, windows[0].buffer)}
@@ -225,7 +228,7 @@ class WebGpu(Gpu):
 
         return CompiledDispatch((*keys, windows[0].buffer), bind)
 
-    def _compile(self, program: KernelText, banks: tuple[Bank, ...], witnesses: bool) -> tuple[Any, Any]:
+    def _compile(self, code: KernelText, banks: tuple[Bank, ...], witnesses: bool) -> tuple[Any, Any]:
         device, page_bits = self._device, int(math.log2(self._bindings.page_bytes // 4))
         kinds = ["storage" if bank.use & WRITE else "read-only-storage" for bank in banks for _ in range(bank.pages)]
         entries = [
@@ -235,9 +238,7 @@ class WebGpu(Gpu):
         counters.count("compilations")
         with counters.timed(counters.COMPILING, "compile"), telemetry.span("compile"):
             layout = device.create_bind_group_layout(entries=entries)
-            module = device.create_shader_module(
-                code=printer.source(self.dialect, program, banks, page_bits, witnesses)
-            )
+            module = device.create_shader_module(code=printer.source(self.dialect, code, banks, page_bits, witnesses))
             stage = {"module": module, "entry_point": printer.ENTRY}
             whole = device.create_pipeline_layout(bind_group_layouts=[layout])
             return layout, device.create_compute_pipeline(layout=whole, compute=stage)

@@ -195,7 +195,7 @@ class Bank(NamedTuple):
     pages: int
 
 
-# Each is a function of a word's place: its other parameters, its result, and its work on one binding's element.
+# Each is a function of a word's index: its other parameters, its result, and its work on one binding's element.
 _PLAIN = {"read": ("", " -> u32", "return @;"), "write": (", x: u32", "", "@ = x;")}
 _ATOMIC = {
     "read": ("", " -> u32", "return atomicLoad(&@);"),
@@ -214,7 +214,8 @@ _COMPOSITES = {
   loop { let old = read_@(i); if (swap_@(i, old, f32_bits(f32_add(f32_from_bits(old), x)))) { break; } }
   return x; }""",
 }
-# Mesa 22 leaves every loop after its first turn once a thread has taken 65,535 turns in all.
+# Mesa 22 leaves every loop after its first turn once a thread has taken 65,535 turns in all. So a kernel ends with a
+# loop of two turns, and reports if that was cut short.
 _WITNESS = "  var turns = 0u; while (turns < words[0].w) { turns += 1u; }"
 _WITNESS += f" if (turns != 2u) {{ write_{REPORTS}(words[1].x, 1u); }}"
 
@@ -232,10 +233,13 @@ def _accessors(bank: Bank, access: AccessKey, first: int, page_bits: int, body: 
     return lines
 
 
-def source(dialect: WgslDialect, program: KernelText, banks: Sequence[Bank], page_bits: int, witnesses: bool) -> str:
-    """`page_bits` is the logarithm of a page's words. Binding 0 is the arguments, and the pages follow in order."""
-    body, first = "\n".join([program.body, _WITNESS * witnesses]), 1
-    rows = (len(program.words) + HEADER_WORDS + 1) // 2
+def source(dialect: WgslDialect, code: KernelText, banks: Sequence[Bank], page_bits: int, witnesses: bool) -> str:
+    """The whole WGSL module. Binding 0 is the arguments, and the pages follow in order.
+
+    `page_bits` is the logarithm of a page's words. With `witnesses`, the kernel ends with `_WITNESS`.
+    """
+    body, first = "\n".join([code.body, _WITNESS * witnesses]), 1
+    rows = (len(code.words) + HEADER_WORDS + 1) // 2
     lines = [f"@group(0) @binding(0) var<uniform> words: array<vec4<u32>, {rows}>;"]
     for bank in banks:
         mode, element = "read_write" if bank.use & WRITE else "read", "atomic<u32>" if bank.use & ATOMIC else "u32"
@@ -243,7 +247,7 @@ def source(dialect: WgslDialect, program: KernelText, banks: Sequence[Bank], pag
             lines.append(f"@group(0) @binding({page}) var<storage, {mode}> page{page}: array<{element}>;")
         lines += [line for access in bank.accesses for line in _accessors(bank, access, first, page_bits, body)]
         first += bank.pages
-    for table in program.shared:
+    for table in code.shared:
         element = "atomic<u32>" if table.is_atomic else dialect.type(table.dtype)
         lines.append(f"var<workgroup> {table.name}: array<{element}, {table.length}>;")
     lines += [
@@ -251,7 +255,7 @@ def source(dialect: WgslDialect, program: KernelText, banks: Sequence[Bank], pag
         f"fn {ENTRY}(@builtin(local_invocation_index) own: u32, @builtin(workgroup_id) place: vec3<u32>,",
         "       @builtin(num_workgroups) grid: vec3<u32>) {",
         "  let thread = i32(own);",
-        # They seem to differ by thread, since Mesa 22 takes exponential time over a formula of arguments alone.
+        # The zeros must seem to vary by thread: Mesa 22 takes exponential time over a formula of arguments alone.
         "  zeros = words[0].xy & vec2(own);",
         "  let group = i32(place.y * grid.x + place.x);",
         "  if (u32(group) >= words[0].z) { return; }",

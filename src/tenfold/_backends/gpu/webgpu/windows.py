@@ -20,6 +20,8 @@ ALIGNMENT = 256  # bytes; no device asks for more of a binding's offset
 
 
 class Window(NamedTuple):
+    """A range of a buffer's bytes, the accesses that touch it, and how they use it."""
+
     buffer: BufferKey
     start: int
     end: int
@@ -32,6 +34,8 @@ class Window(NamedTuple):
 
 
 class Bindings(NamedTuple):
+    """A device's limits on what one dispatch may bind."""
+
     most_pages: int
     page_bytes: int  # a power of two
     largest_buffer: int
@@ -40,10 +44,12 @@ class Bindings(NamedTuple):
         return divided_up(nbytes, self.page_bytes)
 
     def hold(self, windows: list[Window]) -> bool:
+        """Whether the windows can be bound where they are."""
         sizes = [window.nbytes for window in windows]
         return sum(map(self.pages, sizes)) <= self.most_pages and max(sizes) < 2 * NARROW
 
     def hold_together(self, windows: list[Window]) -> bool:
+        """Whether the windows can be bound after they are copied into one buffer."""
         total = sum([rounded_up(window.nbytes) for window in windows])
         return self.pages(total) <= self.most_pages and total <= min(self.largest_buffer, NARROW)
 
@@ -53,20 +59,23 @@ def rounded_up(nbytes: int, unit: int = ALIGNMENT) -> int:
 
 
 def _window_of(dispatch: Dispatch, access: AccessKey, use: int, frame: Arguments) -> Window:
-    site, job = dispatch.site(access), dispatch.job
-    assert site.buffer is not None and site.dtype is not None
-    start, end = 0, frame.nbytes(site.buffer)
-    if job and not site.roams:
-        offset, size = frame.offset(site), site.dtype.itemsize
-        reaches = [(job.extents[axis] - 1) * site.strides[axis] for axis in members(job.live)]
+    bound, job = dispatch.bound_access(access), dispatch.job
+    assert bound.buffer is not None and bound.dtype is not None
+    start, end = 0, frame.nbytes(bound.buffer)
+    if job and not bound.roams:
+        offset, size = frame.offset(bound), bound.dtype.itemsize
+        reaches = [(job.extents[axis] - 1) * bound.strides[axis] for axis in members(job.live)]
         # A piece of a concat has offsets beyond its buffer, where it is not read.
         start = min(max((offset + sum([x for x in reaches if x < 0])) * size, 0), end - 1)
         end = max(min((offset + sum([x for x in reaches if x > 0]) + 1) * size, end), start + 1)
-    return Window(site.buffer, start // ALIGNMENT * ALIGNMENT, rounded_up(end, 4), (access,), use)
+    return Window(bound.buffer, start // ALIGNMENT * ALIGNMENT, rounded_up(end, 4), (access,), use)
 
 
 def windows_of(dispatch: Dispatch, uses: Mapping[AccessKey, int], frame: Arguments, bindings: Bindings) -> list[Window]:
-    """Those of one buffer are merged unless they are far apart. They never overlap, and are all used alike."""
+    """The windows that a dispatch touches.
+
+    The windows of one buffer are merged unless they are far apart. They never overlap, and are all used alike.
+    """
     by_buffer: dict[BufferKey, list[Window]] = {}
     for access, use in uses.items():
         window = _window_of(dispatch, access, use, frame)
@@ -92,10 +101,12 @@ def halves(job: Job) -> list[Job] | None:
     free = kernel.outer & ~kernel.ordered | kernel.inner * (find(kernel, "top") is None)
     # Only along its first axis do the halves of a scatter follow one another.
     axes = [axis for axis in (*members(free & job.live), *ordered[:1]) if job.extents[axis] > 1]
-    sites = [site for site, access in zip(job.sites, kernel.accesses, strict=True) if access.dtype is not None]
+    in_memory = [
+        bound for bound, access in zip(job.bound_accesses, kernel.accesses, strict=True) if access.dtype is not None
+    ]
 
     def reach(axis: int) -> int:
-        return (job.extents[axis] - 1) * (1 + sum([abs(site.strides[axis]) for site in sites if not site.roams]))
+        return (job.extents[axis] - 1) * (1 + sum([abs(bound.strides[axis]) for bound in in_memory if not bound.roams]))
 
     if (axis := max(axes, key=reach, default=None)) is None:
         return None
