@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 import tenfold as ten
+from tenfold._compiler.frontend import faults
 from tenfold._features.fuse import choosing
-from tenfold._tracing import traces
 
 os.environ["SCIPY_ARRAY_API"] = "1"  # SciPy reads this when it is first imported
 # A shell's background job ignores Ctrl-C, and so would the processes that tests start.
 signal.signal(signal.SIGINT, signal.default_int_handler)
-traces.FORGIVEN = ()
+faults.IS_STRICT = True
 
 
 def pytest_collection_finish():

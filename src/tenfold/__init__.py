@@ -19,3 +19,16 @@ def __getattr__(name: str) -> object:
         value = globals()[name] = _import_name(name)
     publish(__name__, __all__, value)
     return value
+
+
+def load_ipython_extension(shell: object) -> None:
+    """What `%load_ext tenfold` calls."""
+    from tenfold._features.run import notebooks
+
+    notebooks.load(shell)
+
+
+def unload_ipython_extension(shell: object) -> None:
+    from tenfold._features.run import notebooks
+
+    notebooks.unload(shell)

@@ -2,6 +2,8 @@
 
 import subprocess
 import sys
+import threading
+import time
 
 import numpy as np
 import pytest
@@ -74,7 +76,7 @@ def test_one_long_call_is_compiled_in_mid_loop():
     with ten.profile() as profile:
         found = outcome(fused, [reals(3), 300_001])
     assert_same(found, outcome(orbit, [reals(3), 300_001]))
-    assert (profile.regions, profile.exits, profile.compilations) == (1, 0, 1), profile
+    assert profile.exits == 0 and {profile.regions, profile.compilations} <= {1, 2}, profile  # quick, then optimised
     lines = {
         int(line.source.rpartition(":")[2]) - orbit.__code__.co_firstlineno for line in profile.lines if line.is_native
     }
@@ -120,8 +122,38 @@ def test_quick_code_is_optimised_when_its_function_is_called_again(monkeypatch):
 
     for _ in range(2):
         assert_same(outcome(fused, [reals(3), 40_001]), outcome(orbit, [reals(3), 40_001]))
+        background.finish()
         grades += [compiled.linkable.is_quick for _, compiled in caller.hooks.loops[0].variants]
     assert (grades[0], grades[-1]) == (True, False)
+
+
+def test_quick_code_keeps_running_while_it_is_optimised(monkeypatch):
+    may_finish, threads, optimise = threading.Event(), [], linking.building.build
+
+    def build(key, text, names, imports, is_quick, is_counted):
+        if not is_quick:
+            threads.append(threading.current_thread())
+            assert may_finish.wait(60)
+        return optimise(key, text, names, imports, is_quick, is_counted)
+
+    linking.library()
+    monkeypatch.setattr(linking.building, "build", build)
+    monkeypatch.setattr(linking.building, "find_optimised", lambda *_: None)
+    monkeypatch.setattr(regions.Clock, "has_started", True)
+    fused, expected = ten.fuse(fresh(orbit)), outcome(orbit, [reals(3), 100_001])
+    for _ in range(3):
+        with ten.profile() as profile:
+            assert_same(outcome(fused, [reals(3), 100_001]), expected)
+    may_finish.set()
+    background.finish()
+    assert profile.regions and threads and threading.current_thread() not in threads
+    assert_same(outcome(fused, [reals(3), 100_001]), expected)
+
+
+def test_guesses_take_a_tenth_of_the_time_at_most(monkeypatch):
+    monkeypatch.setattr(regions, "_START", time.perf_counter() - 1000)
+    monkeypatch.setattr(regions.Clock, "guessed", 90.0)
+    assert (regions.may_guess(9), regions.may_guess(11)) == (True, False)
 
 
 def test_a_fault_in_the_compiler_leaves_the_function_to_python(monkeypatch):
@@ -129,8 +161,12 @@ def test_a_fault_in_the_compiler_leaves_the_function_to_python(monkeypatch):
     with forced("function"), pytest.raises(TypeError):
         ten.fuse(fresh(orbit))(reals(3), 5)
     monkeypatch.setattr(faults, "IS_STRICT", False)
-    with forced("function"), ten.profile() as profile:
-        assert_same(outcome(ten.fuse(fresh(orbit)), [reals(3), 5]), outcome(orbit, [reals(3), 5]))
+    expected = orbit(reals(3), 5)
+    with forced("function"), ten.profile() as profile, pytest.warns(faults.CompilerWarning, match="report") as caught:
+        for _ in range(2):
+            np.testing.assert_equal(ten.fuse(fresh(orbit))(reals(3), 5), expected)
+    assert (caught[0].filename, caught[0].lineno) == (__file__, orbit.__code__.co_firstlineno)
+    assert len(caught) == len({each.lineno for each in caught})
     assert "bug in tenfold" in notes(profile)[0]
 
 

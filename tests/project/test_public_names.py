@@ -12,4 +12,4 @@ def test_they_are_as_listed():
 
 
 def test_nothing_else_looks_public():
-    assert {name for name in vars(ten) if name[0] != "_"} <= set(ten.__all__)
+    assert {name for name in vars(ten) if name[0] != "_" and "ipython" not in name} <= set(ten.__all__)

@@ -78,7 +78,7 @@ class Run:
 
     def slot_inputs(self, slots: Sequence[Node]) -> tuple[list[tuple[int, int]], list[tuple[int, Array]]]:
         """By a slot's number: the frame's word for each array that is read, and the memory for each scalar."""
-        binding, entry_ids = self.fitted.binding, self.instance.slots
+        binding, entry_ids = self.fitted.binding, self.instance.entry_ids
         used = [
             (number, slot, binding.words[entry_ids[slot]]) for number, slot in enumerate(slots) if slot in entry_ids
         ]
@@ -184,6 +184,6 @@ class Run:
         for node in self.held:
             node.keep = max(node.keep, COMPUTED_BEFORE)
         kept = binding.template.kept
-        for node, entry_id in self.instance.slots.items() if self.held else ():
+        for node, entry_id in self.instance.entry_ids.items() if self.held else ():
             if entry_id in kept:
                 node.settle(self.arrays[binding.words[entry_id]])

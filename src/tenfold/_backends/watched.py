@@ -75,7 +75,7 @@ class WatchedRun(Run):
         findings, pending = self.fitted.findings, [node for node in self.nodes if node.data is None]
         if findings.has_errors(report) and len(pending) == len(self.nodes):
             # Equal nodes share an entry but not their error modes, and a recognised instance knows only the first.
-            errors = findings.errors(report, describe(pending, (), (), ())[1].slots)
+            errors = findings.errors(report, describe(pending, (), (), ())[1].entry_ids)
             note_errors(errors)
             for node, _ in errors if self.held else ():  # a routine's nodes serve every run
                 node.source = float_errors.muted(node.source)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import numbers
+import os
 import re
 import sys
 from collections.abc import Iterator, Mapping
@@ -14,13 +15,14 @@ from typing import Any
 from tenfold._base import devices, machine, mkl, plugins
 from tenfold._base.errors import ArgumentError
 
+COMPILE_MODES = ("auto", "always", "never")
 MAX_THREADS = 1024
 MEMORY_SHARE = 0.5  # the default memory limit, as a share of the machine's memory
 
 _defaults: dict[str, Any] = {
     "threads": None,
     "backend": None,
-    "compile": "auto",
+    "compile": os.environ.get("TENFOLD_COMPILE") or "auto",
     "device": "cpu",
     "matmul": "tenfold",
     "memory_limit": None,
@@ -28,6 +30,8 @@ _defaults: dict[str, Any] = {
     "progress": "auto",
     "reduction": None,
 }
+if _defaults["compile"] not in COMPILE_MODES:
+    raise ArgumentError(f'TENFOLD_COMPILE must be "auto", "always" or "never", not {_defaults["compile"]!r}')
 _overrides: ContextVar[Mapping[str, Any]] = ContextVar("tenfold options", default={})  # noqa: B039
 _current_overrides = _overrides.get
 
@@ -73,7 +77,7 @@ def _checked(settings: dict[str, Any]) -> dict[str, Any]:
     for name, value in settings.items():
         if name not in _defaults:
             raise TypeError(f"unknown option {name!r}. The options are {', '.join(_defaults)}.")
-        if name == "compile" and value not in ("auto", "always", "never"):
+        if name == "compile" and value not in COMPILE_MODES:
             raise ArgumentError(f'compile must be "auto", "always" or "never", not {value!r}')
         if name == "device":
             devices.resolve(value)

@@ -4,9 +4,14 @@ A region is a loop or a whole function. Native code leaves a region by an exit, 
 finish, and Python carries on from there. So errors, warnings and rare cases are always NumPy's own.
 """
 
+import atexit
+import sys
 import weakref
 from collections.abc import Callable
-from typing import Any
+from types import CodeType, FrameType, FunctionType
+from typing import Any, TypeVar
+
+Cache = TypeVar("Cache")
 
 # Functions that `fuse` has returned, and whose `__wrapped__` the compiler may inline in their place.
 FUSED: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -14,6 +19,52 @@ FUSED: weakref.WeakSet[Any] = weakref.WeakSet()
 # keeps its hooks, since as it was written it would call the original.
 SUBSTITUTES: dict[int, Callable[..., Any]] = {}
 HEAP_TYPE = 1 << 9  # the bit of a type's `__flags__` that every class made by a `class` statement has
+TRAMPOLINE = "_tenfold_trampoline"  # the last of a trampoline's names. Its last constant is the function's own code.
+
+
+class Program:
+    """What is known of the whole program."""
+
+    is_automatic = False  # whether code that is not fused is compiled too, as under `tenfold run`
+
+
+def is_unasked() -> bool:
+    """Whether the running code is compiled without `fuse`, and so must not get the substitutes or skip a `fuse`."""
+    frame: FrameType | None = sys._getframe(1) if Program.is_automatic else None
+    while frame is not None and frame.f_code.co_qualname != "_fuse_function.<locals>.fused":
+        frame = frame.f_back
+    return Program.is_automatic and frame is None
+
+
+def emptied_at_exit(cache: Cache) -> Cache:
+    """Have a dict or a cached function emptied at exit. Any that can lead to the user's globals needs this.
+
+    Otherwise those globals would outlive their module, and a file that one of them holds would never be flushed.
+    """
+    atexit.register(cache.clear if isinstance(cache, dict) else cache.cache_clear)  # type: ignore[attr-defined]
+    return cache
+
+
+def has_tracer() -> bool:
+    """Whether a debugger or a coverage tool is following the lines that run."""
+    if sys.version_info >= (3, 12) and any(map(sys.monitoring.get_tool, (0, 1))):  # their reserved numbers
+        return True
+    return sys.gettrace() is not None
+
+
+def written_code(function: FunctionType) -> CodeType:
+    """A function's code as it was written, even if a trampoline has taken its place."""
+    code = function.__code__
+    return code.co_consts[-1] if code.co_names[-1:] == (TRAMPOLINE,) else code
+
+
+def as_written(function: FunctionType) -> FunctionType:
+    """A copy of a function, without its trampoline if it has one."""
+    parts = function.__globals__, function.__name__, function.__defaults__, function.__closure__
+    copy = FunctionType(written_code(function), *parts)
+    copy.__kwdefaults__, copy.__module__ = function.__kwdefaults__, function.__module__
+    copy.__qualname__ = function.__qualname__
+    return copy
 
 
 def rounded(size: int) -> int:

@@ -49,7 +49,7 @@ def take_along(node: Node, positions: Node, axis: int) -> Node:
 def top_values(node: Node, k: int, axis: int, largest: bool) -> Node:
     """The winners, best first, for a node that is not complex."""
     if _is_shared(node, k, axis):
-        return take_along(node, top_places(node, k, axis, largest), axis)
+        return take_along(node, top_indices(node, k, axis, largest), axis)
     return _top(node, k, axis, largest, node.dtype, node)
 
 
@@ -63,7 +63,7 @@ def _is_shared(node: Node, k: int, axis: int) -> bool:
     )
 
 
-def top_places(node: Node, k: int, axis: int, largest: bool, dtype: DType = INT64) -> Node:
+def top_indices(node: Node, k: int, axis: int, largest: bool, dtype: DType = INT64) -> Node:
     """Where the winners are. Of equal elements the first wins."""
     if not _is_shared(node, k, axis):
         return _top(node, k, axis, largest, dtype)

@@ -99,7 +99,7 @@ class Instance(NamedTuple):
     geometry: Geometry  # the shape, with an input's byte strides or a view's steps
     starts: dict[int, tuple[int, ...]]  # where each view starts on each axis of its base
     layouts: dict[int, Layout]
-    slots: dict[Node, int]  # each node's entry id
+    entry_ids: dict[Node, int]  # each node's entry id
     regions: dict[Node, int]  # the view that each update writes
 
 

@@ -88,7 +88,7 @@ class Shortcut:
         numbers = fingerprint.numbers
         self._nodes = [numbers[node] for node in instance.nodes]
         self._held = [numbers[node] for node in held]
-        self._kept = [(numbers[node], entry_id) for node, entry_id in instance.slots.items() if entry_id in kept]
+        self._kept = [(numbers[node], entry_id) for node, entry_id in instance.entry_ids.items() if entry_id in kept]
         self._geometry, self._starts, self._layouts = instance.geometry, instance.starts, instance.layouts
         self._given = fingerprint.layouts
         self._views = []
@@ -96,7 +96,7 @@ class Shortcut:
         for node, layout in zip(views, fingerprint.layouts, strict=True):
             axes = axes_of(layout.shape, layout.strides, node.inputs[0].shape)
             is_flat = axes is None or axes.starts(layout.offset) is None
-            entry_id = instance.slots[node] if node.kind is VIEW else instance.regions[node]
+            entry_id = instance.entry_ids[node] if node.kind is VIEW else instance.regions[node]
             self._views.append((entry_id, axes and axes.starts, is_flat))
 
     def follow(self, fingerprint: Fingerprint) -> tuple[Instance, list[Node]] | None:

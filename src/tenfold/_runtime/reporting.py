@@ -198,7 +198,7 @@ class ReportingRun:
             self._last = (
                 report,
                 self._findings.suspects(report),
-                self._findings.errors(report, self._run.instance.slots),
+                self._findings.errors(report, self._run.instance.entry_ids),
             )
         return self._last[1:]
 

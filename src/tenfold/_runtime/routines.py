@@ -69,7 +69,7 @@ class Routine:
         with lock:
             while True:
                 binding, self._instance = plan_routine(nodes, results, given_up, reports_errors)
-                words, entry_ids = binding.words, self._instance.slots
+                words, entry_ids = binding.words, self._instance.entry_ids
                 self._words = [words[entry_ids[result]] for result in results]
                 taken = {
                     x: at for x, at in given_up.items() if x in entry_ids and words[entry_ids[x]] == self._words[at]
@@ -189,6 +189,10 @@ class Routine:
         outcome = runner.run(values, destinations)
         self._runners.append(runner)
         return outcome
+
+    def prepare_reporting(self) -> None:
+        """Compile what `run_reporting` needs, so that a failure to do so comes before any write."""
+        self._runners.append(self._new_runner())
 
     def _new_runner(self) -> ReportingRun:
         assert self._findings is not None

@@ -13,7 +13,7 @@ class Recorder(Protocol):
     """What the functions of tensors ask of whatever is recording a trace."""
 
     @property
-    def is_strict(self) -> bool:
+    def is_skeleton(self) -> bool:
         """Whether the whole call must become one trace, as a skeleton's must."""
 
     def draw(self, take: Callable[[], int], dtype: DType) -> Any:

@@ -17,7 +17,7 @@ from tenfold._graph.node import Node
 from tenfold._tensor.tensor import Tensor
 from tenfold._tracing import costs, postponed
 from tenfold._tracing.arrays import memory_node
-from tenfold._tracing.programs import runs_natively
+from tenfold._tracing.replays import runs_natively
 from tenfold._tracing.state import Recorder
 from tenfold._tracing.values import (
     Block,

@@ -16,7 +16,7 @@ from tenfold._graph.layout import permute, row_major
 from tenfold._graph.node import Node, WeakNode
 from tenfold._graph.walk import pending_nodes
 from tenfold._tracing import arrays, reading
-from tenfold._tracing.programs import Replay
+from tenfold._tracing.replays import Replay
 from tenfold._tracing.state import Recorder
 from tenfold._tracing.values import TracedArray
 
@@ -30,8 +30,8 @@ class PostponedGraph:
     def __init__(self, node: Node, order: tuple[int, ...], inputs: list[Node]) -> None:
         own = [slots.slot(x.shape, x.dtype, weak=type(x) is WeakNode) for x in inputs]
         copy = slots.copied(pending_nodes([node]), dict(zip(inputs, own, strict=True)))[node]
-        self.program, self.order, self.nbytes = Replay(own, [(copy, order)], []), order, node.nbytes
-        self.program.is_huge = True
+        self.replay, self.order, self.nbytes = Replay(own, [(copy, order)], []), order, node.nbytes
+        self.replay.is_huge = True
 
 
 def inputs_if_worth_it(node: Node) -> list[Node] | None:
@@ -48,22 +48,22 @@ class Postponed:
     It is only ever held in a variable of a fused function, which calls `force` before Python uses that variable.
     """
 
-    def __init__(self, recipe: PostponedGraph, values: Sequence[Any]) -> None:
-        self.recipe, self.uses = recipe, 0
+    def __init__(self, graph: PostponedGraph, values: Sequence[Any]) -> None:
+        self.graph, self.uses = graph, 0
         self.values = [np.array(each, order="C") if isinstance(each, np.ndarray) else each for each in values]
 
     def force(self) -> Any:
-        return self.recipe.program.run(self.values, False, may_decline=False)[0]  # type: ignore[index]
+        return self.graph.replay.run(self.values, False, may_decline=False)[0]  # type: ignore[index]
 
 
 def resume(r: Recorder, text: str, value: Postponed) -> TracedArray:
     """Record a postponed array's graph again in this trace, on its copies of the inputs."""
-    recipe, graph, given = value.recipe, value.recipe.program.graph, {}
-    r.script.require(f"{text}.recipe is {r.script.constant(recipe)}", is_brief=True)
+    postponed, graph, given = value.graph, value.graph.replay.graph, {}
+    r.script.require(f"{text}.graph is {r.script.constant(postponed)}", is_brief=True)
     for at, (slot, each) in enumerate(zip(graph.inputs, value.values, strict=True)):
         found = reading.take(r, f"{text}.values[{at}]", each)
         given[slot] = (found.tensor if isinstance(found, TracedArray) else arrays.number_slot(r, found))._read()
     node = slots.copied(graph.nodes, given)[graph.outputs[0]]
     r.is_exact, r.large_operations = False, r.large_operations + 1
-    logical = build.view(node, permute(row_major(node.shape), np.argsort(recipe.order).tolist()), node.source)
-    return arrays.new_array(r, logical, recipe.order)
+    logical = build.view(node, permute(row_major(node.shape), np.argsort(postponed.order).tolist()), node.source)
+    return arrays.new_array(r, logical, postponed.order)

@@ -111,7 +111,7 @@ class Recorder:
             self.statements[type(node)](self, node)
 
     @property
-    def is_strict(self) -> bool:
+    def is_skeleton(self) -> bool:
         return self.rules.is_skeleton
 
     def draw(self, take: Callable[[], Any], dtype: DType) -> Tensor:

@@ -12,6 +12,7 @@ import numpy as np
 from tenfold._base import counters
 from tenfold._base.errstate import Modes, run_with
 from tenfold._compiler.cursors import UNBOUND
+from tenfold._compiler.frontend import faults
 from tenfold._compiler.tiers.resuming import fill
 from tenfold._functions.methods import attaching  # noqa: F401
 from tenfold._graph.build import is_borrowable
@@ -24,13 +25,10 @@ from tenfold._tracing import containers, overlap, reading
 from tenfold._tracing.interpreter import calls  # noqa: F401  # `calls` fills the recorder's tables
 from tenfold._tracing.outputs import OutputScript
 from tenfold._tracing.postponed import HUGE_BYTES
-from tenfold._tracing.programs import Replay
+from tenfold._tracing.replays import Replay
 from tenfold._tracing.script import registers_in
 from tenfold._tracing.state import Recorder, Rules
 from tenfold._tracing.values import ABSENT, Break, Input, MadeObject, TracedArray, leaves
-
-# Errors that a bug in the recorder may raise, and that only leave the code to Python. Tests empty this, to see them.
-FORGIVEN: tuple[type[Exception], ...] = (Exception,)
 
 
 @contextlib.contextmanager
@@ -43,10 +41,10 @@ def recording(rules: Rules, package: str) -> Iterator[Recorder]:
             yield r
     except Break:
         raise
+    except RecursionError:
+        raise Break("it is nested too deeply") from None
     except Exception as error:
-        if not isinstance(error, (RecursionError, *FORGIVEN)):
-            raise
-        raise Break(f"recording it failed with {error!r}") from error
+        raise Break(faults.report(error, r.location)) from error
     finally:
         scope.recorder, scope.makes_tensors = earlier
         vars(r).clear()  # it has cycles, and must not keep the user's arrays alive
@@ -63,11 +61,11 @@ def checker(r: Recorder, result: str, is_brief: bool = False) -> Callable[..., A
 
 
 class Trace:
-    """A finished recording: its check script, its program and its commit script.
+    """A finished recording: its check script, its replay and its commit script.
 
-    `check(given, function)` returns None if the trace does not apply. Otherwise it returns the values of the program's
-    slots, the pairs of inputs that overlap, and `kept`, the registers that the commit script needs. After the program
-    has run, `commit(given, kept, made)` stores the results, where `made` lists the program's new arrays.
+    `check(given, function)` returns None if the trace does not apply. Otherwise it returns the values of the replay's
+    slots, the pairs of inputs that overlap, and `kept`, the registers that the commit script needs. After the replay
+    has run, `commit(given, kept, made)` stores the results, where `made` lists the replay's new arrays.
     """
 
     def __init__(self, r: Recorder, result: Any = None, live: Collection[str] = ()) -> None:
@@ -90,14 +88,14 @@ class Trace:
         used = {*[node for node in pending_nodes(roots) if node.kind is SLOT], *[slot for slot, _ in written]}
         slots = [slot for slot in values_of if slot in used]
 
-        self.program = Replay(slots, outputs.made, written) if roots else None
+        self.replay = Replay(slots, outputs.made, written) if roots else None
         self.draws = [(slots.index(slot) if slot in used else None, take) for take, slot in r.draws]
         self.has_odd_inputs = not all([isinstance(x.value, np.ndarray) and is_borrowable(x.value) for x in r.inputs])
         self.postpones, self.is_exact = bool(outputs.postponed), r.is_exact
         self.commit_seconds = outputs.seconds
         self.numpy_seconds, self.numpy_bytes = r.numpy_seconds, r.most_held
-        if self.program:
-            self.program.may_need_numpy, self.program.is_huge = r.may_need_numpy, r.most_held >= 4 * HUGE_BYTES
+        if self.replay:
+            self.replay.may_need_numpy, self.replay.is_huge = r.may_need_numpy, r.most_held >= 4 * HUGE_BYTES
         for x in r.inputs:
             if x.slot in used and isinstance(x.value, np.ndarray):
                 script.require(f"{x.register}.flags.aligned is {x.value.flags.aligned}")

@@ -37,7 +37,7 @@ def test_a_fused_function_goes_to_other_processes(large):
 
 
 def test_only_callables_can_be_fused():
-    with pytest.raises(TypeError, match="takes a function, not ndarray"):
+    with pytest.raises(TypeError, match="a class or a module, not ndarray"):
         ten.fuse(numbers(3))
 
 

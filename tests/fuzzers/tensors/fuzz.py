@@ -21,8 +21,8 @@ import numpy as np
 import tenfold as ten
 from tenfold._backends.cpu import pool, target
 from tenfold._base import buffers
+from tenfold._compiler.frontend import faults
 from tenfold._features.fuse import choosing
-from tenfold._tracing import traces
 from tests import ROOT
 from tests.fuzzers.tensors.fuzzed_programs import EDGES, KINDS, LEVELS, Fuzzed, case_for
 from tests.fuzzers.tensors.guard_pages import guarded
@@ -82,7 +82,7 @@ def results_of(program, outputs, folder):
     kind, choose = program.case.kind, random.Random(program.case.seed)
     leaves = [as_leaf(array, place, program.case, choose, folder) for place, array in program.leaves.items()]
     if kind in ("skeleton", "fuse"):
-        with mock.patch.object(choosing, "LARGE", 2), mock.patch.object(traces, "FORGIVEN", ()):
+        with mock.patch.object(choosing, "LARGE", 2), mock.patch.object(faults, "IS_STRICT", True):
             function = getattr(ten, kind)(written_out(program, outputs))
             function(*[x if p.is_index else np.zeros_like(x) for p, x in zip(program.leaves, leaves, strict=True)])
             return function(*leaves)

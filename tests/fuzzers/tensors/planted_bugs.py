@@ -55,8 +55,8 @@ BUGS = {
     ),
     "a seam is crossed one element late": (
         "_backends/cpu/emit/emitter.py",
-        "select(below, -1 - place, place)",
-        "select(below, -place, place)",
+        "select(below, -1 - position, position)",
+        "select(below, -position, position)",
     ),
     "a chunk of a scan takes the wrong offset": (
         "_backends/cpu/emit/scans.py",

@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 
 import tenfold as ten
+from tenfold._compiler.frontend import faults
 from tenfold._features.fuse import choosing
-from tenfold._tracing import traces
 from tests.support import forcing
 from tests.support.fuse_oracle import STORAGE, TRACEABLE, check, module_of, numbers
 
@@ -177,7 +177,7 @@ def run(seed, program):
     makers = [lambda call=call: arguments_for(seed, call, module) for call in range(4)]
     with contextlib.ExitStack() as stack:
         patch = stack.enter_context(pytest.MonkeyPatch.context())
-        patch.setattr(traces, "FORGIVEN", ())
+        patch.setattr(faults, "IS_STRICT", True)
         patch.setattr(choosing, "LARGE", choosing.LARGE if is_large(seed) else 2 if seed % 3 else 20)
         forcing._skip_optimisation(patch)
         patch.setattr(choosing, "SECONDS_A_KERNEL", 2e-4)  # so that a trace which waits is due within a few calls

@@ -40,7 +40,7 @@ class GpuRun(Run):
 
     def settle(self) -> None:
         super().settle()
-        for node in self.instance.slots:
+        for node in self.instance.entry_ids:
             if isinstance(node.data, DeviceArray) and node.place.accelerator is not self.gpu:
                 node.place = gpus[self.gpu.device].loose
 

@@ -14,7 +14,7 @@ from typing import Any
 
 from tenfold._compiler.cursors import FOREVER, UNBOUND, Walk, counts_up
 from tenfold._compiler.emit.core import functions, kernels, variables
-from tenfold._compiler.emit.core.state import Draft, Emitter, Frame, Knowledge, Stop, TooCostly, Unprofitable
+from tenfold._compiler.emit.core.state import Draft, Emitter, Frame, Knowledge, Stop, Unprofitable
 from tenfold._compiler.emit.core.values import NONE, Compound, Constant, Number, Outside, Unsupported, Value, literal
 from tenfold._compiler.emit.library import arranging, comparing, constructors, forwarding, numeric, reductions  # noqa: F401  # importing them registers their writers
 from tenfold._compiler.emit.operators import names
@@ -27,8 +27,6 @@ from tenfold._compiler.frontend.source import FunctionSource
 from tenfold._compiler.native import ir, layout, linking
 
 MOST_PASSES = 40
-_NEGLIGIBLE_SECONDS = 0.1  # a compilation shorter than this is never refused as too costly
-_OPTIMISING_MARGIN = 8  # how many times over optimising must repay its cost, since quick code has most of the gain
 
 
 @dataclass
@@ -46,10 +44,6 @@ class Request:
     is_forced: bool
     is_probed: bool
     seconds: float  # how long writing the region may take
-    worth: float  # the seconds that it is known to save, or infinity if it must be optimised
-    is_repeat: bool  # whether its function has been called before
-    may_guess: Callable[[float], bool]  # whether these seconds of optimising are affordable without a known gain
-    has_arrays: bool  # whether its arrays are long enough for the speed of their loops to matter
 
 
 def compile_region(request: Request) -> Compiled:
@@ -70,17 +64,7 @@ def compile_region(request: Request) -> Compiled:
     for name, nodes in draft.kernels.items():
         kernels.write_kernel(draft.module, name, nodes)
     linkable = linking.Linkable(draft.module, draft.watch_table, draft.is_recursive)
-    seconds = linkable.own_seconds
-    is_guessed = request.is_repeat and request.may_guess(seconds)
-    if (
-        request.is_repeat
-        and request.has_arrays
-        and not is_guessed
-        and max(request.worth, _NEGLIGIBLE_SECONDS) < seconds
-    ):
-        raise TooCostly(seconds)
-    is_earned = request.worth >= _OPTIMISING_MARGIN * linkable.seconds_to_optimise
-    entry = linkable.load(may_be_quick=not is_guessed and not is_earned)
+    entry = linkable.load(may_be_quick=not request.is_forced)
     watch_names = [row.name for row in draft.knowledge.watches.rows]
     return Compiled(entry, draft.exits, watch_names, draft.lines, observer, linkable, draft.sources)
 

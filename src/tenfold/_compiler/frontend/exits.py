@@ -72,3 +72,4 @@ class Compiled:
     linkable: Linkable
     sources: set[FunctionSource]  # the region's own source, and those that it has inlined
     seconds: float = 0.0  # how long it has run in all
+    is_being_optimised: bool = False

@@ -1,9 +1,10 @@
-"""A fault in the compiler must cost only speed: the code concerned stays in Python, and a profile says why."""
+"""A fault in the compiler must cost only speed: the code concerned stays in Python, and a warning names it."""
 
 from __future__ import annotations
 
 import os
 import traceback
+import warnings
 
 import numpy as np
 
@@ -13,9 +14,29 @@ IS_STRICT = False  # whether faults are raised, as tests want
 _TRUSTED = (*LIBRARIES, os.path.dirname(os.__file__), os.path.dirname(os.path.dirname(np.__file__)), "<")
 
 
-def describe(error: Exception) -> str:
-    """What a profile says of a fault. Any other exception, such as one from a signal's handler, is raised again."""
-    files = [frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__)]
-    if IS_STRICT or isinstance(error, MemoryError) or not all([each.startswith(_TRUSTED) for each in files]):
+_reported: set[str] = set()
+
+
+class CompilerWarning(UserWarning):
+    """tenfold's compiler failed, and the code ran on NumPy."""
+
+
+def report(error: Exception, line: str) -> str:
+    """Warn of a fault, once for each "file:line", and give what a profile says of it.
+
+    Any other exception, such as one from a signal's handler, is raised again.
+    """
+    frames = [*traceback.walk_tb(error.__traceback__)]
+    is_ours = all([frame.f_code.co_filename.startswith(_TRUSTED) for frame, _ in frames])
+    if IS_STRICT or isinstance(error, MemoryError) or not is_ours:
         raise error
+    if line not in _reported:
+        _reported.add(line)
+        (filename, _, number), (frame, own_number) = line.rpartition(":"), frames[-1]
+        message = (
+            f"tenfold could not compile this, so it runs on NumPy. That is a bug in tenfold: {error!r} at "
+            f"{os.path.basename(frame.f_code.co_filename)}:{own_number}. Please report it where you got tenfold, with "
+            "this warning, the code that it names, and the output of `python -m tenfold`."
+        )
+        warnings.warn_explicit(message, CompilerWarning, filename, int(number))
     return f"the compiler failed, which is a bug in tenfold: {error!r}"

@@ -27,7 +27,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tenfold._compiler import HEAP_TYPE
+from tenfold._compiler import HEAP_TYPE, emptied_at_exit
 from tenfold._compiler.cursors import UNBOUND, Marker
 from tenfold._compiler.native import layout
 
@@ -229,6 +229,7 @@ def own_attribute(samples: list[Any], name: str) -> list[Any]:
     return found
 
 
+@emptied_at_exit
 @functools.lru_cache(256)
 def attribute_kinds(cls: type) -> dict[str, set[ValueKind]]:
     """The kinds that each attribute of a class's instances has had. `note_attributes` fills this in."""

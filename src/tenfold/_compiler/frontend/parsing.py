@@ -30,7 +30,7 @@ def nested_codes(code: CodeType) -> Iterator[CodeType]:
             yield from nested_codes(constant)
 
 
-def compile_quietly(tree: ast.Module | str, filename: str, flags: int) -> Any:
+def compile_quietly(tree: ast.Module | str | bytes, filename: str, flags: int) -> Any:
     """Compile without warnings, since Python has already warned about this text once."""
     with _lock, warnings.catch_warnings():
         warnings.simplefilter("ignore", SyntaxWarning)
@@ -38,7 +38,7 @@ def compile_quietly(tree: ast.Module | str, filename: str, flags: int) -> Any:
         return compile(tree, filename, "exec", flags, dont_inherit=True)
 
 
-def parse(text: str, filename: str = "<tenfold>") -> ast.Module:
+def parse(text: str | bytes, filename: str = "<tenfold>") -> ast.Module:
     tree: ast.Module = compile_quietly(text, filename, ast.PyCF_ONLY_AST)
     return tree
 

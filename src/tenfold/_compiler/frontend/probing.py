@@ -158,7 +158,8 @@ class _Notes(dict[int, Callable[[None, Any], Any]]):
             except RecursionError:
                 pass
             except Exception as error:
-                counters.note(faults.describe(error), (source.code, 0))
+                line = f"{source.code.co_filename}:{source.node.lineno}"
+                counters.note(faults.report(error, line), line)
             return value
 
         self[number] = note

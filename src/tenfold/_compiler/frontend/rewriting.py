@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Collection, Mapping, Sequence
+from inspect import CO_NESTED
 from types import CellType, CodeType, FunctionType
 from typing import Any, Literal, TypeAlias
 
@@ -51,6 +52,9 @@ def compile_function(
     outer.args = at(origin, trees.parameters(free))
     module = parsing.compile_quietly(ast.Module([outer], []), code.co_filename, code.co_flags & parsing.ANNOTATIONS)
     result = next(each for each in parsing.nested_codes(module) if each.co_name == f"{HIDDEN}inner")
+    if code.co_name == "<module>":  # what a top-level loop defines is not nested in anything
+        own = [x.replace(co_flags=x.co_flags & ~CO_NESTED) if type(x) is CodeType else x for x in result.co_consts]
+        result = _rename(result.replace(co_consts=tuple(own)), f"{result.co_qualname}.<locals>.", "")
     return _rename(result, result.co_qualname, code.co_qualname).replace(co_name=code.co_name)
 
 

@@ -7,9 +7,7 @@ import builtins
 import collections
 import functools
 import inspect
-import os
 import sys
-import sysconfig
 import weakref
 from collections.abc import Collection, Hashable
 from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, ModuleType
@@ -17,8 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tenfold._base.source import LIBRARIES
-from tenfold._compiler import SUBSTITUTES
+from tenfold._compiler import SUBSTITUTES, emptied_at_exit, written_code
 from tenfold._compiler.frontend import faults, kinds, parsing, trees
 from tenfold._compiler.frontend.normalising import Normaliser
 
@@ -36,8 +33,6 @@ _COMMON_METHODS.remove("update")  # `update` is more often the user's own method
 _OPERATIONS = (ast.Subscript, ast.BinOp)
 _UNIQUE = ("None", "True", "False", "type(")  # how an expression starts if its value is a singleton or a class
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
-_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
-_INSTALLED = (sysconfig.get_path("purelib") + os.sep, sysconfig.get_path("platlib") + os.sep)
 MOST_SOURCES = 1024
 
 
@@ -111,6 +106,8 @@ class FunctionSource:
         if (found := (tree, tree) if tree else parsing.find(code, names)) is None:
             raise Unreadable("its source is missing, or is not what is running")
         self.code = code
+        # If this still holds the globals at exit, Python clears them only as long as their module is alive too.
+        self.module = sys.modules.get(str(names.get("__name__")))
         self.node, top = found
         node = self.node
         body: list[ast.stmt]
@@ -163,6 +160,9 @@ class FunctionSource:
 
         self.seen: dict[Any, set[Any]] = {}  # the kinds that a node has given, where they cannot be inferred
         self.demoted: dict[ast.AST, str] = {}  # operations that are left to Python since they kept exiting, and why
+        # The variables that are read from outside after it ends, or after it raises, as those of a top-level loop are.
+        self.read_after = self.read_after_errors = frozenset[str]()
+        self.unfused: dict[int, str] = {}  # the lines at which a trace had to end, and why
         self.is_probed = False  # once it has been probed, a call or a loop that `seen` lacks has never run
         self.substitutes = False  # whether it has called one of `SUBSTITUTES`, directly or not
         self.regions: Any = None  # its `tiers.hooks.Regions`, once it has run
@@ -273,7 +273,7 @@ def _class_of(node: ast.FunctionDef | ast.Lambda, top: ast.stmt) -> str | None:
 
 
 # Equal code objects can come from different files, so they are told apart by identity.
-_sources: dict[int, tuple[CodeType, FunctionSource | str]] = {}
+_sources: dict[int, tuple[CodeType, FunctionSource | str]] = emptied_at_exit({})
 _made_up: weakref.WeakValueDictionary[int, FunctionSource] = weakref.WeakValueDictionary()
 _namesakes: dict[tuple[str, str], weakref.WeakSet[FunctionSource]] = {}
 
@@ -284,7 +284,7 @@ def register(source: FunctionSource) -> None:
 
 
 def source_of(function: FunctionType) -> FunctionSource:
-    code = function.__code__
+    code = written_code(function)
     if (known := _sources.get(id(code))) is None:
         if id(code) in _made_up:
             return _made_up[id(code)]
@@ -299,7 +299,7 @@ def source_of(function: FunctionType) -> FunctionSource:
         except RecursionError:
             known = code, "it is nested too deeply"
         except Exception as error:
-            known = code, faults.describe(error)
+            known = code, faults.report(error, f"{code.co_filename}:{code.co_firstlineno}")
         _sources[id(code)] = known
     if isinstance(known[1], str):
         raise Unreadable(known[1])
@@ -318,20 +318,6 @@ def note_substitution() -> None:
         frame = frame.f_back
 
 
-@functools.lru_cache(4096)
-def _is_users(filename: str, package: str, callers_package: str) -> bool:
-    if filename.startswith(_INSTALLED) or f"-packages{os.sep}" in filename:
-        return package == callers_package and not filename.startswith(LIBRARIES)
-    return not filename.startswith((*LIBRARIES, _STANDARD_LIBRARY, "<frozen"))
-
-
-def package_of(function: FunctionType) -> str:
-    return str(function.__module__).partition(".")[0]
-
-
-def is_helper(function: FunctionType, callers_package: str) -> bool:
-    """Whether a function is the user's own code.
-
-    Libraries spend their time in Python on checking arguments, so their functions are just called.
-    """
-    return _is_users(function.__code__.co_filename, package_of(function), callers_package)
+def is_known(code: CodeType) -> bool:
+    """Whether a source has been made of this code, or of the code that it was generated from."""
+    return (code.co_filename, code.co_qualname) in _namesakes

@@ -141,6 +141,11 @@ def _library_parts() -> tuple[str, list[str], dict[str, int]]:
     return f"{layout.FIELDS} {layout.HAS_VERSIONS} {source}", names, imports
 
 
+@functools.cache
+def _library_text() -> str:
+    return lowlevel.translate(_LIBRARY)
+
+
 # Function addresses, keyed by whether the code is quick. Both grades can serve one run.
 _libraries: dict[bool, dict[str, int]] = {}
 
@@ -152,9 +157,7 @@ def library(may_be_quick: bool = False) -> dict[str, int]:
     key, names, imports = _library_parts()
     found = building.find_optimised(key, names, imports)
     is_quick = may_be_quick and not found
-    code = _immortal(
-        found or building.build(key, lambda: lowlevel.translate(_LIBRARY), names, imports, is_quick, False)
-    )
+    code = _immortal(found or building.build(key, _library_text, names, imports, is_quick, False))
     addresses = dict(zip(names, code.addresses, strict=True))
     for index, name in enumerate(("malloc", "calloc", "realloc", "free"), 1):
         _handler().functions[index] = addresses[f"tenfold_handler_{name}"]
@@ -203,18 +206,10 @@ class Linkable:
         self.declared, self.imports, self.kept = set(module.declarations), module.imports, module.kept
         self.is_quick = False
 
-    @functools.cached_property
-    def own_seconds(self) -> float:
-        """The estimated time to optimise this region alone.
-
-        Guesses leave the library's time out, since that is spent only once for each disk cache.
-        """
-        lines = self.text.count("\n")
-        return SECONDS_A_LINE * lines * (1 + lines / _DOUBLING_LINES)
-
     @property
     def seconds_to_optimise(self) -> float:
-        return self.own_seconds + SECONDS_FOR_LIBRARY * (False not in _libraries)
+        lines = self.text.count("\n")
+        return SECONDS_A_LINE * lines * (1 + lines / _DOUBLING_LINES) + SECONDS_FOR_LIBRARY * (False not in _libraries)
 
     def limit_runs(self, seconds: float) -> None:
         """Make any run that lasts longer than this exit at its next pause. 0 means no limit."""

@@ -13,7 +13,7 @@ from tenfold._base.options import setting
 from tenfold._compiler.frontend import rewriting
 from tenfold._compiler.frontend.exits import Compiled
 from tenfold._compiler.frontend.source import Unreadable
-from tenfold._compiler.tiers import resuming
+from tenfold._compiler.tiers import background, resuming
 from tenfold._compiler.tiers.hooks import Hooks
 from tenfold._compiler.tiers.racing import LONG_SECONDS, Race
 from tenfold._compiler.tiers.regions import Clock, Reading
@@ -99,7 +99,7 @@ class Caller:
         whole, now = self.hooks.whole, Clock.reading()
         is_settled = whole.refusal or (self.ready and not self.ready.observer.is_busy)
         is_long = seconds > LONG_SECONDS and whole.calls > 1  # then whatever pays has been compiled
-        if now.compilations != before.compilations or not (is_settled or is_long):
+        if now.compilations != before.compilations or background.is_busy() or not (is_settled or is_long):
             race.restart()
             return
         python = seconds - (now.native - before.native) + SECONDS_A_BOX * (now.boxes - before.boxes)

@@ -16,19 +16,12 @@ import numpy as np
 from tenfold._base import counters
 from tenfold._base.options import setting
 from tenfold._base.source import LIBRARIES
-from tenfold._compiler import FUSED, SUBSTITUTES, cursors
+from tenfold._compiler import FUSED, SUBSTITUTES, as_written, cursors, emptied_at_exit, is_unasked
 from tenfold._compiler.cursors import FOREVER, Outcome
 from tenfold._compiler.frontend import kinds, probing, rewriting
 from tenfold._compiler.frontend.exits import Compiled
-from tenfold._compiler.frontend.source import (
-    MOST_SOURCES,
-    FunctionSource,
-    Unreadable,
-    is_helper,
-    note_substitution,
-    package_of,
-    source_of,
-)
+from tenfold._compiler.frontend.source import MOST_SOURCES, FunctionSource, Unreadable, note_substitution, source_of
+from tenfold._compiler.ownership import is_helper, package_of
 from tenfold._compiler.tiers import resuming
 from tenfold._compiler.tiers.racing import Race
 from tenfold._compiler.tiers.regions import Attempt, Clock, Region, uncounted
@@ -49,8 +42,8 @@ class Regions:
     """The regions of one source, which all functions made from it share."""
 
     def __init__(self, source: FunctionSource) -> None:
-        self.whole = Region(source, None, _adopter)
-        self.loops = [Loop(source, loop, _adopter) for loop in source.loops]
+        self.whole = Region(source, None, adopter)
+        self.loops = [Loop(source, loop, adopter) for loop in source.loops]
         self.ready: Compiled | None = None  # the variant that ran the last call to its end
 
     @property
@@ -72,7 +65,7 @@ class Hooks:
             self.source.regions = Regions(self.source)
         self.regions: Regions = self.source.regions
         self.loops, self.whole = self.regions.loops, self.regions.whole
-        self.adopt = _adopter(package_of(function))
+        self.adopt = adopter(package_of(function))
 
     def version(self, code: CodeType, cells: Mapping[str, CellType] | None = None) -> FunctionType:
         """A function with this code, and the original's closure and defaults."""
@@ -201,14 +194,14 @@ def new_round(function: FunctionType) -> probing.Round:
     def adopt(round: probing.Round, callee: Any, is_probed: bool) -> Any:
         function = callee.__func__ if type(callee) is MethodType else callee
         if is_probed and type(function) is FunctionType and id(callee) not in SUBSTITUTES:
-            inner = vars(function)["__wrapped__"] if function in FUSED else function
+            inner = vars(function)["__wrapped__"] if function in FUSED and not is_unasked() else function
             if is_helper(inner, package):
                 with uncounted(), contextlib.suppress(Unreadable, SyntaxError):
                     version = Hooks(inner).probed_version(round)
                     return version if function is callee else MethodType(version, callee.__self__)
         if is_probed and type(function) is not FunctionType and id(callee) not in SUBSTITUTES:
             return _through_class(callee, lambda member: adopt(round, member, True))
-        return _adopter(package)(callee)
+        return adopter(package)(callee)
 
     return probing.Round(adopt)
 
@@ -220,10 +213,7 @@ class _Version:
     """What cold code calls instead of one helper. It holds a copy, so that it does not keep the original alive."""
 
     def __init__(self, helper: _Helper, function: FunctionType) -> None:
-        parts = function.__globals__, function.__name__, function.__defaults__, function.__closure__
-        self.plain = FunctionType(helper.code, *parts)
-        self.plain.__kwdefaults__, self.plain.__module__ = function.__kwdefaults__, function.__module__
-        self.plain.__qualname__ = function.__qualname__
+        self.plain = as_written(function)
         self.helper, self.hooks = helper, Hooks(self.plain)
         self.cold = self.hooks.version(rewriting.cold_code(self.hooks.source))
         self.count = self.hooks.source.simple_count
@@ -266,6 +256,8 @@ class _Version:
             helper.race.restart()
         elif not hooks.source.substitutes and not whole.round:
             helper.judge(time.perf_counter() - start, is_plain, Clock.native != native)
+            if ready := hooks.regions.ready:
+                ready.seconds += helper.shortcuts * whole.last_seconds  # those calls are not timed
         return result
 
 
@@ -317,8 +309,9 @@ class _Helper:
             self.version = None
 
 
+@emptied_at_exit
 @functools.cache
-def _adopter(package: str) -> Callable[[Any], Any]:
+def adopter(package: str) -> Callable[[Any], Any]:
     """Make the `adopt` hook for a package. It gives our version of a helper, and any other callee unchanged."""
     known: dict[int, _Helper] = {}
     recursive: set[int] = set()
@@ -333,7 +326,7 @@ def _adopter(package: str) -> Callable[[Any], Any]:
         if (helper := known.get(id(function.__code__))) is None:
             if function in FUSED:  # a recursive one must not go through `fuse` at each level
                 code = (inner := vars(function)["__wrapped__"]).__code__
-                if code.co_name not in (*code.co_names, *code.co_freevars):
+                if code.co_name not in (*code.co_names, *code.co_freevars) or is_unasked():
                     return callee
                 recursive.add(id(code))
                 return adopt(inner if function is callee else MethodType(inner, callee.__self__))

@@ -7,6 +7,7 @@ that. Every tier gives the same bits, so none of this can change a result.
 from __future__ import annotations
 
 import ast
+import atexit
 import contextlib
 import gc
 import itertools
@@ -19,12 +20,14 @@ import numpy as np
 
 from tenfold._base import counters
 from tenfold._base.options import setting
+from tenfold._compiler import Program
 from tenfold._compiler.cursors import Outcome
 from tenfold._compiler.frontend import faults, kinds
 from tenfold._compiler.frontend.exits import Compiled, Exit
 from tenfold._compiler.frontend.probing import Round
 from tenfold._compiler.frontend.source import FunctionSource
 from tenfold._compiler.native import layout
+from tenfold._compiler.tiers import background
 from tenfold._compiler.tiers.resuming import Activation
 
 # Seconds to compile quick code, as measured on one core of an AMD EPYC.
@@ -33,8 +36,7 @@ _OPTIMISING = 2  # optimised code takes this many times as long to compile
 SECONDS_TO_START = 0.15  # to import LLVM and the emitter, and to load the run-time library
 SECONDS_AN_EXIT = 10e-6
 GUESS = 8  # a function that is called again is expected to run this many times as long as it has
-# The budget for compiling on a guess: a fixed number of seconds, plus a share of the process's time.
-GUESSING_ALLOWANCE, GUESSING_SHARE = 0.15, 0.1
+GUESSING_SHARE = 0.1  # of the time so far, which is all that may be spent in the foreground on guesses
 MOST_VARIANTS, MOST_COMPILATIONS = 4, 10
 # A region whose turn or call is briefer is compiled whole. A longer one leaves the work to the regions inside it.
 BRIEF_SECONDS = 5e-3
@@ -44,7 +46,8 @@ _PATIENCE = 4  # the region that is not preferred waits this many times as long
 _LEAST_SHARE_OF_LOOP, _LEAST_SHARE_OF_CALL = 0.3, 0.1
 _LEAST_LOSS = 0.05  # a loss, such as to exits, is ignored below this share of the native time
 _ELEMENTS_AN_OPERATION = 2000  # the size at which NumPy's loop takes as long as the overhead that native code saves
-_SHARE_ON_ARRAYS = 0.8  # with a lower `Region.share`, arrays are so long that quick code may lose to NumPy's loops
+_LONG_RUN_SECONDS = 0.05
+_QUICK_GAIN = 20  # about how many times as fast as Python quick code is
 _SHARE_BY_FUSING = 0.15  # the share of the time that fusing saves, however large the arrays are
 _MOST_DECLINES = 2  # after this many failed entries in a row, another variant may be compiled
 _PROBED_EXITS = 2  # how many times the Python that follows an instructive exit is probed
@@ -60,7 +63,7 @@ _WHY = {
     layout.NO_MEMORY: "an array has a negative size, or does not fit in memory",
     layout.BAD_INDEX: "an index is out of bounds, or is broadcast",
 }
-_START = time.perf_counter()
+_START = time.perf_counter() - time.thread_time()  # about when the process started
 
 
 class Reading(NamedTuple):
@@ -90,10 +93,17 @@ class Clock:
         return Reading(cls.native, cls.compilations, layout.BOXES.value)
 
 
+atexit.register(setattr, Clock, "current", None)  # see `emptied_at_exit`
+
+
 def may_guess(seconds: float = 0.0) -> bool:
-    """Whether the budget for compiling on a guess has room for half of a compilation that takes `seconds`."""
-    budget = GUESSING_ALLOWANCE + GUESSING_SHARE * (time.perf_counter() - _START) + Clock.gained
-    return Clock.guessed + seconds / 2 < budget
+    """Whether the budget for compiling on a guess has room for a compilation that takes `seconds`."""
+    return Clock.guessed + seconds < GUESSING_SHARE * (time.perf_counter() - _START)
+
+
+def _patience(compiled: Compiled) -> float:
+    """How long quick code runs before it is optimised. A process that ends meanwhile has to wait for LLVM."""
+    return compiled.linkable.seconds_to_optimise / _OPTIMISING
 
 
 @contextlib.contextmanager
@@ -144,6 +154,7 @@ class Region:
         self.volatile: set[str] = set()  # names that have changed under it, and are read at each use
         self.spent = 0.0  # seconds in Python, since it was last compiled
         self.worth = 0.0  # the seconds that compiling is expected to save
+        self.known_worth = 0.0  # the same, without guessing that its function will be called again
         self.last_seconds = 0.0  # how long its last native run took
         self.is_due = False  # whether it must be compiled again, to use what it has learnt
         self.calls = self.compilations = 0
@@ -207,7 +218,7 @@ class Region:
         floor = self.spent if self.loop and self.outlook is None else self.spent / _PATIENCE
         known = max(floor, remaining + (self.spent + remaining) * repeats) * self.share
         guess = self._guess(self.spent) * self.share
-        self.worth = max(known, guess)
+        self.worth, self.known_worth = max(known, guess), known
         if any([outer.pace < BRIEF_SECONDS and not outer.refusal and not outer.variants for outer in around]):
             self.worth = (self.spent / _PATIENCE + remaining) * self.share
         elif BRIEF_SECONDS < self.pace < math.inf and self.has_inner_regions:
@@ -217,7 +228,8 @@ class Region:
     def _guess(self, seconds: float) -> float:
         """What it is worth to save `seconds` in a function that is called again, or 0 if they are negligible."""
         is_noticeable = seconds > _LEAST_LOSS * (Clock.gained - self.gained_before)
-        return seconds * GUESS / _OPTIMISING if Clock.is_repeat and is_noticeable and may_guess() else 0.0
+        is_hopeful = Clock.is_repeat or (Program.is_automatic and self.calls > 1)
+        return seconds * GUESS / _OPTIMISING if is_hopeful and is_noticeable and may_guess(self.cost) else 0.0
 
     @property
     def needs_probing(self) -> bool:
@@ -243,10 +255,13 @@ class Region:
         if np.geterr()["under"] != "ignore" or np.getbufsize() != layout.BUFFER_SIZE:
             return  # no region would take the call
         start = time.perf_counter()
-        from tenfold._compiler.emit import regions  # most programs never get here
-        from tenfold._compiler.emit.core import state  # most programs never get here
+        try:  # most programs never get here
+            from tenfold._compiler.emit import regions
+            from tenfold._compiler.emit.core import state
+        except Exception as error:
+            self.refusal = faults.report(error, self.line)
+            return
 
-        earned, had_started = self.spent * self.share, Clock.has_started
         self.note_kinds(inputs)
         request = regions.Request(
             self.source,
@@ -260,10 +275,6 @@ class Region:
             is_forced=is_forced,
             is_probed=self.probed > 0,
             seconds=math.inf if is_forced or self.is_due else _LEEWAY * max(self.worth, self.cost),
-            worth=math.inf if is_forced else self.worth,
-            is_repeat=Clock.is_repeat and not self.is_due,
-            may_guess=may_guess,
-            has_arrays=self.share < _SHARE_ON_ARRAYS,
         )
         try:
             if self.compilations == MOST_COMPILATIONS:
@@ -275,12 +286,12 @@ class Region:
         except (state.Unprofitable, RecursionError) as why:
             self.refusal = str(why)
         except Exception as error:
-            self.refusal = faults.describe(error)
+            self.refusal = faults.report(error, self.line)
         else:
             Clock.compilations += 1
             self.variants = [(structure, compiled), *self.variants][:MOST_VARIANTS]
             if Clock.has_started:
-                self.cost = (time.perf_counter() - start) / (1 if compiled.linkable.is_quick else _OPTIMISING)
+                self.cost = time.perf_counter() - start
             self.compilations, Clock.has_started = self.compilations + 1, True
             for outer in self.around():
                 # `spent` may go below 0, since the outer region's present turn is yet to be added.
@@ -289,13 +300,14 @@ class Region:
                 for inner in {regions_of.whole, *regions_of.loops} - {*self.around()}:
                     inner.spent, inner.gained_before = 0.0, Clock.gained
             self.spent, self.exits, self.seconds_before_exits, self.probed = 0.0, 0, 0.0, 0.0
-            linkable = compiled.linkable
-            linkable.limit_runs(_LEEWAY * linkable.seconds_to_optimise / self.share * linkable.is_quick)
             compiled.observer.patience = 0 if is_forced else self.cost / 4
-        self.is_due, self.round = False, None
+            if compiled.linkable.is_quick:
+                compiled.linkable.limit_runs(_patience(compiled) / self.share)
+                self._consider_optimising(compiled, self.known_worth / _QUICK_GAIN)
         seconds = time.perf_counter() - start
-        Clock.guessed += max(0.0, (seconds if had_started else min(self.cost, seconds)) - earned) * Clock.is_repeat
-        Clock.native += time.perf_counter() - start
+        Clock.guessed += 0.0 if is_forced or self.is_due else max(0.0, seconds - self.known_worth)
+        Clock.native += seconds
+        self.is_due, self.round = False, None
 
     def enter(self, attempt: Attempt, inputs: Sequence[Any], structure: Any = None) -> bool:
         """Run the first variant whose guards pass, and say whether there was one. The result goes to `attempt`."""
@@ -303,8 +315,10 @@ class Region:
             if compiled.observer.is_stale:
                 self._retire(compiled)
             elif own == structure:
-                if compiled.linkable.is_quick:
-                    self._consider_optimising(compiled)
+                if not compiled.linkable.is_quick:
+                    compiled.linkable.limit_runs(0)
+                elif not compiled.is_being_optimised:
+                    self._consider_optimising(compiled, 0.0)
                 attempt.results.clear()
                 attempt.compiled, start, native, gained = compiled, time.perf_counter(), Clock.native, Clock.gained
                 attempt.results.extend(itertools.starmap(compiled.entry, [inputs]))  # stored before a signal is handled
@@ -322,19 +336,24 @@ class Region:
         self.declines += 1
         return False
 
-    def _consider_optimising(self, compiled: Compiled) -> None:
-        """Replace quick code with optimised code, if that is known or guessed to pay."""
-        linkable, start = compiled.linkable, time.perf_counter()
-        saving, cost = compiled.seconds * self.share, linkable.seconds_to_optimise
-        is_certain = saving >= _LEEWAY * cost
-        is_hopeful = self.share >= _SHARE_ON_ARRAYS or GUESS * saving >= linkable.own_seconds
-        if is_certain or (Clock.is_repeat and is_hopeful and may_guess(linkable.own_seconds)):
-            with counters.timed(counters.COMPILING, "compile", {self.line: 1}):
-                compiled.entry = linkable.load(may_be_quick=False)
-            linkable.limit_runs(0)
+    def _consider_optimising(self, compiled: Compiled, expected: float) -> None:
+        """Have quick code optimised in the background, if it has run, or is `expected` to run, for long enough."""
+        if not Clock.is_repeat and max(compiled.seconds * self.share, expected) < _patience(compiled):
+            return
+        linkable, line, compiled.is_being_optimised = compiled.linkable, self.line, True
+        linkable.limit_runs(0)
+
+        def optimise() -> None:
+            try:
+                with counters.timed(counters.COMPILING, "compile", {line: 1}):
+                    compiled.entry = linkable.load(may_be_quick=False)
+                linkable.limit_runs(_LONG_RUN_SECONDS)  # so that a run of the quick code moves on to the new
+            except Exception as error:
+                faults.report(error, line)
+            compiled.is_being_optimised, linkable.is_quick = False, False
             Clock.compilations += 1
-            Clock.guessed += (time.perf_counter() - start) * (not is_certain)
-            Clock.native += time.perf_counter() - start
+
+        background.submit(optimise)
 
     def _retire(self, compiled: Compiled) -> None:
         self.variants = [each for each in self.variants if each[1] is not compiled]
@@ -347,6 +366,8 @@ class Region:
         *records, watched, why, error = outcome
         exits = [(compiled.exits[number], slots) for number, slots in zip(records[::2], records[1::2], strict=True)]
         outcome.clear()
+        if why == layout.TOO_LONG and not compiled.linkable.is_quick:
+            compiled.linkable.limit_runs(0)
         if exits[0][0].reason is not None and error is None and why != layout.TOO_LONG:
             self._learn(compiled, *exits[0], why, is_forced)
         activations = [Activation(at, slots, watched[at.scope.function]) for exit, slots in exits for at in exit.points]

@@ -10,7 +10,7 @@ from types import CellType, FunctionType
 from typing import Any, NamedTuple
 
 from tenfold._base.options import setting
-from tenfold._compiler import cursors
+from tenfold._compiler import cursors, has_tracer
 from tenfold._compiler.cursors import FOREVER, UNBOUND, Outcome
 from tenfold._compiler.frontend import probing, rewriting
 from tenfold._compiler.frontend.exits import Compiled
@@ -132,7 +132,7 @@ class LoopRun:
             loop.has_run = True
             loop.note_kinds([None, *map(contents, self.cells.values())])
         loop.parent = loop.parent if Clock.current is loop else Clock.current
-        while not loop.is_hopeless and mode != "never":
+        while not loop.is_hopeless and mode != "never" and not has_tracer():
             left = cursors.length(walk) - turn if is_sized else 0
             if is_sized and left <= 0:
                 return

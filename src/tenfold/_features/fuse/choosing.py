@@ -10,12 +10,11 @@ import math
 from typing import NamedTuple
 
 from tenfold._base.options import setting
-from tenfold._tracing.programs import runs_natively
+from tenfold._features.fuse.signatures import LARGE
+from tenfold._tracing.replays import runs_natively
 from tenfold._tracing.state import Rules
 from tenfold._tracing.traces import Trace
 
-# The fewest elements in a large array. Below this, regions are quicker, as they run no Python between their kernels.
-LARGE = 8000
 MOST_TURNS, MOST_STEPS = 32, 6000  # the longest loop that is unrolled, and the most steps of the interpreter
 
 # Seconds, as measured on two cores of an AMD EPYC.
@@ -42,34 +41,34 @@ def fits_in_memory(trace: Trace) -> bool:
 
     A trace holds all its inputs until it ends, and may copy those that it writes. NumPy does neither.
     """
-    if (program := trace.program) is None or not program.is_native:
+    if (replay := trace.replay) is None or not replay.is_native:
         return True
-    given = sum([slot.nbytes for slot in program.graph.inputs])
+    given = sum([slot.nbytes for slot in replay.graph.inputs])
     allowed = 1.1 * max(trace.numpy_bytes, 0) + 0.1 * given + _SPARE_BYTES
-    if sum([node.nbytes for node in program.graph.nodes]) <= allowed:  # this bound needs no plan
+    if sum([node.nbytes for node in replay.graph.nodes]) <= allowed:  # this bound needs no plan
         return True
-    program.has_room_for_copies = program.bytes_needed(with_copies=True) <= allowed
-    return program.bytes_needed() <= allowed
+    replay.has_room_for_copies = replay.bytes_needed(with_copies=True) <= allowed
+    return replay.bytes_needed() <= allowed
 
 
-def choose(trace: Trace, turns: float, is_among_loops: bool) -> Choice | None:
+def choose(trace: Trace, turns: float, may_run_once: bool) -> Choice | None:
     """What a trace saves and when to compile it, or None to do without. This call will reach it `turns` times."""
-    program = trace.program
-    if trace.postpones or (program and (program.is_huge or not runs_natively())):
+    replay = trace.replay
+    if trace.postpones or (replay and (replay.is_huge or not runs_natively())):
         return Choice(math.inf, 0.0)
-    if not (program or trace.commit_seconds):
+    if not (replay or trace.commit_seconds):
         return None
     if setting("compile") == "always":
         return Choice(math.inf, 0.0)
-    if program and not program.is_native:
+    if replay and not replay.is_native:
         return None
-    share = _SHARE_AMONG_LOOPS if is_among_loops else _SHARE_IN_A_FUNCTION
+    share = _SHARE_AMONG_LOOPS if may_run_once else _SHARE_IN_A_FUNCTION
     seconds = _A_REPLAY + _A_LINE * trace.lines + trace.commit_seconds
     is_rare = trace.numpy_seconds * turns < share * SECONDS_A_KERNEL
     if is_rare or trace.numpy_seconds < _LEAST_GAIN * seconds:  # planning it would be a waste
         return None
-    seconds += program.seconds if program else 0
-    price = SECONDS_A_KERNEL * (program.routine.kernels if program else 1)
+    seconds += replay.seconds if replay else 0
+    price = SECONDS_A_KERNEL * (replay.routine.kernels if replay else 1)
     saving = trace.numpy_seconds - seconds
     if trace.numpy_seconds < _LEAST_GAIN * seconds or saving * turns < share * price:
         return None

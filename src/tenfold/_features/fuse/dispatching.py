@@ -16,10 +16,11 @@ from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any
 
 from tenfold._base import machine
-from tenfold._compiler import FUSED, SUBSTITUTES, cursors
+from tenfold._compiler import FUSED, SUBSTITUTES, as_written, cursors, emptied_at_exit, is_unasked, written_code
 from tenfold._compiler.cursors import FOREVER
-from tenfold._compiler.frontend import rewriting
-from tenfold._compiler.frontend.source import MOST_SOURCES, FunctionSource, Unreadable, is_helper, package_of, source_of
+from tenfold._compiler.frontend import faults, rewriting
+from tenfold._compiler.frontend.source import MOST_SOURCES, FunctionSource, Unreadable, source_of
+from tenfold._compiler.ownership import is_helper, package_of
 from tenfold._compiler.tiers.hooks import Hooks
 from tenfold._compiler.tiers.resuming import contents
 from tenfold._features.fuse.starts import WORTH_RECORDING, Arrival, Decision, TraceStart
@@ -33,27 +34,32 @@ UNKNOWN_TURNS = 200  # assumed for a loop of unknown length
 _MOST_RECOMPUTED = 3  # a postponed array that is read more often is stored, if it fits in memory
 
 
+@emptied_at_exit
 @functools.lru_cache(MOST_SOURCES)
 def _rewritten(source: FunctionSource) -> tuple[Statements, CodeType]:
     try:
         return (statements := Statements(source)), dispatching_code(statements)
     except (SyntaxError, RecursionError):
         raise Unreadable("it is nested too deeply") from None
+    except Exception as error:
+        raise Unreadable(faults.report(error, f"{source.code.co_filename}:{source.node.lineno}")) from None
 
 
 class Route:
     """The traces of one kind of call of a fused function, with those of its helpers."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_asked_for: bool = True) -> None:
+        self.is_asked_for = is_asked_for  # whether its function was given to `fuse`, and so is expected to matter
         # Keyed by the id of a function's code. A function that gets no dispatcher has the code itself there.
         self.dispatchers: dict[int, Dispatcher | CodeType] = {}
         self.uses = 0  # uses of traces, even of those that are still waiting to be compiled
         self.roundings = 0  # first runs of inexact traces, which later calls must repeat to get the same bits
         self.recordings = self.traces = 0
+        self.earlier_recordings = 0  # how many there were before the last call
 
     def dispatcher(self, function: FunctionType, package: str) -> Dispatcher | None:
         """A function's dispatcher, or None if it is unreadable or is no helper of `package`, when that is given."""
-        if (found := self.dispatchers.get(id(code := function.__code__))) is None:
+        if (found := self.dispatchers.get(id(code := written_code(function)))) is None:
             found = code
             if not package or is_helper(function, package):
                 with contextlib.suppress(Unreadable):
@@ -78,8 +84,9 @@ class Dispatcher:
     def version(self, function: FunctionType) -> FunctionType:
         last, made = self._last
         if last is not function:
-            hooks = Hooks(function)
-            enter = functools.partial(Frame, self, function, hooks.adopt)
+            own = function if function.__code__ is self.source.code else as_written(function)
+            hooks = Hooks(own)
+            enter = functools.partial(Frame, self, own, hooks.adopt)
             cells = {rewriting.HOOKS: CellType(hooks), ENTER: CellType(enter)}
             made = rewriting.instantiate(self.code, function, cells)
             if not function.__closure__:  # a closure may hold arrays, which we must not keep alive
@@ -145,7 +152,7 @@ class Frame:
                 dispatcher.has_traces, dispatcher.route.uses = True, dispatcher.route.uses + 1
             elif not trace.is_exact:
                 dispatcher.has_traces, dispatcher.route.roundings = True, dispatcher.route.roundings + 1
-            if (not decision.price or decision.is_due()) and decision.replay(self._cells, *found):
+            if (not decision.price or decision.is_due()) and decision.run(self._cells, *found):
                 self.postpones |= trace.postpones
                 return decision.end
         self._in_python, self._is_waiting = range(number, decision.end), bool(decision.price)
@@ -154,9 +161,8 @@ class Frame:
     def _record(self, start: TraceStart) -> Decision | None:
         dispatcher, statement = self._dispatcher, start.statement
         dispatcher.route.recordings += not start.is_full
-        call = Arrival(
-            dispatcher.statements, self._cells, self._function, self._turns_at(statement.number), self._is_among_loops
-        )
+        turns, is_asked_for = self._turns_at(statement.number), dispatcher.route.is_asked_for
+        call = Arrival(dispatcher.statements, self._cells, self._function, turns, self._is_among_loops, is_asked_for)
         decision = start.record(call)
         dispatcher.route.traces += bool(decision and decision.trace)
         return decision
@@ -168,7 +174,7 @@ class Frame:
     def _force_if_recomputed(self, start: TraceStart) -> None:
         for cell, value in self._postponed(start.statement.reads):
             value.uses += 1
-            if value.uses > _MOST_RECOMPUTED and 2 * value.recipe.nbytes < machine.available_memory():
+            if value.uses > _MOST_RECOMPUTED and 2 * value.graph.nbytes < machine.available_memory():
                 cell.cell_contents = value.force()
 
     def force(self, number: int) -> None:
@@ -253,6 +259,8 @@ class Frame:
         if cls is not FunctionType:
             member: Any = getattr(cls, "__call__", None) if cls.__dictoffset__ and cls is not type else None  # noqa: B004
             return self.adopt(number, MethodType(member, callee)) if _is_method(cls, member) else self._cold(callee)
+        if callee in FUSED and is_unasked():
+            return callee
         function = vars(callee)["__wrapped__"] if callee in FUSED else callee
         dispatcher = self._dispatcher.route.dispatcher(
             function, "" if function is not callee else package_of(self._function)

@@ -10,15 +10,17 @@ import itertools
 import operator
 import sys
 from collections.abc import Callable, Iterable
-from types import CellType, CodeType, FunctionType, MethodType
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from tenfold._base import dtypes
-from tenfold._compiler import FUSED, SUBSTITUTES
-from tenfold._compiler.frontend import rewriting, trees
-from tenfold._compiler.frontend.source import MOST_SOURCES, FunctionSource, Unreadable, is_helper, package_of, source_of
+from tenfold._compiler import FUSED, SUBSTITUTES, emptied_at_exit, is_unasked, written_code
+from tenfold._compiler.frontend import kinds, parsing, rewriting, trees
+from tenfold._compiler.frontend.source import MOST_SOURCES, FunctionSource, Unreadable, source_of
+from tenfold._compiler.ownership import is_helper, package_of
+from tenfold._compiler.tiers.resuming import contents
 from tenfold._functions.dispatch import constructors
 from tenfold._runtime.evaluation import evaluate
 from tenfold._tensor.operands import as_tensor
@@ -82,7 +84,7 @@ def _giving_ndarrays(function: Callable[..., Any]) -> Callable[..., Any]:
         found = leaves([arguments, keywords])
         is_on_arrays = any([isinstance(x, np.ndarray) for x in found]) and Tensor not in map(type, found)
         result = function(*arguments, **keywords)
-        return as_ndarrays(result) if is_on_arrays else result
+        return as_ndarrays(result) if is_on_arrays and not is_unasked() else result
 
     return substitute
 
@@ -97,6 +99,30 @@ def substitute_our_functions() -> None:
                 SUBSTITUTES[id(function)] = _giving_ndarrays(function)
 
 
+def reaches_tenfold(function: FunctionType) -> bool:
+    """Whether a function names tenfold or one of its functions, by itself or through the user's code that it names."""
+    found: list[Any] = [function]
+    seen, package = {id(function)}, package_of(function)
+    for each in found:
+        values: list[Any] = []
+        if type(each) is FunctionType:
+            code = written_code(each)
+            names = {name for inner in (code, *parsing.nested_codes(code)) for name in inner.co_names}
+            values = [each.__globals__.get(name) for name in names] + [*map(contents, each.__closure__ or ())]
+            values += [vars(x).get(name) for x in values if type(x) is ModuleType for name in names]
+            values += [sys.modules.get(name) for name in names]  # it may import them
+        else:
+            values = [getattr(member, "__func__", member) for member in vars(each).values()]
+        for value in [vars(x)["__wrapped__"] if type(x) is FunctionType and x in FUSED else x for x in values]:
+            if value is sys.modules["tenfold"] or (type(value) is FunctionType and package_of(value) == "tenfold"):
+                return True
+            is_users = is_helper(value, package) if type(value) is FunctionType else kinds.is_users_class(value)
+            if is_users and id(value) not in seen:
+                seen.add(id(value))
+                found.append(value)
+    return False
+
+
 # Calls that are given tensors
 
 
@@ -109,6 +135,7 @@ def _with_calls_adopted(node: Any) -> Any:
     return made
 
 
+@emptied_at_exit
 @functools.lru_cache(MOST_SOURCES)
 def _code(source: FunctionSource) -> CodeType:
     body = map(_with_calls_adopted, source.body)

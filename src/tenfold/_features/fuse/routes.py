@@ -12,39 +12,50 @@ import sys
 import traceback
 import warnings
 from collections.abc import Callable
-from types import FunctionType, MethodType
-from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar
+from types import FunctionType, MethodType, ModuleType
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from tenfold._base import counters, options
-from tenfold._compiler import FUSED, HEAP_TYPE, rounded
+from tenfold._compiler import FUSED, has_tracer
 from tenfold._compiler.cursors import Outcome
 from tenfold._compiler.tiers.racing import Race
-from tenfold._tensor.tensor import Tensor
+from tenfold._features.fuse import trampolines
+from tenfold._features.fuse.signatures import signature
 
 if TYPE_CHECKING:
+    from tenfold._compiler.frontend.exits import Compiled
     from tenfold._compiler.tiers.calling import Caller
     from tenfold._features.fuse.dispatching import Route
 
-Parameters = ParamSpec("Parameters")
-Result = TypeVar("Result")
+Fusable = TypeVar("Fusable", bound=Callable[..., Any] | ModuleType)
 
 MOST_ROUTES = 1024
-_MOST_ITEMS, _DEEPEST = 8, 3  # how many items of a container, and levels of nesting, a signature describes
-_MOST_SEARCHED = 256  # the most items that are searched for tensors, or attributes for arrays
 
 
-def fuse(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+def fuse(function: Fusable) -> Fusable:
     """Make a NumPy function fast, with no change to what it means.
 
     Loops and small arrays are compiled to native code once that will pay. Operations on large arrays fuse into
     parallel kernels. Given ndarrays, the function sees and returns ndarrays. Given any Tensor, it returns Tensors.
+
+    A class or a module is changed in place and returned. Its functions stay the same objects, and are compiled as
+    `tenfold run` would compile them.
     """
+    if isinstance(function, type | ModuleType):
+        trampolines.attach_all(function)
+        return function
+    return _fuse_callable(function)  # type: ignore[no-any-return]
+
+
+def _fuse_callable(function: Any) -> Any:
     if isinstance(function, staticmethod | classmethod):
         return type(function)(fuse(function.__func__))
     if not callable(function):
-        raise TypeError(f"fuse takes a function, not {type(function).__name__}. Write @ten.fuse above a def.")
+        raise TypeError(
+            f"fuse takes a function, a class or a module, not {type(function).__name__}. Write @ten.fuse above a def."
+        )
     kinds = (inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction)
     if any(is_kind(function) for is_kind in kinds):
         return function  # its body runs after the call has returned
@@ -53,13 +64,16 @@ def fuse(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]
     if type(function) is functools.partial:
         return functools.partial(fuse(function.func), *function.args, **function.keywords)
     if type(function) is not FunctionType:
-        return _fuse_object(function)  # type: ignore[no-any-return]
-    if function in FUSED:
-        return function
-    router, ndarray = _Router(function), np.ndarray
+        return _fuse_object(function)
+    return function if function in FUSED else _fuse_function(function)
+
+
+def _fuse_function(function: FunctionType) -> Callable[..., Any]:
+    trampolines.detach(function)
+    router, ndarray, gettrace = _Router(function), np.ndarray, sys.gettrace
 
     @functools.wraps(function)
-    def fused(*arguments: Parameters.args, **keywords: Parameters.kwargs) -> Result:
+    def fused(*arguments: Any, **keywords: Any) -> Any:
         # A small function is only a microsecond of work, so a call like the last one goes straight to native code.
         ready = router.ready
         key: tuple[Any, ...] = ()
@@ -68,25 +82,26 @@ def fuse(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]
             and options._current_overrides() is ready.overrides
             and options._defaults is ready.defaults
             and function.__code__ is router.code
+            and gettrace() is None
         ):
             for x in arguments:
-                key += (x.shape if type(x) is ndarray else float if type(x) is float else _signature(x),)
+                key += (x.shape if type(x) is ndarray else float if type(x) is float else signature(x),)
             for name in keywords:
-                key += ((name, _signature(keywords[name])),)
+                key += ((name, signature(keywords[name])),)
             is_won = ready.winners.get(key)
             if is_won is not None and not counters.active.get():
                 if not is_won:
-                    return function(*arguments, **keywords)  # type: ignore[no-any-return]
-                if ready.entry:
+                    return function(*arguments, **keywords)
+                if ready.compiled:
                     is_bound = len(key) == ready.count and not keywords
                     parameters = arguments if is_bound else ready.bind(arguments, keywords)
-                    result = ready.entry(function, *parameters)
+                    result = ready.compiled.entry(function, *parameters)
                     if type(result) is not Outcome:
-                        return result  # type: ignore[no-any-return]
+                        return result
                     router.ready = None
                     if result.has_exits:
-                        return ready.finish(result, parameters)  # type: ignore[no-any-return]
-        return router.call(key, arguments, keywords)  # type: ignore[no-any-return]
+                        return ready.finish(ready.compiled, result, parameters)
+        return router.call(key, arguments, keywords)
 
     FUSED.add(fused)
     return fused
@@ -100,28 +115,10 @@ def _fuse_object(callable_object: Any) -> Any:
     )
 
 
-def _signature(value: Any, depth: int = 0) -> Any:
-    """What a route depends on in one argument. Sizes are rounded, so that a new one seldom needs a new route."""
-    cls = type(value)
-    if cls is int or (issubclass(cls, np.generic) and value.dtype.kind in "iu"):
-        return rounded(int(value))
-    if issubclass(cls, np.ndarray):
-        return (cls, *map(rounded, value.shape))
-    if not issubclass(cls, tuple | list | dict):
-        if depth or not cls.__dictoffset__ or not cls.__flags__ & HEAP_TYPE or cls is type:
-            return cls
-        own = object.__getattribute__(value, "__dict__").values()
-        values = list(own) if len(own) <= _MOST_SEARCHED else []
-        return cls, rounded(max([x.size for x in values if type(x) is np.ndarray], default=0))
-    items = [*itertools.islice(value.values() if isinstance(value, dict) else value, _MOST_SEARCHED)]
-    seen = [_signature(item, depth + 1) for item in items[:_MOST_ITEMS]] if depth < _DEEPEST else []
-    return (cls, rounded(len(value)), Tensor in map(type, items), *seen)
-
-
 class _Ready(NamedTuple):
     """All that a warm call needs."""
 
-    entry: Callable[..., Any] | None
+    compiled: Compiled | None
     finish: Callable[..., Any]
     bind: Callable[..., tuple[Any, ...]]
     count: int  # type: ignore[assignment]  # see `FunctionSource.simple_count`
@@ -150,11 +147,22 @@ class _Router:
         """Run a call by its route. `warm_key` is what the warm path has just looked up, if it got that far."""
         from tenfold._features.fuse import on_tensors  # most of the package is needed only from here on
 
+        if not has_tracer():
+            return self._route(warm_key, arguments, keywords)
+        # A tracer gets the function as it was written, unless that would change what tenfold's own functions give.
+        if not on_tensors.reaches_tenfold(self.function) and not on_tensors.tensors_in([arguments, keywords], 5):
+            return on_tensors.as_ndarrays(self.function(*arguments, **keywords))
+        with options.options(compile="never"):
+            return self._route(warm_key, arguments, keywords)
+
+    def _route(self, warm_key: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        from tenfold._features.fuse import on_tensors
+
         function, setting = self.function, options.setting
         if function.__code__ is not self.code:
             on_tensors.substitute_our_functions()
             self._read_source()
-        key = (*map(_signature, arguments), *[(name, _signature(value)) for name, value in keywords.items()])
+        key = (*map(signature, arguments), *[(name, signature(value)) for name, value in keywords.items()])
         key += (setting("compile"), setting("device"), setting("backend"))
         if (route := self.routes.get(key, self)) is self:
             if len(self.routes) >= MOST_ROUTES:
@@ -209,9 +217,8 @@ class _Router:
                 self.winners.clear()
             if len(warm_key) == len(arguments) + len(keywords):
                 self.winners[warm_key] = race.is_won
-            compiled: Any = caller.ready
-            entry, finish = compiled.entry if compiled else None, functools.partial(caller.finish, compiled)
-            self.ready = _Ready(entry, finish, caller.bind, caller.count, self.winners, *options.all_settings())
+            settings = options.all_settings()
+            self.ready = _Ready(caller.ready, caller.finish, caller.bind, caller.count, self.winners, *settings)
         return result
 
     def _read_source(self) -> None:

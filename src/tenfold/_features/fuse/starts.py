@@ -9,7 +9,8 @@ from types import CellType
 from typing import Any, NamedTuple
 
 from tenfold._base import counters
-from tenfold._compiler.frontend.source import package_of
+from tenfold._compiler.frontend import faults
+from tenfold._compiler.ownership import package_of
 from tenfold._compiler.tiers import regions
 from tenfold._features.fuse import choosing
 from tenfold._features.fuse.choosing import Choice
@@ -34,6 +35,7 @@ class Arrival(NamedTuple):
     function: Any
     turns: float  # how often the call is expected to reach the statement
     is_among_loops: bool  # whether any of its callers has a loop
+    is_asked_for: bool  # see `Route`
 
 
 class Decision:
@@ -49,6 +51,8 @@ class Decision:
         self.saving, self.price = choice or (0.0, 0.0)
         self.missed = 0.0  # seconds that it would have saved so far
         self.uses = self.declined = 0
+        self.is_compiled = False
+        self.line = ""  # the "file:line" of its first statement
         self.most_turns = math.inf  # doing without a trace is right for up to this many turns
 
     def is_due(self) -> bool:
@@ -61,12 +65,20 @@ class Decision:
             self.price = 0.0
         return not self.price
 
-    def replay(self, cells: tuple[CellType, ...], values: list[Any], is_shared: Any, kept: Any) -> bool:
+    def run(self, cells: tuple[CellType, ...], values: list[Any], is_shared: Any, kept: Any) -> bool:
         """Run the trace, and say whether its statements are done. If it declines, Python must run them."""
         assert self.trace is not None
         made: Any = ()
-        if (program := self.trace.program) is not None:
-            made = program.run(values, is_shared) if program.is_native else program.run_anywhere(values, False)
+        if (replay := self.trace.replay) is not None:
+            if not self.is_compiled and replay.is_native:
+                try:
+                    replay.routine.prepare_reporting()
+                except Exception as error:
+                    counters.note(faults.report(error, self.line), self.line)
+                    self.trace = None
+                    return False
+                self.is_compiled = True
+            made = replay.run(values, is_shared) if replay.is_native else replay.run_anywhere(values, False)
         if made is None:
             self.declined += 1
             self.trace = self.trace if self.declined < _MOST_DECLINED else None
@@ -97,6 +109,8 @@ class TraceStart:
         while isinstance(found := self._attempt(call, statements), int):
             statements = statements[:found]
         self.is_off = found is None and not self.decisions
+        if found is not None:
+            found.line = f"{call.statements.source.code.co_filename}:{self.statement.node.lineno}"
         if found is not None and not self.is_full:
             self.decisions = [*self.decisions, found]
         return found
@@ -111,9 +125,9 @@ class TraceStart:
             ):
                 r.frame = frame_of(call, [call.statements.all[each].node for each in first.loops])
                 done, large, why = _record_statements(r, statements)
-                if why not in ("", _JUMPS) and counters.active.get() and r.large_operations:
-                    line = f"{source.code.co_filename}:{statements[done].node.lineno}"
-                    counters.note(f"this is not fused, since {why}", line)
+                if why not in ("", _JUMPS) and r.large_operations:
+                    source.unfused[line := statements[done].node.lineno] = why
+                    counters.note(f"this is not fused, since {why}", f"{source.code.co_filename}:{line}")
                 if not large:
                     return _without_trace(r, statements[done - 1].end if done else first.number)
                 if large < done or why:
@@ -123,7 +137,9 @@ class TraceStart:
                     return large // 2 or _without_trace(r, first.number)  # its inner statements may yet fit
                 covered = range(first.number, end := statements[large - 1].end)
                 has_loops = any([isinstance(x.node, ast.For) and x.number not in covered for x in call.statements.all])
-                choice = choosing.choose(trace, call.turns, call.is_among_loops or has_loops)
+                # An inexact trace cannot wait to see whether its function is called again.
+                may_run_once = call.is_among_loops or has_loops or not (call.is_asked_for or trace.is_exact)
+                choice = choosing.choose(trace, call.turns, may_run_once)
                 if (
                     choice
                     and choice.saving < WORTH_RECORDING

@@ -73,7 +73,7 @@ class Statements:
         self.source, self.splitter, self.all = source, Splitter(source), list[Statement]()
         self.body = self._block(source.body, ())
         self.variables = sorted([*source.variables, *self.splitter.names])
-        self._live(self.body, frozenset(), {}, frozenset())
+        self._live(self.body, source.read_after, {}, source.read_after_errors)
 
     def _block(self, nodes: list[ast.stmt], loops: tuple[int, ...]) -> list[Statement]:
         block: list[Statement] = []

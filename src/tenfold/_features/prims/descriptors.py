@@ -282,7 +282,7 @@ class Reduce(Descriptor):
             return (
                 ranking.top_values(node, k, axis, True)
                 if self._scales
-                else ranking.top_places(node, k, axis, True, index_dtype)
+                else ranking.top_indices(node, k, axis, True, index_dtype)
             )
         name, node = ("max", apply(OPERATIONS["abs"], (node,))) if self.op == "max_abs" else (self.op, node)
         if not count and name in ("sum", "prod"):

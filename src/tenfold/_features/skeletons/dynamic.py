@@ -15,7 +15,7 @@ from tenfold._base.errors import ArgumentError, DTypeError
 from tenfold._base.locks import lock
 from tenfold._base.options import all_settings
 from tenfold._base.source import caller
-from tenfold._features.fuse import fuse
+from tenfold._features.fuse.routes import fuse
 from tenfold._features.skeletons.policies import LRU, EvictionPolicy
 from tenfold._runtime.explanations import Plan
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from tenfold._base.errors import DTypeError, TraceError
 from tenfold._base.options import all_settings, setting
-from tenfold._compiler.frontend.source import package_of
+from tenfold._compiler.ownership import package_of
 from tenfold._features.fuse.on_tensors import substitute_our_functions, tensors_in
 from tenfold._graph.places import default_place
 from tenfold._runtime.explanations import Plan
@@ -67,9 +67,9 @@ class Traced:
     def plan(self) -> Plan:
         if self.trace is None:
             raise TraceError(f"this call has no plan, since {self.why}")
-        if (program := self.trace.program) is None:
+        if (replay := self.trace.replay) is None:
             return Plan()
-        return program.routine.plan if program.is_native else program.graph.plan
+        return replay.routine.plan if replay.is_native else replay.graph.plan
 
     def replay(self, values: list[Any], is_shared: Any, kept: Any) -> Any:
         """Run the trace, and return the call's result, or `self` if Python must run the call."""
@@ -82,9 +82,9 @@ class Traced:
             drawn = take()
             if position is not None:
                 values[position] = drawn
-        if (program := trace.program) is not None:
-            is_plain = program.is_native and not trace.has_odd_inputs and not self._gives_tensors
-            made = program.run(values, is_shared) if is_plain else program.run_anywhere(values, self._gives_tensors)
+        if (replay := trace.replay) is not None:
+            is_plain = replay.is_native and not trace.has_odd_inputs and not self._gives_tensors
+            made = replay.run(values, is_shared) if is_plain else replay.run_anywhere(values, self._gives_tensors)
         return self if made is None else trace.commit(None, kept, made)
 
 

@@ -51,7 +51,7 @@ def run_on_numpy(
     written: Sequence[Any] = (),
 ) -> Any:
     """Call the function with ndarrays in place of tensors. `written` lists the arguments that it changes."""
-    if scope.recorder is not None and not scope.recorder.is_strict:
+    if scope.recorder is not None and not scope.recorder.is_skeleton:
         raise TraceError(f"{name} runs on NumPy")
     call = (tuple(arguments), dict(keywords))
     leaves: list[Any] = []

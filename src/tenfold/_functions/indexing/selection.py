@@ -96,7 +96,7 @@ def top_k(x: Any, k: int, /, *, axis: int | None = -1, mode: str = "largest", so
         raise ArgumentError(f'mode must be "largest" or "smallest", not {mode!r}')
     node = joining.flattened(as_node(x)) if axis is None else as_node(x)
     along = checked_axis(0 if axis is None else axis, len(node.shape))
-    indices = ranking.top_places(node, check_ranking(node, k, along), along, mode == "largest")
+    indices = ranking.top_indices(node, check_ranking(node, k, along), along, mode == "largest")
     return TopK(wrap(ranking.take_along(node, indices, along)), wrap(indices))
 
 

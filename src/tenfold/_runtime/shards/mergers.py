@@ -131,7 +131,7 @@ class Ranking(Merger):
         self.axis, self.k = node.detail, node.shape[node.detail]
 
     def _best(self, keys: Node) -> tuple[Node, Node]:
-        ranked = ranking.top_places(keys, min(self.k, keys.shape[self.axis]), self.axis, largest=True)
+        ranked = ranking.top_indices(keys, min(self.k, keys.shape[self.axis]), self.axis, largest=True)
         return ranked, ranking.take_along(keys, ranked, self.axis)
 
     def partial(self, node: Node, box: Box, inner: Box) -> Contribution:

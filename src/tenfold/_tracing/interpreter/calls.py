@@ -12,10 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from tenfold._compiler import FUSED, SUBSTITUTES
+from tenfold._compiler import FUSED, SUBSTITUTES, is_unasked
 from tenfold._compiler.frontend import trees
 from tenfold._compiler.frontend.normalising import Normaliser
-from tenfold._compiler.frontend.source import Unreadable, is_helper, source_of
+from tenfold._compiler.frontend.source import Unreadable, source_of
+from tenfold._compiler.ownership import is_helper
 from tenfold._tracing import containers, reading
 from tenfold._tracing.interpreter import names, numpy_calls, operators
 from tenfold._tracing.interpreter.builtin_calls import RECORDERS
@@ -64,6 +65,9 @@ def call(r: Recorder, callee: Any, arguments: list[Any], keywords: dict[str, Any
     _refuse_draws(r, plain)
     if cls is BuiltinFunctionType and type(plain.__self__) is np.ufunc:
         return numpy_calls.call_method(r, plain.__self__, plain.__name__, arguments, keywords)
+    is_special = cls is FunctionType and (plain in FUSED or id(plain) in SUBSTITUTES)
+    if is_special and not r.rules.is_skeleton and is_unasked():
+        raise Break(f"it calls {plain.__name__}")
     if cls is FunctionType and plain in FUSED:
         r.script.require(f"{callee.register} is {r.script.constant(plain)}" if callee is not plain else "True")
         return call(r, vars(plain)["__wrapped__"], arguments, keywords)

@@ -20,8 +20,8 @@ from tenfold._compiler.emit.core.values import ArrayValue, Constant, Number, Obj
 from tenfold._compiler.frontend import kinds, rewriting, trees
 from tenfold._compiler.frontend.exits import Feedback
 from tenfold._compiler.frontend.kinds import ValueKind
-from tenfold._compiler.frontend.source import package_of
 from tenfold._compiler.native import layout, linking, runs
+from tenfold._compiler.ownership import package_of
 
 MOST_KINDS = 6  # the most kinds that code is written for, for one value
 MOST_COMBINATIONS = 16  # the most combinations of its operands' kinds that an operation is written for

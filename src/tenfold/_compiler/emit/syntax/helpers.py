@@ -8,7 +8,7 @@ from collections.abc import Hashable
 from types import FunctionType, MethodType
 from typing import Any
 
-from tenfold._compiler import FUSED, SUBSTITUTES
+from tenfold._compiler import FUSED, SUBSTITUTES, is_unasked
 from tenfold._compiler.emit.core import callouts, functions, variables
 from tenfold._compiler.emit.core.state import Emitter, Frame
 from tenfold._compiler.emit.core.values import (
@@ -27,8 +27,9 @@ from tenfold._compiler.emit.operators import names, objects
 from tenfold._compiler.frontend import kinds
 from tenfold._compiler.frontend.exits import Scope
 from tenfold._compiler.frontend.rewriting import is_rewritable
-from tenfold._compiler.frontend.source import FunctionSource, Unreadable, is_helper, package_of, source_of
+from tenfold._compiler.frontend.source import FunctionSource, Unreadable, source_of
 from tenfold._compiler.native import ir, layout, linking
+from tenfold._compiler.ownership import is_helper, package_of
 
 MOST_INLINED = 12_000  # the most syntax nodes that one region inlines
 MOST_DEPTH = 150  # the deepest native recursion. Beyond it, Python carries on and applies its own limit.
@@ -64,7 +65,7 @@ def _resolve(e: Emitter, callee: Value) -> tuple[int, list[Value]]:
         return _resolve(e, names.watched_value(e, function))[0], [owner]
     if type(sample) is not FunctionType:
         return _resolve(e, objects.special_method(e, callee, "__call__"))
-    if sample in FUSED:
+    if sample in FUSED and not is_unasked():
         watches[number].is_pinned = True
         return watches.fixed(vars(sample)["__wrapped__"]), []
     return number, []

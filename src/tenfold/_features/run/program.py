@@ -1,0 +1,103 @@
+"""Running a script or a module as `__main__`, as the `python` command does."""
+
+from __future__ import annotations
+
+import builtins
+import os
+import sys
+from collections.abc import Callable
+from importlib.machinery import SourceFileLoader, SourcelessFileLoader
+from types import ModuleType, TracebackType
+from typing import Any
+
+from tenfold._features.run import importing, modules
+
+_OURS = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
+_launcher = sys.modules["__main__"]  # kept alive, since it is still running
+
+
+def _become_main(arguments: list[str], first_path: str, is_path_optional: bool = True) -> dict[str, Any]:
+    """Set up the interpreter as `python` would have, and give the globals of a fresh `__main__`."""
+    sys.argv[:] = arguments
+    if not sys.flags.safe_path:
+        del sys.path[0]
+    if not (sys.flags.safe_path and is_path_optional):
+        sys.path.insert(0, first_path)
+        _forget_shadowed(first_path)
+    main = sys.modules["__main__"] = ModuleType("__main__")
+    vars(main).update({"__annotations__": {}} if sys.version_info < (3, 14) else {}, __builtins__=builtins)
+    return vars(main)
+
+
+def _forget_shadowed(folder: str) -> None:
+    """Forget the modules that tenfold has imported, where the program has one of the same name."""
+    loaded = list(sys.modules)
+    for name in loaded[loaded.index("site") + 1 if "site" in loaded else 0 :]:
+        if "." not in name and name != "__main__" and os.path.isfile(os.path.join(folder, f"{name}.py")):
+            del sys.modules[name]
+
+
+def _run_main_of(name: str, alters_argv: bool) -> None:
+    import runpy
+
+    runpy._run_module_as_main(name, alters_argv)  # type: ignore[attr-defined]  # `python -m` calls this too
+
+
+def run_module(name: str, arguments: list[str]) -> None:
+    _become_main(["-m", *arguments], os.getcwd())
+    _run_main_of(name, alters_argv=True)
+
+
+def run_script(script: str, arguments: list[str]) -> None:
+    path = os.path.join(os.getcwd(), script)
+    if os.path.isdir(path) or path.endswith((".zip", ".pyz")):
+        _become_main([script, *arguments], path, is_path_optional=False)
+        return _run_main_of("__main__", alters_argv=False)
+    try:
+        with open(path, "rb") as file:
+            source = file.read()
+    except OSError as error:
+        print(f"{sys.orig_argv[0]}: can't open file {path!r}: [Errno {error.errno}] {error.strerror}", file=sys.stderr)
+        sys.exit(2)
+    names = _become_main([script, *arguments], os.path.dirname(os.path.realpath(path)))
+    loader = (SourcelessFileLoader if path.endswith(".pyc") else SourceFileLoader)("__main__", path)
+    names.update(__file__=path, __cached__=None, __loader__=loader)
+    code: Any
+    if path.endswith(".pyc"):
+        code = loader.get_code("__main__")
+    elif importing.is_off():
+        code = compile(source, path, "exec", dont_inherit=True)
+    else:
+        code = modules.with_hooks(modules.compiled(source, path), modules.ModuleHooks(source, path))
+    exec(code, names)
+
+
+def without_our_frames(entry: TracebackType | None) -> TracebackType | None:
+    """A traceback from where the program started, without the frames of the `tenfold` command."""
+    entries = []
+    while entry is not None:
+        entries.append(entry)
+        entry = entry.tb_next
+    are_ours = [each.tb_frame.f_code.co_filename.startswith(_OURS) for each in entries]
+    first = are_ours.index(True) if True in are_ours else 0
+    while first < len(entries) and are_ours[first]:
+        first += 1
+    return entries[first] if first < len(entries) else None
+
+
+def as_python_would(run: Callable[[], None]) -> None:
+    """Run the program. An exception goes on to the interpreter, which prints it and picks the exit code."""
+    try:
+        run()
+    except SystemExit:
+        raise
+    except BaseException:
+        hook = sys.excepthook
+
+        def print_error(cls: type[BaseException], error: BaseException, entry: TracebackType | None) -> None:
+            sys.excepthook, entry = hook, without_our_frames(entry)
+            sys.last_traceback = entry
+            hook(cls, error.with_traceback(entry), entry)
+
+        sys.excepthook = print_error
+        raise
