@@ -13,7 +13,7 @@ from tenfold._base import disk_cache
 from tenfold._compiler.emit.operators import scalars
 from tenfold._compiler.frontend import faults
 from tenfold._compiler.native import linking
-from tenfold._compiler.tiers import hooks, regions
+from tenfold._compiler.tiers import background, hooks, regions
 from tenfold._compiler.tiers.calling import Caller
 from tenfold._compiler.tiers.racing import Race
 from tests.support.forcing import forced
