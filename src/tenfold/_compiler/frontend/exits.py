@@ -56,6 +56,7 @@ class Exit:
     feedback: Feedback | None = None
     is_demotable: bool = True  # whether leaving the operation to Python would avoid the exit
     count: int = 0
+    last_reason: str = ""  # why it was last taken, in words for the user
     is_untried: bool = False  # whether its statement was left out because it had never run
     has_taught: bool = False  # whether compiling again would now avoid it
 
