@@ -26,6 +26,7 @@ class Program:
     """What is known of the whole program."""
 
     is_automatic = False  # whether code that is not fused is compiled too, as under `tenfold run`
+    checker: Any = None  # under `tenfold run --check`, the `Checker` that each run of compiled code goes through
 
 
 def is_unasked() -> bool:

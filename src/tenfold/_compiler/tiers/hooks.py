@@ -16,7 +16,7 @@ import numpy as np
 from tenfold._base import counters
 from tenfold._base.options import setting
 from tenfold._base.source import LIBRARIES
-from tenfold._compiler import FUSED, SUBSTITUTES, as_written, cursors, emptied_at_exit, is_unasked
+from tenfold._compiler import FUSED, SUBSTITUTES, Program, as_written, cursors, emptied_at_exit, is_unasked
 from tenfold._compiler.cursors import FOREVER, Outcome
 from tenfold._compiler.frontend import kinds, probing, rewriting
 from tenfold._compiler.frontend.exits import Compiled
@@ -79,8 +79,10 @@ class Hooks:
 
     # Whole calls
 
-    def call(self, parameters: Sequence[Any], may_compile: bool) -> Any:
+    def call(self, parameters: Sequence[Any], may_compile: bool, is_from_checker: bool = False) -> Any:
         """Offer a call to the function's region. It gives the result, or `self` if the region did not run."""
+        if Program.checker and not is_from_checker:
+            return Program.checker.call(self, parameters, may_compile)
         whole, inputs, forced = self.whole, (self.function, *parameters), self.whole.is_forced()
         if whole.refusal or setting("compile") == "never":
             return self

@@ -10,7 +10,7 @@ from types import CellType, FunctionType
 from typing import Any, NamedTuple
 
 from tenfold._base.options import setting
-from tenfold._compiler import cursors, has_tracer
+from tenfold._compiler import Program, cursors, has_tracer
 from tenfold._compiler.cursors import FOREVER, UNBOUND, Outcome
 from tenfold._compiler.frontend import probing, rewriting
 from tenfold._compiler.frontend.exits import Compiled
@@ -148,7 +148,8 @@ class LoopRun:
             is_due = is_due and not is_probing
             if loop.variants or is_due:
                 try:
-                    reached, is_stuck = self._enter(turn, is_due)
+                    enter = Program.checker.loop if Program.checker else LoopRun._enter
+                    reached, is_stuck = enter(self, turn, is_due)
                 except StopIteration as error:  # which must not pass through this generator
                     raise Leave(None, error) from None
                 if reached is None:

@@ -16,7 +16,16 @@ from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any
 
 from tenfold._base import machine
-from tenfold._compiler import FUSED, SUBSTITUTES, as_written, cursors, emptied_at_exit, is_unasked, written_code
+from tenfold._compiler import (
+    FUSED,
+    SUBSTITUTES,
+    Program,
+    as_written,
+    cursors,
+    emptied_at_exit,
+    is_unasked,
+    written_code,
+)
 from tenfold._compiler.cursors import FOREVER
 from tenfold._compiler.frontend import faults, rewriting
 from tenfold._compiler.frontend.source import MOST_SOURCES, FunctionSource, Unreadable, source_of
@@ -152,7 +161,11 @@ class Frame:
                 dispatcher.has_traces, dispatcher.route.uses = True, dispatcher.route.uses + 1
             elif not trace.is_exact:
                 dispatcher.has_traces, dispatcher.route.roundings = True, dispatcher.route.roundings + 1
-            if (not decision.price or decision.is_due()) and decision.run(self._cells, *found):
+            if (not decision.price or decision.is_due()) and (
+                Program.checker.trace(decision, dispatcher.statements, number, self._function, self._cells, found)
+                if Program.checker
+                else decision.run(self._cells, *found)
+            ):
                 self.postpones |= trace.postpones
                 return decision.end
         self._in_python, self._is_waiting = range(number, decision.end), bool(decision.price)

@@ -9,6 +9,7 @@ from types import CellType
 from typing import Any, NamedTuple
 
 from tenfold._base import counters
+from tenfold._compiler import Program
 from tenfold._compiler.frontend import faults
 from tenfold._compiler.ownership import package_of
 from tenfold._compiler.tiers import regions
@@ -78,6 +79,8 @@ class Decision:
                     self.trace = None
                     return False
                 self.is_compiled = True
+            if Program.checker:
+                Program.checker.entering(self, None, values)
             made = replay.run(values, is_shared) if replay.is_native else replay.run_anywhere(values, False)
         if made is None:
             self.declined += 1
