@@ -319,6 +319,8 @@ class Region:
                     compiled.linkable.limit_runs(0)
                 elif not compiled.is_being_optimised:
                     self._consider_optimising(compiled, 0.0)
+                if Program.checker:
+                    Program.checker.entering(self, compiled, inputs)
                 attempt.results.clear()
                 attempt.compiled, start, native, gained = compiled, time.perf_counter(), Clock.native, Clock.gained
                 attempt.results.extend(itertools.starmap(compiled.entry, [inputs]))  # stored before a signal is handled
@@ -394,7 +396,7 @@ class Region:
             feedback.seen.add(kind)
         if exit.is_untried:
             point.scope.source.seen.setdefault((point.statement.iter, "item"), set())  # type: ignore[attr-defined]
-        exit.count += 1
+        exit.count, exit.last_reason = exit.count + 1, reason
         self.exits += 1
         # An exit also leaves the rest of its turn to Python, which `spent` counts.
         lost = self.exits * SECONDS_AN_EXIT + self.spent

@@ -65,6 +65,18 @@ def _run(parser: argparse.ArgumentParser, options: Any, arguments: list[str]) ->
         importing.install(included)
     start = program.run_module if options.module else program.run_script
     run = functools.partial(start, options.module or options.script, arguments)
+    if options.check:
+        from tenfold._features.checking import session
+
+        if not session.is_possible():
+            parser.error("--check needs fork and /proc, as on Linux, to run code again with no side effects")
+        run = functools.partial(session.run_checked, run)
+    if options.profile is not None:
+        from tenfold._features.reports import profiling
+
+        if options.profile and (why := profiling.objection_to(options.profile)):
+            parser.error(f"--profile cannot write its report to {options.profile!r}: {why}")
+        run = functools.partial(profiling.run_profiled, run, options.module or options.script, options.profile)
     program.as_python_would(run)
 
 
