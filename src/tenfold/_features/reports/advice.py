@@ -9,9 +9,8 @@ _FEWER_CALLS = "Call it once for many rows or values, outside the loop, or write
 # The first row whose pattern is found in a reason gives the advice, which may use the pattern's groups.
 _ADVICE = (
     (r"bug in tenfold", "Please report this, with the warning that was printed."),
-    (r"is compiled; Python runs", "Nothing here. What Python runs is timed at its own lines."),
+    (r"is compiled; Python runs", "Nothing, unless the lines that Python runs are costly too."),
     (r"^(it|the whole \w+) is compiled$|^fused into", "Nothing."),
-    (r"^tenfold was compiling", "Nothing. Machine code is kept on disk for later runs."),
     (r"^importing", "Nothing, unless the program can do without this import."),
     (r"TENFOLD_COMPILE", "Run it without that variable."),
     (r"debugger or a coverage tool", "Run it without that tool."),
@@ -48,12 +47,14 @@ _ADVICE = (
     (r"key is missing|raised an error|out of bounds", "Test for the case with `if`, so that nothing is raised."),
     (r"left native code|leaving native code", "Handle that case outside the loop, if you can."),
     (r"left to Python|called too often|Python runs",
-     "Use numbers, arrays, lists and your own functions here, or move the other operations out of the loop."),
+     "Keep the loop's values in NumPy arrays, and move output, library calls and new objects out of it."),
     (r"nested too deeply|nested deeply", "Move the inner part into a function of its own."),
     (r"before it was compiled", "Nothing. This part does not grow in a longer run."),
     (r"not fused, since", "Move that operation out from between the array statements, so that more of them fuse."),
     (r"NumPy's own loops", "Nothing, unless the program can use smaller arrays or fewer passes over them."),
-    (r"expected to cost more", "Nothing. It is compiled once it runs for long enough to gain."),
+    (r"it is in no loop", "If it goes through many items in Python, as `sum` does, use NumPy's function instead."),
+    (r"native in some calls", "Nothing, if the arrays are large. Otherwise pass the same types at each call."),
+    (r"expected to cost more", "Nothing. It is weighed again as it runs for longer."),
 )  # fmt: skip
 
 

@@ -33,6 +33,7 @@ def of_frame(callee: str) -> str:
     module, _, name = callee.partition(":")
     parts = module.split(".")
     if parts[0] == "numpy":
+        name = name.lstrip("_")  # as in the functions behind an array's methods
         parts = parts[: 2 if parts[1:2] and parts[1] in ("linalg", "fft", "random", "ma", "polynomial") else 1]
     public = [part for at, part in enumerate(parts) if not any([x.startswith("_") for x in parts[1 : at + 1]])]
     return ".".join([*public, name.partition(".<locals>")[0]])
@@ -47,7 +48,7 @@ def of_expression(node: ast.AST | None, names: dict[str, Any]) -> str:
             first, *rest = ast.unparse(function).split(".")
         case _:
             return ""
-    value = names.get(first, vars(builtins).get(first))
+    value: Any = names.get(first, vars(builtins).get(first))
     cls = type(value)
     if cls is ModuleType and rest:
         return ".".join([value.__name__, *rest]) if value.__name__ not in ("math", "cmath") else ""
@@ -61,8 +62,8 @@ def of_expression(node: ast.AST | None, names: dict[str, Any]) -> str:
     return ""
 
 
-def reason_for(routine: str, has_frames: bool) -> str:
-    """Why a routine's time is not tenfold's to save, or "" if it may be. It `has_frames` if it is in Python."""
+def reason_for(routine: str, is_interpreted: bool) -> str:
+    """Why a routine's time is not tenfold's to save, or "" if it may be. One that `is_interpreted` runs much Python."""
     for pattern, reason in _ROUTINES:
         if re.match(pattern, routine):
             return reason.format(routine)
@@ -70,9 +71,9 @@ def reason_for(routine: str, has_frames: bool) -> str:
     if package in ("", "numpy"):
         return ""
     if package in sys.stdlib_module_names:
-        return f"{routine} is in Python's standard library, which is not compiled" if has_frames else ""
-    if not has_frames:
-        return f"{routine} is already native code"
+        return f"{routine} is in Python's standard library, which is not compiled" if is_interpreted else ""
+    if not is_interpreted:
+        return f"the work of {routine} is already native code"
     subpackage = f"{package}.{inner[0]}"
     included = subpackage if hasattr(sys.modules.get(subpackage), "__path__") else package
     return f"{routine} is in the installed package {included} and is not compiled"

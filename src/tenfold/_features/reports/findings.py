@@ -12,6 +12,7 @@ from tenfold._features.reports.advice import advice_for
 from tenfold._features.reports.sampling import COMPILING, FUSED, IMPORTING, NATIVE, Place, Sampler
 
 _MOST_ROWS, _LEAST_SHARE = 8, 0.02  # of the table
+_LONGEST_WARMING_SECONDS = 0.25  # a line that is worth compiling spends less than this in Python first
 _NOTABLE_SHARE = 0.2  # of a line's time, for another state to be mentioned
 
 
@@ -28,6 +29,7 @@ class Findings(NamedTuple):
     """A whole run, as the table and the page show it."""
 
     seconds: float
+    compiling: float  # the seconds that went on loading the compiler and compiling, which no row counts
     summary: str
     rows: list[Row]  # the costliest first
     covered: dict[str, str]  # the state of each "file:line" that is part of a region or a trace
@@ -64,8 +66,6 @@ def _state_and_reason(place: Place, evidence: reasons.Evidence) -> tuple[str, st
     if place.state == FUSED:
         count = len(_traced_lines(place.owner))
         return FUSED, "fused into kernels" + f", which do the work of {count} lines from here on" * (count > 1)
-    if place.state == COMPILING:
-        return COMPILING, "tenfold was compiling this, or loading its compiler"
     return (IMPORTING, "importing a module") if place.state == IMPORTING else evidence.state_and_reason(place)
 
 
@@ -81,28 +81,32 @@ def _row(where: tuple[str, int], times: dict[tuple[str, str], float]) -> Row:
     """A line's row, given its seconds by state and reason."""
     ((state, _), *others), total = _by_state(times), sum(times.values())
     reason = max([each for each in times if each[0] == state], key=times.__getitem__)[1]
+    if reason == reasons.BEFORE_COMPILING and times[state, reason] > _LONGEST_WARMING_SECONDS:
+        reason = "it is native in some calls, but not in these, which may have larger arrays or other types"
     rest = [f"{seconds / total:.0%} {name}" for name, seconds in others if seconds >= _NOTABLE_SHARE * total]
     return Row(*where, total, state, reason + f" (also {', '.join(rest)})" * bool(rest), advice_for(reason))
 
 
 def gather(sampler: Sampler, folder: str) -> Findings:
-    evidence, total = reasons.Evidence(sampler.globals), sum(sampler.seconds.values())
+    evidence, total = reasons.Evidence(sampler), sum(sampler.seconds.values())
     covered = {line: NATIVE for line, notes in evidence.native.items() if not notes}
     lines: dict[tuple[str, int], dict[tuple[str, str], float]] = defaultdict(lambda: defaultdict(float))
     overall: dict[tuple[str, str], float] = defaultdict(float)
     for place, seconds in sampler.seconds.items():
-        if place is None:
-            overall["outside your code", ""] += seconds
+        if place is None or place.state == COMPILING:
+            overall[COMPILING if place else "outside your code", ""] += seconds
             continue
         where = place.filename, reasons.line_of(place.code, place.offset)
         if place.state == NATIVE and place.owner:
             where = reasons.first_line(place.owner)
         elif place.state == FUSED:
             covered |= dict.fromkeys(_traced_lines(place.owner), FUSED)
+            filename, _, line = str(getattr(place.owner, "line", "")).rpartition(":")
+            where = (filename, int(line)) if filename else where  # a long statement is sampled at any of its lines
         lines[where][key := _state_and_reason(place, evidence)] += seconds
         overall[key] += seconds
     rows = sorted([_row(where, times) for where, times in lines.items()], key=lambda row: -row.seconds)
     parts = [f"{seconds / total:.0%} {state}" for state, seconds in _by_state(overall) if seconds > total / 100]
     summary = f"{total:.2f} s" + f": {', '.join(parts)}" * bool(parts)
     texts = {name: linecache.getlines(name, sampler.globals.get(name)) for name, _ in lines}
-    return Findings(total, summary, rows, covered, texts, folder)
+    return Findings(total, overall[COMPILING, ""], summary, rows, covered, texts, folder)

@@ -22,7 +22,7 @@ td, th { padding: 1px 8px; vertical-align: top; }
 .why { width: 38%; overflow-wrap: anywhere; }
 .native .state, .fused .state { background: #22c55e40; }
 .Python .state, .NumPy .state, .library .state { background: #f59e0b50; }
-.compiling .state, .importing .state, .waiting .state { background: #3b82f640; }
+.importing .state, .waiting .state { background: #3b82f640; }
 .costly { background: #8881; border-block: 1px solid #8883; } tr:target { outline: 2px solid #3b82f6; }
 </style>"""
 _COLUMNS = (

@@ -15,12 +15,14 @@ from typing import Any
 
 from tenfold._compiler import has_tracer
 from tenfold._features.reports import callees
-from tenfold._features.reports.sampling import PYTHON, Place
+from tenfold._features.reports.sampling import PYTHON, Place, Sampler
 
 NUMPY, LIBRARY, WAITING = "NumPy", "library", "waiting"  # the states that are told apart within `PYTHON`
 
 _SPANNING = (ast.Call, ast.BinOp, ast.AugAssign, ast.For, ast.While, ast.FunctionDef)
 _SUSPENDS = 0x2A0  # the flags of a generator's or a coroutine's code
+BEFORE_COMPILING = "it ran in Python before it was compiled"
+_LEAST_INTERPRETED = 0.08  # of a library's samples; most of the rest follow short calls of C
 _FEWEST_EXITS = 20  # fewer are not worth a mention
 # Python never gives up the GIL at these, so a sample there shows that NumPy did, for a loop over a large array.
 _OPERATORS = ("BINARY_", "COMPARE_", "STORE_SUBSCR", "STORE_SLICE", "UNARY_")
@@ -47,8 +49,12 @@ def left_to_python(region: Any) -> list[str]:
 class Evidence:
     """What the compiler knows of the program's lines."""
 
-    def __init__(self, globals_by_file: dict[str, dict[str, Any]]) -> None:
-        self._globals = globals_by_file
+    def __init__(self, sampler: Sampler) -> None:
+        self._globals = sampler.globals
+        self._interpreted: dict[str, float] = defaultdict(float)  # above 0 for a callee that runs much Python
+        for place, seconds in sampler.seconds.items():
+            if place and place.callee:
+                self._interpreted[place.callee] += seconds * (place.is_interpreting - _LEAST_INTERPRETED)
         self._nodes: dict[str, dict[int | None, list[Any]]] = {}
         self._sources: dict[str, list[Any]] = defaultdict(list)
         self._unreadable: dict[tuple[str, str], str] = {}  # by file and function
@@ -103,7 +109,7 @@ class Evidence:
         line, routine = line_of(place.code, place.offset), self._routine(place)
         operation = dis.opname[place.code.co_code[max(place.offset, 0)]]
         is_numpy, is_large = routine.startswith("numpy."), operation.startswith(_OPERATORS) and not place.callee
-        if reason := callees.reason_for(routine, bool(place.callee)):
+        if reason := callees.reason_for(routine, self._interpreted[place.callee] > 0):
             return WAITING if reason.startswith("waiting") else NUMPY if is_numpy else LIBRARY, reason
         state = NUMPY if is_numpy or (is_large and "numpy" in sys.modules) else PYTHON
         if os.environ.get("TENFOLD_COMPILE") == "never":
@@ -142,6 +148,8 @@ class Evidence:
                 return "nothing outside any loop or function is compiled"
         if is_large or routine:
             return f"the time is in NumPy's own loops{f' ({routine})' * bool(routine)}, which were not fused"
+        if not around & {ast.For, ast.While}:
+            return "it is in no loop, and compiling its whole function was not expected to pay"
         return "compiling it was expected to cost more than it would save"
 
     def _regions_reason(self, regions: list[Any], filename: str, line: int) -> str:
@@ -160,5 +168,5 @@ class Evidence:
             if exits and (most := max(exits))[0] >= _FEWEST_EXITS:
                 return "it left native code {:,} times at line {}: {}".format(*most)
             if f"{filename}:{line}" in self.native:
-                return "it ran in Python before it was compiled"
+                return BEFORE_COMPILING
         return ""

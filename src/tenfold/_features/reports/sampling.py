@@ -21,7 +21,7 @@ from tenfold._compiler import ownership
 
 NATIVE, FUSED, COMPILING, PYTHON, IMPORTING = "native", "fused", "compiling", "Python", "importing"
 
-_INTERVAL = 0.004  # seconds between samples, on average
+_INTERVAL = 0.01  # seconds between samples, on average; at 0.004, sampling took up to a tenth of a run
 _MOST_SHARE = 0.02  # of the time, which reading deep stacks may take
 # A sample waits for the GIL. The longer it may wait, the more samples go to the lines that release it.
 _SWITCH_SECONDS = 5e-5
@@ -36,7 +36,7 @@ _COMPILERS = tuple(
 )
 _COMPILING_NAMES = ("Region.compile", "TraceStart.record", "Routine.prepare_reporting", "TopLevelLoops.")
 _RUNNERS = tuple(_OURS + part + os.sep for part in ("_runtime", "_backends"))
-_RESUME = dis.opmap["RESUME"]
+_RESUME, _JUMP_BACKWARD = dis.opmap["RESUME"], dis.opmap["JUMP_BACKWARD"]
 
 
 class Place(NamedTuple):
@@ -48,6 +48,7 @@ class Place(NamedTuple):
     state: str
     owner: Any = None  # the region or the trace's decision that was running
     callee: str = ""  # the library function that the line had called, as "module:name"
+    is_interpreting: bool = False  # whether the sample shows that the callee was running Python, and not a long C call
 
 
 def _entry_lines(code: CodeType) -> frozenset[int | None]:
@@ -164,7 +165,9 @@ class Sampler:
             frame = frame.f_back
         if frame is None:
             return None
-        return Place(frame.f_code, frame.f_code.co_filename, frame.f_lasti, *self._state(beneath[::-1]))
+        state, owner, callee = self._state(beneath[::-1])
+        is_interpreting = bool(callee) and leaf.f_code.co_code[max(leaf.f_lasti, 0)] in (_RESUME, _JUMP_BACKWARD)
+        return Place(frame.f_code, frame.f_code.co_filename, frame.f_lasti, state, owner, callee, is_interpreting)
 
     def _state(self, frames: list[FrameType]) -> tuple[str, Any, str]:
         """The state, owner and callee of a sample, from the frames beneath the user's, outermost first."""

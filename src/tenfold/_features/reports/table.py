@@ -37,4 +37,7 @@ def table(findings: Findings) -> str:
     if rest := findings.rows[len(findings.leading) :]:
         seconds, others = sum([row.seconds for row in rest]), f"{len(rest)} other line{'s' * (len(rest) > 1)}"
         lines.append(f"{seconds:7.2f}{seconds / findings.seconds:7.0%}  {'':<11}{others}")
+    if (share := findings.compiling / findings.seconds) >= 0.01:
+        what = "tenfold's own work, some of which is kept on disk for later runs"
+        lines.append(f"{findings.compiling:7.2f}{share:7.0%}  {'compiling':<11}{what}")
     return "\n".join(lines)
