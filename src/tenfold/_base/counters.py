@@ -11,7 +11,7 @@ from contextvars import ContextVar
 from types import CodeType
 from typing import Any, TypeAlias
 
-from tenfold._base.profiles import Profile
+from tenfold._base.profiles import Batch, Piece, Profile
 from tenfold._base.source import LIBRARIES, Source, caller, describe
 
 PLANNING, COMPILING, RUNNING = "planning", "compiling", "running"
@@ -69,10 +69,27 @@ def count_region(source: str, lines: Mapping[str, set[str]], start: float, secon
     """Count one run of compiled code. `lines` maps each line that it covers to notes on what is left to Python."""
     for counts in active.get():
         counts.regions += 1
-        counts._record(RUNNING, "region", {source: 1}, start, seconds, seconds, 0)
-        for line, notes in lines.items():
-            counts._line(line).is_native = True
-            counts._line(line).notes |= notes
+        if (batch := counts._regions.get(id(lines))) is None:
+            batch = counts._regions[id(lines)] = Batch([Piece("region", {source: 1}, 0, 1.0)], lines)
+        counts._record_batch(batch, start, seconds)
+
+
+def count_launches(batch: Batch, start: float, seconds: float) -> None:
+    """Count launches that ran in one call."""
+    for counts in active.get():
+        counts.launches += len(batch.pieces)
+        counts._record_batch(batch, start, seconds)
+    if outer := _timing.get():
+        outer.inner += seconds
+
+
+def by_line(shares: Shares) -> dict[str, float]:
+    """The share of each "file:line". They add up to 1."""
+    total, lines = sum(shares.values()), dict[str, float]()
+    for source, weight in shares.items():
+        line = describe(source)
+        lines[line] = lines.get(line, 0) + weight / total
+    return lines
 
 
 def count_exit(source: str, reason: str) -> None:
@@ -119,10 +136,7 @@ def _timed(stage: str, name: str, shares: Shares | None, nbytes: int) -> Iterato
     finally:
         seconds = time.perf_counter() - start
         _timing.reset(token)
-        total, lines = sum(own.shares.values()), dict[str, float]()
-        for source, weight in own.shares.items():
-            line = describe(source)
-            lines[line] = lines.get(line, 0) + weight / total
+        lines = by_line(own.shares)
         for counts in active.get():
             counts._record(stage, name, lines, start, seconds, seconds - own.inner, nbytes)
         if outer:

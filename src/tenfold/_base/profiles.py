@@ -6,11 +6,12 @@ import os
 import threading
 import time
 from collections import Counter
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 MOST_EVENTS = 100_000
 _EXIT_SECONDS = 1e-5  # what an exit from native code counts for when lines are ranked
+_MOST_BATCHES = 256  # whose totals wait to be shared
 _MOST_PRINTED = 40  # lines
 _COUNTERS = ("launches", "numpy_steps", "compilations", "plans", "bytes_allocated", "bytes_transferred")
 _COMPILER_COUNTERS = ("regions", "exits")
@@ -46,6 +47,35 @@ class Line:
         return f"{times}{self.bytes_moved:>17,}  {self.source}  {'; '.join(notes)}".rstrip()
 
 
+class Piece(NamedTuple):
+    """One event of a `Batch`."""
+
+    name: str
+    shares: Mapping[str, float]  # the share of each "file:line"
+    nbytes: int
+    fraction: float  # of the batch's time
+
+
+class Batch:
+    """Work that runs many times and is timed as one. A run only adds to its totals, which its lines share later."""
+
+    def __init__(self, pieces: Sequence[Piece], native: Mapping[str, set[str]] | None = None) -> None:
+        self.pieces = pieces
+        self.native = {} if native is None else native  # the lines of a region, with their notes
+
+
+class _Thread(threading.local):
+    """Keeps each thread's number, since asking for it is a system call."""
+
+    def __init__(self) -> None:
+        self.number = threading.get_native_id()
+
+
+_thread = _Thread()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_thread.__init__)  # type: ignore[misc]
+
+
 def _rank(line: Line) -> tuple[float, str, int]:
     """The sort key of a line: costliest first, and then by file and line number."""
     file, _, number = line.source.rpartition(":")
@@ -70,12 +100,16 @@ class Profile:
         self._lines: dict[str, Line] = {}
         self._events: list[tuple[Any, ...]] = []
         self._dropped_events = 0
+        self._room = MOST_EVENTS  # for more events
+        self._totals: dict[Batch, list[Any]] = {}  # the runs and the seconds that no line has been charged with yet
+        self._regions: dict[int, Batch] = {}  # by the id of each one's `native`, which it keeps alive
         self._start = time.perf_counter()
         self._end: float | None = None
 
     @property
     def lines(self) -> list[Line]:
         """The costliest first."""
+        self._share_totals()
         return sorted(self._lines.values(), key=_rank)
 
     @property
@@ -90,7 +124,7 @@ class Profile:
         events = [
             {"name": name, "cat": stage, "ph": "X", "ts": (start - self._start) * 1e6, "dur": seconds * 1e6}
             | {"pid": os.getpid(), "tid": thread, "args": {"lines": lines, "bytes": nbytes}}
-            for stage, name, start, seconds, thread, lines, nbytes in self._events
+            for stage, name, start, seconds, thread, lines, nbytes in self._single_events()
         ]
         trace = {"traceEvents": events, "displayTimeUnit": "ms", "otherData": {"dropped": self._dropped_events}}
         with open(path, "w", encoding="utf-8") as file:
@@ -113,6 +147,42 @@ class Profile:
 
     def _stop(self) -> None:
         self._end = time.perf_counter()
+        self._share_totals()
+
+    def _single_events(self) -> Iterator[tuple[Any, ...]]:
+        for event in self._events:
+            if type(event[0]) is not Batch:
+                yield event
+                continue
+            batch, start, seconds, thread = event
+            for name, shares, nbytes, fraction in batch.pieces:
+                yield "running", name, start, seconds * fraction, thread, list(shares), nbytes
+                start += seconds * fraction
+
+    def _share_totals(self) -> None:
+        while self._totals:
+            batch, (runs, seconds) = self._totals.popitem()
+            for _, shares, nbytes, fraction in batch.pieces:
+                for source, share in shares.items():
+                    line = self._line(source)
+                    line.running += seconds * fraction * share
+                    line.bytes_moved += runs * round(nbytes * share)
+            for source, notes in batch.native.items():
+                line = self._line(source)
+                line.is_native, line.notes = True, line.notes | notes
+
+    def _record_batch(self, batch: Batch, start: float, seconds: float) -> None:
+        if (totals := self._totals.get(batch)) is None:
+            if len(self._totals) >= _MOST_BATCHES:
+                self._share_totals()
+            totals = self._totals[batch] = [0, 0.0]
+        totals[0] += 1
+        totals[1] += seconds
+        if self._room >= (count := len(batch.pieces)):
+            self._room -= count
+            self._events.append((batch, start, seconds, _thread.number))
+        else:
+            self._dropped_events += count
 
     def _line(self, source: str) -> Line:
         return self._lines.get(source) or self._lines.setdefault(source, Line(source))
@@ -125,7 +195,8 @@ class Profile:
             line = self._line(source)
             setattr(line, stage, getattr(line, stage) + own * share)
             line.bytes_moved += round(nbytes * share)
-        if len(self._events) < MOST_EVENTS:
-            self._events.append((stage, name, start, seconds, threading.get_native_id(), list(shares), nbytes))
+        if self._room > 0:
+            self._room -= 1
+            self._events.append((stage, name, start, seconds, _thread.number, list(shares), nbytes))
         else:
             self._dropped_events += 1

@@ -6,7 +6,9 @@ Launches that cannot be repeated are precise from the start.
 
 from __future__ import annotations
 
+import itertools
 import sys
+import time
 from array import array
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -23,11 +25,17 @@ from tenfold._base.buffers import SMALLEST_POOLED, address_of
 from tenfold._base.dtypes import UINT8, Array
 from tenfold._base.locks import lock
 from tenfold._base.options import all_settings
+from tenfold._base.profiles import Batch, Piece
+from tenfold._base.source import caller
 from tenfold._graph.node import Node
 from tenfold._planner.packing import aligned, pack
 from tenfold._planner.program import Instance
 
 ARENA_BYTES = 1 << 23  # small temporaries share an arena, and take at most half of it
+
+# A profile times a routine's launches one by one in one run of this many, and in any run that follows a long one. The
+# other runs are one call, whose time the launches share as they last did.
+_RUNS_A_SPLIT, _LONG_SECONDS_A_LAUNCH = 64, 1e-3
 
 # This equals no real settings, so the next run compiles again. Compiling during this run could lose its results to an
 # interruption.
@@ -52,6 +60,14 @@ class _Part(NamedTuple):
 
     first: int
     executable: Executable
+
+
+class _Timings:
+    """What a profile knows of one part's launches."""
+
+    def __init__(self, pieces: list[Piece]) -> None:
+        self.batch = Batch(pieces)
+        self.splits = self.whole_runs = 0  # runs that were timed by launch, and how many more are to be timed whole
 
 
 class ReportingRun:
@@ -109,6 +125,7 @@ class ReportingRun:
                 executable.compile()
             self._arena_bytes = self._scratch_start + max([each.scratch_bytes() for each in executables])
         self._settings = all_settings()
+        self._timings: list[_Timings | None] = [None, None]
         self._move_to(0)
 
     def _move_to(self, arena: int) -> None:
@@ -182,15 +199,39 @@ class ReportingRun:
                 destination[...], results[number] = results[number], destination
 
     def _run_observed(self, which: int) -> None:
+        timings = self._timings[which] or self._new_timings(which)
+        if telemetry.API not in sys.modules:
+            return self._run_timed(which, timings)
+        with telemetry.span("execute", launches=len(timings.batch.pieces), bytes=self._fitted.buffer_bytes):
+            self._run_timed(which, timings)
+
+    def _new_timings(self, which: int) -> _Timings:
         part = self._parts[which]
         assert part is not None
-        count, progress = len(part.executable.schedules), array("q", (0, 0))
-        labels = self._run.labels(self._fitted.binding.stretches[0])[part.first : part.first + count]
-        with telemetry.span("execute", launches=count, bytes=self._fitted.buffer_bytes):
-            for done, label in enumerate(labels, 1):
-                with counters.timed(counters.RUNNING, *label):
-                    part.executable.run(self._frame, progress, done)
-        counters.count("launches", count)
+        labels = self._run.labels(self._fitted.binding.stretches[0])[part.first :][: len(part.executable.schedules)]
+        pieces = [Piece(name, counters.by_line(shares or {caller(): 1}), size, 1.0) for name, shares, size in labels]
+        timings = self._timings[which] = _Timings(pieces)
+        return timings
+
+    def _run_timed(self, which: int, timings: _Timings) -> None:
+        part, call, pieces = self._parts[which], self._calls[which], timings.batch.pieces
+        assert part is not None and call is not None
+        start = time.perf_counter()
+        if timings.whole_runs or len(pieces) == 1:
+            call()
+            timings.whole_runs -= bool(timings.whole_runs)
+            return counters.count_launches(timings.batch, start, time.perf_counter() - start)
+        progress, times = array("q", (0, 0)), [start]
+        for done in range(1, len(pieces) + 1):
+            part.executable.run(self._frame, progress, done)
+            times.append(time.perf_counter())
+        seconds = max(times[-1] - start, 1e-9)
+        fractions = [(end - begin) / seconds for begin, end in itertools.pairwise(times)]
+        timings.batch = Batch([Piece(*piece[:3], x) for piece, x in zip(pieces, fractions, strict=True)])
+        timings.splits += 1
+        if timings.splits > 1 and seconds < _LONG_SECONDS_A_LAUNCH * len(pieces):  # the first run warms the caches
+            timings.whole_runs = _RUNS_A_SPLIT - 1
+        counters.count_launches(timings.batch, start, seconds)
 
     def _read_report(self) -> tuple[set[int], Sequence[tuple[Node, str]]]:
         """The suspects and errors in the report. They are cached, since data with NaNs gives the same one every run."""

@@ -229,7 +229,11 @@ class _Version:
         helper, hooks = self.helper, self.hooks
         if helper.shortcuts and len(arguments) == self.count and not keywords and (ready := hooks.regions.ready):
             helper.shortcuts -= 1
-            if type(result := ready.entry(self.plain, *arguments)) is not Outcome:
+            began = counters.active.get() and time.perf_counter()
+            result = ready.entry(self.plain, *arguments)
+            if began and (type(result) is not Outcome or result.has_exits):
+                counters.count_region(hooks.whole.line, ready.lines, began, time.perf_counter() - began)
+            if type(result) is not Outcome:
                 return result
             helper.shortcuts = 0
             if result.has_exits:
@@ -289,7 +293,7 @@ class _Helper:
             self.plain_depth = _MOST_NESTED
         if is_plain or (was_native and seconds < SHORT_CALL_SECONDS):
             self.race.record(seconds + _SECONDS_A_VERSION * (not is_plain), is_plain)
-            self.shortcuts = (SAMPLING - 1) * bool(self.race.is_won and not counters.active.get())
+            self.shortcuts = (SAMPLING - 1) * bool(self.race.is_won)
             if self.race.is_won is False:
                 self.rests, Clock.hooks = _LONG_REST, Clock.hooks + _LONG_REST
                 self.race.restart()
