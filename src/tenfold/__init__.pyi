@@ -33,6 +33,7 @@ from ._base.profiles import Profile as Profile
 from ._base.version import __version__ as __version__
 from ._features.files import load as load, save as save
 from ._features.fuse.routes import fuse as fuse
+from ._features.reports.explaining import explain as explain
 from ._features.skeletons.dynamic import DynamicSkeleton as DynamicSkeleton, skeleton as skeleton
 from ._features.skeletons.fixed import Skeleton as Skeleton, slot as slot
 from ._features.skeletons.policies import LRU as LRU, EvictionPolicy as EvictionPolicy, Unbounded as Unbounded
@@ -133,7 +134,7 @@ from ._functions.indexing.selection import (
     take_along_axis as take_along_axis,
     top_k as top_k,
 )
-from ._functions.inspection import explain as explain, materialize as materialize
+from ._functions.inspection import materialize as materialize
 from ._functions.linalg.products import (
     dot as dot,
     einsum as einsum,
