@@ -22,7 +22,7 @@ NUMPY, LIBRARY, WAITING = "NumPy", "library", "waiting"  # the states that are t
 _SPANNING = (ast.Call, ast.BinOp, ast.AugAssign, ast.For, ast.While, ast.FunctionDef)
 _SUSPENDS = 0x2A0  # the flags of a generator's or a coroutine's code
 BEFORE_COMPILING = "it ran in Python before it was compiled"
-_LEAST_INTERPRETED = 0.08  # of a library's samples; most of the rest follow short calls of C
+_ONE_CALL = 0.8  # a library with this share of its samples at one instruction is in a call of C, and not in Python
 _FEWEST_EXITS = 20  # fewer are not worth a mention
 # Python never gives up the GIL at these, so a sample there shows that NumPy did, for a loop over a large array.
 _OPERATORS = ("BINARY_", "COMPARE_", "STORE_SUBSCR", "STORE_SLICE", "UNARY_")
@@ -51,10 +51,11 @@ class Evidence:
 
     def __init__(self, sampler: Sampler) -> None:
         self._globals = sampler.globals
-        self._interpreted: dict[str, float] = defaultdict(float)  # above 0 for a callee that runs much Python
+        spots: dict[str, dict[Any, float]] = defaultdict(lambda: defaultdict(float))
         for place, seconds in sampler.seconds.items():
             if place and place.callee:
-                self._interpreted[place.callee] += seconds * (place.is_interpreting - _LEAST_INTERPRETED)
+                spots[place.callee][place.spot] += seconds
+        self._interpreted = {name for name, x in spots.items() if max(x.values()) < _ONE_CALL * sum(x.values())}
         self._nodes: dict[str, dict[int | None, list[Any]]] = {}
         self._sources: dict[str, list[Any]] = defaultdict(list)
         self._unreadable: dict[tuple[str, str], str] = {}  # by file and function
@@ -109,7 +110,7 @@ class Evidence:
         line, routine = line_of(place.code, place.offset), self._routine(place)
         operation = dis.opname[place.code.co_code[max(place.offset, 0)]]
         is_numpy, is_large = routine.startswith("numpy."), operation.startswith(_OPERATORS) and not place.callee
-        if reason := callees.reason_for(routine, self._interpreted[place.callee] > 0):
+        if reason := callees.reason_for(routine, place.callee in self._interpreted):
             return WAITING if reason.startswith("waiting") else NUMPY if is_numpy else LIBRARY, reason
         state = NUMPY if is_numpy or (is_large and "numpy" in sys.modules) else PYTHON
         if os.environ.get("TENFOLD_COMPILE") == "never":

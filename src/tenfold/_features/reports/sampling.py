@@ -36,7 +36,7 @@ _COMPILERS = tuple(
 )
 _COMPILING_NAMES = ("Region.compile", "TraceStart.record", "Routine.prepare_reporting", "TopLevelLoops.")
 _RUNNERS = tuple(_OURS + part + os.sep for part in ("_runtime", "_backends"))
-_RESUME, _JUMP_BACKWARD = dis.opmap["RESUME"], dis.opmap["JUMP_BACKWARD"]
+_RESUME = dis.opmap["RESUME"]
 
 
 class Place(NamedTuple):
@@ -48,7 +48,7 @@ class Place(NamedTuple):
     state: str
     owner: Any = None  # the region or the trace's decision that was running
     callee: str = ""  # the library function that the line had called, as "module:name"
-    is_interpreting: bool = False  # whether the sample shows that the callee was running Python, and not a long C call
+    spot: tuple[CodeType, int] | None = None  # the innermost instruction beneath that callee
 
 
 def _entry_lines(code: CodeType) -> frozenset[int | None]:
@@ -166,8 +166,8 @@ class Sampler:
         if frame is None:
             return None
         state, owner, callee = self._state(beneath[::-1])
-        is_interpreting = bool(callee) and leaf.f_code.co_code[max(leaf.f_lasti, 0)] in (_RESUME, _JUMP_BACKWARD)
-        return Place(frame.f_code, frame.f_code.co_filename, frame.f_lasti, state, owner, callee, is_interpreting)
+        spot = (leaf.f_code, leaf.f_lasti) if callee else None
+        return Place(frame.f_code, frame.f_code.co_filename, frame.f_lasti, state, owner, callee, spot)
 
     def _state(self, frames: list[FrameType]) -> tuple[str, Any, str]:
         """The state, owner and callee of a sample, from the frames beneath the user's, outermost first."""
