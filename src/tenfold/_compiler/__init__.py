@@ -19,6 +19,7 @@ FUSED: weakref.WeakSet[Any] = weakref.WeakSet()
 # keeps its hooks, since as it was written it would call the original.
 SUBSTITUTES: dict[int, Callable[..., Any]] = {}
 HEAP_TYPE = 1 << 9  # the bit of a type's `__flags__` that every class made by a `class` statement has
+_NODES_READ_ON_A_CHANCE = 6000  # about 0.15 s
 TRAMPOLINE = "_tenfold_trampoline"  # the last of a trampoline's names. Its last constant is the function's own code.
 
 
@@ -26,6 +27,16 @@ class Program:
     """What is known of the whole program."""
 
     is_automatic = False  # whether code that is not fused is compiled too, as under `tenfold run`
+    nodes_read = 0  # of the trees that have been searched for traces
+
+    @classmethod
+    def has_allowance(cls) -> bool:
+        """Whether functions are still read on the mere chance that they matter, which a script can afford.
+
+        It is a count and not a time, since it can decide whether an inexact trace is used.
+        """
+        return cls.nodes_read < _NODES_READ_ON_A_CHANCE
+
     checker: Any = None  # under `tenfold run --check`, the `Checker` that each run of compiled code goes through
 
 

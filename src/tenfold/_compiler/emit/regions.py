@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tenfold._compiler import Program
 from tenfold._compiler.cursors import FOREVER, UNBOUND, Walk, counts_up
 from tenfold._compiler.emit.core import functions, kernels, variables
 from tenfold._compiler.emit.core.state import Draft, Emitter, Frame, Knowledge, Stop, Unprofitable
@@ -64,7 +65,7 @@ def compile_region(request: Request) -> Compiled:
     for name, nodes in draft.kernels.items():
         kernels.write_kernel(draft.module, name, nodes)
     linkable = linking.Linkable(draft.module, draft.watch_table, draft.is_recursive)
-    entry = linkable.load(may_be_quick=not request.is_forced)
+    entry = linkable.load(may_be_quick=not request.is_forced or Program.is_automatic)
     watch_names = [row.name for row in draft.knowledge.watches.rows]
     return Compiled(entry, draft.exits, watch_names, draft.lines, observer, linkable, draft.sources)
 

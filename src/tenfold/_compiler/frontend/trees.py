@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 Node = TypeVar("Node", bound=ast.AST)
 
 HIDDEN = "_tenfold_"  # the prefix of every name that we add
+TAKEN = f"{HIDDEN}part"  # the prefix of a variable that holds a part of a statement, until it is read once
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
 _BINDERS = {ast.Name, ast.alias, ast.ExceptHandler, ast.MatchAs, ast.MatchStar, ast.MatchMapping, *DEFINITIONS}

@@ -24,7 +24,7 @@ from tenfold._compiler.frontend.source import MOST_SOURCES, FunctionSource, Unre
 from tenfold._compiler.ownership import is_helper, package_of
 from tenfold._compiler.tiers import resuming
 from tenfold._compiler.tiers.racing import Race
-from tenfold._compiler.tiers.regions import Attempt, Clock, Region, uncounted
+from tenfold._compiler.tiers.regions import Attempt, Clock, Region, guessing, may_read
 from tenfold._compiler.tiers.turns import SAMPLING, Leave, Loop, LoopRun, Tiers
 
 SHORT_CALL_SECONDS = 1e-4  # most calls of a quicker helper go without hooks
@@ -198,7 +198,7 @@ def new_round(function: FunctionType) -> probing.Round:
         if is_probed and type(function) is FunctionType and id(callee) not in SUBSTITUTES:
             inner = vars(function)["__wrapped__"] if function in FUSED and not is_unasked() else function
             if is_helper(inner, package):
-                with uncounted(), contextlib.suppress(Unreadable, SyntaxError):
+                with guessing(), contextlib.suppress(Unreadable, SyntaxError):
                     version = Hooks(inner).probed_version(round)
                     return version if function is callee else MethodType(version, callee.__self__)
         if is_probed and type(function) is not FunctionType and id(callee) not in SUBSTITUTES:
@@ -340,7 +340,9 @@ def adopter(package: str) -> Callable[[Any], Any]:
                 known.clear()
             if "__wrapped__" in vars(function) and function.__code__.co_filename.startswith(LIBRARIES):
                 return callee  # every fused function has this same code
-            with uncounted():
+            if not may_read():
+                return callee
+            with guessing():
                 helper = known[id(function.__code__)] = _Helper(function, package)
         if helper.rests:
             helper.rests -= 1
@@ -357,7 +359,7 @@ def adopter(package: str) -> Callable[[Any], Any]:
             or plain.__defaults__ is not function.__defaults__
             or plain.__kwdefaults__ is not function.__kwdefaults__
         ):
-            with uncounted():
+            with guessing():
                 helper.renew(function)
         version = helper.version.cold if is_deep else helper.version.call
         return version if function is callee else MethodType(version, callee.__self__)

@@ -114,6 +114,21 @@ def uncounted() -> Iterator[None]:
     Clock.native = time.perf_counter() - start
 
 
+def may_read() -> bool:
+    """Whether there is time to read another helper. A large program that has not asked for it has thousands."""
+    return not Program.is_automatic or Program.has_allowance() or may_guess() or setting("compile") == "always"
+
+
+@contextlib.contextmanager
+def guessing() -> Iterator[None]:
+    """Like `uncounted`, for reading a function. Once that is rationed, it is charged to the budget for guesses."""
+    start = time.perf_counter()
+    with uncounted():
+        yield
+    if Program.is_automatic and not Program.has_allowance():
+        Clock.guessed += time.perf_counter() - start
+
+
 @contextlib.contextmanager
 def without_collections() -> Iterator[None]:
     """Turn off the garbage collector. The emitter makes so many objects that it would walk the heap several times."""

@@ -25,7 +25,7 @@ from tenfold._features.checking.judging import Judge
 from tenfold._features.checking.reruns import Order, Rerun, Way, state_after
 from tenfold._features.checking.snapshots import Snapshot, TooSlow
 from tenfold._features.checking.subjects import CallSubject, LoopSubject, Subject, TraceSubject
-from tenfold._features.fuse.starts import Decision
+from tenfold._features.fuse.decisions import Decision
 from tenfold._features.fuse.statements import Statements
 
 SECONDS_A_CHECK = 2.0  # for one run on NumPy
@@ -113,7 +113,7 @@ class _Check:
         if gain := self._gain(judge, seconds, is_whole=error is None or isinstance(error, Leave)):
             row.gains.append(gain)
             self.history.limit = min(_LONG_LIMIT, max(_SHORT_LIMIT, 0.2 / gain))
-        else:
+        elif seconds >= self.limit:
             self.history.limit = _LONG_LIMIT
 
     def _excuse(self, has_rounded: bool, has_tensors: bool) -> str:
@@ -133,14 +133,17 @@ class _Check:
         """How many times as fast as NumPy the run was, or 0 if that cannot be told."""
         if not self.compiled:
             return judge.numpy_seconds / seconds
-        native, turns = self.subject.owner.last_seconds, judge.turns
-        if native >= self.limit:  # it was stopped, on average halfway through a turn, which Python then finished
+        native, turns = float(self.subject.owner.last_seconds), judge.turns
+        has_ended = self.subject.hooks.regions.ready if isinstance(self.subject, CallSubject) else turns is None
+        if native >= self.limit and not has_ended:  # it was stopped mid-turn, and Python finished that turn
             return judge.numpy_seconds * (1 - 0.5 / turns) / native if turns and turns > 1 else 0.0
-        if judge.numpy_seconds < _SHORT_SECONDS and is_whole and turns is None:
+        if judge.numpy_seconds >= _SHORT_SECONDS:
+            return judge.numpy_seconds / max(seconds, native)
+        if is_whole and turns is None:
             with contextlib.suppress(Unchecked):
                 [gain] = self.snapshot.ask(Order(Way.TIMED, turns), 100 * _SHORT_SECONDS)
                 return float(gain)
-        return judge.numpy_seconds / max(seconds, native)
+        return 0.0
 
 
 def _program_seconds() -> float:

@@ -21,7 +21,7 @@ from tenfold._features.checking import differences
 from tenfold._features.checking.differences import Bound
 from tenfold._features.checking.findings import Unchecked
 from tenfold._features.checking.states import Named
-from tenfold._features.fuse.starts import Decision
+from tenfold._features.fuse.decisions import Decision
 from tenfold._features.fuse.statements import Statements
 from tenfold._tracing.postponed import Postponed
 
@@ -38,7 +38,7 @@ class Subject:
 
     kind: str
     owner: Any  # the region or the decision, which lasts from run to run
-    function: FunctionType
+    function: Any  # the function that it is in
     extra_bytes = 0  # what NumPy is known to need for temporaries
     is_exact = True
 
@@ -168,15 +168,14 @@ class TraceSubject(Subject):
         body = ast.For(trees.store(f"{trees.HIDDEN}once"), once, _Calling(source).block(nodes), [])
         free = [*source.code.co_freevars, *self.cells, rewriting.HOOKS]
         code = rewriting.compile_function(source, trees.parameters([]), [body], free)
-        return rewriting.instantiate(
-            code, self.function, {**self.cells, rewriting.HOOKS: CellType(Hooks(self.function))}
-        )
+        cells = {**self.cells, rewriting.HOOKS: CellType(Hooks(self.function))}
+        return rewriting.instantiate(code, self.function, cells)
 
     def variables(self) -> list[Named]:
         """Those that may be read later, since a trace does not store the rest."""
-        line, live = self.block[-1].node.lineno, self.block[-1].live
+        live = self.block[-1].live
         return [
-            (f"a part of line {line}" if name.startswith(trees.HIDDEN) else name, contents(cell))
+            ("<temporary>" if name.startswith(trees.HIDDEN) else name, contents(cell))
             for name, cell in self.cells.items()
             if name in live
         ]

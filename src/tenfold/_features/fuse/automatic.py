@@ -13,14 +13,16 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from tenfold._base.options import setting
-from tenfold._features.fuse.signatures import is_large, signature
+from tenfold._compiler import Program
+from tenfold._features.fuse.signatures import LARGE, holds_array, signature
 
 if TYPE_CHECKING:
     from tenfold._features.fuse.dispatching import Route
 
 _EXAMINED_CALLS = 16  # a function that has no use for traces in this many calls is left to the compiler
 _MOST_ROUTES = 64
-_UNREAD_CALLS = 256  # how many calls a small function takes before it is read
+_HUGE = 200_000  # elements
+_UNREAD_CALLS, _UNREAD_CALLS_WITH_LOOPS = 256, 2  # before the compiler is offered a function that was not searched
 _REVIEWED_CALLS = 1024  # how often a trampoline's overhead is weighed
 _SECONDS_A_TRAMPOLINE = 1.5e-6
 _MOST_SHARE = 0.03  # of the time, which a trampoline may take if it gains nothing
@@ -44,16 +46,16 @@ class Chooser:
         mode = setting("compile")
         if mode == "never":
             return self.plain
-        is_worth_reading = self.has_loops or mode == "always"
-        if (calls <= _EXAMINED_CALLS + 1 or self.has_traces) and (is_worth_reading or self._has_large(arguments)):
-            if version := self._with_traces(arguments):
-                return version
-            is_worth_reading = True
+        is_examined = calls <= _EXAMINED_CALLS + 1 or self.has_traces
+        may_trace = is_examined and (self.routes or mode == "always" or self._may_matter(arguments))
+        if may_trace and (version := self._with_traces(arguments)):
+            return version
         if self.adopt is None:
-            if not is_worth_reading and calls < _UNREAD_CALLS:
-                return self.plain
-            if not is_worth_reading and time.perf_counter() - self.start < 3 * _SECONDS_A_TRAMPOLINE * calls:
-                return None
+            if not (self.routes or mode == "always"):
+                if calls < (_UNREAD_CALLS_WITH_LOOPS if self.has_loops else _UNREAD_CALLS):
+                    return self.plain
+                if time.perf_counter() - self.start < 3 * _SECONDS_A_TRAMPOLINE * calls:
+                    return None
             from tenfold._compiler.ownership import package_of
             from tenfold._compiler.tiers.hooks import adopter
 
@@ -62,20 +64,25 @@ class Chooser:
             return None
         return self.adopt(self.plain)
 
-    def _has_large(self, arguments: tuple[Any, ...]) -> bool:
-        names = self.plain.__globals__
+    def _may_matter(self, arguments: tuple[Any, ...]) -> bool:
+        """Whether a call is worth searching for traces. The bar rises once many functions have been searched."""
+        if self.has_loops and Program.has_allowance():
+            return True
+        least, names = LARGE if Program.has_allowance() else _HUGE, self.plain.__globals__
         named = [names[name] for name in self.plain.__code__.co_names if name in names]
-        return any(map(is_large, arguments)) or any([is_large(each, 0) for each in named if type(each) is not int])
+        has_size = any([type(each) is int and each >= 10 * least for each in arguments])
+        return has_size or holds_array(arguments, least) or any([holds_array(each, least, 0) for each in named])
 
     def _with_traces(self, arguments: tuple[Any, ...]) -> FunctionType | None:
         """The version of the function that looks for traces, unless this kind of call has no use for any."""
         from tenfold._compiler.frontend.source import is_known
         from tenfold._features.fuse.dispatching import Route
+        from tenfold._features.fuse.versions import ENTER
 
         self.has_traces = self.has_traces or any([x and (x.uses or x.roundings) for x in self.routes.values()])
-        # Code that has been read traces its own helpers. If it calls one as written, timings have decided that.
+        # If the compiler's code calls a function as written, timings have decided that.
         caller = sys._getframe(3).f_back
-        if caller is not None and is_known(caller.f_code):
+        if caller is not None and ENTER not in caller.f_code.co_freevars and is_known(caller.f_code):
             return None
         key = (*map(signature, arguments), setting("compile"), setting("device"), setting("backend"))
         if key not in self.routes and len(self.routes) < _MOST_ROUTES:
@@ -93,11 +100,13 @@ class Chooser:
 
     def _pays(self) -> bool:
         """Whether the latest calls were long enough to hide the trampoline, or native code makes up for it."""
-        from tenfold._compiler.frontend.source import Unreadable, source_of
+        from tenfold._compiler.frontend.source import Unreadable, is_known, source_of
 
         now, earlier, self.reviewed = time.perf_counter(), self.reviewed, time.perf_counter()
         if _MOST_SHARE * (now - earlier) > _SECONDS_A_TRAMPOLINE * _REVIEWED_CALLS:
             return True
+        if not is_known(self.plain.__code__):
+            return now - self.start < _PATIENCE
         try:
             regions = source_of(self.plain).regions
         except Unreadable:

@@ -16,6 +16,7 @@ from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any
 
 from tenfold._base import machine
+from tenfold._base.options import setting
 from tenfold._compiler import (
     FUSED,
     SUBSTITUTES,
@@ -32,14 +33,15 @@ from tenfold._compiler.frontend.source import MOST_SOURCES, FunctionSource, Unre
 from tenfold._compiler.ownership import is_helper, package_of
 from tenfold._compiler.tiers.hooks import Hooks
 from tenfold._compiler.tiers.resuming import contents
-from tenfold._features.fuse.starts import WORTH_RECORDING, Arrival, Decision, TraceStart
+from tenfold._features.fuse.decisions import WORTH_RECORDING, Arrival, Decision
+from tenfold._features.fuse.starts import TraceStart
 from tenfold._features.fuse.statements import Statements
 from tenfold._features.fuse.versions import ENTER, dispatching_code
-from tenfold._tracing.postponed import Postponed
 
 # How many turns of a loop, or calls of a helper, may look for a use for traces.
 EXAMINED_TURNS, MOST_EXAMINED_TURNS, EXAMINED_CALLS = 2, 4, 16
 UNKNOWN_TURNS = 200  # assumed for a loop of unknown length
+_MANY_TURNS = 2 * UNKNOWN_TURNS
 _MOST_RECOMPUTED = 3  # a postponed array that is read more often is stored, if it fits in memory
 
 
@@ -83,6 +85,7 @@ class Dispatcher:
     def __init__(self, route: Route, source: FunctionSource) -> None:
         self.route, self.source = route, source
         self.statements, self.code = _rewritten(source)
+        Program.nodes_read += source.size
         self.starts = [TraceStart(statement) for statement in self.statements.all]
         # How many turns of each loop may use traces, before the compiler gets the rest.
         self.loops: dict[int, float] = {}
@@ -173,14 +176,17 @@ class Frame:
 
     def _record(self, start: TraceStart) -> Decision | None:
         dispatcher, statement = self._dispatcher, start.statement
-        dispatcher.route.recordings += not start.is_full
-        turns, is_asked_for = self._turns_at(statement.number), dispatcher.route.is_asked_for
-        call = Arrival(dispatcher.statements, self._cells, self._function, turns, self._is_among_loops, is_asked_for)
-        decision = start.record(call)
+        route, turns = dispatcher.route, self._turns_at(statement.number)
+        context = self._is_among_loops, route.is_asked_for, self.postpones
+        was_full, looks = start.is_full, start.looks
+        decision = start.record(Arrival(dispatcher.statements, self._cells, self._function, turns, *context))
+        route.recordings += not was_full and looks == start.looks
         dispatcher.route.traces += bool(decision and decision.trace)
         return decision
 
-    def _postponed(self, names: Any) -> list[tuple[CellType, Postponed]]:
+    def _postponed(self, names: Any) -> list[tuple[CellType, Any]]:
+        from tenfold._tracing.postponed import Postponed  # a program with no large arrays never loads the recorder
+
         pairs = zip(self._dispatcher.statements.variables, self._cells, strict=True)
         return [(cell, value) for name, cell in pairs if name in names and type(value := contents(cell)) is Postponed]
 
@@ -275,6 +281,8 @@ class Frame:
         if callee in FUSED and is_unasked():
             return callee
         function = vars(callee)["__wrapped__"] if callee in FUSED else callee
+        if not self._may_read(function, number):
+            return callee
         dispatcher = self._dispatcher.route.dispatcher(
             function, "" if function is not callee else package_of(self._function)
         )
@@ -284,6 +292,13 @@ class Frame:
         dispatcher.is_among_loops = self._is_among_loops or bool(self._dispatcher.source.loops)
         self._dispatcher.has_traces |= dispatcher.has_traces
         return dispatcher.version(function)
+
+    def _may_read(self, function: FunctionType, number: int) -> bool:
+        """Whether a helper is worth reading. One that is not may still be read later, through its trampoline."""
+        route = self._dispatcher.route
+        if route.is_asked_for or id(written_code(function)) in route.dispatchers or setting("compile") == "always":
+            return True
+        return Program.has_allowance() or self._turns_at(number) >= _MANY_TURNS
 
 
 def _length(walk: Any) -> int:

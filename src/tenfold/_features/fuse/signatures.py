@@ -12,6 +12,7 @@ from tenfold._compiler import HEAP_TYPE, rounded
 
 # The fewest elements in a large array. Below this, regions are quicker, as they run no Python between their kernels.
 LARGE = 8000
+MEDIUM = 64  # the fewest from which broadcasting is likely to make a large array
 _MOST_ITEMS, _DEEPEST = 8, 3  # how many items of a container, and levels of nesting, a signature describes
 _MOST_SEARCHED = 256  # the most items that are searched for tensors, or attributes for arrays
 
@@ -40,9 +41,9 @@ def _builtin(cls: type) -> Any:
     return dict if issubclass(cls, dict) else list if issubclass(cls, list) else tuple
 
 
-def _items(value: Any) -> list[Any]:
+def _items(value: Any, most: int = _MOST_SEARCHED) -> list[Any]:
     builtin = _builtin(type(value))
-    return [*itertools.islice(dict.values(value) if builtin is dict else builtin.__iter__(value), _MOST_SEARCHED)]
+    return [*itertools.islice(dict.values(value) if builtin is dict else builtin.__iter__(value), most)]
 
 
 def _attributes(value: Any) -> list[Any]:
@@ -51,13 +52,13 @@ def _attributes(value: Any) -> list[Any]:
     return list(own.values()) if len(own) <= _MOST_SEARCHED else []
 
 
-def is_large(value: Any, depth: int = 2) -> bool:
-    """Whether a value is a large array or holds one, or is an integer that may be the size of one."""
+def holds_array(value: Any, least: int, depth: int = 3) -> bool:
+    """Whether a value is an array of at least this size, or has one among its first items or its attributes."""
     cls = type(value)
-    if cls is np.ndarray or cls is int:
-        return bool((value if cls is int else value.size) >= LARGE)
+    if cls is np.ndarray:
+        return bool(value.size >= least)
     if not depth or issubclass(cls, type):
         return False
     if issubclass(cls, tuple | list | dict):
-        return any([is_large(each, depth - 1) for each in _items(value)[: 4 * _MOST_ITEMS]])
-    return bool(cls.__flags__ & HEAP_TYPE) and any([is_large(each, depth - 1) for each in _attributes(value)])
+        return any(holds_array(each, least, depth - 1) for each in _items(value, _MOST_ITEMS * depth))
+    return bool(cls.__flags__ & HEAP_TYPE) and any(holds_array(x, least, depth - 1) for x in _attributes(value))

@@ -14,7 +14,7 @@ import numpy as np
 
 from tenfold._compiler.frontend import trees
 from tenfold._compiler.frontend.source import FunctionSource
-from tenfold._tracing.interpreter.expressions import TAKEN
+from tenfold._compiler.frontend.trees import TAKEN
 
 # The calls that can probably be recorded. This guess by name decides only where a trace may begin and end.
 _RECORDED = frozenset(

@@ -30,6 +30,11 @@ class Statement:
         found = [each for each in ast.walk(self.node) if isinstance(each, ast.Assign)]
         return any([_is_filter(each.targets[0], each.value) for each in found])
 
+    @functools.cached_property
+    def names(self) -> set[str]:
+        """All that it names, even in the statements within it."""
+        return {each.id for each in ast.walk(self.node) if isinstance(each, ast.Name)}
+
     @property
     def following(self) -> list[Statement]:
         """This statement and the rest of its block."""

@@ -11,10 +11,9 @@ from types import CodeType
 from typing import Any
 
 from tenfold._compiler.frontend import normalising, rewriting, trees
-from tenfold._compiler.frontend.trees import HIDDEN, at, call, load, store
+from tenfold._compiler.frontend.trees import HIDDEN, TAKEN, at, call, load, store
 from tenfold._features.fuse.splitting import has_operations
 from tenfold._features.fuse.statements import Statement, Statements
-from tenfold._tracing.interpreter.expressions import TAKEN
 
 ENTER = f"{HIDDEN}enter"  # a free variable whose value makes the call's `dispatching.Frame`
 _FRAME, _NEXT, _REST = f"{HIDDEN}frame", f"{HIDDEN}next", f"{HIDDEN}rest"

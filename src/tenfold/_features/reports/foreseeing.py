@@ -22,7 +22,7 @@ from tenfold._compiler.frontend import normalising, rewriting, trees
 from tenfold._compiler.frontend.source import Unreadable, source_of
 from tenfold._compiler.ownership import is_helper, package_of
 from tenfold._compiler.tiers.resuming import contents, fill
-from tenfold._features.fuse import choosing, dispatching, starts
+from tenfold._features.fuse import choosing, decisions, dispatching, recording, starts
 from tenfold._features.fuse.signatures import LARGE
 from tenfold._features.fuse.statements import Statement, Statements
 from tenfold._features.fuse.versions import may_begin_trace
@@ -131,13 +131,13 @@ class Call:
                 "native although they are listed as Python's"
             )
 
-    def _arrival(self) -> starts.Arrival:
+    def _arrival(self) -> decisions.Arrival:
         cells = tuple(self.cells.values())
-        return starts.Arrival(self.statements, cells, self.function, self.turns, self.is_among_loops, True)
+        return decisions.Arrival(self.statements, cells, self.function, self.turns, self.is_among_loops, True)
 
     def _interpret(self, action: Callable[[Recorder], Any]) -> Any:
         with traces.recording(choosing.rules(False), package_of(self.function)) as r:
-            r.frame = starts.frame_of(self._arrival(), [])
+            r.frame = recording.frame_of(self._arrival(), [])
             return action(r)
 
     def _value(self, node: ast.expr) -> Any:

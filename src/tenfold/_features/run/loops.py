@@ -19,7 +19,6 @@ from tenfold._features.fuse.dispatching import Dispatcher, Frame, Route
 from tenfold._features.fuse.versions import ENTER
 from tenfold._features.run import reaching
 from tenfold._features.run.scopes import Scope
-from tenfold._tracing.postponed import Postponed
 
 # These mean something else in a function, or are not allowed there.
 _ONLY_AT_TOP = (ast.AnnAssign, ast.ClassDef, ast.Global, ast.Await, ast.AsyncFor, ast.AsyncWith)
@@ -35,8 +34,12 @@ class TopLevelLoops:
     def __init__(self, source: bytes | ast.Module, filename: str, is_interactive: bool) -> None:
         self.tree = source if isinstance(source, ast.Module) else parsing.parse(source, filename)
         self.is_interactive = is_interactive
-        self.scope, self.top = Scope(self.tree), trees.walk(self.tree.body)
+        self.top = trees.walk(self.tree.body)
         self.loops = {(x.lineno, x.col_offset): x for x in self.top if isinstance(x, ast.For | ast.While)}
+
+    @functools.cached_property
+    def scope(self) -> Scope:
+        return Scope(self.tree)
 
     def prepare(self, position: tuple[int, int], names: dict[str, Any], code: CodeType) -> Callable[[], None] | None:
         """Something that runs a loop in these globals, or None if it must run as written."""
@@ -71,7 +74,7 @@ class TopLevelLoops:
         register(source := FunctionSource(code, names, tree))
         around = [x for x in self.top if isinstance(x, ast.stmt) and x is not loop and loop in ast.walk(x)]
         is_all_read = self.is_interactive or any([isinstance(x, ast.For | ast.While) for x in around])
-        source.read_after = frozenset(own if is_all_read else self.scope.read_outside(loop, own))
+        source.read_after = frozenset(own if is_all_read or not own else self.scope.read_outside(loop, own))
         if self.is_interactive or not all([isinstance(x, ast.If) for x in around]):
             source.read_after_errors = source.read_after
         return source
@@ -93,8 +96,9 @@ def _run(dispatcher: Dispatcher, names: dict[str, Any]) -> None:
 
     def leave() -> None:
         for name, value in [(name, contents(cell)) for name, cell in cells.items()]:
-            if value is not UNBOUND and (type(value) is not Postponed or name in source.read_after):
-                names[name] = value.force() if type(value) is Postponed else value
+            is_postponed = type(value).__module__ == "tenfold._tracing.postponed"  # which may not be loaded
+            if value is not UNBOUND and (not is_postponed or name in source.read_after):
+                names[name] = value.force() if is_postponed else value
 
     try:
         rewriting.instantiate(dispatcher.code, function, {rewriting.HOOKS: CellType(hooks), ENTER: CellType(enter)})()

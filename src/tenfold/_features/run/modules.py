@@ -93,11 +93,14 @@ class ModuleHooks:
         """Whether `run` is to take the loop that is about to start."""
         if "numpy" not in sys.modules or has_tracer():
             return False
+        frame = sys._getframe(1)
+        # The top-level loops of installed packages only fill in tables.
+        if "-packages" in self.filename and frame.f_globals.get("__name__") != "__main__":
+            return False
         if self._loops is None:
             from tenfold._features.run.loops import TopLevelLoops
 
             self._loops = TopLevelLoops(self.source, self.filename, self.is_interactive)
-        frame = sys._getframe(1)
         loop = frame.f_locals is frame.f_globals and self._loops.prepare((line, column), frame.f_globals, frame.f_code)
         self._taken += [loop] if loop else []
         return bool(loop)

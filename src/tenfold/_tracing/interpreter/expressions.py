@@ -9,13 +9,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from tenfold._compiler.frontend import trees
+from tenfold._compiler.frontend.trees import TAKEN
 from tenfold._tracing import containers, reading
 from tenfold._tracing.interpreter import names, operators
 from tenfold._tracing.interpreter.operators import OPERATORS, truth
 from tenfold._tracing.state import Frame, Recorder, expression
 from tenfold._tracing.values import ABSENT, Break, Closure, Raises
 
-TAKEN = f"{trees.HIDDEN}part"  # the prefix of a variable that holds a part of a statement, and is emptied when read
 _COMMUTATIVE = (ast.Add, ast.Mult, ast.BitAnd, ast.BitOr, ast.BitXor)
 # Turns that reduce or scatter share no kernel, and each large operation takes half a millisecond to record.
 _MOST_OPERATIONS_APART = 120
