@@ -36,8 +36,9 @@ _SHARE_OF_MEMORY = 0.2  # of what is available, since the snapshot and NumPy's r
 _CHECKED_RUNS = (1, 2, 30, 1000)  # and the first of any new machine code
 _MOST_ATTEMPTS = 8  # snapshots for one region
 _DEEPEST = 3  # checks inside one another
-# Native code stops after this long, so that NumPy can keep up. The longer limit is for code that is not in short turns.
-_SHORT_LIMIT, _LONG_LIMIT = 0.01, 0.2
+# Native code stops at its first pause after a limit, so that NumPy can keep up. It pauses after 1 ms, and then at least
+# every 40 ms. A loop gets the long limit once NumPy is known to have the time for it, or if its turns are long.
+_SHORT_LIMIT, _LONG_LIMIT, _CALL_LIMIT = 0.0009, 0.04, 0.2
 _SHORT_SECONDS = 3e-3  # a run on NumPy that is shorter is timed again, since page faults would be much of its time
 _WAITS = frozenset(("wait", "wait3", "wait4", "waitpid", "waitid"))
 _TOO_LARGE = "NumPy would pass the budget of memory"
@@ -84,7 +85,7 @@ class _Check:
         self.lift_limit()
         if compiled:
             self.compiled, self.earlier_limit = compiled, compiled.linkable.watches[0] / 1e9
-            self.limit = self.history.limit if self.subject.kind == "loop" else _LONG_LIMIT
+            self.limit = self.history.limit if self.subject.kind == "loop" else _CALL_LIMIT
             compiled.linkable.limit_runs(self.limit)
         self.started = _program_seconds()
 
@@ -112,7 +113,7 @@ class _Check:
         row.verdicts.append(verdict)
         if gain := self._gain(judge, seconds, is_whole=error is None or isinstance(error, Leave)):
             row.gains.append(gain)
-            self.history.limit = min(_LONG_LIMIT, max(_SHORT_LIMIT, 0.2 / gain))
+            self.history.limit = _LONG_LIMIT if gain * _LONG_LIMIT < SECONDS_A_CHECK / 4 else _SHORT_LIMIT
         elif seconds >= self.limit:
             self.history.limit = _LONG_LIMIT
 

@@ -106,19 +106,32 @@ def is_only_uninitialised(first: Any, second: Any) -> bool:
     return not any((_unequal(x, y, True) & ~_is_poison(y)).any() for _, [x, y] in _blocks(first, second))
 
 
+def _changes(theirs: Array, nudged: Sequence[Any]) -> Iterator[Array]:
+    """How far each element moves in each of the nudged runs, a block at a time."""
+    for other in [np.asarray(each) for each in nudged if _is_numeric(each) and np.shape(each) == theirs.shape]:
+        for _, [x, y] in _blocks(theirs, other):
+            yield np.abs(_widened(x) - _widened(y))
+
+
 def _tolerance(theirs: Array, scale: float, bound: Bound, nudged: Sequence[Any]) -> float:
+    """How far any element may be from NumPy's, whose largest magnitude is `scale`."""
     terms = max(1.0, bound.size / max(theirs.size, 1))  # how many numbers may have gone into each element
+    # With steps, the largest change may be a flip, which says nothing of the other elements.
+    typical = (np.quantile(x, 0.99, method="lower") if bound.has_steps else x for x in _changes(theirs, nudged))
+    sensitivity = _SENSITIVITY * max([magnitude_of(np.asarray(each)) for each in typical], default=0.0)
     if not epsilon_of(theirs.dtype):  # a count of comparisons may be off by those that flip
-        return float(bound.has_steps and terms > 1 and theirs.dtype.kind != "b") * math.ceil(terms / _ELEMENTS_A_FLIP)
+        is_count = bound.has_steps and terms > 1 and theirs.dtype.kind != "b"
+        return max(math.ceil(terms / _ELEMENTS_A_FLIP), sensitivity) if is_count else 0.0
     epsilon = max(bound.epsilon, epsilon_of(theirs.dtype))
     share = max(math.sqrt(epsilon), terms * epsilon * (theirs.size > 1))  # NumPy adds down a column one by one
     share = max(share, bound.has_steps * (terms >= _ELEMENTS_A_FLIP) / _ELEMENTS_A_FLIP)
-    others = [each for each in map(np.asarray, nudged) if _form(each) == _form(theirs)]
-    changes = [np.abs(_widened(x) - _widened(y)) for each in others for _, [x, y] in _blocks(theirs, each)]
-    # With steps, the largest change may be a flip, which says nothing of the other elements.
-    typical = [np.quantile(x, 0.99, method="lower") if bound.has_steps else x for x in changes]
-    change = max([magnitude_of(np.asarray(each)) for each in typical], default=0.0)
-    return max(share * scale, _CANCELLATION * epsilon * math.sqrt(terms) * bound.magnitude, _SENSITIVITY * change)
+    return max(share * scale, _CANCELLATION * epsilon * math.sqrt(terms) * bound.magnitude, sensitivity)
+
+
+def _most_flips(theirs: Array, tolerance: float, nudged: Sequence[Any]) -> int:
+    """How many elements may pass the tolerance, in a trace that compares or rounds."""
+    flips = sum([int(np.count_nonzero(each > tolerance)) for each in _changes(theirs, nudged)])
+    return max(theirs.size // _ELEMENTS_A_FLIP, 2 * flips)
 
 
 def measure(
@@ -127,7 +140,7 @@ def measure(
     """Compare a value with NumPy's. With no `bound`, they must have the same bits.
 
     `second` is the value from NumPy's second run, whose uninitialised elements are ignored. `nudged` has those from
-    runs whose inputs were changed in their last bits.
+    runs that were made to round differently.
     """
     if _form(ours) != _form(theirs) or not _is_numeric(ours) or not _is_numeric(theirs):
         return Difference(math.inf, f"{name} is {_shown(ours, True)}, but NumPy gives {_shown(theirs, True)}")
@@ -154,7 +167,7 @@ def measure(
     if not beyond:
         is_small = bound and size <= math.sqrt(max(bound.epsilon, epsilon_of(ours.dtype)))
         return Difference(size, remark="rounding" if is_small else f"rounding, to which {name} is sensitive")
-    if bound and bound.has_steps and beyond <= ours.size // _ELEMENTS_A_FLIP:
+    if bound and bound.has_steps and is_number and beyond <= _most_flips(theirs, tolerance, nudged):
         return Difference(size, remark=f"rounding, which flips {beyond} of {ours.size:,} elements of {name}")
     index = f"[{', '.join(map(str, np.unravel_index(worst, ours.shape)))}]" * bool(ours.ndim)
     return Difference(size, f"{name}{index} is {ours.flat[worst]!s}, but NumPy gives {theirs.flat[worst]!s}")

@@ -39,7 +39,7 @@ class Row:
         gain = sorted(self.gains)[len(self.gains) // 2] if self.gains else None
         return [
             "-" if worst.difference == float("inf") else f"{worst.difference:.1e}" if worst.difference else "0",
-            "-" if gain is None else f"{gain:.{int(gain < 10)}f}x",
+            "-" if gain is None else f"{gain:.{(gain < 10) + (gain < 1)}f}x",
             f"WRONG: {self.fault}" if self.fault else worst.remark or ("rounding" if worst.difference else "same bits"),
         ]
 

@@ -6,6 +6,7 @@ A difference counts as a fault only once NumPy has given the same answer twice, 
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -72,6 +73,8 @@ class Judge:
         nudged = []
         for seed in range(_NUDGES if bound else 0):
             nudged.append(self._values(Way.NUDGED, names, 101 * seed)[1])
+        if bound and bound.epsilon > sys.float_info.epsilon:
+            nudged.append(self._values(Way.WIDENED, names)[1])
         unrepeatable = []
         for at, (ours, theirs) in pairs.items():
             second = again.get(at, _ABSENT)

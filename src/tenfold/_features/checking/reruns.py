@@ -24,7 +24,7 @@ from tenfold._compiler.tiers.turns import Leave
 from tenfold._features.checking import differences, memory
 from tenfold._features.checking.findings import Unchecked
 from tenfold._features.checking.states import Named, State
-from tenfold._features.checking.subjects import LoopSubject, Subject
+from tenfold._features.checking.subjects import LoopSubject, Subject, TraceSubject
 
 # `automatic` is imported for trampolines, since nothing can be imported later.
 from tenfold._features.fuse import automatic, trampolines  # noqa: F401
@@ -33,13 +33,18 @@ _VALUES_A_MESSAGE = 1000
 _REPEATS = 7
 _PERTURB = -6  # glibc's option to fill each new block with the complement of a byte
 _CLOCKS = frozenset(("now", "utcnow", "today"))
+_INEXACT = """
+    exp exp2 expm1 log log2 log10 log1p sin cos tan arcsin arccos arctan arctan2 sinh cosh tanh arcsinh arccosh arctanh
+    cbrt hypot power linspace
+    """.split()  # noqa: SIM905
 _QUESTIONS = frozenset(("tell", "seek", "isatty", "fileno", "seed"))
 
 
 class Way(enum.Enum):
     PLAIN = enum.auto()
     WATCHED = enum.auto()  # to learn whether the code is repeatable
-    NUDGED = enum.auto()  # with inputs changed in their last bits, to learn how much that matters
+    NUDGED = enum.auto()  # with the last bits of inputs and of maths functions changed, to learn how much that matters
+    WIDENED = enum.auto()  # in double precision, to learn how far off NumPy itself is
     TIMED = enum.auto()  # both sides, several times over, since one short run cannot be timed
 
 
@@ -61,10 +66,8 @@ class Summary(NamedTuple):
 def state_after(
     subject: Subject, result: Any, error: BaseException | None, generators: list[Named], shared: Sequence[memory.Span]
 ) -> State:
-    function = subject.function
-    return State(
-        [*subject.ending(result, error), *subject.variables(), (function.__name__, function), *generators], shared
-    )
+    function = subject.function.__name__, subject.function
+    return State([*subject.ending(result, error), *subject.variables(), function, *generators], shared)
 
 
 class Rerun:
@@ -90,7 +93,9 @@ class Rerun:
             yield self._gain(order.turns)
             return
         if order.way is Way.NUDGED:
-            _nudge(self.inputs, order.seed)
+            self._nudge(order.seed)
+        if order.way is Way.WIDENED:
+            self._widen()
         trampolines.detach_all()
         result, error = None, None
         with options.options(compile="never"):
@@ -119,6 +124,24 @@ class Rerun:
                 batch = []
         yield batch
 
+    def _replace(self, function: Any, other: Any) -> None:
+        for names in (vars(np), self.subject.function.__globals__):
+            names.update({name: other for name, value in names.items() if value is function})
+
+    def _nudge(self, seed: int) -> None:
+        for each in self.inputs:
+            _nudge(each, seed)
+        for number, function in enumerate([getattr(np, name) for name in _INEXACT], 1):
+            self._replace(function, _nudging(function, seed + number))
+
+    def _widen(self) -> None:
+        """Give the variables and the globals that hold narrow inputs wider copies."""
+        assert isinstance(self.subject, TraceSubject)
+        for cell in self.subject.cells.values():
+            fill(cell, _widened(contents(cell)))
+        names = self.subject.function.__globals__
+        names.update({name: _widened(names[name]) for name in self.subject.source.code.co_names if name in names})
+
     @contextlib.contextmanager
     def _watching(self) -> Iterator[None]:
         """Note what the code reads from outside, and change what it must not rely on: addresses and fresh memory."""
@@ -126,8 +149,7 @@ class Rerun:
         if hasattr(memory.libc, "mallopt"):
             memory.libc.mallopt(_PERTURB, differences.POISON ^ 0xFF)
         for make in (np.empty, np.empty_like):  # NumPy keeps its small blocks from the C library
-            for names in (vars(np), self.subject.function.__globals__):
-                names.update({name: _poisoning(make) for name, value in names.items() if value is make})
+            self._replace(make, _poisoning(make))
         sys.setprofile(self._note_call)
         sys.settrace(self._note_error)
         yield
@@ -154,7 +176,7 @@ class Rerun:
         return self._note_error
 
     def _gain(self, turns: int | None) -> float:
-        """The ratio of the best times, or 0 if the code cannot be repeated."""
+        """The ratio of the best times, or 0 if native code leaves some of the work to Python."""
         subject, compiled = self.subject, self.compiled
         assert compiled is not None
         cells = [*subject.loop_run.cells.values()] if isinstance(subject, LoopSubject) else []
@@ -169,7 +191,10 @@ class Rerun:
             except Leave:
                 result = None
             seconds = time.perf_counter() - start
-            return math.inf if type(result) is Outcome and not result.has_exits else seconds
+            if type(result) is not Outcome:
+                return seconds
+            is_finished = result.has_exits and compiled.exits[result[0]].reason is None and result[-1] is None
+            return seconds if is_finished else math.inf
 
         ours = min([timed(functools.partial(compiled.entry, *self.inputs)) for _ in range(_REPEATS)])
         trampolines.detach_all()
@@ -192,10 +217,19 @@ def _poisoning(make: Callable[..., Any]) -> Callable[..., Any]:
     return poisoned
 
 
-def _nudge(inputs: Sequence[Any], seed: int) -> None:
-    """Raise each floating input by up to 4 ULP. Whole numbers stay, since they may be labels or exact zeros."""
-    for each in inputs:
-        if type(each) is np.ndarray and each.dtype.kind in "fc" and each.flags.writeable:
-            steps = np.resize(np.arange(seed, seed + 1009) ** 2 % 1009 % 5, each.shape).astype(each.real.dtype)
-            with np.errstate(all="ignore"):
-                np.multiply(each, 1 + np.finfo(each.dtype).eps * steps, out=each, where=each != np.rint(each))
+def _nudge(value: Any, seed: int) -> Any:
+    """Raise a floating array in place by up to 4 ULP. Whole numbers stay, since they may be labels or exact zeros."""
+    if type(value) is np.ndarray and value.dtype.kind in "fc" and value.flags.writeable:
+        steps = np.resize((np.arange(seed, seed + 1009) ** 2 % 1009 % 5).astype(value.real.dtype), value.shape)
+        with np.errstate(all="ignore"):
+            np.multiply(value, 1 + np.finfo(value.dtype).eps * steps, out=value, where=value != np.rint(value))
+    return value
+
+
+def _nudging(function: Callable[..., Any], seed: int) -> Callable[..., Any]:
+    return lambda *arguments, **keywords: _nudge(function(*arguments, **keywords), seed)
+
+
+def _widened(value: Any) -> Any:
+    is_narrow = type(value) is np.ndarray and value.dtype in (np.float16, np.float32, np.complex64)
+    return value.astype(np.result_type(value, np.float64)) if is_narrow else value

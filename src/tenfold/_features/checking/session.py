@@ -24,7 +24,10 @@ class _Waiting:
         self.findings = findings
 
     def __getattr__(self, name: str) -> Any:
-        from tenfold._features.checking.checker import Checker
+        from tenfold._compiler.tiers.regions import uncounted
+
+        with uncounted():
+            from tenfold._features.checking.checker import Checker
 
         Program.checker = checker = Checker(self.findings)
         return getattr(checker, name)

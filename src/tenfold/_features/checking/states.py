@@ -133,7 +133,7 @@ class State:
     def _items(self, name: str, value: Any) -> list[Named]:
         cls = type(value)
         if base := next((each for each in _SEQUENCES if issubclass(cls, each)), None):
-            items = [*base.__iter__(value)]  # type: ignore[attr-defined]
+            items = [*base.__iter__(value)]
             self.values.append((f"len({name})", Text(len(items))))
             if len(items) > _FEWEST_PACKED and len(classes := {*map(type, items)}) == 1 and classes <= _NUMBERS:
                 with contextlib.suppress(OverflowError):
@@ -216,8 +216,4 @@ def _used_by(name: str, function: FunctionType) -> list[Named]:
     cells = zip(code.co_freevars, map(contents, function.__closure__ or ()), strict=False)
     found = _members("", [*[(each, names[each]) for each in used if each in names], *cells])
     found += _members(f"{name}.", [*vars(function).items()])
-    return [
-        *found,
-        (f"{name}.__defaults__", function.__defaults__),
-        (f"{name}.__kwdefaults__", function.__kwdefaults__),
-    ]
+    return found + [(f"{name}.{each}", getattr(function, each)) for each in ("__defaults__", "__kwdefaults__")]
