@@ -3,10 +3,14 @@ PYTHON ?= python3
 
 DEVICE_KERNELS = tests/backends/gpu/test_device_kernels.py tests/backends/gpu/test_device_maths.py
 
-.PHONY: demo test test-kernels gpu test-large lint docs benchmark clean
+.PHONY: demo quantise test test-kernels gpu test-large lint docs benchmark clean
 .PRECIOUS: .venv-%/installed
 
 demo: .venv-demo/installed
+	.venv-demo/bin/python -m compileall -q src
+	.venv-demo/bin/python examples/demo.py
+
+quantise: .venv-demo/installed
 	.venv-demo/bin/python examples/quantise.py $(if $(value IMAGE),"$$IMAGE")
 
 # Tests start hundreds of interpreters, and where PYTHONDONTWRITEBYTECODE is set each would compile the source anew.

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from examples import quantise
+from examples import demo, quantise
 
 RANDOM = np.random.default_rng(0)
 
@@ -68,3 +68,10 @@ def test_a_file_that_is_no_picture(tmp_path, contents, why):
         path.write_bytes(contents)
     with pytest.raises(SystemExit, match=f"Cannot read .*photo.jpg as a picture: {why}"):
         quantise.main([str(path)])
+
+
+def test_the_script_draws_the_same_picture_under_both(tmp_path, capsys):
+    demo.main(["--size", "120", "--out", str(tmp_path)])
+    assert "the same picture" in capsys.readouterr().out
+    with Image.open(tmp_path / "crystal.png") as picture:
+        assert picture.size == (120, 120) and np.asarray(picture).any()

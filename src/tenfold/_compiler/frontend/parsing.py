@@ -20,7 +20,8 @@ from tenfold._compiler.frontend import trees
 
 ANNOTATIONS = __future__.annotations.compiler_flag
 
-_lock = fork_safe_lock()  # neither `catch_warnings` nor, in Python 3.11, making a tree is safe in two threads at once
+_QUIET = [("ignore", None, category, None, 0) for category in (SyntaxWarning, DeprecationWarning)]
+_lock = fork_safe_lock()  # neither changing the filters nor, in Python 3.11, making a tree is safe in two threads
 
 
 def nested_codes(code: CodeType) -> Iterator[CodeType]:
@@ -32,10 +33,13 @@ def nested_codes(code: CodeType) -> Iterator[CodeType]:
 
 def compile_quietly(tree: ast.Module | str | bytes, filename: str, flags: int) -> Any:
     """Compile without warnings, since Python has already warned about this text once."""
-    with _lock, warnings.catch_warnings():
-        warnings.simplefilter("ignore", SyntaxWarning)
-        warnings.simplefilter("ignore", DeprecationWarning)
-        return compile(tree, filename, "exec", flags, dont_inherit=True)
+    filters: Any = warnings.filters  # `catch_warnings` would make each warning that is shown once appear again
+    with _lock:
+        filters[:0] = _QUIET
+        try:
+            return compile(tree, filename, "exec", flags, dont_inherit=True)
+        finally:
+            filters[:] = [each for each in filters if not any([each is ours for ours in _QUIET])]
 
 
 def parse(text: str | bytes, filename: str = "<tenfold>") -> ast.Module:

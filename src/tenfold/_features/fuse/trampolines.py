@@ -24,12 +24,14 @@ if TYPE_CHECKING:
 _VARARGS, _VARKEYWORDS, _SUSPENDS = 0x4, 0x8, 0x2A0  # flags of code; `inspect` takes 10 ms to import
 _OURS = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 _MOST_CALLS_WITHOUT_NUMPY = 16
+_DEEP_FRAMES = 200
 # A function with one of these names looks at frames or at reference counts, which a trampoline would change.
 _INTROSPECTIVE = frozenset(("_getframe", "currentframe", "getrefcount", "resize", "stack_info"))
 # These packages compile functions from their bytecode.
 BYTECODE_READERS = ("numba", "torch._dynamo", "cupyx.jit", "line_profiler")
 
 attached: weakref.WeakSet[FunctionType] = weakref.WeakSet()
+_raised_limit = 0  # the recursion limit, if it is one that `_is_deep` has set
 
 
 class Trampoline:
@@ -55,7 +57,9 @@ class Trampoline:
 
             self.chooser = Chooser(as_written(function))
         self.calls += 1
-        if self.chooser and (chosen := self.chooser.choose(arguments, self.calls)):
+        if not self.calls & 15 and _is_deep():
+            self.chooser = None
+        elif self.chooser and (chosen := self.chooser.choose(arguments, self.calls)):
             return chosen
         if self.chooser or self.calls >= _MOST_CALLS_WITHOUT_NUMPY:
             detach(function)
@@ -69,6 +73,18 @@ class Trampoline:
         while entry is not None and entry.tb_frame.f_code.co_filename.startswith(_OURS):
             entry = entry.tb_next
         error.__traceback__ = entry or error.__traceback__
+
+
+def _is_deep() -> bool:
+    """Whether a recursion has gone far. Trampolines double its frames, so it gets back those that they have taken."""
+    global _raised_limit
+    try:
+        sys._getframe(_DEEP_FRAMES)
+    except ValueError:
+        return False
+    if (limit := sys.getrecursionlimit()) != _raised_limit and limit < 1 << 30:
+        sys.setrecursionlimit(_raised_limit := limit + 2 * _DEEP_FRAMES)
+    return True
 
 
 def _is_copy(witness: FunctionType, function: FunctionType) -> bool:
@@ -157,8 +173,10 @@ def attach_all(owner: type | ModuleType) -> None:
             parts = [vars(each).get("__wrapped__")]
             if each.__globals__.get("__name__") == module or each.__qualname__.startswith(f"{owner.__name__}."):
                 attach(each)
-        elif cls in (staticmethod, classmethod):
-            parts = [each.__func__]
+        elif cls in (staticmethod, classmethod, type(_template)):  # the last is that of `functools.cache`
+            parts = [each.__wrapped__]
+        elif cls is functools.cached_property:
+            parts = [each.func]
         elif cls is property:
             parts = [each.fget, each.fset]
         found += [part for part in parts if id(part) not in seen]

@@ -12,7 +12,7 @@ from typing import Any
 
 from tenfold._compiler import Program, has_tracer, ownership
 from tenfold._features.fuse import trampolines
-from tenfold._features.run import modules, reaching
+from tenfold._features.run import modules, reaching, stacklevels
 
 _LEAST_CACHED_BYTES = 2000  # a shorter module is compiled sooner than the cache is opened
 
@@ -31,9 +31,13 @@ class Loader(SourceFileLoader):
             code = self._cached(source) if len(source) >= _LEAST_CACHED_BYTES else modules.compiled(source, self.path)
         except SyntaxError:
             code = None
-        if code is None:
-            return super().get_code(fullname)  # so that the error has Python's own traceback
-        return modules.with_hooks(code, modules.ModuleHooks(source, self.path))
+        if code is not None:
+            return modules.with_hooks(code, modules.ModuleHooks(source))
+        try:
+            return super().get_code(fullname)
+        except SyntaxError:
+            trampolines.Trampoline.trim()  # Python then hides the rest of the import, as it usually does
+            raise
 
     def _cached(self, source: bytes) -> CodeType:
         from tenfold._base import disk_cache
@@ -71,12 +75,14 @@ def install(included: Sequence[str] = ()) -> None:
     if Finder not in sys.meta_path:
         sys.meta_path.insert(0, Finder)
         Program.is_automatic = True
+        stacklevels.install()
         _pass_on_to_children()
 
 
 def uninstall() -> None:
     if Finder in sys.meta_path:
         sys.meta_path.remove(Finder)
+        stacklevels.uninstall()
 
 
 def adopt_imported() -> None:

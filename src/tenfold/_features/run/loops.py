@@ -31,9 +31,9 @@ _dispatchers: dict[ast.stmt, Dispatcher | None] = emptied_at_exit({})
 class TopLevelLoops:
     """The top-level loops of one module, or of one cell of a notebook."""
 
-    def __init__(self, source: bytes | ast.Module, filename: str, is_interactive: bool) -> None:
+    def __init__(self, source: bytes | ast.Module, filename: str) -> None:
         self.tree = source if isinstance(source, ast.Module) else parsing.parse(source, filename)
-        self.is_interactive = is_interactive
+        self.is_interactive = self.tree is source  # whether any variable may be read later
         self.top = trees.walk(self.tree.body)
         self.loops = {(x.lineno, x.col_offset): x for x in self.top if isinstance(x, ast.For | ast.While)}
 

@@ -19,37 +19,37 @@ _PLACEHOLDER = "<the hooks of tenfold run>"
 _BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
 
 
-def _hook(name: str) -> ast.expr:
-    return ast.Attribute(ast.Constant(_PLACEHOLDER), name, ast.Load())
+def _hook(hooks: str, name: str) -> ast.expr:
+    return ast.Attribute(ast.parse(hooks, mode="eval").body, name, ast.Load())
 
 
 def _located(node: Any, origin: ast.stmt) -> Any:
-    """Put the new parts of a node at the start of the line of `origin`."""
+    """Put a new node at the start of the line of `origin`."""
     for each in ast.walk(node):
-        if "lineno" in each._attributes and not hasattr(each, "lineno"):
+        if "lineno" in each._attributes:
             line, column = origin.lineno, origin.col_offset
             vars(each).update(lineno=line, end_lineno=line, col_offset=column, end_col_offset=column)
     return node
 
 
-def rewrite(block: list[Any], is_top_level: bool = True) -> None:
-    """Rewrite a module's statements in place."""
+def rewrite(block: list[Any], hooks: str = repr(_PLACEHOLDER), is_top_level: bool = True) -> None:
+    """Rewrite a module's statements in place. `hooks` is an expression that gives its `ModuleHooks`."""
     for number, node in enumerate(block):
         if isinstance(node, ast.FunctionDef):
-            node.decorator_list.append(_located(_hook("attach"), node))
+            node.decorator_list.append(_located(_hook(hooks, "attach"), node))
         elif not isinstance(node, ast.AsyncFunctionDef):
             for name in _BLOCKS:
-                rewrite(getattr(node, name, []), is_top_level and not isinstance(node, ast.ClassDef))
+                rewrite(getattr(node, name, []), hooks, is_top_level and not isinstance(node, ast.ClassDef))
         if is_top_level and isinstance(node, ast.For | ast.While):
-            block[number] = _offered(node)
+            block[number] = _offered(node, hooks)
 
 
-def _offered(loop: ast.For | ast.While) -> ast.stmt:
+def _offered(loop: ast.For | ast.While, hooks: str) -> ast.stmt:
     """A statement that lets the hooks run a loop, and runs it as written if they do not."""
     position: list[ast.expr] = [ast.Constant(loop.lineno), ast.Constant(loop.col_offset)]
-    failing = ast.ExceptHandler(None, None, [ast.Expr(ast.Call(_hook("trim"), [], [])), ast.Raise()])
-    running = ast.Try([ast.Expr(ast.Call(_hook("run"), [], []))], [failing], [], [])
-    offer = _located(ast.If(ast.Call(_hook("takes"), position, []), [running], []), loop)
+    failing = ast.ExceptHandler(None, None, [ast.Expr(ast.Call(_hook(hooks, "trim"), [], [])), ast.Raise()])
+    running = ast.Try([ast.Expr(ast.Call(_hook(hooks, "run"), [], []))], [failing], [], [])
+    offer = _located(ast.If(ast.Call(_hook(hooks, "takes"), position, []), [running], []), loop)
     offer.orelse = [loop]
     return offer  # type: ignore[no-any-return]
 
@@ -84,8 +84,8 @@ class ModuleHooks:
 
     attach, trim = staticmethod(trampolines.attach), staticmethod(trampolines.Trampoline.trim)
 
-    def __init__(self, source: bytes | ast.Module, filename: str, is_interactive: bool = False) -> None:
-        self.source, self.filename, self.is_interactive = source, filename, is_interactive
+    def __init__(self, source: bytes | ast.Module) -> None:
+        self.source = source  # a tree if it is a notebook's cell
         self._loops: Any = None
         self._taken: list[Callable[[], None]] = []
 
@@ -95,12 +95,14 @@ class ModuleHooks:
             return False
         frame = sys._getframe(1)
         # The top-level loops of installed packages only fill in tables.
-        if "-packages" in self.filename and frame.f_globals.get("__name__") != "__main__":
+        if "-packages" in frame.f_code.co_filename and frame.f_globals.get("__name__") != "__main__":
+            return False
+        if frame.f_code.co_name != "<module>":  # `%timeit` puts a cell in a function
             return False
         if self._loops is None:
             from tenfold._features.run.loops import TopLevelLoops
 
-            self._loops = TopLevelLoops(self.source, self.filename, self.is_interactive)
+            self._loops = TopLevelLoops(self.source, frame.f_code.co_filename)
         loop = frame.f_locals is frame.f_globals and self._loops.prepare((line, column), frame.f_globals, frame.f_code)
         self._taken += [loop] if loop else []
         return bool(loop)

@@ -5,35 +5,32 @@ from __future__ import annotations
 import ast
 import copy
 import gc
-from types import CodeType, FunctionType
+import itertools
+from types import FunctionType
 from typing import Any
 
 from tenfold._compiler import written_code
 from tenfold._features.fuse import trampolines
 from tenfold._features.run import importing, modules, reaching, scopes
 
+_MOST_CELLS = 64  # that may be running at once, since one can run another
 
-class _Cells:
-    """Wraps the two methods by which IPython runs a cell: one takes its trees, and the other each statement's code."""
+
+class _Cells(dict[int, modules.ModuleHooks]):
+    """One of IPython's transformers of trees, which `%time` applies too. It holds the hooks of the latest cells."""
 
     def __init__(self, shell: Any) -> None:
-        self.shell, self.run_statements, self.run_code = shell, shell.run_ast_nodes, shell.run_code
-        self.hooks: list[modules.ModuleHooks] = []  # of the cells that are running, since one may run another
+        self.shell, self.numbers = shell, itertools.count()
 
-    async def run_ast_nodes(self, nodes: list[ast.stmt], name: str, *arguments: Any, **keywords: Any) -> Any:
-        if importing.is_off() or keywords.get("interactivity") == "all":  # that shows values from inside loops too
-            return await self.run_statements(nodes, name, *arguments, **keywords)
-        pristine = ast.Module(copy.deepcopy(nodes), [])
+    def visit(self, tree: ast.Module) -> ast.Module:
+        pristine = copy.deepcopy(tree)
         reaching.names_in_cells |= scopes.Scope(pristine).shared
-        modules.rewrite(nodes)
-        self.hooks.append(modules.ModuleHooks(pristine, name, is_interactive=True))
-        try:
-            return await self.run_statements(nodes, name, *arguments, **keywords)
-        finally:
-            self.hooks.pop()
-
-    def run_with_hooks(self, code: CodeType, *arguments: Any, **keywords: Any) -> Any:
-        return self.run_code(modules.with_hooks(code, self.hooks[-1]) if self.hooks else code, *arguments, **keywords)
+        # With "all", IPython shows the values of expressions inside loops too.
+        if not importing.is_off() and self.shell.ast_node_interactivity != "all":
+            self[number := next(self.numbers)] = modules.ModuleHooks(pristine)
+            self.pop(number - _MOST_CELLS, None)
+            modules.rewrite(tree.body, f"__import__('IPython').get_ipython().tenfold_cells[{number}]")
+        return tree
 
 
 def load(shell: Any) -> None:
@@ -46,12 +43,11 @@ def load(shell: Any) -> None:
     importing.install()
     if not importing.is_off():
         importing.adopt_imported()
-    cells = _Cells(shell)
-    shell.run_ast_nodes, shell.run_code = cells.run_ast_nodes, cells.run_with_hooks
+    shell.tenfold_cells = _Cells(shell)
+    shell.ast_transformers.append(shell.tenfold_cells)
 
 
 def unload(shell: Any) -> None:
-    cells = shell.run_code.__self__
-    shell.run_ast_nodes, shell.run_code = cells.run_statements, cells.run_code
+    shell.ast_transformers[:] = [each for each in shell.ast_transformers if each is not shell.tenfold_cells]
     importing.uninstall()
     trampolines.detach_all()

@@ -68,7 +68,7 @@ def run_script(script: str, arguments: list[str]) -> None:
     elif importing.is_off():
         code = compile(source, path, "exec", dont_inherit=True)
     else:
-        code = modules.with_hooks(modules.compiled(source, path), modules.ModuleHooks(source, path))
+        code = modules.with_hooks(modules.compiled(source, path), modules.ModuleHooks(source))
     exec(code, names)
 
 
