@@ -20,6 +20,7 @@ FUSED: weakref.WeakSet[Any] = weakref.WeakSet()
 SUBSTITUTES: dict[int, Callable[..., Any]] = {}
 HEAP_TYPE = 1 << 9  # the bit of a type's `__flags__` that every class made by a `class` statement has
 _NODES_READ_ON_A_CHANCE = 6000  # about 0.15 s
+_STACK_READERS = {"_getframe", "currentframe", "print_stack", "format_stack", "extract_stack", "walk_stack"}
 TRAMPOLINE = "_tenfold_trampoline"  # the last of a trampoline's names. Its last constant is the function's own code.
 
 
@@ -62,6 +63,11 @@ def has_tracer() -> bool:
     if sys.version_info >= (3, 12) and any(map(sys.monitoring.get_tool, (0, 1))):  # their reserved numbers
         return True
     return sys.gettrace() is not None
+
+
+def looks_at_the_stack(code: CodeType) -> bool:
+    """Whether code may look at its callers' frames, so that nothing of ours may come between it and its caller."""
+    return not _STACK_READERS.isdisjoint(code.co_names) or {"inspect", "stack"}.issubset(code.co_names)
 
 
 def written_code(function: FunctionType) -> CodeType:

@@ -16,12 +16,16 @@ NEVER_INCLUDED = ("numpy", "tenfold")  # the compiler knows their functions by w
 included: list[str] = []  # the installed packages and subpackages that count as the user's
 
 
+def is_installed(filename: str) -> bool:
+    return f"-packages{os.sep}" in filename
+
+
 def is_users(filename: str, module: str, callers_package: str = "") -> bool:
     """Whether a module is the user's own. An installed package's modules are its own helpers too."""
     package = module.partition(".")[0]
     if filename.startswith((_OURS, "<frozen")) or package == "numpy":
         return False
-    if f"-packages{os.sep}" in filename:
+    if is_installed(filename):
         return package == callers_package or any([f"{module}.".startswith(f"{name}.") for name in included])
     return not filename.startswith(_STANDARD_LIBRARY)
 

@@ -128,6 +128,16 @@ for i in range(9):
 for i in range(9):
     x[i] = np.float64(i) / 0
 """,
+    "a function that asks who called it": """
+import inspect
+def caller():
+    return inspect.stack()[1].lineno, inspect.stack()[1].function
+def middle():
+    return caller()
+for i in range(9):
+    x[i] += 1
+    print(caller(), middle())
+""",
     "signatures": """
 import functools, inspect, types
 def every(a, b=1, /, c=2, *rest, d, e=5, **more):

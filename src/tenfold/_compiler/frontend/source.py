@@ -15,15 +15,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tenfold._compiler import SUBSTITUTES, emptied_at_exit, written_code
+from tenfold._compiler import SUBSTITUTES, emptied_at_exit, looks_at_the_stack, written_code
 from tenfold._compiler.frontend import faults, kinds, parsing, trees
 from tenfold._compiler.frontend.normalising import Normaliser
 
 # These depend on the frame that they run in, or on reference counts.
 _INTROSPECTIVE = frozenset(("locals", "vars", "dir", "eval", "exec", "breakpoint", "warn", "bmat"))
-_INTROSPECTIVE_ATTRIBUTES = frozenset(
-    ("_getframe", "currentframe", "getrefcount", "resize", "warn", "set_trace", "bmat")
-)
+_INTROSPECTIVE_ATTRIBUTES = frozenset(("getrefcount", "resize", "warn", "set_trace", "bmat"))
 _EVALUATORS = {"evaluate": "numexpr", "eval": "pandas", "query": "pandas"}  # these look up names in the caller's frame
 # These are done with a generator expression, or a key function, by the time that they return.
 _CONSUMERS = frozenset(("sum", "min", "max", "any", "all", "list", "tuple", "set", "dict", "sorted"))
@@ -202,6 +200,8 @@ class FunctionSource:
 
     def _refuse_introspection(self, normaliser: Normaliser) -> None:
         """Raise `Unreadable` if the function may inspect its frame, or has a private name that we cannot mangle."""
+        if any(map(looks_at_the_stack, (self.code, *parsing.nested_codes(self.code)))):
+            raise Unreadable("it uses the stack")
         used = {name for code in (self.code, *parsing.nested_codes(self.code)) for name in code.co_names}
         for each in (
             ast.walk(self.node) if used & (_INTROSPECTIVE | _INTROSPECTIVE_ATTRIBUTES | _EVALUATORS.keys()) else ()

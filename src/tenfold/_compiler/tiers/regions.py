@@ -47,6 +47,7 @@ _LEAST_SHARE_OF_LOOP, _LEAST_SHARE_OF_CALL = 0.3, 0.1
 _LEAST_LOSS = 0.05  # a loss, such as to exits, is ignored below this share of the native time
 _ELEMENTS_AN_OPERATION = 2000  # the size at which NumPy's loop takes as long as the overhead that native code saves
 _LONG_RUN_SECONDS = 0.05
+_SURE_MARGIN = 20  # a region that is worth this many times its cost needs no room in the budget
 _QUICK_GAIN = 20  # about how many times as fast as Python quick code is
 _SHARE_BY_FUSING = 0.15  # the share of the time that fusing saves, however large the arrays are
 _MOST_DECLINES = 2  # after this many failed entries in a row, another variant may be compiled
@@ -114,9 +115,14 @@ def uncounted() -> Iterator[None]:
     Clock.native = time.perf_counter() - start
 
 
+def is_rationed() -> bool:
+    """Whether this is a large program that is compiled unasked. Most of its code gains nothing, so all is a guess."""
+    return Program.is_automatic and not Program.has_allowance()
+
+
 def may_read() -> bool:
-    """Whether there is time to read another helper. A large program that has not asked for it has thousands."""
-    return not Program.is_automatic or Program.has_allowance() or may_guess() or setting("compile") == "always"
+    """Whether there is time to read another helper."""
+    return not is_rationed() or may_guess() or setting("compile") == "always"
 
 
 @contextlib.contextmanager
@@ -125,7 +131,7 @@ def guessing() -> Iterator[None]:
     start = time.perf_counter()
     with uncounted():
         yield
-    if Program.is_automatic and not Program.has_allowance():
+    if is_rationed():
         Clock.guessed += time.perf_counter() - start
 
 
@@ -238,6 +244,8 @@ class Region:
             self.worth = (self.spent / _PATIENCE + remaining) * self.share
         elif BRIEF_SECONDS < self.pace < math.inf and self.has_inner_regions:
             self.worth = max(min(known, self.spent), guess) / _PATIENCE
+        if is_rationed() and self.worth < _SURE_MARGIN * self.cost and not may_guess(2 * self.cost):
+            return False
         return self.worth >= self.cost + SECONDS_TO_START * (not Clock.has_started and not guess)
 
     def _guess(self, seconds: float) -> float:
@@ -320,7 +328,8 @@ class Region:
                 compiled.linkable.limit_runs(_patience(compiled) / self.share)
                 self._consider_optimising(compiled, self.known_worth / _QUICK_GAIN)
         seconds = time.perf_counter() - start
-        Clock.guessed += 0.0 if is_forced or self.is_due else max(0.0, seconds - self.known_worth)
+        if not is_forced:
+            Clock.guessed += seconds if is_rationed() else 0.0 if self.is_due else max(0.0, seconds - self.known_worth)
         Clock.native += seconds
         self.is_due, self.round = False, None
 

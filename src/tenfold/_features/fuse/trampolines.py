@@ -16,7 +16,7 @@ from collections.abc import Callable
 from types import CodeType, FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
-from tenfold._compiler import FUSED, TRAMPOLINE, as_written, has_tracer, written_code
+from tenfold._compiler import FUSED, TRAMPOLINE, as_written, has_tracer, looks_at_the_stack, written_code
 
 if TYPE_CHECKING:
     from tenfold._features.fuse.automatic import Chooser
@@ -25,8 +25,7 @@ _VARARGS, _VARKEYWORDS, _SUSPENDS = 0x4, 0x8, 0x2A0  # flags of code; `inspect` 
 _OURS = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 _MOST_CALLS_WITHOUT_NUMPY = 16
 _DEEP_FRAMES = 200
-# A function with one of these names looks at frames or at reference counts, which a trampoline would change.
-_INTROSPECTIVE = frozenset(("_getframe", "currentframe", "getrefcount", "resize", "stack_info"))
+_REFERENCE_COUNTERS = frozenset(("getrefcount", "resize"))  # a trampoline holds one more reference to each argument
 # These packages compile functions from their bytecode.
 BYTECODE_READERS = ("numba", "torch._dynamo", "cupyx.jit", "line_profiler")
 
@@ -125,7 +124,8 @@ def attach(function: FunctionType) -> FunctionType:
         code.co_flags & _SUSPENDS
         or code is not written_code(function)
         or function in FUSED
-        or not _INTROSPECTIVE.isdisjoint(code.co_names)
+        or looks_at_the_stack(code)
+        or not _REFERENCE_COUNTERS.isdisjoint(code.co_names)
         or any([name in sys.modules for name in BYTECODE_READERS])
     ):
         return function

@@ -51,6 +51,19 @@ class Loader(SourceFileLoader):
         return code
 
 
+class InstalledLoader(Loader):
+    """Loads an included package from its own bytecode, which is quicker. Its top-level loops only fill in tables."""
+
+    def exec_module(self, module: ModuleType) -> None:
+        try:
+            SourceFileLoader(self.name, self.path).exec_module(module)
+        except BaseException:
+            trampolines.Trampoline.trim()
+            raise
+        if not is_off():
+            trampolines.attach_all(module)
+
+
 class Finder:
     """Finds modules as the other finders do, and gives the user's own our loader."""
 
@@ -64,7 +77,8 @@ class Finder:
         for finder in [each for each in others if hasattr(each, "find_spec")]:
             if (spec := finder.find_spec(name, path, target)) is not None:
                 if type(spec.loader) is SourceFileLoader and ownership.is_users(str(spec.origin), name):
-                    spec.loader = Loader(name, str(spec.origin))
+                    loader = InstalledLoader if ownership.is_installed(str(spec.origin)) else Loader
+                    spec.loader = loader(name, str(spec.origin))
                 return spec
         return None
 

@@ -94,9 +94,6 @@ class ModuleHooks:
         if "numpy" not in sys.modules or has_tracer():
             return False
         frame = sys._getframe(1)
-        # The top-level loops of installed packages only fill in tables.
-        if "-packages" in frame.f_code.co_filename and frame.f_globals.get("__name__") != "__main__":
-            return False
         if frame.f_code.co_name != "<module>":  # `%timeit` puts a cell in a function
             return False
         if self._loops is None:
