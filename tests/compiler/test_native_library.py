@@ -128,3 +128,31 @@ def as_array(items):
 @pytest.mark.parametrize("items", [[1, 2], [True, 2], [1.5, 2**70], [], ["a"], [np.float32(1), 2.0], [[1.0], [2]]])
 def test_a_list_of_other_things_gives_numpys_array(items):
     check(as_array, lambda: [[1.0, 2]], lambda: [items])
+
+
+def factors(a):
+    both = np.linalg.qr(a)
+    q, r = both
+    return q, r, both.R.diagonal()
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (3, 3), (7, 2), (2, 7), (1, 4), (4, 1), (67, 33)])
+def test_qr(shape):
+    profile = check(factors, lambda: [reals(*shape)], lambda: [reals(*shape) * 0], is_probed=True)
+    assert not profile.exits and "linalg" not in str(notes(profile))
+
+
+def test_qr_of_unusual_matrices():
+    check(factors, *[lambda a=a: [a] for a in (reals(4, 3).T, reals(0, 3), reals(3, 3) * np.nan, reals(3, 3) * np.inf)])
+
+
+def distinct(a):
+    return np.unique(a)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint16, np.int64])
+@pytest.mark.parametrize("shape", [(1,), (7,), (1001,), (5, 3)])
+def test_unique(dtype, shape):
+    profile = check(distinct, lambda: [(reals(*shape) * 9).astype(dtype)[::-1]])
+    assert not profile.exits and not notes(profile)
+    check(distinct, lambda: [np.zeros((3, 0), dtype)], lambda: [np.arange(6, dtype=dtype).reshape(2, 3).T])

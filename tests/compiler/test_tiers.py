@@ -13,7 +13,7 @@ from tenfold._base import disk_cache
 from tenfold._compiler.emit.operators import scalars
 from tenfold._compiler.frontend import faults
 from tenfold._compiler.native import linking
-from tenfold._compiler.tiers import background, hooks, regions
+from tenfold._compiler.tiers import background, clock, hooks, regions
 from tenfold._compiler.tiers.calling import Caller
 from tenfold._compiler.tiers.racing import Race
 from tests.support.forcing import forced
@@ -111,7 +111,7 @@ def test_new_sizes_and_values_compile_nothing():
 
 
 def test_quick_code_is_optimised_when_its_function_is_called_again(monkeypatch):
-    monkeypatch.setattr(regions.Clock, "has_started", True)
+    monkeypatch.setattr(clock.Clock, "has_started", True)
     monkeypatch.setattr(regions, "may_guess", lambda *_: True)
     monkeypatch.setattr(linking, "SECONDS_A_LINE", 1.0)
     monkeypatch.setattr(linking.building, "find_optimised", lambda *_: None)
@@ -139,7 +139,7 @@ def test_quick_code_keeps_running_while_it_is_optimised(monkeypatch):
     linking.library()
     monkeypatch.setattr(linking.building, "build", build)
     monkeypatch.setattr(linking.building, "find_optimised", lambda *_: None)
-    monkeypatch.setattr(regions.Clock, "has_started", True)
+    monkeypatch.setattr(clock.Clock, "has_started", True)
     fused, expected = ten.fuse(fresh(orbit)), outcome(orbit, [reals(3), 100_001])
     for _ in range(3):
         with ten.profile() as profile:
@@ -151,9 +151,9 @@ def test_quick_code_keeps_running_while_it_is_optimised(monkeypatch):
 
 
 def test_guesses_take_a_tenth_of_the_time_at_most(monkeypatch):
-    monkeypatch.setattr(regions, "_START", time.perf_counter() - 1000)
-    monkeypatch.setattr(regions.Clock, "guessed", 90.0)
-    assert (regions.may_guess(9), regions.may_guess(11)) == (True, False)
+    monkeypatch.setattr(clock, "_START", time.perf_counter() - 1000)
+    monkeypatch.setattr(clock.Clock, "guessed", 90.0)
+    assert (clock.may_guess(9), clock.may_guess(11)) == (True, False)
 
 
 def test_a_fault_in_the_compiler_leaves_the_function_to_python(monkeypatch):

@@ -14,7 +14,7 @@ from tenfold._backends.cpu.target import host
 from tenfold._compiler.emit.core import functions
 from tenfold._compiler.emit.core.state import Emitter
 from tenfold._compiler.native import linking
-from tenfold._compiler.tiers import regions, turns
+from tenfold._compiler.tiers import clock, regions, turns
 from tenfold._compiler.tiers.racing import Race
 from tenfold._features.fuse import routes
 
@@ -81,7 +81,7 @@ def forced(mode, seed=0, is_optimised=True):
             patch.setattr(regions, "SECONDS_A_REGION", rng.choice([1e-5, 1e-4, 1e-3, 1e3]))
             patch.setattr(regions, "SECONDS_A_NODE", 0)
             patch.setattr(regions, "_LEEWAY", 1e9)
-            patch.setattr(regions.Clock, "has_started", True)
+            patch.setattr(clock.Clock, "has_started", True)
             patch.setattr(turns, "SHORT_SECONDS", rng.choice([0, 1]))
             patch.setattr(turns, "PETTY_SECONDS", rng.choice([0, 1]))
         if "loops" in mode:

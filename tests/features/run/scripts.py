@@ -13,7 +13,7 @@ from tenfold._features.run import command
 
 def report(parent=os.getpid()):
     modules = sys.modules
-    native = "tenfold._compiler.tiers.regions" in modules and modules["tenfold._compiler.tiers.regions"].Clock.gained
+    native = "tenfold._compiler.tiers.clock" in modules and modules["tenfold._compiler.tiers.clock"].Clock.gained
     if os.getpid() == parent:
         with open(os.environ["COUNTS"], "w") as file:
             print(bool(native), "tenfold._runtime.reporting" in modules, "numpy" in modules, file=file)

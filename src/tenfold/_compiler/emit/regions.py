@@ -17,7 +17,15 @@ from tenfold._compiler.cursors import FOREVER, UNBOUND, Walk, counts_up
 from tenfold._compiler.emit.core import functions, kernels, variables
 from tenfold._compiler.emit.core.state import Draft, Emitter, Frame, Knowledge, Stop, Unprofitable
 from tenfold._compiler.emit.core.values import NONE, Compound, Constant, Number, Outside, Unsupported, Value, literal
-from tenfold._compiler.emit.library import arranging, comparing, constructors, forwarding, numeric, reductions  # noqa: F401  # importing them registers their writers
+from tenfold._compiler.emit.library import (  # noqa: F401  # importing them registers their writers
+    arranging,
+    comparing,
+    constructors,
+    factorisations,
+    forwarding,
+    numeric,
+    reductions,
+)
 from tenfold._compiler.emit.operators import names
 from tenfold._compiler.emit.syntax import calls, helpers, loops, statements  # noqa: F401  # importing them registers their writers
 from tenfold._compiler.frontend import kinds

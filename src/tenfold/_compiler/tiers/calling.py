@@ -14,9 +14,9 @@ from tenfold._compiler.frontend import rewriting
 from tenfold._compiler.frontend.exits import Compiled
 from tenfold._compiler.frontend.source import Unreadable
 from tenfold._compiler.tiers import background, resuming
+from tenfold._compiler.tiers.clock import Clock, Reading
 from tenfold._compiler.tiers.hooks import Hooks
 from tenfold._compiler.tiers.racing import LONG_SECONDS, Race
-from tenfold._compiler.tiers.regions import Clock, Reading
 
 __all__ = ["Caller", "Unreadable"]
 

@@ -23,8 +23,9 @@ from tenfold._compiler.frontend.exits import Compiled
 from tenfold._compiler.frontend.source import MOST_SOURCES, FunctionSource, Unreadable, note_substitution, source_of
 from tenfold._compiler.ownership import is_helper, package_of
 from tenfold._compiler.tiers import resuming
+from tenfold._compiler.tiers.clock import Clock, guessing, may_read
 from tenfold._compiler.tiers.racing import Race
-from tenfold._compiler.tiers.regions import Attempt, Clock, Region, guessing, may_read
+from tenfold._compiler.tiers.regions import Attempt, Region
 from tenfold._compiler.tiers.turns import SAMPLING, Leave, Loop, LoopRun, Tiers
 
 SHORT_CALL_SECONDS = 1e-4  # most calls of a quicker helper go without hooks

@@ -7,14 +7,11 @@ that. Every tier gives the same bits, so none of this can change a result.
 from __future__ import annotations
 
 import ast
-import atexit
-import contextlib
-import gc
 import itertools
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -28,6 +25,7 @@ from tenfold._compiler.frontend.probing import Round
 from tenfold._compiler.frontend.source import FunctionSource
 from tenfold._compiler.native import layout
 from tenfold._compiler.tiers import background
+from tenfold._compiler.tiers.clock import Clock, is_rationed, may_guess, start_in_background, without_collections
 from tenfold._compiler.tiers.resuming import Activation
 
 # Seconds to compile quick code, as measured on one core of an AMD EPYC.
@@ -36,7 +34,6 @@ _OPTIMISING = 2  # optimised code takes this many times as long to compile
 SECONDS_TO_START = 0.15  # to import LLVM and the emitter, and to load the run-time library
 SECONDS_AN_EXIT = 10e-6
 GUESS = 8  # a function that is called again is expected to run this many times as long as it has
-GUESSING_SHARE = 0.1  # of the time so far, which is all that may be spent in the foreground on guesses
 MOST_VARIANTS, MOST_COMPILATIONS = 4, 10
 # A region whose turn or call is briefer is compiled whole. A longer one leaves the work to the regions inside it.
 BRIEF_SECONDS = 5e-3
@@ -64,87 +61,11 @@ _WHY = {
     layout.NO_MEMORY: "an array has a negative size, or does not fit in memory",
     layout.BAD_INDEX: "an index is out of bounds, or is broadcast",
 }
-_START = time.perf_counter() - time.thread_time()  # about when the process started
-
-
-class Reading(NamedTuple):
-    """The clock's totals at one moment."""
-
-    native: float
-    compilations: int
-    boxes: int
-
-
-class Clock:
-    """The totals for this process, on which the decisions to compile rest."""
-
-    native = 0.0  # seconds that this process has spent in regions, or compiling them
-    guessed = 0.0  # seconds spent compiling on a guess
-    compilations = 0  # how many have given new code
-    hooks = 0  # about how many have been called for nothing, at short loops and helpers
-    has_started = False  # whether anything has been compiled, so that `SECONDS_TO_START` is paid
-    gained = 0.0  # seconds spent in compiled code, each of which has saved at least as much
-    probes = 0  # how many probes are running now
-    is_repeat = False  # whether the fused function that is running has been called before
-    # The innermost region that Python is running. It only guides estimates, so threads share it.
-    current: Region | None = None
-
-    @classmethod
-    def reading(cls) -> Reading:
-        return Reading(cls.native, cls.compilations, layout.BOXES.value)
-
-
-atexit.register(setattr, Clock, "current", None)  # see `emptied_at_exit`
-
-
-def may_guess(seconds: float = 0.0) -> bool:
-    """Whether the budget for compiling on a guess has room for a compilation that takes `seconds`."""
-    return Clock.guessed + seconds < GUESSING_SHARE * (time.perf_counter() - _START)
 
 
 def _patience(compiled: Compiled) -> float:
     """How long quick code runs before it is optimised. A process that ends meanwhile has to wait for LLVM."""
     return compiled.linkable.seconds_to_optimise / _OPTIMISING
-
-
-@contextlib.contextmanager
-def uncounted() -> Iterator[None]:
-    """Count the time in this block as native, so that our own work does not pass for the time of a turn."""
-    start = time.perf_counter() - Clock.native
-    yield
-    Clock.native = time.perf_counter() - start
-
-
-def is_rationed() -> bool:
-    """Whether this is a large program that is compiled unasked. Most of its code gains nothing, so all is a guess."""
-    return Program.is_automatic and not Program.has_allowance()
-
-
-def may_read() -> bool:
-    """Whether there is time to read another helper."""
-    return not is_rationed() or may_guess() or setting("compile") == "always"
-
-
-@contextlib.contextmanager
-def guessing() -> Iterator[None]:
-    """Like `uncounted`, for reading a function. Once that is rationed, it is charged to the budget for guesses."""
-    start = time.perf_counter()
-    with uncounted():
-        yield
-    if is_rationed():
-        Clock.guessed += time.perf_counter() - start
-
-
-@contextlib.contextmanager
-def without_collections() -> Iterator[None]:
-    """Turn off the garbage collector. The emitter makes so many objects that it would walk the heap several times."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 class Attempt:
@@ -246,7 +167,9 @@ class Region:
             self.worth = max(min(known, self.spent), guess) / _PATIENCE
         if is_rationed() and self.worth < _SURE_MARGIN * self.cost and not may_guess(2 * self.cost):
             return False
-        return self.worth >= self.cost + SECONDS_TO_START * (not Clock.has_started and not guess)
+        if guess and self.worth >= (SECONDS_TO_START / 2 if Program.is_automatic else self.cost):
+            start_in_background(self.line)
+        return self.worth >= self.cost and (Clock.has_started or min(self.worth, known) >= self.cost + SECONDS_TO_START)
 
     def _guess(self, seconds: float) -> float:
         """What it is worth to save `seconds` in a function that is called again, or 0 if they are negligible."""

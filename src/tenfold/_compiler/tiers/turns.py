@@ -16,7 +16,8 @@ from tenfold._compiler.frontend import probing, rewriting
 from tenfold._compiler.frontend.exits import Compiled
 from tenfold._compiler.frontend.source import FunctionSource
 from tenfold._compiler.tiers import resuming
-from tenfold._compiler.tiers.regions import Attempt, Clock, Region, uncounted
+from tenfold._compiler.tiers.clock import Clock, uncounted
+from tenfold._compiler.tiers.regions import Attempt, Region
 from tenfold._compiler.tiers.resuming import BREAK, NEXT, contents
 
 CHUNK_SECONDS = 1e-3  # between looks at the clock

@@ -16,8 +16,8 @@ import numpy as np
 from tenfold._base import machine
 from tenfold._compiler import ownership
 from tenfold._compiler.frontend.exits import Compiled
+from tenfold._compiler.tiers.clock import Clock
 from tenfold._compiler.tiers.hooks import Hooks
-from tenfold._compiler.tiers.regions import Clock
 from tenfold._compiler.tiers.turns import Leave, LoopRun
 from tenfold._features.checking import memory, states
 from tenfold._features.checking.findings import Findings, Row, Unchecked

@@ -24,7 +24,7 @@ class _Waiting:
         self.findings = findings
 
     def __getattr__(self, name: str) -> Any:
-        from tenfold._compiler.tiers.regions import uncounted
+        from tenfold._compiler.tiers.clock import uncounted
 
         with uncounted():
             from tenfold._features.checking.checker import Checker

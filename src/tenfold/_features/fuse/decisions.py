@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from tenfold._base import counters
 from tenfold._compiler import Program
 from tenfold._compiler.frontend import faults
-from tenfold._compiler.tiers import regions
+from tenfold._compiler.tiers import clock, regions
 from tenfold._features.fuse.statements import Statements
 
 if TYPE_CHECKING:
@@ -54,9 +54,9 @@ class Decision:
         """Count one more missed saving, and say whether the trace is now worth compiling."""
         self.missed += self.saving
         if self.missed >= self.price or (
-            self.uses > 1 and regions.GUESS * self.missed >= self.price and regions.may_guess(self.price)
+            self.uses > 1 and regions.GUESS * self.missed >= self.price and clock.may_guess(self.price)
         ):
-            regions.Clock.guessed += self.price * (self.missed < self.price)
+            clock.Clock.guessed += self.price * (self.missed < self.price)
             self.price = 0.0
         return not self.price
 

@@ -8,6 +8,8 @@ from tenfold._features.fuse.signatures import MEDIUM, holds_array
 from tenfold._features.fuse.statements import Statement
 
 MOST_DECISIONS = 12
+_MOST_UNREPEATED = 4
+_WORTH_RECORDING_AGAIN = 8e-3  # about what it takes to record and plan a few statements
 _MOST_LOOKS = 3  # for arrays, at a statement that has had none
 
 
@@ -24,9 +26,16 @@ class TraceStart:
     def is_full(self) -> bool:
         return len(self.decisions) >= MOST_DECISIONS
 
+    @property
+    def _keeps_changing(self) -> bool:
+        """Whether it has had several traces, and the shapes of none have come again."""
+        uses = [each.uses for each in self.decisions if each.trace]
+        return len(uses) >= _MOST_UNREPEATED and max(uses) <= 1
+
     def record(self, call: Arrival) -> Decision | None:
         """Decide what to do for the call's present values, by recording as many statements as possible."""
-        if self.is_full and max([each.saving for each in self.decisions]) < WORTH_RECORDING:
+        least = _WORTH_RECORDING_AGAIN if self._keeps_changing else WORTH_RECORDING if self.is_full else 0.0
+        if max([each.saving for each in self.decisions], default=0.0) < least:
             self.is_off = not any([each.trace for each in self.decisions])
             return None
         if not call.is_asked_for and not call.has_postponed and not self._reads_arrays(call):

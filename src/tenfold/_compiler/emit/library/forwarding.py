@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy._core import multiarray
 
-from tenfold._compiler.emit.core import callouts
+from tenfold._compiler.emit.core import callouts, storage
 from tenfold._compiler.emit.core.state import Emitter
 from tenfold._compiler.emit.core.values import (
     NONE,
@@ -91,3 +91,19 @@ def _sorted(e: Emitter, a: Value, /, axis: Value = _LAST) -> Value:
     result = ufuncs.array(e, table.call(e, np.copy, [ufuncs.array(e, a)], {}))
     callouts.call_quietly(e, np.ndarray.sort, [result, integer(scalars.index(e, axis))], kinds.NONE)
     return result
+
+
+@table.function(np.unique)
+def _distinct(e: Emitter, ar: Value, /) -> Value:
+    given = ufuncs.array(e, ar)
+    if given.dtype.kind not in "iu":  # among floats, which zero and which NaN is kept depends on NumPy's method
+        raise Unsupported
+    f, items = e.f, ufuncs.array(e, _sorted(e, indexing.flattened(e, given)))
+    e.check(f.test("sgt", items.shape[0], 0), "the array is empty")
+    is_first, rest = storage.allocate(e, kinds.NUMBERS[np.bool_], items.shape), [f.sub(items.shape[0], 1)]
+    later = items.view(rest, items.strides, f.add(items.data, items.strides[0]))
+    ufuncs.fill(e, is_first.view(["1"], is_first.strides), literal(True))
+    changes = ufuncs.apply(e, np.not_equal, later, items.view(rest, items.strides))
+    ufuncs.fill(e, is_first.view(rest, is_first.strides, f.add(is_first.data, 1)), changes)
+    e.gain(10)
+    return indexing.get(e, items, is_first)

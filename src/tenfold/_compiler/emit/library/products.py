@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
 
 import numpy as np
-from numpy.linalg import _umath_linalg
 
 from tenfold._compiler.emit.core import storage
 from tenfold._compiler.emit.core.arithmetic import Lanes
@@ -14,7 +12,6 @@ from tenfold._compiler.emit.core.state import Emitter
 from tenfold._compiler.emit.core.values import (
     NONE,
     ArrayValue,
-    Compound,
     Constant,
     Lazy,
     Number,
@@ -23,7 +20,6 @@ from tenfold._compiler.emit.core.values import (
     is_none,
     known,
     literal,
-    named_tuple,
     register_type,
 )
 from tenfold._compiler.emit.library import constructors, reductions
@@ -33,8 +29,6 @@ from tenfold._compiler.frontend import kinds
 from tenfold._compiler.native import elementwise, ir, linking
 from tenfold._compiler.native.layout import FLOATING_POINT_ERROR
 
-_INVALID_FLAG = 8  # the floating-point flag that makes `np.linalg` raise its error
-_SIGN_AND_LOGARITHM = named_tuple(np.linalg._linalg.SlogdetResult)
 _MISMATCH = "the shapes do not match"
 _LAYOUT = "an operand of `dot` has a shape or a layout that NumPy treats specially"
 
@@ -52,29 +46,6 @@ def _operands(e: Emitter, a: Value, b: Value, is_dot: bool = False) -> tuple[Arr
             is_wide = e.f.all(*[e.f.test("sgt", extent, 1) for extent in each.shape])
             e.check(e.f.any(orders[0], e.f.all(orders[1], is_wide) if is_dot else "false"), _LAYOUT)
     return ufuncs.array(e, ufuncs.cast(e, left, dtype)), ufuncs.array(e, ufuncs.cast(e, right, dtype))
-
-
-def _run(
-    e: Emitter, ufunc: Any, inputs: list[ArrayValue], results: list[ArrayValue], extents: list[str], strides: list[str]
-) -> None:
-    """Run a generalised ufunc's inner loop once. `extents` and `strides` are those of its core dimensions."""
-    if (loop := linking.inner_loop(ufunc, tuple([each.dtype for each in inputs]))) is None:
-        raise Unsupported
-    n, work = len(inputs) + len(results), e.f.product([*extents, *extents, *extents][:3])
-    addresses = storage.words(e, [each.data for each in (*inputs, *results)])
-    tables = storage.words(e, [1, *extents]), storage.words(e, [*[0] * n, *strides])
-    e.check_risks()
-    e.check(
-        e.f.test(
-            "ne",
-            e.call("call_loop", e.run, storage.loop_address(e, loop), n, addresses, *tables, work, _INVALID_FLAG),
-            0,
-        ),
-        "",
-    )
-    e.spend(100)
-    e.spend(work)
-    e.gain(10)
 
 
 def _inner(e: Emitter, left: ArrayValue, right: ArrayValue) -> Number:
@@ -225,55 +196,6 @@ def _norm(e: Emitter, x: Value, /, ord: Value = NONE, axis: Value = NONE, keepdi
         source = storage.copy(e, source, elementwise.C_ORDER)
     flat = source.view([e.f.product(source.shape)], [str(source.dtype.itemsize)])
     return ufuncs.apply(e, np.sqrt, _inner(e, flat, flat))
-
-
-def _square_system(e: Emitter, a: Value, *others: Value) -> list[ArrayValue]:
-    """A square matrix and any right-hand sides, cast to double precision for `np.linalg`."""
-    arrays = [ufuncs.array(e, each) for each in (a, *others)]
-    if arrays[0].ndim != 2 or any([each.dtype.char in "efF" or each.ndim > 2 for each in arrays]):
-        raise Unsupported
-    extent = arrays[0].shape[1]
-    e.check(e.f.all(e.f.test("sgt", extent, 0), *[e.f.test("eq", each.shape[0], extent) for each in arrays]), _MISMATCH)
-    dtype = np.result_type(float, *[each.dtype for each in arrays])
-    return [ufuncs.array(e, ufuncs.cast(e, each, dtype)) for each in arrays]
-
-
-@table.function(np.linalg.solve)
-def _solve(e: Emitter, a: Value, b: Value, /) -> Value:
-    matrix, right = _square_system(e, a, b)
-    result = storage.allocate(e, matrix.dtype, right.shape)
-    ufunc = _umath_linalg.solve1 if right.ndim == 1 else _umath_linalg.solve
-    _run(e, ufunc, [matrix, right], [result], right.shape, [*matrix.strides, *right.strides, *result.strides])
-    return result
-
-
-def _matrix_function(ufunc: Any, e: Emitter, a: Value, /) -> Value:
-    (matrix,) = _square_system(e, a)
-    result = storage.allocate(e, matrix.dtype, matrix.shape)
-    _run(e, ufunc, [matrix], [result], matrix.shape[:1], [*matrix.strides, *result.strides])
-    return result
-
-
-table.function(np.linalg.inv)(functools.partial(_matrix_function, _umath_linalg.inv))
-table.function(np.linalg.cholesky)(functools.partial(_matrix_function, _umath_linalg.cholesky_lo))
-
-
-@table.function(np.linalg.det)
-def _determinant(e: Emitter, a: Value, /) -> Value:
-    (matrix,) = _square_system(e, a)
-    result = ArrayValue(matrix.dtype, "0", "0", e.f.stack(2), [], [])
-    _run(e, _umath_linalg.det, [matrix], [result], matrix.shape[:1], matrix.strides)
-    return indexing.element(e, result)
-
-
-@table.function(np.linalg.slogdet)
-def _log_determinant(e: Emitter, a: Value, /) -> Value:
-    (matrix,) = _square_system(e, a)
-    if matrix.dtype.kind == "c":
-        raise Unsupported
-    results = [ArrayValue(matrix.dtype, "0", "0", e.f.stack(1), [], []) for _ in range(2)]
-    _run(e, _umath_linalg.slogdet, [matrix], results, matrix.shape[:1], matrix.strides)
-    return Compound(_SIGN_AND_LOGARITHM, [Compound(None, [indexing.element(e, each) for each in results])])
 
 
 @table.function(np.inner, np.vdot)
