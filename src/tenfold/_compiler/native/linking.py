@@ -7,7 +7,7 @@ import ctypes
 import functools
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import FunctionType, MethodType
 from typing import Any, NamedTuple
@@ -215,9 +215,15 @@ class Linkable:
         """Make any run that lasts longer than this exit at its next pause. 0 means no limit."""
         self.watches[0] = int(1e9 * seconds)
 
-    def load(self, may_be_quick: bool) -> Callable[..., Any]:
+    def improvements(self) -> Iterator[Callable[..., Any]]:
+        """Ever better code for the region. Its own optimisation comes first, as that is quicker and gains more."""
+        if False not in _libraries:
+            yield self.load(may_be_quick=False, may_library_be_quick=True)
+        yield self.load(may_be_quick=False)
+
+    def load(self, may_be_quick: bool, may_library_be_quick: bool = False) -> Callable[..., Any]:
         """Load the region as a builtin function, which keeps its code and constants alive."""
-        functions = library(may_be_quick)
+        functions = library(may_be_quick or may_library_be_quick)
         imports = {name: address for name, address in functions.items() if name in self.declared} | self.imports
         found = building.find_optimised(self.text, ["region"], imports) if may_be_quick else None
         is_quick = may_be_quick and not self.is_recursive  # a recursion might have no room for quick code's frames

@@ -99,7 +99,7 @@ class Region:
         self.known_worth = 0.0  # the same, without guessing that its function will be called again
         self.last_seconds = 0.0  # how long its last native run took
         self.is_due = False  # whether it must be compiled again, to use what it has learnt
-        self.calls = self.compilations = 0
+        self.calls = self.compilations = 0  # for a loop, `calls` counts its timed runs
         self.declines = 0  # attempts in a row that no variant took
         self.parent: Region | None = None  # the region that was running when this one last started
         self.pace = math.inf  # the seconds of its last turn or call in Python
@@ -160,16 +160,17 @@ class Region:
         floor = self.spent if self.loop and self.outlook is None else self.spent / _PATIENCE
         known = max(floor, remaining + (self.spent + remaining) * repeats) * self.share
         guess = self._guess(self.spent) * self.share
-        self.worth, self.known_worth = max(known, guess), known
+        self.worth = max(known, guess)
         if any([outer.pace < BRIEF_SECONDS and not outer.refusal and not outer.variants for outer in around]):
             self.worth = (self.spent / _PATIENCE + remaining) * self.share
         elif BRIEF_SECONDS < self.pace < math.inf and self.has_inner_regions:
             self.worth = max(min(known, self.spent), guess) / _PATIENCE
+        self.known_worth = min(self.worth, known)
         if is_rationed() and self.worth < _SURE_MARGIN * self.cost and not may_guess(2 * self.cost):
             return False
         if guess and self.worth >= (SECONDS_TO_START / 2 if Program.is_automatic else self.cost):
             start_in_background(self.line)
-        return self.worth >= self.cost and (Clock.has_started or min(self.worth, known) >= self.cost + SECONDS_TO_START)
+        return self.worth >= self.cost and (Clock.has_started or self.known_worth >= self.cost + SECONDS_TO_START)
 
     def _guess(self, seconds: float) -> float:
         """What it is worth to save `seconds` in a function that is called again, or 0 if they are negligible."""
@@ -295,8 +296,8 @@ class Region:
         def optimise() -> None:
             try:
                 with counters.timed(counters.COMPILING, "compile", {line: 1}):
-                    compiled.entry = linkable.load(may_be_quick=False)
-                linkable.limit_runs(_LONG_RUN_SECONDS)  # so that a run of the quick code moves on to the new
+                    for compiled.entry in linkable.improvements():
+                        linkable.limit_runs(_LONG_RUN_SECONDS)  # so that a run of the old code moves on to the new
             except Exception as error:
                 faults.report(error, line)
             compiled.is_being_optimised, linkable.is_quick = False, False

@@ -128,6 +128,7 @@ class LoopRun:
         weight = SAMPLING if loop.untimed_turns and not loop.variants and not turn else 1
         size, turns = 4 if weight > 1 else 1, 0
         seconds = latest = 0.0  # the time of this run so far, and of one turn in its last chunk
+        loop.calls += 1
         loop.chunk = None  # an exception may have ended the last run in the middle of one
         if not loop.has_run:  # so that later runs can enter at the first turn
             loop.has_run = True

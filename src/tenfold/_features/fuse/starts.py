@@ -9,7 +9,7 @@ from tenfold._features.fuse.statements import Statement
 
 MOST_DECISIONS = 12
 _MOST_UNREPEATED = 4
-_WORTH_RECORDING_AGAIN = 8e-3  # about what it takes to record and plan a few statements
+_WORTH_RECORDING_AGAIN = 0.02  # about twice what it takes to record and plan a few statements
 _MOST_LOOKS = 3  # for arrays, at a statement that has had none
 
 
@@ -49,6 +49,7 @@ class TraceStart:
             statements = statements[:found]
         self.is_off = found is None and not self.decisions
         if found is not None:
+            found.missed = sum([each.saving for each in self.decisions if each.price])  # all sizes share their kernels
             found.line = f"{call.statements.source.code.co_filename}:{self.statement.node.lineno}"
         if found is not None and not self.is_full:
             self.decisions = [*self.decisions, found]
