@@ -29,8 +29,7 @@ import numpy as np
 from benchmarks.checks import WrongResult
 from benchmarks.processes import UNSET
 
-WARM_SECONDS = 1.5
-WARM_CALLS = (2, 200)  # the least and the most
+WARM_SECONDS, WARM_CALLS = 2.5, 2  # the least of each, for every engine. Optimised code arrives within that time.
 # NPBench's suffixes for its ports in nopython mode: serial, parallel, and parallel with `prange`.
 SERIAL_PORT, PARALLEL_PORTS = "numba_n", ("numba_npr", "numba_np")
 
@@ -111,7 +110,7 @@ def measure(checkout: str, name: str, engine: str, preset: str) -> Figures:
         function = ten.fuse(function)
     first, first_outputs = kernel.call(function, inputs)
     times, deadline = [], perf_counter() + WARM_SECONDS
-    while len(times) < WARM_CALLS[0] or (len(times) < WARM_CALLS[1] and perf_counter() < deadline):
+    while len(times) < WARM_CALLS or perf_counter() < deadline:
         seconds, last_outputs = kernel.call(function, inputs)
         times.append(seconds)
     if engine != "numpy":

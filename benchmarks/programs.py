@@ -176,9 +176,11 @@ def least_time(engine: str, function, make) -> float:
     arguments = make(np.random.default_rng(0))
     run = __import__("tenfold").fuse(function) if engine == "tenfold" else function
     result = run(*arguments)
-    seconds = min(timeit.repeat(lambda: run(*arguments), number=1, repeat=5))
+    times: list[float] = []
+    while sum(times) < 1:  # for both engines, since optimised code is made in the background
+        times += timeit.repeat(lambda: run(*arguments), number=1, repeat=5)
     check(result, function(*arguments), 1e-9)
-    return seconds
+    return min(times)
 
 
 def main() -> None:

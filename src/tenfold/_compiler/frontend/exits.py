@@ -73,4 +73,4 @@ class Compiled:
     linkable: Linkable
     sources: set[FunctionSource]  # the region's own source, and those that it has inlined
     seconds: float = 0.0  # how long it has run in all
-    is_being_optimised: bool = False
+    is_offered: bool = False  # whether it has been given to the background thread to optimise

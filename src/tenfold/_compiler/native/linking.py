@@ -7,7 +7,7 @@ import ctypes
 import functools
 import inspect
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from types import FunctionType, MethodType
 from typing import Any, NamedTuple
@@ -209,17 +209,16 @@ class Linkable:
     @property
     def seconds_to_optimise(self) -> float:
         lines = self.text.count("\n")
-        return SECONDS_A_LINE * lines * (1 + lines / _DOUBLING_LINES) + SECONDS_FOR_LIBRARY * (False not in _libraries)
+        return SECONDS_A_LINE * lines * (1 + lines / _DOUBLING_LINES) + SECONDS_FOR_LIBRARY * self.needs_library
 
     def limit_runs(self, seconds: float) -> None:
         """Make any run that lasts longer than this exit at its next pause. 0 means no limit."""
         self.watches[0] = int(1e9 * seconds)
 
-    def improvements(self) -> Iterator[Callable[..., Any]]:
-        """Ever better code for the region. Its own optimisation comes first, as that is quicker and gains more."""
-        if False not in _libraries:
-            yield self.load(may_be_quick=False, may_library_be_quick=True)
-        yield self.load(may_be_quick=False)
+    @property
+    def needs_library(self) -> bool:
+        """Whether the run-time library has yet to be optimised, which takes far longer than most regions."""
+        return False not in _libraries
 
     def load(self, may_be_quick: bool, may_library_be_quick: bool = False) -> Callable[..., Any]:
         """Load the region as a builtin function, which keeps its code and constants alive."""
@@ -228,7 +227,7 @@ class Linkable:
         found = building.find_optimised(self.text, ["region"], imports) if may_be_quick else None
         is_quick = may_be_quick and not self.is_recursive  # a recursion might have no room for quick code's frames
         code = found or building.build(self.text, lambda: self.text, ["region"], imports, is_quick, True)
-        self.is_quick = may_be_quick and not (found and False in _libraries)
+        self.is_quick = may_be_quick and not (found and not self.needs_library)
         label = ctypes.create_string_buffer(b"region")
         definition = words([ctypes.addressof(label), code.addresses[0], _FAST_CALL, 0])
         new_function = _python("PyCFunction_NewEx", _Object, _Address, _Object, _Address)

@@ -1,50 +1,67 @@
-"""Optimising regions on another thread, while their quick code runs. LLVM does that work without the GIL."""
+"""Compiling on another thread, while the program goes on. LLVM does its work without the GIL, but one job at a time."""
 
 from __future__ import annotations
 
 import atexit
 import collections
 import contextvars
+import functools
 import os
 import sys
 import threading
 from collections.abc import Callable
 
-# Each call of LLVM ends by taking the GIL back, which by default means waiting 5 ms for a busy thread.
-_SWITCH_SECONDS = 2e-4
+# Each call of LLVM ends by taking the GIL back. A waiting thread asks for it only after a whole interval in which it
+# has not been released, so a program that releases it briefly and often, as NumPy does, could hold up a job for ever.
+_SWITCH_SECONDS = 1e-5
+_QUIET_SECONDS = 0.1  # a long job waits for this long a lull, since regions are often compiled in quick succession
 
-_jobs: collections.deque[Callable[[], None]] = collections.deque()
-_working = threading.RLock()  # held during a job, which stays first in the queue until it ends
-_is_exiting = False
+_short: collections.deque[Callable[[], None]] = collections.deque()
+_long: collections.deque[Callable[[], None]] = collections.deque()
+_working = threading.RLock()  # held during a job
+_news = threading.Event()  # that a job has come, or that the process is ending
+_is_running = _is_exiting = False
 
 
-def submit(job: Callable[[], None]) -> None:
-    """Run a job after those that are waiting, with the caller's settings and profiles."""
-    context = contextvars.copy_context()
-    _jobs.append(lambda: context.run(job))
+def submit(job: Callable[[], None], is_long: bool = False) -> None:
+    """Have a job done, with the caller's settings and profiles."""
+    (_long if is_long else _short).append(functools.partial(contextvars.copy_context().run, job))
+    _news.set()
     try:
-        threading.Thread(target=finish, name="tenfold-compiler", daemon=True).start()
+        threading.Thread(target=finish, args=[True], name="tenfold-compiler", daemon=True).start()
     except RuntimeError:  # no more threads can be started
         finish()
 
 
-def is_busy() -> bool:
-    return bool(_jobs)
+def is_running() -> bool:
+    """Whether a compilation in the foreground would have to wait."""
+    return _is_running
 
 
-def finish() -> None:
+def has_jobs() -> bool:
+    return bool(_is_running or _short or _long)
+
+
+def finish(is_patient: bool = False) -> None:
     """Do the jobs that are waiting, and return once there are none."""
+    global _is_running
     while True:
+        is_quiet = not is_patient
+        if is_patient and _long and not _short:
+            _news.clear()
+            is_quiet = not _news.wait(_QUIET_SECONDS)
         with _working:
-            if not _jobs or _is_exiting:
+            if _is_exiting or not (_short or _long):
                 return
-            earlier = sys.getswitchinterval()
+            if not _short and not is_quiet:
+                continue
+            earlier, _is_running = sys.getswitchinterval(), True
             sys.setswitchinterval(min(earlier, _SWITCH_SECONDS))
             ours = sys.getswitchinterval()
             try:
-                _jobs[0]()
+                (_short or _long).popleft()()
             finally:
-                _jobs.popleft()
+                _is_running = False
                 if sys.getswitchinterval() == ours:
                     sys.setswitchinterval(earlier + 1e-9)  # it is rounded down to a microsecond
 
@@ -55,7 +72,8 @@ def _abandon() -> None:
     global _is_exiting
     _is_exiting = True
     with _working:
-        _jobs.clear()
+        _short.clear()
+        _long.clear()
 
 
 def _before_fork() -> None:
@@ -64,5 +82,11 @@ def _before_fork() -> None:
     _working.acquire()
 
 
+def _in_child() -> None:
+    global _news
+    _news = threading.Event()  # another thread may have held the old one's lock
+    _working.release()
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_parent=_working.release, after_in_child=_working.release)
+    os.register_at_fork(before=_before_fork, after_in_parent=_working.release, after_in_child=_in_child)

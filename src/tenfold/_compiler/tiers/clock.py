@@ -67,7 +67,7 @@ def start_in_background(line: str) -> None:
             faults.report(error, line)
         Clock.has_started = True
 
-    if not Clock.has_started and not background.is_busy():
+    if not Clock.has_started and not background.has_jobs():
         background.submit(start)
 
 

@@ -7,6 +7,7 @@ that. Every tier gives the same bits, so none of this can change a result.
 from __future__ import annotations
 
 import ast
+import functools
 import itertools
 import math
 import time
@@ -45,6 +46,7 @@ _LEAST_LOSS = 0.05  # a loss, such as to exits, is ignored below this share of t
 _ELEMENTS_AN_OPERATION = 2000  # the size at which NumPy's loop takes as long as the overhead that native code saves
 _LONG_RUN_SECONDS = 0.05
 _SURE_MARGIN = 20  # a region that is worth this many times its cost needs no room in the budget
+_WORTH_WAITING = 2.0  # seconds. LLVM does one thing at a time, so a lesser region runs in Python until it is free.
 _QUICK_GAIN = 20  # about how many times as fast as Python quick code is
 _SHARE_BY_FUSING = 0.15  # the share of the time that fusing saves, however large the arrays are
 _MOST_DECLINES = 2  # after this many failed entries in a row, another variant may be compiled
@@ -168,6 +170,8 @@ class Region:
         self.known_worth = min(self.worth, known)
         if is_rationed() and self.worth < _SURE_MARGIN * self.cost and not may_guess(2 * self.cost):
             return False
+        if background.is_running() and self.known_worth < _WORTH_WAITING:
+            return False
         if guess and self.worth >= (SECONDS_TO_START / 2 if Program.is_automatic else self.cost):
             start_in_background(self.line)
         return self.worth >= self.cost and (Clock.has_started or self.known_worth >= self.cost + SECONDS_TO_START)
@@ -265,7 +269,7 @@ class Region:
             elif own == structure:
                 if not compiled.linkable.is_quick:
                     compiled.linkable.limit_runs(0)
-                elif not compiled.is_being_optimised:
+                elif not compiled.is_offered:
                     self._consider_optimising(compiled, 0.0)
                 if Program.checker:
                     Program.checker.entering(self, compiled, inputs)
@@ -290,20 +294,22 @@ class Region:
         """Have quick code optimised in the background, if it has run, or is `expected` to run, for long enough."""
         if not Clock.is_repeat and max(compiled.seconds * self.share, expected) < _patience(compiled):
             return
-        linkable, line, compiled.is_being_optimised = compiled.linkable, self.line, True
+        linkable, line, compiled.is_offered = compiled.linkable, self.line, True
         linkable.limit_runs(0)
 
-        def optimise() -> None:
+        def optimise(is_last: bool) -> None:
             try:
                 with counters.timed(counters.COMPILING, "compile", {line: 1}):
-                    for compiled.entry in linkable.improvements():
-                        linkable.limit_runs(_LONG_RUN_SECONDS)  # so that a run of the old code moves on to the new
+                    compiled.entry = linkable.load(may_be_quick=False, may_library_be_quick=not is_last)
+                linkable.limit_runs(_LONG_RUN_SECONDS)  # so that a run of the old code moves on to the new
             except Exception as error:
                 faults.report(error, line)
-            compiled.is_being_optimised, linkable.is_quick = False, False
+            linkable.is_quick = False
             Clock.compilations += 1
 
-        background.submit(optimise)
+        if is_long := linkable.needs_library:
+            background.submit(functools.partial(optimise, False))
+        background.submit(functools.partial(optimise, True), is_long)
 
     def _retire(self, compiled: Compiled) -> None:
         self.variants = [each for each in self.variants if each[1] is not compiled]
