@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tenfold as ten
+from tenfold._graph.operations import OPERATIONS
 from tenfold._runtime import reporting
 from tests.runtime.reporting import named, numpy_reports, routine_of
 
@@ -34,10 +35,11 @@ def edges(dtype):
     return [0.0, 1, -1, 0.25, -2.5, 1000, np.finfo(dtype).max, -np.finfo(dtype).max, INF, -INF, NAN]
 
 
-UNARY = "sqrt exp expm1 log log1p sin tan arcsin arccosh arctanh cosh tanh reciprocal square rad2deg absolute floor"
-BINARY = "add subtract multiply divide floor_divide remainder fmod hypot arctan2 maximum less nextafter"
+UFUNCS = {each.reference for each in OPERATIONS.values() if isinstance(each.reference, np.ufunc)}
+# For some infinite or NaN operands of power and logaddexp, NumPy reports an error that IEEE 754 does not have.
+REAL = {x.__name__ for x in UFUNCS if x.nin < 3 and {f"{'d' * x.nin}->{y}" for y in "d?"} & {*x.types}}
 CASES = [
-    *[(name, "f8") for name in f"{UNARY} {BINARY}".split()],
+    *[(name, "f8") for name in sorted(REAL - {"power", "logaddexp"})],
     *itertools.product(("multiply", "divide", "exp", "floor_divide"), ("f4", "f2")),
     *itertools.product(("floor_divide", "remainder", "fmod", "add"), ("i8", "i1", "u4")),
     *itertools.product(("add", "multiply", "divide", "log", "exp", "sqrt"), ("c8",)),

@@ -1,4 +1,4 @@
-"""The element-wise operations. Each fact about one is stated here, and everything else reads the row."""
+"""The element-wise operations. Each is a row here, and `_kernels/faults.py` says which errors it can have."""
 
 from __future__ import annotations
 

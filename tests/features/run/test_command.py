@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tenfold._base import disk_cache
+from tenfold._features.run import program
 from tests.features.run.scripts import launch, same, under_tenfold, write
 from tests.support.child_process import posix_only
 
@@ -229,3 +230,16 @@ def test_a_fault_in_the_compiler_gives_a_warning_and_numpys_answer(tmp_path, dam
     assert (ended.code, ended.out) == (0, launch(tmp_path, ["script.py"]).out)
     assert 1 <= ended.err.count("CompilerWarning") <= 2 and "Please report it" in ended.err
     assert "script.py:3: " in ended.err or "script.py:4: " in ended.err
+
+
+@pytest.mark.parametrize("name", ["signal", "array"])
+def test_a_script_may_have_the_name_of_a_module_that_tenfold_needs(tmp_path, name):
+    others = {f"own/{name}.py": SUMS + "    print(__name__, total(np.arange(9.0)))"}
+    assert same(tmp_path, "", f"own/{name}.py", others=others)[1].regions
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 12), reason="the list is that of the oldest Python")
+def test_the_standard_modules_that_tenfold_loads_are_listed(tmp_path):
+    source = f"import sys; before = set(sys.modules); import {', '.join(program.LOADED_LATER)}\n"
+    loaded = launch(tmp_path, ["-c", source + "print(*sys.modules.keys() - before - {*sys.builtin_module_names})"]).out
+    assert {x for x in loaded.split() if x in sys.stdlib_module_names and x[0] != "_"} <= program.STANDARD_MODULES

@@ -22,7 +22,8 @@ while total > 0:
     total -= 1000
     if total < 2000:
         break
-print(total, i, max, sorted(name for name in dir() if name[0] != "_"))
+print(total, i, max, kept)
+print(never)
 """,
     "functions share the globals": """
 def bump():
@@ -52,6 +53,62 @@ for i in range(50):
 for j in range(3):
     print(eval("j + 1"))
 print(b)
+""",
+    "an alias of the globals": """
+this = sys.modules[__name__]
+rate = 0.2
+for i in range(9):
+    rate = 0.5
+    setattr(this, "rate", 1.0)
+    x[i] = rate
+print(x)
+""",
+    "a helper that reads its caller's variables": """
+def peek():
+    return sys._getframe(1).f_locals["i"]
+def fill():
+    for j in range(9):
+        x[j] += 1
+for i in range(9):
+    fill()
+    x[i] = peek()
+print(x)
+""",
+    "a file that is opened and dropped": """
+for run in range(9):
+    x[run] += 1
+    open("result", "w").write(f"run {run} result")
+    with open("result") as file:
+        print(file.read())
+    open("result", "w").write("final result")
+""",
+    "an argument that is let go": """
+def finish(file):
+    file.write("data")
+    del file
+    for j in range(9):
+        x[j] += 1
+    return open("result").read()
+print(finish(open("result", "w")))
+""",
+    "a class that cannot be hashed": """
+class Odd(type):
+    def __eq__(cls, other):
+        return True
+class Thing(metaclass=Odd):
+    pass
+def fill(thing, things):
+    for j in range(9):
+        x[j] += 1
+fill(Thing(), [Thing()])
+for i in range(9):
+    try:
+        x[i] = previous
+    except NameError as error:
+        print(repr(error))
+    previous = i
+for i in range(9):
+    raise UnboundLocalError("custom")
 """,
     "code in strings": """
 import timeit

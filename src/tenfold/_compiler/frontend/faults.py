@@ -3,16 +3,11 @@
 from __future__ import annotations
 
 import os
-import traceback
 import warnings
 
-import numpy as np
-
-from tenfold._base.source import LIBRARIES
+from tenfold._compiler import ownership
 
 IS_STRICT = False  # whether faults are raised, as tests want
-_TRUSTED = (*LIBRARIES, os.path.dirname(os.__file__), os.path.dirname(os.path.dirname(np.__file__)), "<")
-
 
 _reported: set[str] = set()
 
@@ -26,8 +21,11 @@ def report(error: Exception, line: str) -> str:
 
     Any other exception, such as one from a signal's handler, is raised again.
     """
+    import traceback  # `tenfold run` imports this module into every program
+
     frames = [*traceback.walk_tb(error.__traceback__)]
-    is_ours = all([frame.f_code.co_filename.startswith(_TRUSTED) for frame, _ in frames])
+    files = [frame.f_code.co_filename for frame, _ in frames]
+    is_ours = not any([ownership.is_users(each, "") and not each.startswith("<") for each in files])
     if IS_STRICT or isinstance(error, MemoryError) or not is_ours:
         raise error
     if line not in _reported:

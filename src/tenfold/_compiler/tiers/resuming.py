@@ -112,10 +112,21 @@ class Activation:
             else:
                 (self.state.walks if key[1] == "walk" else self.state.turns)[loops.index(key[0])] = slots[at]
 
+    def _is_taken(self, node: ast.AST) -> bool:
+        """Whether the continuation reads a saved value, as it does unless a saved expression was made from it."""
+        parents, statement = self.point.scope.source.parents, self.point.statement
+        target = statement.target if isinstance(statement, ast.AugAssign) else None  # its parts serve the store too
+        while isinstance(node := parents.get(node, statement), ast.expr | ast.keyword):
+            if node in self.saved and node is not target:
+                return False
+        return True
+
     def prepare(self, root: ast.For | None, cells: Mapping[str, CellType]) -> FunctionType:
         """The continuation that carries on from here, which is to be called with `self.state`."""
         point, error = self.point, self.state.error
-        self.state.saved, nodes, self.saved = dict(enumerate(self.saved.values())), tuple(self.saved), {}
+        # A value that is never taken would live to the end of the turn, and a file among them would be flushed late.
+        nodes = tuple([node for node in self.saved if error is None and self._is_taken(node)])
+        self.state.saved, self.saved = dict(enumerate([self.saved[node] for node in nodes])), {}
         raising = None if error is None else point.node or point.statement
         source, rewriter = point.scope.source, probing.Prober if self.round else rewriting.Rewriter
         code = rewriting.continuation_code(source, root, point.statement, point.moment, nodes, raising, rewriter)

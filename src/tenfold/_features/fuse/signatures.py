@@ -23,14 +23,14 @@ def signature(value: Any, depth: int = 0) -> Any:
     if cls is int or (issubclass(cls, np.generic) and value.dtype.kind in "iu"):
         return rounded(int(value))
     if issubclass(cls, np.ndarray):
-        return (cls, *map(rounded, _shape(value)))
+        return (id(cls), *map(rounded, _shape(value)))
     if not issubclass(cls, tuple | list | dict):
         if depth or not cls.__dictoffset__ or not cls.__flags__ & HEAP_TYPE or issubclass(cls, type):
-            return cls
-        return cls, rounded(max([x.size for x in _attributes(value) if type(x) is np.ndarray], default=0))
+            return id(cls)  # a class need not be hashable
+        return id(cls), rounded(max([x.size for x in _attributes(value) if type(x) is np.ndarray], default=0))
     items = _items(value)
     seen = [signature(item, depth + 1) for item in items[:_MOST_ITEMS]] if depth < _DEEPEST else []
-    return (cls, rounded(_builtin(cls).__len__(value)), frozenset(map(type, items)), *seen)
+    return (id(cls), rounded(_builtin(cls).__len__(value)), frozenset(map(id, map(type, items))), *seen)
 
 
 # A subclass's own methods are never called, since the function itself might not call them.

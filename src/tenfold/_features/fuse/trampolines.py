@@ -17,6 +17,7 @@ from types import CodeType, FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 from tenfold._compiler import FUSED, TRAMPOLINE, as_written, has_tracer, looks_at_the_stack, written_code
+from tenfold._compiler.frontend import faults
 
 if TYPE_CHECKING:
     from tenfold._features.fuse.automatic import Chooser
@@ -51,15 +52,21 @@ class Trampoline:
         function = self.function()
         if function is None or not _is_copy(witness, function) or has_tracer():
             return FunctionType(self.code, witness.__globals__, closure=witness.__closure__)
-        if self.chooser is None and ("numpy" in sys.modules or "numpy" in self.code.co_names):
-            from tenfold._features.fuse.automatic import Chooser
-
-            self.chooser = Chooser(as_written(function))
         self.calls += 1
-        if not self.calls & 15 and _is_deep():
-            self.chooser = None
-        elif self.chooser and (chosen := self.chooser.choose(arguments, self.calls)):
-            return chosen
+        try:
+            if self.chooser is None and ("numpy" in sys.modules or "numpy" in self.code.co_names):
+                from tenfold._features.fuse.automatic import Chooser
+
+                self.chooser = Chooser(as_written(function))
+            if not self.calls & 15 and _is_deep():
+                self.chooser = None
+            elif self.chooser and (chosen := self.chooser.choose(arguments, self.calls)):
+                return chosen
+        except RecursionError:
+            detach(function)
+        except Exception as error:
+            detach(function)
+            faults.report(error, f"{self.code.co_filename}:{self.code.co_firstlineno}")
         if self.chooser or self.calls >= _MOST_CALLS_WITHOUT_NUMPY:
             detach(function)
         return as_written(function)
@@ -103,7 +110,8 @@ def _template(positional: int, named: tuple[str, ...], flags: int, free: tuple[s
     rest, more = ["*_tenfold_rest"] * bool(flags & _VARARGS), ["**_tenfold_more"] * bool(flags & _VARKEYWORDS)
     parameters = [*values, *(rest or ["*"] * bool(named)), *named, *more]
     given = "".join([f"{name.strip('*')}, " for name in (*values, *rest, *named, *more)])
-    passed = ", ".join([*values, *rest, *[f"{name}={name}" for name in named], *more])
+    moved = "({0}, {0} := None)[0]".format  # so that an argument is freed as soon as the function lets go of it
+    passed = ", ".join([*map(moved, values), *rest, *[f"{name}={moved(name)}" for name in named], *more])
     tree = ast.parse(
         f"def outer({', '.join(free)}):\n def inner({', '.join(parameters)}):\n  'no docstring'\n"
         f"  try: return {TRAMPOLINE!r}.choose(lambda: [{', '.join(free)}], ({given}))({passed})\n"

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import functools
+import time
 from collections.abc import Callable
 from types import CellType, CodeType, FunctionType
 from typing import Any
@@ -11,7 +13,7 @@ from typing import Any
 from tenfold._base.options import setting
 from tenfold._compiler import emptied_at_exit
 from tenfold._compiler.cursors import UNBOUND
-from tenfold._compiler.frontend import faults, parsing, rewriting, trees
+from tenfold._compiler.frontend import parsing, rewriting, trees
 from tenfold._compiler.frontend.source import FunctionSource, Unreadable, register
 from tenfold._compiler.tiers.hooks import Hooks
 from tenfold._compiler.tiers.resuming import contents
@@ -23,6 +25,7 @@ from tenfold._features.run.scopes import Scope
 # These mean something else in a function, or are not allowed there.
 _ONLY_AT_TOP = (ast.AnnAssign, ast.ClassDef, ast.Global, ast.Await, ast.AsyncFor, ast.AsyncWith)
 _MOST_KEPT = 64
+_MOST_SHORT_RUNS, _SHORT_RUN_SECONDS = 100, 1e-3  # starting a loop as a function takes up to 0.1 ms
 
 # A loop starts again if it is inside another that runs as written.
 _dispatchers: dict[ast.stmt, Dispatcher | None] = emptied_at_exit({})
@@ -35,6 +38,7 @@ class TopLevelLoops:
         self.tree = source if isinstance(source, ast.Module) else parsing.parse(source, filename)
         self.is_interactive = self.tree is source  # whether any variable may be read later
         self.top = trees.walk(self.tree.body)
+        self.offers: dict[ast.stmt, tuple[float, int]] = {}  # when each loop first started, and how often it has
         self.loops = {(x.lineno, x.col_offset): x for x in self.top if isinstance(x, ast.For | ast.While)}
 
     @functools.cached_property
@@ -49,19 +53,22 @@ class TopLevelLoops:
             if len(_dispatchers) >= _MOST_KEPT:
                 _dispatchers.clear()
             _dispatchers[loop] = None
-            try:
+            with contextlib.suppress(Unreadable, SyntaxError, RecursionError):
                 _dispatchers[loop] = Dispatcher(Route(is_asked_for=False), self._source(loop, names, code))
-            except (Unreadable, SyntaxError, RecursionError):
-                pass
-            except Exception as error:
-                faults.report(error, f"{code.co_filename}:{loop.lineno}")
         dispatcher = _dispatchers[loop]
-        return functools.partial(_run, dispatcher, names) if dispatcher else None
+        first, count = self.offers.get(loop, (time.perf_counter(), 0))
+        self.offers[loop] = first, count + 1
+        is_petty = count > _MOST_SHORT_RUNS and time.perf_counter() - first < _SHORT_RUN_SECONDS * count
+        if not dispatcher or (is_petty and not dispatcher.route.uses and not dispatcher.route.roundings):
+            return None
+        return functools.partial(_run, dispatcher, names)
 
     def _source(self, loop: ast.stmt, names: dict[str, Any], module: CodeType) -> FunctionSource:
         nodes = trees.walk([loop])
         if any([isinstance(x, _ONLY_AT_TOP) or (isinstance(x, ast.alias) and x.name == "*") for x in nodes]):
             raise Unreadable("it has a statement that belongs at the top level")
+        if "f_locals" in self.scope.words | reaching.names_in_cells or reaching.are_frames_read():
+            raise Unreadable("the program reads the variables of frames")
         assigned, own = trees.assigned_names(nodes), set[str]()
         if names.get("__name__") == "__main__" and not reaching.is_main_reached():  # others import any other module
             own = self.scope.locals_of(loop, assigned, reaching.names_in_cells)
@@ -120,7 +127,7 @@ def _as_for_a_global(error: UnboundLocalError) -> NameError:
     last: Any = error.__traceback__
     while last.tb_next:
         last = last.tb_next
-    if last.tb_frame.f_code.co_name != "<module>":
+    if last.tb_frame.f_code.co_name != "<module>" or not str(error).startswith("cannot access local variable '"):
         return error
     name = str(error).split("'")[1]
     made = NameError(f"name {name!r} is not defined", name=name)

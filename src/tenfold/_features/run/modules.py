@@ -13,9 +13,12 @@ from types import CodeType
 from typing import Any
 
 from tenfold._compiler import has_tracer
+from tenfold._compiler.frontend import faults
 from tenfold._features.fuse import trampolines
 
 _PLACEHOLDER = "<the hooks of tenfold run>"
+_REFUSED = (ast.AnnAssign, ast.ClassDef, ast.Await, ast.Import, ast.ImportFrom)  # an import may be of NumPy
+_INTROSPECTIVE = ("locals", "vars", "dir", "eval", "exec")
 _BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
 
 
@@ -37,11 +40,17 @@ def rewrite(block: list[Any], hooks: str = repr(_PLACEHOLDER), is_top_level: boo
     for number, node in enumerate(block):
         if isinstance(node, ast.FunctionDef):
             node.decorator_list.append(_located(_hook(hooks, "attach"), node))
-        elif not isinstance(node, ast.AsyncFunctionDef):
+        elif not isinstance(node, ast.AsyncFunctionDef | ast.For | ast.While) or _may_run_as_written(node):
             for name in _BLOCKS:
                 rewrite(getattr(node, name, []), hooks, is_top_level and not isinstance(node, ast.ClassDef))
         if is_top_level and isinstance(node, ast.For | ast.While):
             block[number] = _offered(node, hooks)
+
+
+def _may_run_as_written(loop: ast.stmt) -> bool:
+    """Whether a loop is likely to be refused, so that the loops inside it are worth offering by themselves."""
+    nodes = [] if isinstance(loop, ast.AsyncFunctionDef) else list(ast.walk(loop))
+    return any([isinstance(x, _REFUSED) or getattr(x, "id", None) in _INTROSPECTIVE for x in nodes])
 
 
 def _offered(loop: ast.For | ast.While, hooks: str) -> ast.stmt:
@@ -87,21 +96,26 @@ class ModuleHooks:
     def __init__(self, source: bytes | ast.Module) -> None:
         self.source = source  # a tree if it is a notebook's cell
         self._loops: Any = None
+        self._refused: set[tuple[int, int]] = set()
         self._taken: list[Callable[[], None]] = []
 
     def takes(self, line: int, column: int) -> bool:
         """Whether `run` is to take the loop that is about to start."""
-        if "numpy" not in sys.modules or has_tracer():
+        if "numpy" not in sys.modules or (line, column) in self._refused or has_tracer():
             return False
-        frame = sys._getframe(1)
-        if frame.f_code.co_name != "<module>":  # `%timeit` puts a cell in a function
-            return False
-        if self._loops is None:
-            from tenfold._features.run.loops import TopLevelLoops
+        frame, loop = sys._getframe(1), None
+        if frame.f_code.co_name == "<module>" and frame.f_locals is frame.f_globals:  # `%timeit` makes a function
+            try:
+                from tenfold._features.run.loops import TopLevelLoops
 
-            self._loops = TopLevelLoops(self.source, frame.f_code.co_filename)
-        loop = frame.f_locals is frame.f_globals and self._loops.prepare((line, column), frame.f_globals, frame.f_code)
-        self._taken += [loop] if loop else []
+                self._loops = self._loops or TopLevelLoops(self.source, frame.f_code.co_filename)
+                loop = self._loops.prepare((line, column), frame.f_globals, frame.f_code)
+            except Exception as error:
+                faults.report(error, f"{frame.f_code.co_filename}:{line}")
+        if loop:
+            self._taken.append(loop)
+        else:
+            self._refused.add((line, column))
         return bool(loop)
 
     def run(self) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import importlib
 import os
 import sys
 from collections.abc import Callable
@@ -13,6 +14,21 @@ from typing import Any
 from tenfold._features.run import importing, modules
 
 _OURS = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
+LOADED_LATER = (
+    *("tenfold._features.run.loops", "tenfold._features.fuse.automatic", "tenfold._features.fuse.recording"),
+    *("tenfold._compiler.emit.regions", "tenfold._runtime.reporting", "tenfold._runtime.routines"),
+    *("tenfold._backends.cpu.device", "llvmlite.binding", "platformdirs", "psutil"),
+)
+# The standard modules that those import.
+STANDARD_MODULES = frozenset(
+    """
+    array ast base64 binascii bisect bz2 cmath collections contextlib contextvars copy copyreg ctypes dataclasses
+    datetime dis enum fcntl fnmatch functools glob hashlib heapq hmac html importlib inspect ipaddress keyword
+    linecache locale lzma math mmap ntpath numbers opcode operator pathlib pickle platform random re reprlib resource
+    secrets select selectors shutil signal socket string struct subprocess sysconfig tempfile textwrap threading token
+    tokenize traceback types typing urllib warnings weakref zipfile zlib
+    """.split()  # noqa: SIM905
+)
 _launcher = sys.modules["__main__"]  # kept alive, since it is still running
 
 
@@ -22,19 +38,29 @@ def _become_main(arguments: list[str], first_path: str, is_path_optional: bool =
     if not sys.flags.safe_path:
         del sys.path[0]
     if not (sys.flags.safe_path and is_path_optional):
+        _make_way_for(first_path)
         sys.path.insert(0, first_path)
-        _forget_shadowed(first_path)
     main = sys.modules["__main__"] = ModuleType("__main__")
     vars(main).update({"__annotations__": {}} if sys.version_info < (3, 14) else {}, __builtins__=builtins)
     return vars(main)
 
 
-def _forget_shadowed(folder: str) -> None:
-    """Forget the modules that tenfold has imported, where the program has one of the same name."""
+def _make_way_for(folder: str) -> None:
+    """Let the program have modules of its own with the names of standard ones that tenfold needs, such as `signal`.
+
+    tenfold is then loaded at once, while those names still mean the standard modules, and they are forgotten after.
+    """
+    own = {name.removesuffix(".py") for name in (os.listdir(folder) if os.path.isdir(folder) else ())}
+    for name in LOADED_LATER if not STANDARD_MODULES.isdisjoint(own) else ():
+        importlib.import_module(name)
     loaded = list(sys.modules)
     for name in loaded[loaded.index("site") + 1 if "site" in loaded else 0 :]:
-        if "." not in name and name != "__main__" and os.path.isfile(os.path.join(folder, f"{name}.py")):
+        if name in own and name in sys.stdlib_module_names and _is_module(os.path.join(folder, name)):
             del sys.modules[name]
+
+
+def _is_module(path: str) -> bool:
+    return os.path.isfile(f"{path}.py") or os.path.isfile(os.path.join(path, "__init__.py"))
 
 
 def _run_main_of(name: str, alters_argv: bool) -> None:
