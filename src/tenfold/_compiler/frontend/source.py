@@ -116,9 +116,8 @@ class FunctionSource:
         # A call with this many positional arguments needs no binding. It is -1 if every call needs binding.
         self.simple_count = code.co_argcount if code.co_argcount == len(self.parameters) else -1
         normaliser = Normaliser(_class_of(node, top), (*self.parameters, None)[0], {*self.globals, *code.co_freevars})
-        if any(
-            [type(x) is FunctionType and x.__module__ == "numexpr.necompiler" for x in map(names.get, code.co_names)]
-        ):
+        named = [each for each in map(names.get, code.co_names) if type(each) is FunctionType]
+        if any([each.__module__ == "numexpr.necompiler" for each in named]):  # whatever name it was imported by
             raise Unreadable("it calls numexpr")
         self._refuse_introspection(normaliser)
         self.body = normaliser.block(body)

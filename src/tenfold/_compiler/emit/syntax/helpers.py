@@ -8,7 +8,8 @@ from collections.abc import Hashable
 from types import FunctionType, MethodType
 from typing import Any
 
-from tenfold._compiler import FUSED, SUBSTITUTES, is_unasked
+from tenfold._base.options import setting
+from tenfold._compiler import FUSED, SUBSTITUTES, Program, is_unasked
 from tenfold._compiler.emit.core import callouts, functions, variables
 from tenfold._compiler.emit.core.state import Emitter, Frame
 from tenfold._compiler.emit.core.values import (
@@ -164,7 +165,9 @@ def call(
     e.draft.size += source.size
     if instance is not None and not _is_plain_initialiser(source):
         raise Unsupported
-    if source.shared or e.draft.size > MOST_INLINED or not is_rewritable(source):
+    # When a whole program is forced, each helper gets a region of its own, and inlining them all would be quadratic.
+    most = MOST_INLINED // 16 if Program.is_automatic and setting("compile") == "always" else MOST_INLINED
+    if source.shared or e.draft.size > most or not is_rewritable(source):
         raise Unsupported
     guard_function(e, number)
     given = _bind(e, number, source, [*bound, *arguments], keywords)
