@@ -110,6 +110,41 @@ for i in range(9):
 for i in range(9):
     raise UnboundLocalError("custom")
 """,
+    "numbers that are only passed on": """
+class Model:
+    def __init__(self, rate, size):
+        self.rate, self.size = rate, size
+    def parameters(self):
+        found = {}
+        for name in ("rate", "size"):
+            found[name] = getattr(self, name)
+        return found
+KINDS = float, np.float64, np.float32
+def copy_of(model):
+    given = model.parameters()
+    made = Model(**given)
+    return made, given
+for made, given in map(copy_of, [Model(kind(0.1 * i), 1000 + i) for kind in KINDS for i in range(9)]):
+    print(vars(made)["rate"] is given["rate"] is made.parameters()["rate"], made.parameters()["size"] is given["size"])
+""",
+    "an index with a mask and a new axis": """
+def pick(a, mask):
+    return a[mask, None]
+for i in range(9):
+    x[i] = pick(x, x > i).sum() + x[..., x > 3].sum()
+print(x)
+""",
+    "a warning from below inlined helpers": """
+def advise():
+    warnings.warn("advice", stacklevel=4)
+def inner(i):
+    x[0] += i
+    if i == 8:
+        advise()
+def outer(i):
+    inner(i)
+list(map(outer, range(9)))
+""",
     "code in strings": """
 import timeit
 seen = []

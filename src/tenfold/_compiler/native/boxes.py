@@ -61,17 +61,44 @@ def capture_object(run: Word, slot: Word, value: Word) -> Word:
     return header
 
 
+@inline
+def _recent(bits: Word) -> Word:
+    """The address of the entry of `layout.RECENT_NUMBERS` for a number."""
+    return c.recent_numbers + 16 * ((bits ^ bits >> 56 ^ bits >> 48 ^ bits >> 40 ^ bits >> 8) & 255)
+
+
+def remember(value: Word, bits: Word) -> Word:
+    """Note the object of a number that is being unboxed, so that one that is only passed on stays itself."""
+    entry = _recent(bits)
+    old = entry[0]
+    if old != value:
+        c.Py_IncRef(value)
+        entry[0], entry[1] = value, bits
+        c.Py_DecRef(old)
+
+
+@inline
+def recall(kind: Word, bits: Word) -> Word:
+    """A new reference to the remembered object with this type and value, or else 0."""
+    entry = _recent(bits)
+    value = entry[0]
+    if not value or entry[1] != bits or value.ob_type != kind:
+        return 0
+    c.Py_IncRef(value)
+    return value
+
+
 def capture(run: Word, slot: Word, value: Word) -> Word:
     """Put an object in a slot, with the tag of its kind. This must agree with `kinds.kind_of`."""
     kind = value.ob_type
     if kind == c.float_type and value.ob_value & MAGNITUDE <= INFINITY:
         slot.tag, slot.first = FLOAT, value.ob_value
-        return 0
+        return remember(value, slot.first)
     if kind == c.int_type:
         overflow = stack(1)
         slot.tag, slot.first = INT, c.PyLong_AsLongLongAndOverflow(value, overflow)
         if not int32(overflow[0]):
-            return 0
+            return remember(value, slot.first)
     elif kind == c.ndarray:
         ndim, number = load32(value + 24), native_type_number(value)
         if number >= 0 and ndim > 0 and ndim <= MOST_DIMENSIONS:
@@ -102,7 +129,8 @@ def capture(run: Word, slot: Word, value: Word) -> Word:
                 slot.tag, slot.first = NUMBER | number << 8, value.ob_value
                 if c.itemsizes[number] > 8:
                     slot.second = value.ob_imag
-                return 0
+                    return 0
+                return remember(value, slot.first << 64 - 8 * c.itemsizes[number])
     capture_object(run, slot, value)
 
 
@@ -142,11 +170,19 @@ def box(run: Word, slot: Word) -> Word:
     kind, value = slot.tag & 255, 0
     c.box_count[0] += 1
     if kind == FLOAT:
-        value = c.PyFloat_FromDouble(as_double(slot.first))
+        value = recall(c.float_type, slot.first)
+        if not value:
+            value = c.PyFloat_FromDouble(as_double(slot.first))
     elif kind == INT:
-        value = c.PyLong_FromLongLong(slot.first)
+        value = recall(c.int_type, slot.first)
+        if not value:
+            value = c.PyLong_FromLongLong(slot.first)
     elif kind == NUMBER:
-        value = c.PyArray_Scalar(slot + 8, c.descriptors[slot.tag >> 8], 0)
+        size = c.itemsizes[slot.tag >> 8]
+        if size <= 8:
+            value = recall(c.scalar_types[slot.tag >> 8], slot.first << 64 - 8 * size)
+        if not value:
+            value = c.PyArray_Scalar(slot + 8, c.descriptors[slot.tag >> 8], 0)
     elif kind == COMPLEX:
         value = c.PyComplex_FromDoubles(as_double(slot.first), as_double(slot.second))
     elif kind == COMPOUND and slot.second == c.list_type:

@@ -49,6 +49,7 @@ MAGNITUDE, INFINITY = 0x7FFF_FFFF_FFFF_FFFF, 0x7FF0_0000_0000_0000
 WRITEABLE, OWNS_DATA, ALIGNED, WARNS_ON_WRITE = 0x400, 0x4, 0x100, 1 << 31  # an ndarray's flags
 
 SPARE_RUNS = ctypes.c_int64()  # the address of the first run that is not in use
+RECENT_NUMBERS = (ctypes.c_int64 * 512)()  # 256 pairs of a number's object and its bits, by a hash of the bits
 BOXES = ctypes.c_int64()  # counts the objects that native code has made, held or looked into
 
 

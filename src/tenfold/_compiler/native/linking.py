@@ -133,6 +133,7 @@ def _library_parts() -> tuple[str, list[str], dict[str, int]]:
         "itemsizes": _by_type_number(lambda dtype: dtype.itemsize),
         "container_types": ctypes.addressof(_immortal(words([*map(id, layout.CONTAINERS)]))),
         "box_count": ctypes.addressof(_immortal(layout.BOXES)),
+        "recent_numbers": ctypes.addressof(_immortal(layout.RECENT_NUMBERS)),
         "spare_runs": ctypes.addressof(_immortal(layout.SPARE_RUNS)),
         "error_state_name": _capsule_name(ERROR_STATE.get()),
     }

@@ -23,10 +23,10 @@ _EXAMINED_CALLS = 16  # a function that has no use for traces in this many calls
 _MOST_ROUTES = 64
 _HUGE = 200_000  # elements
 _UNREAD_CALLS, _UNREAD_CALLS_WITH_LOOPS = 256, 2  # before the compiler is offered a function that was not searched
-_REVIEWED_CALLS = 1024  # how often a trampoline's overhead is weighed
+_REVIEWED_CALLS = 512  # how often a trampoline's overhead is weighed
 _SECONDS_A_TRAMPOLINE = 1.5e-6
 _MOST_SHARE = 0.03  # of the time, which a trampoline may take if it gains nothing
-_PATIENCE = 3.0  # seconds for which a function that may yet be compiled keeps its trampoline
+_PATIENCE = 1.0  # the seconds that a short function may run in Python, with its trampoline, before it is compiled
 _JUMP_BACKWARD = [code for name, code in dis.opmap.items() if "BACKWARD" in name]
 
 
@@ -39,7 +39,7 @@ class Chooser:
         self.routes: dict[Any, Route | None] = {}  # with None for a kind of call that has no use for traces
         self.has_traces = False
         self.adopt: Any = None  # the compiler's hook, once the function has been read
-        self.start = self.reviewed = time.perf_counter()
+        self.start = time.perf_counter()
 
     def choose(self, arguments: tuple[Any, ...], calls: int) -> Any:
         """What is to take a call, or None if the trampoline costs more than it gains."""
@@ -99,22 +99,19 @@ class Chooser:
         return dispatcher.version(self.plain)
 
     def _pays(self) -> bool:
-        """Whether the latest calls were long enough to hide the trampoline, or native code makes up for it."""
+        """Whether the function's calls are long enough to hide the trampoline, or native code makes up for it."""
         from tenfold._compiler.frontend.source import Unreadable, is_known, source_of
 
-        now, earlier, self.reviewed = time.perf_counter(), self.reviewed, time.perf_counter()
-        if _MOST_SHARE * (now - earlier) > _SECONDS_A_TRAMPOLINE * _REVIEWED_CALLS:
-            return True
-        if not is_known(self.plain.__code__):
-            return now - self.start < _PATIENCE
         try:
-            regions = source_of(self.plain).regions
+            regions = source_of(self.plain).regions if is_known(self.plain.__code__) else None
         except Unreadable:
             return False
-        if regions is None or regions.whole.pace < 3 * _SECONDS_A_TRAMPOLINE:
+        if regions is None or regions.whole.duration < 5 * _SECONDS_A_TRAMPOLINE:
             return False
         whole = regions.whole
+        if _MOST_SHARE * max(whole.duration, whole.last_seconds) > _SECONDS_A_TRAMPOLINE:
+            return True
         if whole.variants:
             return bool(whole.last_seconds + 2 * _SECONDS_A_TRAMPOLINE < whole.pace)
-        is_hopeful = not whole.refusal and now - self.start < _PATIENCE
+        is_hopeful = not whole.refusal and whole.spent < _PATIENCE
         return is_hopeful or any([loop.variants for loop in regions.loops])

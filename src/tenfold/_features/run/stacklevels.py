@@ -12,7 +12,7 @@ import warnings
 from types import FrameType
 from typing import Any
 
-from tenfold._compiler import TRAMPOLINE
+from tenfold._compiler import INLINED, TRAMPOLINE
 
 _OURS = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 _STANDS_IN = ("Region.enter", "LoopRun._carry_on", "_run")  # these call code in place of a frame further out
@@ -32,17 +32,21 @@ def _is_added(frame: FrameType, inner: FrameType, is_standing_in: bool) -> bool:
 @functools.wraps(_warn)
 def warn(message: Any, category: Any = None, stacklevel: int = 1, *arguments: Any, **keywords: Any) -> None:
     frame = inner = sys._getframe(1)
-    left, added, is_standing_in = stacklevel - 1, 0, False
+    left, level, is_standing_in = stacklevel - 1, 1, False
     while left > 0 and frame.f_back and not inner.f_code.co_filename.startswith(_OURS):
         frame = frame.f_back
+        is_import = "importlib._bootstrap" in frame.f_code.co_filename  # Python skips these itself
+        level += not is_import
         if not _is_added(frame, inner, is_standing_in):
-            inner, is_standing_in, left = frame, False, left - ("importlib._bootstrap" not in frame.f_code.co_filename)
+            # Calls that native code has inlined have no frames. One of those is best named by the line inside it.
+            inner, is_standing_in = frame, False
+            left -= (not is_import) + frame.f_code.co_names.count(INLINED)
         else:
-            added += 1
+            left += frame.f_code.co_qualname == "LoopRun._enter" and INLINED in inner.f_code.co_names  # it has one
             is_ours = frame.f_code.co_filename.startswith(_OURS)
             is_standing_in = is_ours and (is_standing_in or frame.f_code.co_qualname in _STANDS_IN)
     try:
-        _warn(message, category, max(stacklevel, 1) + added + 1, *arguments, **keywords)
+        _warn(message, category, level + 1, *arguments, **keywords)
     except BaseException as error:  # a warning that is an error
         error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
         raise

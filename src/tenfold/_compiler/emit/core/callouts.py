@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from tenfold._compiler import INLINED
 from tenfold._compiler.emit.core import storage, variables
 from tenfold._compiler.emit.core.state import Emitter, Stop
 from tenfold._compiler.emit.core.values import ArrayValue, Constant, Number, Object, Outside, Union, Unsupported, Value
@@ -27,6 +28,8 @@ MOST_KINDS = 6  # the most kinds that code is written for, for one value
 MOST_COMBINATIONS = 16  # the most combinations of its operands' kinds that an operation is written for
 UNEXPECTED = "a value has a new type"
 # The kinds that are unboxed in line, with no slot.
+_ARITHMETIC = (ast.BinOp, ast.UnaryOp, ast.Compare, ast.AugAssign, ast.Subscript)
+_LARGEST_SHARED_INT = 256  # CPython has only one object for each of those up to this
 _INLINE = frozenset((bool, int, float, np.float64, np.int64, np.float32))
 COST = 6  # a callout's boxing, call and check of the watches, in the units of `Draft.gain`
 _QUIET_COST, _RECEIVING_COST = 2.5, 0.6  # the same for `call_quietly` and for `receive`
@@ -38,7 +41,10 @@ def piece(e: Emitter, origin: ast.AST, names: Sequence[str], body: Body) -> Call
     """Make a piece: a Python function, with the file and line of `origin`, that does one operation for native code."""
     made = body([trees.load(name) for name in names])
     statements = [trees.at(origin, each) for each in (made if isinstance(made, list) else [ast.Return(made)])]
-    code = rewriting.piece_code(e.frame.source, origin, names, statements)
+    code, frame = rewriting.piece_code(e.frame.source, origin, names, statements), e.frame
+    while frame.parent is not None:
+        frame, has_frame = frame.parent, frame.own_names is None
+        code = code.replace(co_names=(*code.co_names, INLINED)) if has_frame else code
     return FunctionType(code, e.watches[e.frame.scope.function].sample.__globals__)
 
 
@@ -166,6 +172,8 @@ def _receive_number(e: Emitter, address: str, expected: list[Any], seen: set[Val
             e.call("keep", e.run, e.slot(slot), address, 1)
             e.leave(UNEXPECTED, Feedback(seen, slot))
 
+    is_computed_with = isinstance(e.frame.source.parents.get(e.frame.node), _ARITHMETIC)
+
     def unbox(cls: type) -> Number:
         if cls is bool:
             return Number(bool, [f.test("eq", address, e.draft.module.object(True))])
@@ -173,10 +181,15 @@ def _receive_number(e: Emitter, address: str, expected: list[Any], seen: set[Val
             (x,) = storage.load_number(f, address, layout.PYTHON["ob_value"], kinds.NUMBERS[cls])
             if cls is float:
                 require(f.pure(f"fcmp ord double {x}, {x}"))
+            if not is_computed_with and kinds.NUMBERS[cls].itemsize == 8:
+                e.call("remember", address, f.load(address, layout.PYTHON["ob_value"]))
             return Number(cls, [x])
         overflow, function = f.stack(1), e.draft.module.address(linking.python_address("PyLong_AsLongLongAndOverflow"))
         word = f.call_address(function, address, overflow)
         require(f.test("eq", f.load(overflow, 0, "i32"), 0, "i32"))
+        if not is_computed_with:
+            with f.when(f.test("ugt", word, _LARGEST_SHARED_INT)):
+                e.call("remember", address, word)
         return Number(int, [word])
 
     own = e.field(address, "ob_type")

@@ -85,6 +85,8 @@ def _locate(e: Emitter, array: ArrayValue, key: Value) -> tuple[ArrayValue, bool
     if used > array.ndim or len(ellipses) > 1:
         raise Unsupported
     e.gain(2)
+    if fancy and any([isinstance(item, Constant) for item in items]):  # `...` or None
+        raise Unsupported
     if fancy:
         return _select(e, array, items)
     offset, shape, strides, axis = "0", list[str](), list[str](), 0
