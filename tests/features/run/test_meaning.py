@@ -143,7 +143,7 @@ def inner(i):
         advise()
 def outer(i):
     inner(i)
-list(map(outer, range(9)))
+list(map(outer, [1] * 9 + [8] * 3))
 """,
     "code in strings": """
 import timeit

@@ -120,7 +120,8 @@ class Run:
 
     def references(self):
         """Count the references to each input, and list the returned arrays that are still alive."""
-        counts = {name: sys.getrefcount(value) for name, value in self.watched.values()}
+        held = layout.RECENT_NUMBERS[::2]  # that table owns exactly one reference for each of its entries
+        counts = {name: sys.getrefcount(value) - held.count(id(value)) for name, value in self.watched.values()}
         return counts, {path for path, reference in self.weak.items() if reference() is not None}
 
 
