@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 from types import FunctionType
 
-_OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
+OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 NEVER_INCLUDED = ("numpy", "tenfold")  # the compiler knows their functions by what they mean
 
@@ -23,7 +23,7 @@ def is_installed(filename: str) -> bool:
 def is_users(filename: str, module: str, callers_package: str = "") -> bool:
     """Whether a module is the user's own. An installed package's modules are its own helpers too."""
     package = module.partition(".")[0]
-    if filename.startswith((_OURS, "<frozen")) or package == "numpy":
+    if filename.startswith((OURS, "<frozen")) or package == "numpy":
         return False
     if is_installed(filename):
         return package == callers_package or any([f"{module}.".startswith(f"{name}.") for name in included])

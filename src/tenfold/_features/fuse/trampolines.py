@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import atexit
 import functools
-import os
 import sys
 import weakref
 from collections.abc import Callable
@@ -18,12 +17,12 @@ from typing import TYPE_CHECKING, Any
 
 from tenfold._compiler import FUSED, TRAMPOLINE, as_written, has_tracer, looks_at_the_stack, written_code
 from tenfold._compiler.frontend import faults
+from tenfold._compiler.ownership import OURS
 
 if TYPE_CHECKING:
     from tenfold._features.fuse.automatic import Chooser
 
 _VARARGS, _VARKEYWORDS, _SUSPENDS = 0x4, 0x8, 0x2A0  # flags of code; `inspect` takes 10 ms to import
-_OURS = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 _MOST_CALLS_WITHOUT_NUMPY = 16
 _DEEP_FRAMES = 200
 _REFERENCE_COUNTERS = frozenset(("getrefcount", "resize"))  # a trampoline holds one more reference to each argument
@@ -76,7 +75,7 @@ class Trampoline:
         """Drop the present frame and ours from the traceback, if the function's own frame follows them."""
         error: Any = sys.exception()
         entry = error.__traceback__.tb_next
-        while entry is not None and entry.tb_frame.f_code.co_filename.startswith(_OURS):
+        while entry is not None and entry.tb_frame.f_code.co_filename.startswith(OURS):
             entry = entry.tb_next
         error.__traceback__ = entry or error.__traceback__
 

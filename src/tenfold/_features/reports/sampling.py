@@ -18,6 +18,7 @@ from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from tenfold._compiler import ownership
+from tenfold._compiler.ownership import OURS
 
 NATIVE, FUSED, COMPILING, PYTHON, IMPORTING = "native", "fused", "compiling", "Python", "importing"
 
@@ -26,16 +27,15 @@ _MOST_SHARE = 0.02  # of the time, which reading deep stacks may take
 # A sample waits for the GIL. The longer it may wait, the more samples go to the lines that release it.
 _SWITCH_SECONDS = 5e-5
 _GOLDEN = 0.6180339887  # steps of this size vary the interval, so that it cannot keep time with a loop
-_OURS = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 _COMPILERS = tuple(
-    _OURS + part.replace("/", os.sep)
+    OURS + part.replace("/", os.sep)
     for part in (
         *("_compiler/emit/", "_compiler/frontend/", "_compiler/native/", "_planner/", "_tracing/interpreter/"),
         *("_backends/cpu/emit/", "_backends/cpu/jit", "_features/fuse/versions", "_features/fuse/statements"),
     )
 )
 _COMPILING_NAMES = ("Region.compile", "TraceStart.record", "Routine.prepare_reporting", "TopLevelLoops.")
-_RUNNERS = tuple(_OURS + part + os.sep for part in ("_runtime", "_backends"))
+_RUNNERS = tuple(OURS + part + os.sep for part in ("_runtime", "_backends"))
 _RESUME = dis.opmap["RESUME"]
 
 
@@ -139,7 +139,7 @@ class Sampler:
         filename = frame.f_code.co_filename
         if (known := self._are_users.get(filename)) is None:
             module = str(frame.f_globals.get("__name__"))
-            is_main = module == "__main__" and not filename.startswith(_OURS)
+            is_main = module == "__main__" and not filename.startswith(OURS)
             known = not filename.startswith("<") and (is_main or ownership.is_users(filename, module))
             self._are_users[filename] = known
             if known:
@@ -148,7 +148,7 @@ class Sampler:
 
     def _is_entering(self, frame: FrameType) -> bool:
         code = frame.f_code
-        if "entry" not in code.co_names or not code.co_filename.startswith(_OURS):
+        if "entry" not in code.co_names or not code.co_filename.startswith(OURS):
             return False
         if code not in self._entries:
             self._entries[code] = _entry_lines(code)
@@ -176,7 +176,7 @@ class Sampler:
             filename, name = frame.f_code.co_filename, frame.f_code.co_qualname
             if filename.startswith("<frozen importlib"):
                 return COMPILING if has_ours else IMPORTING, None, ""
-            if not filename.startswith(_OURS):
+            if not filename.startswith(OURS):
                 if not has_ours and (not filename.startswith("<") or filename.startswith("<frozen")):
                     return PYTHON, None, f"{frame.f_globals.get('__name__')}:{name}"
                 continue

@@ -11,9 +11,9 @@ from importlib.machinery import SourceFileLoader, SourcelessFileLoader
 from types import ModuleType, TracebackType
 from typing import Any
 
+from tenfold._compiler.ownership import OURS
 from tenfold._features.run import importing, modules
 
-_OURS = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 LOADED_LATER = (
     *("tenfold._features.run.loops", "tenfold._features.fuse.automatic", "tenfold._features.fuse.recording"),
     *("tenfold._compiler.emit.regions", "tenfold._runtime.reporting", "tenfold._runtime.routines"),
@@ -104,7 +104,7 @@ def without_our_frames(entry: TracebackType | None) -> TracebackType | None:
     while entry is not None:
         entries.append(entry)
         entry = entry.tb_next
-    are_ours = [each.tb_frame.f_code.co_filename.startswith(_OURS) for each in entries]
+    are_ours = [each.tb_frame.f_code.co_filename.startswith(OURS) for each in entries]
     first = are_ours.index(True) if True in are_ours else 0
     while first < len(entries) and are_ours[first]:
         first += 1
