@@ -32,7 +32,7 @@ from tenfold._compiler.tiers.resuming import Activation
 # Seconds to compile quick code, as measured on one core of an AMD EPYC.
 SECONDS_A_REGION, SECONDS_A_NODE = 0.006, 0.00008
 _OPTIMISING = 2  # optimised code takes this many times as long to compile
-SECONDS_TO_START = 0.15  # to import LLVM and the emitter, and to load the run-time library
+SECONDS_TO_START = 0.2  # to import LLVM and the emitter, and to load the run-time library
 SECONDS_AN_EXIT = 10e-6
 GUESS = 8  # a function that is called again is expected to run this many times as long as it has
 MOST_VARIANTS, MOST_COMPILATIONS = 4, 10
@@ -161,7 +161,8 @@ class Region:
         repeats = min(GUESS, max([1.0 if each is None else each for each in outlooks], default=0.0))
         floor = self.spent if self.loop and self.outlook is None else self.spent / _PATIENCE
         known = max(floor, remaining + (self.spent + remaining) * repeats) * self.share
-        guess = self._guess(self.spent) * self.share
+        is_end_in_sight = Program.is_automatic and not Clock.is_repeat and bool(outlooks) and None not in outlooks
+        guess = 0.0 if is_end_in_sight else self._guess(self.spent) * self.share
         self.worth = max(known, guess)
         if any([outer.pace < BRIEF_SECONDS and not outer.refusal and not outer.variants for outer in around]):
             self.worth = (self.spent / _PATIENCE + remaining) * self.share
@@ -172,7 +173,7 @@ class Region:
             return False
         if background.is_running() and self.known_worth < _WORTH_WAITING:
             return False
-        if guess and self.worth >= (SECONDS_TO_START / 2 if Program.is_automatic else self.cost):
+        if guess and self.worth >= (3 * SECONDS_TO_START if Program.is_automatic else self.cost):
             start_in_background(self.line)
         return self.worth >= self.cost and (Clock.has_started or self.known_worth >= self.cost + SECONDS_TO_START)
 
