@@ -33,7 +33,7 @@ class Crystal:
             x, y = x + step * math.cos(angle), y + step * math.sin(angle)
 
 
-size = int(sys.argv[2]) if len(sys.argv) > 2 else 600
+size = int(sys.argv[2]) if len(sys.argv) > 2 else 320
 crystal = Crystal(size)
 while crystal.radius < 0.45 * size - 6:
     crystal.add_walker()

@@ -12,7 +12,7 @@ RUNS = {"python": [], "tenfold run": ["-m", "tenfold", "run"], "tenfold run, aga
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--size", type=int, default=600, help="of the picture, in pixels (default: %(default)s)")
+    parser.add_argument("--size", type=int, default=320, help="of the picture, in pixels (default: %(default)s)")
     parser.add_argument("--out", type=Path, default=Path("out"), help="the folder to write to (default: %(default)s)")
     options = parser.parse_args(arguments)
     options.out.mkdir(parents=True, exist_ok=True)

@@ -91,5 +91,7 @@ def main() -> None:
 
     try:
         facts.manage_cache(options.action) if options.command else facts.print_facts()
+    except BrokenPipeError:
+        sys.exit(1)
     except OSError as error:
         sys.exit(f"The cache is out of reach: {error}")
