@@ -30,6 +30,7 @@ class Program:
 
     is_automatic = False  # whether code that is not fused is compiled too, as under `tenfold run`
     nodes_read = 0  # of the trees that have been searched for traces
+    checker: Any = None  # under `tenfold run --check`, the `Checker` that each run of compiled code goes through
 
     @classmethod
     def has_allowance(cls) -> bool:
@@ -38,8 +39,6 @@ class Program:
         It is a count and not a time, since it can decide whether an inexact trace is used.
         """
         return cls.nodes_read < _NODES_READ_ON_A_CHANCE
-
-    checker: Any = None  # under `tenfold run --check`, the `Checker` that each run of compiled code goes through
 
 
 def is_unasked() -> bool:

@@ -233,8 +233,8 @@ class Region:
                 raise state.Unprofitable("what it works on keeps changing")
             with counters.timed(counters.COMPILING, "compile", {self.line: 1}), without_collections():
                 compiled = regions.compile_region(request)
-        except state.TooCostly as why:
-            self.cost = max(why.args, default=2 * request.seconds)
+        except state.TooCostly:
+            self.cost = 2 * request.seconds
         except (state.Unprofitable, RecursionError) as why:
             self.refusal = str(why)
         except Exception as error:

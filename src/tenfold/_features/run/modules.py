@@ -38,19 +38,19 @@ def _located(node: Any, origin: ast.stmt) -> Any:
 def rewrite(block: list[Any], hooks: str = repr(_PLACEHOLDER), is_top_level: bool = True) -> None:
     """Rewrite a module's statements in place. `hooks` is an expression that gives its `ModuleHooks`."""
     for number, node in enumerate(block):
+        is_loop = isinstance(node, ast.For | ast.While)
         if isinstance(node, ast.FunctionDef):
             node.decorator_list.append(_located(_hook(hooks, "attach"), node))
-        elif not isinstance(node, ast.AsyncFunctionDef | ast.For | ast.While) or _may_run_as_written(node):
+        elif _may_run_as_written(node) if is_loop else not isinstance(node, ast.AsyncFunctionDef):
             for name in _BLOCKS:
                 rewrite(getattr(node, name, []), hooks, is_top_level and not isinstance(node, ast.ClassDef))
-        if is_top_level and isinstance(node, ast.For | ast.While):
+        if is_top_level and is_loop:
             block[number] = _offered(node, hooks)
 
 
 def _may_run_as_written(loop: ast.stmt) -> bool:
     """Whether a loop is likely to be refused, so that the loops inside it are worth offering by themselves."""
-    nodes = [] if isinstance(loop, ast.AsyncFunctionDef) else list(ast.walk(loop))
-    return any([isinstance(x, _REFUSED) or getattr(x, "id", None) in _INTROSPECTIVE for x in nodes])
+    return any([isinstance(x, _REFUSED) or getattr(x, "id", None) in _INTROSPECTIVE for x in ast.walk(loop)])
 
 
 def _offered(loop: ast.For | ast.While, hooks: str) -> ast.stmt:

@@ -19,13 +19,13 @@ from tenfold._compiler.emit.core.values import (
     literal,
     named_tuple,
 )
+from tenfold._compiler.emit.library.products import MISMATCH
 from tenfold._compiler.emit.operators import indexing, table, ufuncs
 from tenfold._compiler.native import elementwise, linking
 
 _INVALID_FLAG = 8  # the floating-point flag that makes `np.linalg` raise its error
 _SIGN_AND_LOGARITHM = named_tuple(np.linalg._linalg.SlogdetResult)
 _FACTORS = named_tuple(np.linalg._linalg.QRResult)
-_MISMATCH = "the shapes do not match"
 
 
 def _run(
@@ -57,7 +57,7 @@ def _square_system(e: Emitter, a: Value, *others: Value) -> list[ArrayValue]:
     if arrays[0].ndim != 2 or any([each.dtype.char in "efF" or each.ndim > 2 for each in arrays]):
         raise Unsupported
     extent = arrays[0].shape[1]
-    e.check(e.f.all(e.f.test("sgt", extent, 0), *[e.f.test("eq", each.shape[0], extent) for each in arrays]), _MISMATCH)
+    e.check(e.f.all(e.f.test("sgt", extent, 0), *[e.f.test("eq", each.shape[0], extent) for each in arrays]), MISMATCH)
     dtype = np.result_type(float, *[each.dtype for each in arrays])
     return [ufuncs.array(e, ufuncs.cast(e, each, dtype)) for each in arrays]
 

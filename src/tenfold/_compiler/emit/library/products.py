@@ -29,7 +29,7 @@ from tenfold._compiler.frontend import kinds
 from tenfold._compiler.native import elementwise, ir, linking
 from tenfold._compiler.native.layout import FLOATING_POINT_ERROR
 
-_MISMATCH = "the shapes do not match"
+MISMATCH = "the shapes do not match"
 _LAYOUT = "an operand of `dot` has a shape or a layout that NumPy treats specially"
 
 
@@ -38,7 +38,7 @@ def _operands(e: Emitter, a: Value, b: Value, is_dot: bool = False) -> tuple[Arr
     left, right = (ufuncs.array(e, constructors.as_array(e, each)) for each in (a, b))
     if max(left.ndim, right.ndim) > 2:
         raise Unsupported
-    e.check(e.f.test("eq", left.shape[-1], right.shape[0]), _MISMATCH, is_demotable=False)
+    e.check(e.f.test("eq", left.shape[-1], right.shape[0]), MISMATCH, is_demotable=False)
     dtype = kinds.NUMBERS[np.promote_types(left.dtype, right.dtype).type]
     for each in (left, right):
         if each.dtype != dtype and each.ndim > 1:  # the order of NumPy's copy decides how BLAS is called
