@@ -83,7 +83,7 @@ def measure_tiny(engine: Engine, repeats: int) -> dict[str, float]:
 
 def measure(name: str, workloads: list[str], repeats: int) -> dict[str, Any]:
     start = perf_counter()
-    version = importlib.import_module(name).__version__
+    version = importlib.import_module(engines.package(name)).__version__
     figures = {"version": version, "import": perf_counter() - start, "workloads": {}, "wrong": {}}
     engine = engines.load(name)
     figures["start_up"] = measure_start_up(engine, repeats)

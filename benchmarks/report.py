@@ -17,7 +17,13 @@ from tenfold._base.options import thread_count
 Results = dict[str, dict[str, Any]]
 Figure = Callable[[dict[str, Any]], float]  # from one workload's figures at every size
 
-TITLES = {"numpy": "NumPy", "jax": "jax.jit", "torch": "torch.compile", "numba": "Numba"}
+TITLES = {
+    "numpy": "NumPy",
+    "jax": "jax.jit",
+    "torch": "torch.compile",
+    "numba": "Numba",
+    "fast_numba": "Numba, fast maths",
+}
 
 
 def _title(engine: str) -> str:

@@ -15,7 +15,8 @@ import numpy as np
 
 from benchmarks.workloads.core import Function
 
-NAMES = ("numpy", "tenfold", "jax", "torch", "numexpr", "numba")
+NAMES = ("numpy", "tenfold", "jax", "torch", "numexpr", "numba", "fast_numba")
+APART = ("fast_numba",)  # these do other arithmetic, so they are shown but do not count as peers
 
 
 @dataclass(frozen=True)
@@ -40,8 +41,12 @@ class Namespace:
         return functools.partial(formula, self)
 
 
+def package(name: str) -> str:
+    return name.removeprefix("fast_")
+
+
 def installed() -> list[str]:
-    return [name for name in NAMES if importlib.util.find_spec(name)]
+    return [name for name in NAMES if importlib.util.find_spec(package(name))]
 
 
 def load(name: str) -> Engine:

@@ -1,4 +1,4 @@
-"""The workloads of `fields`, as loops for Numba."""
+"""The workloads of `fields`, as loops for Numba with the arithmetic of the NumPy code."""
 
 import cmath
 import math
@@ -6,11 +6,8 @@ import math
 import numpy as np
 from numba import njit, prange
 
+from benchmarks.engines.numba_tools import PARTS, kernel, plus, single
 from benchmarks.workloads.fields import BINOMIAL, LUMA, TAPS
-
-kernel = njit(parallel=True, fastmath=True, error_model="numpy")
-single = np.float32
-PARTS = 16
 
 
 @kernel
@@ -37,22 +34,27 @@ def alpha_blend(front, back):
     return result
 
 
+@njit
+def _blur(a, b, c, d, e, out):
+    u, v, w = single(BINOMIAL[0]), single(BINOMIAL[1]), single(BINOMIAL[2])
+    for j in range(len(out)):
+        out[j] = u * a[j] + v * b[j] + w * c[j] + v * d[j] + u * e[j]
+
+
 @kernel
 def gaussian_blur(image):
     (height, width), result = image.shape, np.empty_like(image)
-    for i in prange(height):
-        line = np.zeros(width + 4, single)
-        for k in range(5):
-            row, weight, inside = image[min(max(i + k - 2, 0), height - 1)], single(BINOMIAL[k]), line[2:-2]
+    for part in prange(PARTS):
+        start, line, rows = part * height // PARTS, np.empty(width + 4, single), np.empty((5, width), single)
+        for i in range(start, (part + 1) * height // PARTS + 4):
+            source, inside, row = image[min(max(i - 2, 0), height - 1)], line[2:-2], rows[i % 5]
             for j in range(width):
-                inside[j] += weight * row[j]
-        line[0] = line[1] = line[2]
-        line[width + 2] = line[width + 3] = line[width + 1]
-        for j in range(width):
-            total = single(0)
-            for k in range(5):
-                total += single(BINOMIAL[k]) * line[j + k]
-            result[i, j] = total
+                inside[j] = source[j]
+            line[0] = line[1] = line[2]
+            line[width + 2] = line[width + 3] = line[width + 1]
+            _blur(line, line[1:], line[2:], line[3:], line[4:], row)
+            if i >= start + 4:
+                _blur(rows[(i + 1) % 5], rows[(i + 2) % 5], rows[(i + 3) % 5], rows[(i + 4) % 5], row, result[i - 4])
     return result
 
 
@@ -107,8 +109,8 @@ def demodulate(samples):
 def mid_and_side(stereo):
     mid, side = np.empty(len(stereo) // 2, single), np.empty(len(stereo) // 2, single)
     for i in prange(len(mid)):
-        left, right = single(stereo[2 * i]) / single(65536), single(stereo[2 * i + 1]) / single(65536)
-        mid[i], side[i] = left + right, left - right
+        left, right = single(stereo[2 * i]) / single(32768), single(stereo[2 * i + 1]) / single(32768)
+        mid[i], side[i] = (left + right) / single(2), (left - right) / single(2)
     return mid, side
 
 
@@ -143,22 +145,21 @@ def heat_3d(field):
     return padded[1:-1, 1:-1, 1:-1]
 
 
+@njit(inline="always")
+def _is_alive(above, row, below, left, j, right):
+    around = np.uint8(above[left] + above[j] + above[right] + row[left] + row[right])
+    around = np.uint8(around + below[left] + below[j] + below[right])
+    return (around == 3) | ((row[j] == 1) & (around == 2))
+
+
 @kernel
 def game_of_life(board):
     (height, width), result = board.shape, np.empty_like(board)
     for i in prange(height):
-        above, row, below, sums = (
-            board[np.int64(i) - 1],
-            board[i],
-            board[(i + 1) % height],
-            np.empty(width + 2, np.uint8),
-        )
-        for j in range(width):
-            sums[j + 1] = above[j] + row[j] + below[j]
-        sums[0], sums[width + 1] = sums[width], sums[1]
-        for j in range(width):
-            total = np.uint8(sums[j] + sums[j + 1] + sums[j + 2])
-            result[i, j] = (total == 3) | ((total == 4) & (row[j] == 1))
+        above, row, below, out = board[np.int64(i) - 1], board[i], board[(i + 1) % height], result[i]
+        for j in range(width - 2):
+            out[j + 1] = _is_alive(above, row, below, j, j + 1, j + 2)
+        out[0], out[-1] = _is_alive(above, row, below, -1, 0, 1), _is_alive(above, row, below, -2, -1, 0)
     return result
 
 
@@ -170,8 +171,8 @@ def gravity(positions, masses):
         for j in range(len(x)):
             dx, dy, dz = x[j] - x[i], y[j] - y[i], z[j] - z[i]
             square = dx * dx + dy * dy + dz * dz + 0.01
-            strength = masses[j] / (square * math.sqrt(square))
-            ax, ay, az = ax + dx * strength, ay + dy * strength, az + dz * strength
+            strength = masses[j] * (1 / (square * math.sqrt(square)))
+            ax, ay, az = plus(ax, dx * strength), plus(ay, dy * strength), plus(az, dz * strength)
         result[i, 0], result[i, 1], result[i, 2] = ax, ay, az
     return result
 
@@ -182,13 +183,15 @@ def lennard_jones(atoms):
     for i in prange(len(atoms)):
         total = single(0)
         for j in range(len(atoms)):
-            square = single(0.8)
+            square = single(0)
             for k in range(3):
                 offset = columns[k, i] - columns[k, j]
                 offset -= single(20) * np.rint(offset / single(20))
                 square += offset * offset
-            sixth = single(1) / (square * square * square)
-            total += single(4) * (sixth * sixth - sixth)
+            inverse = single(1) / np.sqrt(square + single(0.8))
+            third = inverse * inverse * inverse
+            sixth = third * third
+            total = plus(total, single(4) * (sixth * sixth - sixth))
         result[i] = total
     return result
 
@@ -204,7 +207,7 @@ def lattice_boltzmann(f, cx, cy, weights):
             ux, uy = ux / density, uy / density
             for k in range(9):
                 along = single(3) * (cx[k] * ux + cy[k] * uy)
-                shape = single(1) + along + single(0.5) * along * along - single(1.5) * (ux * ux + uy * uy)
+                shape = single(1) + along + single(0.5) * (along * along) - single(1.5) * (ux * ux + uy * uy)
                 result[i, j, k] = f[i, j, k] + single(1.2) * (density * weights[k] * shape - f[i, j, k])
     return result
 
@@ -240,7 +243,7 @@ def kernel_density(samples, grid):
     for i in prange(len(grid)):
         total = 0.0
         for j in range(len(samples)):
-            total += math.exp(-0.5 * ((grid[i] - samples[j]) / 0.2) ** 2)
+            total = plus(total, math.exp(-0.5 * ((grid[i] - samples[j]) / 0.2) ** 2))
         result[i] = total / (len(samples) * 0.2 * math.sqrt(2 * math.pi))
     return result
 
@@ -270,20 +273,22 @@ def drawdown(returns):
 
 @kernel
 def rolling_volatility(returns):
-    rows, columns = returns.shape[0] - 20, returns.shape[1]
-    result = np.empty((rows, columns))
-    for part in prange(PARTS):
-        start, first, second = part * rows // PARTS, np.zeros(columns), np.zeros(columns)
-        for i in range(start, start + 20):
-            for j in range(columns):
-                first[j] += returns[i, j]
-                second[j] += returns[i, j] ** 2
-        for i in range(start, (part + 1) * rows // PARTS):
-            new, old, out = returns[i + 20], returns[i], result[i]
-            for j in range(columns):
-                first[j] += new[j] - old[j]
-                second[j] += new[j] ** 2 - old[j] ** 2
-                out[j] = math.sqrt(second[j] / 20 - (first[j] / 20) ** 2)
+    (rows, columns), result = returns.shape, np.empty((len(returns) - 20, returns.shape[1]))
+    for half in prange(2):
+        start, stop = half * columns // 2, (half + 1) * columns // 2
+        firsts, seconds = np.zeros((20, stop - start)), np.zeros((20, stop - start))
+        first, second = np.zeros(stop - start), np.zeros(stop - start)
+        for i in range(rows):
+            new, old_first, old_second = returns[i, start:stop], firsts[i % 20], seconds[i % 20]
+            for j in range(len(new)):
+                first[j] += new[j]
+                second[j] += new[j] * new[j]
+            if i >= 20:
+                out = result[i - 20, start:stop]
+                for j in range(len(new)):
+                    out[j] = math.sqrt((second[j] - old_second[j]) / 20 - ((first[j] - old_first[j]) / 20) ** 2)
+            for j in range(len(new)):
+                old_first[j], old_second[j] = first[j], second[j]
     return result
 
 
@@ -294,8 +299,8 @@ def _payoffs(shocks):
         level = total = single(0)
         for j in range(shocks.shape[1]):
             level += single(1e-4) + single(0.02) * shocks[i, j]
-            total += np.exp(level)
-        result[i] = max(100 * total / shocks.shape[1] - 100, 0)
+            total = plus(total, single(100) * np.exp(level))
+        result[i] = max(total / shocks.shape[1] - 100, 0)
     return result
 
 
@@ -325,7 +330,7 @@ def adam(weights, gradient, mean, spread):
     moved, means, spreads = np.empty_like(weights), np.empty_like(mean), np.empty_like(spread)
     for i in prange(len(weights)):
         means[i] = first = single(0.9) * mean[i] + single(0.1) * gradient[i]
-        spreads[i] = second = single(0.999) * spread[i] + single(0.001) * gradient[i] * gradient[i]
+        spreads[i] = second = single(0.999) * spread[i] + single(0.001) * (gradient[i] * gradient[i])
         moved[i] = weights[i] - single(0.001) * first / (np.sqrt(second) + single(1e-8))
     return moved, means, spreads
 

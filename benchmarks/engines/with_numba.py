@@ -1,4 +1,7 @@
-"""Loops written out for Numba, threaded and with fast maths."""
+"""Threaded loops written out for Numba, with the arithmetic of the NumPy code.
+
+They take the liberties that tenfold does: a sum may be reordered, and a small power is made of products and a root.
+"""
 
 import math
 
@@ -6,7 +9,7 @@ import numpy as np
 from numba import prange
 
 from benchmarks.engines import Engine, numba_fields
-from benchmarks.engines.numba_fields import kernel, single
+from benchmarks.engines.numba_tools import kernel, plus, single
 from benchmarks.workloads.core import EPSILON, GELU_CUBIC, GELU_SCALE, INTEREST, VOLATILITY
 
 BLOCK = 64
@@ -48,7 +51,7 @@ def softmax(logits):
             top = max(top, logits[i, j])
         for j in range(logits.shape[1]):
             weights[i, j] = np.exp(logits[i, j] - top)
-            total += weights[i, j]
+            total = plus(total, weights[i, j])
         for j in range(logits.shape[1]):
             weights[i, j] /= total
     return weights
@@ -61,10 +64,10 @@ def layer_norm(x, gain, bias):
     for i in prange(rows):
         total, squares = single(0), single(0)
         for j in range(columns):
-            total += x[i, j]
+            total = plus(total, x[i, j])
         mean = total / single(columns)
         for j in range(columns):
-            squares += (x[i, j] - mean) * (x[i, j] - mean)
+            squares = plus(squares, (x[i, j] - mean) * (x[i, j] - mean))
         deviation = np.sqrt(squares / single(columns) + single(EPSILON))
         for j in range(columns):
             result[i, j] = (x[i, j] - mean) / deviation * gain[j] + bias[j]
@@ -78,7 +81,7 @@ def _sum_by_blocks(x):
     for block in prange((len(x) + 4095) // 4096):
         values, part = x[block * 4096 : (block + 1) * 4096], single(0)
         for i in range(len(values)):
-            part += values[i]
+            part = plus(part, values[i])
         total += part
     return total
 
@@ -125,7 +128,7 @@ def kmeans_assign(points, centres):
         for k in range(len(centres)):
             distance = single(0)
             for j in range(points.shape[1]):
-                distance += (points[i, j] - centres[k, j]) * (points[i, j] - centres[k, j])
+                distance = plus(distance, (points[i, j] - centres[k, j]) * (points[i, j] - centres[k, j]))
             if distance < least:
                 least, label = distance, k
         labels[i] = label

@@ -22,14 +22,17 @@ CASES = {
 def _limits(a: np.ndarray, b: np.ndarray) -> dict[str, float]:
     from numba import prange
 
-    from benchmarks.engines.numba_fields import kernel, single
+    from benchmarks.engines.numba_tools import PARTS, kernel, plus, single
 
     @kernel
     def read(a):
-        total = single(0)
-        for i in prange(len(a)):
-            total += a[i]
-        return total
+        totals = np.zeros(PARTS, single)
+        for at in prange(PARTS):
+            part, total = a[at * len(a) // PARTS : (at + 1) * len(a) // PARTS], single(0)
+            for i in range(len(part)):
+                total = plus(total, part[i])
+            totals[at] = total
+        return totals
 
     @kernel
     def triad(a, b, result):
