@@ -188,10 +188,10 @@ def lennard_jones(atoms):
                 offset = columns[k, i] - columns[k, j]
                 offset -= single(20) * np.rint(offset / single(20))
                 square += offset * offset
-            inverse = single(1) / np.sqrt(square + single(0.8))
+            inverse = 1 / np.float64(np.sqrt(square + single(0.8)))  # products in float32 would lose a digit of `**`
             third = inverse * inverse * inverse
             sixth = third * third
-            total = plus(total, single(4) * (sixth * sixth - sixth))
+            total = plus(total, single(4) * (single(sixth * sixth) - single(sixth)))
         result[i] = total
     return result
 

@@ -6,7 +6,8 @@ number: a `Launch` supplies those, so one kernel serves every size. Its values a
     load, scalar   an element of an access (`detail`); a scalar's access has no axes and is always readable
     position       the int64 offset that an access names, with no memory behind it
     apply          an element-wise operation (`detail`) on the operands
-    choose         the second operand where the first, a position, is negative, else the third; only that one is read
+    choose         the second operand where the first, a position, is negative, else the third; only that one is read.
+                   `detail` says whether it is nearly always negative, or nearly never, or is None
     reduce         the first operand combined over some axes (`detail`, a `Reduction`); an arg reduction has a position
                    as its second
     scan           the operand combined along the inner axis (`detail`, a `Reduction`), up to each point

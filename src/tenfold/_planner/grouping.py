@@ -33,7 +33,7 @@ class KernelGroups:
     cost: int
     spans: set[int]  # the values that it needs exactly once at each point, as in `Group.spans`
     row_roots: set[int]
-    method: Hashable = None  # kernels with passes merge only if this agrees: their strategy, or their one scan
+    method: Hashable = None  # kernels with passes merge only if this agrees: their strategy, or how their scans run
 
     @property
     def stores(self) -> int:
@@ -49,10 +49,13 @@ class _Grouper:
         self.entries = entries
         self.kernel_of: dict[int, KernelGroups] = {}
         self.standing_alone: set[int] = set()
+        self.scans_before: dict[int, int] = {}  # by root, the longest chain of scans that leads to it or ends in it
         self.spanning: dict[tuple[int, int], int] = {}  # (stage, value) to the latest root that spans the value
 
     def add(self, group: Group) -> None:
         """Put a group in the kernel of its producers or of a sibling if it can join one, and otherwise in its own."""
+        earlier = max([self.scans_before.get(entry_id, 0) for entry_id, _ in group.reads], default=0)
+        self.scans_before[group.root] = earlier + (self.entries[group.root].kind is SCAN)
         own = self.alone(group)
         producers = list(dict.fromkeys([self.kernel_of[s] for s, _ in group.reads if s in self.kernel_of]))
         own.stage = max([producer.stage for producer in producers], default=0)
@@ -78,10 +81,14 @@ class _Grouper:
         """A kernel of just this group."""
         entry = self.entries[group.root]
         if not group.reduces:
-            inner, method = (group.inner, group.root) if entry.kind is SCAN else (None, None)
+            inner, method, revisits = None, None, False
+            if entry.kind is SCAN:
+                inner, revisits = group.inner, entry.detail.has_whole_rows
+                # Scans that threads share can be in one kernel only if neither needs the other.
+                method = None if revisits else group.root if entry.detail.is_alone else -self.scans_before[group.root]
             spans = {group.root, *group.spans}
             return KernelGroups(
-                [group], 0, group.rank, inner, False, is_sealed(entry), group.cost, spans, set(), method
+                [group], 0, group.rank, inner, revisits, is_sealed(entry), group.cost, spans, set(), method
             )
         moving = moving_axes(group.domain)
         short = all(group.domain[moving[axis]] != LONG for axis in members(group.inner))

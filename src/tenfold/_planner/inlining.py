@@ -38,6 +38,7 @@ RECOMPUTED_COST = 4  # about what storing a value and loading it again would cos
 MOST_COPIES = 9  # how often a cheap value may be recomputed; enough for a 3 x 3 stencil
 _LONGEST_WAIT = 24  # entries between a small view and its reader, beyond which the view is stored
 _MOST_PACKED_COST = 60  # an operand is packed again for every few hundred columns
+_MOST_UNROLLED_PRODUCTS = 64  # enough for matrices of 4 x 4
 _LONGEST_FUSED_CHAIN = 8  # costly operations, each on the last one's result
 
 _ANYWHERE = Index((), flat=True)  # a read of any element; it equals no value's own index, even with no axes
@@ -237,6 +238,13 @@ class _Inliner:
         pairs = list(zip(left, right, strict=True))
         return pairs[-1] == (LONG, LONG) and (LONG, 1) in pairs and (1, LONG) in pairs
 
+    def is_tiny_product(self, entry_id: int) -> bool:
+        """Whether it is a contraction that is unrolled, with vectors across a stack of matrices or vectors."""
+        if self.entries[entry_id].detail.strategy != CONTRACTION:
+            return False
+        domain = self.entries[self.entries[entry_id].inputs[0]].shape
+        return domain.count(LONG) == 1 and math.prod([x for x in domain if x != LONG]) <= _MOST_UNROLLED_PRODUCTS
+
     def is_short(self, entry_id: int) -> bool:
         """Whether a reduction runs only over short axes."""
         shape = self.entries[self.entries[entry_id].inputs[0]].shape
@@ -287,7 +295,8 @@ class _Inliner:
             fits = group.cost < KERNEL_COST and (
                 self.is_short(entry_id) or (context.in_reduction and self.nests(entry_id))
             )
-            return None if once and fits and entry.detail.strategy is None else "it is a reduction"
+            is_free = entry.detail.strategy is None or self.is_tiny_product(entry_id)
+            return None if once and fits and is_free else "it is a reduction"
         if not facts.dense and any(index.flat for _, index in uses):
             return "a reshape reads across its axes"
         if entry.kind is VIEW and any(group.root - entry_id > _LONGEST_WAIT for group, _ in uses):

@@ -83,6 +83,15 @@ class ReduceForm(NamedTuple):
     strategy: Strategy | None
 
 
+class ScanForm(NamedTuple):
+    """The detail of a scan's entry."""
+
+    name: Fold
+    axis: int
+    is_alone: bool  # its device has no kernels with several scans
+    has_whole_rows: bool  # each task can take whole rows, so that reductions and later scans can join its kernel
+
+
 class Program(NamedTuple):
     entries: tuple[tuple[Any, ...], ...]  # the fields of an Entry; plain tuples are quicker to make
     outputs: tuple[int, ...]
@@ -215,6 +224,13 @@ def _reduce(describer: _Describer, node: Node, inputs: tuple[int, ...]) -> int:
     return describer.entry(node, REDUCE, ReduceForm(name, axes, shares_rows, strategy), inputs)
 
 
+def _scan(describer: _Describer, node: Node, inputs: tuple[int, ...]) -> int:
+    (name, axis), is_alone = node.detail, node.place.accelerator is not None
+    length = node.shape[axis]
+    is_last, has_rows = _size(node.shape[axis:]) == length, node.size >= _FEW_ROWS * length
+    return describer.entry(node, SCAN, ScanForm(name, axis, is_alone, is_last and has_rows and not is_alone), inputs)
+
+
 def _contraction(describer: _Describer, node: Node, inputs: tuple[int, ...]) -> int:
     """Enter a contraction as the broadcast of products that it stands for, and their reduction."""
     semiring, left_axes, right_axes, domain = node.detail
@@ -246,10 +262,11 @@ NUMPY_STEP = Form(
 
 # With None, the entry has the node's own kind and detail. That detail must be hashable, and free of long extents.
 FORMS: dict[Kind, Form | None] = {
-    **dict.fromkeys((IOTA, MAP, CONCAT, SCAN, TOP, CHECK, GATHER, SCATTER)),
+    **dict.fromkeys((IOTA, MAP, CONCAT, TOP, CHECK, GATHER, SCATTER)),
     VIEW: Form(VIEW, lambda describer, node, inputs: describer.view(node, inputs[0], node.detail)),
     UPDATE: Form(UPDATE, _update),
     REDUCE: Form(REDUCE, _reduce),
+    SCAN: Form(SCAN, _scan),
     CONTRACT: Form(REDUCE, _contraction),
     LIBRARY: NUMPY_STEP,
 }

@@ -35,7 +35,7 @@ from tenfold._planner.fusion import operand_indices
 from tenfold._planner.grouping import KernelGroups
 from tenfold._planner.indices import Index, Polynomial, axes_in, identity, moving_axes
 from tenfold._planner.inlining import passed_as_view
-from tenfold._planner.program import SCALAR, Entry
+from tenfold._planner.program import LONG, SCALAR, Entry
 
 
 class Reference(NamedTuple):
@@ -225,8 +225,10 @@ def _scan(writer: _Writer, x: _Element) -> Value:
 
 def _concat(writer: _Writer, x: _Element) -> Value:
     result, coordinates = x.operands[-1], indices.coordinates_in_pieces(writer.entries, x.entry_id, x.at)
-    for piece, following in zip(x.operands[-2::-1], coordinates[:0:-1], strict=True):
-        result = Value("choose", x.entry.dtype, (writer.position(following), piece, result))
+    are_long = [writer.entries[piece].shape[x.entry.detail] == LONG for piece in x.entry.inputs]
+    for order in reversed(range(len(are_long) - 1)):
+        operands = writer.position(coordinates[order + 1]), x.operands[order], result
+        result = Value("choose", x.entry.dtype, operands, are_long[order] if sum(are_long) == 1 else None)
     return result
 
 

@@ -10,9 +10,9 @@ Besides the primitives, the result has these values:
     seam        (start, step): whether `start + step * index` is negative; a loop is cut so that all lanes agree
     choose      (condition, when true, when false), computing only one side
     reduce      a loop with `Pass` detail, and `field` for each part of its state
-    scan        a running state of its operands, likewise, inside a scanning pass
+    scan        a running state of its operands, likewise, inside a pass
     bound       the start or stop of the task's box on an axis
-    report      (whether it is bad, an index, that index counted from the front, an address): the third, or 0 if bad
+    report      (index, length, address): the index counted from the front, or 0 if it is bad
     from half, to half   between the bits of a float16 and a float32, rounding to the nearest
     stage       (address, bytes between rows, rows, columns): the address of their transpose in scratch memory
     scatter     (address, step, whether this task owns it, *values) with `Address` detail
@@ -38,7 +38,7 @@ from tenfold._kernels.kernel import OF_OPERAND, SHORT, SUSPECT, Kernel, Store, W
 from tenfold._kernels.maths.floats import at_most, format_of
 from tenfold._kernels.maths.storage import from_storage, storage_dtype, to_storage
 from tenfold._kernels.monoids import Monoid, State
-from tenfold._kernels.values import Number, Value, constant, in_order, number_of, parts_of, select
+from tenfold._kernels.values import Number, Value, constant, in_order, number_of, parts_of
 
 
 class Note(NamedTuple):
@@ -66,7 +66,6 @@ class Address(NamedTuple):
     bypasses: bool = False  # a store may go past the caches, if the launch asks for that
 
 
-PLAIN, SCANNING, RANKING = "plain", "scanning", "ranking"
 # The processor's own prefetcher stops at each page. Many rows read side by side each need less of a lead.
 PAGE_GROUP_BYTES, _PREFETCH_BYTES_ACROSS = 4 * 4096, 512
 TILE_ROWS, TILE_COLUMNS = 64, 256  # of a task with a transposed operand
@@ -83,7 +82,7 @@ class Pass(NamedTuple):
     monoid: Monoid | None
     axes: int
     of_states: bool = False  # the operands are whole states, as from an earlier phase
-    kind: str = PLAIN
+    ranks: bool = False
 
 
 class Phase(NamedTuple):
@@ -212,8 +211,7 @@ class Lowering:
         ]
         ops = {value.op for value in self.kernel.values}
         inner = 1 << self.kernel.rank - 1 if "top" in ops else self.kernel.inner & self.looped
-        loop = Pass(None, inner, kind=SCANNING if "scan" in ops else PLAIN)
-        along_rows = [reduce(loop, [store]) for store in stores if store.axes & inner]
+        along_rows = [reduce(Pass(None, inner), [store]) for store in stores if store.axes & inner]
         return [*along_rows, *[store for store in stores if not store.axes & inner]]
 
     def stride(self, access: int, axis: int) -> Value:
@@ -325,10 +323,7 @@ class Lowering:
         return tuple([part for value in values for part in parts_of(self.at(value, point))])
 
     def check(self, value: Value, point: _Point) -> Number:
-        index, length = self.reals(value.operands, point)
-        wrapped = select(index < 0, index + length, index)
-        bad = wrapped.bits_as(UINT64) >= length.bits_as(UINT64)
-        return Value("report", INT64, (bad, index, wrapped, _frame("address", value.detail) + 8))
+        return Value("report", INT64, (*self.reals(value.operands, point), _frame("address", value.detail) + 8))
 
     def scatter(self, value: Value, point: _Point) -> Number:
         return self.at(value.operands[0], point)
@@ -358,7 +353,8 @@ class Lowering:
         monoid = Monoid(name, element[0].dtype, len(element))
         if along & self.looped:
             axes = _axes(element) | (self.kernel.outer | along) & self.looped
-            monoid = monoid.regrouped()
+            is_in_order = self.schedule.sharing is WHOLE and not along & self.schedule.vectorised
+            monoid = monoid if is_in_order else monoid.regrouped()
             running = Value("scan", BOOL, monoid.enter(element), Pass(monoid, along), axes)
             return number_of(monoid.leave(fields(running)))
         before = tuple([(axis, i - (along >> axis & 1)) for axis, i in point])
@@ -369,7 +365,7 @@ class Lowering:
     def top(self, value: Value, point: _Point) -> Number:
         ranks = self.kernel.rank - 1
         operands = (*self.reals(value.operands, point), parameter("extent", ranks))
-        pairs = Value("field", INT64, (reduce(Pass(None, value.detail.axes, kind=RANKING), operands),), 0)
+        pairs = Value("field", INT64, (reduce(Pass(None, value.detail.axes, ranks=True), operands),), 0)
         return Value("load", INT64, (pairs + index(ranks) * PAIR_BYTES, constant(0, INT64)), Address((1,), None, None))
 
     def store(self, store: Store) -> Iterator[Value]:
@@ -425,10 +421,10 @@ class Lowering:
         else:
             condition = start < 0
         sides = zip(parts_of(self.at(below, point)), parts_of(self.at(above, point)), strict=True)
-        parts = [Value("choose", a.dtype, (condition, a, b)) for a, b in sides]
+        parts = [Value("choose", a.dtype, (condition, a, b), value.detail) for a, b in sides]
         if is_half(value.dtype):
             bits = [self.encoded(side, value.dtype) for side in parts[0].operands[1:]]
-            self.undecoded[parts[0], value.dtype] = Value("choose", bits[0].dtype, (condition, *bits))
+            self.undecoded[parts[0], value.dtype] = Value("choose", bits[0].dtype, (condition, *bits), value.detail)
         return number_of(parts)
 
     def reduce(self, value: Value, point: _Point) -> Number:

@@ -14,11 +14,13 @@ from typing import NamedTuple
 
 from tenfold._backends.cpu import sharing
 from tenfold._backends.cpu.target import Target, host
+from tenfold._base.dtypes import FLOAT64
 from tenfold._kernels.kernel import MOST_SHARING, SHORT, Kernel, Launch, Store, members
 from tenfold._kernels.values import Value, eager_operands, in_order
 
 _NOMINAL_EXTENT, _NOMINAL_LANES = 1000, 8
 _MOST_UNROLLED_COST = 600  # about 25 ms to compile
+_SCANNING_A_PRODUCT, _MANY_ROWS = 60, 1024  # a cost, and enough rows for tasks that have vectors across them
 _MOST_PREFETCHED = 4  # with more streams than this, the processor's own prefetcher keeps memory busy
 
 
@@ -51,6 +53,7 @@ class _Item(NamedTuple):
     cost: int
     access: int | None = None
     by_lane: int = 0  # vectors along these axes do it one lane at a time
+    scanned: int = 0  # vectors along this axis must be scanned within themselves, which for a product is costly
 
 
 @functools.lru_cache(2048)
@@ -84,6 +87,7 @@ class _Scheduler:
         self.nominal = [
             e if self.short >> axis & 1 or e == 1 else _NOMINAL_EXTENT for axis, e in enumerate(self.extents)
         ]
+        self.has_many_rows = math.prod([self.extents[axis] for axis in members(kernel.outer)]) >= _MANY_ROWS
         self.items = [item for value in kernel.values if (item := _item(value))]
         self.items += [_store_item(kernel, store) for store in kernel.stores]
         dtypes = [access.dtype for access in kernel.accesses if access.dtype is not None and access.axes]
@@ -134,6 +138,7 @@ class _Scheduler:
         for item in items:
             axes, each = self.runs_over(item), float(item.cost)
             if vector is not None and axes >> vector & 1:
+                each += _SCANNING_A_PRODUCT * (item.scanned >> vector & 1) * self.has_many_rows
                 each *= -(-self.nominal[vector] // _NOMINAL_LANES) / self.nominal[vector]
                 stride = 1 if item.access is None else abs(self.strides[item.access][vector])
                 stride = _NOMINAL_EXTENT if item.by_lane >> vector & 1 else stride
@@ -221,7 +226,7 @@ class _Scheduler:
             return 1 << min(members(kernel.outer & self.live), key=lambda axis: self.cost(self.items, axis))
         # The estimate reads no more than this, and is the slow part of fitting a new size.
         classes = tuple([tuple([min(abs(stride), SHORT + 1) for stride in each]) for each in self.strides])
-        known = _vector_axes(kernel, tuple(self.nominal), classes)
+        known = _vector_axes(kernel, tuple(self.nominal), classes, self.has_many_rows)
         if not known:
             known.append(self.vectorise(kernel.outer)[1])
         return known[0]
@@ -290,7 +295,8 @@ def _item(value: Value) -> _Item | None:
     if value.op == "gather":
         return _Item(value.axes, 3, value.detail, _varying(value.operands))
     if value.op in ("scan", "top"):
-        return _Item(value.operands[0].axes | value.detail.axes, 4)
+        is_product = value.op == "scan" and value.detail.name == "prod" and value.dtype == FLOAT64
+        return _Item(value.operands[0].axes | value.detail.axes, 4, scanned=value.detail.axes * is_product)
     if value.op == "reduce":
         return _Item(
             value.axes | value.detail.axes, 4 if len(value.operands) > 1 else getattr(value.detail.name, "cost", 1)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from tenfold._kernels import kernel as kernels
 from tenfold._kernels.kernel import SHORT, Kernel, Launch, members
-from tenfold._kernels.values import Value
+from tenfold._kernels.values import Value, in_order
 
 WHOLE = kernels.ROWS  # a task runs all the passes for its own rows
 PARTS = kernels.CHUNKS  # rows are cut into chunks, and a second phase merges the chunks' states
@@ -40,7 +40,7 @@ def choose(launch: Launch, extents: Sequence[int], looped: int, vectorised: int,
     if not inner:
         return WHOLE
     if any(value.op == "scan" for value in kernel.values):
-        return CHAINED if long or descends else WHOLE
+        return CHAINED if (long or descends) and _has_only_first_scans(kernel) else WHOLE
     if _revisits_rows(kernel):
         return WHOLE
     if kernel.chosen_strategy is not None:
@@ -66,6 +66,13 @@ def _needs_ranges(launch: Launch, extents: Sequence[int], independent: int, vect
         and length > SHORT
         and length * stride * store.value.dtype.itemsize >= _SMALLEST_SHARED_TARGET
     )
+
+
+def _has_only_first_scans(kernel: Kernel) -> bool:
+    """Whether it has no pass, and no scan of another's result. Only then can chunks be scanned apart."""
+    scans = [value for value in kernel.values if value.op == "scan"]
+    has_pass = any(value.op == "reduce" and value.detail.axes == kernel.inner for value in kernel.values)
+    return not has_pass and all(value.op != "scan" for value in in_order([scan.operands[0] for scan in scans]))
 
 
 def _revisits_rows(kernel: Kernel) -> bool:

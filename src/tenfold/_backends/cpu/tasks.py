@@ -12,9 +12,12 @@ from tenfold._backends.cpu.sharing import ATOMIC, CHAINED, COLUMNS, INSERTION, R
 from tenfold._kernels.kernel import Kernel
 
 TASK_WORK = 50_000  # about 5 us: claiming and starting a task then costs 1 or 2%
+# A large launch has longer tasks, up to this many times, as long as there are this many. Work on narrow elements is
+# done far sooner than its estimate, and a kernel with many accesses is slow to start.
+_MOST_STRETCH, _ENOUGH_TASKS = 16, 256
 _VECTOR_MULTIPLE = 128  # whole iterations of the widest main loop
 _MOST_CHUNKS = 2048
-_LONGEST_TASK = 10_000  # times the usual length, since Ctrl-C is noticed only between tasks
+_LONGEST_TASK = 600  # times the usual length, since Ctrl-C is noticed only between tasks
 _MOST_STATES = 1 << 18  # bounds the scratch memory of a reduction down columns
 _COLUMN_BLOCK, _COLUMN_ROWS = 4096, 64  # the states stay in the first cache, and are merged seldom
 _SCANNED_BYTES, _FEWEST_SCANNED_ROWS = 1 << 18, 16  # a chunk stays in the second cache
@@ -31,6 +34,10 @@ class Cuts(NamedTuple):
     @property
     def tasks(self) -> int:
         return math.prod(self.counts.values())
+
+
+def _task_work(work: int) -> int:
+    return min(max(TASK_WORK, work // _ENOUGH_TASKS), _MOST_STRETCH * TASK_WORK)
 
 
 def _fill(scheduled: Scheduled, axes: Sequence[int], points: int) -> dict[int, int]:
@@ -68,7 +75,7 @@ def cut(kernel: Kernel, scheduled: Scheduled) -> Division:
         row = 1 + (wanted if schedule.sharing is INSERTION else min(length, max(2 * wanted, _FEWEST_SORTED)))
     if schedule.sharing in (WHOLE, RANGES, INSERTION, RADIX):
         return Division([_cuts(scheduled, _whole_rows(kernel, scheduled, outer), work)], 1, row)
-    points = TASK_WORK * rows * length // work
+    points = _task_work(work) * rows * length // work
     across = bool(kernel.outer & schedule.vectorised)
     if schedule.sharing is ATOMIC:
         assert kernel.strategy is not None
@@ -99,7 +106,7 @@ def _whole_rows(kernel: Kernel, scheduled: Scheduled, outer: list[int]) -> dict[
     _, extents, work, transposed = scheduled
     uncut = {axis: extents[axis] for axis in outer if kernel.ordered >> axis & 1}
     outer = [axis for axis in outer if axis not in uncut]
-    points = TASK_WORK * math.prod([extents[axis] for axis in outer]) // work
+    points = _task_work(work) * math.prod([extents[axis] for axis in outer]) // work
     if transposed is None:
         return _fill(scheduled, outer, points) | uncut
     tile = _fill(scheduled, outer[-1:], TILE_COLUMNS) | _fill(scheduled, [transposed], TILE_ROWS)

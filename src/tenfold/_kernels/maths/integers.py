@@ -59,7 +59,9 @@ def _quotient(x: Value, y: Value, downwards: bool) -> Value:
         return _whole_quotient(x.to(FLOAT32), y.to(FLOAT32), downwards).to(INT32).to(x.dtype)
     fast = _narrow_quotient(x, y, downwards)
     if _width(x) == 32:
-        return fast
+        small = _whole_quotient(*[each.bits_as(INT32).to(FLOAT32) for each in (x, y)], downwards).to(INT32)
+        sizes = bits(x | y) if x.dtype.kind == "u" else bits(abs(x) | abs(y))
+        return rarely(sizes >= 1 << 20, fast, small.bits_as(x.dtype))
     if x.dtype is UINT64:
         slow = rarely((y >> 34).differs(0), x / at_least(y, 1), _quotient_in_two_steps(x, y, downwards))
         return rarely(((x | y) >> 49).differs(0), slow, fast)

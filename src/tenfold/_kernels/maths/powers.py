@@ -60,16 +60,16 @@ def constant_power(exponent: float, x: Value) -> Value:
         is_negative = (x < 0.0) & (x > -math.inf)
         return select(is_negative, math.nan, abs(product * sqrt(abs(wide))).to(FLOAT32))
     if is_brief:
-        rough = product = _repeated(x, count, operator.mul) if count else x.like(1.0)
+        product = _repeated(x, count, operator.mul) if count else x.like(1.0)
     else:
         rough, low = _repeated(Pair(x, x.like(0.0)), count, extended.multiply)
         product = copysign(rough + low, rough)
-    if has_root:
-        rough, product = (abs(each * sqrt(x)) for each in (rough, product))
+    product = abs(product * sqrt(x)) if has_root else product
     result = 1.0 / product if exponent < 0 else product
-    tiny = format_of(x).smallest_normal * (1.0 if is_brief else 2.0**60)
-    strays = ((abs(rough) < tiny) | (abs(rough) > 1 / tiny)) & x.differs(0.0)
-    return rarely(strays | x.equals(-math.inf) if has_root else strays, call("pow", x, x.like(exponent)), result)
+    # The base tells whether the product may leave the range, long before the product itself is known.
+    least = (format_of(x).smallest_normal * (2.0 if is_brief else 2.0**60)) ** (1 / max(abs(exponent), 1))
+    strays = ((abs(x) < least) & x.differs(0.0)) | (abs(x) > 1 / least)
+    return rarely(strays, call("pow", x, x.like(exponent)), result)
 
 
 def _repeated(x: _Factor, count: int, multiply: Callable[[_Factor, _Factor], _Factor]) -> _Factor:

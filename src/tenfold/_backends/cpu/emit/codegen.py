@@ -14,9 +14,9 @@ from tenfold._backends.cpu.emit.function import Register, literal
 from tenfold._backends.cpu.emit.notes import Notes
 from tenfold._backends.cpu.emit.passes import SUM_BLOCK, run_passes
 from tenfold._backends.cpu.emit.ranking import run_top
-from tenfold._backends.cpu.emit.scans import chain, run_scans
+from tenfold._backends.cpu.emit.scans import chain
 from tenfold._backends.cpu.emit.splitting import FIRST_STEP, SCRATCH, STATES, add_atomically, split
-from tenfold._backends.cpu.lowering import CHUNK, PLAIN, SCANNING, Phase, lower
+from tenfold._backends.cpu.lowering import CHUNK, Phase, lower
 from tenfold._backends.cpu.schedule import Schedule
 from tenfold._backends.cpu.sharing import ATOMIC, CHAINED, COLUMNS, PARTS
 from tenfold._backends.cpu.target import Target
@@ -43,12 +43,10 @@ class Module(NamedTuple):
 
 def _run_loop(emitter: Emitter, groups: list[list[Value]]) -> None:
     group = groups[0]
-    if group[0].detail.kind is PLAIN:
-        run_passes(emitter, groups)
-    elif group[0].detail.kind is SCANNING:
-        run_scans(emitter, group)
-    else:
+    if group[0].detail.ranks:
         run_top(emitter, *group)
+    else:
+        run_passes(emitter, groups)
     emitter.known.update(dict.fromkeys(group, literal(True, BOOL)))
 
 

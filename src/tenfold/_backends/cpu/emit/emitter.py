@@ -7,18 +7,19 @@ No axis is ever empty.
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from tenfold._backends.cpu.emit import memory
+from tenfold._backends.cpu.emit import memory, seams
 from tenfold._backends.cpu.emit.function import Function, Register, literal
 from tenfold._backends.cpu.emit.instructions import any_lane, convert, primitive
 from tenfold._backends.cpu.emit.memory import Lanes
 from tenfold._backends.cpu.lowering import Address, Phase, parameter
 from tenfold._backends.cpu.target import Target
 from tenfold._base.dtypes import BOOL, INT32, INT64, DType
-from tenfold._kernels.values import Value, eager_operands, in_order, select
+from tenfold._kernels.values import Value, eager_operands, in_order
 
 Carried: TypeAlias = list[Register]  # the values that a loop passes from one iteration to the next
 
@@ -35,7 +36,6 @@ class Span(NamedTuple):
     lanes: int = 1
     masked: bool = False
     may_be_empty: bool = False
-    is_remainder: bool = False
 
 
 class Widths(NamedTuple):
@@ -84,14 +84,15 @@ class Emitter:
         self.known: dict[Value, Register] = {}
         self.counters: dict[int, Register] = {}
         self.lanes: Lanes | None = None
+        self.tables: dict[tuple[Value, ...], Register] = {}  # see `seams`
         self.notes: ErrorTests | None = None  # set before anything is emitted, if the kernel is watched
 
     @contextlib.contextmanager
     def scope(self) -> Iterator[None]:
-        saved = self.known, self.counters, self.lanes
+        saved = self.known, self.counters, self.lanes, self.tables
         self.known, self.counters = dict(self.known), dict(self.counters)
         yield
-        self.known, self.counters, self.lanes = saved
+        self.known, self.counters, self.lanes, self.tables = saved
 
     def given(self, register: Register) -> Value:
         """A register as a value, so that IR can be written on top of it."""
@@ -137,8 +138,11 @@ class Emitter:
             for axes, group in passes.get(depth, {}).items():
                 later = [each[axes] for level, each in passes.items() if level > depth and axes in each]
                 self.run_passes(self, [group, *later])
+            records = _records(stages.get(depth, ()), self.lanes)
             for value in stages.get(depth, ()):
-                if value not in self.known:
+                if value in records and value not in self.known:
+                    self.load_record(records[value])
+                elif value not in self.known:
                     self.known[value] = self.emit(value)
                     if self.notes and value.op == "note" and value.detail:
                         self.notes.add(untested, value)
@@ -182,6 +186,13 @@ class Emitter:
             return self.states[value.operands[0]][int(value.detail)]
         return self.supplied[op] if op in self.supplied else primitive(function, value, operands)
 
+    def load_record(self, loads: list[Value]) -> None:
+        first = loads[0]
+        address, step = [self.known[operand] for operand in first.operands]
+        addressing = first.detail._replace(shifts=tuple([each.detail.shifts[0] for each in loads]))
+        vectors = memory.load_records(self.function, address, step, addressing, first.dtype, self.lanes)
+        self.known.update(zip(loads, vectors, strict=True))
+
     def store(self, value: Value) -> Register:
         addressing, lanes = value.detail, self.lanes
         address, step, *parts = [self.known[operand] for operand in value.operands]
@@ -213,6 +224,8 @@ class Emitter:
     def branch(self, value: Value) -> Register:
         function, condition = self.function, self.known[value.operands[0]]
         count = self.lanes.width if self.lanes and value.axes >> self.lanes.axis & 1 else 1
+        if value.op == "rarely":  # a reduction's state has lanes but no axes
+            count = max(count, condition.lanes, self.known[value.operands[1]].lanes)
 
         def side(result: Value) -> Callable[[], Carried]:
             def emit() -> Carried:
@@ -221,6 +234,8 @@ class Emitter:
 
             return emit
 
+        if value.op == "choose" and condition.name in ("true", "false"):
+            return side(value.operands[1 + (condition.name == "false")])()[0]
         if value.op == "choose":
             return function.branch(condition, side(value.operands[1]), side(value.operands[2]))[0]
         _, fast, slow = value.operands
@@ -232,8 +247,8 @@ class Emitter:
 
     def widths(self, axis: int, roots: Sequence[Value]) -> Widths:
         """Lanes for a vectorised axis, from what most of the work along it is done in."""
-        varying = [value for value in in_order(roots, known=self.known) if value.axes >> axis & 1]
-        varying = [value for value in varying if value.op not in _TESTS]
+        usual = in_order(roots, lambda value: value.operands[: 2 if value.op == "rarely" else None], self.known)
+        varying = [value for value in usual if value.axes >> axis & 1 and value.op not in _TESTS]
         sizes = Counter([v.dtype.itemsize for v in varying if v.dtype is not BOOL and v.op not in ("field", "store")])
         sizes = sizes or Counter([value.dtype.itemsize for value in varying] or [8])
         # A type that much of the work uses sets the width, since wider lanes would spill it.
@@ -241,63 +256,45 @@ class Emitter:
         register = self.target.vector_bytes // size
         accesses = [value for value in varying if isinstance(value.detail, Address) and value.detail.axis == axis]
         narrowest = self.target.narrowest_masked or 16
-        masks = all(
-            value.dtype.itemsize >= max(narrowest, 4)
-            if value.detail.indexed
-            else value.detail.step == 1 and value.dtype.itemsize >= narrowest
-            for value in accesses
-        )
+        # An access that is hoisted out of the busiest loop is made so seldom that it may go lane by lane.
+        busiest = max([value.axes.bit_count() for value in varying], default=0)
+        uneven = [value for value in accesses if value.detail.step != 1 and value.axes.bit_count() == busiest]
+        masks = all(value.dtype.itemsize >= narrowest for value in accesses if value.detail.step == 1)
+        masks &= all(value.detail.indexed for value in uneven) and narrowest < 16
         chains = sum([value.op == "reduce" for value in {*roots, *varying}])
-        gathers = any(value.detail.step not in (1, -1) for value in accesses)
+        gathers = any(value.detail.step != -1 for value in uneven)
         # More registers hide the latency of a chain of dependent steps, but compile more slowly.
         copies = 1 if gathers or len(varying) > 250 or (not masks and size < 4) else 2
         copies *= 2 if copies == 2 and masks and chains and len(varying) + 4 * chains <= 20 else 1
+        is_slow = any(value.op in ("divide", "sqrt") and value.axes.bit_count() == busiest > 1 for value in varying)
+        copies *= 2 if copies == 2 and is_slow and chains and len(varying) <= 100 and narrowest == 1 else 1
         copies = min(copies, _MOST_LANES // register)
         scatters = any(value.op == "scatter" and value.detail.indexed for value in accesses)
         if masks and narrowest == 1 and not scatters and len(varying) >= _LEAST_ALWAYS_MASKED:
             return Widths(register * copies, register, 0)
-        return Widths(register * copies, register, register if masks and narrowest < 16 else 1)
+        return Widths(register * copies, register, register if masks else 1)
 
     def spans(
         self, axis: int, roots: Sequence[Value], carried: Carried, run: Callable[[Span, Carried], Carried]
     ) -> Carried:
         """Cover an axis with spans, in order, and pass `carried` through `run` for each."""
-        function, (start, stop) = self.function, self.range_of(axis)
+        function = self.function
         if not self.phase.vectorised >> axis & 1:
-            return run(Span(start, stop), carried)
+            return run(Span(*self.range_of(axis)), carried)
         widths = self.widths(axis, roots)
 
-        def cover(start: Register, stop: Register, carried: Carried) -> Carried:
+        def cover(start: Register, stop: Register, carried: Carried, is_edge: bool = False) -> Carried:
+            if is_edge and widths.tail != 1:
+                return run(Span(start, stop, widths.register, masked=True), carried)
             if not widths.tail:
                 return run(Span(start, stop, widths.main, masked=True), carried)
             middle = function.integer(
                 "add", start, function.integer("and", function.integer("sub", stop, start), -widths.main)
             )
             carried = run(Span(start, middle, widths.main, may_be_empty=True), carried)
-            return run(Span(middle, stop, widths.tail, widths.tail > 1, may_be_empty=True, is_remainder=True), carried)
+            return run(Span(middle, stop, widths.tail, widths.tail > 1, may_be_empty=True), carried)
 
-        seams = [value for value in in_order(roots, known=self.known) if value.op == "seam" and value.detail == axis]
-        if not seams:
-            return cover(start, stop, carried)
-
-        def segment(first: Register, carried: Carried) -> Carried:
-            with self.scope():
-                end = stop
-                for seam in seams:
-                    end = function.integer("smin", end, self.cross(seam, first, stop))
-                return [end, *cover(first, end, carried)]
-
-        return function.loop(start, stop, None, carried, segment, may_be_empty=False)
-
-    def cross(self, seam: Value, first: Register, stop: Register) -> Register:
-        """Fix which side of a seam the loop is on at `first`, and return the index at which that changes."""
-        start, step = seam.operands
-        position = start + step * self.given(first)
-        below = position < 0
-        approaches = below.equals(step > 0) & step.differs(0)
-        steps = select(below, -1 - position, position) / select(step.equals(0), 1, abs(step)) + 1
-        self.known[seam], end = self.compute([below, select(approaches, self.given(first) + steps, self.given(stop))])
-        return end
+        return seams.in_segments(self, axis, roots, carried, cover)
 
     def iterate(self, axis: int, span: Span, carried: Carried, body: Callable[[Carried], Carried]) -> Carried:
         function = self.function
@@ -307,7 +304,7 @@ class Emitter:
                 self.counters[axis] = counter
                 if self.phase.vectorised >> axis & 1:
                     mask = self.mask(counter, span) if span.masked else None
-                    self.lanes = Lanes(axis, counter, span.lanes, mask, span.is_remainder)
+                    self.lanes = Lanes(axis, counter, span.lanes, mask)
                 return body(carried)
 
         return function.loop(span.start, span.stop, span.lanes, carried, iteration, span.may_be_empty)
@@ -330,6 +327,8 @@ class Emitter:
         self.advance(roots)
         if not axes:
             return body(carried)
+        if len(axes) > 1 and self.phase.vectorised >> axes[-1] & 1:
+            seams.hoist(self, axes[-1], roots)
 
         def run(span: Span, carried: Carried) -> Carried:
             return self.iterate(axes[0], span, carried, lambda inside: self.nest(axes[1:], roots, inside, body))
@@ -343,6 +342,21 @@ class Emitter:
 _WRITES = frozenset({"store", "scatter", "atomic add"})
 _TESTS = frozenset({"note", "flag"})
 _CONDITIONAL = _WRITES | _TESTS | {"load", "reduce", "scan", "report", "call", "choose", "rarely", "seam", "stage"}
+
+
+def _records(values: Sequence[Value], lanes: Lanes | None) -> dict[Value, list[Value]]:
+    """For each load that is best made along with those of its neighbours in memory, all of them in order."""
+    by_address: dict[Hashable, dict[int, Value]] = {}
+    for value in values if lanes and lanes.width > 1 else ():
+        if value.op == "load" and value.detail.axis is not None and value.detail.step not in (1, -1):
+            by_address.setdefault((value.operands, value.dtype, value.detail.step), {})[value.detail.shifts[0]] = value
+    found = {}
+    for loads in by_address.values():
+        for _, run in itertools.groupby(enumerate(sorted(loads)), lambda pair: pair[1] - pair[0]):
+            record = [loads[shift] for _, shift in run]
+            if len(record) == record[0].detail.step or memory.is_by_lane(record[0].detail, lanes):
+                found.update(dict.fromkeys(record, record))
+    return found
 
 
 def lane_numbers(dtype: DType, count: int) -> Register:

@@ -10,7 +10,7 @@ from tenfold._backends.cpu.emit.function import Register, literal, suffix_of
 from tenfold._backends.cpu.emit.instructions import any_lane
 from tenfold._backends.cpu.emit.memory import Lanes
 from tenfold._backends.cpu.lowering import Address, note_on
-from tenfold._base.dtypes import INT64
+from tenfold._base.dtypes import INT64, UINT64
 from tenfold._kernels.maths.storage import from_storage, to_storage
 from tenfold._kernels.values import Value, number_of, parts_of, select
 
@@ -23,20 +23,28 @@ def _active(emitter: Emitter, value: Value, condition: Value) -> Value:
 
 
 def report(emitter: Emitter, value: Value) -> Register:
-    """Write a bad index to its word, and go on with 0 so that no access goes astray."""
-    function, (bad, index, wrapped, address) = emitter.function, value.operands
-    counts = _active(emitter, value, bad)
+    """Count a negative index from the end. Write a bad one to its word, and go on with 0 so that no access strays."""
+    function, (index, length, address) = emitter.function, value.operands
+    wrapped = select(index < 0, index + length, index)
+    is_unusual, bad = (each.bits_as(UINT64) >= length.bits_as(UINT64) for each in (index, wrapped))
 
     def write() -> Carried:
         with emitter.scope():
-            word, target = emitter.compute([select(counts, index, 0), address])
+            word, target = emitter.compute([select(_active(emitter, value, bad), index, 0), address])
         if word.lanes > 1:
             word = function.call(f"llvm.vector.reduce.umax.{suffix_of(INT64, word.lanes)}", INT64, 1, word)
         function.store(word, target)
         return []
 
-    function.branch(any_lane(function, emitter.compute([counts])[0]), write, list, unlikely=True)
-    return emitter.compute([select(bad, 0, wrapped)])[0]
+    def mend() -> Carried:
+        with emitter.scope():
+            counts, result = emitter.compute([_active(emitter, value, bad), select(bad, 0, wrapped)])
+            function.branch(any_lane(function, counts), write, list, unlikely=True)
+        return [result]
+
+    (condition,), usual = emitter.compute([is_unusual]), emitter.known[index]
+    usual = function.widen(usual, condition.lanes)
+    return function.branch(any_lane(function, condition), mend, lambda: [usual], unlikely=True)[0]
 
 
 def _combine(

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tenfold._backends.cpu.emit.function import Function, Register, literal, suffix_of, type_of
+from tenfold._backends.cpu.emit.function import Function, Register, suffix_of, type_of
 from tenfold._backends.cpu.lowering import PAGE_GROUP_BYTES, Address
-from tenfold._base.dtypes import BOOL, INT64, DType
+from tenfold._base.dtypes import INT64, DType
 
 _LINE_BYTES = 64
-_MASKED_LEAD = 2048  # bytes. AMD's prefetcher loses track of short rows, which are all remainder.
+_MASKED_LEAD = 2048  # bytes. AMD's own prefetcher ignores masked loads, which then wait three times as long.
 MOST_SHUFFLED_STEP = 4  # beyond this, shuffles compile far more slowly than single loads and run no faster
 
 
@@ -20,8 +20,7 @@ class Lanes(NamedTuple):
     axis: int
     first: Register
     width: int
-    mask: Register | None = None  # only steps of 1 and indexed accesses are ever masked
-    is_remainder: bool = False  # of a row, after a loop with wider steps
+    mask: Register | None = None
 
 
 def _pointer(
@@ -82,14 +81,24 @@ def prefetch_lines(function: Function, pointer: str, start: int, nbytes: int) ->
 
 
 def _lane_pointers(
-    function: Function, pointer: str, step: Register, addressing: Address, dtype: DType, count: int
+    function: Function, pointer: str, step: Register, addressing: Address, dtype: DType, lanes: Lanes
 ) -> list[str]:
+    """A pointer for each lane. Those of idle lanes are to the stack."""
     pointers = [pointer]
-    for _ in range(count - 1):
+    for _ in range(lanes.width - 1):
         pointers.append(
             _advance(function, pointers[-1], step if addressing.step is None else addressing.step * dtype.itemsize)
         )
-    return pointers
+    if lanes.mask is None:
+        return pointers
+    idle = function.pointer(_idle_address(function, addressing, dtype))
+    are_active = [function.shuffle(lanes.mask, None, [lane]) for lane in range(lanes.width)]
+    return [function.name(f"select {x}, ptr {own}, {idle}") for x, own in zip(are_active, pointers, strict=True)]
+
+
+def _idle_address(function: Function, addressing: Address, dtype: DType) -> Register:
+    first, last = addressing.shifts[0] * dtype.itemsize, addressing.shifts[-1] * dtype.itemsize
+    return function.integer("sub", function.stack(last - first + dtype.itemsize), first)
 
 
 def load(
@@ -97,21 +106,22 @@ def load(
 ) -> Register:
     """Load the current lanes' elements, with the instructions that suit their step."""
     size = dtype.itemsize
+    if is_by_lane(addressing, lanes):
+        return load_records(function, address, step, addressing, dtype, lanes)[0]
     if addressing.indexed:
-        return _gather(function, address, addressing.shifts[0] * size, dtype, lanes)
+        return function.load(function.integer("add", address, addressing.shifts[0] * size), dtype)
     pointer = _advance(
         function, _pointer(function, address, step, addressing, dtype, lanes), addressing.shifts[0] * size
     )
     count = 1 if lanes is None or addressing.axis is None else lanes.width
     _prefetch(function, pointer, addressing, dtype, count)
 
-    def run(start: int, length: int, base: str = pointer) -> Register:
-        at = _advance(function, base, start * size)
-        return function.let(f"load {type_of(dtype, length)}, ptr {at}, align {size}", dtype, length)
+    def run(start: int, length: int) -> Register:
+        return _run(function, _advance(function, pointer, start * size), dtype, length)
 
     if count > 1 and lanes is not None and lanes.mask:
-        if lanes.is_remainder and not addressing.ahead:
-            prefetch_lines(function, pointer, _MASKED_LEAD, 1)
+        if not addressing.ahead:
+            prefetch_lines(function, pointer, _MASKED_LEAD, count * size)
         vector, name = type_of(dtype, count), f"llvm.masked.load.{suffix_of(dtype, count)}.p0"
         function.declarations.add(f"declare {vector} @{name}(ptr, i32, {lanes.mask.type}, {vector})")
         arguments = f"ptr {pointer}, i32 {size}, {lanes.mask}, {vector} zeroinitializer"
@@ -120,28 +130,72 @@ def load(
         return run(0, count)
     if addressing.step == -1:
         return function.shuffle(run(1 - count, count), None, range(count - 1, -1, -1))
-    if addressing.step is not None and 1 < addressing.step <= MOST_SHUFFLED_STEP:
-        # The second half is moved back to end on the last element.
-        half, back = count // 2 * addressing.step, addressing.step - 1
-        picks = [lane * addressing.step + (back if 2 * lane >= count else 0) for lane in range(count)]
-        return function.shuffle(run(0, half), run(half - back, half), picks)
-    result = Register("poison", dtype, count)
-    for lane, at in enumerate(_lane_pointers(function, pointer, step, addressing, dtype, count)):
-        result = function.let(f"insertelement {result}, {run(0, 1, at)}, i32 {lane}", dtype, count)
-    return result
+    # The second half is moved back to end on the last element.
+    assert addressing.step is not None
+    half, back = count // 2 * addressing.step, addressing.step - 1
+    picks = [lane * addressing.step + (back if 2 * lane >= count else 0) for lane in range(count)]
+    return function.shuffle(run(0, half), run(half - back, half), picks)
 
 
-def _gather(function: Function, addresses: Register, shift: int, dtype: DType, lanes: Lanes | None) -> Register:
-    count = addresses.lanes
-    addresses = function.let(f"add {addresses}, {function.widen(literal(shift), count).name}", addresses.dtype, count)
-    if count == 1:
-        return function.load(addresses, dtype)
-    vector, name = type_of(dtype, count), f"llvm.masked.gather.{suffix_of(dtype, count)}.v{count}p0"
-    mask = (lanes and lanes.mask) or function.widen(literal(True, BOOL), count)
-    function.declarations.add(f"declare {vector} @{name}(<{count} x ptr>, i32, {mask.type}, {vector})")
-    pointers = function.name(f"inttoptr {addresses} to <{count} x ptr>")
-    arguments = f"<{count} x ptr> {pointers}, i32 {dtype.itemsize}, {mask}, {vector} zeroinitializer"
-    return function.let(f"call {vector} @{name}({arguments})", dtype, count)
+def is_by_lane(addressing: Address, lanes: Lanes | None) -> bool:
+    """Whether each lane loads for itself. Gather instructions are no faster, and they overlap less with other work."""
+    if lanes is None or lanes.width == 1 or addressing.axis is None:
+        return False
+    whole_steps = (1,) if lanes.mask else (-1, *range(1, MOST_SHUFFLED_STEP + 1))
+    return addressing.indexed or addressing.step not in whole_steps
+
+
+def load_records(
+    function: Function, address: Register, step: Register, addressing: Address, dtype: DType, lanes: Lanes | None
+) -> list[Register]:
+    """A vector for each of the addressing's shifts, which are consecutive. A lane's elements are loaded together."""
+    assert lanes is not None
+    size, count, fields = dtype.itemsize, lanes.width, len(addressing.shifts)
+    first = addressing.shifts[0] * size
+    if addressing.indexed:
+        address = function.widen(address, count)
+        if lanes.mask:
+            idle = _idle_address(function, addressing, dtype)
+            address = function.let(f"select {lanes.mask}, {address}, {function.widen(idle, count)}", INT64, count)
+        pointers = [function.name(f"inttoptr {function.shuffle(address, None, [at])} to ptr") for at in range(count)]
+    else:
+        pointer = _pointer(function, address, step, addressing, dtype, lanes)
+        if addressing.step == fields and not is_by_lane(addressing, lanes):
+            _prefetch(function, pointer, addressing, dtype, count)
+            whole = _run(function, _advance(function, pointer, first), dtype, fields * count)
+            return [function.shuffle(whole, None, range(field, fields * count, fields)) for field in range(fields)]
+        pointers = _lane_pointers(function, pointer, step, addressing, dtype, lanes)
+    vectors: list[Register] = []
+    while left := fields - len(vectors):
+        width, start = min(1 << left.bit_length() - 1, count), first + len(vectors) * size
+        records = [_run(function, _advance(function, each, start), dtype, width) for each in pointers]
+        each = count // width
+        vectors += _separated(function, [_joined(function, records[at : at + each]) for at in range(0, count, each)])
+    return vectors
+
+
+def _run(function: Function, pointer: str, dtype: DType, count: int) -> Register:
+    return function.let(f"load {type_of(dtype, count)}, ptr {pointer}, align {dtype.itemsize}", dtype, count)
+
+
+def _joined(function: Function, pieces: list[Register]) -> Register:
+    """One vector of the pieces, whose number is a power of two."""
+    if pieces[0].lanes == 1:
+        result = Register("poison", pieces[0].dtype, len(pieces))
+        for lane, piece in enumerate(pieces):
+            result = function.let(f"insertelement {result}, {piece}, i32 {lane}", piece.dtype, len(pieces))
+        return result
+    while len(pieces) > 1:
+        pieces = [function.shuffle(a, b, range(2 * a.lanes)) for a, b in zip(pieces[::2], pieces[1::2], strict=True)]
+    return pieces[0]
+
+
+def _separated(function: Function, vectors: list[Register]) -> list[Register]:
+    """A vector for each field, from as many vectors of whole records. Each round parts even elements from odd ones."""
+    for _ in range(len(vectors).bit_length() - 1):
+        pairs = list(zip(vectors[::2], vectors[1::2], strict=True))
+        vectors = [function.shuffle(a, b, range(odd, 2 * a.lanes, 2)) for odd in (0, 1) for a, b in pairs]
+    return vectors
 
 
 def store(
@@ -165,23 +219,26 @@ def store(
     _prefetch(function, pointer, addressing, dtype, count)
     first = addressing.shifts[0]
     fills = addressing.step == len(parts) and addressing.shifts[-1] - first == len(parts) - 1
-    if count > 1 and fills and 1 < len(parts) <= 2 * MOST_SHUFFLED_STEP:
+    mask = lanes.mask if lanes and count > 1 else None
+    if count > 1 and fills and not mask and 1 < len(parts) <= 2 * MOST_SHUFFLED_STEP:
         put(_interleave(function, parts), first)
         return
+    if lanes and count > 1 and addressing.step != 1 and (mask or addressing.step != -1):
+        for lane, at in enumerate(_lane_pointers(function, pointer, step, addressing, dtype, lanes)):
+            for part, shift in zip(parts, addressing.shifts, strict=True):
+                put(function.shuffle(part, None, [lane]), shift, at)
+        return
     for part, shift in zip(parts, addressing.shifts, strict=True):
-        if count > 1 and lanes is not None and lanes.mask:
+        if mask:
             name = f"llvm.masked.store.{suffix_of(dtype, count)}.p0"
-            function.declarations.add(f"declare void @{name}({part.type}, ptr, i32, {lanes.mask.type})")
+            function.declarations.add(f"declare void @{name}({part.type}, ptr, i32, {mask.type})")
             function.do(
-                f"call void @{name}({part}, ptr {_advance(function, pointer, shift * size)}, i32 {size}, {lanes.mask})"
+                f"call void @{name}({part}, ptr {_advance(function, pointer, shift * size)}, i32 {size}, {mask})"
             )
         elif count == 1 or addressing.step == 1:
             put(part, shift)
-        elif addressing.step == -1:
-            put(function.shuffle(part, None, range(count - 1, -1, -1)), shift + 1 - count)
         else:
-            for lane, at in enumerate(_lane_pointers(function, pointer, step, addressing, dtype, count)):
-                put(function.shuffle(part, None, [lane]), shift, at)
+            put(function.shuffle(part, None, range(count - 1, -1, -1)), shift + 1 - count)
 
 
 def store_or_bypass(
@@ -208,8 +265,7 @@ def store_or_bypass(
 
 
 def _interleave(function: Function, parts: Sequence[Register]) -> Register:
-    count, level = parts[0].lanes, list(parts)
-    level += [Register("poison", parts[0].dtype, count)] * ((1 << (len(parts) - 1).bit_length()) - len(parts))
-    while len(level) > 2:
-        level = [function.shuffle(a, b, range(2 * a.lanes)) for a, b in zip(level[::2], level[1::2], strict=True)]
-    return function.shuffle(*level, [part * count + lane for lane in range(count) for part in range(len(parts))])  # type: ignore[call-arg,arg-type]
+    count = parts[0].lanes
+    padding = [Register("poison", parts[0].dtype, count)] * ((1 << (len(parts) - 1).bit_length()) - len(parts))
+    picks = [part * count + lane for lane in range(count) for part in range(len(parts))]
+    return function.shuffle(_joined(function, [*parts, *padding]), None, picks)

@@ -1,4 +1,4 @@
-"""Emitting reductions that share a loop.
+"""Emitting reductions, scans and stores that share a loop.
 
 The innermost axis is taken in blocks. Within a block each lane keeps a cheap state: a plain sum, or a best value with a
 narrow count of steps. After each block that state joins an exact one: a compensated sum, or a 64-bit position.
@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 
+from tenfold._backends.cpu.emit import scans
 from tenfold._backends.cpu.emit.emitter import Carried, Emitter, Span, lane_numbers
 from tenfold._backends.cpu.emit.function import Register
 from tenfold._backends.cpu.emit.instructions import convert
@@ -82,6 +83,13 @@ class _Pass:
         self.stores = [*saves, *[store for value in group if not value.detail.monoid for store in value.operands]]
         self.roots = [*self.stores, *[operand for each in self.accumulators for operand in each.value.operands]]
         self.sized_by = [*group, *saves]
+
+        def within(value: Value) -> tuple[Value, ...]:
+            return () if value in emitter.reloads or value.op == "reduce" else value.operands
+
+        needed = in_order(self.roots, within, emitter.known)
+        self.scans = [value for value in needed if value.op == "scan" and value.detail.axes >> self.axis & 1]
+        self.scanned = [part for scan in self.scans for part in scan.detail.monoid.scan_identity()]
         if self.vectorised:
             self.lanes = emitter.widths(self.axis, self.sized_by).register
         else:
@@ -92,7 +100,8 @@ class _Pass:
         return [self.emitter.function.widen(r, lanes) for r in self.emitter.compute([*values, *stores])[: len(values)]]
 
     def states(self, registers: Carried, like: Callable[[_Accumulator], State]) -> Iterator[tuple[_Accumulator, State]]:
-        values = map(self.emitter.given, registers)
+        """Each accumulator's state, from what a loop carries. The scans' states come first there."""
+        values = map(self.emitter.given, registers[len(self.scanned) :])
         return ((each, tuple([next(values) for _ in like(each)])) for each in self.accumulators)
 
     def narrowed(self, monoid: Monoid, state: State, lanes: int, wanted: int) -> State:
@@ -111,7 +120,8 @@ class _Pass:
 
     def emit(self) -> None:
         emitter = self.emitter
-        totals = self.registers([each.new_total() for each in self.accumulators], self.lanes)
+        totals = self.registers([tuple(self.scanned)], 1 if self.vectorised else self.lanes)
+        totals += self.registers([each.new_total() for each in self.accumulators], self.lanes)
         totals = emitter.nest(
             self.axes[:-1],
             self.roots,
@@ -125,7 +135,7 @@ class _Pass:
     def span(self, span: Span, totals: Carried) -> Carried:
         function = self.emitter.function
         steps = min([each.longest_block for each in self.accumulators if each.longest_block], default=None)
-        if span.may_be_empty and (span.masked or span.lanes == 1):
+        if self.accumulators and span.may_be_empty and (span.masked or span.lanes == 1):
             # Most rows have no tail, and then its merges would be wasted.
             some = function.integer("slt", span.start, span.stop)
             return function.branch(some, lambda: self.block(span._replace(may_be_empty=False), totals), lambda: totals)
@@ -151,14 +161,15 @@ class _Pass:
             for value, reload in emitter.reloads.items():
                 if value in needed:
                     emitter.known[value] = emitter.compute([reload])[0]
+            scanned = scans.advance(emitter, self.scans, blocks)
             active = emitter.given(emitter.lanes.mask) if span.masked and emitter.lanes and emitter.lanes.mask else None
             states = [each.step(state, active, count) for each, state in self.states(blocks, _Accumulator.new_block)]
-            return self.registers(states, lanes, self.stores)
+            return scanned + self.registers(states, lanes, self.stores)
 
         needed = set(in_order(self.roots, lambda v: () if v in emitter.reloads else v.operands, emitter.known))
         with emitter.scope():
             blocks = self.registers([each.new_block() for each in self.accumulators], lanes)
-            blocks = emitter.iterate(self.axis, span, blocks, step)
+            blocks = emitter.iterate(self.axis, span, totals[: len(self.scanned)] + blocks, step)
             counted = any(each.counts_steps for each in self.accumulators)
             first = emitter.given(emitter.plus_lane_numbers(span.start, span.lanes if counted else 1))
             results = []
@@ -170,7 +181,7 @@ class _Pass:
                     lowest = emitter.given(lane_numbers(INT32, self.lanes)).equals(0)
                     state = tuple([select(lowest, a, b) for a, b in zip(state, each.monoid.identity(), strict=True)])
                 results.append(each.absorb(total, state))
-            return self.registers(results, self.lanes)
+            return blocks[: len(self.scanned)] + self.registers(results, self.lanes)
 
 
 def _worth_saving(emitter: Emitter, group: Sequence[Value], later: Sequence[Sequence[Value]], axis: int) -> list[Value]:

@@ -8,13 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tenfold._backends.cpu.emit.emitter import Carried, Emitter, Span
+from tenfold._backends.cpu.emit.emitter import Carried, Emitter
 from tenfold._backends.cpu.emit.function import Register, literal
 from tenfold._backends.cpu.emit.splitting import SCRATCH, state_access
 from tenfold._backends.cpu.lowering import (
     CHUNK,
-    PLAIN,
-    SCANNING,
     Address,
     Pass,
     Phase,
@@ -28,7 +26,7 @@ from tenfold._backends.cpu.lowering import (
 from tenfold._base.dtypes import BOOL, INT64, DType
 from tenfold._kernels.maths.storage import from_storage, storage_dtype, to_storage
 from tenfold._kernels.monoids import Monoid, State, pick
-from tenfold._kernels.values import Value, constant, in_order, select
+from tenfold._kernels.values import Value, constant, select
 
 
 def _across_lanes(emitter: Emitter, monoid: Monoid, state: State, lanes: int) -> State:
@@ -43,35 +41,20 @@ def _across_lanes(emitter: Emitter, monoid: Monoid, state: State, lanes: int) ->
     return state
 
 
-def run_scans(emitter: Emitter, group: Sequence[Value]) -> None:
-    """One loop for some stores and the scans that they need."""
-    function, (axis,) = emitter.function, emitter.loops_of(group[0].detail.axes)
-    stores = [store for value in group for store in value.operands]
-    scans = [value for value in in_order(stores, known=emitter.known) if value.op == "scan"]
-    along = bool(emitter.phase.vectorised >> axis & 1)
-    width = emitter.lanes.width if emitter.lanes else 1
-
-    def step(carried: Carried) -> Carried:
-        earlier, following = map(emitter.given, carried), []
-        lanes = emitter.lanes.width if emitter.lanes else 1
-        for scan in scans:
-            monoid, element = scan.detail.monoid, scan.operands
-            if along and emitter.lanes and emitter.lanes.mask:
-                element = pick(emitter.given(emitter.lanes.mask), element, monoid.scan_identity())
-            element = _across_lanes(emitter, monoid, element, lanes) if along else element
-            state = emitter.compute(monoid.merge(tuple([next(earlier) for _ in element]), element))
-            emitter.states[scan] = state = [function.widen(register, lanes) for register in state]
-            emitter.known[scan] = literal(True, BOOL)
-            following += [function.shuffle(r, None, [lanes - 1]) if along and lanes > 1 else r for r in state]
-        emitter.advance(stores)
-        return following
-
-    def run(span: Span, carried: Carried) -> Carried:
-        return emitter.iterate(axis, span, carried, step)
-
-    emitter.advance(stores)
-    identities = emitter.compute([part for scan in scans for part in scan.detail.monoid.scan_identity()])
-    emitter.spans(axis, stores, [function.widen(register, width) for register in identities], run)
+def advance(emitter: Emitter, scans: Sequence[Value], carried: Carried) -> Carried:
+    """Emit one step of each scan, given their states before it, and return their states for the next."""
+    function, earlier, following = emitter.function, map(emitter.given, carried), []
+    lanes = emitter.lanes.width if emitter.lanes else 1
+    for scan in scans:
+        monoid, element, along = scan.detail.monoid, scan.operands, scan.detail.axes & emitter.phase.vectorised
+        if along and emitter.lanes and emitter.lanes.mask:
+            element = pick(emitter.given(emitter.lanes.mask), element, monoid.scan_identity())
+        element = _across_lanes(emitter, monoid, element, lanes) if along else element
+        state = emitter.compute(monoid.merge(tuple([next(earlier) for _ in element]), element))
+        emitter.states[scan] = state = [function.widen(register, lanes) for register in state]
+        emitter.known[scan] = literal(True, BOOL)
+        following += [function.shuffle(r, None, [lanes - 1]) if along and lanes > 1 else r for r in state]
+    return following
 
 
 def _tile(phase: Phase, op: str, dtype: DType, bytes_before: int, *values: Value, last_of: int | None = None) -> Value:
@@ -131,10 +114,8 @@ def chain(phase: Phase, inner: int) -> tuple[Phase, int]:
         elif value.op == "store":
             # These stores come in a burst with no loads to overlap, so reading their lines first would cost in full.
             value.detail = value.detail._replace(bypasses=True)
-        elif value.op == "reduce" and value.detail.kind is SCANNING:
-            return reduce(value.detail._replace(kind=PLAIN), value.operands)
         return value
 
     closing = rewrite(rewrite(phase.roots, replace))
-    roots = rewrite([reduce(Pass(None, inner, kind=SCANNING), local)])
+    roots = rewrite([reduce(Pass(None, inner), local)])
     return phase._replace(roots=roots, in_turn=rewrite(totals), closing=closing), used

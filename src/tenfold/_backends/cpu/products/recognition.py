@@ -76,7 +76,7 @@ def recognise(launch: Launch) -> tuple[Product, list[int]] | None:
     if kernel.outer.bit_count() < 2 or not kernel.inner or kernel.strategy not in (None, CONTRACTION):
         return None
     passes = [value for value in kernel.values if value.op == "reduce" and value.detail.axes == kernel.inner]
-    if len(passes) != 1 or len(passes[0].operands) > 1:
+    if len(passes) != 1 or len(passes[0].operands) > 1 or any(value.op == "scan" for value in kernel.values):
         return None
     if any(kernel.accesses[store.access].axes != kernel.outer for store in kernel.stores):
         return None
