@@ -19,6 +19,7 @@ _OPERATION, _PRODUCT, _LOAD, _SCAN = 3.8, 6.5, 5.3, 57
 _GATHERED, _SCATTERED, _REDUCED = 1000, 1500, 400
 # Picoseconds for each byte moved, and the size from which a launch's data no longer fits in the caches.
 _FROM_CACHE, _FROM_MEMORY, _CACHE_BYTES = 8, 22, 16_000_000
+SMALLEST_CHAINED = 1 << 22  # bytes that a launch stores. The next launch would find fewer in the cache anyway.
 # The cores assumed. Then, in picoseconds: the shortest launch that they share, the cost of sharing, and of a call.
 _CORES, _LEAST_SHARED, _SHARING, _CALL = 2, 8e6, 1e6, 2e6
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
 from tenfold._base.devices import Device
@@ -23,7 +23,10 @@ class Executable(Protocol):
         """Do now what the first run would have to, for this many launches or for all."""
 
     def run(self, frame: array[int], progress: array[int], count: int | None = None) -> None:
-        """Go on until this many launches, or all, are done. `progress` is two words, zero at first."""
+        """Go on until this many launches, or all, are done. `progress` is two words, zero at first.
+
+        A run that began with a `count` must go on with one.
+        """
 
     def prepared_call(self, frame: array[int], scratch: int, is_brief: bool = False) -> Callable[[], None]:
         """A quick way to run on whatever the frame holds by then, with scratch memory at this address.
@@ -35,4 +38,5 @@ class Executable(Protocol):
 class KernelDevice(Protocol):
     device: Device
 
-    def prepare(self, launches: Sequence[Launch]) -> Executable: ...
+    def prepare(self, launches: Sequence[Launch], hosts: Mapping[int, tuple[int, int]] = {}) -> Executable:
+        """`hosts` gives, by word, the host and the offset of each buffer that lies in another. No others overlap."""

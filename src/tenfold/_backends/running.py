@@ -123,7 +123,7 @@ class Run:
             self.settle()
         except BaseException:
             if any(progress):
-                executable.run(self.frame, progress)
+                executable.run(self.frame, progress, len(stretch.launches) if counters.active.get() else None)
                 self.settle()
             raise
 

@@ -115,9 +115,10 @@ class ReportingRun:
         """Compile for the present settings and watches, in two parts: the repeatable launches, and the rest."""
         (launches,) = self._findings.launches_by_stretch(self._precise)
         split = repeatable_launches(self._fitted.binding, self._outputs.words)
+        hosts = {word: (host, offset) for word, host, offset in self._overlays}
         with lock, counters.timed(counters.PLANNING, "prepare a routine", shares_of(self._run.instance.nodes)):
             self._parts = [
-                _Part(first, self._fitted.device.prepare(part)) if part else None
+                _Part(first, self._fitted.device.prepare(part, hosts)) if part else None
                 for first, part in ((0, launches[:split]), (split, launches[split:]))
             ]
             executables = [part.executable for part in self._parts if part]

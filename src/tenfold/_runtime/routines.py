@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 
 # A routine is brief within this time, or within this time for each byte that it replaces. One of NumPy's own passes
 # holds Ctrl-C up about as long.
-_BRIEF_SECONDS = 0.025
+_BRIEF_SECONDS = 0.1
 _BRIEF_SECONDS_A_BYTE = 3e-10
 _NO_DESTINATIONS: Mapping[int, Array] = {}
 _profiles = counters.active.get

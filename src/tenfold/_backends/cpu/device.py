@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import contextlib
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from tenfold._backends.cpu import pool
 from tenfold._backends.cpu.prepared import prepare
 from tenfold._backends.cpu.target import host
+from tenfold._backends.estimates import SMALLEST_CHAINED
 from tenfold._base import buffers
 from tenfold._base.devices import CPU
 from tenfold._base.dtypes import UINT8, Array
 from tenfold._base.options import thread_count
 from tenfold._kernels.kernel import Launch
 
+_MOST_CHAINED = 4  # tables for one plan; with ever new offsets, making them would cost more than it saves
 _LARGEST_SPARE_SCRATCH = 1 << 25
 _spare_scratch: list[Array] = []
 
@@ -22,7 +25,8 @@ _spare_scratch: list[Array] = []
 class _Table:
     """Some launches as a table for the thread pool, which runs them in one native call."""
 
-    def __init__(self, launches: Sequence[Launch]) -> None:
+    def __init__(self, launches: Sequence[Launch], hosts: Mapping[int, tuple[int, int]]) -> None:
+        self._hosts = hosts
         self.bound = list(map(prepare, launches))
         self.prepared = [each.prepared for each in self.bound]
         self.schedules = [each.sharing for each in self.prepared]
@@ -31,10 +35,25 @@ class _Table:
         self._by_threads: dict[int, tuple[array[int], int]] = {}
         # By thread count: the table of only the first launches, and where each launch's rows end in it.
         self._begun: dict[int, tuple[array[int], list[int]]] = {}
+        large = [x.band_axis is not None and x.stored_bytes >= SMALLEST_CHAINED for x in self.prepared]
+        self._may_chain = sum(large) > 1
+        self._chained: dict[tuple[int, ...], Any] = {}  # by the number of threads and the offsets
 
     def scratch_bytes(self) -> int:
         threads = thread_count()
         return max([each.scratch_bytes(threads) for each in self.prepared])
+
+    def _whole(self, threads: int, frame: array[int]) -> tuple[array[int], int]:
+        """As `_rows` for all the launches, with large ones in chains. Those depend on the frame's offsets."""
+        words, nbytes = self._rows(threads)
+        if not self._may_chain:
+            return words, nbytes
+        key = (threads, *[frame[placement.offset_word] for each in self.bound for placement in each.launch.placements])
+        if key not in self._chained and len(self._chained) < _MOST_CHAINED:
+            from tenfold._backends.cpu.chains import ChainedTable
+
+            self._chained.setdefault(key, ChainedTable(self.bound, threads, frame, self._hosts))
+        return self._chained[key].words if key in self._chained else words, nbytes
 
     def compile(self, count: int | None = None) -> None:
         pool.load()
@@ -55,11 +74,11 @@ class _Table:
 
     def prepared_call(self, frame: array[int], scratch: int, is_brief: bool = False) -> Callable[[], None]:
         threads = thread_count()
-        return pool.prepared_call(self._rows(threads)[0], frame, scratch, threads, self.work, is_brief)
+        return pool.prepared_call(self._whole(threads, frame)[0], frame, scratch, threads, self.work, is_brief)
 
     def run(self, frame: array[int], progress: array[int], count: int | None = None) -> None:
         threads = thread_count()
-        words, nbytes = self._rows(threads, count)
+        words, nbytes = self._whole(threads, frame) if count is None else self._rows(threads, count)
         steps = len(words) // len(pool.TableRow._fields)
         if not nbytes:
             pool.run(words, steps, progress, frame, 0, threads, self.work)
@@ -81,5 +100,5 @@ class CpuDevice:
     def __init__(self) -> None:
         host()  # it loads LLVM, which a profile should not take for planning
 
-    def prepare(self, launches: Sequence[Launch]) -> _Table:
-        return _Table(launches)
+    def prepare(self, launches: Sequence[Launch], hosts: Mapping[int, tuple[int, int]] = {}) -> _Table:
+        return _Table(launches, hosts)

@@ -294,6 +294,28 @@ define void @restart(ptr %cursor) nounwind {
     ptr %shared, ptr %table, i64 %steps, ptr %cursor, ptr %frame, i64 %scratch, i64 %workers, i64 ANY_WORK)
   ret void
 }
+
+; A step's function that runs a list of other steps' tasks. Its arguments give the address of each task's list, whose
+; entries are a function, its arguments and a task. A null function ends the list.
+define void @walk(ptr %lists, ptr %frame, i64 %task, i64 %scratch, i64 %states, ptr %turn) nounwind {
+entry:
+  %list.at = getelementptr ptr, ptr %lists, i64 %task
+  %list = load ptr, ptr %list.at
+  br label %next
+next:
+  %at = phi ptr [%list, %entry], [%onward, %next]
+  %all = load {ptr, ptr, i64, ptr}, ptr %at
+  %function = extractvalue {ptr, ptr, i64, ptr} %all, 0
+  %arguments = extractvalue {ptr, ptr, i64, ptr} %all, 1
+  %own = extractvalue {ptr, ptr, i64, ptr} %all, 2
+  %following = extractvalue {ptr, ptr, i64, ptr} %all, 3
+  call void %function(ptr %arguments, ptr %frame, i64 %own, i64 %scratch, i64 %states, ptr %turn)
+  %onward = getelementptr i64, ptr %at, i64 3
+  %more = icmp ne ptr %following, null
+  br i1 %more, label %next, label %done
+done:
+  ret void
+}
 declare i64 @llvm.smin.i64(i64, i64)
 declare i32 @YIELD()
 """
@@ -311,7 +333,7 @@ def source(x86: bool) -> str:
 @functools.cache
 def load() -> tuple[Callable[..., None], Callable[..., None], jit.Code]:
     """The native `run` and `serve`, and the code that holds them."""
-    code = jit.load(source(host().x86), ["run", "serve", "restart"], is_kernel=False)
+    code = jit.load(source(host().x86), ["run", "serve", "restart", "walk"], is_kernel=False)
     run = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 7)(code.addresses[0])
     return run, ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(code.addresses[1]), code
 

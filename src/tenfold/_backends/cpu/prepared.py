@@ -15,11 +15,11 @@ from tenfold._backends.cpu.products import driver, screening, tiles
 from tenfold._backends.cpu.products.blocking import Blocking
 from tenfold._backends.cpu.products.recognition import Product, recognise
 from tenfold._backends.cpu.schedule import schedule
-from tenfold._backends.cpu.sharing import CHAINED, RANGES
+from tenfold._backends.cpu.sharing import CHAINED, RANGES, WHOLE
 from tenfold._backends.cpu.target import host
 from tenfold._backends.cpu.tasks import Cuts, cut
 from tenfold._base import buffers, counters
-from tenfold._kernels.kernel import Kernel, Launch, Placement, Watch
+from tenfold._kernels.kernel import Kernel, Launch, Placement, Store, Watch, members
 
 MOST_KERNELS = 1024  # each keeps about 0.1 MB
 MOST_LAUNCHES = 2048  # each keeps its kernel too
@@ -54,6 +54,11 @@ def _round_up(count: int) -> int:
     return -(-count // buffers.ALIGNMENT) * buffers.ALIGNMENT
 
 
+def _bytes_of(launch: Launch, store: Store) -> int:
+    axes = members(launch.kernel.accesses[store.access].axes)
+    return store.value.dtype.itemsize * math.prod([launch.extents[axis] for axis in axes])
+
+
 class Prepared:
     """A launch's code, tasks and arguments, apart from its buffers."""
 
@@ -62,6 +67,8 @@ class Prepared:
     extents: Sequence[int]
     sharing: str
     work: int
+    stored_bytes = 0
+    band_axis: int | None = None  # its outermost loop, if it can be cut anywhere along that and has no indices
 
     def __init__(self) -> None:
         self._steps: dict[int, list[_Step]] = {}
@@ -70,6 +77,10 @@ class Prepared:
         raise NotImplementedError
 
     def _make_steps(self, threads: int) -> Iterator[_Step]:
+        raise NotImplementedError
+
+    def band_step(self, height: int) -> _Step:
+        """A step whose tasks are bands of `band_axis`."""
         raise NotImplementedError
 
     def steps(self, threads: int) -> list[_Step]:
@@ -110,11 +121,19 @@ class _Loops(Prepared):
         self.extents, self.work = [*scheduled.extents, chunks], sum([cuts.work for cuts in self.cuts])
         rows = math.prod([self.extents[axis] for axis in scheduled.schedule.loops if kernel.outer >> axis & 1])
         self.sizes = {"states": _round_up(chunks * rows), "row": _round_up(row), "tasks": self.cuts[0].tasks}
-        stored = math.prod(launch.extents) * sum([store.value.dtype.itemsize for store in kernel.stores])
+        stored = self.stored_bytes = sum([_bytes_of(launch, store) for store in kernel.stores])
         # Work in place never bypasses the caches, since the lines that it reads are there already.
         words = [placement.address_word for placement in launch.placements]
         is_in_place = any([words.count(words[store.access]) > 1 for store in kernel.stores])
         self.sizes["fits cache"] = int(stored < _LARGEST_CACHED[self.sharing is CHAINED] or is_in_place)
+        is_affine = all([len(placement.strides) == kernel.rank for placement in launch.placements])
+        if self.sharing is WHOLE and is_affine and scheduled.transposed is None and not kernel.ordered:
+            self.band_axis = next((axis for axis in scheduled.schedule.loops if kernel.outer >> axis & 1), None)
+
+    def band_step(self, height: int) -> _Step:
+        blocks = {axis: height if axis == self.band_axis else self.extents[axis] for axis in self.cuts[0].blocks}
+        cuts = Cuts(blocks, {axis: -(-self.extents[axis] // block) for axis, block in blocks.items()}, self.work)
+        return self._step(0, cuts, self.sizes | {"fits cache": 1}, tasks=cuts.tasks, thread_bytes=self.thread_bytes)
 
     @functools.cached_property
     def state_bytes(self) -> int:
@@ -125,7 +144,8 @@ class _Loops(Prepared):
         return self.sizes["row"] * self.variant.module.row_bytes
 
     def scratch_bytes(self, threads: int) -> int:
-        return self.state_bytes + self.thread_bytes * min(threads, self.cuts[0].tasks)
+        threads = threads if self.band_axis is not None else min(threads, self.cuts[0].tasks)
+        return self.state_bytes + self.thread_bytes * threads
 
     def _make_steps(self, threads: int) -> Iterator[_Step]:
         # Each element of a scatter's target is written in the same order however many ranges there are.
@@ -184,21 +204,25 @@ class BoundLaunch:
             Placement(words.index(word), 0, strides, offset) for word, _, strides, offset in launch.placements
         ]
         watch = launch.watch and launch.watch._replace(word=0)
+        self.launch = launch
         self.prepared = _prepare_renumbered(Launch(launch.kernel, launch.extents, tuple(renumbered), watch))
         # A watch's flags are like one more access.
         self.placements = (*launch.placements, *([Placement(launch.watch.word, 0, (), 0)] if launch.watch else []))
         self._rows: dict[int, tuple[list[int], list[array[int]]]] = {}
 
+    def arguments(self, step: _Step) -> array[int]:
+        arguments = step[1][:]
+        for argument, access, field in step[2]:
+            arguments[argument] = self.placements[access][field]  # type: ignore[assignment]
+        return arguments
+
     def rows(self, threads: int) -> list[int]:
         """The launch's words of the pool's table. The arguments that they point to live as long as this object."""
         if threads not in self._rows:
-            words, kept = [], []
-            for step, template, holes in self.prepared.steps(threads):
-                kept.append(arguments := template[:])
-                for argument, access, field in holes:
-                    arguments[argument] = self.placements[access][field]  # type: ignore[assignment]
-                words += [step[0], pool.address(arguments), *step[2:]]
-            self._rows[threads] = words, kept
+            steps = self.prepared.steps(threads)
+            kept = [self.arguments(step) for step in steps]
+            rows = [step[0]._replace(arguments=pool.address(own)) for step, own in zip(steps, kept, strict=True)]
+            self._rows[threads] = [word for row in rows for word in row], kept
         return self._rows[threads][0]
 
 

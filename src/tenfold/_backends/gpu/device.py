@@ -75,7 +75,7 @@ class Gpu(Accelerator):
     def submit(self, commands: Sequence[Command]) -> None:
         raise NotImplementedError
 
-    def prepare(self, launches: Sequence[Launch]) -> Queue:
+    def prepare(self, launches: Sequence[Launch], hosts: object = None) -> Queue:
         return Queue(self, launches)
 
     def generate(self, dispatch: Dispatch, frame: Arguments, index: DType = INT32) -> KernelText:

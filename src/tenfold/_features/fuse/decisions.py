@@ -48,6 +48,8 @@ class Decision:
         self.uses = self.declined = 0
         self.is_compiled = False
         self.line = ""  # the "file:line" of its first statement
+        self.turns = 1  # how many turns of its loop the trace reaches into
+        self.joined: Decision | None = None  # the same for several turns, or this one if there is none
         self.most_turns = math.inf  # doing without a trace is right for up to this many turns
 
     def is_due(self) -> bool:

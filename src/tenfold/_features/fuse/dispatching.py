@@ -122,6 +122,7 @@ class Frame:
         self._turns = {-1: dispatcher.turns}  # how often the call will reach the body of each loop
         self._is_among_loops = dispatcher.is_among_loops
         self._rests: dict[int, list[Any]] = {}
+        self._counters: dict[int, Iterator[int] | None] = {}  # of each loop whose remaining turns all use traces
 
     def _turns_at(self, number: int) -> float:
         loops = self._dispatcher.starts[number].statement.loops
@@ -160,6 +161,8 @@ class Frame:
                 return number
         if trace := decision.trace:
             decision.uses += 1
+            if decision.is_compiled and decision.joined is not decision and self._run_joined(start, decision):
+                return decision.end
             if decision.uses > 1 or decision.saving >= WORTH_RECORDING:  # else its shapes may never come again
                 dispatcher.has_traces, dispatcher.route.uses = True, dispatcher.route.uses + 1
             elif not trace.is_exact:
@@ -173,6 +176,28 @@ class Frame:
                 return decision.end
         self._in_python, self._is_waiting = range(number, decision.end), bool(decision.price)
         return number
+
+    def _run_joined(self, start: TraceStart, single: Decision) -> bool:
+        """Run several turns of a loop over a range at once, if that pays, and say whether they have run."""
+        statement, route = start.statement, self._dispatcher.route
+        counter = self._counters.get(statement.loops[-1]) if statement.loops else None
+        if counter is None or self.postpones or Program.checker:
+            return False
+        if single.joined is None and single.uses & (single.uses - 1) == 0:
+            from tenfold._features.fuse import steps
+
+            if count := steps.turns_to_join(single, single.uses + operator.length_hint(counter)):
+                context = self._turns_at(statement.number), self._is_among_loops, route.is_asked_for
+                call = Arrival(self._dispatcher.statements, self._cells, self._function, *context)
+                single.joined = (count > 1 and steps.record(call, statement, single, count)) or single
+        joined = single.joined
+        if joined is None or joined is single or not joined.trace or operator.length_hint(counter) < joined.turns - 1:
+            return False
+        if (found := joined.check(self._cells, self._function)) is None or not joined.run(self._cells, *found):
+            return False
+        route.uses += 1
+        next(itertools.islice(counter, joined.turns - 2, None))
+        return True
 
     def _record(self, start: TraceStart) -> Decision | None:
         dispatcher, statement = self._dispatcher, start.statement
@@ -212,7 +237,7 @@ class Frame:
 
     def turns(self, number: int, walk: Any) -> Any:
         """The items for the first copy of a loop, whose turns may use traces."""
-        traced_turns = self._dispatcher.loops.get(number)
+        traced_turns, self._counters[number] = self._dispatcher.loops.get(number), None
         if (
             self.postpones or number in self._in_python
         ):  # a loop whose trace is waiting is not worth compiling meanwhile
@@ -223,7 +248,13 @@ class Frame:
         self._turns[number] = self._turns_at(number) * _length(walk)
         if traced_turns != math.inf:
             return self._first_turns(number, walk, traced_turns)
-        return itertools.repeat(None) if walk is FOREVER else walk
+        return self._count(number, itertools.repeat(None) if walk is FOREVER else walk)
+
+    def _count(self, number: int, items: Any) -> Any:
+        """The items, as an iterator that `_run_joined` can advance if they count up."""
+        if type(items) is range and items.step == 1:
+            items = self._counters[number] = iter(items)
+        return items
 
     def _first_turns(self, number: int, walk: Any, traced_turns: float | None) -> Iterator[Any]:
         walk = walk if walk is FOREVER or cursors.is_sized(walk) else cursors.start(walk)
@@ -233,6 +264,9 @@ class Frame:
             item = None
             if traced_turns is None and (traced_turns := examine(turn, False)) is not None:
                 traced_turns = self._dispatcher.loops.setdefault(number, traced_turns)
+            if traced_turns == math.inf and type(walk) is range:
+                yield from self._count(number, walk[turn:])
+                return
             if traced_turns is not None and turn >= traced_turns and not self.postpones:
                 self._rests[number] = [turn, walk]
                 return
