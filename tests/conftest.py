@@ -7,12 +7,14 @@ import pytest
 
 import tenfold as ten
 from tenfold._compiler.frontend import faults
+from tenfold._compiler.native import workers
 from tenfold._features.fuse import choosing
 
 os.environ["SCIPY_ARRAY_API"] = "1"  # SciPy reads this when it is first imported
 # A shell's background job ignores Ctrl-C, and so would the processes that tests start.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 faults.IS_STRICT = True
+workers._WAITING += ("execnet",)  # pytest-xdist's thread must not keep loops off the pool
 
 
 def pytest_collection_finish():

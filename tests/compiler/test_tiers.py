@@ -130,11 +130,11 @@ def test_quick_code_is_optimised_when_its_function_is_called_again(monkeypatch):
 def test_quick_code_keeps_running_while_it_is_optimised(monkeypatch):
     may_finish, threads, optimise = threading.Event(), [], linking.building.build
 
-    def build(key, text, names, imports, is_quick, is_counted):
+    def build(key, text, names, imports, is_quick, *others):
         if not is_quick:
             threads.append(threading.current_thread())
             assert may_finish.wait(60)
-        return optimise(key, text, names, imports, is_quick, is_counted)
+        return optimise(key, text, names, imports, is_quick, *others)
 
     linking.library()
     monkeypatch.setattr(linking.building, "build", build)

@@ -101,6 +101,8 @@ class Trace:
                 script.require(f"{x.register}.flags.aligned is {x.value.flags.aligned}")
         containers.require_distinct(r)
         is_shared = _require_apart(r, [x for x in r.inputs if x.slot in used or any([x in pair for pair in r.apart])])
+        values = [each.value for each in r.inputs]
+        self.has_overlaps = bool(overlap.overlapping_pairs(values, [*map(r.inputs.index, r.written)]))
         body = [*outputs.lines, *stores, f"return {returned}"]
         kept = "".join([f"{register}, " for register in sorted(registers_in(body))])
         self.check = checker(r, f"[{', '.join([values_of[slot] for slot in slots])}], {is_shared}, ({kept})")

@@ -15,6 +15,8 @@ from tenfold._base.signals import uninterrupted
 # freed with its last library.
 LIBRARIES_IN_A_JIT = 128
 
+_FEW_PASSES = ("sroa", "always_inliner", "simplify_cfg", "instruction_combine", "simplify_cfg")
+
 _library_numbers = itertools.count()
 
 
@@ -44,7 +46,8 @@ def _jit(generation: int) -> Any:
     return binding.create_lljit_compiler(_machine(host(), None), use_jit_link=True)
 
 
-def object_code(text: str, target: Target, triple: str | None = None, is_optimised: bool = False) -> bytes:
+def object_code(text: str, target: Target, triple: str | None = None, effort: int = 0) -> bytes:
+    """With an `effort` of 1 a few of LLVM's passes run first, and with 2 its usual pipeline."""
     from llvmlite import binding
 
     machine = _machine(target, triple)
@@ -52,24 +55,25 @@ def object_code(text: str, target: Target, triple: str | None = None, is_optimis
     with binding.create_context() as context, binding.parse_assembly(text, context) as module:
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         module.verify()  # a fault found later would end the process
-        if is_optimised:
-            _optimise(module, machine)
+        if effort:
+            _optimise(module, machine, effort)
         code: bytes = machine.emit_object(module)
     return code
 
 
-def _optimise(module: Any, machine: Any) -> None:
-    """Run a few passes. All of O1 would double the time, and code generation hoists and reduces strength itself."""
+def _optimise(module: Any, machine: Any, effort: int) -> None:
     from llvmlite import binding
 
-    with (
-        binding.create_pipeline_tuning_options(speed_level=1) as tuning,
-        binding.create_pass_builder(machine, tuning) as builder,
-        binding.create_new_module_pass_manager() as passes,
-    ):
-        for name in ("sroa", "always_inliner", "simplify_cfg", "instruction_combine", "simplify_cfg"):
-            getattr(passes, f"add_{name}_pass")()
-        passes.run(module, builder)
+    with binding.create_pipeline_tuning_options(speed_level=1) as tuning:
+        # Loops that can be vectorised are written so, and the rest have exits.
+        tuning.loop_unrolling = tuning.loop_vectorization = tuning.loop_interleaving = False
+        with (
+            binding.create_pass_builder(machine, tuning) as builder,
+            builder.getModulePassManager() if effort > 1 else binding.create_new_module_pass_manager() as passes,
+        ):
+            for name in _FEW_PASSES if effort == 1 else ():
+                getattr(passes, f"add_{name}_pass")()
+            passes.run(module, builder)
 
 
 def load(text: str, names: Sequence[str], is_kernel: bool = True) -> Code:
@@ -78,13 +82,19 @@ def load(text: str, names: Sequence[str], is_kernel: bool = True) -> Code:
 
 
 def load_optimised(
-    key: str, text: Callable[[], str], names: Sequence[str], imports: Mapping[str, int], is_counted: bool
+    key: str,
+    text: Callable[[], str],
+    names: Sequence[str],
+    imports: Mapping[str, int],
+    is_counted: bool,
+    effort: int = 1,
 ) -> Code:
     """Optimise, compile and load some text, which is made only if the disk cache lacks `key`.
 
     `key` must determine the text. `imports` has the addresses of the symbols that the process does not export.
     """
-    return _load(f"optimised {key}", lambda target: object_code(text(), target, None, True), names, imports, is_counted)
+    key = f"optimised {effort} {key}"
+    return _load(key, lambda target: object_code(text(), target, None, effort), names, imports, is_counted)
 
 
 @uninterrupted()  # an exception in the middle of llvmlite can free a module twice, or leave its lock held

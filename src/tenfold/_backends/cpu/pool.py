@@ -330,10 +330,14 @@ def source(x86: bool) -> str:
     return text
 
 
+_loaded: list[jit.Code] = []  # threads that call `load` at once each get a copy, and none may be unloaded
+
+
 @functools.cache
 def load() -> tuple[Callable[..., None], Callable[..., None], jit.Code]:
     """The native `run` and `serve`, and the code that holds them."""
     code = jit.load(source(host().x86), ["run", "serve", "restart", "walk"], is_kernel=False)
+    _loaded.append(code)
     run = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 7)(code.addresses[0])
     return run, ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(code.addresses[1]), code
 
@@ -348,33 +352,46 @@ class _Pool:
     def __init__(self) -> None:
         self.shared = array("q", [0] * (64 + 16 * _MOST_RANGES))
         self.alarms: list[threading.Lock] = []  # a worker sleeps on its own, and is woken by a release
+        self.awake: set[threading.Lock] = set()
         self.last_call = 0.0
 
     def forget_threads(self) -> None:
         self.shared[:] = array("q", [0] * len(self.shared))  # in place, since prepared calls hold its address
         self.alarms.clear()
 
-    def wake(self, workers: int) -> None:
+    def wake(self, workers: int) -> bool:
+        """Have this many workers spin, and say whether any was asleep."""
+        was_asleep = len(self.alarms) < workers
         while len(self.alarms) < workers:
             # Other threads may be doing the same, and no two workers may share a number.
             self.alarms.append(alarm := threading.Lock())
             number = self.alarms.index(alarm) + 1
             threading.Thread(target=self.serve, args=(number, alarm), name=f"tenfold-{number}", daemon=True).start()
         for alarm in self.alarms[:workers]:
+            was_asleep |= alarm not in self.awake
             if alarm.locked():
                 with contextlib.suppress(RuntimeError):  # another thread came first
                     alarm.release()
+        return was_asleep
 
     def serve(self, number: int, alarm: threading.Lock) -> None:
         native = load()  # this reference keeps the code loaded while the interpreter exits
         while alarm.acquire():
+            self.awake.add(alarm)
             native[1](address(self.shared), number)
+            self.awake.discard(alarm)
 
 
 _pool = _Pool()
+wake = _pool.wake
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.forget_threads)
+
+
+def entry() -> tuple[int, int]:
+    """The addresses of the native `restart` and of the shared words."""
+    return load()[2].addresses[2], address(_pool.shared)
 
 
 def run(

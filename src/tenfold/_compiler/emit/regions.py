@@ -12,9 +12,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tenfold._compiler import Program
 from tenfold._compiler.cursors import FOREVER, UNBOUND, Walk, counts_up
-from tenfold._compiler.emit.core import functions, kernels, variables
+from tenfold._compiler.emit.core import functions, variables
 from tenfold._compiler.emit.core.state import Draft, Emitter, Frame, Knowledge, Stop, Unprofitable
 from tenfold._compiler.emit.core.values import NONE, Compound, Constant, Number, Outside, Unsupported, Value, literal
 from tenfold._compiler.emit.library import (  # noqa: F401  # importing them registers their writers
@@ -53,10 +52,14 @@ class Request:
     is_forced: bool
     is_probed: bool
     seconds: float  # how long writing the region may take
+    is_thorough: bool = False  # see `Knowledge`. Such code is always optimised.
 
 
 def compile_region(request: Request) -> Compiled:
-    """Write a region and load its machine code. Raises `Unprofitable` or `TooCostly` if that would not pay."""
+    """Write a region and load its machine code. Raises `Unprofitable` or `TooCostly` if that would not pay.
+
+    Thorough code that is not forced is left for the caller to load.
+    """
     comparing.register_assertions()
     observer = Observer()
     try:
@@ -70,18 +73,21 @@ def compile_region(request: Request) -> Compiled:
         and not (draft.is_observing and request.loop and not request.is_probed)
     ):
         raise Unprofitable("most of its work would be left to Python")
-    for name, nodes in draft.kernels.items():
-        kernels.write_kernel(draft.module, name, nodes)
-    linkable = linking.Linkable(draft.module, draft.watch_table, draft.is_recursive)
-    entry = linkable.load(may_be_quick=not request.is_forced or Program.is_automatic)
+    is_deferred = request.is_thorough and not request.is_forced
+    for name, write in draft.kernels.items():
+        write(draft.module, name, request.is_thorough)
+    linkable = linking.Linkable(draft.module, draft.watch_table, draft.is_recursive, request.is_thorough)
+    entry: Any = None if is_deferred else linkable.load(may_be_quick=not request.is_thorough)
     watch_names = [row.name for row in draft.knowledge.watches.rows]
-    return Compiled(entry, draft.exits, watch_names, draft.lines, observer, linkable, draft.sources)
+    may_improve = draft.has_native_loop and not request.is_thorough and not request.is_forced
+    return Compiled(entry, draft.exits, watch_names, draft.lines, observer, linkable, draft.sources, may_improve)
 
 
 def _write_to_fixed_point(request: Request, observer: Observer) -> Draft:
     """Write the region again and again until a pass learns nothing new, and give that pass's draft."""
     knowledge = Knowledge(request.volatile, observer if request.may_observe else None, request.adopt)
     knowledge.deadline, knowledge.is_probed = time.perf_counter() + request.seconds, request.is_probed
+    knowledge.is_thorough, knowledge.is_forced = request.is_thorough, request.is_forced
     try:
         for _ in range(MOST_PASSES):
             knowledge.has_grown, draft = False, Draft(knowledge)

@@ -72,5 +72,7 @@ class Compiled:
     observer: Observer
     linkable: Linkable
     sources: set[FunctionSource]  # the region's own source, and those that it has inlined
+    may_improve: bool = False  # whether thorough code may be faster, and has not been tried
+    is_probed: bool = False  # whether it was written after a probe
     seconds: float = 0.0  # how long it has run in all
     is_offered: bool = False  # whether it has been given to the background thread to optimise

@@ -33,9 +33,10 @@ def build(
     imports: Mapping[str, int],
     is_quick: bool,
     is_counted: bool,
+    is_thorough: bool = False,
 ) -> jit.Code:
     if not is_quick:
-        return jit.load_optimised(key, text, names, imports, is_counted)
+        return jit.load_optimised(key, text, names, imports, is_counted, 1 + is_thorough)
     return jit._load(f"quick {key}", lambda target: _quick_code(text(), target), names, imports, is_counted)
 
 

@@ -34,8 +34,10 @@ IS_COPY = 16
 # The flags of `mode`, for a reduction.
 IS_ORDERED = 1  # the order of its operations can change the result
 ADDS_DOUBLES, PICKS_DOUBLE = 2, 4  # it is a sum of doubles, or their maximum or minimum
+NARROW_BYTES = 256  # a longer row repays a call of NumPy's loop
 SHORT_ROW = 8  # NumPy adds a shorter row in order, and not pairwise
 
+THREADED_WORK = 1 << 18  # multiplications from which BLAS may use every core itself
 LONG_WORK = 1 << 20  # elements that are worth releasing the GIL for
 
 
@@ -137,14 +139,18 @@ def coalesce(task: Word, n: Word, ndim: Word, shape: Word, order: Word, extents:
 
 
 def visit(addresses: Word, n: Word, count: Word, extents: Word, rows: Word, kernel: Word, context: Word) -> Word:
-    """Call a kernel on the two innermost of `count` coalesced axes, at each index of the others."""
+    """Call a kernel on the two innermost of `count` coalesced axes, at each index of the others.
+
+    It gives 1 if every call did, which says that there was no floating-point error.
+    """
     if count <= 2:
         return call(kernel, context, addresses, extents[0], extents[1], rows[0], rows[1])
-    own, strides = stack(MOST_OPERANDS), rows[count - 1]
+    own, strides, is_clean = stack(MOST_OPERANDS), rows[count - 1], 1
     for index in range(extents[count - 1]):
         for operand in range(n):
             own[operand] = addresses[operand] + index * strides[operand]
-        visit(own, n, count - 1, extents, rows, kernel, context)
+        is_clean &= visit(own, n, count - 1, extents, rows, kernel, context)
+    return is_clean
 
 
 @inline
@@ -153,7 +159,7 @@ def sweep(task: Word, n: Word, ndim: Word, shape: Word, order: Word, kernel: Wor
     if ndim == 1:
         return call(kernel, context, task, shape[0], 1, task + 8 * n, task + 8 * n)
     extents, rows = stack(MOST_DIMENSIONS), stack(MOST_DIMENSIONS)
-    visit(task, n, coalesce(task, n, ndim, shape, order, extents, rows), extents, rows, kernel, context)
+    return visit(task, n, coalesce(task, n, ndim, shape, order, extents, rows), extents, rows, kernel, context)
 
 
 @inline
@@ -168,8 +174,8 @@ def compute(run: Word, task: Word, n: Word, header: Word, order: Word, kernel: W
     """Run a kernel into `header`, and give that header, or 0 after a floating-point error."""
     set_output(task, n, header)
     for _ in range(2):  # the first flags may be left over from other code
-        sweep(task, n, header.ndim, header.shape, order, kernel, context)
-        if not mode & MAY_FAIL or not has_errors(run):
+        is_clean = sweep(task, n, header.ndim, header.shape, order, kernel, context)
+        if is_clean or not mode & MAY_FAIL or not has_errors(run):
             return header
     return give_up(run, FLOATING_POINT)
 
@@ -359,8 +365,13 @@ def reduction_result(run: Word, task: Word, source: Word, shape: Word, order: Wo
     return result
 
 
-def reduce(run: Word, source: Word, axes: Word, dropped: Word, loop: Word, identity: Word, mode: Word) -> Word:
-    """A new array that reduces the axes in a bit mask, or 0. With no identity, it starts from the first element."""
+def reduce(
+    run: Word, source: Word, axes: Word, dropped: Word, loop: Word, identity: Word, mode: Word, columns: Word
+) -> Word:
+    """A new array that reduces the axes in a bit mask, or 0. With no identity, it starts from the first element.
+
+    `columns` is 0, or a kernel that combines packed rows into one.
+    """
     ndim, itemsize = source.ndim, c.itemsizes[source.type_number]
     task, shape, order = stack(2 + 4 * MOST_DIMENSIONS), stack(MOST_DIMENSIONS), stack(MOST_DIMENSIONS)
     extents, rows, size, kept = stack(MOST_DIMENSIONS), stack(MOST_DIMENSIONS), 1, 1
@@ -394,13 +405,16 @@ def reduce(run: Word, source: Word, axes: Word, dropped: Word, loop: Word, ident
             source = copy(run, source, ANY_ORDER)
             if not source:
                 return 0
-            result = reduce(run, source, axes, dropped, loop, identity, mode)
+            result = reduce(run, source, axes, dropped, loop, identity, mode, columns)
             if result and not identity and not result.data[0] << 1:  # the order decides which zero is picked
                 return give_up(run, UNUSUAL_LAYOUT)
             return result
         if not identity and extents[0] * kept == size and not rows[0][1]:
             task[0], extents[0] = task[0] + rows[0][0], extents[0] - 1
-        if mode & ADDS_DOUBLES and extents[0] < SHORT_ROW:
+        is_packed = (rows[0][0] == itemsize) & (rows[0][1] == itemsize)
+        if columns and count > 1 and is_packed and not rows[1][1] and extents[0] * itemsize <= NARROW_BYTES:
+            visit(task, 2, count, extents, rows, columns, 0)
+        elif mode & ADDS_DOUBLES and extents[0] < SHORT_ROW:
             visit(task, 2, count, extents, rows, add_short_rows, 0)
         elif extents[0]:
             visit(task, 2, count, extents, rows, reduce_rows, loop)
@@ -417,6 +431,8 @@ def call_loop(
     The `fatal` flags count whatever the error state is.
     """
     own = stack(4)
+    if work >= THREADED_WORK and run.is_task:
+        return 0
     if work >= LONG_WORK:
         let_go(run)
     for _ in range(2):

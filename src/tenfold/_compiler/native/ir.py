@@ -232,8 +232,9 @@ class Function:
     def jump(self, label: str) -> None:
         self.end(f"br label %{label}")
 
-    def branch(self, condition: str, yes: str, no: str) -> None:
-        self.end(f"br i1 {condition}, label %{yes}, label %{no}")
+    def branch(self, condition: str, yes: str, no: str, is_erratic: bool = False) -> None:
+        """LLVM replaces an erratic branch by a selection where it can."""
+        self.end(f"br i1 {condition}, label %{yes}, label %{no}" + ", !unpredictable !{}" * is_erratic)
 
     def expect(self, condition: str, yes: str, no: str) -> None:
         """Branch on a condition that is almost always true."""

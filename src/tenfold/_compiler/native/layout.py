@@ -50,6 +50,7 @@ WRITEABLE, OWNS_DATA, ALIGNED, WARNS_ON_WRITE = 0x400, 0x4, 0x100, 1 << 31  # an
 
 SPARE_RUNS = ctypes.c_int64()  # the address of the first run that is not in use
 RECENT_NUMBERS = (ctypes.c_int64 * 512)()  # 256 pairs of a number's object and its bits, by a hash of the bits
+SHARED_TURNS = ctypes.c_int64()  # counts the turns that have run on the pool
 BOXES = ctypes.c_int64()  # counts the objects that native code has made, held or looked into
 
 
@@ -65,7 +66,7 @@ HEADER_BYTES = HEADER["strides"] + 8 * MOST_DIMENSIONS
 # A run is one call of a region. `dicts` and `pools` are stored in it too.
 RUN = _record(
     "next_run spare headers temporaries thread needed deadline errors why error outcome "
-    "watches watch_count watched watch_slots pooled depth fuel lock started dicts"
+    "watches watch_count watched watch_slots pooled depth fuel lock started workers is_task dicts"
 )
 RUN["pools"] = RUN["dicts"] + 64
 RUN_BYTES = RUN["pools"] + 8 * SIZE_CLASSES
@@ -74,6 +75,7 @@ PYTHON = {
     **{"dict_version": 24, "type_order": 344, "type_version": 384},
     **{"array_data": 16, "array_ndim": 24, "array_shape": 32, "array_strides": 40, "array_descr": 56},
     **{
+        "array_base": 48,
         "array_flags": 64,
         "array_handler": 88,
         "descr_order": 26,
@@ -102,6 +104,7 @@ def is_as_expected() -> bool:
     return (
         peek(at + PYTHON["array_data"]) == array.ctypes.data
         and peek(at + PYTHON["array_descr"]) == descr
+        and peek(id(row := array[0]) + PYTHON["array_base"]) == id(row.base)
         and peek(at + PYTHON["array_ndim"], ctypes.c_int32) == 2
         and peek(at + PYTHON["array_flags"], ctypes.c_int32) == array.flags.num
         and peek(peek(at + PYTHON["array_shape"]) + 8) == 5

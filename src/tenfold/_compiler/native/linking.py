@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
+from tenfold._backends.cpu import pool
 from tenfold._compiler.cursors import UNBOUND, Outcome, Walk
 from tenfold._compiler.native import (
     attributes,
@@ -29,6 +30,8 @@ from tenfold._compiler.native import (
     products,
     runs,
     selections,
+    sharing,
+    workers,
 )
 
 ERROR_STATE = _multiarray_umath._extobj_contextvar
@@ -36,7 +39,7 @@ ERROR_STATE = _multiarray_umath._extobj_contextvar
 SECONDS_A_LINE, SECONDS_FOR_LIBRARY = 30e-6, 0.35
 _DOUBLING_LINES = 15_000  # in a text this long, each line takes twice as long to optimise
 
-_LIBRARY = [memory, boxes, runs, elementwise, selections, attributes, gathering, products]
+_LIBRARY = [memory, boxes, runs, elementwise, selections, attributes, gathering, products, sharing]
 # Positions in NumPy's tables of C functions, which are part of its stable ABI.
 _ARRAY_API = {
     **{"PyArray_Scalar": 60, "PyArray_UpdateFlags": 92, "PyArray_NewFromDescr": 94, "PyArray_Zeros": 183},
@@ -117,7 +120,7 @@ def _library_parts() -> tuple[str, list[str], dict[str, int]]:
         **{f"{kind.__name__}_type": kind for kind in (float, int, bool, complex, list, tuple, dict)},
         **{"function_type": FunctionType, "method_type": MethodType, "outcome_type": Outcome, "walk_type": Walk},
         **{"true_object": True, "none_object": None, "false_object": False, "unbound_object": UNBOUND},
-        **{"ndarray": np.ndarray, "poll": _poll, "builtins": vars(builtins)},
+        **{"ndarray": np.ndarray, "poll": _poll, "find_pool": workers.find_pool, "builtins": vars(builtins)},
         **{"acquire_name": "acquire", "release_name": "release", "empty_tuple": (), "error_state": ERROR_STATE},
         "raising_state": _multiarray_umath._make_extobj(divide="raise", over="raise", invalid="raise", under="ignore"),
         "handler": new_capsule(ctypes.addressof(_handler()), _immortal(b"mem_handler"), None),
@@ -133,6 +136,7 @@ def _library_parts() -> tuple[str, list[str], dict[str, int]]:
         "itemsizes": _by_type_number(lambda dtype: dtype.itemsize),
         "container_types": ctypes.addressof(_immortal(words([*map(id, layout.CONTAINERS)]))),
         "box_count": ctypes.addressof(_immortal(layout.BOXES)),
+        "shared_turns": ctypes.addressof(_immortal(layout.SHARED_TURNS)),
         "recent_numbers": ctypes.addressof(_immortal(layout.RECENT_NUMBERS)),
         "spare_runs": ctypes.addressof(_immortal(layout.SPARE_RUNS)),
         "error_state_name": _capsule_name(ERROR_STATE.get()),
@@ -202,10 +206,10 @@ def dtype_function(dtype: np.dtype[Any], name: str) -> int:
 class Linkable:
     """A region's text, with all that it needs in order to be loaded in either grade."""
 
-    def __init__(self, module: ir.Module, watches: Any, is_recursive: bool) -> None:
+    def __init__(self, module: ir.Module, watches: Any, is_recursive: bool, is_thorough: bool) -> None:
         self.text, self.watches, self.is_recursive = module.text(), watches, is_recursive
         self.declared, self.imports, self.kept = set(module.declarations), module.imports, module.kept
-        self.is_quick = False
+        self.is_quick, self.is_thorough = False, is_thorough
 
     @property
     def seconds_to_optimise(self) -> float:
@@ -227,7 +231,11 @@ class Linkable:
         imports = {name: address for name, address in functions.items() if name in self.declared} | self.imports
         found = building.find_optimised(self.text, ["region"], imports) if may_be_quick else None
         is_quick = may_be_quick and not self.is_recursive  # a recursion might have no room for quick code's frames
-        code = found or building.build(self.text, lambda: self.text, ["region"], imports, is_quick, True)
+        code = found or building.build(
+            self.text, lambda: self.text, ["region"], imports, is_quick, True, self.is_thorough
+        )
+        if "tenfold_share" in imports:
+            pool.load()
         self.is_quick = may_be_quick and not (found and not self.needs_library)
         label = ctypes.create_string_buffer(b"region")
         definition = words([ctypes.addressof(label), code.addresses[0], _FAST_CALL, 0])

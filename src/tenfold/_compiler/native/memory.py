@@ -109,7 +109,7 @@ def allocate(run: Word, type_number: Word, ndim: Word, shape: Word, order: Word,
             header.strides[axis] = 0
     header.type_number, header.writable = type_number, 1
     if nbytes >= LARGE_BYTES:
-        if not allocate_large(run, header, ndim, is_zeroed):
+        if run.is_task or not allocate_large(run, header, ndim, is_zeroed):
             return give_up(run, NO_MEMORY)
     elif not reserve(run, header, nbytes):
         return give_up(run, NO_MEMORY)

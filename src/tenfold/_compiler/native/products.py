@@ -31,6 +31,8 @@ def suits_blas(array: Word) -> Word:
 
 def call_strictly(run: Word, function: Word, left: Word, right: Word, ndim: Word) -> Word:
     """Call a function on two arrays. It gives a temporary header, or 0 after any floating-point error."""
+    if run.is_task:
+        return 0
     unlock(run)
     arguments, slot = stack(2), stack(SLOT_WORDS)
     arguments[0], arguments[1] = box_header(run, left), box_header(run, right)

@@ -301,11 +301,17 @@ def draw_below(run: Word, get_bits: Word, limit: Word) -> Word:
     return drawn
 
 
+def clock() -> Word:
+    parts = stack(2)
+    c.clock_gettime(CLOCK, parts)
+    return parts[0] * 1_000_000_000 + parts[1]
+
+
 def pause(run: Word) -> Word:
     """Let signal handlers and other threads run, if that is due. It returns whether the region may go on."""
-    clock = stack(2)
-    c.clock_gettime(CLOCK, clock)
-    now = clock[0] * 1_000_000_000 + clock[1]
+    now = clock()
+    if run.is_task:
+        return now < run.deadline
     if not run.deadline:
         run.started, run.deadline, run.needed = now, now + HELD_NANOSECONDS // 5, 0
     if now < run.deadline:

@@ -99,7 +99,8 @@ class Caller:
         whole, now = self.hooks.whole, Clock.reading()
         is_settled = whole.refusal or (self.ready and not self.ready.observer.is_busy)
         is_long = seconds > LONG_SECONDS and whole.calls > 1  # then whatever pays has been compiled
-        if now.compilations != before.compilations or background.has_jobs() or not (is_settled or is_long):
+        is_changing = now.compilations != before.compilations or background.has_jobs()
+        if is_changing or (self.ready and self.ready.may_improve) or not (is_settled or is_long):
             race.restart()
             return
         python = seconds - (now.native - before.native) + SECONDS_A_BOX * (now.boxes - before.boxes)

@@ -26,7 +26,14 @@ from tenfold._compiler.frontend.probing import Round
 from tenfold._compiler.frontend.source import FunctionSource
 from tenfold._compiler.native import layout
 from tenfold._compiler.tiers import background
-from tenfold._compiler.tiers.clock import Clock, is_rationed, may_guess, start_in_background, without_collections
+from tenfold._compiler.tiers.clock import (
+    Clock,
+    is_rationed,
+    may_guess,
+    start_in_background,
+    uncounted,
+    without_collections,
+)
 from tenfold._compiler.tiers.resuming import Activation
 
 # Seconds to compile quick code, as measured on one core of an AMD EPYC.
@@ -54,6 +61,7 @@ _PROBED_EXITS = 2  # how many times the Python that follows an instructive exit 
 _MOST_PROBES = 16  # calls, or chunks of turns, before each compilation
 _DEEPEST = 12  # the most enclosing regions that an estimate looks at
 _LEEWAY = 2  # compiling is put off if it turns out to cost this many times what it is worth
+_LEAST_IMPROVED = 5e-6  # seconds. Timing a briefer call until it could be improved would cost more than that saves.
 _FEWEST_EXITS = 100  # a region is not dropped until it has exited this often
 
 _WHY = {
@@ -68,6 +76,11 @@ _WHY = {
 def _patience(compiled: Compiled) -> float:
     """How long quick code runs before it is optimised. A process that ends meanwhile has to wait for LLVM."""
     return compiled.linkable.seconds_to_optimise / _OPTIMISING
+
+
+def _ripeness(compiled: Compiled) -> float:
+    """How long a variant runs before it is written again thoroughly."""
+    return compiled.linkable.seconds_to_optimise * (0.5 if Clock.is_repeat else _PATIENCE)
 
 
 class Attempt:
@@ -100,6 +113,9 @@ class Region:
         self.worth = 0.0  # the seconds that compiling is expected to save
         self.known_worth = 0.0  # the same, without guessing that its function will be called again
         self.last_seconds = 0.0  # how long its last native run took
+        self.last_variant: Compiled | None = None  # the one that made that run
+        self.has_thorough_inside = False  # whether thorough code has run inside it while it was in Python
+        self.is_awaited = False  # whether a variant is being compiled in the background
         self.is_due = False  # whether it must be compiled again, to use what it has learnt
         self.calls = self.compilations = 0  # for a loop, `calls` counts its timed runs
         self.declines = 0  # attempts in a row that no variant took
@@ -151,6 +167,8 @@ class Region:
         least_share = _LEAST_SHARE_OF_LOOP if self.loop else _LEAST_SHARE_OF_CALL
         is_mostly_native = self.spent < least_share * self.inside and not self.variants
         is_served = self.variants and self.declines < _MOST_DECLINES  # a loop's first turn often has other kinds
+        if self.is_awaited:
+            return False
         if self.is_due or is_served or is_mostly_native or (1 + GUESS) * (self.spent + remaining) < self.cost:
             return self.is_due
         around = self.around()
@@ -215,19 +233,15 @@ class Region:
             return
 
         self.note_kinds(inputs)
-        request = regions.Request(
-            self.source,
-            self.loop,
-            inputs,
-            walk,
-            self.entry_kinds,
-            self.volatile,
-            self.adopter,
-            may_observe=self.compilations < MOST_COMPILATIONS - 3,
-            is_forced=is_forced,
-            is_probed=self.probed > 0,
-            seconds=math.inf if is_forced or self.is_due else _LEEWAY * max(self.worth, self.cost),
-        )
+        allowed = math.inf if is_forced or self.is_due else _LEEWAY * max(self.worth, self.cost)
+        request = self._request(inputs, walk, is_forced, allowed)
+        request.is_thorough = is_forced and not Program.is_automatic
+        if self.has_thorough_inside and not is_forced:  # quick code would be a step back
+            self.is_due, self.round, self.spent, self.probed = False, None, 0.0, 0.0
+            self.compilations += 1
+            if self.compilations < MOST_COMPILATIONS:
+                return self._add_in_background(request, structure)
+            self.compilations = MOST_COMPILATIONS
         try:
             if self.compilations == MOST_COMPILATIONS:
                 raise state.Unprofitable("what it works on keeps changing")
@@ -252,6 +266,7 @@ class Region:
                 for inner in {regions_of.whole, *regions_of.loops} - {*self.around()}:
                     inner.spent, inner.gained_before = 0.0, Clock.gained
             self.spent, self.exits, self.seconds_before_exits, self.probed = 0.0, 0, 0.0, 0.0
+            compiled.is_probed = request.is_probed
             compiled.observer.patience = 0 if is_forced else self.cost / 4
             if compiled.linkable.is_quick:
                 compiled.linkable.limit_runs(_patience(compiled) / self.share)
@@ -262,14 +277,71 @@ class Region:
         Clock.native += seconds
         self.is_due, self.round = False, None
 
-    def enter(self, attempt: Attempt, inputs: Sequence[Any], structure: Any = None) -> bool:
+    def _request(self, inputs: Sequence[Any], walk: Any, is_forced: bool, seconds: float) -> Any:
+        from tenfold._compiler.emit.regions import Request
+
+        return Request(
+            self.source,
+            self.loop,
+            inputs,
+            walk,
+            self.entry_kinds,
+            self.volatile,
+            self.adopter,
+            may_observe=self.compilations < MOST_COMPILATIONS - 3,
+            is_forced=is_forced,
+            is_probed=self.probed > 0,
+            seconds=seconds,
+        )
+
+    def _improve(self, compiled: Compiled, inputs: Sequence[Any], walk: Any, structure: Any) -> None:
+        """Write a variant again thoroughly, once it has run for long enough."""
+        if compiled is self.last_variant and compiled.seconds >= _ripeness(compiled) and not background.has_jobs():
+            request, compiled.may_improve = self._request(inputs, walk, False, math.inf), False
+            request.is_probed = compiled.is_probed
+            self._add_in_background(request, structure)
+
+    def _add_in_background(self, request: Any, structure: Any) -> None:
+        """Write a thorough variant. Other code goes on running until LLVM has finished it."""
+        from tenfold._compiler.emit import regions
+        from tenfold._compiler.emit.core.state import Unprofitable
+
+        request.is_thorough, request.may_observe, request.seconds, self.is_awaited = True, False, math.inf, True
+        try:
+            with uncounted(), counters.timed(counters.COMPILING, "compile", {self.line: 1}), without_collections():
+                better = regions.compile_region(request)
+        except Exception as error:
+            why = str(error) if isinstance(error, Unprofitable | RecursionError) else faults.report(error, self.line)
+            self.refusal, self.is_awaited = "" if self.variants else why, False
+            return
+
+        def load() -> None:
+            try:
+                with counters.timed(counters.COMPILING, "compile", {self.line: 1}):
+                    better.entry = better.linkable.load(may_be_quick=False)
+                for _, each in self.variants:
+                    each.linkable.limit_runs(_LONG_RUN_SECONDS / 10)  # so that a run of old code moves on to the new
+                self.variants = [(structure, better), *self.variants][:MOST_VARIANTS]
+            except Exception as error:
+                self.refusal = faults.report(error, self.line)
+            Clock.compilations += 1
+            self.is_awaited = False
+
+        background.submit(load)
+
+    def enter(self, attempt: Attempt, inputs: Sequence[Any], walk: Any = None, structure: Any = None) -> bool:
         """Run the first variant whose guards pass, and say whether there was one. The result goes to `attempt`."""
         for own, compiled in self.variants:
             if compiled.observer.is_stale:
                 self._retire(compiled)
             elif own == structure:
+                if compiled.may_improve:
+                    self._improve(compiled, inputs, walk, structure)
+                elif compiled.linkable.is_thorough and Clock.current and not Clock.current.has_thorough_inside:
+                    for outer in (Clock.current, *Clock.current.around()):
+                        outer.has_thorough_inside = True
                 if not compiled.linkable.is_quick:
-                    compiled.linkable.limit_runs(0)
+                    compiled.linkable.limit_runs(max(_ripeness(compiled), _LONG_RUN_SECONDS) * compiled.may_improve)
                 elif not compiled.is_offered:
                     self._consider_optimising(compiled, 0.0)
                 if Program.checker:
@@ -279,9 +351,11 @@ class Region:
                 attempt.results.extend(itertools.starmap(compiled.entry, [inputs]))  # stored before a signal is handled
                 if attempt.has_run:
                     seconds = self.last_seconds = time.perf_counter() - start
+                    self.last_variant = compiled
                     Clock.native, Clock.gained = native + seconds, gained + seconds  # with any regions inside it
                     compiled.seconds, self.declines = compiled.seconds + seconds, 0
                     self.seconds_before_exits += seconds
+                    compiled.may_improve &= seconds > _LEAST_IMPROVED or bool(self.loop)
                     if counters.active.get():
                         counters.count_region(self.line, compiled.lines, start, seconds)
                     return True

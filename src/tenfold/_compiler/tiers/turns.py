@@ -201,9 +201,9 @@ class LoopRun:
         first, boxes = turn, Clock.reading().boxes
         structure, attempt = cursors.flatten(self.walk, inputs), Attempt()
         try:
-            if not loop.enter(attempt, inputs, structure) and (may_compile or (loop.is_due and is_forced)):
+            if not loop.enter(attempt, inputs, self.walk, structure) and (may_compile or (loop.is_due and is_forced)):
                 loop.compile(inputs, self.walk, structure, is_forced)
-                loop.enter(attempt, inputs, structure)
+                loop.enter(attempt, inputs, self.walk, structure)
             self._write_back(attempt)
         except BaseException:  # Ctrl-C can arrive just as native code returns, and its work must not be lost
             self._write_back(attempt)

@@ -24,6 +24,7 @@ _LEAST_GAIN = 1.15  # a trace must be this many times as fast as NumPy
 # What a call must save, as a share of the time to compile. A function is expected to be called again, and a statement
 # that sets up an application's loops is not.
 _SHARE_IN_A_FUNCTION, _SHARE_AMONG_LOOPS = 0.002, 0.08
+_BRIEF_WITH_COPIES = 1e-4  # a briefer trace that must copy what it writes is slower than a compiled loop
 _SPARE_BYTES = 1 << 22
 
 
@@ -71,6 +72,8 @@ def choose(trace: Trace, turns: float, may_run_once: bool) -> Choice | None:
     price = SECONDS_A_KERNEL * (replay.routine.kernels if replay else 1)
     saving = trace.numpy_seconds - seconds
     if trace.numpy_seconds < _LEAST_GAIN * seconds or saving * turns < share * price:
+        return None
+    if trace.is_exact and trace.has_overlaps and turns > 1 and seconds < _BRIEF_WITH_COPIES:
         return None
     if not trace.is_exact or saving >= price:
         return Choice(saving, 0.0)

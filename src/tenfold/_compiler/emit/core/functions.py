@@ -54,8 +54,9 @@ def close(e: Emitter, head: list[str], result: Callable[[str], str], before: Cal
     number = f.get(e.exit_number)
     has_returned = f.test("eq", number, 0)
     before(has_returned)
-    with f.when(f.negate(has_returned), is_rare=True):
-        e.call("unwind", e.run, number, e.slots, e.slot_count, tables)
+    if not e.is_isolated:
+        with f.when(f.negate(has_returned), is_rare=True):
+            e.call("unwind", e.run, number, e.slots, e.slot_count, tables)
     if e.may_own:
         e.call("clear", e.run, e.slots, e.slot_count)
     f.end(f"ret i64 {result(has_returned)}")

@@ -31,6 +31,12 @@ Kinds: TypeAlias = dict[Hashable, frozenset[ValueKind]]
 NOTHING: frozenset[ValueKind] = frozenset([UNBOUND])
 # In the units of `Draft.gain`. An exit really costs more, but a region that keeps exiting is also dropped as it runs.
 _EXIT_COST = 20
+# The run-time library's functions that a task may call. They touch no Python object.
+_ISOLATED = frozenset(
+    """accumulate allocate allocate_vector apply_mask apply_offsets assign call_loop clear drain empty evaluate
+    has_errors index_offsets is_new_error multiply new_view pause reduce""".split()  # noqa: SIM905
+)
+LAST_STORE = "last store"  # in `Emitter.current`, the address and the value of an element that was just stored
 TURNS_OF_A_LOOP = 8  # the turns assumed for a loop, to weigh a gain inside it against a loss outside it
 
 
@@ -53,6 +59,10 @@ class Stop(Exception):
     """Python must run this whole statement. The message says why."""
 
 
+class NeedsPython(Exception):
+    """Code that must run without Python, on another thread or for several turns at once, would need it."""
+
+
 class TooCostly(Exception):
     """Compiling would not pay yet."""
 
@@ -72,6 +82,8 @@ class Knowledge:
         self.volatile = volatile  # the outside names that are read at each use
         self.steady: set[str] = set()  # the names that are watched
         self.is_probed = False  # if it was probed, code that `FunctionSource.seen` lacks has never run
+        self.is_forced = False  # whether loops go to the pool however little work they have
+        self.is_thorough = False  # whether to write the versions of loops and kernels that only long runs repay
         self.deadline = math.inf  # when to give up writing the region, by `time.perf_counter`
         self.observer = observer
         self.adopt = adopt  # given a package, gives the function that turns its helpers into their cold versions
@@ -129,9 +141,11 @@ class Draft:
         self.functions: dict[Hashable, str] = {}  # the symbols of kernels and recursive helpers
         self.gain = 0.0  # a rough estimate of the time saved, in units of one operation in Python
         self.is_observing = False  # whether the code records the kinds of some values as it runs
-        self.kernels: dict[str, Any] = {}  # the nodes of each kernel, which is written only after the last pass
+        self.kernels: dict[str, Callable[..., None]] = {}  # the writer of each kernel, for after the last pass
         self.sources: set[FunctionSource] = set()
         self.is_recursive = False
+        self.has_native_loop = False  # whether any loop needs no Python, so that thorough code may be faster
+        self.python_uses = 0  # how many operations so far have needed Python
         self.safe_tests: set[ast.AST] = set()  # uses of `is` on what is neither a number nor a tuple
         self.watch_table: Any = None
         self.size = 0  # how many syntax nodes have been inlined
@@ -198,11 +212,35 @@ class Emitter:
         self.exit_kinds: dict[int, Kinds] = {}  # the variables' kinds at each exit, by its number
         self.stored_tags: set[int] = set()  # the variable slots whose tags must be stored at run time (see `tags`)
         self.entry: list[str] = []  # the lines that run once, before the body
+        self.is_isolated = False  # whether the code must do without Python
+        self.fallback = ""  # if set, the label to which a failed check goes in place of an exit
+        self.late_slots: set[Hashable] = set()  # see `variables.with_late_slots`
+        # In thorough code, variables for the address and the value of the last element stored, if that was a double.
+        self.last_double = (f.variable(), f.variable("double")) if self.knowledge.is_thorough else None
+        f.prologue += [f"store i64 0, ptr {self.last_double[0]}"] if self.last_double else []
+        self.shared_loops = 0  # how many loops around this point run on the pool
+        # In a task: what stands for some nodes, and for each array that comes from outside, given its watch.
+        self.overrides: dict[ast.AST, Callable[[Emitter, Any], Value]] = {}
+        self.borrow: Callable[[Value, int], Value] = lambda value, number: value
 
     # The run-time library
 
     def call(self, name: str, *arguments: ir.Word) -> str:
+        if name not in _ISOLATED:
+            self.use_python()
+        self.forget_store()
         return self.f.call(f"tenfold_{name}", *arguments)
+
+    def forget_store(self) -> None:
+        """Note that any array may have been written."""
+        self.current.pop(LAST_STORE, None)
+        if self.last_double:
+            self.f.set(self.last_double[0], 0)
+
+    def use_python(self) -> None:
+        self.draft.python_uses += 1
+        if self.is_isolated:
+            raise NeedsPython
 
     def make(self, name: str, *arguments: ir.Word) -> str:
         """Call a library function that may make temporaries. If it gives 0, exit with the reason that it recorded."""
@@ -286,6 +324,8 @@ class Emitter:
 
     def exit_label(self, reason: str | None, feedback: Feedback | None = None, is_demotable: bool = True) -> str:
         """The label of an exit from the current point. Checks that would resume in the same way share one."""
+        if self.fallback:
+            return self.fallback
         frames, frame = [], self.frame
         while frame is not None:
             frames += [] if frame.is_pure else [frame]
@@ -350,14 +390,14 @@ class Emitter:
 
     @contextlib.contextmanager
     def tentatively(self) -> Iterator[None]:
-        """If the block raises `Unsupported` or `Stop`, nothing that it wrote remains."""
+        """If the block raises `Unsupported`, `Stop` or `NeedsPython`, nothing that it wrote remains."""
         f, frame = self.f, self.frame
         code = len(f.lines), f.block, len(f.known), f.known
         state = dict(self.kinds), list(self.risks), list(frame.pending), frame.node, self.weight, self.draft.gain
         forced, depth, current = len(self.forced), len(frame.loops), dict(self.current)
         try:
             yield
-        except (Unsupported, Stop):
+        except (Unsupported, Stop, NeedsPython):
             del f.lines[code[0] :], frame.loops[depth:]
             f.block, f.is_open, f.known = code[1], True, code[3]
             while len(f.known) > code[2]:
@@ -374,8 +414,10 @@ class Emitter:
         f = self.f
         outer = f.lines, f.block, f.is_open, f.known, self.current
         f.lines, f.is_open, f.known, self.current = self.entry, True, {}, {}
-        yield
-        f.lines, f.block, f.is_open, f.known, self.current = outer
+        try:
+            yield
+        finally:
+            f.lines, f.block, f.is_open, f.known, self.current = outer
 
     # Syntax
 
@@ -384,7 +426,8 @@ class Emitter:
         frame = self.frame
         outer, waiting = frame.node, len(frame.pending)
         frame.node = node
-        value = self.expressions.get(type(node), self.expressions[ast.expr])(self, node)
+        write = self.overrides.get(node) or self.expressions.get(type(node), self.expressions[ast.expr])
+        value = write(self, node)
         frame.node, frame.pending[waiting:], frame.consumed = outer, [(node, value)], 0
         return value
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 
-from tenfold._compiler.emit.core import arithmetic
+from tenfold._compiler.emit.core import kernels
 from tenfold._compiler.emit.core.arithmetic import Lanes
 from tenfold._compiler.emit.core.kernels import SCALAR_BYTES, KernelNode
 from tenfold._compiler.emit.core.state import Emitter
@@ -106,6 +106,15 @@ def whole(e: Emitter, value: ArrayValue | Lazy) -> ArrayValue:
     return ArrayValue(array.dtype, header, array.writable, array.data, array.shape, array.strides, True)
 
 
+def kernel_address(e: Emitter, write: Callable[..., None], *arguments: Hashable) -> str:
+    """The address of the kernel that `write` makes of these arguments."""
+    functions = e.draft.functions
+    if arguments not in functions:
+        functions[arguments] = name = f"kernel{len(functions)}"
+        e.draft.kernels[name] = functools.partial(write, *arguments)
+    return f"ptrtoint (ptr @{functions[arguments]} to i64)"
+
+
 class _Formula:
     """A lazy expression flattened into a kernel's nodes, with the arrays and numbers that the kernel reads."""
 
@@ -115,17 +124,10 @@ class _Formula:
         self.numbers: list[Number] = []
         self._positions: dict[object, int] = {}
         self._add(root)
-        operations = [node for node in self.nodes if node.operation not in ("array", "column", "number")]
+        operations = [node for node in self.nodes if node.operation not in kernels.LEAVES]
         self.mode = elementwise.IS_FUSED * (len([node for node in operations if node.operation != "cast"]) > 1)
-        self.mode |= elementwise.MAY_FAIL * any(map(self._is_risky, operations)) | elementwise.IS_COPY * (
-            not operations
-        )
-
-    def _is_risky(self, node: KernelNode) -> bool:
-        source = self.nodes[node.operands[0]].dtype
-        if node.operation == "cast":
-            return node.dtype.char == "e" or (source.kind in "fc" and node.dtype.char not in "?dD")
-        return source.kind in "fc" and node.operation in arithmetic.RISKY
+        self.mode |= elementwise.MAY_FAIL * any([kernels.is_risky(self.nodes, node) for node in operations])
+        self.mode |= elementwise.IS_COPY * (not operations)
 
     def _add(self, value: Operand) -> int:
         if isinstance(value, Lazy) and value.result is not None:
@@ -151,14 +153,11 @@ class _Formula:
         """The address of the formula's kernel, and the context word to pass to it."""
         if len(self.nodes) == len(self.arrays) == 1:
             return function_address(e, "copy_rows"), str(self.arrays[0].dtype.itemsize)
-        key, functions = tuple(self.nodes), e.draft.functions
-        if key not in functions:
-            functions[key] = f"kernel{len(functions)}"
-            e.draft.kernels[functions[key]] = key
+        address = kernel_address(e, kernels.write_kernel, tuple(self.nodes))
         context = e.f.stack(max(1, len(self.numbers)) * SCALAR_BYTES // 8)
         for index, number in enumerate(self.numbers):
             store_number(e.f, context, SCALAR_BYTES * index, number.dtype, number.halves)
-        return f"ptrtoint (ptr @{functions[key]} to i64)", context
+        return address, context
 
 
 def kernel_of(e: Emitter, value: Lazy) -> tuple[str, str]:

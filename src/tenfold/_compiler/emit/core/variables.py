@@ -6,8 +6,10 @@ which owns the value. So an exit has nothing to spill, and all exits share one b
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from tenfold._compiler.cursors import UNBOUND
 from tenfold._compiler.emit.core import storage, tags
@@ -112,12 +114,12 @@ class Join:
         return _get(self.e, self.label, merge(self.results))
 
 
-def arms(e: Emitter, conditions: Sequence[str]) -> Iterator[int]:
+def arms(e: Emitter, conditions: Sequence[str], is_erratic: bool = False) -> Iterator[int]:
     """Branch to an arm for each condition, and a last one for none of them. The caller writes and ends each arm."""
     f, state, current, known = e.f, e.kinds, e.current, e.f.known
     for index, condition in enumerate(conditions):
         inside, onward = f.fresh(), f.fresh()
-        f.branch(condition, inside, onward)
+        f.branch(condition, inside, onward, is_erratic)
         f.start(inside, dict(known))
         e.kinds, e.current = dict(state), dict(current)
         yield index
@@ -379,7 +381,7 @@ def _put(e: Emitter, key: Hashable, value: Value, has_slot: bool) -> None:
         assert isinstance(kind, CompoundKind)
         for part_key, item in zip(_part_keys(e, key, kind, has_slot), value.items, strict=True):
             _put(e, part_key, item, has_slot)
-    if has_slot:
+    if has_slot and not (key in e.late_slots and old == {kind}):
         slot = slot_of(e, key)
         if old != {kind} or tag_of(kind) & 1:
             tags.store(e, slot, tag_of(kind))
@@ -387,6 +389,23 @@ def _put(e: Emitter, key: Hashable, value: Value, has_slot: bool) -> None:
             e, e.slots, layout.SLOT_BYTES * slot, value, lambda _: e.slot(variable(e, key).first_parts[kind])
         )
     e.kinds[key] = frozenset([kind])
+
+
+@contextlib.contextmanager
+def with_late_slots(e: Emitter, keys: set[Any]) -> Iterator[None]:
+    """Write these variables' slots after the block, if they hold numbers. No exit may follow an assignment in it."""
+    kinds_before = {key: e.kinds.get(key, NOTHING) for key in sorted(keys, key=lambda key: key[1])}
+    late = {key: kind for key, (kind, *others) in kinds_before.items() if isinstance(kind, type) and not others}
+    outer, e.late_slots = e.late_slots, {*late}
+    try:
+        yield
+    finally:
+        e.late_slots = outer
+    for key, kind in late.items() if e.f.is_open else ():
+        is_same = e.f.test("eq", e.f.get(variable(e, key).which), e.knowledge.number(kind))
+        with contextlib.nullcontext() if e.kinds[key] == {kind} else e.f.when(is_same):
+            number = _get(e, key, {key: frozenset([kind])})
+            _write_payload(e, e.slots, layout.SLOT_BYTES * slot_of(e, key), number, str)
 
 
 def _empty(e: Emitter, key: Hashable, coming: ValueKind = UNBOUND) -> None:

@@ -6,7 +6,7 @@ import functools
 
 import numpy as np
 
-from tenfold._compiler.emit.core import storage
+from tenfold._compiler.emit.core import arithmetic, kernels, storage
 from tenfold._compiler.emit.core.state import Emitter
 from tenfold._compiler.emit.core.values import (
     NONE,
@@ -66,7 +66,10 @@ def reduce(e: Emitter, ufunc: np.ufunc, a: Value, axis: Value, keepdims: Value, 
     mask = sum([1 << each for each in axes])
     dropped, address = 0 if keeps else mask, storage.loop_address(e, loop)
     mode = elementwise.IS_ORDERED * is_ordered | _DOUBLE_MODES.get(ufunc, 0) * (dtype == scalars.FLOAT64)
-    header = e.make("reduce", source.header, mask, dropped, address, identity, mode)
+    has_columns = e.knowledge.is_thorough and source.ndim - 1 not in axes and dtype.char in "fd"
+    has_columns &= arithmetic.has(ufunc.__name__, dtype)
+    columns = storage.kernel_address(e, kernels.write_column_kernel, ufunc.__name__, dtype) if has_columns else 0
+    header = e.make("reduce", source.header, mask, dropped, address, identity, mode, columns)
     e.spend(size)
     e.gain(50)
     result = e.array_in(header, dtype, source.ndim - dropped.bit_count(), is_fresh=True)

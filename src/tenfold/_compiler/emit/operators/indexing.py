@@ -2,13 +2,24 @@
 
 from __future__ import annotations
 
+import ast
 from typing import NamedTuple
 
 import numpy as np
 
 from tenfold._compiler.emit.core import storage
-from tenfold._compiler.emit.core.state import Emitter
-from tenfold._compiler.emit.core.values import ArrayValue, Compound, Constant, Lazy, Number, Unsupported, Value, is_none
+from tenfold._compiler.emit.core.state import LAST_STORE, Emitter
+from tenfold._compiler.emit.core.values import (
+    ArrayValue,
+    Compound,
+    Constant,
+    Lazy,
+    Number,
+    Unsupported,
+    Value,
+    integer,
+    is_none,
+)
 from tenfold._compiler.emit.operators import scalars, ufuncs
 from tenfold._compiler.native import elementwise, ir, layout
 
@@ -142,8 +153,27 @@ def _select(e: Emitter, array: ArrayValue, items: list[Value]) -> Selection:
 
 
 def element(e: Emitter, view: ArrayValue) -> Number:
-    """Load the first element of a view."""
-    return Number(view.dtype.type, storage.load_number(e.f, view.data, 0, view.dtype))
+    """Load the first element of a view. One that was just stored is at hand, which shortens a recurrence."""
+    last = e.current.get(LAST_STORE)
+    if isinstance(last, Compound) and last.items[0].parts == [view.data] and last.items[1].kind is view.dtype.type:
+        return Number(view.dtype.type, last.items[1].parts)
+    if not (e.last_double and view.dtype == scalars.FLOAT64 and _is_previous(e)):
+        return Number(view.dtype.type, storage.load_number(e.f, view.data, 0, view.dtype))
+    f, (address, value), result = e.f, e.last_double, e.f.variable("double")
+    f.set(result, f.get(value, "double"), "double")
+    with f.when(f.test("ne", f.get(address), view.data), is_rare=True):
+        f.set(result, f.load(view.data, 0, "double"), "double")
+    return Number(view.dtype.type, [f.get(result, "double")])
+
+
+def _is_previous(e: Emitter) -> bool:
+    """Whether the subscript at hand is like `x[i - 1]`, in a statement that stores to `x[i]`."""
+    node, statement = e.frame.node, e.frame.statement
+    target = getattr(statement, "target", None) or getattr(statement, "targets", [None])[0]
+    if not isinstance(node, ast.Subscript) or not isinstance(target, ast.Subscript):
+        return False
+    read, written = ast.unparse(node), ast.unparse(target)
+    return read != written and written in (read.replace(" - 1", ""), read.replace("]", " + 1]"))
 
 
 def element_at(e: Emitter, vector: ArrayValue, at: ir.Word) -> Number:
@@ -200,6 +230,11 @@ def put(e: Emitter, array: ArrayValue, key: Value, value: Value) -> None:
     halves = scalars.convert(e, value, array.dtype.type).halves
     e.check_risks()
     storage.store_number(f, view.data, 0, array.dtype, halves)
+    e.forget_store()
+    if e.last_double and array.dtype == scalars.FLOAT64:
+        f.set(e.last_double[0], view.data)
+        f.set(e.last_double[1], halves[0], "double")
+    e.current[LAST_STORE] = Compound(None, [integer(view.data), Number(array.dtype.type, halves)])
 
 
 def _scatter(e: Emitter, selection: Selection, value: Value) -> None:

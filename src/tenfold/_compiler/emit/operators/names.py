@@ -31,7 +31,7 @@ def watched_value(e: Emitter, number: int) -> Value:
     if number not in e.watched:
         watch.tag = kinds.tag_of(kind)
         with e.at_entry():
-            e.watched[number] = value = variables.read(e, watch_slot(e, number), kind)
+            e.watched[number] = value = e.borrow(variables.read(e, watch_slot(e, number), kind), number)
         if isinstance(value, Object):
             value.samples = e.knowledge.hold_samples([watch.sample])
         elif isinstance(value, Number):

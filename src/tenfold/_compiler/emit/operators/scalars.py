@@ -280,28 +280,36 @@ def _power(e: Emitter, base: Number, exponent: Number) -> str:
     Between 1e-30 and 1e30 the C library's `pow` errs by under 0.513 ulp. So it gives the rounded power, unless that
     lies almost midway between two doubles, as it does one time in thirty. Other cases call `pow` itself.
     """
-    f, lanes, x = e.f, Lanes(e.f), base.x
-    if exponent.literal not in range(2, 13) or base.dtype != FLOAT64 or not _is_pow_known():
+    f, x = e.f, base.x
+    if exponent.literal not in range(2, 13) or base.dtype != FLOAT64 or not is_pow_known():
         return libm(e, "pow", base.dtype, x, exponent.x)
-    fma, high, low = functools.partial(lanes.intrinsic, "fma", FLOAT64), x, ""
-    for _ in range(int(exponent.literal) - 1):
-        product = f.op("fmul", high, x, "double")
-        error = fma(high, x, f.pure(f"fneg double {product}"))
-        high, low = product, fma(low, x, error) if low else error
-    if exponent.literal > 2:
-        total = f.op("fadd", high, low, "double")
-        high, low = total, f.op("fadd", f.op("fsub", high, total, "double"), low, "double")
-    size, result = lanes.intrinsic("fabs", FLOAT64, high), f.variable("double")
-    is_moderate = f.all(*[lanes.compare(test, FLOAT64, size, ir.real(x)) for test, x in (("gt", 1e-30), ("lt", 1e30))])
-    is_clear = f.all(lanes.compare("eq", FLOAT64, fma(low, ir.real(1.035), high), high), is_moderate)
+    (high, is_clear), result = rounded_power(Lanes(f), x, int(exponent.literal)), f.variable("double")
     f.set(result, high, "double")
     with f.when(f.negate(is_clear), is_rare=True):
         f.set(result, libm(e, "pow", FLOAT64, x, exponent.x), "double")
     return f.get(result, "double")
 
 
+def rounded_power(lanes: Lanes, x: str, exponent: int) -> tuple[str, str]:
+    """The rounded power of a double, and the condition that `pow` surely gives the same."""
+    f, kind, number = lanes.f, lanes.type(FLOAT64), functools.partial(lanes.constant, FLOAT64)
+    fma, high, low = functools.partial(lanes.intrinsic, "fma", FLOAT64), x, ""
+    for _ in range(exponent - 1):
+        product = f.op("fmul", high, x, kind)
+        error = fma(high, x, f.pure(f"fneg {kind} {product}"))
+        high, low = product, fma(low, x, error) if low else error
+    if exponent > 2:
+        total = f.op("fadd", high, low, kind)
+        high, low = total, f.op("fadd", f.op("fsub", high, total, kind), low, kind)
+    size = lanes.intrinsic("fabs", FLOAT64, high)
+    is_clear = lanes.compare("eq", FLOAT64, fma(low, number(1.035), high), high)
+    for test, limit in (("gt", 1e-30), ("lt", 1e30)):
+        is_clear = f.op("and", is_clear, lanes.compare(test, FLOAT64, size, number(limit)), lanes.widen("i1"))
+    return high, is_clear
+
+
 @functools.cache
-def _is_pow_known() -> bool:
+def is_pow_known() -> bool:
     """Whether `pow` has the accuracy that `_power` relies on, and the processor has fused multiply-adds."""
     name, version = platform.libc_ver()
     return name == "glibc" and [*map(int, version.split(".")[:2])] >= [2, 28] and "fma" in host().features

@@ -194,6 +194,20 @@ def call(
     return result
 
 
+def bind_plainly(e: Emitter, callee: Value, arguments: list[Value]) -> tuple[Scope, dict[str, Value]]:
+    """The scope and the parameters of a helper that is to be written with no exits."""
+    number, bound = _resolve(e, callee)
+    function = e.watches[number].sample
+    try:
+        source = is_helper(function, package_of(e.watches[e.frame.scope.function].sample)) and source_of(function)
+    except Unreadable:
+        raise Unsupported from None
+    if not source or source.shared or source.globals or not source.assigned <= {*source.variables}:
+        raise Unsupported
+    guard_function(e, number)
+    return Scope(source, number), _bind(e, number, source, [*bound, *arguments], {})
+
+
 def _pass(e: Emitter, value: Value, may_be_view: bool) -> Value:
     """Prepare an argument, and make sure that the caller keeps it alive until its statement ends."""
     if isinstance(value, ArrayValue | Object) and value.is_named and (may_be_view or getattr(value, "is_whole", True)):
@@ -270,6 +284,7 @@ def _call_recursively(e: Emitter, scope: Scope, given: dict[str, Value]) -> Valu
     if any([isinstance(each, Compound | Union) for each in given.values()]):
         raise Unsupported
     callouts.require_effects(e)
+    e.use_python()  # its function may
     e.draft.is_recursive = True
     signature = [each.kind for each in given.values()]
     key: Hashable = (scope.source, scope.function, *signature)
@@ -288,6 +303,7 @@ def _call_recursively(e: Emitter, scope: Scope, given: dict[str, Value]) -> Valu
     f.store(e.run, layout.RUN["depth"], f.add(depth, 1))
     f.store(e.run, layout.RUN["fuel"], f.get(e.fuel))
     has_returned = f.call(e.draft.functions[key], e.run, operands, e.slot(slot))
+    e.forget_store()
     f.set(e.fuel, e.field(e.run, "fuel"))
     f.store(e.run, layout.RUN["depth"], depth)
     e.check(f.test("ne", has_returned, 0), None)

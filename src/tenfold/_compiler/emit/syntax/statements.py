@@ -160,7 +160,7 @@ def _augmented(e: Emitter, node: ast.AugAssign) -> None:
             callouts.call(e, callouts.piece(e, node, ["old", "value"], body), [old, value], None, node)
             return old
 
-        if old.dtype.kind not in "fc" or not isinstance(value, Number | ArrayValue):
+        if old.dtype.kind not in "fc" or not isinstance(value, Number | ArrayValue) or e.is_isolated:
             return natively()
         # Native code computes into a spare buffer, which for one operation on a large array is slower than NumPy.
         variables.commit(e)
@@ -253,16 +253,27 @@ def decide(e: Emitter, test: ast.expr, yes: Callable[[], None], no: Callable[[],
         return (yes if condition == "true" else no)()
     join = variables.Join(e)
     e.weight /= 2
-    for arm in variables.arms(e, [condition]):
+    for arm in variables.arms(e, [condition], is_erratic=bool(e.late_slots)):
         (yes, no)[arm]()
         join.arrive()
     e.weight *= 2
     join.close()
 
 
+def _lone_target(block: list[ast.stmt]) -> str | None:
+    match block:
+        case [ast.Assign([ast.Name(name)]) | ast.AugAssign(ast.Name(name))]:
+            return name
+    return None
+
+
 @statement(ast.If)
 def _if(e: Emitter, node: ast.If) -> None:
-    decide(e, node.test, lambda: e.block(node.body), lambda: e.block(node.orelse))
+    # Arms that only assign a number leave its slot until they have met, so that LLVM can do without the branch.
+    targets = [_lone_target(arm) for arm in (node.body, node.orelse) if arm]
+    keys = set() if None in targets else {(e.frame.key, name) for name in targets}
+    with variables.with_late_slots(e, keys):
+        decide(e, node.test, lambda: e.block(node.body), lambda: e.block(node.orelse))
 
 
 @statement(ast.Assert)

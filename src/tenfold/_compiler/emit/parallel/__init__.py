@@ -1,0 +1,1 @@
+"""Running a loop's independent turns side by side: on threads, and in the lanes of vectors."""
