@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.fuzzers.loops import fuzz
+from tests.fuzzers.loops import fuzz, independent
 from tests.fuzzers.loops.planted_bugs import BUGS, MOST_SEEDS, caught
 from tests.support import forcing
 
@@ -18,6 +18,11 @@ def test_a_short_run(first):
 def test_a_short_run_on_the_default_tiers():
     for seed in range(BATCH):
         fuzz.check(seed, forcing.TIMED)
+
+
+def test_a_short_run_of_loops_whose_turns_are_independent():
+    for seed in range(14):
+        independent.check(seed)
 
 
 @pytest.mark.parametrize("name", BUGS)
