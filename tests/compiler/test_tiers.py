@@ -114,7 +114,7 @@ def test_quick_code_is_optimised_when_its_function_is_called_again(monkeypatch):
     monkeypatch.setattr(clock.Clock, "has_started", True)
     monkeypatch.setattr(regions, "may_guess", lambda *_: True)
     monkeypatch.setattr(linking, "SECONDS_A_LINE", 1.0)
-    monkeypatch.setattr(linking.building, "find_optimised", lambda *_: None)
+    monkeypatch.setattr(linking.jit, "find", lambda *_: None)
     caller, grades = Caller(fresh(orbit)), []
 
     def fused(*arguments):
@@ -128,17 +128,17 @@ def test_quick_code_is_optimised_when_its_function_is_called_again(monkeypatch):
 
 
 def test_quick_code_keeps_running_while_it_is_optimised(monkeypatch):
-    may_finish, threads, optimise = threading.Event(), [], linking.building.build
+    may_finish, threads, optimise = threading.Event(), [], linking.jit.build
 
-    def build(key, text, names, imports, is_quick, *others):
-        if not is_quick:
+    def build(key, text, effort, *others):
+        if effort != linking.llvm.QUICK:
             threads.append(threading.current_thread())
             assert may_finish.wait(60)
-        return optimise(key, text, names, imports, is_quick, *others)
+        return optimise(key, text, effort, *others)
 
     linking.library()
-    monkeypatch.setattr(linking.building, "build", build)
-    monkeypatch.setattr(linking.building, "find_optimised", lambda *_: None)
+    monkeypatch.setattr(linking.jit, "build", build)
+    monkeypatch.setattr(linking.jit, "find", lambda *_: None)
     monkeypatch.setattr(clock.Clock, "has_started", True)
     fused, expected = ten.fuse(fresh(orbit)), outcome(orbit, [reals(3), 100_001])
     for _ in range(3):

@@ -190,7 +190,7 @@ def test_a_signal_at_every_moment_of_a_call_to_llvm(name):
         from tenfold._backends.cpu import jit
         signal.signal(signal.{name}, signal.default_int_handler)
         def compile(number):
-            return jit.load("define i64 @{name}() {{ ret i64 %d }}" % number, ["{name}"])
+            return jit.Unit(lambda: ("define i64 @{name}() {{ ret i64 %d }}" % number, ["{name}"])).code
         def count(frame, event, _):
             global left
             if "llvmlite" in frame.f_code.co_filename and event in ("call", "c_return") and not (left := left - 1):

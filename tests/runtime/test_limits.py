@@ -93,7 +93,7 @@ def test_unloaded_code_leaves_nothing_and_other_code_stays():
     import ctypes
     from tenfold._backends.cpu import jit
     def load():
-        return jit.load("define i64 @seven() { ret i64 7 }", ["seven"])
+        return jit.Unit(lambda: ("define i64 @seven() { ret i64 7 }", ["seven"])).code
     kept = load()
     all(load() for _ in range(500))
     before = megabytes()

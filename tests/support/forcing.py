@@ -1,16 +1,13 @@
 """Making the compiler take paths that it would otherwise reach only by chance."""
 
 import contextlib
-import functools
 import random
 import types
 
 import pytest
-from llvmlite import binding
 
 import tenfold as ten
-from tenfold._backends.cpu import jit
-from tenfold._backends.cpu.target import host
+from tenfold._backends.cpu import jit, llvm
 from tenfold._compiler.emit.core import functions
 from tenfold._compiler.emit.core.state import Emitter
 from tenfold._compiler.native import linking
@@ -48,14 +45,6 @@ def _remembering(call):
     return patched
 
 
-@functools.cache
-def _plain_machine():
-    target = host()
-    return binding.Target.from_triple(binding.get_process_triple()).create_target_machine(
-        cpu=target.name, features=target.flags, opt=0, reloc="pic", codemodel="small", jit=True
-    )
-
-
 def bypass_disk_cache(patch):
     """Only the run-time library, which is loaded first, is read from it or written to it."""
     linking.library()
@@ -65,8 +54,8 @@ def bypass_disk_cache(patch):
 def _skip_optimisation(patch):
     """LLVM is then eight times as quick. What it makes must stay out of the disk cache."""
     bypass_disk_cache(patch)
-    patch.setattr(jit, "_optimise", lambda *_: None)
-    patch.setattr(jit, "_machine", lambda *_: _plain_machine())
+    object_code = llvm.object_code
+    patch.setattr(llvm, "object_code", lambda *arguments: object_code(*arguments[:3], llvm.QUICK))
 
 
 @contextlib.contextmanager

@@ -9,7 +9,7 @@ from unittest import mock
 
 import pytest
 
-from tenfold._backends.cpu import jit, pool, prepared
+from tenfold._backends.cpu import llvm, pool, prepared
 from tenfold._backends.cpu.emit import codegen, transposing
 from tenfold._backends.cpu.products import driver, tiles
 from tenfold._backends.cpu.products.recognition import recognise
@@ -59,7 +59,7 @@ def compiling_everywhere():
     for target, triple in PLATFORMS:
         for text in {text for launch in launches for text in texts(launch, target)}:
             if (key := (hash(text), target.name, triple)) not in compiled:
-                assert jit.object_code(text, target, triple)
+                assert llvm.object_code(text, target, triple)
                 compiled.add(key)
 
 

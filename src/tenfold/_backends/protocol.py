@@ -40,3 +40,6 @@ class KernelDevice(Protocol):
 
     def prepare(self, launches: Sequence[Launch], hosts: Mapping[int, tuple[int, int]] = {}) -> Executable:
         """`hosts` gives, by word, the host and the offset of each buffer that lies in another. No others overlap."""
+
+    def load(self, executables: Sequence[Executable | None]) -> None:
+        """Compile the kernels of several executables, if that is quicker than one after another."""

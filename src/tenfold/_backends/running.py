@@ -28,6 +28,8 @@ SCALAR_BYTES = 16  # the room for each scalar in a run's memory, which is enough
 class Fitted:
     """A plan at one set of sizes."""
 
+    is_loaded = False
+
     def __init__(self, binding: Binding, device: KernelDevice) -> None:
         self.binding = binding
         self.device = device
@@ -39,6 +41,12 @@ class Fitted:
             (entry_id, (word - len(binding.inputs)) * SCALAR_BYTES // 8)
             for entry_id, word in zip(binding.checks, lengths, strict=True)
         ]
+
+    def load(self) -> None:
+        """Compile the kernels of all stretches at once. A profile has them compiled one by one, to time each."""
+        if not self.is_loaded and not counters.active.get():
+            self.device.load(self.executables)
+            self.is_loaded = True
 
     @property
     def peak_bytes(self) -> int:
@@ -97,6 +105,7 @@ class Run:
 
     def _run_stretches(self) -> None:
         binding, arrays = self.fitted.binding, self.arrays
+        self.fitted.load()
         for stretch, executable in zip(binding.stretches, self.fitted.executables, strict=True):
             for buffer in stretch.allocates:
                 if (made := self.memory.get(buffer.word)) is None:
@@ -138,6 +147,7 @@ class Run:
 
     def compile(self) -> None:
         """Do now all that needs the lock."""
+        self.fitted.load()
         for stretch, executable in zip(self.fitted.binding.stretches, self.fitted.executables, strict=True):
             if executable:
                 self._compile_timed(stretch, executable) if counters.active.get() else executable.compile()

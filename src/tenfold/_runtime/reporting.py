@@ -122,6 +122,7 @@ class ReportingRun:
                 for first, part in ((0, launches[:split]), (split, launches[split:]))
             ]
             executables = [part.executable for part in self._parts if part]
+            self._fitted.device.load(executables)
             for executable in executables:
                 executable.compile()
             self._arena_bytes = self._scratch_start + max([each.scratch_bytes() for each in executables])

@@ -133,6 +133,7 @@ class Routine:
 
     def compile(self) -> None:
         with lock:
+            self._fitted.load()
             for executable in filter(None, self._fitted.executables):
                 executable.compile()
 

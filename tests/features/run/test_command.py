@@ -214,7 +214,7 @@ def test_a_tracer_that_the_script_starts_sees_the_lines_as_written(tmp_path):
         "_compiler.emit.operators.scalars as m; m.OPERATORS = None",
         "_features.fuse.versions as m; m._Writer = None",
         "_tracing.traces as m; m.OutputScript = None",
-        "_backends.cpu.jit as m; m.object_code = None",
+        "_backends.cpu.llvm as m; m.object_code = None",
     ],
 )
 def test_a_fault_in_the_compiler_gives_a_warning_and_numpys_answer(tmp_path, damage):

@@ -228,6 +228,9 @@ def _source() -> str:
     return text
 
 
+UNIT = jit.Unit(lambda: (_source(), ["allocate", "allocate_zeros", "resize", "give_back"]), is_kernel=False)
+
+
 def _python(name: str, result: Any, *arguments: Any) -> Any:
     return ctypes.PYFUNCTYPE(result, *arguments)((name, ctypes.pythonapi))
 
@@ -240,7 +243,7 @@ def _new_context() -> Callable[[], contextvars.Context]:
     """
     anything, address = ctypes.py_object, ctypes.c_void_p
     with lock:
-        code = jit.load(_source(), ["allocate", "allocate_zeros", "resize", "give_back"], is_kernel=False)
+        code = UNIT.code
     handler, name = _Handler(b"tenfold", 1, (ctypes.addressof(_state), *code.addresses)), b"mem_handler"
     # An array calls its handler when it is freed, which may be after this module has gone.
     _python("Py_IncRef", None, anything)((code, handler, name, _state))

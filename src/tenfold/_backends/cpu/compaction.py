@@ -71,7 +71,7 @@ done:
 @functools.cache
 def _function(itemsize: int) -> tuple[Any, Any]:
     with lock:
-        code = jit.load(_source(f"i{8 * itemsize}"), ["compact"], is_kernel=False)
+        code = jit.Unit(lambda: (_source(f"i{8 * itemsize}"), ["compact"]), is_kernel=False).code
     return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4)(code.addresses[0]), code
 
 

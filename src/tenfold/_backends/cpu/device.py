@@ -7,7 +7,7 @@ from array import array
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from tenfold._backends.cpu import pool
+from tenfold._backends.cpu import allocator, jit, pool
 from tenfold._backends.cpu.prepared import prepare
 from tenfold._backends.cpu.target import host
 from tenfold._backends.estimates import SMALLEST_CHAINED
@@ -56,18 +56,23 @@ class _Table:
         return self._chained[key].words if key in self._chained else words, nbytes
 
     def compile(self, count: int | None = None) -> None:
-        pool.load()
         self._rows(thread_count(), count)
+
+    def units(self) -> list[jit.Unit]:
+        own = [unit for each in self.prepared for unit in (each.variant, *each.routines.values())]
+        return [pool.UNIT, allocator.UNIT, *own]
 
     def _rows(self, threads: int, count: int | None = None) -> tuple[array[int], int]:
         """The pool's table for the first `count` launches, or for all, and its bytes of scratch memory."""
         if count is not None and count < len(self.bound):
             words, done = self._begun.setdefault(threads, (array("q"), []))
+            pool.load()
             while len(done) < count:
                 words.extend(self.bound[len(done)].rows(threads))
                 done.append(len(words))
             return words[: done[count - 1]], self.prepared[count - 1].scratch_bytes(threads)
         if threads not in self._by_threads:
+            jit.load_all(self.units())
             words = array("q", [word for each in self.bound for word in each.rows(threads)])
             self._by_threads[threads] = words, self.scratch_bytes()
         return self._by_threads[threads]
@@ -102,3 +107,6 @@ class CpuDevice:
 
     def prepare(self, launches: Sequence[Launch], hosts: Mapping[int, tuple[int, int]] = {}) -> _Table:
         return _Table(launches, hosts)
+
+    def load(self, executables: Sequence[Any]) -> None:
+        jit.load_all([unit for each in executables if each for unit in each.units()])

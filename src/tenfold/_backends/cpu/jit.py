@@ -1,21 +1,21 @@
-"""LLVM text to machine code. The text itself is the disk cache's key."""
+"""Loading machine code, from the disk cache or from LLVM. The text itself is the cache's key."""
 
 from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tenfold._backends.cpu.target import Target, host
+from tenfold._backends.cpu import llvm
+from tenfold._backends.cpu.target import host
+from tenfold._backends.cpu.threads import side_by_side
 from tenfold._base import counters, disk_cache, telemetry
 from tenfold._base.signals import uninterrupted
 
 # A JIT leaks 9 KB for each library that it unloads, so a new JIT replaces it after this many libraries. The old one is
 # freed with its last library.
 LIBRARIES_IN_A_JIT = 128
-
-_FEW_PASSES = ("sroa", "always_inliner", "simplify_cfg", "instruction_combine", "simplify_cfg")
 
 _library_numbers = itertools.count()
 
@@ -27,96 +27,98 @@ class Code(NamedTuple):
     owner: Any  # the code is unloaded when this is freed
 
 
+class Unit:
+    """Functions that are written, compiled and loaded when they are first wanted."""
+
+    def __init__(self, write: Any = None, is_kernel: bool = True) -> None:
+        self._write, self.is_kernel = write, is_kernel
+        self.loaded: list[Code] = []  # threads that load it at once each add a copy, and the first is used
+
+    def write(self) -> tuple[str, Sequence[str]]:
+        """The text, and the names of the functions that are wanted."""
+        return self._write()  # type: ignore[no-any-return]
+
+    @property
+    def code(self) -> Code:
+        if not self.loaded:
+            load_all([self])
+        return self.loaded[0]
+
+
+def load_all(units: Iterable[Unit]) -> None:
+    """Load the units that are not loaded yet. Those that the disk cache lacks are compiled side by side."""
+    written = {unit: unit.write() for unit in dict.fromkeys(units) if not unit.loaded}
+    if not written:
+        return
+    with counters.timed(counters.COMPILING, "compile"):
+        counted = {text: unit.is_kernel for unit, (text, _) in written.items()}
+        found = {text: _read(text, llvm.NO_PASSES) for text in counted}
+        missing = sorted([text for text in found if found[text] is None], key=len, reverse=True)
+        jobs = [functools.partial(_compile, text, text, llvm.NO_PASSES) for text in missing]
+        counters.count("compilations", sum([counted[text] for text in missing]))
+        with telemetry.span("compile") if jobs else counters.NOTHING:
+            found |= zip(missing, side_by_side(jobs), strict=True)
+        for unit, (text, names) in written.items():
+            unit.loaded.append(_link(found[text], names, {}))
+
+
+def find(key: str, effort: int, names: Sequence[str], imports: Mapping[str, int]) -> Code | None:
+    """Load code from the disk cache, if it is there. `imports` has the symbols that the process does not export."""
+    with counters.timed(counters.COMPILING, "compile"):
+        code = _read(key, effort)
+        return None if code is None else _link(code, names, imports)
+
+
+def build(
+    key: str, text: Callable[[], str], effort: int, names: Sequence[str], imports: Mapping[str, int], is_counted: bool
+) -> Code:
+    """As `find`, but compile the text if it must. `key` determines the text, which is made only then."""
+    if found := find(key, effort, names, imports):
+        return found
+    with counters.timed(counters.COMPILING, "compile"), telemetry.span("compile"):
+        counters.count("compilations", is_counted)
+        return _link(_compile(key, text(), effort), names, imports)
+
+
+@uninterrupted()  # the first read imports packages
+def _read(key: str, effort: int) -> bytes | None:
+    return disk_cache.read(_full_key(key, effort))
+
+
+def _full_key(key: str, effort: int) -> str:
+    return f"{_platform()} {effort}\n{key}"
+
+
 @functools.cache
-def _machine(target: Target, triple: str | None) -> Any:
+def _platform() -> str:
+    import llvmlite
     from llvmlite import binding
 
-    binding.initialize_all_targets()
-    binding.initialize_all_asmprinters()
-    # Code generation without optimisation ends the process on a masked load.
-    return binding.Target.from_triple(triple or binding.get_process_triple()).create_target_machine(
-        cpu=target.name, features=target.flags, opt=2, reloc="pic", codemodel="small", jit=True
-    )
+    return f"{llvmlite.__version__} {binding.get_process_triple()} {host().name} {host().flags}"
+
+
+def _compile(key: str, text: str, effort: int) -> bytes:
+    code = llvm.object_code(text, host(), None, effort)
+    disk_cache.write(_full_key(key, effort), code)
+    return code
 
 
 @functools.lru_cache(1)
 def _jit(generation: int) -> Any:
     from llvmlite import binding
 
-    return binding.create_lljit_compiler(_machine(host(), None), use_jit_link=True)
+    return binding.create_lljit_compiler(llvm.new_machine(host()), use_jit_link=True)
 
 
-def object_code(text: str, target: Target, triple: str | None = None, effort: int = 0) -> bytes:
-    """With an `effort` of 1 a few of LLVM's passes run first, and with 2 its usual pipeline."""
+@uninterrupted()  # see `llvm.object_code`
+def _link(code: bytes, names: Sequence[str], imports: Mapping[str, int]) -> Code:
     from llvmlite import binding
 
-    machine = _machine(target, triple)
-    # A context of its own takes the module's types and constants with it when it is freed.
-    with binding.create_context() as context, binding.parse_assembly(text, context) as module:
-        module.triple, module.data_layout = machine.triple, str(machine.target_data)
-        module.verify()  # a fault found later would end the process
-        if effort:
-            _optimise(module, machine, effort)
-        code: bytes = machine.emit_object(module)
-    return code
-
-
-def _optimise(module: Any, machine: Any, effort: int) -> None:
-    from llvmlite import binding
-
-    with binding.create_pipeline_tuning_options(speed_level=1) as tuning:
-        # Loops that can be vectorised are written so, and the rest have exits.
-        tuning.loop_unrolling = tuning.loop_vectorization = tuning.loop_interleaving = False
-        with (
-            binding.create_pass_builder(machine, tuning) as builder,
-            builder.getModulePassManager() if effort > 1 else binding.create_new_module_pass_manager() as passes,
-        ):
-            for name in _FEW_PASSES if effort == 1 else ():
-                getattr(passes, f"add_{name}_pass")()
-            passes.run(module, builder)
-
-
-def load(text: str, names: Sequence[str], is_kernel: bool = True) -> Code:
-    """Compile and load some text without LLVM's optimiser, since kernels are written as they should run."""
-    return _load(text, lambda target: object_code(text, target), names, {}, is_kernel)
-
-
-def load_optimised(
-    key: str,
-    text: Callable[[], str],
-    names: Sequence[str],
-    imports: Mapping[str, int],
-    is_counted: bool,
-    effort: int = 1,
-) -> Code:
-    """Optimise, compile and load some text, which is made only if the disk cache lacks `key`.
-
-    `key` must determine the text. `imports` has the addresses of the symbols that the process does not export.
-    """
-    key = f"optimised {effort} {key}"
-    return _load(key, lambda target: object_code(text(), target, None, effort), names, imports, is_counted)
-
-
-@uninterrupted()  # an exception in the middle of llvmlite can free a module twice, or leave its lock held
-def _load(
-    key: str, make: Callable[[Target], bytes], names: Sequence[str], imports: Mapping[str, int], is_counted: bool
-) -> Code:
-    import llvmlite
-    from llvmlite import binding
-
-    with counters.timed(counters.COMPILING, "compile"):
-        target = host()
-        key = f"{llvmlite.__version__} {binding.get_process_triple()} {target.name} {target.flags}\n{key}"
-        if (code := disk_cache.read(key)) is None:
-            counters.count("compilations", is_counted)
-            with telemetry.span("compile"):
-                code = make(target)
-            disk_cache.write(key, code)
-        builder = binding.JITLibraryBuilder().add_object_img(code).add_current_process()
-        for name, address in imports.items():
-            builder.import_symbol(name, address)
-        for name in names:
-            builder.export_symbol(name)
-        number = next(_library_numbers)
-        library = builder.link(_jit(number // LIBRARIES_IN_A_JIT), f"tenfold{number}")
+    builder = binding.JITLibraryBuilder().add_object_img(code).add_current_process()
+    for name, address in imports.items():
+        builder.import_symbol(name, address)
+    for name in names:
+        builder.export_symbol(name)
+    number = next(_library_numbers)
+    library = builder.link(_jit(number // LIBRARIES_IN_A_JIT), f"tenfold{number}")
     return Code([library[name] for name in names], library)

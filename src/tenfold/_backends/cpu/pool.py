@@ -330,14 +330,13 @@ def source(x86: bool) -> str:
     return text
 
 
-_loaded: list[jit.Code] = []  # threads that call `load` at once each get a copy, and none may be unloaded
+UNIT = jit.Unit(lambda: (source(host().x86), ["run", "serve", "restart", "walk"]), is_kernel=False)
 
 
 @functools.cache
 def load() -> tuple[Callable[..., None], Callable[..., None], jit.Code]:
     """The native `run` and `serve`, and the code that holds them."""
-    code = jit.load(source(host().x86), ["run", "serve", "restart", "walk"], is_kernel=False)
-    _loaded.append(code)
+    code = UNIT.code
     run = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 7)(code.addresses[0])
     return run, ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(code.addresses[1]), code
 

@@ -31,10 +31,11 @@ _MOST_RANGES = 8  # of a scatter's target; the task for each range reads all the
 _Step: TypeAlias = tuple[pool.TableRow, "array[int]", list[tuple[int, int, int]]]
 
 
-class _Variant:
+class _Variant(jit.Unit):
     """A kernel under one schedule. It is compiled when it first runs, so that explaining a plan compiles nothing."""
 
     def __init__(self, generate: Callable[..., Module], kernel: Kernel, chosen: Any, watch: Watch | None) -> None:
+        super().__init__()
         self._generate = functools.partial(generate, kernel, chosen, host(), watch)
 
     @functools.cached_property
@@ -42,9 +43,8 @@ class _Variant:
         with counters.timed(counters.COMPILING, "generate code"):
             return self._generate()
 
-    @functools.cached_property
-    def code(self) -> jit.Code:
-        return jit.load(self.module.text, [f"phase{number}" for number in range(len(self.module.parameters))])
+    def write(self) -> tuple[str, list[str]]:
+        return self.module.text, [f"phase{number}" for number in range(len(self.module.parameters))]
 
 
 _variant = functools.lru_cache(MOST_KERNELS)(_Variant)
@@ -79,6 +79,15 @@ class Prepared:
     def _make_steps(self, threads: int) -> Iterator[_Step]:
         raise NotImplementedError
 
+    def _routine(self, name: str) -> jit.Unit:
+        raise NotImplementedError
+
+    @functools.cached_property
+    def routines(self) -> dict[str, jit.Unit]:
+        """What the kernel calls, by the name of the parameter that has its address. Holding them keeps them loaded."""
+        names = [name for name, *_ in self.variant.module.parameters[0]]
+        return {name: self._routine(name) for name in names if name.startswith(("multiply", "transpose"))}
+
     def band_step(self, height: int) -> _Step:
         """A step whose tasks are bands of `band_axis`."""
         raise NotImplementedError
@@ -100,6 +109,8 @@ class Prepared:
             elif name in ("address", "offset"):
                 holes.append((len(arguments), where[0], int(name == "offset")))
                 arguments.append(0)
+            elif name in self.routines:
+                arguments.append(self.routines[name].code.addresses[0])
             elif name == "stride":
                 arguments.append(self.launch.placements[where[0]].strides[where[1]])
             else:
@@ -130,6 +141,9 @@ class _Loops(Prepared):
         if self.sharing is WHOLE and is_affine and scheduled.transposed is None and not kernel.ordered:
             self.band_axis = next((axis for axis in scheduled.schedule.loops if kernel.outer >> axis & 1), None)
 
+    def _routine(self, name: str) -> jit.Unit:
+        return transposing.routine(int(name.split()[1]))
+
     def band_step(self, height: int) -> _Step:
         blocks = {axis: height if axis == self.band_axis else self.extents[axis] for axis in self.cuts[0].blocks}
         cuts = Cuts(blocks, {axis: -(-self.extents[axis] // block) for axis, block in blocks.items()}, self.work)
@@ -155,9 +169,6 @@ class _Loops(Prepared):
             {**self.sizes, "ranges": ranges},
             {"thread_bytes": self.thread_bytes, "state_bytes": self.state_bytes},
         )
-        for name, *_ in self.variant.module.parameters[0]:
-            if name.startswith("transpose"):
-                sizes[name] = transposing.routine(int(name.split()[1])).addresses[0]
         for phase, cuts in enumerate(self.cuts):
             yield self._step(phase, cuts, sizes, tasks=cuts.tasks * ranges, **memory)
 
@@ -173,7 +184,9 @@ class _Blocked(Prepared):
         self.variant = _variant(driver.generate, launch.kernel, product, launch.watch)
         blocking = Blocking(product, extents, launch.kernel.outer, host())
         self.work, self.divide = blocking.work, functools.cache(blocking.divide)
-        self.routines: dict[str, jit.Code] = {}  # holding them keeps them loaded
+
+    def _routine(self, name: str) -> jit.Unit:
+        return tiles.routine(self.formula, name)
 
     def scratch_bytes(self, threads: int) -> int:
         cuts, _, thread_bytes = self.divide(threads)
@@ -181,12 +194,7 @@ class _Blocked(Prepared):
 
     def _make_steps(self, threads: int) -> Iterator[_Step]:
         cuts, sizes, thread_bytes = self.divide(threads)
-        names = {"multiply", "multiply_screened", "transpose"} & {
-            name for name, *_ in self.variant.module.parameters[0]
-        }
-        self.routines = {name: tiles.routine(self.formula, name) for name in names} | self.routines
-        addresses = {name: code.addresses[0] for name, code in self.routines.items()}
-        yield self._step(0, cuts, sizes | addresses, tasks=cuts.tasks, thread_bytes=thread_bytes)
+        yield self._step(0, cuts, sizes, tasks=cuts.tasks, thread_bytes=thread_bytes)
 
 
 @functools.lru_cache(MOST_LAUNCHES)

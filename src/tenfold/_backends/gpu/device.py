@@ -78,6 +78,9 @@ class Gpu(Accelerator):
     def prepare(self, launches: Sequence[Launch], hosts: object = None) -> Queue:
         return Queue(self, launches)
 
+    def load(self, executables: object) -> None:
+        """Each kernel is compiled when it is first launched."""
+
     def generate(self, dispatch: Dispatch, frame: Arguments, index: DType = INT32) -> KernelText:
         """A dispatch's text, with indices of this dtype."""
         job = dispatch.job

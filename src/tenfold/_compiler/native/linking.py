@@ -15,12 +15,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
-from tenfold._backends.cpu import pool
+from tenfold._backends.cpu import jit, llvm, pool
 from tenfold._compiler.cursors import UNBOUND, Outcome, Walk
 from tenfold._compiler.native import (
     attributes,
     boxes,
-    building,
     elementwise,
     gathering,
     ir,
@@ -160,9 +159,10 @@ def library(may_be_quick: bool = False) -> dict[str, int]:
     if addresses := _libraries.get(False) or _libraries.get(may_be_quick):
         return addresses
     key, names, imports = _library_parts()
-    found = building.find_optimised(key, names, imports)
+    found = jit.find(key, llvm.FEW_PASSES, names, imports)
     is_quick = may_be_quick and not found
-    code = _immortal(found or building.build(key, _library_text, names, imports, is_quick, False))
+    effort = llvm.QUICK if is_quick else llvm.FEW_PASSES
+    code = _immortal(found or jit.build(key, _library_text, effort, names, imports, False))
     addresses = dict(zip(names, code.addresses, strict=True))
     for index, name in enumerate(("malloc", "calloc", "realloc", "free"), 1):
         _handler().functions[index] = addresses[f"tenfold_handler_{name}"]
@@ -204,7 +204,7 @@ def dtype_function(dtype: np.dtype[Any], name: str) -> int:
 
 
 class Linkable:
-    """A region's text, with all that it needs in order to be loaded in either grade."""
+    """A region's text, and what it needs to be loaded. Quick code compiles in a tenth of the time, and is slower."""
 
     def __init__(self, module: ir.Module, watches: Any, is_recursive: bool, is_thorough: bool) -> None:
         self.text, self.watches, self.is_recursive = module.text(), watches, is_recursive
@@ -229,11 +229,10 @@ class Linkable:
         """Load the region as a builtin function, which keeps its code and constants alive."""
         functions = library(may_be_quick or may_library_be_quick)
         imports = {name: address for name, address in functions.items() if name in self.declared} | self.imports
-        found = building.find_optimised(self.text, ["region"], imports) if may_be_quick else None
+        found = jit.find(self.text, llvm.FEW_PASSES, ["region"], imports) if may_be_quick else None
         is_quick = may_be_quick and not self.is_recursive  # a recursion might have no room for quick code's frames
-        code = found or building.build(
-            self.text, lambda: self.text, ["region"], imports, is_quick, True, self.is_thorough
-        )
+        effort = llvm.QUICK if is_quick else llvm.ALL_PASSES if self.is_thorough else llvm.FEW_PASSES
+        code = found or jit.build(self.text, lambda: self.text, effort, ["region"], imports, True)
         if "tenfold_share" in imports:
             pool.load()
         self.is_quick = may_be_quick and not (found and not self.needs_library)

@@ -1,4 +1,4 @@
-"""Compiling on another thread, while the program goes on. LLVM does its work without the GIL, but one job at a time."""
+"""Compiling on another thread, while the program goes on. LLVM does its work without the GIL."""
 
 from __future__ import annotations
 
@@ -31,11 +31,6 @@ def submit(job: Callable[[], None], is_long: bool = False) -> None:
         threading.Thread(target=finish, args=[True], name="tenfold-compiler", daemon=True).start()
     except RuntimeError:  # no more threads can be started
         finish()
-
-
-def is_running() -> bool:
-    """Whether a compilation in the foreground would have to wait."""
-    return _is_running
 
 
 def has_jobs() -> bool:

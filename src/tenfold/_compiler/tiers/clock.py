@@ -11,9 +11,7 @@ from typing import Any, NamedTuple
 
 from tenfold._base.options import setting
 from tenfold._compiler import Program
-from tenfold._compiler.frontend import faults
 from tenfold._compiler.native import layout
-from tenfold._compiler.tiers import background
 
 GUESSING_SHARE = 0.1  # of the time so far, which is all that may be spent in the foreground on guesses
 _START = time.perf_counter() - time.thread_time()  # about when the process started
@@ -52,23 +50,6 @@ atexit.register(setattr, Clock, "current", None)  # see `emptied_at_exit`
 def may_guess(seconds: float = 0.0) -> bool:
     """Whether the budget for compiling on a guess has room for a compilation that takes `seconds`."""
     return Clock.guessed + seconds < GUESSING_SHARE * (time.perf_counter() - _START)
-
-
-def start_in_background(line: str) -> None:
-    """Load LLVM, the emitter and the run-time library, which would not fit in the budget of a young process."""
-
-    def start() -> None:
-        try:
-            from tenfold._compiler.emit import regions  # noqa: F401
-            from tenfold._compiler.native import linking
-
-            linking.library(may_be_quick=True)
-        except Exception as error:
-            faults.report(error, line)
-        Clock.has_started = True
-
-    if not Clock.has_started and not background.has_jobs():
-        background.submit(start)
 
 
 @contextlib.contextmanager

@@ -30,7 +30,6 @@ from tenfold._compiler.tiers.clock import (
     Clock,
     is_rationed,
     may_guess,
-    start_in_background,
     uncounted,
     without_collections,
 )
@@ -53,8 +52,8 @@ _LEAST_LOSS = 0.05  # a loss, such as to exits, is ignored below this share of t
 _ELEMENTS_AN_OPERATION = 2000  # the size at which NumPy's loop takes as long as the overhead that native code saves
 _LONG_RUN_SECONDS = 0.05
 _SURE_MARGIN = 20  # a region that is worth this many times its cost needs no room in the budget
-_WORTH_WAITING = 2.0  # seconds. LLVM does one thing at a time, so a lesser region runs in Python until it is free.
 _QUICK_GAIN = 20  # about how many times as fast as Python quick code is
+_THOROUGH_GAIN = 8  # about how many times as fast as quick code thorough code is
 _SHARE_BY_FUSING = 0.15  # the share of the time that fusing saves, however large the arrays are
 _MOST_DECLINES = 2  # after this many failed entries in a row, another variant may be compiled
 _PROBED_EXITS = 2  # how many times the Python that follows an instructive exit is probed
@@ -124,7 +123,7 @@ class Region:
         self.duration = 0.0  # the same, but counting the native code inside it
         self.inside = 0.0  # seconds in other regions' native code, over the same period as `spent`
         self.gained_before = Clock.gained  # its value when `spent` was last 0
-        self.outlook: float | None = None  # for a loop of known length, the ratio of turns left to turns begun
+        self.outlook: float | None = None  # for a loop of known length, its turns left over those begun in any run
         self.share = 1.0  # the share of its time that compiling is expected to save
         self.round: Round | None = None  # the probes for the next compilation
         self.probed = 0.0  # seconds spent probing for it
@@ -189,11 +188,9 @@ class Region:
         self.known_worth = min(self.worth, known)
         if is_rationed() and self.worth < _SURE_MARGIN * self.cost and not may_guess(2 * self.cost):
             return False
-        if background.is_running() and self.known_worth < _WORTH_WAITING:
-            return False
-        if guess and self.worth >= (3 * SECONDS_TO_START if Program.is_automatic else self.cost):
-            start_in_background(self.line)
-        return self.worth >= self.cost and (Clock.has_started or self.known_worth >= self.cost + SECONDS_TO_START)
+        is_hoped_for = guess and self.worth >= (3 * SECONDS_TO_START if Program.is_automatic else self.cost)
+        may_start = Clock.has_started or is_hoped_for or self.known_worth >= self.cost + SECONDS_TO_START
+        return self.worth >= self.cost and bool(may_start)
 
     def _guess(self, seconds: float) -> float:
         """What it is worth to save `seconds` in a function that is called again, or 0 if they are negligible."""
@@ -236,7 +233,8 @@ class Region:
         allowed = math.inf if is_forced or self.is_due else _LEEWAY * max(self.worth, self.cost)
         request = self._request(inputs, walk, is_forced, allowed)
         request.is_thorough = is_forced and not Program.is_automatic
-        if self.has_thorough_inside and not is_forced:  # quick code would be a step back
+        if self.has_thorough_inside and _THOROUGH_GAIN * self.inside > self.spent and not is_forced:
+            # Quick code would be a step back.
             self.is_due, self.round, self.spent, self.probed = False, None, 0.0, 0.0
             self.compilations += 1
             if self.compilations < MOST_COMPILATIONS:

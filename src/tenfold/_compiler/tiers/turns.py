@@ -141,7 +141,7 @@ class LoopRun:
             # The first turns are often the slowest, or the longest.
             is_measured = turns >= 3 and seconds > 2 * CHUNK_SECONDS
             remaining = min(seconds / turns, latest) * left * _CAUTION if is_measured else 0.0
-            loop.outlook = (left - 1) / (turn + 1) if is_sized else None
+            loop.outlook = (left - 1) / (turn + 1 + (loop.calls - 1) * (turn + left)) if is_sized else None
             if loop.may_stop_early and loop.outlook:
                 remaining, loop.outlook = min(remaining, _EARLY_OUTLOOK * seconds), min(loop.outlook, _EARLY_OUTLOOK)
             is_forced = loop.is_forced(turn)

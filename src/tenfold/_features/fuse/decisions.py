@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from tenfold._base import counters
 from tenfold._compiler import Program
 from tenfold._compiler.frontend import faults
-from tenfold._compiler.tiers import background, clock, regions
+from tenfold._compiler.tiers import clock, regions
 from tenfold._features.fuse.statements import Statements
 
 if TYPE_CHECKING:
@@ -55,8 +55,6 @@ class Decision:
     def is_due(self) -> bool:
         """Count one more missed saving, and say whether the trace is now worth compiling."""
         self.missed += self.saving
-        if background.is_running() and self.missed < 8 * self.price:  # LLVM does one thing at a time
-            return False
         if self.missed >= self.price or (
             self.uses > 1 and regions.GUESS * self.missed >= self.price and clock.may_guess(self.price)
         ):

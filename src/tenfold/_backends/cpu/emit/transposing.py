@@ -64,8 +64,8 @@ def source(size: int, target: Target) -> str:
 
 
 @functools.cache
-def routine(size: int) -> jit.Code:
-    return jit.load(source(size, host()), ["transpose"], is_kernel=False)
+def routine(size: int) -> jit.Unit:
+    return jit.Unit(lambda: (source(size, host()), ["transpose"]), is_kernel=False)
 
 
 def stage(emitter: Emitter, value: Value) -> Register:

@@ -221,6 +221,6 @@ def source(formula: Formula, target: Target, name: str) -> str:
 
 
 @functools.lru_cache(256)
-def routine(formula: Formula, name: str) -> jit.Code:
-    """The loaded routine "multiply", "multiply_screened" or "transpose" for a formula."""
-    return jit.load(source(formula, host(), name), [name])
+def routine(formula: Formula, name: str) -> jit.Unit:
+    """The routine "multiply", "multiply_screened" or "transpose" for a formula."""
+    return jit.Unit(lambda: (source(formula, host(), name), [name]))
