@@ -54,7 +54,12 @@ compiled = set()
 def compiling_everywhere():
     """The work is done afterwards, so that it is not counted in a test's time or memory."""
     launches, original = set(), prepared._prepare_renumbered
-    with mock.patch.object(prepared, "_prepare_renumbered", lambda launch: launches.add(launch) or original(launch)):
+
+    def noting(fields):
+        launches.add((found := original(fields)).launch)
+        return found
+
+    with mock.patch.object(prepared, "_prepare_renumbered", noting):
         yield
     for target, triple in PLATFORMS:
         for text in {text for launch in launches for text in texts(launch, target)}:

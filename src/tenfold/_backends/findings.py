@@ -12,7 +12,6 @@ from tenfold._graph.kinds import CONTRACT, MAP, REDUCE, SCAN, SCATTER
 from tenfold._graph.node import Node
 from tenfold._kernels.faults import INVALID, KINDS, OVER
 from tenfold._kernels.kernel import OF_OPERAND, SITE_FLAGS, SUSPECT, Launch, Watch, first_flag
-from tenfold._planner import watching
 from tenfold._planner.binding import Binding
 
 PATIENCE = 16  # runs without a suspect, after which watches are coarse again
@@ -43,19 +42,17 @@ class Findings:
     """Gives a binding's launches their watches, and reads a run's report, which has a byte for each of their flags."""
 
     def __init__(self, binding: Binding, first_precise: int | None) -> None:
-        self._stretches, entries = binding.stretches, binding.template.entries
-        risky = watching.risky_entries(entries)
+        self._stretches, self._entries = binding.stretches, binding.template.entries
         self.watched: list[WatchedLaunch] = []
-        self.size = 0
-        steps = [(stretch, at, step) for stretch in binding.stretches for at, step in enumerate(stretch.steps)]
-        for order, (stretch, at, step) in enumerate(steps):
-            if sites := watching.sites_of(step, entries, risky):
+        self.size, first_word = 0, binding.frame_size
+        places = [(each.launches, at) for each in binding.stretches for at in range(len(each.launches))]
+        for order, ((launches, at), (sites, entry_ids)) in enumerate(zip(places, binding.template.sites, strict=True)):
+            if sites:
                 is_precise = first_precise is not None and order >= first_precise
-                watch = Watch(tuple(sites), is_precise, word=binding.frame_size + len(self.watched))
-                stretch.launches[at] = stretch.launches[at]._replace(watch=watch)
-                self.watched.append(WatchedLaunch(order, self.size, list(sites.values())))
+                watch = Watch(sites, is_precise, False, first_word + len(self.watched))
+                launches[at] = Launch(*launches[at][:3], watch)
+                self.watched.append(WatchedLaunch(order, self.size, entry_ids))
                 self.size += watch.flags
-        self._totals = {entry_id for entry_id in risky if entries[entry_id].kind in (REDUCE, SCAN)}
 
     def launches_by_stretch(self, expecting_nans: Collection[int]) -> list[list[Launch]]:
         """The launches, where those whose numbers are given have a precise watch that expects NaNs."""
@@ -91,7 +88,7 @@ class Findings:
         return raised
 
     def _kinds(self, entry_id: int, flags: set[int]) -> list[str]:
-        if entry_id not in self._totals:
+        if self._entries[entry_id].kind not in (REDUCE, SCAN):
             return [KINDS[flag] for flag in sorted(flags)]
         return [kind for flag, kind in enumerate((OVER, INVALID)) if flag in flags and flag + OF_OPERAND not in flags]
 

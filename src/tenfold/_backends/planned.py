@@ -11,6 +11,7 @@ from tenfold._backends.attribution import shares_of
 from tenfold._backends.protocol import KernelDevice
 from tenfold._backends.running import Fitted, Run
 from tenfold._base import counters, telemetry
+from tenfold._base.signals import without_collections
 from tenfold._graph.node import Node
 from tenfold._planner.binding import Binding
 from tenfold._planner.program import Entry, Geometry, Instance, Program, describe
@@ -64,8 +65,9 @@ class PlannedBackend:
             if known.shortcut and (found := known.shortcut[0].follow(fingerprint)):
                 return known.shortcut[1], *found
             held, disposable = fingerprint.held_and_disposable()
-            program, instance = describe(nodes, outputs, held, disposable)
-            fitted = self._plan(program).fit(instance.geometry)
+            with without_collections():
+                program, instance = describe(nodes, outputs, held, disposable)
+                fitted = self._plan(program).fit(instance.geometry)
             if known.was_seen:
                 known.shortcut = Shortcut(fingerprint, instance, held, fitted.binding.template.kept), fitted
             known.was_seen = True

@@ -105,6 +105,8 @@ def empty(shape: Shape, dtype: DType) -> Array:
 
 
 def copy_of(array: Array, dtype: DType) -> Array:
+    if array.dtype is dtype and array.nbytes < SMALLEST_POOLED and not counters.active.get():
+        return np.array(array, order="C")
     copy = empty(array.shape, dtype)
     np.copyto(copy, array, casting="unsafe")
     return copy

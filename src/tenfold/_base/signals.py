@@ -1,8 +1,9 @@
-"""Keeping signals out of short stretches that cannot be left halfway."""
+"""Keeping signals, and the garbage collector, out of short stretches."""
 
 from __future__ import annotations
 
 import contextlib
+import gc
 import signal
 import threading
 from collections.abc import Iterator
@@ -38,3 +39,15 @@ def uninterrupted() -> Iterator[None]:
         while caught:
             each, frame = caught.popitem()
             handlers[each](each, frame)
+
+
+@contextlib.contextmanager
+def without_collections() -> Iterator[None]:
+    """Turn off the garbage collector, for work that makes so many objects that it would walk the heap several times."""
+    was_enabled = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -123,7 +123,7 @@ def unary(operation: Operation, x: Node, source: Source | None) -> Node:
 
 
 def binary(operation: Operation, left: Any, right: Any, source: Source | None) -> Node:
-    """`apply` for at least one node, by a shorter way when none is converted and the first gives the shape."""
+    """`apply` for at least one node, by a shorter way when none is converted."""
     if operation is not POWER:
         try:
             if type(right) is not Node:
@@ -136,10 +136,11 @@ def binary(operation: Operation, left: Any, right: Any, source: Source | None) -
                     return record(MAP, operation, (literal(left, first), right), right.shape, right.size, dtype, source)
             else:
                 first, second, dtype = operation.signatures[left.dtype, right.dtype]
-                shape = left.shape
-                fits = shape == right.shape or broadcast_shapes(shape, right.shape) == shape
-                if fits and first is left.dtype and second is right.dtype:
-                    return record(MAP, operation, (left, right), shape, left.size, dtype, source)
+                if first is left.dtype and second is right.dtype:
+                    shape, size = left.shape, left.size
+                    if shape != right.shape and (shape := broadcast_shapes(shape, right.shape)) != left.shape:
+                        size = checked_size(shape, dtype)
+                    return record(MAP, operation, (left, right), shape, size, dtype, source)
         except (AttributeError, KeyError, ScalarOverflowError):
             pass
     if type(left) is Node or type(right) is Node:

@@ -6,19 +6,24 @@ reads each of its elements only where it writes that element.
 
 from __future__ import annotations
 
+import collections
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from tenfold._graph.kinds import CHECK, INPUT, LIBRARY, SCATTER
-from tenfold._planner import translation
+from tenfold._graph.node import Kind
+from tenfold._kernels.kernel import Site
+from tenfold._planner import translation, watching
 from tenfold._planner.grouping import merge_groups
 from tenfold._planner.indices import identity
 from tenfold._planner.inlining import Group, find_groups
 from tenfold._planner.program import SCALAR, Entry, Program
+from tenfold._planner.sizing import Sizing, sizings
 from tenfold._planner.translation import KernelStep, LibraryStep, Reference, Step
 
 
-@dataclass(slots=True)
+@dataclass(eq=False)
 class Template:
     """A program's steps, and which of their values share a buffer. It holds for every size."""
 
@@ -28,6 +33,47 @@ class Template:
     steps: list[Step] = field(default_factory=list)
     homes: dict[int, int] = field(default_factory=dict)  # an entry, to the earlier one whose buffer it takes over
     spares: dict[int, int] = field(default_factory=dict)  # an extra buffer's id, to an entry with its shape
+
+    @functools.cached_property
+    def sizings(self) -> list[Sizing | None]:
+        """For each step that is a kernel, how its launch follows from the sizes."""
+        return sizings(self.entries, self.steps, self.spares)
+
+    @functools.cached_property
+    def lifetimes(self) -> list[tuple[list[tuple[int, int, bool]], list[int]]]:
+        """For each step, what it writes and the homes that die with it.
+
+        Each write is an entry, its home, and whether that needs an array of its own shape, as results and the operands
+        of NumPy steps do.
+        """
+        last_use = {self.home(s): order for order, step in enumerate(self.steps) for s in (*step.reads, *step.writes)}
+        kept = {self.home(entry_id) for entry_id in self.kept}
+        shaped = kept | {self.home(s) for step in self.steps if type(step) is LibraryStep for s in step.reads}
+        return [
+            (
+                [(entry_id, self.home(entry_id), self.home(entry_id) in shaped) for entry_id in step.writes],
+                [
+                    home
+                    for home in dict.fromkeys(map(self.home, (*step.reads, *step.writes)))
+                    if last_use[home] == order and home not in kept
+                ],
+            )
+            for order, step in enumerate(self.steps)
+        ]
+
+    @functools.cached_property
+    def sites(self) -> list[tuple[tuple[Site, ...], list[list[int]]]]:
+        """For each kernel, its risky values and the entries that each stands for."""
+        risky, kernels = watching.risky_entries(self.entries), [x for x in self.steps if type(x) is KernelStep]
+        found = [watching.sites_of(step, self.entries, risky) for step in kernels]
+        return [(tuple(each), list(each.values())) for each in found]
+
+    @functools.cached_property
+    def ids_by_kind(self) -> dict[Kind, list[int]]:
+        found = collections.defaultdict(list)
+        for entry_id, entry in enumerate(self.entries):
+            found[entry.kind].append(entry_id)
+        return found
 
     def home(self, entry_id: int) -> int:
         return self.homes.get(entry_id, entry_id)

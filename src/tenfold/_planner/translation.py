@@ -27,7 +27,7 @@ from tenfold._graph.kinds import (
 )
 from tenfold._graph.node import Kind
 from tenfold._graph.operations import OPERATIONS
-from tenfold._kernels.kernel import Access, Kernel, Launch, Reduction, Store, Strategy, members
+from tenfold._kernels.kernel import Access, Kernel, Reduction, Store, Strategy, members
 from tenfold._kernels.monoids import finds_position
 from tenfold._kernels.values import Value
 from tenfold._planner import indices
@@ -47,10 +47,6 @@ class Reference(NamedTuple):
     indices: int = 0  # how many coordinates the kernel computes
 
 
-# A reference at one size: its strides, its offset, and each (view's id, axis, factor) by which a start moves that.
-Addressing: TypeAlias = tuple[tuple[int, ...], int, list[tuple[int, int, int]]]
-
-
 @dataclass(slots=True)
 class KernelStep:
     """A kernel, with the entries that it reads and writes."""
@@ -63,10 +59,6 @@ class KernelStep:
     writes: list[int]
     computes: list[int]  # the entries fused into it, for explanations
     origins: dict[Value, list[int]]  # the entries that each operation, reduction, scan or scatter computes
-    # The rest is a cache for `Binding._launch`.
-    sized_by: Sequence[int] = ()  # the entries whose sizes matter
-    fitted: tuple[object, tuple[int, ...], list[Addressing]] | None = None  # their last sizes, extents and addressings
-    launched: tuple[object, list[int], Launch] | None = None  # the last addressings, frame words and launch
 
 
 class LibraryStep(NamedTuple):

@@ -135,7 +135,8 @@ def _deep_roots() -> tuple[list[Node], list[Node] | None]:
     if len(nodes) < _DEEPEST or (len(nodes) < _MOST_UNREPEATED and not _is_a_loop(nodes)):
         return [], None
     # Small arrays cost less to store than their graph does to study.
-    if len(roots) <= _FEW and all([root.nbytes <= keeping.ALWAYS_AFFORDABLE for root in roots]):
+    sizes = [root.nbytes for root in roots]
+    if (max(sizes) if len(roots) <= _FEW else sum(sizes)) <= keeping.ALWAYS_AFFORDABLE:
         return roots, nodes
     depths: dict[Node, int] = {}
     for node in nodes:

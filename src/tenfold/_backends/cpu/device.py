@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tenfold._backends.cpu import allocator, jit, pool
-from tenfold._backends.cpu.prepared import prepare
+from tenfold._backends.cpu.prepared import BoundLaunch
 from tenfold._backends.cpu.target import host
 from tenfold._backends.estimates import SMALLEST_CHAINED
 from tenfold._base import buffers
@@ -27,7 +27,7 @@ class _Table:
 
     def __init__(self, launches: Sequence[Launch], hosts: Mapping[int, tuple[int, int]]) -> None:
         self._hosts = hosts
-        self.bound = list(map(prepare, launches))
+        self.bound = list(map(BoundLaunch, launches))
         self.prepared = [each.prepared for each in self.bound]
         self.schedules = [each.sharing for each in self.prepared]
         self.work = sum([each.work for each in self.prepared])
@@ -41,7 +41,7 @@ class _Table:
 
     def scratch_bytes(self) -> int:
         threads = thread_count()
-        return max([each.scratch_bytes(threads) for each in self.prepared])
+        return max([each.scratch_bytes(threads) for each in set(self.prepared)])
 
     def _whole(self, threads: int, frame: array[int]) -> tuple[array[int], int]:
         """As `_rows` for all the launches, with large ones in chains. Those depend on the frame's offsets."""
@@ -59,7 +59,7 @@ class _Table:
         self._rows(thread_count(), count)
 
     def units(self) -> list[jit.Unit]:
-        own = [unit for each in self.prepared for unit in (each.variant, *each.routines.values())]
+        own = [unit for each in dict.fromkeys(self.prepared) for unit in (each.variant, *each.routines.values())]
         return [pool.UNIT, allocator.UNIT, *own]
 
     def _rows(self, threads: int, count: int | None = None) -> tuple[array[int], int]:

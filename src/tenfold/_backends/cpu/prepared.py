@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from array import array
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -198,41 +199,34 @@ class _Blocked(Prepared):
 
 
 @functools.lru_cache(MOST_LAUNCHES)
-def _prepare_renumbered(launch: Launch) -> Prepared:
+def _prepare_renumbered(fields: tuple[Any, ...]) -> Prepared:
+    """A launch comes as plain tuples, which are quicker to make."""
+    kernel, extents, placements, watch = fields
+    launch = Launch(kernel, extents, tuple(itertools.starmap(Placement, placements)), watch and Watch(*watch))
     found = recognise(launch)
     return _Blocked(launch, *found) if found and screening.can_screen(launch, found[0]) else _Loops(launch)
 
 
 class BoundLaunch:
-    """A prepared launch with its own words of the frame."""
+    """A prepared launch with its own words of the frame. The layers of a model differ only in those."""
 
     def __init__(self, launch: Launch) -> None:
-        words = [placement.address_word for placement in launch.placements]
-        renumbered = [
-            Placement(words.index(word), 0, strides, offset) for word, _, strides, offset in launch.placements
-        ]
-        watch = launch.watch and launch.watch._replace(word=0)
-        self.launch = launch
-        self.prepared = _prepare_renumbered(Launch(launch.kernel, launch.extents, tuple(renumbered), watch))
-        # A watch's flags are like one more access.
-        self.placements = (*launch.placements, *([Placement(launch.watch.word, 0, (), 0)] if launch.watch else []))
-        self._rows: dict[int, tuple[list[int], list[array[int]]]] = {}
+        kernel, extents, placements, watch = self.launch = launch
+        words = [placement[0] for placement in placements]
+        renumbered = tuple([(words.index(word), 0, strides, offset) for word, _, strides, offset in placements])
+        self.prepared = _prepare_renumbered((kernel, extents, renumbered, watch and watch[:3]))
+        self._arguments: dict[int, list[array[int]]] = {}
 
     def arguments(self, step: _Step) -> array[int]:
-        arguments = step[1][:]
+        arguments, (_, _, placements, watch) = step[1][:], self.launch
         for argument, access, field in step[2]:
-            arguments[argument] = self.placements[access][field]  # type: ignore[assignment]
+            arguments[argument] = watch.word if access < 0 else placements[access][field]  # type: ignore[assignment, union-attr]
         return arguments
 
     def rows(self, threads: int) -> list[int]:
         """The launch's words of the pool's table. The arguments that they point to live as long as this object."""
-        if threads not in self._rows:
-            steps = self.prepared.steps(threads)
-            kept = [self.arguments(step) for step in steps]
-            rows = [step[0]._replace(arguments=pool.address(own)) for step, own in zip(steps, kept, strict=True)]
-            self._rows[threads] = [word for row in rows for word in row], kept
-        return self._rows[threads][0]
-
-
-# When one size of a plan changes, most of its launches do not, and the layers of a model differ only in their buffers.
-prepare = functools.lru_cache(MOST_LAUNCHES)(BoundLaunch)
+        steps, words = self.prepared.steps(threads), []
+        kept = self._arguments.setdefault(threads, list(map(self.arguments, steps)))
+        for (row, _, _), own in zip(steps, kept, strict=True):
+            words += (row[0], pool.address(own), *row[2:])
+        return words

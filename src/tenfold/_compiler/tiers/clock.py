@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import atexit
 import contextlib
-import gc
 import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -78,15 +77,3 @@ def guessing() -> Iterator[None]:
         yield
     if is_rationed():
         Clock.guessed += time.perf_counter() - start
-
-
-@contextlib.contextmanager
-def without_collections() -> Iterator[None]:
-    """Turn off the garbage collector. The emitter makes so many objects that it would walk the heap several times."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

@@ -18,6 +18,7 @@ import numpy as np
 
 from tenfold._base import counters
 from tenfold._base.options import setting
+from tenfold._base.signals import without_collections
 from tenfold._compiler import Program
 from tenfold._compiler.cursors import Outcome
 from tenfold._compiler.frontend import faults, kinds
@@ -31,7 +32,6 @@ from tenfold._compiler.tiers.clock import (
     is_rationed,
     may_guess,
     uncounted,
-    without_collections,
 )
 from tenfold._compiler.tiers.resuming import Activation
 

@@ -6,8 +6,8 @@ import ast
 from typing import Any
 
 from tenfold._base import counters
+from tenfold._base.signals import without_collections
 from tenfold._compiler.ownership import package_of
-from tenfold._compiler.tiers import clock
 from tenfold._features.fuse import choosing
 from tenfold._features.fuse.decisions import WORTH_RECORDING, Arrival, Decision
 from tenfold._features.fuse.statements import Statement
@@ -25,7 +25,7 @@ def attempt(call: Arrival, statements: list[Statement], do_integers_vary: bool) 
     first, source = statements[0], call.statements.source
     try:
         with (
-            clock.without_collections(),
+            without_collections(),
             traces.recording(choosing.rules(do_integers_vary), package_of(call.function)) as r,
         ):
             r.frame = frame_of(call, [call.statements.all[each].node for each in first.loops])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
@@ -10,19 +11,26 @@ import numpy as np
 
 from tenfold._base import dtypes
 from tenfold._base.errors import DTypeError, ShapeError
+from tenfold._base.options import setting
+from tenfold._base.source import caller
 from tenfold._functions import inspection
 from tenfold._functions.dispatch import calls
 from tenfold._functions.fallbacks import eager
 from tenfold._functions.indexing import searching
 from tenfold._functions.maths import arithmetic
 from tenfold._functions.shapes import joining, parts, traversal, views
+from tenfold._graph.kinds import REDUCE
 from tenfold._graph.layout import Layout
+from tenfold._graph.recording import record
 from tenfold._tensor.arguments import check_cast, checked_dtype, checked_order
 from tenfold._tensor.operands import as_tensor
-from tenfold._tensor.tensor import Tensor, in_asked_order, read_only
+from tenfold._tensor.tensor import Tensor, in_asked_order, read_only, wrap
 
 if TYPE_CHECKING:
     from tenfold._tensor import layouts
+
+
+_PLAIN_ARGUMENTS, _MOST_KNOWN = frozenset((int, bool, type(None))), 256
 
 
 def _method(function: Callable[..., Any]) -> Callable[..., Tensor]:
@@ -34,6 +42,31 @@ def _method(function: Callable[..., Any]) -> Callable[..., Tensor]:
     method.__name__ = method.__qualname__ = function.__name__
     method.__doc__ = f"As `numpy.{function.__name__}`."
     return method
+
+
+def _reduction(function: Callable[..., Any]) -> Callable[..., Tensor]:
+    """As `_method`. A call that has given one plain node is remembered, and is then recorded in a third of the time."""
+    known: dict[Any, tuple[Any, ...]] = {}
+
+    def method(self: Tensor, /, *arguments: Any, **keywords: Any) -> Any:
+        given = (*arguments, *keywords.values())
+        if not _PLAIN_ARGUMENTS.issuperset(types := tuple(map(type, given))) or setting("reduction"):
+            return calls.call_function(function, (self, *arguments), keywords)
+        source = caller()
+        node = self._node or self._cell.read(self._layout, source)
+        if fields := known.get(key := (node.shape, node.dtype, type(node), given, types, *keywords)):
+            node = record(REDUCE, fields[0], (node,), fields[1], fields[2], fields[3], source)
+            return wrap(node)
+        del node  # recording may evaluate, and this reference would keep its buffer from reuse
+        result = calls.call_function(function, (self, *arguments), keywords)
+        made = result._node if type(result) is Tensor else None
+        if made and made.kind is REDUCE and made.inputs and made.inputs[0] is self._node:
+            if len(known) >= _MOST_KNOWN:
+                known.clear()
+            known[key] = made.detail, made.shape, made.size, made.dtype
+        return result
+
+    return functools.wraps(_method(function))(method)
 
 
 class Methods(Tensor):
@@ -168,8 +201,8 @@ class Methods(Tensor):
 
     all = _method(np.all)
     any = _method(np.any)
-    argmax = _method(np.argmax)
-    argmin = _method(np.argmin)
+    argmax = _reduction(np.argmax)
+    argmin = _reduction(np.argmin)
     argpartition = _method(np.argpartition)
     argsort = _method(np.argsort)
     clip = _method(np.clip)
@@ -177,17 +210,17 @@ class Methods(Tensor):
     cumsum = _method(np.cumsum)
     diagonal = _method(np.diagonal)
     dot = _method(np.dot)
-    max = _method(np.max)
-    mean = _method(np.mean)
-    min = _method(np.min)
-    prod = _method(np.prod)
+    max = _reduction(np.max)
+    mean = _reduction(np.mean)
+    min = _reduction(np.min)
+    prod = _reduction(np.prod)
     ravel = _method(np.ravel)
     repeat = _method(np.repeat)
     round = _method(np.round)
     searchsorted = _method(np.searchsorted)
     squeeze = _method(np.squeeze)
     std = _method(np.std)
-    sum = _method(np.sum)
+    sum = _reduction(np.sum)
     swapaxes = _method(np.swapaxes)
     take = _method(np.take)
     trace = _method(np.trace)

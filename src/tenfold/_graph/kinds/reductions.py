@@ -77,6 +77,8 @@ def _reduce(node: Node[ReduceDetail]) -> Array:
         result = _UFUNCS[name].reduce(array, axes, wide or node.dtype)
         if name == "mean":
             result = result / count
+    elif node.size and len(axes) == 1:
+        result = getattr(array, name)(axes[0])
     elif node.size:
         kept = [axis for axis in range(array.ndim) if axis not in axes]
         result = getattr(array.transpose(*kept, *axes).reshape(node.size, count), name)(axis=1)
