@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import itertools
+
 from tenfold._base import dtypes
 from tenfold._base.dtypes import BOOL, FLOAT32, UINT8, DType
 from tenfold._base.source import caller
 from tenfold._graph import build
 from tenfold._graph.elementwise import cast
 from tenfold._graph.indexed import split_axis
-from tenfold._graph.kinds import CONTRACT
+from tenfold._graph.kinds import CONTRACT, VIEW
 from tenfold._graph.kinds.contractions import Contraction, Semiring
-from tenfold._graph.layout import checked_size
+from tenfold._graph.layout import Layout, checked_size, permute, row_major, subscript
 from tenfold._graph.node import Node
 from tenfold._graph.operations import OPERATIONS
-from tenfold._graph.recording import record
+from tenfold._graph.recording import has_tiles, record
 from tenfold._graph.reductions import combine, reduce
 
 # With a result this small and a depth this great, threads take chunks of the depth.
 _SMALL_RESULT, _SHARED_DEPTH, _CHUNKS = 1 << 14, 1 << 13, 32
+# With fewer rows or less depth than these, mirroring a symmetric product would cost more than it saves.
+_FEWEST_MIRRORED, _SHALLOWEST_MIRRORED, _BANDS, _BAND_MULTIPLE = 400, 800, 4, 16
 _ON_BYTES = Semiring("max", OPERATIONS["bitwise_and"], 0, "min")
 
 
@@ -36,7 +40,40 @@ def contract(left: Node, right: Node, how: Contraction, may_copy: bool = True) -
         return cast(contract(cast(left, UINT8), cast(right, UINT8), how._replace(semiring=_ON_BYTES), may_copy), BOOL)
     if may_copy and depth >= _SHARED_DEPTH and size <= _SMALL_RESULT and max(left.size, right.size) < size * depth:
         return _contract_in_chunks(left, right, how)
+    is_deep = size >= _FEWEST_MIRRORED**2 and depth >= max(_SHALLOWEST_MIRRORED, result[0] // 2)
+    if may_copy and is_deep and (matrix := _times_its_transpose(left, right, how)):
+        return _contract_upper_part(*matrix, semiring)
     return record(CONTRACT, how, (left, right), result, size, left.dtype, caller())
+
+
+def _times_its_transpose(left: Node, right: Node, how: Contraction) -> tuple[Node, Layout] | None:
+    """If the product is `x @ x.T`, on the host and dense: the base of `x`, and its layout there."""
+    sides = []
+    for node, axes, own in ((left, how.left_axes, 0), (right, how.right_axes, 1)):
+        if len(how.domain) != 3 or sorted(axes) != [own, 2] or node.place.accelerator is not None:
+            return None
+        is_view = node.kind is VIEW and node.data is None
+        base, layout = (node.inputs[0], node.detail) if is_view else (node, row_major(node.shape))
+        sides.append((base, permute(layout, (axes.index(own), axes.index(2)))))
+    return sides[0] if sides[0] == sides[1] and not has_tiles([sides[0][0]]) else None
+
+
+def _contract_upper_part(base: Node, layout: Layout, semiring: Semiring) -> Node:
+    """`x @ x.T` from bands of rows that start on the diagonal, which is five eighths of the work."""
+    rows, depth = layout.shape
+    edges = [rows * number // _BANDS // _BAND_MULTIPLE * _BAND_MULTIPLE for number in range(_BANDS)] + [rows]
+    bands: list[Node] = []
+    whole = []
+    for start, stop in itertools.pairwise(edges):
+        sides = [build.view(base, subscript(layout, (slice(start, end),))) for end in (stop, rows)]
+        how = Contraction(semiring, (0, 2), (1, 2), (stop - start, rows - start, depth))
+        mirrored = [
+            build.view(band, permute(subscript(row_major(band.shape), (..., slice(start - at, stop - at))), (1, 0)))
+            for at, band in zip(edges, bands, strict=False)
+        ]
+        bands.append(contract(sides[0], sides[1], how, may_copy=False))
+        whole.append(build.concat([*mirrored, bands[-1]], 1))
+    return build.concat(whole, 0)
 
 
 def _contract_in_chunks(left: Node, right: Node, how: Contraction) -> Node:

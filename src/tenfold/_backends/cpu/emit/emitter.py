@@ -62,6 +62,8 @@ class ErrorTests(Protocol):
 class Emitter:
     """Emits one phase's values and loops into an LLVM function."""
 
+    most_lanes = _MOST_LANES  # in one step of a loop
+
     def __init__(
         self,
         phase: Phase,
@@ -268,7 +270,7 @@ class Emitter:
         copies *= 2 if copies == 2 and masks and chains and len(varying) + 4 * chains <= 20 else 1
         is_slow = any(value.op in ("divide", "sqrt") and value.axes.bit_count() == busiest > 1 for value in varying)
         copies *= 2 if copies == 2 and is_slow and chains and len(varying) <= 100 and narrowest == 1 else 1
-        copies = min(copies, _MOST_LANES // register)
+        copies = min(copies, max(self.most_lanes // register, 1))
         scatters = any(value.op == "scatter" and value.detail.indexed for value in accesses)
         if masks and narrowest == 1 and not scatters and len(varying) >= _LEAST_ALWAYS_MASKED:
             return Widths(register * copies, register, 0)

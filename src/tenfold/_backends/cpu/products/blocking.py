@@ -16,6 +16,8 @@ from tenfold._backends.cpu.tasks import TASK_WORK, Cuts
 from tenfold._kernels.kernel import members
 
 _DEEPEST_BLOCK = 448  # a longer run of plain additions would be less accurate than in BLAS
+# With few rows, reading the right operand takes most of the time. Shallow blocks are wide, and so read long runs of it.
+_FEW_ROWS, _SMALLEST_STREAMED, _DEEPEST_STREAMED = 64, 1 << 20, 64
 _LINE_BYTES = 64
 # The packed right operand stays in the second cache, which is larger where vectors are wider.
 _PACKED_BYTES = {64: 800_000, 32: 200_000, 16: 200_000}
@@ -51,8 +53,13 @@ class Blocking:
         )
         self.batch = [axis for axis in members(outer & product.live) if axis not in (product.rows, product.columns)]
         self.left_planes, self.right_planes = len(all_planes(formula.left)), len(all_planes(formula.right))
-        self.depth = _parts(extents[product.depth], _DEEPEST_BLOCK, 16)
-        fitting = _PACKED_BYTES[target.vector_bytes] // (max(self.depth, 128) * self.size * self.right_planes)
+        is_streamed = extents[product.rows] <= _FEW_ROWS and product.right_along == product.columns
+        is_streamed &= extents[product.columns] * extents[product.depth] >= _SMALLEST_STREAMED
+        deepest = _DEEPEST_STREAMED if is_streamed else _DEEPEST_BLOCK
+        self.depth = _parts(extents[product.depth], deepest, 16)
+        fitting = _PACKED_BYTES[target.vector_bytes] // (
+            max(self.depth, min(deepest, 128)) * self.size * self.right_planes
+        )
         self.widest = max(fitting // self.tile.columns, 1) * self.tile.columns
         rows, columns, depth = (extents[axis] for axis in product[:3])
         cost = sum([operation.cost for operation, *_ in formula.body]) + getattr(

@@ -179,7 +179,9 @@ class _Driver:
 
                 self.in_blocks(columns, tile.columns, panel)
 
+            most, self.emitter.most_lanes = self.emitter.most_lanes, tile.columns  # or a panel would be all tail
             self.in_blocks(depth, _PACKED_ROWS, some_rows)
+            self.emitter.most_lanes = most
             return
 
         def some_columns(column: Register) -> None:

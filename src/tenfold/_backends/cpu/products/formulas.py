@@ -36,6 +36,7 @@ class Formula(NamedTuple):
     body: tuple[tuple[Operation, DType, tuple[int, ...]], ...]
     reducer: Fold
     contracts: bool  # products need not round before they are added
+    is_low: bool = False  # its product has so few rows that lower tiles waste less
 
     @property
     def monoid(self) -> Monoid:
@@ -131,4 +132,4 @@ def tile_for(formula: Formula, target: Target) -> Tile:
     if len([value for value in primitives if value.operands]) > _MOST_TILED_PRIMITIVES:
         return Tile(2, 1, lanes)
     vectors = (4 if target.vector_bytes == 64 or not target.x86 else 2) // formula.monoid.parts
-    return Tile(6 if target.vector_bytes > 16 or not target.x86 else 4, vectors, lanes)
+    return Tile(4 if formula.is_low or (target.vector_bytes == 16 and target.x86) else 6, vectors, lanes)

@@ -14,6 +14,7 @@ from tenfold._kernels.kernel import CONTRACTION, SHORT, Kernel, Launch, members
 from tenfold._kernels.values import Value, in_order
 
 _SMALLEST_BLOCKED = 512  # multiplications in one matrix; fewer are better unrolled, with vectors across a batch
+_DEEP = 256  # a shallower product of a few rows is not worth a routine of its own
 _DEEPEST_SMALL, _SMALL_RESULT = 1 << 14, 1 << 14  # beyond this, threads must share the depth of a plain reduction
 
 
@@ -91,6 +92,7 @@ def recognise(launch: Launch) -> tuple[Product, list[int]] | None:
         if found is None or not _pays(kernel, extents[rows], extents[columns], extents[depth]):
             continue
         left, right, formula = found
+        formula = formula._replace(is_low=extents[rows] in (2, 3, 4, 7, 8) and extents[depth] >= _DEEP)
         is_plain = len(left) == 1 and left[0].op == "load" and left[0].dtype is formula.dtype and not formula.screens
         across = _contiguous_along(left, strides, rows) > _contiguous_along(left, strides, depth)
         left_along = rows if across else None if is_plain and abs(strides[left[0].detail][depth]) <= 2 else depth
