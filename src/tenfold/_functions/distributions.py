@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tenfold._backends import spreading
 from tenfold._base.dtypes import FLOAT32, FLOAT64, INT64
 from tenfold._functions.fallbacks import steps
 from tenfold._functions.indexing import scattering, searching, selection
@@ -19,7 +20,10 @@ from tenfold._graph.places import holds
 from tenfold._tensor.arguments import Integers, checked_axes, checked_axis, translated
 from tenfold._tensor.devices import common_place
 from tenfold._tensor.operands import are_traced, as_tensor, to_ndarray
+from tenfold._tensor.scope import scope
 from tenfold._tensor.tensor import Tensor
+
+_MOST_TRACED_BINS = 1 << 24  # float32 counts exactly up to here
 
 
 @implements(np.histogram)
@@ -31,19 +35,22 @@ def _histogram(x: Any, /, bins: Any = 10, range: Any = None, density: Any = None
         return NotImplemented
     if weights is not None and not holds(common_place((values, as_tensor(weights))), FLOAT64):
         return NotImplemented
-    ends = arrays_of([values.min(), values.max()]) if range is None else []
-    with translated("histogram"):
-        edges = np.histogram_bin_edges(
-            np.array(ends, values.dtype), bins, None if range is None else np.asarray(range).tolist()
-        )
-    if edges.dtype != values.dtype or not np.isfinite(span := edges[-1] - edges[0]):
-        return NotImplemented
+    if range is None and scope.recorder is not None and not scope.recorder.is_skeleton:
+        if not 0 < bins <= _MOST_TRACED_BINS:
+            return NotImplemented
+        first, last, table = _traced_edges(values, bins)
+    else:
+        ends = arrays_of([values.min(), values.max()]) if range is None else []
+        with translated("histogram"):
+            given = None if range is None else np.asarray(range).tolist()
+            edges = np.histogram_bin_edges(np.array(ends, values.dtype), bins, given)
+        if edges.dtype != values.dtype or not np.isfinite(edges[-1] - edges[0]):
+            return NotImplemented
+        first, last, table = edges[0], edges[-1], as_tensor(edges)
     # The estimate may be one bin out, so the edges themselves decide.
-    is_inside, table = (values >= edges[0]) & (values <= edges[-1]), as_tensor(edges)
-    guess = arithmetic.where(is_inside, arithmetic.minimum((values - edges[0]) / span * bins, bins - 1), 0).astype(
-        INT64
-    )
-    below, above = (selection.take(table[first:], guess, mode="clip") for first in (0, 1))
+    is_inside, estimate = (values >= first) & (values <= last), (values - first) / (last - first) * bins
+    guess = arithmetic.where(is_inside, arithmetic.minimum(estimate, bins - 1), 0).astype(INT64)
+    below, above = (selection.take(table[start:], guess, mode="clip") for start in (0, 1))
     bin_numbers = arithmetic.where(
         is_inside, arithmetic.minimum(guess + (values >= above) - (values < below), bins - 1), bins
     )
@@ -51,7 +58,18 @@ def _histogram(x: Any, /, bins: Any = 10, range: Any = None, density: Any = None
     counts = scattering.scatter(totals, bin_numbers, added if weights is None else views.ravel(added), op="add")[:-1]
     counts = counts.astype(INT64 if weights is None else as_tensor(weights).dtype)
     table = creation.asarray(table, device=counts._place)
-    return counts / np.diff(edges).astype(FLOAT64) / counts.sum() if density else counts, table
+    return counts / (table[1:] - table[:-1]).astype(FLOAT64) / counts.sum() if density else counts, table
+
+
+def _traced_edges(values: Tensor, bins: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The first and last edges and all of them, as `linspace` rounds them, without reading the values.
+
+    Where they do not increase, an index goes out of range. The trace then declines, and NumPy deals with the call.
+    """
+    first, last, numbers = values.min(), values.max(), creation.arange(bins + 1)
+    edges = arithmetic.where(numbers == bins, last, numbers.astype(values.dtype) * ((last - first) / bins) + first)
+    is_valid = (edges[1:] > edges[:-1]).all() & arithmetic.isfinite(last - first)
+    return first, last, selection.take(edges, arithmetic.where(is_valid, numbers, bins + 1))
 
 
 def _correlated(signal: Tensor, kernel: Tensor, mode: Any) -> Any:
@@ -98,7 +116,7 @@ def _order_statistic(function: Any, x: Any, levels: tuple[Any, ...], axis: Integ
 
 
 def _at_levels(function: Any, levels: tuple[Any, ...], keywords: dict[str, Any], array: Any) -> Any:
-    return function(array, *levels, **keywords)
+    return spreading.version(function)(array, *levels, **keywords)
 
 
 @implements(np.median)
@@ -121,7 +139,7 @@ def _partitioning(function: Any) -> None:
             return NotImplemented
         if not -(length := operand.shape[checked_axis(axis, operand.ndim)]) <= kth < length:
             return NotImplemented
-        call, dtype = functools.partial(function, kth=kth, axis=axis), operand.dtype
+        call, dtype = functools.partial(spreading.version(function), kth=kth, axis=axis), operand.dtype
         dtype = dtype if function is np.partition else INT64
         return steps.record(function.__name__, call, (operand,), operand.shape, dtype, along=(axis % operand.ndim,))
 

@@ -115,7 +115,7 @@ class Rewriter:
         return not self.replacements and self.source.helper_lines.isdisjoint(lines)
 
     def may_be_helper(self, node: ast.Call) -> bool:
-        return node not in self.source.library_calls
+        return node not in self.source.library_calls or node in self.source.spread_calls
 
     def unreplaced(self) -> Rewriter:
         """A rewriter with no replacements. A loop's body needs one, since its turns compute everything afresh."""

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tenfold._backends import spreading
 from tenfold._compiler import SUBSTITUTES, emptied_at_exit, looks_at_the_stack, written_code
 from tenfold._compiler.frontend import faults, kinds, parsing, trees
 from tenfold._compiler.frontend.normalising import Normaliser
@@ -73,6 +74,16 @@ def _may_evaluate(owner: ast.expr, name: str, text: ast.expr) -> bool:
     if isinstance(text, ast.Constant | ast.JoinedStr):
         return isinstance(getattr(text, "value", ""), str)
     return _EVALUATORS[name] in sys.modules and getattr(owner, "id", None) != "self"
+
+
+def _may_be_spread(function: ast.expr, names: dict[str, Any]) -> bool:
+    root = function
+    while isinstance(root, ast.Attribute):
+        root = root.value
+    value = names.get(getattr(root, "id", ""))
+    if isinstance(function, ast.Attribute):
+        return function.attr in spreading.NAMES and type(value) is ModuleType and value.__name__.startswith("numpy")
+    return spreading.is_spread(value)
 
 
 def _identity_tests(nodes: list[ast.AST]) -> list[tuple[ast.Compare, list[ast.expr]]]:
@@ -148,7 +159,8 @@ class FunctionSource:
         # Names that are used other than as operands. For the rest, a view may be made anew at each use.
         self.escaping = {each.id for each in nodes if isinstance(each, ast.Name) and each not in operands}
         self.helper_calls = {*self.calls} - self.library_calls
-        self.helper_lines = {each.lineno for each in self.helper_calls}
+        self.spread_calls = {each for each in self.library_calls if _may_be_spread(each.func, names)}
+        self.helper_lines = {each.lineno for each in self.helper_calls | self.spread_calls}
         outer = {name: names[name] for name in {*code.co_names} & names.keys() - {*self.variables}}
         tests = _identity_tests(nodes)
         self.identity_tests = [(x, pair) for x, pair in tests if not any([_is_never_remade(y, outer) for y in pair])]

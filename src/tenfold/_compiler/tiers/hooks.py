@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from tenfold._backends import spreading
 from tenfold._base import counters
 from tenfold._base.options import setting
 from tenfold._base.source import LIBRARIES
@@ -329,6 +330,8 @@ def adopter(package: str) -> Callable[[Any], Any]:
             note_substitution()
             return SUBSTITUTES[id(callee)]
         if type(function) is not FunctionType:
+            if spreading.is_spread(callee):
+                return spreading.version(callee)
             return callee if type(function) in _NATIVE else _through_class(callee, adopt)
         if (helper := known.get(id(function.__code__))) is None:
             if function in FUSED:  # a recursive one must not go through `fuse` at each level

@@ -70,6 +70,7 @@ class Splitter:
     def __init__(self, source: FunctionSource) -> None:
         self.source, self.names, self._numbers = source, list[str](), itertools.count()
         self.library_functions = {call.func for call in source.library_calls}
+        self.plain_functions = self.library_functions - {call.func for call in source.spread_calls}  # need no hook
         self._parts: list[ast.stmt] = []
 
     def split(self, node: ast.stmt) -> list[ast.stmt]:

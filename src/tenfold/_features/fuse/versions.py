@@ -97,7 +97,7 @@ class _Writer:
         ):
             return node
         copy: Any = trees.rebuild(node, lambda child: self.visit(child, number))
-        if isinstance(node, ast.Call) and node.func not in self.statements.splitter.library_functions:
+        if isinstance(node, ast.Call) and node.func not in self.statements.splitter.plain_functions:
             copy.func = at(node.func, _frame("adopt", number, copy.func))
         return copy
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tenfold._backends import spreading
 from tenfold._base import dtypes
 from tenfold._base.dtypes import BOOL
 from tenfold._base.errors import ArgumentError, DTypeError, ScalarOverflowError
@@ -143,6 +144,8 @@ def _record_or_run(function: Any, implementation: Implementation | None, argumen
     overwrites = given.get("overwrite_input") or (function is np.nan_to_num and not given.get("copy", True))
     if function in WRITE_FIRST_ARGUMENT or overwrites:
         written += arguments[:1] or list(given.values())[:1]
+    if spreading.is_spread(function) and all([type(x) in (*_PLAIN, str) for x in (*arguments, *keywords.values())]):
+        return eager.run_on_numpy(name, spreading.version(function), arguments, keywords, written)
     # The undecorated function cannot dispatch back here, even if a tensor hides in some unknown container.
     return eager.run_on_numpy(name, getattr(function, "_implementation", function), arguments, keywords, written)
 

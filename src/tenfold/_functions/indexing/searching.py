@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tenfold._backends import spreading
 from tenfold._base.dtypes import BOOL
 from tenfold._base.errors import ShapeError
 from tenfold._functions.fallbacks import eager, steps
@@ -20,9 +21,8 @@ from tenfold._tensor.tensor import Tensor
 def _ordered(function: Any, x: Any, axis: int | None, **keywords: Any) -> Tensor:
     tensor = views.ravel(x) if axis is None else as_tensor(x)
     axis = checked_axis(0 if axis is None else axis, tensor.ndim)
-    return steps.record(
-        function.__name__, functools.partial(function, axis=axis, **keywords), (tensor,), tensor.shape, along=[axis]
-    )
+    call = functools.partial(spreading.version(function), axis=axis, **keywords)
+    return steps.record(function.__name__, call, (tensor,), tensor.shape, along=[axis])
 
 
 @implements(np.sort)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tenfold._backends import spreading
 from tenfold._base.errors import ArgumentError
 from tenfold._functions.fallbacks import steps
 from tenfold._functions.registry import implements
@@ -38,7 +39,7 @@ def _transform(
 
     def with_points(points: list[int]) -> Callable[..., Any]:
         keywords = {"s": points, "axes": axes} if several else {"n": points[0], "axis": axes[0]}
-        return functools.partial(getattr(np.fft, name), norm=norm, **keywords)
+        return functools.partial(spreading.version(getattr(np.fft, name)), norm=norm, **keywords)
 
     dtype = steps.result_dtype(name, with_points([2] * len(axes)), (operand,))
     return steps.record(f"fft.{name}", with_points(points), (operand,), tuple(shape), dtype, along=axes)

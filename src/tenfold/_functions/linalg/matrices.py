@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from tenfold._backends import spreading
 from tenfold._base.errors import ArgumentError, LinAlgError, ShapeError
 from tenfold._functions.fallbacks import steps
 from tenfold._functions.linalg import products
@@ -43,7 +44,7 @@ def det(x: Any, /) -> Tensor:
     matrices = steps.arraylike(x)
     if matrices.ndim < 2 or matrices.shape[-1] != matrices.shape[-2]:
         raise LinAlgError(f"det needs square matrices, not shape {matrices.shape}")
-    return steps.record("linalg.det", np.linalg.det, (matrices,), matrices.shape[:-2])
+    return steps.record("linalg.det", spreading.version(np.linalg.det), (matrices,), matrices.shape[:-2])
 
 
 @implements(np.linalg.diagonal)

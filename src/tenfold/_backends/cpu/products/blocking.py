@@ -57,9 +57,8 @@ class Blocking:
         is_streamed &= extents[product.columns] * extents[product.depth] >= _SMALLEST_STREAMED
         deepest = _DEEPEST_STREAMED if is_streamed else _DEEPEST_BLOCK
         self.depth = _parts(extents[product.depth], deepest, 16)
-        fitting = _PACKED_BYTES[target.vector_bytes] // (
-            max(self.depth, min(deepest, 128)) * self.size * self.right_planes
-        )
+        column_bytes = max(self.depth, min(deepest, 128)) * self.size * self.right_planes
+        fitting = _PACKED_BYTES[target.vector_bytes] // column_bytes
         self.widest = max(fitting // self.tile.columns, 1) * self.tile.columns
         rows, columns, depth = (extents[axis] for axis in product[:3])
         cost = sum([operation.cost for operation, *_ in formula.body]) + getattr(

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tenfold._backends import spreading
 from tenfold._compiler import SUBSTITUTES
 from tenfold._compiler.emit.core import callouts
 from tenfold._compiler.emit.core.state import Emitter, expression
@@ -127,6 +128,9 @@ def _call(e: Emitter, node: ast.Call) -> Value:
         not isinstance(first, Constant) or id(first.value) in SUBSTITUTES or kinds.is_users_class(first.value)
     ):
         return _call_user_code(e, node, operands, native, body, role)
+    if not method and isinstance(first, Constant) and spreading.is_spread(first.value):
+        operands = [Constant(spreading.version(first.value)), *operands[1:]]
+        return callouts.operate(e, node, operands, lambda _, *rest: native(first, *rest), body, None, role)
     return callouts.operate(e, node, operands, native, body, None, role)
 
 
