@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from tenfold._backends.cpu.threads import side_by_side
+from tenfold._backends.threads import side_by_side
 from tenfold._base.dtypes import Array
 from tenfold._base.options import setting, thread_count
 
@@ -88,7 +88,8 @@ def _spread(function: Any, way: Any, given: dict[str, Any]) -> Any:
     is_written = given.get("out") is not None or given.get("overwrite_input")
     if not is_plain or is_written or given["a"].dtype.kind not in "biufc" or setting("compile") == "never":
         raise _Declined
-    with np.errstate(**{kind: "raise" for kind, mode in np.geterr().items() if mode != "ignore"}):
+    modes: dict[str, Any] = {kind: "raise" for kind, mode in np.geterr().items() if mode != "ignore"}
+    with np.errstate(**modes):
         return way(function, given)
 
 
@@ -136,7 +137,7 @@ def _by_matrices(function: Any, given: dict[str, Any]) -> Any:
     array = given["a"]
     stacks = {name: x for name, x in given.items() if name in ("a", "b") and np.ndim(x) > 1}
     is_even = all([x.flags.c_contiguous and x.shape[:-2] == array.shape[:-2] for x in stacks.values()])
-    has_options = any([np.ndim(given.get(name)) for name in ("rcond", "rtol")])
+    has_options = any([np.ndim(given.get(name, 0)) for name in ("rcond", "rtol")])
     has_options |= given.get("mode", "r") not in ("reduced", "complete", "r")
     if array.ndim < 3 or len(array) < 4 or max(array.shape[-2:]) > _LARGEST_MATRIX or not is_even or has_options:
         raise _Declined

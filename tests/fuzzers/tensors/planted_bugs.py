@@ -50,13 +50,13 @@ BUGS = {
     ),
     "a masked load reads a whole vector": (
         "_backends/cpu/emit/memory.py",
-        "    if count > 1 and lanes is not None and lanes.mask:\n        if lanes.is_remainder",
-        "    if False:\n        if lanes.is_remainder",
+        "    if count > 1 and lanes is not None and lanes.mask:\n        if not addressing.ahead",
+        "    if False:\n        if not addressing.ahead",
     ),
     "a seam is crossed one element late": (
-        "_backends/cpu/emit/emitter.py",
-        "select(below, -1 - position, position)",
-        "select(below, -position, position)",
+        "_backends/cpu/emit/seams.py",
+        "select(below, -start, stop)",
+        "select(below, 1 - start, stop)",
     ),
     "a chunk of a scan takes the wrong offset": (
         "_backends/cpu/emit/scans.py",

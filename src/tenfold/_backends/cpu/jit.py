@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from tenfold._backends.cpu import llvm
 from tenfold._backends.cpu.target import host
-from tenfold._backends.cpu.threads import side_by_side
+from tenfold._backends.threads import side_by_side
 from tenfold._base import counters, disk_cache, telemetry
 from tenfold._base.signals import uninterrupted
 
@@ -52,7 +52,7 @@ def load_all(units: Iterable[Unit]) -> None:
         return
     with counters.timed(counters.COMPILING, "compile"):
         counted = {text: unit.is_kernel for unit, (text, _) in written.items()}
-        found = {text: _read(text, llvm.NO_PASSES) for text in counted}
+        found: dict[str, Any] = {text: _read(text, llvm.NO_PASSES) for text in counted}
         missing = sorted([text for text in found if found[text] is None], key=len, reverse=True)
         jobs = [functools.partial(_compile, text, text, llvm.NO_PASSES) for text in missing]
         counters.count("compilations", sum([counted[text] for text in missing]))

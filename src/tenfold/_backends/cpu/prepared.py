@@ -225,7 +225,7 @@ class BoundLaunch:
 
     def rows(self, threads: int) -> list[int]:
         """The launch's words of the pool's table. The arguments that they point to live as long as this object."""
-        steps, words = self.prepared.steps(threads), []
+        steps, words = self.prepared.steps(threads), list[int]()
         kept = self._arguments.setdefault(threads, list(map(self.arguments, steps)))
         for (row, _, _), own in zip(steps, kept, strict=True):
             words += (row[0], pool.address(own), *row[2:])

@@ -26,6 +26,7 @@ from tenfold._compiler.emit.library import (  # noqa: F401  # importing them reg
     reductions,
 )
 from tenfold._compiler.emit.operators import names
+from tenfold._compiler.emit.parallel import offers  # noqa: F401  # so does this
 from tenfold._compiler.emit.syntax import calls, helpers, loops, statements  # noqa: F401  # importing them registers their writers
 from tenfold._compiler.frontend import kinds
 from tenfold._compiler.frontend.exits import Compiled, Scope

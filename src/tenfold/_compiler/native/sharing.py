@@ -177,9 +177,11 @@ def share(run: Word, loop: Word, context: Word, turn: Word, stop: Word) -> Word:
         pace = 1000 * BATCH // 4 if loop[IS_FORCED] else loop[PACE]
         if not pace or stop - turn < 1000 * LEAST_SHARED // pace or pace > 1000 * LONGEST // 2:
             break
-        nbytes, pool = turn_bytes(context, turn, stop), 0
+        nbytes = turn_bytes(context, turn, stop)
         if nbytes and 2 * nbytes <= MOST_SAVED and pace > nbytes * PICOSECONDS_A_BYTE:
             pool = ask_for_pool(run, context)
+        else:
+            pool = 0
         if not pool:
             context[NEXT], loop[SKIPS] = -1, 0 if loop[IS_FORCED] else 8
             return turn

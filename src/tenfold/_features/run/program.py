@@ -24,9 +24,9 @@ STANDARD_MODULES = frozenset(
     """
     array ast base64 binascii bisect bz2 cmath collections contextlib contextvars copy copyreg ctypes dataclasses
     datetime dis enum fcntl fnmatch functools glob hashlib heapq hmac html importlib inspect ipaddress keyword
-    linecache locale lzma math mmap ntpath numbers opcode operator pathlib pickle platform random re reprlib resource
-    secrets select selectors shutil signal socket string struct subprocess sysconfig tempfile textwrap threading token
-    tokenize traceback types typing urllib warnings weakref zipfile zlib
+    linecache locale lzma math mmap ntpath numbers opcode operator pathlib pickle platform queue random re reprlib
+    resource secrets select selectors shutil signal socket string struct subprocess sysconfig tempfile textwrap
+    threading token tokenize traceback types typing urllib warnings weakref zipfile zlib
     """.split()  # noqa: SIM905
 )
 _launcher = sys.modules["__main__"]  # kept alive, since it is still running

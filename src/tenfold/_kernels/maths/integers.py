@@ -59,7 +59,7 @@ def _quotient(x: Value, y: Value, downwards: bool) -> Value:
         return _whole_quotient(x.to(FLOAT32), y.to(FLOAT32), downwards).to(INT32).to(x.dtype)
     fast = _narrow_quotient(x, y, downwards)
     if _width(x) == 32:
-        small = _whole_quotient(*[each.bits_as(INT32).to(FLOAT32) for each in (x, y)], downwards).to(INT32)
+        small = _whole_quotient(x.bits_as(INT32).to(FLOAT32), y.bits_as(INT32).to(FLOAT32), downwards).to(INT32)
         sizes = bits(x | y) if x.dtype.kind == "u" else bits(abs(x) | abs(y))
         return rarely(sizes >= 1 << 20, fast, small.bits_as(x.dtype))
     if x.dtype is UINT64:

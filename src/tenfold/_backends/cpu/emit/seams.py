@@ -78,7 +78,8 @@ def _table(emitter: _Emitter, axis: int, seams: _Seams) -> Register:
                 below, change = _side(seam, emitter.given(first), emitter.given(stop))
                 end = at_most(end, change)
                 is_usual &= below.equals(seams.usual[seam]) if seam in seams.usual else True
-                function.store(convert(function, *emitter.compute([below]), UINT8), function.integer("add", record, at))
+                (side,) = emitter.compute([below])
+                function.store(convert(function, side, UINT8), function.integer("add", record, at))
             following, flag = emitter.compute([end, is_usual.to(UINT8)])
             function.store(following, record)
             function.store(flag, function.integer("add", record, _IS_USUAL))

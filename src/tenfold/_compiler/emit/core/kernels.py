@@ -96,7 +96,9 @@ class _Writer:
                     fixed[at] = [lanes.splat(node.dtype, x) for x in Lanes(f).load(f.pointer(start), node.dtype)]
             with f.count(0, self.inner, width) as index:
                 index = f.least(index, f.sub(self.inner, width)) if width > 1 else index
-                pointers = [f.pointer(start, f.mul(index, step)) for start, step in zip(starts, steps, strict=True)]
+                pointers = [
+                    f.pointer(start, f.mul(index, str(step))) for start, step in zip(starts, steps, strict=True)
+                ]
                 pairs = zip(self.arrays.items(), pointers, strict=False)
                 loaded = {at: lanes.load(pointer, node.dtype) for (at, node), pointer in pairs if at not in fixed}
                 values = _compute(lanes, nodes, {**fixed, **loaded})

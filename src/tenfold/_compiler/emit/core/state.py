@@ -185,6 +185,7 @@ class Emitter:
     # The writer for each class of syntax node. The decorators `expression` and `statement` fill these.
     expressions: dict[type, Callable[[Emitter, Any], Value]] = {}  # noqa: RUF012
     statements: dict[type, Callable[[Emitter, Any], None]] = {}  # noqa: RUF012
+    side_by_side: Any  # see `parallel.offers`
 
     def __init__(self, draft: Draft, f: ir.Function, run: str, frame: Frame) -> None:
         self.draft, self.knowledge, self.watches = draft, draft.knowledge, draft.knowledge.watches

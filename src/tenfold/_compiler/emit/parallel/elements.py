@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from tenfold._compiler.emit.core import storage
 from tenfold._compiler.emit.core.values import ArrayValue, Compound, Number, Unsupported, Value, register_type
@@ -36,7 +37,8 @@ class Elements:
         """The view that the indices leave which all lanes share, and the others."""
         if len(indices) != array.ndim or any([x.dtype.kind not in "iu" for x in map(self.group.spread, indices)]):
             raise Unsupported
-        data, shape, strides, vectors = array.data, [], [], []
+        data, shape, strides = array.data, list[str](), list[str]()
+        vectors: list[Any] = []
         for index, extent, stride in zip(indices, array.shape, array.strides, strict=True):
             if isinstance(index, Vector):
                 shape, strides, vectors = [*shape, extent], [*strides, stride], [*vectors, index]

@@ -143,7 +143,7 @@ class Group:
         elif target.kind == "b":
             self.finite(value)
         result = Vector(cls, self.lanes.cast(source, target, [value.x])[0])
-        return self.finite(result) if source.kind == "f" and target.itemsize < source.itemsize else result  # type: ignore[no-any-return]
+        return self.finite(result) if source.kind == "f" and target.itemsize < source.itemsize else result
 
     def truth(self, value: Value) -> str:
         return self.convert(dataclasses.replace(self.spread(value), literals=None), bool).x

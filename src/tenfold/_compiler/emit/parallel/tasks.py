@@ -38,10 +38,9 @@ _NEVER_FREED = 1 << 62
 
 def _record(e: Emitter, array: ArrayValue) -> str:
     """A header on the stack that describes an array, and owns nothing."""
-    header, fields = e.f.stack(layout.HEADER_BYTES // 8), {"count": _NEVER_FREED, "object": 0, "parent": 0}
-    for name, word in (
-        fields | {"ndim": array.ndim, "type_number": array.dtype.num, "writable": array.writable}
-    ).items():
+    header = e.f.stack(layout.HEADER_BYTES // 8)
+    fields: dict[str, str | int] = {"count": _NEVER_FREED, "object": 0, "parent": 0, "writable": array.writable}
+    for name, word in (fields | {"ndim": array.ndim, "type_number": array.dtype.num}).items():
         e.f.store(header, layout.HEADER[name], word)
     storage.describe(e, header, array)
     return header
@@ -175,7 +174,7 @@ class SharedLoop:
         turn: str,
         stop: str,
         write_turns: Callable[..., None],
-        go_to: Callable[[str], None],
+        go_to: Callable[[str], object],
     ) -> bool:
         """Write the code that runs turns from `turn` on the pool and then calls `go_to`. Say whether there is any."""
         e, f, draft = self.e, self.e.f, self.e.draft

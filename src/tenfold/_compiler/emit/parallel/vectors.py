@@ -152,13 +152,13 @@ class _Body:
     def evaluate(self, node: ast.expr) -> Value:
         group = self.group
         match node:
-            case ast.Constant(value):
-                return literal(value)
+            case ast.Constant():
+                return literal(node.value)
             case ast.Name(name) if name in self.names:
                 return self.read(name)
             case _ if independence.is_chain(node) and self.names.isdisjoint(trees.free_names(node)):
                 return self.outside(node)
-            case ast.Attribute(owner) if not isinstance(value := self.evaluate(owner), Vector):
+            case ast.Attribute() if not isinstance(value := self.evaluate(node.value), Vector):
                 return expressions.attribute(self.e, node, value, 0)
             case ast.Tuple(items):
                 return Compound(None, [group.settled(self.evaluate(each)) for each in items])
