@@ -53,7 +53,8 @@ def five_operations(xp, a, b):
 def measure_start_up(engine: Engine, repeats: int) -> float:
     """What the first compiled call in a process costs: loading the compiler, starting threads and one small kernel."""
     workload = Workload("start_up", start_up, lambda make: [make.normal((1_000_000,))], 1e-6)
-    figures = measure_size(engine, engine.compile(start_up), workload, "usual", repeats)
+    with engine.forced():
+        figures = measure_size(engine, engine.compile(start_up), workload, "usual", repeats)
     return figures["first"] - figures["warm"]
 
 

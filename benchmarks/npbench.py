@@ -29,7 +29,8 @@ import numpy as np
 from benchmarks.checks import WrongResult
 from benchmarks.processes import UNSET
 
-WARM_SECONDS, WARM_CALLS = 2.5, 2  # the least of each, for every engine. Optimised code arrives within that time.
+WARM_SECONDS, WARM_CALLS = 1.0, 2  # the least of each
+WARMING_SECONDS = 1.5  # more for tenfold, whose best code arrives while it runs
 # NPBench's suffixes for its ports in nopython mode: serial, parallel, and parallel with `prange`.
 SERIAL_PORT, PARALLEL_PORTS = "numba_n", ("numba_npr", "numba_np")
 
@@ -100,16 +101,20 @@ def _load(path: Path) -> ModuleType:
     return module
 
 
-def measure(checkout: str, name: str, engine: str, preset: str) -> Figures:
+def measure(checkout: str, name: str, engine: str, presets: list[str]) -> list[Figures]:
     """`engine` is `numpy`, `tenfold` or the suffix of a port."""
     kernel = Kernel(Path(checkout), name)
-    inputs, function = kernel.inputs(preset), kernel.function("numpy" if engine == "tenfold" else engine)
+    function = kernel.function("numpy" if engine == "tenfold" else engine)
     if engine == "tenfold":
         import tenfold as ten
 
         function = ten.fuse(function)
+    return [_measure_preset(kernel, function, engine, kernel.inputs(preset)) for preset in presets]
+
+
+def _measure_preset(kernel: Kernel, function: Callable[..., Any], engine: str, inputs: dict[str, Any]) -> Figures:
     first, first_outputs = kernel.call(function, inputs)
-    times, deadline = [], perf_counter() + WARM_SECONDS
+    times, deadline = [], perf_counter() + WARM_SECONDS + WARMING_SECONDS * (engine == "tenfold")
     while len(times) < WARM_CALLS or perf_counter() < deadline:
         seconds, last_outputs = kernel.call(function, inputs)
         times.append(seconds)
@@ -123,23 +128,23 @@ def measure(checkout: str, name: str, engine: str, preset: str) -> Figures:
     return {"first": first, "warm": min(times)}
 
 
-def _in_process(python: str, kernel: Kernel, engine: str, preset: str, timeout: float) -> Figures:
+def _in_process(python: str, kernel: Kernel, engine: str, presets: list[str], timeout: float) -> list[Figures]:
     """As `processes.in_process`, but under any interpreter, and a kernel that fails does not end the race."""
     print(kernel.name, engine, file=sys.stderr)
     with tempfile.TemporaryDirectory() as folder:
         environment = {name: value for name, value in os.environ.items() if name not in UNSET}
         environment |= {"TENFOLD_CACHE_DIR": folder, "NUMBA_CACHE_DIR": folder}
-        output, arguments = Path(folder, "figures.json"), [str(kernel.checkout), kernel.name, engine, preset]
+        output, arguments = Path(folder, "figures.json"), [str(kernel.checkout), kernel.name, engine, presets]
         command = [python, "-m", "benchmarks.processes", str(output), "npbench.measure", json.dumps(arguments)]
         try:
             done = subprocess.run(
                 command, env=environment, cwd=Path(__file__).parent.parent, capture_output=True, timeout=timeout
             )
         except subprocess.TimeoutExpired:
-            return {"failure": "timeout", "why": f"no result in {timeout:g} s"}
+            return [{"failure": "timeout", "why": f"no result in {timeout:g} s"}] * len(presets)
         if done.returncode:
             last_line = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-            return {"failure": "error", "why": last_line or f"exit status {done.returncode}"}
+            return [{"failure": "error", "why": last_line or f"exit status {done.returncode}"}] * len(presets)
         return json.loads(output.read_text())
 
 
@@ -148,35 +153,38 @@ class Race:
     kernel: Kernel
     engines: dict[str, Figures]  # NumPy, tenfold, and Numba if it was asked for
 
-    def gain(self, engine: str, call: str) -> float | None:
-        plain, other = self.engines["NumPy"], self.engines[engine]
-        return plain[call] / other[call] if call in plain and call in other else None
+    def gain(self, engine: str, call: str, over: str = "NumPy") -> float | None:
+        theirs, other = self.engines[over], self.engines[engine]
+        return theirs[call] / other[call] if call in theirs and call in other else None
 
 
-def race(kernel: Kernel, preset: str, numba_python: str | None, timeout: float) -> Race:
-    engines = {
-        name: _in_process(sys.executable, kernel, name.lower(), preset, timeout) for name in ("NumPy", "tenfold")
-    }
+def race(kernel: Kernel, presets: list[str], numba_python: str | None, timeout: float) -> list[Race]:
+    """A race for each preset. A port runs them all in one process, since it is slow to compile."""
+    races = [Race(kernel, {}) for _ in presets]
+    for each, preset in zip(races, presets, strict=True):
+        for name in ("NumPy", "tenfold"):
+            (each.engines[name],) = _in_process(sys.executable, kernel, name.lower(), [preset], timeout)
     if numba_python:
-        ports = [_in_process(numba_python, kernel, port, preset, timeout) for port in kernel.ports()]
-        engines["Numba"] = min(ports, key=lambda figures: figures.get("warm", float("inf")))
-    return Race(kernel, engines)
+        ports = [_in_process(numba_python, kernel, port, presets, timeout) for port in kernel.ports()]
+        for each, *found in zip(races, *ports, strict=True):
+            each.engines["Numba"] = min(found, key=lambda figures: figures.get("warm", float("inf")))
+    return races
 
 
 def report(races: list[Race], preset: str) -> str:
     from benchmarks.report import table
 
-    gains = {"First call": ("tenfold", "first"), "Warm": ("tenfold", "warm")}
+    gains: dict[str, tuple[str, ...]] = {"First call": ("tenfold", "first"), "Warm": ("tenfold", "warm")}
     note = (
         "Gains are speeds over NumPy's. A first call starts with an empty cache and is set against NumPy's first call. "
         "Other times are the least of the later calls."
     )
     if "Numba" in races[0].engines:
-        gains["Numba"] = ("Numba", "warm")
+        gains |= {"Numba": ("Numba", "warm"), "Over Numba": ("tenfold", "warm", "Numba")}
         note += " Numba's gain is that of the faster of NPBench's serial and parallel ports, which were edited by hand."
 
-    def cell(each: Race, engine: str, call: str) -> str:
-        gain = each.gain(engine, call)
+    def cell(each: Race, engine: str, *how: str) -> str:
+        gain = each.gain(engine, *how)
         return each.engines[engine].get("failure", "-") if gain is None else f"{gain:.2f}x"
 
     def row(each: Race) -> list[str]:
@@ -185,8 +193,8 @@ def report(races: list[Race], preset: str) -> str:
         loop = "yes" if each.kernel.has_loop() else "no"
         return [each.kernel.name, loop, time, *[cell(each, *column) for column in gains.values()]]
 
-    def mean(group: list[Race], engine: str, call: str) -> str:
-        found = [gain for each in group if (gain := each.gain(engine, call)) is not None]
+    def mean(group: list[Race], *how: str) -> str:
+        found = [gain for each in group if (gain := each.gain(*how)) is not None]
         partial = "" if len(found) == len(group) else f" over {len(found)}"
         return f"**{statistics.geometric_mean(found):.2f}x**{partial}" if found else "-"
 
@@ -214,7 +222,9 @@ def main() -> int:
         metavar="PYTHON",
         help="also time NPBench's Numba ports, under this interpreter or the one given",
     )
-    parser.add_argument("--preset", choices=["S", "M", "L", "paper"], default="S", help="size (default: %(default)s)")
+    parser.add_argument(
+        "--preset", nargs="+", choices=["S", "M", "L", "paper"], default=["S"], help="sizes (default: S)"
+    )
     parser.add_argument("--timeout", type=float, default=300, help="seconds for a process (default: %(default)s)")
     options = parser.parse_args()
 
@@ -233,8 +243,9 @@ def main() -> int:
 
     kernels = [Kernel(options.checkout.resolve(), name) for name in names]
     races = [race(kernel, options.preset, numba_python, options.timeout) for kernel in kernels]
-    print(report(races, options.preset))
-    return int(any(each.gain("tenfold", "warm") is None for each in races))
+    for preset, own in zip(options.preset, zip(*races, strict=True), strict=True):
+        print(report(list(own), preset), end="\n\n")
+    return int(any(each.gain("tenfold", "warm") is None for own in races for each in own))
 
 
 if __name__ == "__main__":

@@ -28,12 +28,13 @@ METHOD = """\
 
 Each engine has a process of its own, and every result is checked against NumPy's before it is timed. A timed call
 allocates, finishes and frees its result, and a time is the least of all its calls in {rounds} rounds. tenfold runs
-the NumPy code under `fuse`, on ndarrays. JAX and torch get arrays of their own. Numba has hand-written loops with
-fast maths, some with a better algorithm. The others also get a round in which glibc keeps its heap. The host is
+the NumPy code under `fuse`, on ndarrays. JAX and torch get arrays of their own. Numba has hand-written parallel loops
+that do NumPy's arithmetic, though they may reorder sums. With fast maths, some also have a better algorithm; those are
+shown, but are not counted as a peer. The others also get a round in which glibc keeps its heap. The host is
 shared, so compare figures within a table, and take a ratio under {tie} for a tie. No GPU has been timed.
 
 `python -m benchmarks` times chosen workloads and engines, and `python -m benchmarks.sweep` part of the sweep. Other
-pages time [compiled loops](loops.md#speed), [repeated steps](skeletons.md#speed),
+pages time [compiled loops](loops.md#speed), [repeated and small steps](skeletons.md#speed),
 [unchanged programs](fuse.md#speed), [matrix products](products.md#speed),
 [structured tensors](structure.md#speed) and [streaming](scale.md#speed).
 
@@ -64,7 +65,7 @@ def gains(results: dict[str, Any], names: list[str], over: tuple[str, ...]) -> d
 
 
 def _peers(results: dict[str, Any]) -> tuple[str, ...]:
-    return tuple(engine for engine in results if engine != "tenfold")
+    return tuple(engine for engine in results if engine not in ("tenfold", *engines.APART))
 
 
 def _shares(figures: dict[str, Any]) -> dict[str, float]:
@@ -88,9 +89,11 @@ def _targets(figures: dict[str, Any], cells: list[sweep.Cell]) -> str:
     shares = _shares(figures["bandwidth"]).values()
     rows = [
         [f"The {len(CORE)} workloads over NumPy", "8x", f"{mean(CORE, ('numpy',)):.1f}x"],
-        ["Those over the best peer of each", "1.4x", f"{mean(CORE, _peers(results)):.2f}x"],
+        ["Those over the best peer of each", "1.6x", f"{mean(CORE, _peers(results)):.2f}x"],
+        [f"The {len(ADDED)} others over Numba", "1.4x", f"{mean(ADDED, ('numba',)):.2f}x"],
+        ["Those over Numba with fast maths", "", f"{mean(ADDED, ('fast_numba',)):.2f}x"],
         [
-            f"The {len(ADDED)} others over the better of jax.jit and torch.compile",
+            "Those over the better of jax.jit and torch.compile",
             "2x",
             f"{mean(ADDED, ('jax', 'torch')):.2f}x",
         ],
@@ -104,9 +107,10 @@ def _targets(figures: dict[str, Any], cells: list[sweep.Cell]) -> str:
         ["Share of the bandwidth", "85%", f"{min(shares):.0%} to {max(shares):.0%}"],
         ["Whole programs over NumPy, warm", "3x", f"{geometric_mean(programs('warm')):.1f}x"],
         ["Their first run, with an empty cache", "1x", f"{geometric_mean(programs('first')):.1f}x"],
+        ["Start-up", "40 ms", f"{results['tenfold']['start_up'] * 1e3:.0f} ms"],
         [
             "First compile, median and worst",
-            "20 and 200 ms",
+            "15 and 200 ms",
             f"{median(compiles) * 1e3:.0f} and {max(compiles) * 1e3:.0f} ms",
         ],
     ]

@@ -29,6 +29,8 @@ class Engine:
     array: Callable[[np.ndarray], Any] | None = None
     # Gives an object with `plans` and `compilations`, or None.
     profile: Callable[[], AbstractContextManager[Any]] = contextlib.nullcontext
+    # Has the first call compile, for an engine that might put that off.
+    forced: Callable[[], AbstractContextManager[Any]] = contextlib.nullcontext
 
 
 class Namespace:

@@ -7,4 +7,9 @@ from benchmarks.engines import Engine, Namespace
 
 _namespace = Namespace(np, cumulative_max=np.maximum.accumulate, erf=ten.erf, top_k=ten.top_k, scatter=ten.scatter)
 
-ENGINE = Engine(lambda formula: ten.fuse(_namespace.bind(formula)), array=ten.asarray, profile=ten.profile)
+ENGINE = Engine(
+    lambda formula: ten.fuse(_namespace.bind(formula)),
+    array=ten.asarray,
+    profile=ten.profile,
+    forced=lambda: ten.options(compile="always"),
+)
