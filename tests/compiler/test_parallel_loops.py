@@ -171,6 +171,64 @@ def test_vectors_keep_each_dtype_and_its_warnings(source, target, counts):
     assert counts()[1] >= 4
 
 
+def adds_either_bools(a, out):
+    for i in range(len(a)):
+        x = 0.0
+        if a[i] > 0.7:
+            x = a[i]
+        out[i] = (x > 0) + (x > 1)
+
+
+def weak_in_some_turns(a, out):
+    singles = a.astype("f4")
+    for i in range(len(a)):
+        x = 0
+        if a[i] > 1:
+            x = a[i]
+        out[i] = (x + 0.1) * singles[i]
+
+
+def with_a_huge_integer(a, out):
+    n = 2**53 + 1 + 4 * len(a)
+    rounded = float(n)
+    for i in range(len(a)):
+        out[i] = n / (i + 1)
+    for i in range(len(a)):
+        a[i] = n == rounded + i
+
+
+def reuses_a_counter(a, out):
+    for i in range(len(a)):
+        total = 0.0
+        for k in range(3):
+            for k in range(2):
+                total += a[i] * k
+            total += k
+        out[i] = total
+
+
+def inverse_and_double(x):
+    return 1 / (x - 20), x * 2.0
+
+
+def drops_an_error(a, out):
+    for i in range(len(a)):
+        pair = inverse_and_double(i)
+        out[i] = pair[1]
+
+
+@pytest.mark.parametrize(
+    "function", [adds_either_bools, weak_in_some_turns, with_a_huge_integer, reuses_a_counter, drops_an_error]
+)
+def test_lanes_keep_pythons_rules(function):
+    with ten.options(threads=1):
+        check(
+            function,
+            lambda: (reals(83), np.zeros(83)),
+            raises=ZeroDivisionError if function is drops_an_error else None,
+        )
+
+
 def carried(a, out):
     total = 0.0
     for i in range(len(a)):
@@ -219,6 +277,16 @@ def wraps_around(a, out):
         out[i, 0] = out[i, 0] * 2 + i
 
 
+def shadowed_counter(a, out):
+    for i in range(len(a)):
+        out[i, 0] = sum(out[i, 0] for i in range(len(a))) / 100 + a[i, 0]
+
+
+def shadowed_array(a, out):
+    for i in range(len(a)):
+        out[i, 0] = sum(out[i, 0] for out in (a, a))
+
+
 def caught(a, out):
     try:
         for i in range(len(a) + 1):
@@ -229,7 +297,18 @@ def caught(a, out):
 
 
 @pytest.mark.parametrize(
-    "function", [carried, recurrence, sometimes_assigned, scratch, helper_writes, shifted_axis, caught]
+    "function",
+    [
+        carried,
+        recurrence,
+        sometimes_assigned,
+        scratch,
+        helper_writes,
+        shifted_axis,
+        shadowed_counter,
+        shadowed_array,
+        caught,
+    ],
 )
 def test_dependent_turns_stay_in_order(function, counts):
     check(function, *[lambda n=n: grids(n) for n in SIZES])

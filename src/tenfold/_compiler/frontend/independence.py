@@ -137,7 +137,17 @@ def partitions(source: FunctionSource, loop: ast.For) -> list[Partition]:
             by_text.setdefault(ast.unparse(node), []).append(node)  # type: ignore[arg-type]
     written = [{each: may_write(each) for each in uses} for uses in by_text.values()]
     found = [_partition(source, loop, uses) for uses in written if any(uses.values())]
-    return [] if None in found else found  # type: ignore[return-value]
+    if None in found:
+        return []
+    relied_on = [loop.target, *[x for each in found if each for x in (each.array, *each.pins.values())]]
+    return found if _inner_names(loop).isdisjoint(map(_root, relied_on)) else []  # type: ignore[return-value]
+
+
+def _inner_names(loop: ast.For) -> set[str]:
+    """The names that comprehensions and lambdas in a loop bind. There they do not mean what they do outside."""
+    nodes = [each for statement in loop.body for each in ast.walk(statement)]
+    targets = [x for each in nodes if isinstance(each, ast.comprehension) for x in ast.walk(each.target)]
+    return {x.id for x in targets if isinstance(x, ast.Name)} | {x.arg for x in nodes if isinstance(x, ast.arg)}
 
 
 def _partition(source: FunctionSource, loop: ast.For, uses: dict[ast.expr, bool]) -> Partition | None:

@@ -27,6 +27,7 @@ from tenfold._compiler.native import ir
 _CHECKED = {"add": "add", "subtract": "sub", "multiply": "mul"}
 _ON_INTEGERS = frozenset(("bitwise_and", "bitwise_or", "bitwise_xor", "positive"))
 _ON_REALS = frozenset(("add", "subtract", "multiply", "divide", "negative", "positive", "absolute"))
+_ON_EITHER_BOOL = frozenset((*COMPARISONS, "bitwise_and", "bitwise_or", "bitwise_xor"))
 _EXACT_INTEGERS = 2**53
 
 
@@ -116,7 +117,9 @@ class Group:
         cls = class_of(other) if other and is_strong else None
         if cls is not value.cls and not (cls and NUMBERS[cls] == value.dtype == FLOAT64):
             self.spoil(value.literals)
-        return dataclasses.replace(value, literals=None)
+        # A literal and Python's float give Python's float, where the other lanes give NumPy's.
+        is_either = value.cls is np.float64 and (cls is float or getattr(other, "is_either", False))
+        return dataclasses.replace(value, literals=None, is_either=value.is_either or is_either)
 
     def _within(self, value: Vector, low: float, high: float) -> None:
         lanes, dtype = self.lanes, value.dtype
@@ -145,6 +148,11 @@ class Group:
         result = Vector(cls, self.lanes.cast(source, target, [value.x])[0])
         return self.finite(result) if source.kind == "f" and target.itemsize < source.itemsize else result
 
+    def _exactly(self, value: Value, cls: type) -> Vector:
+        """As `convert`, but an integer is never rounded. Python compares and divides integers exactly."""
+        may_round = NUMBERS[class_of(value)].kind in "iu" and NUMBERS[cls].kind == "f"
+        return self.convert(self.spread(value) if may_round else value, cls)
+
     def truth(self, value: Value) -> str:
         return self.convert(dataclasses.replace(self.spread(value), literals=None), bool).x
 
@@ -170,12 +178,15 @@ class Group:
             raise Unsupported
         if is_either and any([each not in (*PYTHON_NUMBERS, np.float64) for each in classes]):
             raise Unsupported
+        kinds = {NUMBERS[each].kind for each in classes}
+        if is_either and name not in _ON_EITHER_BOOL and (kinds == {"b"} or (name == "power" and "f" not in kinds)):
+            raise Unsupported  # `True + True` is 2 for Python's bools, and True for NumPy's
         self.operations += 1
         if name in COMPARISONS:
             return self._compare(name, cls, operands)
         kind = NUMBERS[cls].kind
         if kind == "f" and name in _ON_REALS:
-            vectors = [self.convert(each, cls) for each in operands]
+            vectors = [(self.convert if "f" in kinds else self._exactly)(each, cls) for each in operands]
             if name == "divide":
                 self.finite(vectors[1])
             result = Vector(cls, self.lanes.apply(name, NUMBERS[cls], [[each.x] for each in vectors])[0])
@@ -203,7 +214,7 @@ class Group:
         common = scalars.result_kind(operator.add, *map(class_of, operands))
         if common is None:
             raise Unsupported
-        a, b = (self.finite(self.convert(each, common)) for each in operands)
+        a, b = (self.finite(self._exactly(each, common)) for each in operands)
         return Vector(
             cls,
             self.lanes.compare(COMPARISONS[name], a.dtype, a.x, b.x),

@@ -66,7 +66,8 @@ class _Body:
     ) -> None:
         self.loop, self.path, self.group, self.e, self.f = loop, path, loop.group, loop.e, loop.e.f
         nodes = trees.walk(statements)
-        counters = {each.target for each in nodes if isinstance(each, ast.For)}
+        loops = [each for each in nodes if isinstance(each, ast.For)]
+        counters = {each.target for each in loops if not _is_counter_assigned(each)}
         stores = [x for x in nodes if isinstance(x, ast.Name) and isinstance(x.ctx, ast.Store) and x not in counters]
         counts = collections.Counter([*[each.id for each in stores], *given])
         counts.update({each.id for each in counters if isinstance(each, ast.Name)})
@@ -161,7 +162,7 @@ class _Body:
             case ast.Attribute() if not isinstance(value := self.evaluate(node.value), Vector):
                 return expressions.attribute(self.e, node, value, 0)
             case ast.Tuple(items):
-                return Compound(None, [group.settled(self.evaluate(each)) for each in items])
+                return Compound(None, [group.finite(group.settled(self.evaluate(each))) for each in items])
             case ast.BinOp(left, op, right):
                 return group.operate(expressions.OPERATORS[type(op)], self.evaluate(left), self.evaluate(right))
             case ast.UnaryOp(ast.Not(), operand):
@@ -355,6 +356,11 @@ class _Body:
         f.jump(head)
         f.start(after, known_before)
         e.cost = cost
+
+
+def _is_counter_assigned(loop: ast.For) -> bool:
+    """Whether a loop's body assigns the loop's own variable, as an inner loop with the same one does."""
+    return getattr(loop.target, "id", "") in trees.assigned_names(trees.walk(loop.body))
 
 
 def _are_alike(first: type, second: type) -> bool:
