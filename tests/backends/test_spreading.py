@@ -1,5 +1,8 @@
 """NumPy's routines on several cores give NumPy's bits, layouts and errors."""
 
+import subprocess
+import sys
+import traceback
 import warnings
 
 import numpy as np
@@ -117,3 +120,52 @@ def test_arguments_that_are_written_stay_numpys_business(helpers):
     assert spreading.version(np.fft.fft)(GRID, out=out) is out
     spreading.version(np.median)(own, axis=1, overwrite_input=True)
     assert not helpers()
+
+
+@pytest.mark.parametrize("compute_uv", [False, True])
+def test_a_hermitian_svd_keeps_its_layout(compute_uv, helpers):
+    found, expected = (
+        svd(DEFINITE, True, compute_uv, True) for svd in (spreading.version(np.linalg.svd), np.linalg.svd)
+    )
+    assert_identical(found, expected)
+
+
+@pytest.mark.parametrize("mode", ["function", "loops and exits"])
+def test_warnings_and_tracebacks_name_the_users_line(mode, helpers):
+    def deprecated(x):
+        for _ in range(2):
+            np.fft.irfftn(x, (4, 4))
+        return np.fft.rfftn(x, axes=(5,))
+
+    seen = []
+    for function in (deprecated, ten.fuse(deprecated)):
+        with forced(mode), pytest.warns(DeprecationWarning) as caught, pytest.raises(IndexError) as raised:
+            function(GRID)
+        frames = [(each.filename, each.lineno) for each in traceback.extract_tb(raised.tb)]
+        seen.append(
+            ([(each.filename, each.lineno) for each in caught], frames[[x for x, _ in frames].index(__file__, 1) :])
+        )
+    assert seen[0] == seen[1]
+
+
+def test_a_timeout_is_not_swallowed(helpers, monkeypatch):
+    def time_out(jobs):
+        raise TimeoutError
+
+    monkeypatch.setattr(spreading, "side_by_side", time_out)
+    with pytest.raises(TimeoutError):
+        spreading.version(np.sort)(GRID)
+
+
+def test_jobs_run_while_the_interpreter_exits():
+    program = """if True:
+        import os
+        from tenfold._backends import threads
+
+        class Last:
+            def __del__(self, run=threads.side_by_side, write=os.write):
+                write(1, bytes(run([lambda: 65, lambda: 66])))
+
+        threads.thread_count, last = int(2).__int__, Last()
+    """
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=20).stdout == b"AB"

@@ -22,6 +22,7 @@ import numpy as np
 from tenfold._backends.threads import side_by_side
 from tenfold._base.dtypes import Array
 from tenfold._base.options import setting, thread_count
+from tenfold._base.source import LIBRARIES
 
 SMALLEST_SPREAD, SMALLEST_STACK = 1 << 15, 1 << 12  # elements
 _HUGE = 32  # times as many are spread from the first call
@@ -31,10 +32,15 @@ _PIECES_A_THREAD = 2
 _TRANSFORMS_AT_ONCE = 4  # in the lanes of NumPy's vectors, so pieces are multiples of this
 _DISPATCHER = type(np.sort)
 _PLAIN = (np.ndarray, int, float, str, bool, type(None), tuple, list)
+_WARNING_AT_CALLER = ("rfftn", "irfftn", "qr")  # these charge their deprecations to the frame that calls them
 
 
 class _Declined(Exception):
     """This call is left to NumPy as it is."""
+
+
+# What a piece may raise. Anything else, such as a signal handler's `TimeoutError`, would not come a second time.
+_OWN_ERRORS = (_Declined, ArithmeticError, AttributeError, LookupError, MemoryError, TypeError, ValueError, Warning)
 
 
 def is_spread(function: Any) -> bool:
@@ -45,7 +51,8 @@ def is_spread(function: Any) -> bool:
 def version(function: Any) -> Callable[..., Any]:
     """What to call instead of one of the functions that are spread."""
     way = _WAYS[function.__module__, function.__name__]
-    return functools.partial(_call, function, way, SMALLEST_STACK if way is _by_matrices else SMALLEST_SPREAD)
+    whole = functools.partial(_call_as_user, function) if function.__name__ in _WARNING_AT_CALLER else function
+    return functools.partial(_call, function, whole, way, SMALLEST_STACK if way is _by_matrices else SMALLEST_SPREAD)
 
 
 class _Timings:
@@ -68,19 +75,45 @@ class _Timings:
 
 _signature = functools.cache(inspect.signature)
 _timings = functools.lru_cache(256)(_Timings)
+_FORWARD = (lambda function, arguments, keywords: function(*arguments, **keywords)).__code__
 
 
-def _call(function: Any, way: Any, smallest: int, /, *arguments: Any, **keywords: Any) -> Any:
-    if not arguments or type(x := arguments[0]) is not np.ndarray or x.size < smallest or thread_count() == 1:
-        return function(*arguments, **keywords)
-    axes = [each for each in (*arguments, *keywords.values()) if type(each) is int]
-    timings, start, result = _timings(function, x.shape, x.strides, x.dtype, *axes), time.perf_counter(), None
-    if in_pieces := (timings.is_spread_next(x.size >= _HUGE * smallest) or setting("compile") == "always"):
-        with contextlib.suppress(Exception):
-            result = _spread(function, way, _signature(function).bind(*arguments, **keywords).arguments)
-    result = function(*arguments, **keywords) if result is None else result
-    timings.seconds[in_pieces] = min(timings.seconds[in_pieces], time.perf_counter() - start)
-    return result
+def _call(function: Any, whole: Any, way: Any, smallest: int, /, *arguments: Any, **keywords: Any) -> Any:
+    try:
+        if not arguments or type(x := arguments[0]) is not np.ndarray or x.size < smallest or thread_count() == 1:
+            return whole(*arguments, **keywords)
+        axes = [each for each in (*arguments, *keywords.values()) if type(each) is int]
+        timings, start, result = _timings(function, x.shape, x.strides, x.dtype, *axes), time.perf_counter(), None
+        if in_pieces := (timings.is_spread_next(x.size >= _HUGE * smallest) or setting("compile") == "always"):
+            with contextlib.suppress(*_OWN_ERRORS):
+                result = _spread(function, way, _signature(function).bind(*arguments, **keywords).arguments)
+        result = whole(*arguments, **keywords) if result is None else result
+        timings.seconds[in_pieces] = min(timings.seconds[in_pieces], time.perf_counter() - start)
+        return result
+    except BaseException as error:
+        _drop_frames(error, 1)
+        raise
+
+
+def _call_as_user(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    """Call from a frame with the file, line and globals of the user's, which decide whether a warning is shown."""
+    frame = sys._getframe()
+    while frame.f_back and frame.f_code.co_filename.startswith(LIBRARIES):
+        frame = frame.f_back
+    code = _FORWARD.replace(co_filename=frame.f_code.co_filename, co_firstlineno=frame.f_lineno or 1)
+    forward = FunctionType(code, frame.f_globals)
+    del frame  # it may be this one
+    try:
+        return forward(function, arguments, keywords)
+    except BaseException as error:
+        _drop_frames(error, 2)
+        raise
+
+
+def _drop_frames(error: BaseException, count: int) -> None:
+    """Drop frames from the top of a traceback. Follow this with a bare `raise`, which adds no entry."""
+    for _ in range(count):
+        error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
 
 
 def _spread(function: Any, way: Any, given: dict[str, Any]) -> Any:
@@ -139,6 +172,7 @@ def _by_matrices(function: Any, given: dict[str, Any]) -> Any:
     is_even = all([x.flags.c_contiguous and x.shape[:-2] == array.shape[:-2] for x in stacks.values()])
     has_options = any([np.ndim(given.get(name, 0)) for name in ("rcond", "rtol")])
     has_options |= given.get("mode", "r") not in ("reduced", "complete", "r")
+    has_options |= function is np.linalg.svd and bool(given.get("hermitian"))  # its results are not row-major
     if array.ndim < 3 or len(array) < 4 or max(array.shape[-2:]) > _LARGEST_MATRIX or not is_even or has_options:
         raise _Declined
 

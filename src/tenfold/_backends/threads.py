@@ -7,6 +7,7 @@ import contextvars
 import functools
 import os
 import queue
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -51,7 +52,8 @@ def side_by_side(jobs: Sequence[Callable[[], T]]) -> list[T]:
     results: dict[int, Any] = {}
     waiting: list[Any] = [*enumerate(jobs)][::-1]
     errors: list[BaseException] = []
-    busy = [threading.Lock() for _ in range(min(thread_count(), len(jobs)) - 1)]
+    threads = 1 if sys.is_finalizing() else thread_count()  # starting a thread then would never return
+    busy = [threading.Lock() for _ in range(min(threads, len(jobs)) - 1)]
 
     def take() -> Any:
         with contextlib.suppress(IndexError):
