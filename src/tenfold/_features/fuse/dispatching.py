@@ -11,6 +11,7 @@ import functools
 import itertools
 import math
 import operator
+import sys
 from collections.abc import Callable, Iterator
 from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any
@@ -252,7 +253,7 @@ class Frame:
 
     def _count(self, number: int, items: Any) -> Any:
         """The items, as an iterator that `_run_joined` can advance if they count up."""
-        if type(items) is range and items.step == 1:
+        if type(items) is range and items.step == 1 and cursors.length(items) <= sys.maxsize:  # for `length_hint`
             items = self._counters[number] = iter(items)
         return items
 

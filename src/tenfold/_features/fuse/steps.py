@@ -13,6 +13,7 @@ from tenfold._features.fuse import recording
 from tenfold._features.fuse.decisions import Arrival, Decision
 from tenfold._features.fuse.statements import Statement
 from tenfold._graph.kinds import CONTRACT, REDUCE, SCAN, SCATTER
+from tenfold._tracing.traces import Trace
 
 MOST_TURNS, _MOST_NODES = 8, 600
 _LONGEST = 0.08  # seconds, within which a replay may still write in place
@@ -36,6 +37,13 @@ def turns_to_join(single: Decision, expected: int) -> int:
     return count if expected * saving >= _MARGIN * _A_NODE * nodes * count else 0
 
 
+def _may_round_differently(joined: Trace, single: Trace) -> bool:
+    """Whether joining could change the bits of the loop's other statements, which `joined` has and `single` has not."""
+    if not joined.replay or not joined.replay.is_native or (single.is_exact and not joined.is_exact):
+        return True
+    return any([node.kind in _REORDERED and node.dtype.kind not in "biu" for node in joined.replay.graph.nodes])
+
+
 def record(call: Arrival, first: Statement, single: Decision, count: int) -> Decision | None:
     """A decision that ends where `single` does, but `count - 1` turns later, if all that is one trace."""
     loop = call.statements.all[first.loops[-1]]
@@ -49,6 +57,8 @@ def record(call: Arrival, first: Statement, single: Decision, count: int) -> Dec
     last = [each for each in body if each.end <= single.end]
     found = recording.attempt(call, [*first.following, *[advance, *body] * (count - 2), advance, *last], True)
     if not isinstance(found, Decision) or not found.trace or found.trace.postpones or found.end != single.end:
+        return None
+    if single.trace is None or _may_round_differently(found.trace, single.trace):
         return None
     found.line, found.turns = single.line, count
     return found
