@@ -91,6 +91,7 @@ WARNINGS = table("""
     return odd.astype(int) * 0
     return f * 1e300, f + 1e-300, np.where(m, f, 1e300), f > 1e300, np.full_like(f, 1e300)
     f[0] = 1e300; f += 1; np.clip(f, 0, 1e300, out=f)
+    f += np.ones_like(f, float) * 1e300
     return z.astype(float) + 1
     x[...] = z * 2
     return np.float64(z.sum())

@@ -51,6 +51,8 @@ def reported(errors: Sequence[tuple[Node, str]], modes: Modes) -> list[tuple[Ori
         origin: Any = node.source
         if (mode := origin.modes.get(kind, modes.by_kind[kind])) != "ignore":
             is_cast = node.kind is MAP and node.name == "cast" and origin.operation not in ("reduce", "accumulate")
+            # A ufunc gives its own name to an error in the cast of its result.
+            is_cast = is_cast and not (node.inputs[0].kind is MAP and node.inputs[0].source is origin)
             name = "cast" if is_cast else origin.operation or node.name
             key = origin.first_serial, name != "cast", [*WORDS].index(kind)
             found[key] = origin, mode, f"{WORDS[kind]} encountered in {name}"

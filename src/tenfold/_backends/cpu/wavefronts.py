@@ -9,7 +9,7 @@ so edge updates and work in place need no special care.
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from tenfold._kernels.kernel import Launch
 BAND_BYTES = 1 << 16
 MOST_PARTS = 31  # a word has a bit for each part and each valley
 _CELL_BYTES = BAND_BYTES // 4  # memory is tracked in cells of this size
+_NOWHERE = -(1 << 60)  # a cell below all that are written
 _WIDEST_BAND = 256  # cells
 _MOST_IN_FLIGHT = 1 << 23  # bytes that a wavefront may span
 _MOST_IN_VALLEYS = 0.4  # of a launch's bands
@@ -32,6 +33,7 @@ class Stream(NamedTuple):
     high: int
     step: int
     is_written: bool
+    rows: tuple[int, int] = (0, 1 << 62)  # the first and the last that touch it
 
 
 class Sweep(NamedTuple):
@@ -58,22 +60,41 @@ def sweep_of(
 ) -> Sweep:
     """`hosts` gives the word and the offset of each buffer that lies inside another."""
     kernel, streams = launch.kernel, list[Stream]()
-    stored = {store.access for store in kernel.stores}
+    stored, whole = {store.access for store in kernel.stores}, (0, extents[axis] - 1)
+    rows_read = _rows_read(launch, whole, axis, frame)
     for access, (form, placement) in enumerate(zip(kernel.accesses, launch.placements, strict=True)):
         if form.dtype is not None:
             size, (word, start) = form.dtype.itemsize, hosts.get(placement.address_word, (placement.address_word, 0))
             start += frame[placement.offset_word] * size
             spans = [size * x * (extents[at] - 1) for at, x in enumerate(placement.strides) if at != axis]
             low, high = start + sum([min(x, 0) for x in spans]), start + sum([max(x, 0) for x in spans]) + size - 1
-            streams.append(Stream(word, low, high, size * placement.strides[axis], access in stored))
+            rows = whole if placement.strides[axis] or access in stored else rows_read.get(access, whole)
+            streams.append(Stream(word, low, high, size * placement.strides[axis], access in stored, rows))
     step = max([abs(each.step) for each in streams], default=0)
     return Sweep(extents[axis], max(BAND_BYTES // max(step, 1), 1), _merged(streams))
+
+
+def _rows_read(launch: Launch, whole: tuple[int, int], axis: int, frame: Sequence[int]) -> dict[int, tuple[int, int]]:
+    """The first and last rows at which each access is loaded. A roll by 1 has a piece that only one row reads."""
+    needed: dict[Any, tuple[int, int]] = {store.value: whole for store in launch.kernel.stores}
+    for value in [each for each in reversed(launch.kernel.values) if each.operands or each.op == "load"]:
+        first, last = span = needed.get(value, whole)
+        users = [(value.detail, span)] if value.op == "load" else [(each, span) for each in value.operands]
+        if value.op == "choose":
+            _, word, strides, _ = launch.placements[value.operands[0].detail]
+            if strides[axis] == 1 and sum(map(bool, strides)) == 1:
+                seam, (_, below, above) = -frame[word], value.operands
+                users[1:] = (below, (first, min(last, seam - 1))), (above, (max(first, seam), last))
+        for each, (low, high) in users:
+            earlier = needed.get(each, (low, high))
+            needed[each] = min(earlier[0], low), max(earlier[1], high)
+    return needed
 
 
 def _merged(streams: Iterable[Stream]) -> list[Stream]:
     """Streams that are close together as one, such as the points of a stencil."""
     merged: list[Stream] = []
-    for each in sorted(streams, key=lambda x: (x.word, x.step, x.is_written, x.low)):
+    for each in sorted(streams, key=lambda x: (x.word, x.step, x.is_written, x.rows, x.low)):
         last = merged[-1] if merged else None
         if last and each._replace(low=last.low, high=last.high) == last and each.low <= last.high + BAND_BYTES:
             merged[-1] = last._replace(high=max(last.high, each.high))
@@ -87,7 +108,9 @@ def _ranges(sweep: Sweep, stream: Stream) -> tuple[Array, Array]:
     first = np.arange(0, sweep.rows, sweep.height) * stream.step
     last = np.minimum(np.arange(1, sweep.bands + 1) * sweep.height - 1, sweep.rows - 1) * stream.step
     low, high = np.minimum(first, last) + stream.low, np.maximum(first, last) + stream.high
-    return low // _CELL_BYTES, high // _CELL_BYTES
+    bands = np.arange(sweep.bands)
+    is_idle = (bands < stream.rows[0] // sweep.height) | (bands > stream.rows[1] // sweep.height)
+    return np.where(is_idle, _NOWHERE, low // _CELL_BYTES), np.where(is_idle, _NOWHERE, high // _CELL_BYTES)
 
 
 class _History:
