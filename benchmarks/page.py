@@ -77,7 +77,7 @@ def _targets(figures: dict[str, Any], cells: list[sweep.Cell]) -> str:
     results = figures["workloads"]
 
     def mean(names: list[str], over: tuple[str, ...]) -> float:
-        return geometric_mean(gains(results, names, over).values())
+        return geometric_mean(gain for gain in gains(results, names, over).values() if gain < float("inf"))
 
     def programs(kind: str) -> list[float]:
         return [each["numpy"][kind] / each["tenfold"][kind] for each in figures["programs"].values()]
@@ -90,7 +90,7 @@ def _targets(figures: dict[str, Any], cells: list[sweep.Cell]) -> str:
     rows = [
         [f"The {len(CORE)} workloads over NumPy", "8x", f"{mean(CORE, ('numpy',)):.1f}x"],
         ["Those over the best peer of each", "1.6x", f"{mean(CORE, _peers(results)):.2f}x"],
-        [f"The {len(ADDED)} others over Numba", "1.4x", f"{mean(ADDED, ('numba',)):.2f}x"],
+        [f"The {len(ADDED)} others over Numba, where it has a loop", "1.4x", f"{mean(ADDED, ('numba',)):.2f}x"],
         ["Those over Numba with fast maths", "", f"{mean(ADDED, ('fast_numba',)):.2f}x"],
         [
             "Those over the better of jax.jit and torch.compile",
