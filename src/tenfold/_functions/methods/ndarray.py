@@ -45,7 +45,7 @@ def _method(function: Callable[..., Any]) -> Callable[..., Tensor]:
 
 
 def _reduction(function: Callable[..., Any]) -> Callable[..., Tensor]:
-    """As `_method`. A call that has given one plain node is remembered, and is then recorded in a third of the time."""
+    """As `_method`. A call that has given one plain node is remembered, and is then recorded directly."""
     known: dict[Any, tuple[Any, ...]] = {}
 
     def method(self: Tensor, /, *arguments: Any, **keywords: Any) -> Any:
