@@ -1,5 +1,6 @@
 """NumPy's routines on several cores give NumPy's bits, layouts and errors."""
 
+import signal
 import subprocess
 import sys
 import traceback
@@ -169,3 +170,16 @@ def test_jobs_run_while_the_interpreter_exits():
         threads.thread_count, last = int(2).__int__, Last()
     """
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=20).stdout == b"AB"
+
+
+def test_a_handlers_exception_is_not_taken_for_an_error_in_a_piece(helpers, monkeypatch):
+    def handle(*_):
+        raise ValueError("from the handler")
+
+    monkeypatch.setattr(spreading, "side_by_side", lambda jobs: signal.raise_signal(signal.SIGTERM))
+    earlier = signal.signal(signal.SIGTERM, handle)
+    try:
+        with pytest.raises(ValueError, match="from the handler"):
+            spreading.version(np.sort)(GRID)
+    finally:
+        signal.signal(signal.SIGTERM, earlier)

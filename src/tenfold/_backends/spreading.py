@@ -22,6 +22,7 @@ import numpy as np
 from tenfold._backends.threads import side_by_side
 from tenfold._base.dtypes import Array
 from tenfold._base.options import setting, thread_count
+from tenfold._base.signals import uninterrupted
 from tenfold._base.source import LIBRARIES
 
 SMALLEST_SPREAD, SMALLEST_STACK = 1 << 15, 1 << 12  # elements
@@ -85,7 +86,7 @@ def _call(function: Any, whole: Any, way: Any, smallest: int, /, *arguments: Any
         axes = [each for each in (*arguments, *keywords.values()) if type(each) is int]
         timings, start, result = _timings(function, x.shape, x.strides, x.dtype, *axes), time.perf_counter(), None
         if in_pieces := (timings.is_spread_next(x.size >= _HUGE * smallest) or setting("compile") == "always"):
-            with contextlib.suppress(*_OWN_ERRORS):
+            with uninterrupted(), contextlib.suppress(*_OWN_ERRORS):  # a handler's exception must not pass for ours
                 result = _spread(function, way, _signature(function).bind(*arguments, **keywords).arguments)
         result = whole(*arguments, **keywords) if result is None else result
         timings.seconds[in_pieces] = min(timings.seconds[in_pieces], time.perf_counter() - start)
