@@ -136,6 +136,6 @@ class Binding:
                 self._moving_offsets.append((len(offsets), sizing.entry_ids[view], axis, factor))
             word = 0 if reference.entry_id is None else words[reference.entry_id]
             fields = word, self.address_count + len(offsets), strides, None if moves else offset
-            placements.append(tuple.__new__(Placement, fields))  # the class's own way takes three times as long
+            placements.append(tuple.__new__(Placement, fields))  # the class's own constructor is slower
             offsets.append(offset)
         return Launch(sizing.kernel, extents, tuple(placements))

@@ -76,11 +76,15 @@ def _may_evaluate(owner: ast.expr, name: str, text: ast.expr) -> bool:
     return _EVALUATORS[name] in sys.modules and getattr(owner, "id", None) != "self"
 
 
+def _first_name(node: ast.expr) -> str:
+    """The name that a chain of attributes starts from, or "" if it starts from anything else."""
+    while isinstance(node, ast.Attribute):
+        node = node.value
+    return node.id if isinstance(node, ast.Name) else ""
+
+
 def _may_be_spread(function: ast.expr, names: dict[str, Any]) -> bool:
-    root = function
-    while isinstance(root, ast.Attribute):
-        root = root.value
-    value = names.get(getattr(root, "id", ""))
+    value = names.get(_first_name(function))
     if isinstance(function, ast.Attribute):
         return function.attr in spreading.NAMES and type(value) is ModuleType and value.__name__.startswith("numpy")
     return spreading.is_spread(value)
@@ -244,10 +248,7 @@ class FunctionSource:
 
     def _is_library(self, function: ast.expr, names: dict[str, Any]) -> bool:
         """Guess whether a callee is library code. This decides only whether cold code looks for loops in it."""
-        root = function
-        while isinstance(root, ast.Attribute):
-            root = root.value
-        name = root.id if isinstance(root, ast.Name) else ""
+        name = _first_name(function)
         value = None if name in self.variables else names.get(name, vars(builtins).get(name))
         module = value.__name__ if isinstance(value, ModuleType) else getattr(type(value), "__module__", "")
         package = str(module).partition(".")[0]

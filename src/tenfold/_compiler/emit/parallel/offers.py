@@ -10,7 +10,6 @@ from typing import Any
 from tenfold._compiler.emit.core.state import Emitter
 from tenfold._compiler.emit.core.values import Compound, Value
 from tenfold._compiler.emit.parallel import tasks, vectors
-from tenfold._compiler.emit.syntax.loops import run_loop
 from tenfold._compiler.frontend import independence
 
 _MOST_SHARED_LEVELS = 2  # of a nest; each has a copy of all that is inside it
@@ -38,7 +37,7 @@ class SideBySide:
             return False
         assert isinstance(walk, Compound)
         stop = f.sub(count, self.last_turns)
-        if self.shared and not self.shared.offer(self.node, walk, f.get(counter), stop, run_loop, go_to):
+        if self.shared and not self.shared.offer(self.node, walk, f.get(counter), stop, go_to):
             self.shared = None
         pause_at = self.shared.next_turn if self.shared else None
         if self.vectors and not self.vectors.offer(self.node, walk, counter, stop, pause_at):

@@ -28,6 +28,7 @@ from tenfold._compiler.emit.core.values import (
     part_types,
 )
 from tenfold._compiler.emit.operators import names
+from tenfold._compiler.emit.syntax.loops import run_loop
 from tenfold._compiler.frontend.exits import Scope
 from tenfold._compiler.frontend.independence import Partition
 from tenfold._compiler.native import ir, layout, linking, sharing
@@ -128,7 +129,7 @@ class _Task:
                 part.shape[axis] = f.select(is_plain, 1, array.shape[axis])
         return [_record(caller, array), _record(caller, part), partition.axis, partition.offset, array.header]
 
-    def write(self, node: ast.For, walk: Compound, write_turns: Callable[..., None]) -> None:
+    def write(self, node: ast.For, walk: Compound) -> None:
         e, f, source = self.e, self.e.f, self.e.frame.source
         own = source.assigned_in[node]
         for name in {*source.variables} - own - source.shared:
@@ -136,7 +137,7 @@ class _Task:
         with e.at_entry():
             own_walk = self.passed(walk)
         e.begin(node)
-        write_turns(e, node, own_walk, *f.parameters[2:])
+        run_loop(e, node, own_walk, *f.parameters[2:])
         if f.is_open:
             f.set(e.exit_number, 0)
             f.jump(functions.END)
@@ -167,21 +168,13 @@ class SharedLoop:
         f.store(self.context, 8 * sharing.SINCE, 0)
         f.set(self.next_turn, f.select(f.test("eq", skips, 0), first_turn, -1))
 
-    def offer(
-        self,
-        node: ast.For,
-        walk: Compound,
-        turn: str,
-        stop: str,
-        write_turns: Callable[..., None],
-        go_to: Callable[[str], object],
-    ) -> bool:
+    def offer(self, node: ast.For, walk: Compound, turn: str, stop: str, go_to: Callable[[str], object]) -> bool:
         """Write the code that runs turns from `turn` on the pool and then calls `go_to`. Say whether there is any."""
         e, f, draft = self.e, self.e.f, self.e.draft
         count, size, gain, current = len(draft.module.functions), draft.size, draft.gain, dict(e.current)
         try:
             with e.tentatively(), f.when(f.test("uge", turn, f.get(self.next_turn)), is_rare=True):
-                self._describe(node, walk, write_turns)
+                self._describe(node, walk)
                 reached = e.call("share", e.run, self.record, self.context, turn, stop)
                 f.set(self.next_turn, f.load(self.context, 8 * sharing.NEXT))
                 go_to(reached)
@@ -193,12 +186,12 @@ class SharedLoop:
             draft.size, draft.gain, e.current, e.frame.pending = size, gain, current, []
         return True
 
-    def _describe(self, node: ast.For, walk: Compound, write_turns: Callable[..., None]) -> None:
+    def _describe(self, node: ast.For, walk: Compound) -> None:
         e, task = self.e, _Task(self.e, self.context)
         e.is_isolated = True
         try:
             written = [task.partitioned(each) for each in self.partitions]
-            task.write(node, walk, write_turns)
+            task.write(node, walk)
         finally:
             e.is_isolated = False
         read = [*[_record(e, each) for each in task.read], *[each[sharing.WHOLE] for each in written]]
