@@ -61,6 +61,44 @@ def test_ctrl_c_stops_an_endless_loop(tmp_path):
     assert all(float(seconds) < 2 for *_, seconds in rows)
 
 
+SIDE_BY_SIDE = """
+import signal, numpy as np, tenfold as ten
+from tenfold._compiler.native import layout
+
+def rows(x, turns):
+    for _ in range(turns):
+        for i in range(len(x)):
+            for j in range(x.shape[1]):
+                x[i, j] += 1
+
+def steps(x, turns):
+    for _ in range(turns):
+        x[1:-1] = np.minimum(x[2:], x[:-2]) + 1
+        x[0] = x[-1] = x[1]
+
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+ten.configure(threads=3)
+for function in map(ten.fuse, (rows, steps)):
+    x = np.zeros((1000, 1000))
+    function(x, 2), function(x, 20), x.fill(0)
+    signal.setitimer(signal.ITIMER_REAL, 2, 0.5)
+    try:
+        function(x, 10**9)
+    except KeyboardInterrupt:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        done = x[1:-1].ravel()
+        print(done[-1] > 0, done[0] - done[-1] <= 1, (np.diff(done) <= 0).all())
+print(layout.SHARED_TURNS.value > 0)
+"""
+
+
+@posix_only
+def test_ctrl_c_leaves_shared_and_joined_turns_in_a_state_that_python_could_reach(tmp_path):
+    (script := tmp_path / "side_by_side.py").write_text(SIDE_BY_SIDE)
+    done = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=60)
+    assert done.stdout.split() == ["True"] * 7, done.stderr
+
+
 def test_another_thread_makes_progress():
     @ten.fuse
     def churn(flags, turns):

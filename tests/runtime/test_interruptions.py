@@ -183,7 +183,7 @@ def test_signals_wait_for_the_imports_of_a_first_evaluation(monkeypatch, tmp_pat
 
 
 @posix_only
-@pytest.mark.parametrize("name", ["SIGINT", "SIGALRM"])
+@pytest.mark.parametrize("name", ["SIGINT", "SIGUSR1"])
 def test_a_signal_at_every_moment_of_a_call_to_llvm(name):
     program = f"""
         import itertools

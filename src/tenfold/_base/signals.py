@@ -9,13 +9,13 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-# Ctrl-C, and the signals whose handlers commonly raise in order to time out or to exit.
-_RAISING = [number for number in signal.Signals if number.name in ("SIGINT", "SIGALRM", "SIGTERM")]
+# Any handler may raise. A profiler's does not, and its samples must not move.
+_RAISING = [number for number in signal.Signals if number.name != "SIGPROF"]
 
 
 @contextlib.contextmanager
 def uninterrupted() -> Iterator[None]:
-    """Put off the handlers of Ctrl-C, SIGALRM and SIGTERM until the end of the block."""
+    """Put off the handlers of signals, such as that of Ctrl-C, until the end of the block."""
     caught: dict[int, Any] = {}
     handlers: dict[int, Any] = {}
     is_open = True

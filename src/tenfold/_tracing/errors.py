@@ -28,8 +28,9 @@ class _ThisThread:
 def raising_warnings() -> Iterator[None]:
     """Turn the warnings of this thread into exceptions."""
     filters: Any = warnings.filters
-    filters.insert(0, entry := ("error", _ThisThread(), Warning, None, 0))
+    entry = ("error", _ThisThread(), Warning, None, 0)
     try:
+        filters.insert(0, entry)  # inside, since Ctrl-C can come straight after it
         yield
     finally:
         entry[1].thread = None  # another thread may have copied the list
