@@ -42,6 +42,7 @@ def check_rank(shape: Shape) -> None:
         raise ShapeError(f"a tensor has at most {MAX_RANK} axes, not {len(shape)}")
 
 
+@functools.lru_cache(1024)
 def checked_size(shape: Shape, dtype: DType) -> int:
     """The number of elements, for a shape that an array can have."""
     check_rank(shape)
@@ -66,7 +67,7 @@ def row_major(shape: Shape) -> Layout:
 
 
 def row_major_bytes(shape: Shape, dtype: DType) -> tuple[int, ...]:
-    return tuple([stride * dtype.itemsize for stride in row_major(shape).strides])
+    return _in_bytes(row_major(shape).strides, dtype.itemsize)
 
 
 def is_row_major(shape: Shape, byte_strides: tuple[int, ...], dtype: DType) -> bool:
@@ -103,27 +104,27 @@ def permute(layout: Layout, axes: Sequence[int]) -> Layout:
 def subscript(layout: Layout, key: tuple[Any, ...]) -> Layout:
     """Basic indexing, by integers, slices, None and one ellipsis."""
     old_shape, old_strides, offset = layout
-    used = len([item for item in key if item is not None and item is not Ellipsis])
+    used = len(key) - key.count(None) - (ellipses := key.count(Ellipsis))
     if used > len(old_shape):
         raise IndexingError(f"too many indices: the tensor is {len(old_shape)}-dimensional, but {used} were indexed")
-    shape: list[int] = []
-    strides: list[int] = []
-    axis, ellipses = 0, 0
+    if ellipses > 1:
+        raise IndexingError("an index can only have a single ellipsis ('...')")
+    shape: Shape = ()
+    strides: tuple[int, ...] = ()
+    axis = 0
     for item in key:
         if type(item) is slice:
             start, stop, step = item.indices(old_shape[axis])
-            extent = len(range(start, stop, step))
-            shape.append(extent)
-            strides.append(old_strides[axis] * (step if extent > 1 else 1))
+            extent = stop - start if step == 1 and start <= stop else len(range(start, stop, step))
+            shape += (extent,)
+            strides += (old_strides[axis] * step if extent > 1 else old_strides[axis],)
             offset += start * old_strides[axis] if extent else 0
             axis += 1
         elif item is None:
-            shape.append(1)
-            strides.append(0)
+            shape += (1,)
+            strides += (0,)
         elif item is Ellipsis:
-            if ellipses:
-                raise IndexingError("an index can only have a single ellipsis ('...')")
-            ellipses, stop = 1, axis + len(old_shape) - used
+            stop = axis + len(old_shape) - used
             shape += old_shape[axis:stop]
             strides += old_strides[axis:stop]
             axis = stop
@@ -133,9 +134,9 @@ def subscript(layout: Layout, key: tuple[Any, ...]) -> Layout:
                 raise IndexingError(f"index {index} is out of bounds for axis {axis} with size {extent}")
             offset += index % extent * old_strides[axis]
             axis += 1
-    if len(shape) + len(old_shape) - axis > MAX_RANK:
+    if len(shape := shape + old_shape[axis:]) > MAX_RANK:
         raise IndexingError(f"a tensor has at most {MAX_RANK} axes")
-    return Layout((*shape, *old_shape[axis:]), (*strides, *old_strides[axis:]), offset)
+    return tuple.__new__(Layout, (shape, strides + old_strides[axis:], offset))  # the class's own constructor is slower
 
 
 def reshape(layout: Layout, shape: Shape) -> Layout | None:
@@ -228,5 +229,10 @@ def view_of(array: Array, layout: Layout) -> Array:
             byte_strides = [0 if target is None else step * array.strides[target] for target, step in steps]
             return np.lib.stride_tricks.as_strided(corner, layout.shape, byte_strides)
         array = np.ascontiguousarray(array)
-    size = array.itemsize
-    return np.ndarray(layout.shape, array.dtype, array, layout.offset * size, [step * size for step in layout.strides])
+    shape, strides, offset = layout
+    return np.ndarray(shape, array.dtype, array, offset * array.itemsize, _in_bytes(strides, array.itemsize))
+
+
+@functools.lru_cache(1024)
+def _in_bytes(strides: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
+    return tuple([stride * itemsize for stride in strides])

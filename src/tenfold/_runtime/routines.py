@@ -28,11 +28,10 @@ from tenfold._graph.places import common
 from tenfold._graph.walk import pending_nodes
 from tenfold._planner.binding import Buffer
 from tenfold._planner.packing import pack
-from tenfold._runtime.explain import report
-from tenfold._runtime.explanations import Plan
 from tenfold._runtime.planning import backend_at
 
 if TYPE_CHECKING:
+    from tenfold._runtime.explanations import Plan
     from tenfold._runtime.reporting import ReportingRun
 
 # A routine is brief within this time, or within this time for each byte that it replaces. One of NumPy's own passes
@@ -129,6 +128,8 @@ class Routine:
 
     @property
     def plan(self) -> Plan:
+        from tenfold._runtime.explain import report  # few programs get here
+
         return report(self._fitted, self._instance)
 
     def compile(self) -> None:

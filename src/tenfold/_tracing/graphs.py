@@ -25,13 +25,12 @@ from tenfold._graph.node import Node
 from tenfold._graph.recording import Tiles, has_tiles
 from tenfold._graph.walk import pending_nodes
 from tenfold._runtime.evaluation import data_of, evaluate
-from tenfold._runtime.explain import explain
-from tenfold._runtime.explanations import Plan
 from tenfold._tensor.devices import common_place
 from tenfold._tensor.operands import are_traced, as_node
 from tenfold._tensor.tensor import Tensor
 
 if TYPE_CHECKING:
+    from tenfold._runtime.explanations import Plan
     from tenfold._runtime.routines import Routine
 
 _SMALLEST_USED_AT_ONCE = 1 << 16  # bytes; copying smaller inputs costs less than an evaluation
@@ -80,6 +79,9 @@ class TracedGraph:
 
     @property
     def plan(self) -> Plan:
+        from tenfold._runtime.explain import explain  # few programs get here
+        from tenfold._runtime.explanations import Plan
+
         if not self.is_runnable:
             return Plan()
         return explain(self.outputs) if self.is_on_gpu else self.routine.plan

@@ -66,7 +66,7 @@ def _joined(pieces: list[Node], axis: int, dtype: Any = None, casting: str = "sa
     target = checked_dtype(dtype, pieces[0].dtype)
     for source in found:
         check_cast(source, target, casting, "a piece")
-    return wrap(build.concat([arithmetic.convert(piece, target) for piece in pieces], axis))
+    return wrap(build.concat([x if x.dtype is target else arithmetic.convert(x, target) for x in pieces], axis))
 
 
 @implements(np.concatenate)
@@ -95,6 +95,9 @@ def stack(arrays: Sequence[Any], /, axis: int = 0, *, dtype: Any = None, casting
         if piece.shape != shape:
             raise ShapeError(f"stack needs one shape, but tensor 0 has {shape} and tensor {index} has {piece.shape}")
     axis = checked_axis(axis, len(shape) + 1)
+    if len(pieces) > build.MOST_FUSED_PIECES and shape and not axis and not any([piece.strides for piece in pieces]):
+        # The results of a loop need no view each.
+        return wrap(build.reshape(_joined(pieces, 0, dtype, casting)._read(), (len(pieces), *shape)))
     return _joined([build.reshape(piece, (*shape[:axis], 1, *shape[axis:])) for piece in pieces], axis, dtype, casting)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +19,7 @@ _aliases: list[Node] = []  # views that were settled on the user's memory, which
 
 
 def _view(node: Node[Layout]) -> Array:
-    (base,) = node.operands()
+    base: Any = node.inputs[0].data
     result = view_of(base, node.detail)
     # A small part is cheaper to copy than to keep the whole alive for, and `zeros` has memory as in NumPy.
     is_copied = 8 * node.size <= base.size or not base.shape
