@@ -24,6 +24,7 @@ class Modes:
     __slots__ = ("by_kind", "filters", "handler", "is_strict", "only_warn", "raising", "reports_underflow", "state")
 
     last: ClassVar[Modes]
+    before: ClassVar[Modes]  # `ignoring` goes back and forth between two
     have_been_strict = False  # whether any modes in this process have been strict
 
     def __init__(self) -> None:
@@ -41,7 +42,8 @@ class Modes:
     @classmethod
     def current(cls) -> Modes:
         if (modes := cls.last).state is not numpy_state() or modes.filters is not warnings.filters:
-            modes = cls.last = cls()
+            is_back = cls.before.state is numpy_state() and cls.before.filters is warnings.filters
+            cls.before, cls.last = modes, (modes := cls.before if is_back else cls())
         return modes
 
     @property
@@ -79,6 +81,14 @@ def run_with(modes: Mapping[str, Any], function: Callable[..., T], *arguments: A
 
 
 Modes.last, IGNORING = Modes(), changed({"all": "ignore"})
+Modes.before = IGNORING
+
+
+def ignoring(function: Callable[..., T], *arguments: Any) -> T:
+    """`run_with` all errors ignored, in a third of the time."""
+    context = contextvars.copy_context()
+    context.run(_multiarray_umath._extobj_contextvar.set, IGNORING.state)
+    return context.run(function, *arguments)
 
 
 _quiet = contextvars.Context()

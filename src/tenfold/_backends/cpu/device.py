@@ -22,6 +22,24 @@ _LARGEST_SPARE_SCRATCH = 1 << 25
 _spare_scratch: list[Array] = []
 
 
+def run_with_scratch(
+    table: array[int], steps: int, cursor: array[int], frame: array[int], nbytes: int, threads: int, work: int
+) -> None:
+    """`pool.run`, with this much scratch memory."""
+    if not nbytes:
+        pool.run(table, steps, cursor, frame, 0, threads, work)
+        return
+    scratch = None
+    # The spare memory is taken out of the list, since another thread or a signal handler may run meanwhile.
+    with contextlib.suppress(IndexError):
+        scratch = _spare_scratch.pop()
+    if scratch is None or scratch.size < nbytes:
+        scratch = buffers.empty((nbytes,), UINT8)
+    pool.run(table, steps, cursor, frame, buffers.address_of(scratch), threads, work)
+    if scratch.size <= _LARGEST_SPARE_SCRATCH and not _spare_scratch:
+        _spare_scratch.append(scratch)
+
+
 class _Table:
     """Some launches as a table for the thread pool, which runs them in one native call."""
 
@@ -85,18 +103,7 @@ class _Table:
         threads = thread_count()
         words, nbytes = self._whole(threads, frame) if count is None else self._rows(threads, count)
         steps = len(words) // len(pool.TableRow._fields)
-        if not nbytes:
-            pool.run(words, steps, progress, frame, 0, threads, self.work)
-            return
-        scratch = None
-        # The spare memory is taken out of the list, since another thread or a signal handler may run meanwhile.
-        with contextlib.suppress(IndexError):
-            scratch = _spare_scratch.pop()
-        if scratch is None or scratch.size < nbytes:
-            scratch = buffers.empty((nbytes,), UINT8)
-        pool.run(words, steps, progress, frame, buffers.address_of(scratch), threads, self.work)
-        if scratch.size <= _LARGEST_SPARE_SCRATCH and not _spare_scratch:
-            _spare_scratch.append(scratch)
+        run_with_scratch(words, steps, progress, frame, nbytes, threads, self.work)
 
 
 class CpuDevice:

@@ -1,0 +1,1 @@
+"""Copying and multiplying many blocks of unequal shapes, from tables. One piece of native code serves every shape."""
