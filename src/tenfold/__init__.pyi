@@ -372,8 +372,8 @@ from ._structure.declarations import (
     Antisymmetric as Antisymmetric,
     Hermitian as Hermitian,
     Permutation as Permutation,
-    Sectors as Sectors,
     Symmetric as Symmetric,
     Threshold as Threshold,
 )
+from ._structure.sectors import Sectors as Sectors
 from ._tensor.tensor import Tensor as Tensor

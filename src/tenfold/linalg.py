@@ -4,6 +4,7 @@ from tenfold._base.errors import LinAlgError
 from tenfold._functions.dispatch.numpy_names import like_linalg as _like_linalg
 from tenfold._functions.linalg.matrices import det, diagonal, eig, eigvals, multi_dot, outer, trace
 from tenfold._functions.linalg.products import matmul, tensordot, vecdot
+from tenfold._functions.linalg.sectored import truncated_svd
 from tenfold._functions.methods.attaching import publish as _publish
 from tenfold._functions.shapes.views import matrix_transpose
 
@@ -32,7 +33,7 @@ __all__ = [
     "LinAlgError", "cholesky", "cond", "cross", "det", "diagonal", "eig", "eigh", "eigvals", "eigvalsh", "inv",
     "lstsq", "matmul", "matrix_norm", "matrix_power", "matrix_rank", "matrix_transpose", "multi_dot", "norm",
     "outer", "pinv", "qr", "slogdet", "solve", "svd", "svdvals", "tensordot", "tensorinv", "tensorsolve", "trace",
-    "vecdot", "vector_norm",
+    "truncated_svd", "vecdot", "vector_norm",
 ]  # fmt: skip
 
 _publish(__name__, __all__, *map(globals().get, __all__))

@@ -1,5 +1,7 @@
 """Each rule against the dense result, on seeded random groups, masks and tiles, with and without inf and NaN."""
 
+import functools
+import itertools
 import os
 
 import numpy as np
@@ -10,13 +12,6 @@ from tests.support.structured_samples import assert_same, sample
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 seeds = pytest.mark.parametrize("seed", range(int(os.environ.get("TENFOLD_SEEDS", 60))))
-
-
-@pytest.fixture
-def random(seed):
-    """Every sixth case is compiled."""
-    with ten.options(compile="never" if seed % 6 else "always"):
-        yield np.random.default_rng(seed)
 
 
 def pick(random, *items):
@@ -111,6 +106,7 @@ SPECS = [
         "ij,jk,kl->il",
     ),
     *("pqrs,rs->pq", "prqs,rs->pq", "bij,bjk->bik", "ij,ji->", "iij,jk->k", "ijk->ki", "ai,ab,bj->ij", "ijk,jkl->li"),
+    *("ijef,abef->ijab", "ijae,be->ijab", "imae,mbej->ijab", "mnaf,mnef->ae", "ijab,ia,jb->"),
     *("pqrs,pI,qA,rJ,sB->IAJB", "pqr,qA->pAr", "pqr,pI,qJ->IJr"),
 ]
 
@@ -133,3 +129,47 @@ def test_contractions(random, seed):
         if len(pairs) < 3 or all([np.isfinite(each).all() for each in arrays]):
             expected = np.einsum(spec, *arrays, optimize=len(pairs) > 2 or spec == "iij,jk->k")
             assert_same(ten.einsum(spec, *tensors), expected)
+
+
+@seeds
+def test_contractions_over_symmetric_pairs(random):
+    dtype, kinds = (
+        pick(random, "float64", "float32", "int64", "complex128"),
+        (ten.Symmetric, ten.Antisymmetric, ten.Hermitian),
+    )
+    pairs = []
+    for shape in ((5, 5, 7, 7), (6, 6, 7, 7)):
+        symmetry = [pick(random, *kinds)(at, at + 1) for at in (0, 2) if random.random() < 0.85]
+        array, tensor = sample(random, shape, dtype, symmetry=symmetry)
+        pairs.append((array, tensor if random.random() < 0.5 else ten.retile(ten.asarray(array, symmetry=symmetry), 3)))
+    for spec in ("ijef,abef->ijab", "ijef,abfe->aibj"):
+        check(functools.partial(np.einsum, spec), *pairs)
+    check(lambda a: np.tensordot(a, a.transpose(3, 2, 1, 0).conj(), 2), pairs[0])
+
+
+@seeds
+def test_sums_of_transposes(random):
+    """Whatever symmetry a random sum claims, it has."""
+    first, *others = operands(random, 3)
+    pairs, shape = [first, *[(x, pick(random, y, ten.asarray(x))) for x, y in others]], first[0].shape
+    orders = [
+        each for each in itertools.permutations(range(len(shape))) if np.empty(shape).transpose(each).shape == shape
+    ]
+    steps = [(pick(random, 0, 1, 1, 2), pick(random, *orders[:3], orders[-1]), random.integers(6)) for _ in range(4)]
+
+    def total(*arrays):
+        result = arrays[0]
+        for which, order, kind in steps:
+            y = arrays[which]
+            z = y.transpose(order)
+            result = [
+                result + y - z,
+                result + (y + z),
+                result - 2 * y + z * 2,
+                result - z,
+                -result,
+                result + y + z.conj(),
+            ][kind]
+        return result
+
+    check(total, *pairs)

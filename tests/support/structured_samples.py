@@ -70,3 +70,28 @@ def assert_same(tensor, expected, tolerance=0):
     np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance)
     for element in elements_of(tensor.logical.symmetry, actual.shape, actual.dtype):
         np.testing.assert_allclose(image(actual, element), actual, rtol=tolerance, atol=tolerance)
+
+
+def random_labels(random, extent, parts):
+    """Charges for each position. Those of about half the axes interleave."""
+    labels = random.integers(-1, 2, (extent, parts))
+    return labels[np.lexsort(labels.T)] if random.random() < 0.5 else labels
+
+
+def charged(random, shape, dtype="float64", labels=None, directions=None, modulus=None):
+    """Whole numbers, in the blocks that conserve a random charge. Given labels have a row for each position."""
+    if labels is None:
+        parts, modulus = [(1, None), (1, None), (1, 2), (2, None), (2, (0, 2))][random.integers(5)]
+        labels = [random_labels(random, extent, parts) for extent in shape]
+    directions = random.choice([1, -1], len(shape)).tolist() if directions is None else directions
+    places = np.ix_(*map(range, shape))
+    totals = sum([way * own[at] for way, own, at in zip(directions, labels, places, strict=True)])
+    totals = totals if modulus is None else np.where(modulus, totals % np.maximum(modulus, 1), totals)
+    charge = totals[tuple(random.integers(shape))]
+    array = random.integers(1, 4, shape) * random.choice([1, -1], shape)
+    array = (array + 1j * random.integers(-3, 4, shape) if np.dtype(dtype).kind == "c" else array) * (
+        totals == charge
+    ).all(-1)
+    names = [each[..., 0] if len(charge) == 1 else each for each in (*labels, charge)]
+    sectors = ten.Sectors(*names[:-1], directions=directions, charge=names[-1], modulus=modulus)
+    return array.astype(dtype), ten.asarray(array.astype(dtype), sparsity=sectors)

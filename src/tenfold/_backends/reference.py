@@ -54,10 +54,17 @@ def _counted(node: Node) -> AbstractContextManager[None]:
     if node.kind is VIEW:
         return counters.NOTHING
     in_place = node.kind.writes_in_place
-    name = node.name if node.kind is LIBRARY else f"{node.name} (uncompiled)"
-    counters.count_numpy_step(name, node.source, 0 if in_place else node.nbytes)
     moved = node.inputs[1].nbytes if in_place else node.nbytes
     moved += sum([operand.nbytes for operand in node.inputs[in_place:] if operand.shape])
+    return counted_step(node, "" if node.kind is LIBRARY else " (uncompiled)", moved)
+
+
+def counted_step(node: Node, remark: str, moved: int) -> AbstractContextManager[None]:
+    """Count and time a node that is computed by its reference. `remark` follows its name in a profile."""
+    if node.kind is LIBRARY and node.detail.is_native:
+        return counters.timed(counters.RUNNING, node.name, {node.source: 1}, moved)
+    is_in_place = node.kind.writes_in_place
+    counters.count_numpy_step(node.name + remark, node.source, 0 if is_in_place else node.nbytes)
     return counters.timed(counters.RUNNING, f"NumPy: {node.name}", {node.source: 1}, moved)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from tenfold._backends import attribution
 from tenfold._backends.protocol import Executable, KernelDevice
-from tenfold._backends.reference import run_step
+from tenfold._backends.reference import counted_step, run_step
 from tenfold._base import buffers, counters, float_errors, telemetry
 from tenfold._base.dtypes import Array
 from tenfold._graph.kinds import VIEW
@@ -181,9 +181,7 @@ class Run:
             whole[stored] if view is None else view_of(whole[stored], self.instance.layouts[view])
             for stored, view in step.operands
         ]
-        counters.count_numpy_step(node.name + remark, node.source, node.nbytes)
-        moved = node.nbytes + sum([operand.nbytes for operand in operands])
-        with counters.timed(counters.RUNNING, f"NumPy: {node.name}", {node.source: 1}, moved):
+        with counted_step(node, remark, node.nbytes + sum([operand.nbytes for operand in operands])):
             result: Array = float_errors.logging_context().run(run_step, node, operands)
         float_errors.note_logged(node.source)
         return result

@@ -50,3 +50,16 @@ def implements(*originals: Any) -> Callable[[_Function], _Function]:
         return function
 
     return register
+
+
+ON_TILES: dict[Any, Callable[..., Any]] = {}
+
+
+def on_tiles(original: Any) -> Callable[[_Function], _Function]:
+    """Send one of NumPy's functions here when its first argument is tiled. It may return NotImplemented."""
+
+    def register(function: _Function) -> _Function:
+        ON_TILES[original] = function
+        return function
+
+    return register

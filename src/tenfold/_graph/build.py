@@ -265,7 +265,8 @@ def library(
     shape: Shape,
     dtype: DType,
     independent_axes: Shape = (),
+    is_native: bool = False,
 ) -> Node:
     """A step that NumPy runs inside the plan: `function(*arrays)` must be pure, and give this shape and dtype."""
-    dtype, call = dtypes.supported(dtype), LibraryCall(name, function, independent_axes)
+    dtype, call = dtypes.supported(dtype), LibraryCall(name, function, independent_axes, is_native)
     return record(LIBRARY, call, tuple(inputs), shape, checked_size(shape, dtype), dtype, caller())

@@ -9,7 +9,7 @@ from tenfold._base.dtypes import Shape
 from tenfold._base.locks import lock
 from tenfold._base.source import describe
 from tenfold._graph import boxes, places
-from tenfold._graph.kinds import SLOT, VIEW
+from tenfold._graph.kinds import LIBRARY, SLOT, VIEW
 from tenfold._graph.node import Node
 from tenfold._graph.stored import is_unread, stored_of
 from tenfold._graph.walk import pending_nodes
@@ -86,6 +86,8 @@ def report(fitted: Fitted, instance: Instance) -> Plan:
         fused, stores = fused_nodes(binding, step, nodes), tuple([values[entry_id] for entry_id in step.writes])
         sources = dict.fromkeys([*[describe(node.source) for node in fused], *[value.source for value in stores]])
         schedule = next(schedules) if isinstance(step, KernelStep) else None
+        if schedule is None and (node := nodes[step.writes[0]]).kind is LIBRARY and node.detail.is_native:
+            schedule = "blocks"
         is_copy = isinstance(step, KernelStep) and not step.computes
         names = tuple([node.name for node in fused if node.kind is not VIEW and not is_copy])
         steps.append(Step(schedule is not None, names, reads, stores, tuple(sources), schedule))

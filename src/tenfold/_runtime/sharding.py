@@ -52,7 +52,12 @@ def _passes_limit(nbytes: int) -> bool:
 
 def is_past_memory(node: Node) -> bool:
     """Whether the node is too large to compute for the sake of a part."""
-    return _passes_limit(2 * node.nbytes)
+    return is_too_large(node.nbytes)
+
+
+def is_too_large(nbytes: int) -> bool:
+    """Whether an operand and a result of this size would not fit together."""
+    return _passes_limit(2 * nbytes)
 
 
 def is_needed(nodes: list[Node], outputs: Sequence[Node]) -> bool:

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import functools
 import itertools
-import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -20,11 +19,23 @@ from tenfold._graph.recording import Tiles, tiles_exist
 from tenfold._graph.reductions import reduce
 from tenfold._graph.slots import is_traced
 from tenfold._runtime.evaluation import data_of, evaluate
-from tenfold._structure import checks, groups, reading, rules
-from tenfold._structure.declarations import Sectors, Threshold, generators_of
-from tenfold._structure.tiles import Structure, Tiling, cut, every_key, keys_of, numbers_of, orbits_of, representatives
+from tenfold._structure import axes, checks, edges, groups, moving, reading, rules
+from tenfold._structure.axes import Tiling, cut
+from tenfold._structure.declarations import Threshold, generators_of
+from tenfold._structure.sectors import Sectors
+from tenfold._structure.tiles import (
+    Structure,
+    every_key,
+    numbers_of,
+    orbits_of,
+    packed,
+    representatives,
+    stacked,
+    suited,
+)
 
-_TILE_COST = 4096  # bytes that a tile's share of the work lists and loops is taken to cost
+_LEAST_GAIN = 1.1  # in bytes, for which tiles follow the zeros
+_UNKNOWN_ELEMENTS = 4096  # in a tile of a sparse tensor whose values are yet to come
 # About how many elements are in the smallest tile, and in a block that is read at once.
 _FINE_ELEMENTS, _BLOCK_ELEMENTS = 256, 1 << 20
 
@@ -55,7 +66,10 @@ def _slices(keys: Array, tilings: Sequence[Tiling]) -> Iterator[tuple[slice, ...
 
 
 class Builder:
-    """Makes a tiled node from an array, blocks, coordinates or other tiles, and checks what was declared of it."""
+    """Makes a tiled node from an array, blocks, coordinates or other tiles, and checks what was declared of it.
+
+    It works in slots, which differ from positions where sectors interleave.
+    """
 
     def __init__(self, shape: Shape, dtype: DType, symmetry: Any, sparsity: Any, tolerance: Any) -> None:
         if not (
@@ -71,28 +85,40 @@ class Builder:
         self.eps = sparsity.eps if isinstance(sparsity, Threshold) else 0
         self.generators = generators_of(symmetry, shape, dtype)
         self.group = groups.closed([element for _, element in self.generators], len(shape))
-        self.check = checks.SymmetryCheck(shape, dtype, self.group, tolerance)
-        self.bounds = sparsity._bounds(shape) if isinstance(sparsity, Sectors) else [[0, extent] for extent in shape]
-        if len(groups.keeping(self.group, self.bounds)) < len(self.group):
+        self.axes = sparsity._tilings(shape) if isinstance(sparsity, Sectors) else list(map(axes.whole, shape))
+        self.check = checks.SymmetryCheck(self.axes, dtype, self.group, tolerance)
+        if len(suited(self.group, self.axes)) < len(self.group):
             raise ShapeError(f"axes that a symmetry relates need the same sectors, unlike {sparsity}")
         self.is_trivial = not shape or 0 in shape
 
     def tilings(self, edge: int) -> list[Tiling]:
-        return [cut(bounds, edge) for bounds in self.bounds]
+        return [cut(each.bounds, edge) for each in self.axes]
 
-    def best_tilings(self, positions: Array) -> list[Tiling]:
-        """The tilings that cost least to store and list, given a position in each fine tile that is occupied."""
+    def best_tilings(self, slots: Array) -> list[Tiling]:
+        """The tilings that cost least to store and list, given the slots of an element of each occupied tile."""
+        found = [x.plain for x in edges.for_symmetry(tuple(self.axes), self.group, self.dtype.itemsize)]
         edge, costs = _edge_for(_FINE_ELEMENTS, len(self.shape)), list[tuple[int, int]]()
-        while not costs or edge < 2 * max(self.shape):
+        finest = self.tilings(edge)
+        keys = representatives(_keys_at(slots, finest), finest, self.group)
+        occupied = packed(finest, self.group, keys)
+        while not costs or edge < 2 * max([each.edge for each in self.axes]):
             tilings = self.tilings(edge)
-            keys = representatives(_keys_at(positions, tilings), tilings, self.group)
-            size = math.prod([each.edge for each in tilings]) * self.dtype.itemsize
-            costs.append((max(len(keys), 1) * (size + _TILE_COST), edge))
-            positions, edge = _corners(keys, tilings), 2 * edge
-        return self.tilings(min(costs)[1])
+            keys = representatives(_keys_at(slots, tilings), tilings, self.group)
+            costs.append((edges.cost(keys, tilings, self.dtype.itemsize), -edge))
+            slots, edge = _corners(keys, tilings), 2 * edge
+        best = min(costs)
+        # The tiles that suit the symmetry alone are kept unless zeros make others clearly better.
+        stored = packed(found, self.group, representatives(moving.cover(occupied, found), found, self.group))
+        return found if stored.size * self.dtype.itemsize <= _LEAST_GAIN * best[0] else self.tilings(-best[1])
 
-    def _allows(self, positions: Array) -> Array:
-        return self.sparsity._allows(positions) if isinstance(self.sparsity, Sectors) else np.ones(len(positions), bool)
+    def _allows(self, slots: Array) -> Array:
+        if not isinstance(self.sparsity, Sectors):
+            return np.ones(len(slots), bool)
+        return self.sparsity._allows(_keys_at(slots, [each.plain for each in self.axes]), self.axes)
+
+    def _refuse(self, slots: Array, value: Any) -> NoReturn:
+        position = tuple([int(each.positions_in(at)) for each, at in zip(self.axes, slots, strict=True)])
+        raise ArgumentError(f"element {position} is {value}, but the sectors allow only zero there")
 
     def _blocks(self, keys: Array | None) -> Iterator[tuple[slice, ...]]:
         """The slices of the blocks to read, among those with these keys or else among all.
@@ -113,10 +139,10 @@ class Builder:
             within = np.argwhere(block)
             positions = within + [each.start for each in slices]
             for wrong in np.flatnonzero(~self._allows(positions))[:1]:
-                position, value = tuple(positions[wrong].tolist()), block[tuple(within[wrong])]
-                raise ArgumentError(f"element {position} is {value}, but the sectors allow only zero there")
+                self._refuse(positions[wrong], block[tuple(within[wrong])])
 
     def from_array(self, array: Array) -> Node:
+        array = moving.in_order([each.order for each in self.axes], array)
         self.check.note_block(array, [0] * array.ndim)
         for name, element in self.generators:
             self.check.compare_block(array, name, element, [0] * array.ndim)
@@ -124,16 +150,18 @@ class Builder:
             keys = every_key(tilings := self._block_tilings())
             for slices in _slices(keys[~self._allows(_corners(keys, tilings))], tilings):
                 self._check_sectors(array[slices], slices)
-        return self.from_blocks(array.__getitem__, is_checked=True)
+        return self._from_slots(array.__getitem__, is_checked=True)
 
     def from_tiles(self, node: Node) -> Node:
         """Build from another tiled node. Only the blocks that meet one of its tiles are read."""
         evaluate([node])
 
         def read(slices: tuple[slice, ...]) -> Array:
-            return data_of(reading.windows(node, [np.arange(each.start, each.stop)[None] for each in slices]))[0, ...]
+            return data_of(reading.windows(node, [each[None] for each in self._positions(slices)]))[0, ...]
 
-        keys = keys_of(node.detail.cover(tilings := self._block_tilings()), tilings)
+        tilings = self._block_tilings()
+        keys = moving.cover(node.detail.packing, tilings, moving.reindexes(node.detail.tilings, self.axes))
+        keys = representatives(keys, tilings, groups.trivial(len(tilings)))
         for slices in _slices(keys, tilings) if self.generators else ():
             self.check.note_block(read(slices), [each.start for each in slices])
         for slices in _slices(keys, tilings) if self.generators or isinstance(self.sparsity, Sectors) else ():
@@ -141,13 +169,52 @@ class Builder:
             for name, element in self.generators:
                 partner = read(tuple([slices[axis] for axis in np.argsort(element.order)]))
                 self.check.compare_block(block, name, element, [each.start for each in slices], partner)
-        return self.from_blocks(read, is_checked=True, among=keys)
+        return self._from_slots(read, is_checked=True, among=keys)
 
-    def from_blocks(self, function: Callable[..., Any], is_checked: bool = False, among: Array | None = None) -> Node:
+    def _positions(self, slices: tuple[slice, ...]) -> list[Array]:
+        return [each.positions_in(np.arange(x.start, x.stop)) for each, x in zip(self.axes, slices, strict=True)]
+
+    def from_blocks(self, function: Callable[..., Any]) -> Node:
         """Build from a function that gives the block at some slices, or None if that block is zero."""
+
+        def in_runs(slices: tuple[slice, ...]) -> Array:
+            block, runs = np.zeros([x.stop - x.start for x in slices], self.dtype), []
+            for own in self._positions(slices):
+                cuts = itertools.pairwise([0, *(np.flatnonzero(np.diff(own) != 1) + 1).tolist(), len(own)])
+                runs.append([(slice(a, b), slice(int(own[a]), int(own[a]) + b - a)) for a, b in cuts])
+            for pairs in itertools.product(*runs):
+                within, asked = zip(*pairs, strict=True)
+                block[within] = 0 if (part := function(asked)) is None else self._converted(part, asked)
+            return block
+
+        return self._from_slots(function if all([each.order is None for each in self.axes]) else in_runs)
+
+    def filled(self, value: Node) -> Node:
+        """Build from one number, which fills every allowed block. Nothing is stored until the tensor is computed."""
+        number = data_of(value)
+        for name, element in self.generators:
+            self.check.compare_elements(
+                number[None], number[None], name, element, np.zeros((1, len(self.shape)), INT64)
+            )
+        tilings = edges.for_symmetry(tuple(self.axes), self.group, self.dtype.itemsize)
+        if isinstance(self.sparsity, (str, Threshold)) and not self._matters(number):
+            edge = _edge_for(_UNKNOWN_ELEMENTS, len(self.shape))
+            tilings, keys = tuple(self.tilings(edge)), np.zeros((0, len(self.shape)), INT64)
+        else:
+            keys = every_key(tilings)
+            keys = representatives(keys[self._allows(_corners(keys, tilings))], tilings, self.group)
+        enable_rules()
+        structure = Structure(tilings, packed(tilings, self.group, keys), self.sparsity)
+        return (
+            reading.tiled(structure, build.broadcast_to(value, (structure.packing.size,)))
+            if len(keys)
+            else reading.zeros(structure, self.dtype)
+        )
+
+    def _from_slots(self, function: Callable[..., Any], is_checked: bool = False, among: Array | None = None) -> Node:
         fine = self.tilings(_edge_for(_FINE_ELEMENTS, len(self.shape)))
-        edges = tuple([each.edge for each in fine])
-        keys, stacks = [np.zeros((0, len(edges)), INT64)], [np.zeros((0, *edges), self.dtype)]
+        shape = tuple([each.edge for each in fine])
+        keys, stacks = [np.zeros((0, len(shape)), INT64)], [np.zeros((0, *shape), self.dtype)]
         for slices in self._blocks(among):
             if (block := function(slices)) is None:
                 continue
@@ -159,19 +226,18 @@ class Builder:
                     name = next((name for name, each in self.generators if each == element), "the symmetry")
                     self.check.compare_block(block, name, element, corner)
             found, stack = self._cut(
-                block, [int(x.tiles_of(at)) for x, at in zip(fine, corner, strict=True)], edges, is_checked
+                block, [int(x.tiles_of(at)) for x, at in zip(fine, corner, strict=True)], shape, is_checked
             )
             distinct = numbers_of(found, fine) == orbits_of(found, fine, fixing)
             keys.append(found[distinct])
             stacks.append(stack[distinct])
             buffers.require(sum([each.nbytes for each in stacks]) if len(stacks) % 64 == 0 else 0)
-        structure = Structure(fine, self.group, np.concatenate(keys), self.sparsity or (None if is_checked else "auto"))
-        stack, start = buffers.empty((len(structure.keys), *edges), self.dtype), 0
+        structure = stacked(fine, self.group, np.concatenate(keys), self.sparsity or (None if is_checked else "auto"))
+        stack, start = buffers.empty((len(structure.keys), *shape), self.dtype), 0
         while stacks:  # each part is freed as it is copied
             stack[start : start + len(stacks[0])] = stacks[0]
             start += len(stacks.pop(0))
-        corners = _corners(structure.keys, fine)
-        return self._finished(reading.retiled(self._tiled(structure, stack), self.best_tilings(corners)))
+        return self._finished(self._tiled(structure, stack), self.best_tilings(_corners(structure.keys, fine)))
 
     def _converted(self, block: Any, slices: tuple[slice, ...]) -> Array:
         array, shape = np.asarray(block), tuple([each.stop - each.start for each in slices])
@@ -203,7 +269,8 @@ class Builder:
 
     def from_coordinates(self, positions: Array, values: Array) -> Node:
         """Build from the positions and values of single elements. No position may be repeated."""
-        cells = [Tiling(np.arange(extent + 1)) for extent in self.shape]
+        positions = np.stack([each.slots_of(positions[:, axis]) for axis, each in enumerate(self.axes)], axis=1)
+        cells = [axes.tiling(np.arange(extent + 1)) for extent in self.shape]
         order = np.argsort(numbers := numbers_of(positions, cells))
         self.check.note_elements(values, positions)
         for name, element in self.generators if len(values) else ():
@@ -214,39 +281,37 @@ class Builder:
         positions, values = positions[matters := self._matters(values)], values[matters]
         tilings = self.best_tilings(positions)
         keys = _keys_at(positions, tilings)
-        structure = Structure(tilings, self.group, representatives(keys, tilings, self.group), self.sparsity or "auto")
+        structure = stacked(tilings, self.group, representatives(keys, tilings, self.group), self.sparsity or "auto")
         for wrong in np.flatnonzero(~self._allows(positions))[:1]:
-            position = tuple(positions[wrong].tolist())
-            raise ArgumentError(f"element {position} is {values[wrong]}, but the sectors allow only zero there")
-        _, stack_rows, elements = structure.find(numbers_of(keys, tilings))
+            self._refuse(positions[wrong], values[wrong])
+        _, stack_rows, elements = structure.packing.find(numbers_of(keys, tilings))
         stack, stored = buffers.empty((len(structure.keys), *structure.edges), self.dtype), elements == 0
         within = [(positions[:, axis] - tiling.bounds[keys[:, axis]])[stored] for axis, tiling in enumerate(tilings)]
         stack[...] = 0
         stack[(stack_rows[stored], *within)] = values[stored]
-        return self._finished(self._tiled(structure, stack))
+        return self._finished(self._tiled(structure, stack), tilings)
 
     def _tiled(self, structure: Structure, stack: Array) -> Node:
         if self.check.saw_noise and len(stack):
             checks.make_exact(stack, structure.keys, self.group)
         return reading.tiled(structure, build.adopt(stack))
 
-    def _finished(self, node: Node) -> Node:
+    def _finished(self, node: Node, tilings: Sequence[Tiling]) -> Node:
+        """The node in its final tiles, without padding and with its labels."""
         enable_rules()
+        keys = representatives(moving.cover(node.detail.packing, tilings), tilings, self.group)
+        node = reading.stored_as(node, Structure(tilings, packed(tilings, self.group, keys), node.detail.sparsity))
         evaluate([node])
-        return node
+        labelled = [own.recut(each.bounds) for own, each in zip(self.axes, tilings, strict=True)]
+        return reading.tiled(Structure(labelled, node.detail.packing, node.detail.sparsity), node.stored)
 
 
 def without_zeros(node: Node) -> Node:
     """A tiled node without its tiles of zeros. It is computed now."""
-    old, (stack,) = node.detail, node.inputs
-    if not len(old.keys) or is_traced(stack):
+    old = node.detail
+    if not len(old.keys) or is_traced(node) or reading.is_wasteful(old):
         return node
-    evaluate([stack])
-    matters = reduce("max", reading.mapped("not_equal", stack, 0), tuple(range(1, len(stack.shape))))
-    stack_rows = np.flatnonzero(data_of(matters))
-    structure = Structure(old.tilings, old.group, old.keys[stack_rows], old.sparsity)
-    return (
-        reading.tiled(structure, reading.rows_of(stack, stack_rows))
-        if len(stack_rows)
-        else reading.zeros(structure, node.dtype)
-    )
+    evaluate([node])
+    stack = reading.stack_of(node)
+    keys = old.keys[data_of(reduce("max", reading.mapped("not_equal", stack, 0), tuple(range(1, len(stack.shape)))))]
+    return reading.stored_as(node, Structure(old.tilings, packed(old.tilings, old.group, keys), old.sparsity))

@@ -13,8 +13,9 @@ from typing import Any, NoReturn
 import numpy as np
 
 from tenfold._base import dtypes
-from tenfold._base.dtypes import Array, DType, Shape
+from tenfold._base.dtypes import Array, DType
 from tenfold._base.errors import ArgumentError
+from tenfold._structure.axes import Tiling
 from tenfold._structure.groups import Element, SymmetryGroup
 
 _SLAB = 1 << 20  # elements
@@ -35,7 +36,7 @@ def _finite_magnitudes(values: Array) -> Array:
     return np.where(np.isfinite(magnitudes), magnitudes, 0)
 
 
-def _image(partners: Array, element: Element) -> Array:
+def image_of(partners: Array, element: Element) -> Array:
     images = partners.conj() if element.conjugates else partners
     return images if element.sign > 0 else -images
 
@@ -45,15 +46,18 @@ def _differ(values: Array, images: Array) -> Array:
 
 
 class SymmetryCheck:
-    """Checks a symmetry. Show it the values with `note_block` or `note_elements` first, to set the tolerance."""
+    """Checks a symmetry. Show it the values with `note_block` or `note_elements` first, to set the tolerance.
 
-    def __init__(self, shape: Shape, dtype: DType, group: SymmetryGroup, tolerance: Any) -> None:
+    It is given slots, and names positions.
+    """
+
+    def __init__(self, tilings: Sequence[Tiling], dtype: DType, group: SymmetryGroup, tolerance: Any) -> None:
         if tolerance is not None and not (isinstance(tolerance, numbers.Real) and float(tolerance) >= 0):
             raise ArgumentError(f"tolerance must be a number that is not negative, not {tolerance!r}")
         is_estimated = tolerance is None and len(group) > 1 and dtypes.kind(dtype) in "fc"
         self._fixed = None if is_estimated else float(tolerance or 0)
-        self._dtype, self._group = dtype, group
-        self._largest = [np.zeros(extent) for extent in shape] if is_estimated else []  # at each index of each axis
+        self._tilings, self._dtype, self._group = tilings, dtype, group
+        self._largest = [np.zeros(x.extent) for x in tilings] if is_estimated else []  # at each index of each axis
         self.saw_noise = False
 
     def note_block(self, block: Array, corner: Sequence[int]) -> None:
@@ -85,14 +89,14 @@ class SymmetryCheck:
         """Check that the group element turns `partner`, by default the block itself, into the block."""
         partners = (block if partner is None else partner).transpose(element.order)
         for slab in _slabs(block):
-            if (differs := _differ(block[slab], _image(partners[slab], element))).any():
+            if (differs := _differ(block[slab], image_of(partners[slab], element))).any():
                 positions = np.argwhere(differs) + np.array([corner[0] + slab.start, *corner[1:]])
                 inverse = element._replace(order=tuple(np.argsort(element.order).tolist()))
                 self.compare_elements(block[slab][differs], partners[slab][differs], name, inverse, positions)
 
     def compare_elements(self, values: Array, partners: Array, name: Any, element: Element, positions: Array) -> None:
         """Check values against their partners. A partner's position is its value's, permuted by the element's order."""
-        images = _image(partners, element)
+        images = image_of(partners, element)
         if not (differs := _differ(values, images)).any():
             return
         self.saw_noise, allowed = True, self._allowed(positions)
@@ -102,7 +106,8 @@ class SymmetryCheck:
             gaps = abs(values.astype(wide) - images.astype(wide)).astype(float)
         if (wrong := np.flatnonzero(differs & ~(gaps <= allowed))).size:
             worst = wrong[gaps[wrong].argmax()]
-            _refuse(name, element, positions[worst], values[worst], partners[worst], gaps[worst], allowed[worst])
+            position = np.array([x.positions_in(at) for x, at in zip(self._tilings, positions[worst], strict=True)])
+            _refuse(name, element, position, values[worst], partners[worst], gaps[worst], allowed[worst])
 
 
 def _refuse(
@@ -136,7 +141,7 @@ def make_exact(stack: Array, keys: Array, group: SymmetryGroup) -> None:
 
 def _mirrored(tiles: Array, elements: Sequence[Element], positions: Array) -> Array:
     for element in elements:  # a value that is its own image loses the part that would change
-        is_wrong = (positions.transpose(element.order) == positions) & _differ(tiles, _image(tiles, element))
+        is_wrong = (positions.transpose(element.order) == positions) & _differ(tiles, image_of(tiles, element))
         if not element.conjugates:
             tiles[is_wrong] = 0
         else:
@@ -144,7 +149,7 @@ def _mirrored(tiles: Array, elements: Sequence[Element], positions: Array) -> Ar
     result, first = tiles, positions
     for element in elements:
         sources = positions.transpose(element.order)
-        images = _image(tiles.transpose(0, *[axis + 1 for axis in element.order]), element)
+        images = image_of(tiles.transpose(0, *[axis + 1 for axis in element.order]), element)
         result = np.where((sources < first) & _differ(result, images), images + tiles.dtype.type(0), result)
         first = np.minimum(first, sources)
     return result

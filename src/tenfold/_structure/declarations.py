@@ -1,17 +1,14 @@
-"""What users say of a tensor: its symmetries and its sparsity."""
+"""What users say of a tensor: its symmetries, and the threshold below which values are dropped."""
 
 from __future__ import annotations
 
 import itertools
 import numbers
 import operator
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-import numpy as np
-
-from tenfold._base.dtypes import Array, DType, Shape
+from tenfold._base.dtypes import DType, Shape
 from tenfold._base.errors import ArgumentError, AxisError, DTypeError, ShapeError
 from tenfold._structure import groups
 from tenfold._structure.groups import Element, SymmetryGroup
@@ -128,55 +125,3 @@ class Threshold:
     def __post_init__(self) -> None:
         if not isinstance(self.eps, numbers.Real) or not 0 <= self.eps < float("inf"):
             raise ArgumentError(f"a threshold must be a finite number that is not negative, not {self.eps!r}")
-
-
-def _range_of(label: Any, span: Any) -> range:
-    ends = (span.start or 0, span.stop) if isinstance(span, (range, slice)) and span.step in (None, 1) else span
-    if not (
-        isinstance(ends, (tuple, list)) and len(ends) == 2 and all([isinstance(x, numbers.Integral) for x in ends])
-    ):
-        raise ArgumentError(f"sector {label!r} must be a range, a slice or a start and a stop, not {span!r}")
-    return range(*ends)
-
-
-class Sectors:
-    """For each axis, labels and their ranges. A block is zero unless `allowed(*labels)`: by default, all equal."""
-
-    __module__ = "tenfold"
-
-    def __init__(self, *axes: Mapping[Any, Any], allowed: Callable[..., bool] | None = None) -> None:
-        if not axes or not all([isinstance(each, Mapping) for each in axes]):
-            raise ArgumentError(f"Sectors takes a mapping from labels to ranges for each axis, not {axes!r}")
-        if allowed is not None and not callable(allowed):
-            raise DTypeError(f"allowed must be a function of one label for each axis, not {allowed!r}")
-        spans = [[(label, _range_of(label, span)) for label, span in each.items()] for each in axes]
-        self.axes = tuple([dict(sorted([x for x in each if x[1]], key=lambda pair: pair[1].start)) for each in spans])
-        self.allowed = allowed
-
-    def __repr__(self) -> str:
-        return f"Sectors({', '.join(map(repr, self.axes))})"
-
-    def _allows(self, positions: Array) -> Array:
-        """Whether each row of positions is in an allowed block. `allowed` is called once for each block."""
-        starts = [[span.start for span in each.values()] for each in self.axes]
-        blocks = [np.searchsorted(own, positions[:, axis], "right") - 1 for axis, own in enumerate(starts)]
-        if self.allowed is None:
-            codes: dict[Any, int] = {}
-            coded = [np.array([codes.setdefault(label, len(codes)) for label in each]) for each in self.axes]
-            return np.asarray(np.ptp([own[indices] for own, indices in zip(coded, blocks, strict=True)], axis=0) == 0)
-        counts = [len(each) for each in self.axes]
-        distinct, which = np.unique(np.ravel_multi_index(blocks, counts), return_inverse=True)
-        indices = zip(map(list, self.axes), np.unravel_index(distinct, counts), strict=True)
-        labels = [map(own.__getitem__, each) for own, each in indices]
-        return np.fromiter(map(bool, map(self.allowed, *labels)), bool)[which]
-
-    def _bounds(self, shape: Shape) -> list[list[int]]:
-        if len(self.axes) != len(shape):
-            raise ShapeError(f"there are sectors for {len(self.axes)} axes, but the shape is {shape}")
-        found = [[0, *[span.stop for span in each.values()]] for each in self.axes]
-        for axis, (sectors, bounds, extent) in enumerate(zip(self.axes, found, shape, strict=True)):
-            if [*[span.start for span in sectors.values()], extent] != bounds:
-                raise ShapeError(
-                    f"the sectors {sectors} must cover axis {axis}, of length {extent}, with no gap or overlap"
-                )
-        return found

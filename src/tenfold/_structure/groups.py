@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -25,6 +26,7 @@ class Element(NamedTuple):
 SymmetryGroup: TypeAlias = tuple[Element, ...]  # sorted, so the identity is first; no two share an order
 
 
+@functools.cache
 def trivial(rank: int) -> SymmetryGroup:
     return (Element(tuple(range(rank))),)
 
@@ -52,6 +54,15 @@ def derived(elements: Iterable[Element], is_complex: bool) -> SymmetryGroup:
     if len({each.order for each in found}) < len(found):
         found = {each for each in found if each.is_plain}
     return tuple(sorted(found))
+
+
+@functools.lru_cache(1024)
+def extended(group: SymmetryGroup, element: Element) -> SymmetryGroup:
+    """The group with one more element, unless that would force values to be zero or real."""
+    try:
+        return closed([*group, element], len(element.order))
+    except ArgumentError:
+        return group
 
 
 def keeping(group: SymmetryGroup, treatments: Sequence[object]) -> SymmetryGroup:

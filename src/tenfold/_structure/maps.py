@@ -9,18 +9,33 @@ from collections.abc import Sequence
 import numpy as np
 
 from tenfold._base import dtypes
-from tenfold._base.dtypes import Array
 from tenfold._graph import build, helpers
 from tenfold._graph.kinds import TILED
+from tenfold._graph.layout import row_major
 from tenfold._graph.node import Node
 from tenfold._graph.slots import is_traced
 from tenfold._kernels.faults import can_fault
 from tenfold._runtime.evaluation import data_of
-from tenfold._structure import groups, reading
-from tenfold._structure.groups import Element
-from tenfold._structure.tiles import Structure, Tiling, every_key, keys_of, representatives
+from tenfold._structure import axes, edges, groups, moving, reading, sums, values
+from tenfold._structure.axes import Tiling
+from tenfold._structure.groups import Element, SymmetryGroup
+from tenfold._structure.memo import remembered
+from tenfold._structure.sectors import Sectors
+from tenfold._structure.tiles import (
+    Packing,
+    Structure,
+    every_key,
+    keys_of,
+    numbers_of,
+    packed,
+    packing,
+    representatives,
+    stacked,
+    suited,
+)
 
 _MOST_FILLED_BYTES = 1 << 32  # a result with no zero tiles that is larger than this is left to be streamed
+_ALL, _EITHER, _BOTH = range(3)  # the tiles that a result has, given those of its operands
 
 # Odd functions: f(-x) == -f(x). Only the first set holds for integers, whose least value is its own negative.
 _ODD = {"negative", "positive", "conj"}, {"real", "imag", "cast", "sign", "rint", "trunc", "cbrt"}
@@ -44,73 +59,147 @@ def _sign(node: Node, signs: Sequence[int]) -> int | None:
     return -1 if name in _ODD[0] or (name in _ODD[1] and is_floating) else None
 
 
+def _element(node: Node, operand: Node, order: tuple[int, ...]) -> Element | None:
+    """An operand's symmetry under this order of the result's axes, if it has one."""
+    shape = (1,) * (len(order) - len(operand.shape)) + operand.shape
+    if all([a == b or shape[a] == 1 for a, b in enumerate(order)]):
+        return Element(order)
+    if shape != tuple([shape[axis] for axis in order]):
+        return None
+    added = len(shape) - len(operand.shape)
+    own = tuple([(a if shape[a] == 1 else b) - added for a, b in enumerate(order)][added:])
+    known = next((each for each in sums.group_of(operand) if each.order == own), None)
+    if known or operand.kind is TILED:
+        return known
+    return values.symmetry_under(operand, own, node.detail.name in ("multiply", "divide"))
+
+
 def _image(node: Node, order: tuple[int, ...]) -> Element | None:
     """The result's symmetry under this order of its axes, if its operands' symmetries give it one."""
-    signs, conjugations = [], set()
-    for operand in node.inputs:
-        shape = (1,) * (len(order) - len(operand.shape)) + operand.shape
-        if operand.kind is TILED and operand.shape == node.shape:
-            own = next((each for each in operand.detail.group if each.order == order), None)
-        else:
-            own = Element(order) if all([a == b or shape[a] == 1 for a, b in enumerate(order)]) else None
-        if own is None:
+    signs, conjugations = {}, set()
+    for operand in sorted(node.inputs, key=lambda each: each.kind is not TILED):  # those cost nothing to ask
+        if (own := _element(node, operand, order)) is None:
             return None
-        signs.append(own.sign)
+        signs[operand] = own.sign
         is_real_number = operand.size == 1 and operand.data is not None and not np.asarray(operand.data).imag.any()
         if operand.dtype.kind == "c" and not is_real_number:
             conjugations.add(own.conjugates)
-    name, sign, conjugates = node.detail.name, _sign(node, signs), True in conjugations
-    is_safe = not conjugations or name in _ON_COMPLEX or (min(signs) > 0 and not conjugates)
+    name, sign, conjugates = node.detail.name, _sign(node, [signs[x] for x in node.inputs]), True in conjugations
+    is_safe = not conjugations or name in _ON_COMPLEX or (min(signs.values()) > 0 and not conjugates)
     if sign is None or len(conjugations) > 1 or not is_safe:
         return None
     return Element(order, -sign if conjugates and name == "imag" else sign, conjugates)
 
 
+def _group(node: Node, tiled: Sequence[Node], terms: sums.Terms) -> SymmetryGroup:
+    group = sums.symmetry_of(terms, node) if terms else groups.trivial(len(node.shape))
+    if len(offers := min([x.detail.group for x in tiled], key=len)) <= len(group):
+        return group
+    # Closing what is found saves asking about the rest, and keeps it a group where rounding was allowed for.
+    found = offers[:1]
+    for order in [each.order for each in offers]:
+        if all([each.order != order for each in found]) and (image := _image(node, order)):
+            found = groups.extended(found, image._replace(conjugates=image.conjugates and node.dtype.kind == "c"))
+    return max(group, found, key=len)
+
+
 def _keeps_zero(node: Node, tiled: Sequence[Node]) -> bool:
     """Whether the result is zero wherever all the tiled operands are."""
-    others = [x for x in node.inputs if x not in tiled]
+    others, name = [x for x in node.inputs if x not in tiled], node.detail.name
+    if not others and name in ("add", "subtract", "multiply", "negative", "conj", "cast"):
+        return True
     if any(map(is_traced, others)):
         return False
+    if name in ("multiply", "divide") and (scale := sums.scale_of(node)) and scale[0] in tiled:
+        return True
     if all([x.size == 1 for x in others]):
         samples = [np.zeros((), x.dtype) if x in tiled else data_of(x).reshape(()) for x in node.inputs]
         return not data_of(helpers.record_map(node.detail, node.dtype, *map(build.adopt, samples)))
-    if node.detail.name == "divide" and node.inputs[0] in tiled:
-        return reading.holds_everywhere(reading.mapped("greater", reading.mapped("abs", others[0]), 0))
-    return node.detail.name in _PRODUCTS and all(map(reading.is_finite, others))
+    if name == "divide" and node.inputs[0] in tiled:
+        return values.has_no_zero(others[0])
+    return name in _PRODUCTS and all(map(values.is_finite, others))
 
 
-def _occupied(node: Node, tiled: Sequence[Node], tilings: Sequence[Tiling]) -> Array | None:
-    """The numbers of the tiles that may not be zero, or None for all."""
+def _filling(node: Node, tiled: Sequence[Node]) -> int:
     if all([x.detail.is_full for x in tiled]) or not _keeps_zero(node, tiled):
-        return None
-    covers: list[Array] = [x.detail.cover(tilings) for x in tiled]
-    if node.detail.name in _PRODUCTS and len(tiled) == 2 and not np.array_equal(covers[0], covers[1]):
-        return functools.reduce(np.intersect1d if all(map(reading.is_finite, tiled)) else np.union1d, covers)
-    return functools.reduce(np.union1d, covers)
+        return _ALL
+    are_unlike = len(tiled) == 2 and tiled[0].detail.packing is not tiled[1].detail.packing
+    if node.detail.name in _PRODUCTS and are_unlike and all(map(values.is_finite, tiled)):
+        return _BOTH
+    return _ALL if any([x.detail.is_full for x in tiled]) else _EITHER
 
 
-def apply(node: Node) -> Node | None:
-    """The rule for a map: apply it to the stacks of tiles. None means that it reads the dense form."""
-    tiled = list(dict.fromkeys([x for x in node.inputs if x.kind is TILED and x.shape == node.shape]))
-    if not tiled:
-        return None
-    model = min([x.detail for x in tiled], key=lambda each: math.prod(each.edges))
-    images = [_image(node, element.order) for element in model.group]
-    found = [each for each in images if each is not None]
-    group, tilings = groups.derived(found, node.dtype.kind == "c"), model.tilings
-    numbers = _occupied(node, tiled, tilings)
-    if numbers is None and (len(group) == 1 or node.nbytes > _MOST_FILLED_BYTES * len(group)):
-        return None
-    keys = every_key(tilings) if numbers is None else keys_of(numbers, tilings)
-    # With the same tiles in the same order, an operand's buffer is read as it is.
-    is_same = len(group) == len(model.group) and np.array_equal(keys, model.image_keys)
-    structure = Structure(tilings, group, model.keys if is_same else representatives(keys, tilings, group))
-    if not len(keys):
-        return reading.zeros(structure, node.dtype)
-    stacks = {
-        x: build.reshape(reading.dense(x, None), ()) if x.size == 1 else reading.read_as(x, structure)
-        for x in node.inputs
-    }
+def _orders(group: SymmetryGroup) -> list[tuple[int, ...]]:
+    return [each.order for each in group]
+
+
+def _tilings(node: Node, structures: Sequence[Structure], group: SymmetryGroup, filling: int) -> tuple[Tiling, ...]:
+    model = max(
+        structures, key=lambda x: (any([t.is_chosen for t in x.tilings]), x.is_kept, not x.is_full, -math.prod(x.edges))
+    )
+    if filling == _ALL and not model.is_kept:
+        alike = [each.tilings for each in structures if each.is_full and _orders(each.group) == _orders(group)]
+        return alike[0] if alike else edges.for_symmetry(tuple(map(axes.whole, node.shape)), group, node.dtype.itemsize)
+    tilings = list(model.tilings)
+    for element in group[1:]:
+        for axis, other in enumerate([model.tilings[each] for each in element.order]):
+            if other.uncut is tilings[axis].uncut and not tilings[axis].is_chosen:
+                tilings[axis] = axes.refined(tilings[axis], other)
+    return tuple(tilings)
+
+
+@remembered
+def _packing(
+    sources: tuple[tuple[Packing, moving.Reindexes], ...],
+    tilings: tuple[Tiling, ...],
+    group: SymmetryGroup,
+    filling: int,
+) -> Packing:
+    """The result's packing. Where an operand's will do, that operand's buffer is read as it is."""
+    numbers = None
+    if filling != _ALL:
+        covers = [np.unique(numbers_of(moving.cover(source, tilings, how), tilings)) for source, how in sources]
+        numbers = functools.reduce(np.intersect1d if filling == _BOTH else np.union1d, covers)
+    for own, how in sources:
+        is_alike = (own.tilings, _orders(own.group), own.size) == (tilings, _orders(group), own.elements)
+        if (
+            is_alike
+            and not any(how)
+            and (own.is_full if numbers is None else np.array_equal(numbers, own.images.numbers))
+        ):
+            return packing(tilings, group, own.keys, own.offsets, own.strides, own.size)
+    return packed(
+        tilings,
+        group,
+        representatives(every_key(tilings) if numbers is None else keys_of(numbers, tilings), tilings, group),
+    )
+
+
+def _is_laid_like(node: Node, structure: Structure) -> bool:
+    """Whether a node's buffer has the same elements in the same places."""
+    own, other = node.detail.packing, structure.packing
+    if own is not other and (own.tilings, own.size, _orders(own.group)) != (
+        other.tilings,
+        other.size,
+        _orders(other.group),
+    ):
+        return False
+    is_same = own is other or own is packing(
+        other.tilings, own.group, other.keys, other.offsets, other.strides, other.size
+    )
+    return is_same and not any(moving.reindexes(node.detail.tilings, structure.tilings))
+
+
+def _computed(node: Node, operands: dict[Node, Node]) -> Node:
+    result = helpers.record_map(node.detail, node.dtype, *map(operands.__getitem__, node.inputs))
+    result.source = node.source
+    return result
+
+
+def _in_stacks(node: Node, operands: dict[Node, Node], structure: Structure) -> Node:
+    """Apply it to padded stacks, which are read by ordinary kernels, and so can be streamed."""
+    structure = stacked(structure.tilings, structure.group, structure.keys)
+    stacks = {x: reading.read_as(each, structure) if each.shape else each for x, each in operands.items()}
     is_risky = can_fault(node.detail.name, node.inputs[-1].dtype, node.dtype)
     if is_risky and (mask := reading.inside(structure.positions())) is not None:  # padding must have no errors
         harmless = 0 if node.detail.name == "atanh" else 1
@@ -119,7 +208,60 @@ def apply(node: Node) -> Node | None:
             for x, each in stacks.items()
             if x.size > 1 and x.dtype.kind != "b"
         }
-    stack = helpers.record_map(node.detail, node.dtype, *map(stacks.__getitem__, node.inputs))
-    stack.source = node.source
-    stack = build.broadcast_to(stack, (len(structure.keys), *structure.edges))
-    return reading.compact(reading.tiled(structure, stack, has_zero_padding=False))
+    return reading.from_stack(
+        structure, build.broadcast_to(_computed(node, stacks), (len(structure.keys), *structure.edges))
+    )
+
+
+def _in_tiles(node: Node, tiled: Sequence[Node], structure: Structure) -> Node:
+    if not len(structure.keys):
+        return reading.zeros(structure, node.dtype)
+    operands = {x: x if x in tiled else reading.dense(x, None if x.size == 1 else "broadcasting") for x in node.inputs}
+    operands |= {x: build.reshape(each, ()) for x, each in operands.items() if x.size == 1}
+    ready = {x: x.inputs[0] for x in tiled if _is_laid_like(x, structure)}
+    others = [each for x, each in operands.items() if each.shape and x not in ready]
+    nbytes = structure.packing.size * node.dtype.itemsize
+    if others and (any(map(reading.streams, (*others, *ready))) or reading.streams(nbytes)):
+        return _in_stacks(node, operands, structure)
+    shape = structure.packing.shape if others else next(iter(ready.values())).shape
+    for x, each in operands.items():
+        if each.shape:
+            operands[x] = build.reshape(ready.get(x) or moving.read(each, structure.tilings, structure.packing), shape)
+    return reading.tiled(structure, _computed(node, operands))
+
+
+def _as_one_tile(node: Node) -> Node:
+    """The dense result, marked so that later terms may give the sum a symmetry."""
+    buffer = _computed(node, {x: reading.dense(x, node.name) for x in node.inputs})
+    own = moving.one_tile(row_major(node.shape), node.size)
+    return reading.tiled(Structure(own.tilings, own), buffer)
+
+
+def apply(node: Node) -> Node | None:
+    """The rule for a map: apply it to the stored tiles. None means that it reads the dense form."""
+    tiled = list(dict.fromkeys([x for x in node.inputs if x.kind is TILED and x.shape == node.shape]))
+    if not tiled or node.size == 1:
+        return None
+    terms, structures = sums.of_map(node, node.shape), [x.detail for x in tiled]
+    group, filling = _group(node, tiled, terms), _filling(node, tiled)
+    if filling == _ALL and node.nbytes > _MOST_FILLED_BYTES * len(group):
+        return None
+    if filling == _ALL and len(group) == 1 and not any([each.is_kept for each in structures]):
+        if not (terms and sums.can_gain(node.shape, group)) or reading.streams(node):
+            return None
+        result = _as_one_tile(node)
+    else:
+        tilings = _tilings(node, structures, group, filling)
+        group, plain = suited(group, tilings), tuple([each.plain for each in tilings])
+        sources = tuple([(each.packing, moving.reindexes(each.tilings, tilings)) for each in structures])
+        if node.detail.name == "conj":  # as the charges of a bra are opposite to those of its ket
+            tilings = tuple([each.reversed for each in tilings])
+        result = _in_tiles(node, tiled, Structure(tilings, _packing(sources, plain, group, filling)))
+    made, first = result.detail, structures[0]
+    made.terms = terms if sums.can_gain(node.shape, made.group) else ()
+    if node.detail.name == "conj":
+        origin = sums.origin_of(tiled[0])
+        made.origin = origin._replace(is_conjugated=origin.is_conjugated ^ (node.dtype.kind == "c"))
+    if isinstance(first.sparsity, Sectors) and (made.tilings, made.packing) == (first.tilings, first.packing):
+        made.sparsity = first.sparsity
+    return result

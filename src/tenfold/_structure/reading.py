@@ -1,4 +1,4 @@
-"""Recording reads of a tensor as stacks of tiles, and making tiled nodes of such stacks."""
+"""Making tiled nodes, and reading them by ordinary kernels: as stacks of tiles, as windows and as single elements."""
 
 from __future__ import annotations
 
@@ -17,18 +17,24 @@ from tenfold._graph import build, helpers
 from tenfold._graph.elementwise import apply, cast
 from tenfold._graph.indexed import gather
 from tenfold._graph.kinds import TILED
-from tenfold._graph.layout import permute, row_major
+from tenfold._graph.layout import Layout, row_major
 from tenfold._graph.node import Node
 from tenfold._graph.operations import OPERATIONS, Operation
 from tenfold._graph.recording import record
-from tenfold._graph.reductions import reduce
-from tenfold._graph.slots import is_traced
-from tenfold._runtime.evaluation import data_of
-from tenfold._structure import groups
+from tenfold._runtime.sharding import is_too_large
+from tenfold._structure import groups, moving
+from tenfold._structure.axes import OUTSIDE, Tiling, grid_size
 from tenfold._structure.groups import Element
-from tenfold._structure.tiles import OUTSIDE, Structure, Tiling, every_key, keys_of, numbers_of, representatives
+from tenfold._structure.memo import remembered
+from tenfold._structure.tiles import Packing, Structure, every_key, numbers_of, packed, representatives, stacked, suited
 
+_LARGEST_UNPACKED = 1 << 28  # bytes; a larger dense form is a kernel's, and is stored only if its reader needs that
 _LONGEST_SUM = 128  # in single precision; NumPy's pairwise sum has blocks of this length
+
+
+def streams(node: Node | int) -> bool:
+    """Whether a node's buffer, or this many bytes, may have to be cut into shards. Block programs cannot be."""
+    return is_too_large(node if isinstance(node, int) else node.stored.nbytes)
 
 
 def mapped(name: str, *operands: Any) -> Node:
@@ -60,10 +66,6 @@ def inside(positions: Sequence[Array]) -> Node | None:
     rank = len(positions)
     masks = [along(x != OUTSIDE, axis, rank) for axis, x in enumerate(positions) if (x == OUTSIDE).any()]
     return functools.reduce(functools.partial(mapped, "logical_and"), masks) if masks else None
-
-
-def transposed(stack: Node, order: Sequence[int]) -> Node:
-    return build.view(stack, permute(row_major(stack.shape), (0, *[axis + 1 for axis in order])))
 
 
 def rows_of(stack: Node, stack_rows: Array) -> Node:
@@ -100,22 +102,44 @@ def _finished(values: Node, structure: Structure, exists: Array, elements: Array
     return values if exists.all() else zero_unless(spread(exists), values)
 
 
-def _strides(structure: Structure) -> Array:
-    """For each element of the group, the strides with which it reads a stored tile."""
-    return np.array(row_major(structure.edges).strides)[[each.order for each in structure.group]]
+def is_wasteful(structure: Structure) -> bool:
+    """Whether its tiles are so unequal that, padded, they would be larger than the dense form."""
+    return len(structure.packing.images.numbers) * math.prod(structure.edges) > 2 * math.prod(structure.shape)
+
+
+def stack_of(node: Node) -> Node:
+    """A tiled node's stored tiles, padded to one shape."""
+    structure, (buffer,) = node.detail, node.inputs
+    shape = (len(structure.keys), *structure.edges)
+    if not shape[0]:
+        return build.adopt(np.empty(shape, node.dtype))
+    if structure.packing.is_stack:
+        return build.view(buffer, Layout(shape, (math.prod(shape[1:]), *structure.packing.strides[0].tolist()), 0))
+    if streams(node):
+        return windows(node, structure.positions())
+    padded = stacked(structure.tilings, structure.group, structure.keys).packing
+    return moving.copied(buffer, structure.packing, padded, (None,) * len(node.shape), shape)
+
+
+def as_stack(node: Node) -> Node:
+    """The same tiled node, with that stack as its buffer."""
+    structure = stacked(node.detail.tilings, node.detail.group, node.detail.keys)
+    structure.origin = node.detail.origin
+    return node if structure.packing is node.detail.packing else tiled(structure, stack_of(node))
 
 
 def tiles_at(node: Node, keys: Array) -> Node:
     """A stack of a tiled node's own tiles, stored or not."""
-    structure, stack, rank = node.detail, node.inputs[0], len(node.shape)
-    exists, stack_rows, elements = structure.find(numbers_of(keys, structure.tilings))
+    structure, stack, rank = node.detail, stack_of(node), len(node.shape)
+    exists, stack_rows, elements = structure.packing.find(numbers_of(keys, structure.tilings))
     if not exists.any():
         return build.full((len(keys), *structure.edges), 0, node.dtype)
     if not elements.any():
         values = rows_of(stack, stack_rows)
     else:
         used, which = np.unique(elements, return_inverse=True)
-        patterns = (_strides(structure)[used] @ np.indices(structure.edges).reshape(rank, -1)).astype(INT32)
+        strides = np.array(row_major(structure.edges).strides)[[each.order for each in structure.group]]
+        patterns = (strides[used] @ np.indices(structure.edges).reshape(rank, -1)).astype(INT32)
         pattern = rows_of(build.adopt(patterns.reshape(-1, *structure.edges)), which)
         # With the stack's rows as an index of their own, a shard can tell which tiles it needs.
         rows = build.reshape(stack, (stack.shape[0], math.prod(structure.edges)))
@@ -139,13 +163,13 @@ def windows(node: Node, positions: Sequence[Array]) -> Node:
 
 def _page_bits(structure: Structure) -> int:
     """The logarithm of the page size that makes the two levels of a paged table about equally large."""
-    return (math.prod([each.count for each in structure.tilings]) // len(structure.images.numbers)).bit_length() // 2
+    return (grid_size(structure.tilings) // len(structure.packing.images.numbers)).bit_length() // 2
 
 
 def _paged_table(structure: Structure, tiles: Sequence[Node]) -> tuple[Array, Node]:
     """`_table` for the whole grid, in pages. Pages that have no tile all share the first, which is empty."""
     grid, bits = tuple([each.count for each in structure.tilings]), _page_bits(structure)
-    pages = np.unique(structure.images.numbers >> bits)
+    pages = np.unique(structure.packing.images.numbers >> bits)
     buffers.require((len(pages) << bits) * 8 * INT64.itemsize)
     starts = np.zeros((math.prod(grid) >> bits) + 1, INT64)
     starts[pages] = np.arange(1, len(pages) + 1) << bits
@@ -160,7 +184,7 @@ def _table(structure: Structure, tiles: Sequence[Array]) -> tuple[Array, Node]:
     rank, count = len(tiles), len(tiles[0])
     firsts = [each.min(axis=1, keepdims=True) for each in tiles]
     spans = [int((each - first).max()) + 1 for each, first in zip(tiles, firsts, strict=True)]
-    if count * math.prod(spans) > 8 * len(structure.images.numbers) << _page_bits(structure):
+    if count * math.prod(spans) > 8 * len(structure.packing.images.numbers) << _page_bits(structure):
         return _paged_table(structure, [along(each, axis, rank) for axis, each in enumerate(tiles)])
     buffers.require(count * math.prod(spans) * 8 * INT64.itemsize)
     numbers, cell = np.zeros((count, 1), INT64), along(np.arange(count) * math.prod(spans), None, rank)
@@ -177,20 +201,27 @@ def _windows_of_tiles(node: Node, positions: Sequence[Array]) -> Node:
     if not len(structure.keys):
         return build.literal(0, node.dtype)
     tiles = [tiling.tiles_of(each) for tiling, each in zip(structure.tilings, positions, strict=True)]
-    within = [along(positions[axis] - x.bounds[tiles[axis]], axis, rank) for axis, x in enumerate(structure.tilings)]
+    within = [
+        along(x.slots_of(positions[axis]) - x.bounds[tiles[axis]], axis, rank)
+        for axis, x in enumerate(structure.tilings)
+    ]
     return _through_table(node, *_table(structure, tiles), within)
 
 
 def _through_table(node: Node, numbers: Array, cell: Node, within: Sequence[Node]) -> Node:
     """Gather elements of a tiled node. `cell` indexes each one's tile in `numbers`, and `within` is its position."""
     structure = node.detail
-    exists, stack_rows, elements = structure.find(numbers.ravel())
+    exists, rows, elements = structure.packing.find(numbers.ravel())
+    blocks = structure.packing.blocks(rows, elements)
 
     def spread(table: Array) -> Node:
         return _look_up(build.adopt(table), cell)
 
-    strides = [int(x[0]) if (x == x[0]).all() else spread(x[elements]) for x in _strides(structure).T]
-    offset = mapped("add", spread(stack_rows * math.prod(structure.edges)), dot(within, strides))
+    # A missing tile reads the first element of the buffer, since no stored tile need be as large as it.
+    strides = [
+        int(x[0]) if structure.packing.is_stack and (x == x[0]).all() else spread(x * exists) for x in blocks.strides.T
+    ]
+    offset = mapped("add", spread(blocks.offsets * exists), dot(within, strides))
     return _finished(_look_up(node.inputs[0], offset), structure, exists, elements, spread)
 
 
@@ -200,15 +231,16 @@ def elements_at(node: Node, coordinates: Sequence[Node]) -> Node:
         return build.literal(0, node.dtype)
     tiles, within = [], []
     for tiling, extent, coordinate in zip(node.detail.tilings, node.shape, coordinates, strict=True):
-        tiles.append(_look_up(build.adopt(tiling.tiles_of(np.arange(extent))), coordinate))
-        within.append(mapped("subtract", coordinate, _look_up(build.adopt(tiling.bounds.copy()), tiles[-1])))
+        own = tiling.tiles_of(positions := np.arange(extent))
+        tiles.append(_look_up(build.adopt(own), coordinate))
+        within.append(_look_up(build.adopt(tiling.slots_of(positions) - tiling.bounds[own]), coordinate))
     return _through_table(node, *_paged_table(node.detail, tiles), within)
 
 
 def read_as(node: Node, structure: Structure) -> Node:
     """The stack that a structure would store of a node, which broadcasts to its shape."""
-    shape = tuple([int(each.bounds[-1]) for each in structure.tilings])
-    if node.kind is TILED and node.detail.tilings == structure.tilings:
+    shape = structure.shape
+    if node.kind is TILED and [x.bare for x in node.detail.tilings] == [x.bare for x in structure.tilings]:
         return tiles_at(node, structure.keys)
     if node.shape != shape:
         node = dense(node, "broadcasting")
@@ -222,59 +254,87 @@ def _marker(reader: str) -> Operation:
     return Operation(f"dense form of tiles (for {reader})", np.copy, 1, {"biufc": lambda x: x}, exact=True)
 
 
+def is_unpacked_at_once(node: Node) -> bool:
+    """Whether its dense form is copied whole from its tiles."""
+    return node.nbytes <= _LARGEST_UNPACKED and not streams(node.nbytes)
+
+
 def dense(node: Node, reader: str | None) -> Node:
     """The same value as an ordinary node, which is stored only if its reader needs that. `explain` names the reader."""
     if node.kind is not TILED:
         return node
-    if node.detail.edges == node.shape and len(node.detail.keys):
-        return build.reshape(node.inputs[0], node.shape)
+    structure, name = node.detail, f"dense form of tiles (for {reader})"
+    if grid_size(structure.tilings) == 1 == len(structure.keys):
+        return build.view(node.inputs[0], Layout(node.shape, tuple(structure.packing.strides[0].tolist()), 0))
+    if is_unpacked_at_once(node):
+        target, name = moving.one_tile(row_major(node.shape), node.size), name if reader else moving.COPYING
+        in_slots = moving.copied(node.inputs[0], structure.packing, target, (None,) * len(node.shape), node.shape, name)
+        orders = [None if x.order is None else x.slots_of(slice(None)) for x in structure.tilings]
+        return moving.reordered(in_slots, orders)
     values = windows(node, [np.arange(extent)[None] for extent in node.shape])
     values = build.reshape(values, node.shape)
     return values if reader is None else helpers.record_map(_marker(reader), node.dtype, values)
 
 
-def tiled(structure: Structure, stack: Node, has_zero_padding: bool = True) -> Node:
-    """A tiled node, from a structure and the stack of its stored tiles."""
-    shape = tuple([int(each.bounds[-1]) for each in structure.tilings])
-    if not has_zero_padding and (mask := inside(structure.positions())) is not None:
-        stack = zero_unless(mask, stack)
-    stack = stack if stack.place is HOST else build.pinned(stack, HOST)
-    return record(TILED, structure, (stack,), shape, math.prod(shape), stack.dtype, caller())
+def tiled(structure: Structure, buffer: Node) -> Node:
+    """A tiled node, from a structure and the buffer of its stored tiles."""
+    buffer, shape = buffer if buffer.place is HOST else build.pinned(buffer, HOST), structure.shape
+    return record(TILED, structure, (buffer,), shape, math.prod(shape), buffer.dtype, buffer.source or caller())
+
+
+def from_stack(structure: Structure, stack: Node, stays_stack: bool = False) -> Node:
+    """A tiled node from a stack whose padding may hold anything. The padding is dropped, or else cleared."""
+    own = structure.packing
+    if own.size == own.elements:
+        return tiled(structure, stack)
+    if stays_stack or streams(stack):
+        return tiled(structure, zero_unless(inside(structure.positions()), stack))  # type: ignore[arg-type]
+    tight = packed(own.tilings, own.group, own.keys)
+    buffer = moving.copied(stack, own, tight, (None,) * len(own.tilings), (tight.size,))
+    return tiled(Structure(structure.tilings, tight, structure.sparsity), buffer)
+
+
+def without_padding(node: Node) -> Node:
+    """The node with its padding dropped, unless it streams."""
+    is_padded = node.kind is TILED and node.detail.packing.size > node.detail.packing.elements
+    return from_stack(node.detail, node.inputs[0]) if is_padded and not streams(node) else node
 
 
 def zeros(structure: Structure, dtype: dtypes.DType) -> Node:
-    return tiled(structure, build.adopt(np.empty((0, *structure.edges), dtype)))
+    """A tiled node whose stored tiles, if it has any, are zero."""
+    size = structure.packing.size
+    return tiled(structure, build.full((size,), 0, dtype) if size else build.adopt(np.empty(0, dtype)))
 
 
 def compact(node: Node) -> Node:
-    """The node, or its dense form if it has no symmetry and no missing tile."""
-    return dense(node, None) if len(node.detail.group) == 1 and node.detail.is_full else node
+    """The node, or its dense form if its tiles say nothing."""
+    return dense(node, None) if node.kind is TILED and node.detail.is_plain else node
+
+
+def stored_as(node: Node, structure: Structure) -> Node:
+    """Any node, as a tiled one with this structure's tiles."""
+    if not len(structure.keys):
+        return zeros(structure, node.dtype)
+    if streams(node) or streams(structure.packing.size * node.dtype.itemsize):
+        structure = stacked(structure.tilings, structure.group, structure.keys, structure.sparsity)
+        return from_stack(structure, read_as(node, structure))
+    return tiled(structure, moving.read(node, structure.tilings, structure.packing))
+
+
+@remembered
+def _covering(
+    source: Packing | None, tilings: tuple[Tiling, ...], how: moving.Reindexes, group: groups.SymmetryGroup
+) -> Packing:
+    keys = every_key(tilings) if source is None else moving.cover(source, tilings, how)
+    return packed(tilings, group, representatives(keys, tilings, group))
 
 
 def retiled(node: Node, tilings: Sequence[Tiling], group: groups.SymmetryGroup | None = None) -> Node:
     """Any node as a tiled one. By default it keeps the symmetries that suit these tilings."""
-    is_tiled = node.kind is TILED
-    if is_tiled and node.detail.tilings == tuple(tilings) and group in (None, node.detail.group):
+    old = node.detail if node.kind is TILED else None
+    if old and old.tilings == tuple(tilings) and group in (None, old.group):
         return node
-    group = groups.keeping(group or (node.detail.group if is_tiled else groups.trivial(len(tilings))), tilings)
-    keys = keys_of(node.detail.cover(tilings), tilings) if is_tiled else every_key(tilings)
-    structure = Structure(
-        tilings, group, representatives(keys, tilings, group), node.detail.sparsity if is_tiled else None
-    )
-    return tiled(structure, read_as(node, structure)) if len(keys) else zeros(structure, node.dtype)
-
-
-def holds_everywhere(condition: Node) -> bool:
-    """Whether the condition is true throughout. It is computed now, and one that is traced counts as false."""
-    return not is_traced(condition) and bool(data_of(reduce("min", condition, tuple(range(len(condition.shape))))))
-
-
-def is_finite(node: Node) -> bool:
-    """Whether zero times each element is zero."""
-    if dtypes.kind(node.dtype) not in "fc":
-        return True
-    if node.kind is not TILED:
-        return holds_everywhere(mapped("isfinite", node))
-    if node.detail.is_finite is None:
-        node.detail.is_finite = not len(node.detail.keys) or is_finite(node.inputs[0])
-    return bool(node.detail.is_finite)
+    group = suited(group or (old.group if old else groups.trivial(len(tilings))), tilings)
+    how = moving.reindexes(old.tilings, tilings) if old else ()
+    found = _covering(old and old.packing, tuple([each.plain for each in tilings]), how, group)
+    return stored_as(node, Structure(tilings, found, old and old.sparsity))

@@ -116,7 +116,20 @@ def test_supports_tells_what_can_be_planned(dtype):
 
 def test_every_operation_has_a_map():
     names = set(OPERATIONS) - {"cast"}
-    assert all(any(prims.supports(CONTEXT, prims.Map(name), dtype) for dtype in ALL) for name in names)
+    assert all(prims.supports(CONTEXT, prims.Map(name)) for name in names)
+    assert not prims.supports(CONTEXT, prims.Reduce("max", strategy=prims.OneShot(4)))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "complex64", "int16", "uint8"])
+def test_integer_power_has_a_map(dtype):
+    x = np.array([2, 3, 1, 0], dtype)
+    n = np.array([-2 if x.dtype.kind in "fc" else 5, 3, 7, 1], "uint64" if dtype == "uint8" else "int64")
+    plan = prims.plan(CONTEXT, prims.Map("integer_power"), [(4,)] * 3, dtype)
+    prims.execute(CONTEXT, plan, [x, n], out=(out := np.empty_like(x)))
+    np.testing.assert_allclose(out, x.astype(complex) ** n, 1e-6)
+    if dtype == "int16":
+        with pytest.raises(ValueError, match="negative"):
+            prims.execute(CONTEXT, plan, [x, -n], out=out)
 
 
 def test_other_operands_are_evaluated_or_copied_first():

@@ -13,7 +13,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tenfold._base import dtypes
-from tenfold._base.dtypes import BOOL, INT64, DType, Shape
+from tenfold._base.dtypes import BOOL, INT64, UINT64, DType, Shape
 from tenfold._base.errors import ArgumentError, DTypeError, ShapeError
 from tenfold._base.options import ReductionStrategy, options
 from tenfold._functions.indexing.selection import check_ranking
@@ -21,6 +21,7 @@ from tenfold._functions.linalg import notation
 from tenfold._functions.linalg.algebra import Algebra
 from tenfold._functions.linalg.contracting import contract_all
 from tenfold._functions.maths import arithmetic
+from tenfold._functions.maths.powers import integer_power
 from tenfold._functions.reductions import strategies
 from tenfold._functions.shapes.joining import flattened
 from tenfold._graph import build, indexed, ranking
@@ -34,6 +35,7 @@ from tenfold._graph.places import default_place
 from tenfold._graph.reductions import reduce, scan
 from tenfold._kernels.monoids import Fold
 from tenfold._tensor.arguments import checked_axes, checked_axis, checked_dtype, integer
+from tenfold._tensor.tensor import wrap
 
 
 def _check_choice(op: Any, choices: Sequence[str]) -> None:
@@ -185,7 +187,10 @@ class IndexPut(Indexing):
 
 @dataclass(frozen=True)
 class Map(Descriptor):
-    """An element-wise operation, by its name in tenfold. The inputs broadcast."""
+    """An element-wise operation, by its name in tenfold. The inputs broadcast.
+
+    The exponents of `integer_power` are int64, or uint64 for unsigned bases.
+    """
 
     op: str
 
@@ -195,7 +200,9 @@ class Map(Descriptor):
 
     @property
     def _name(self) -> str:
-        return "rint" if self.op == "round" else getattr(getattr(arithmetic, str(self.op), None), "__name__", self.op)
+        if self.op in ("round", "integer_power"):
+            return "rint" if self.op == "round" else "pow"
+        return getattr(getattr(arithmetic, str(self.op), None), "__name__", self.op)
 
     @property
     def _operation(self) -> Operation:
@@ -206,6 +213,8 @@ class Map(Descriptor):
         return True
 
     def _input_dtypes(self, dtype: DType) -> tuple[DType, ...]:
+        if self.op == "integer_power":
+            return dtype, UINT64 if dtype.kind in "bu" else INT64
         ufunc: Any = self._operation.typed_like or self._operation.reference
         return (BOOL, dtype, dtype) if self._operation is WHERE else (dtype,) * int(ufunc.nin)
 
@@ -221,7 +230,8 @@ class Map(Descriptor):
             raise DTypeError(f"{self.op} needs complex numbers, not {inputs[0].dtype}")
         # A 0-d exponent must stay a number that is given at run time.
         inputs = [node if node.shape else build.reshape(node, (1,)) for node in inputs]
-        result = apply(self._operation, inputs)
+        is_power = self.op == "integer_power"
+        result = integer_power(*map(wrap, inputs))._read() if is_power else apply(self._operation, inputs)
         return (
             build.reshape(result, ())
             if not out.shape and result.shape == (1,)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from tenfold._base import dtypes
 from tenfold._base.devices import Place, resolve
 from tenfold._base.dtypes import BOOL, INT32, INT64, DType, Shape
 from tenfold._base.errors import DeviceError, DTypeError, ShapeError, UnsupportedError
@@ -54,10 +55,12 @@ def check_types(**arguments: tuple[Any, type]) -> None:
             raise DTypeError(f"{name} must be a {kind.__name__} from tenfold.prims, not {value!r}")
 
 
-def supports(ctx: Context, desc: Descriptor, dtype: Any, algebra: Algebra = STANDARD) -> bool:
-    """Whether this primitive can be planned for this dtype."""
+def supports(ctx: Context, desc: Descriptor, dtype: Any = None, algebra: Algebra = STANDARD) -> bool:
+    """Whether this primitive can be planned for this dtype, or with no dtype, for any."""
     check_types(ctx=(ctx, Context), desc=(desc, Descriptor))
     checked_algebra(algebra)
+    if dtype is None:
+        return any([supports(ctx, desc, each, algebra) for each in dtypes.STANDARD])
     try:
         _check_dtype(ctx, desc, checked_dtype(dtype), algebra)
     except (DeviceError, DTypeError, UnsupportedError):

@@ -14,14 +14,16 @@ from tenfold._base.dtypes import BOOL
 from tenfold._base.errors import ArgumentError, DTypeError, ScalarOverflowError
 from tenfold._functions.fallbacks import eager, steps
 from tenfold._functions.indexing import scattering, subscripts
-from tenfold._functions.linalg import products
+from tenfold._functions.linalg import products, sectored  # noqa: F401, which registers its functions
 from tenfold._functions.maths import arithmetic
 from tenfold._functions.reductions import scans
-from tenfold._functions.registry import IMPLEMENTATIONS, Implementation, implements
+from tenfold._functions.registry import IMPLEMENTATIONS, ON_TILES, Implementation, implements
 from tenfold._functions.shapes import creation
 from tenfold._graph import build
 from tenfold._graph.elementwise import promoted_as
+from tenfold._graph.kinds import TILED
 from tenfold._graph.layout import broadcast_shapes
+from tenfold._graph.recording import tiles_exist
 from tenfold._tensor.arguments import ByteOrderError, check_cast, checked_axis, checked_dtype, translated
 from tenfold._tensor.operands import PYTHON_NUMBERS, as_tensor, refuse_masked
 from tenfold._tensor.scope import scope
@@ -120,7 +122,16 @@ def _call_function(function: Any, implementation: Implementation | None, argumen
         return _record_or_run(function, None, arguments, keywords)
 
 
+def _on_tiles(function: Any, arguments: Any, keywords: Any) -> Any:
+    if function not in ON_TILES or (bound := _bound(function, arguments, keywords)) is None:
+        return NotImplemented
+    is_tiled = type(x := bound.args[0]) is Tensor and x._base_node.kind is TILED
+    return ON_TILES[function](*bound.args, **bound.kwargs) if is_tiled else NotImplemented
+
+
 def _record_or_run(function: Any, implementation: Implementation | None, arguments: Any, keywords: Any) -> Any:
+    if tiles_exist and (result := _on_tiles(function, arguments, keywords)) is not NotImplemented:
+        return result
     direct = implementation is not None and implementation.accepts(arguments, keywords)
     if implementation is not None and direct:
         result = implementation.function(*arguments, **keywords)

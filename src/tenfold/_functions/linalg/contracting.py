@@ -167,12 +167,13 @@ def _skips_zeros(semiring: Semiring, dtype: DType) -> bool:
 
 
 def _contract_tiles(terms: Sequence[Term], output: Labels, semiring: Semiring) -> Node:
-    from tenfold._structure import einsum  # few programs get here
+    from tenfold._structure.products import einsum  # few programs get here
 
     def dense(nodes: Sequence[Node], labels: Sequence[Labels], result: Labels) -> Node:
         extents = {x: n for node, own in zip(nodes, labels, strict=True) for x, n in zip(own, node.shape, strict=True)}
         return contract_all(nodes, labels, result, extents, semiring)
 
+    terms = [Term(*each) for each in einsum.oriented([einsum.Term(*term) for term in terms], output)]
     others = [[x for other in terms if other is not term for x in other.labels] for term in terms]
     summed = [einsum.Term(*_summed(term, (*output, *own), semiring)) for term, own in zip(terms, others, strict=True)]
     return einsum.contract(summed, output, dense)
@@ -189,6 +190,9 @@ def contract_all(
     """The sum, over every label that is not in the output, of the product of the operands."""
     terms = []
     for node, own in zip(nodes, labels, strict=True):
+        if len(set(own)) == len(own) and node.shape == tuple(map(extents.__getitem__, own)):
+            terms.append(Term(node, tuple(own)))
+            continue
         layout, kept = distinct(row_major(node.shape), own, extents)
         terms.append(Term(build.view(node, layout), kept))
     if has_tiles(nodes) and _skips_zeros(semiring, nodes[0].dtype) and all([node.size for node in nodes]):

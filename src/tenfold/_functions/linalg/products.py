@@ -16,6 +16,7 @@ from tenfold._functions.linalg import notation
 from tenfold._functions.linalg.algebra import STANDARD, Algebra, checked_algebra
 from tenfold._functions.linalg.contracting import Labels, contract_all, contract_pair, distinct, product_of
 from tenfold._functions.maths import arithmetic
+from tenfold._functions.reductions import statistics
 from tenfold._functions.registry import implements
 from tenfold._functions.shapes import creation, views
 from tenfold._graph.kinds.contractions import Contraction, Semiring
@@ -122,7 +123,10 @@ def _conjugated(x: Tensor | Array) -> Tensor | Array:
 @implements(np.vdot)
 def vdot(x1: Any, x2: Any, /) -> Tensor:
     """The sum of products of the flattened tensors, with `x1` conjugated."""
-    left, right = (x.reshape(x.size) for x in map(steps.arraylike, (x1, x2)))
+    left, right = map(steps.arraylike, (x1, x2))
+    if left.shape == right.shape and has_tiles([x._base_node for x in (left, right) if type(x) is Tensor]):
+        return statistics.sum(_conjugated(left) * right, dtype=np.result_type(left.dtype, right.dtype))
+    left, right = left.reshape(left.size), right.reshape(right.size)
     return _over_axes("vdot", _conjugated(left), right, [0], [0])
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copyreg
 import operator
 import sys
 from types import ModuleType
@@ -15,7 +16,10 @@ from tenfold._base.errors import ArgumentError
 from tenfold._base.source import caller
 from tenfold._functions.dispatch import calls
 from tenfold._functions.maths import arithmetic
+from tenfold._graph import build
 from tenfold._graph.elementwise import unary
+from tenfold._graph.kinds import TILED
+from tenfold._runtime.evaluation import data_of
 from tenfold._tensor import exports, printing
 from tenfold._tensor.tensor import Tensor, read_only, wrap, wrap_array
 
@@ -65,10 +69,21 @@ class Protocols(Tensor):
         return calls.call_for_numpy(function, arguments, keywords)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if self._base_node.kind is TILED and (node := self._read()).kind is TILED:
+            from tenfold._structure import saved
+
+            description, members = saved.taken_apart(node, is_for_file=False)
+            arrays = {name: read_only(np.ascontiguousarray(data_of(each))) for name, each in members.items()}
+            return copyreg.__newobj__, (Tensor,), (description, arrays)  # type: ignore[attr-defined]
         array = np.asarray(read_only(self._array()), order="K" if self._node is None else "C")
         if self._is_scalar:
             return operator.getitem, (wrap_array(self._read()), ())
         return self.__array_namespace__().array, (array,)  # a pickle then has its public name
+
+    def __setstate__(self, state: tuple[dict[str, Any], dict[str, Array]]) -> None:
+        from tenfold._structure import saved
+
+        self._node = saved.restored("a pickled tensor", state[0], {x: build.capture(y) for x, y in state[1].items()})
 
     def __str__(self) -> str:
         return printing.text(self, str)

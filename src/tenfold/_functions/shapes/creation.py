@@ -182,8 +182,25 @@ def copy(x: Any, /, order: str | None = "K") -> Tensor:
 
 
 @implements(np.full)
-def full(shape: Integers, fill_value: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> Tensor:
-    """A tensor filled with one value, or with an array that broadcasts to the shape."""
+def full(
+    shape: Integers,
+    fill_value: Any,
+    dtype: Any = None,
+    order: str = "C",
+    *,
+    device: Any = None,
+    symmetry: Any = None,
+    sparsity: Any = None,
+) -> Tensor:
+    """A tensor filled with one value, or with an array that broadcasts to the shape.
+
+    `symmetry` and `sparsity` are as for `asarray`. Blocks that sectors forbid stay zero.
+    """
+    if symmetry is not None or sparsity is not None:
+        from tenfold._functions.shapes.structured import filled  # few programs get here
+
+        value = converted(fill_value, None if dtype is None else checked_dtype(dtype))
+        return wrap_array(placed(filled(checked_shape(shape), value, symmetry, sparsity), device))
     letter, node = checked_order(order, "CF"), _filled(shape, fill_value, dtype, device)
     return wrap_in_order(node, tuple(range(len(node.shape)))[::-1]) if letter == "F" else wrap_array(node)
 
@@ -196,20 +213,44 @@ def _filled(shape: Integers, fill_value: Any, dtype: Any, device: Any) -> Node:
 
 
 @implements(np.zeros, np.empty)
-def zeros(shape: Integers, dtype: Any = None, order: str = "C", *, device: Any = None) -> Tensor:
+def zeros(
+    shape: Integers,
+    dtype: Any = None,
+    order: str = "C",
+    *,
+    device: Any = None,
+    symmetry: Any = None,
+    sparsity: Any = None,
+) -> Tensor:
     """A tensor of zeros, by default float64."""
-    return full(shape, 0, checked_dtype(dtype), order, device=device)
+    return full(shape, 0, checked_dtype(dtype), order, device=device, symmetry=symmetry, sparsity=sparsity)
 
 
 @implements(np.ones)
-def ones(shape: Integers, dtype: Any = None, order: str = "C", *, device: Any = None) -> Tensor:
+def ones(
+    shape: Integers,
+    dtype: Any = None,
+    order: str = "C",
+    *,
+    device: Any = None,
+    symmetry: Any = None,
+    sparsity: Any = None,
+) -> Tensor:
     """A tensor of ones, by default float64."""
-    return full(shape, 1, checked_dtype(dtype), order, device=device)
+    return full(shape, 1, checked_dtype(dtype), order, device=device, symmetry=symmetry, sparsity=sparsity)
 
 
-def empty(shape: Integers, dtype: Any = None, order: str = "C", *, device: Any = None) -> Tensor:
+def empty(
+    shape: Integers,
+    dtype: Any = None,
+    order: str = "C",
+    *,
+    device: Any = None,
+    symmetry: Any = None,
+    sparsity: Any = None,
+) -> Tensor:
     """A tensor whose elements are unspecified until they are written."""
-    return zeros(shape, dtype, order, device=device)
+    return zeros(shape, dtype, order, device=device, symmetry=symmetry, sparsity=sparsity)
 
 
 @implements(np.full_like)
@@ -222,12 +263,16 @@ def full_like(
     *,
     shape: Integers | None = None,
     device: Any = None,
+    symmetry: Any = None,
+    sparsity: Any = None,
 ) -> Tensor:
     """`full`, with the shape and dtype of `x` unless others are given."""
     model = x if type(x) is Tensor else to_ndarray(x)
     shape = model.shape if shape is None else shape
     dtype = dtypes.supported(model.dtype) if dtype is None else dtype
     letter = checked_order(order or "K")
+    if symmetry is not None or sparsity is not None:
+        return full(shape, fill_value, dtype, device=device, symmetry=symmetry, sparsity=sparsity)
     node = _filled(shape, fill_value, dtype, x._place if device is None and type(x) is Tensor else device)
     if len(node.shape) < 2 or (type(x) is Tensor and x._node is not None and letter != "F"):
         return wrap_array(node)
@@ -241,25 +286,54 @@ def full_like(
 
 @implements(np.zeros_like, np.empty_like)
 def zeros_like(
-    x: Any, /, dtype: Any = None, order: str = "K", *, shape: Integers | None = None, device: Any = None
+    x: Any,
+    /,
+    dtype: Any = None,
+    order: str = "K",
+    *,
+    shape: Integers | None = None,
+    device: Any = None,
+    symmetry: Any = None,
+    sparsity: Any = None,
 ) -> Tensor:
-    """`zeros`, with the shape and dtype of `x` unless others are given."""
-    return full_like(x, 0, dtype, order, shape=shape, device=device)
+    """`zeros`, with the shape, dtype and structure of `x` unless others are given."""
+    is_alike = shape is None and device is None and symmetry is None and sparsity is None
+    if is_alike and type(x) is Tensor and x._base_node.kind is TILED and (model := x._read()).kind is TILED:
+        from tenfold._functions.shapes import structured
+
+        return wrap(structured.zeros_like(model, checked_dtype(dtype, x.dtype)))
+    return full_like(x, 0, dtype, order, shape=shape, device=device, symmetry=symmetry, sparsity=sparsity)
 
 
 @implements(np.ones_like)
 def ones_like(
-    x: Any, /, dtype: Any = None, order: str = "K", *, shape: Integers | None = None, device: Any = None
+    x: Any,
+    /,
+    dtype: Any = None,
+    order: str = "K",
+    *,
+    shape: Integers | None = None,
+    device: Any = None,
+    symmetry: Any = None,
+    sparsity: Any = None,
 ) -> Tensor:
     """`ones`, with the shape and dtype of `x` unless others are given."""
-    return full_like(x, 1, dtype, order, shape=shape, device=device)
+    return full_like(x, 1, dtype, order, shape=shape, device=device, symmetry=symmetry, sparsity=sparsity)
 
 
 def empty_like(
-    x: Any, /, dtype: Any = None, order: str = "K", *, shape: Integers | None = None, device: Any = None
+    x: Any,
+    /,
+    dtype: Any = None,
+    order: str = "K",
+    *,
+    shape: Integers | None = None,
+    device: Any = None,
+    symmetry: Any = None,
+    sparsity: Any = None,
 ) -> Tensor:
     """`empty`, with the shape and dtype of `x` unless others are given."""
-    return zeros_like(x, dtype, order, shape=shape, device=device)
+    return zeros_like(x, dtype, order, shape=shape, device=device, symmetry=symmetry, sparsity=sparsity)
 
 
 def _on_host(value: Any) -> Any:
@@ -373,10 +447,16 @@ def eye(
     *,
     M: int | None = None,
     device: Any = None,
+    symmetry: Any = None,
+    sparsity: Any = None,
 ) -> Tensor:
     """A matrix with ones on diagonal `k` and zeros elsewhere. `M` is NumPy's name for the number of columns."""
     checked_order(order, "CF")
     shape = checked_shape((n_rows, next(extent for extent in (n_cols, M, n_rows) if extent is not None)))
+    if symmetry is not None or sparsity is not None:
+        from tenfold._functions.shapes.structured import diagonal_ones  # few programs get here
+
+        return wrap(placed(diagonal_ones(shape, integer(k, "k"), checked_dtype(dtype), symmetry, sparsity), device))
     return _at((_diagonal_numbers(*shape) == integer(k, "k")).astype(checked_dtype(dtype), order), device)
 
 

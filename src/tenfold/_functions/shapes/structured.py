@@ -9,14 +9,16 @@ import numpy as np
 
 from tenfold._base import dtypes
 from tenfold._base.devices import CPU
-from tenfold._base.dtypes import INT64, DType
+from tenfold._base.dtypes import INT64, DType, Shape
 from tenfold._base.errors import ArgumentError, DTypeError, ShapeError
 from tenfold._graph import build
 from tenfold._graph.elementwise import cast
 from tenfold._graph.kinds import TILED
-from tenfold._structure import groups, reading
+from tenfold._graph.node import Node
+from tenfold._structure import axes, groups, reading, sectors
+from tenfold._structure.axes import Tiling
 from tenfold._structure.building import Builder, enable_rules, without_zeros
-from tenfold._structure.tiles import Tiling, cut
+from tenfold._structure.tiles import Structure, packed, representatives, suited
 from tenfold._tensor.arguments import Integers, checked_dtype, checked_shape, integer
 from tenfold._tensor.devices import placed
 from tenfold._tensor.operands import as_node, is_scipy_sparse, to_ndarray
@@ -28,6 +30,8 @@ def declared(value: Any, dtype: DType | None, symmetry: Any, sparsity: Any, tole
     device = value._place if device is None and type(value) is Tensor else device
     if type(value) is Tensor and (node := as_node(value)).kind is TILED and not node.detail.is_full:
         node = node if dtype is None else cast(node, dtype)
+        if sparsity is None:  # only the symmetry is new
+            sparsity = sectors.declaration_of(node.detail)
         builder = Builder(node.shape, node.dtype, symmetry, "auto" if sparsity is None else sparsity, tolerance)
         return wrap_array(placed(reading.compact(builder.from_tiles(node)), device))
     source: Any = value.tocoo(copy=True) if is_scipy_sparse(value) else to_ndarray(value, dtype)
@@ -40,7 +44,7 @@ def declared(value: Any, dtype: DType | None, symmetry: Any, sparsity: Any, tole
         node = builder.from_coordinates(np.stack(source.coords, axis=1).astype(INT64), source.data.astype(dtype))
     else:
         node = builder.from_array(source.astype(dtype, copy=False))
-    return wrap_array(placed(reading.compact(node) if node.kind is TILED else node, device))
+    return wrap_array(placed(reading.compact(node), device))
 
 
 def from_blocks(
@@ -70,15 +74,43 @@ def from_blocks(
     return wrap(placed(reading.compact(node), device))
 
 
-def _tiling(edge: Any, axis: int, extent: int) -> Tiling:
+def filled(shape: Shape, value: Node, symmetry: Any, sparsity: Any) -> Node:
+    """`full` with a symmetry or a sparsity."""
+    if value.size != 1:
+        return declared(wrap_array(build.broadcast_to(value, shape)), None, symmetry, sparsity, None, None)._read()
+    builder, value = Builder(shape, value.dtype, symmetry, sparsity, None), build.reshape(value, ())
+    return build.broadcast_to(value, shape) if builder.is_trivial else reading.compact(builder.filled(value))
+
+
+def zeros_like(model: Node, dtype: DType) -> Node:
+    """Zeros in the tiles of a tiled node."""
+    old = model.detail
+    group = tuple([x for x in groups.derived(old.group, dtype.kind == "c") if x.sign > 0 or dtype.kind not in "bu"])
+    keys = old.keys if len(group) == len(old.group) else representatives(old.packing.image_keys, old.tilings, group)
+    return reading.compact(reading.zeros(Structure(old.tilings, packed(old.tilings, group, keys), old.sparsity), dtype))
+
+
+def diagonal_ones(shape: Shape, offset: int, dtype: DType, symmetry: Any, sparsity: Any) -> Node:
+    """`eye` with a symmetry or a sparsity."""
+    rows = np.arange(max(-offset, 0), min(shape[0], shape[1] - offset), dtype=INT64)
+    if (builder := Builder(shape, dtype, symmetry, sparsity, None)).is_trivial:
+        return build.full(shape, 0, dtype)
+    return reading.compact(builder.from_coordinates(np.stack([rows, rows + offset], axis=1), np.ones(len(rows), dtype)))
+
+
+def _tiling(edge: Any, axis: int, old: Tiling) -> Tiling:
+    """An edge cuts each sector. Bounds are taken as they are, and keep the labels if they include the sectors' ends."""
+    extent, sectors = old.extent, old.by_sector
     if not np.iterable(edge):
         if (edge := integer(edge, "a tile's edge")) < 1:
             raise ArgumentError(f"a tile's edge must be at least 1, not {edge}")
-        return cut((0, extent), min(edge, extent))
+        return sectors.recut(axes.cut(sectors.bounds, min(edge, extent)).bounds, is_chosen=True)
     bounds = np.array([integer(bound, "a tile's bound") for bound in edge], INT64)
     if len(bounds) < 2 or bounds[0] != 0 or bounds[-1] != extent or np.diff(bounds).min() < 1:
         raise ShapeError(f"the bounds of axis {axis} must rise from 0 to {extent}, unlike {bounds.tolist()}")
-    return Tiling(bounds)
+    if sectors.order is not None or not np.isin(sectors.bounds, bounds).all():
+        sectors = axes.whole(extent)
+    return sectors.recut(bounds, is_chosen=True)
 
 
 def retile(x: Any, /, edges: Any) -> Tensor:
@@ -89,8 +121,9 @@ def retile(x: Any, /, edges: Any) -> Tensor:
         raise ShapeError(f"{len(each)} edges do not suit a tensor of shape {node.shape}")
     if node.size < 2 or node.place.device != CPU:
         return wrap_array(node)
-    tilings = list(map(_tiling, each, range(len(each)), node.shape))
-    if node.kind is TILED and len(groups.keeping(node.detail.group, tilings)) < len(node.detail.group):
+    old = node.detail.tilings if node.kind is TILED else map(axes.whole, node.shape)
+    tilings = list(map(_tiling, each, range(len(each)), old))
+    if node.kind is TILED and len(suited(node.detail.group, tilings)) < len(node.detail.group):
         raise ShapeError(f"axes that a symmetry relates need the same edges, unlike {edges}")
     enable_rules()
     result = reading.retiled(node, tilings)

@@ -15,6 +15,7 @@ class LibraryCall(NamedTuple):
     name: str
     function: Callable[..., Any]
     independent_axes: Shape = ()  # a slice of the operands along these gives that slice of the result
+    is_native: bool = False  # the function is tenfold's own, and counts its launches itself
 
 
 def _reference(node: Node[LibraryCall]) -> Array:

@@ -12,8 +12,8 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from tenfold._base.errors import FileError
-from tenfold._features.files import tiled
 from tenfold._features.files.drafts import finish_renames, is_temporary, require_writable, sync
+from tenfold._structure import saved
 
 Document: TypeAlias = dict[str, Any]
 
@@ -47,7 +47,7 @@ def is_group(found: Document) -> bool:
 
 
 def is_tiled(found: Document) -> bool:
-    return is_group(found) and tiled.KEY in found["attributes"]
+    return is_group(found) and saved.KEY in found["attributes"]
 
 
 def members(group: str) -> list[str]:

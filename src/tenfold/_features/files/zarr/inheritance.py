@@ -9,10 +9,10 @@ import numpy as np
 
 from tenfold._base.dtypes import DType, Shape
 from tenfold._base.errors import DTypeError
-from tenfold._features.files import tiled
 from tenfold._features.files.zarr import calls, dimensions, folders, packing
 from tenfold._features.files.zarr.folders import Document
 from tenfold._graph.node import Node
+from tenfold._structure import saved
 
 _LOSSLESS = {"blosc", "bz2", "gzip", "lz4", "lzma", "zlib", "zstd", "adler32", "crc32", "crc32c", "fletcher32"}
 
@@ -61,7 +61,7 @@ def _layout(old: Any, node: Node) -> dict[str, Any]:
 
 def attributes_of(old: Document) -> dict[str, Any]:
     """The attributes that any replacement of an array or group keeps."""
-    dropped = (dimensions.KEY, *[tiled.KEY] * folders.is_tiled(old))
+    dropped = (dimensions.KEY, *[saved.KEY] * folders.is_tiled(old))
     return {key: x for key, x in packing.without_packing(old.get("attributes", {})).items() if key not in dropped}
 
 

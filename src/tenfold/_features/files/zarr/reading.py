@@ -10,13 +10,14 @@ import numpy as np
 
 from tenfold._base.dtypes import Array
 from tenfold._base.errors import FormatError, file_errors
-from tenfold._features.files import contents, tiled
+from tenfold._features.files import contents
 from tenfold._features.files.loaded import Loaded, renaming
 from tenfold._features.files.zarr import calls, folders, packing
 from tenfold._graph import boxes
 from tenfold._graph.boxes import Box
 from tenfold._graph.node import Node
 from tenfold._graph.stored import Stored
+from tenfold._structure import saved
 
 
 class _LoadedArray(Stored):
@@ -60,7 +61,7 @@ def _tensor(name: str, decode: bool) -> Node:
         if not folders.is_tiled(found := folders.document(path)):
             return contents.node_of(_LoadedArray(file, path, "", decode))
         members = {key: contents.node_of(_LoadedArray(file, path, f"{key}/", False)) for key in folders.members(path)}
-        return tiled.restored(name, found["attributes"][tiled.KEY], members)
+        return saved.restored(name, found["attributes"][saved.KEY], members)
 
     return (file := Loaded(name)).read(read, calls.MALFORMED, keys=(*folders.METADATA, ".zattrs"))
 

@@ -13,7 +13,7 @@ import zarr.api.asynchronous
 
 from tenfold._base.dtypes import Array, Shape
 from tenfold._base.errors import FileError, file_errors
-from tenfold._features.files import contents, tiled
+from tenfold._features.files import contents
 from tenfold._features.files.drafts import sync
 from tenfold._features.files.loaded import renaming
 from tenfold._features.files.zarr import calls, consolidated, dimensions, folders, inheritance
@@ -23,6 +23,7 @@ from tenfold._graph.boxes import Box
 from tenfold._graph.kinds import TILED
 from tenfold._graph.node import Node
 from tenfold._graph.stored import Stored, window_bytes
+from tenfold._structure import saved
 
 
 class _DraftArray(Stored):
@@ -86,8 +87,8 @@ def _version(name: str, old: Document) -> int:
 
 
 def _write_tiled(name: str, draft: str, node: Node, old: Document, version: Any) -> None:
-    description, members = tiled.taken_apart(node)
-    attributes = {**inheritance.attributes_of(old), tiled.KEY: description}
+    description, members = saved.taken_apart(node)
+    attributes = {**inheritance.attributes_of(old), saved.KEY: description}
     calls.write(zarr.api.asynchronous.create_group(store=draft, attributes=attributes, zarr_format=version))
     for key, member in members.items():
         details = {"zarr_format": version, "compressors": None}

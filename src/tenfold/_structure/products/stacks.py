@@ -1,11 +1,10 @@
-"""Contracting tiled operands: the result's symmetry, and the list of pairs of tiles that meet."""
+"""Contracting stacks of padded tiles by ordinary kernels. These can be streamed, and take any dtype and batch axes."""
 
 from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
 
@@ -17,85 +16,25 @@ from tenfold._graph.layout import permute, row_major
 from tenfold._graph.node import Node
 from tenfold._graph.reductions import reduce
 from tenfold._kernels.kernel import CONTRACTION
-from tenfold._structure import groups, reading
-from tenfold._structure.groups import Element, SymmetryGroup
-from tenfold._structure.tiles import Structure, Tiling, cut, keys_of, numbers_of, orbits_of, spread
-
-Labels: TypeAlias = tuple[Hashable, ...]
-DenseEinsum: TypeAlias = Callable[[Sequence[Node], Sequence[Labels], Labels], Node]
+from tenfold._structure import reading
+from tenfold._structure.axes import Tiling, cut
+from tenfold._structure.products.pairs import meetings
+from tenfold._structure.products.terms import DenseEinsum, Labels, Term, symmetry_of
+from tenfold._structure.tiles import keys_of, numbers_of, orbits_of, stacked, suited
 
 STACK = object()  # the label of the axis that counts tiles
 CHUNK_BYTES = 1 << 24  # of temporaries
 _NEW_EDGE = 128  # for an axis that only a dense operand has
-_MOST_TRIED = 20_000  # partial matches in the search for symmetries
-
-
-class Term(NamedTuple):
-    """An operand of a contraction, with a label for each axis."""
-
-    node: Node
-    labels: Labels
-
-
-def group_of(node: Node) -> SymmetryGroup:
-    return node.detail.group if node.kind is TILED else groups.trivial(len(node.shape))
-
-
-def symmetry_of(terms: Sequence[Term], output: Labels) -> SymmetryGroup:
-    """The symmetry group of a contraction's result.
-
-    Its elements are the renamings of the labels that turn each operand, by an element of that operand's group, into an
-    operand with the same node.
-    """
-    found, budget = [], itertools.count(-_MOST_TRIED)
-
-    def search(
-        index: int, renaming: dict[Hashable, Hashable], left: Sequence[Term], sign: int, conjugations: frozenset[bool]
-    ) -> None:
-        if index == len(terms):
-            found.append(Element(tuple([output.index(renaming[x]) for x in output]), sign, True in conjugations))
-            return
-        node, labels = terms[index]
-        for number, other in enumerate(left):
-            for element in group_of(node) if other.node is node and next(budget) < 0 else ():
-                images = dict(zip(labels, [other.labels[axis] for axis in element.order], strict=True))
-                fits = all([renaming.get(x, y) == y and (x in output) == (y in output) for x, y in images.items()])
-                flags = conjugations | {element.conjugates} if node.dtype.kind == "c" else conjugations
-                merged = renaming | images
-                if fits and len(flags) < 2 and len(set(merged.values())) == len(merged):
-                    search(index + 1, merged, [*left[:number], *left[number + 1 :]], sign * element.sign, flags)
-
-    search(0, {}, terms, 1, frozenset())
-    return groups.derived(found, terms[0].node.dtype.kind == "c") if next(budget) < 0 else groups.trivial(len(output))
-
-
-def skips_safely(nodes: Sequence[Node]) -> bool:
-    """Whether missing tiles can be skipped. They must meet only finite numbers, or the dense result would have NaN."""
-    sparse = [index for index, x in enumerate(nodes) if x.kind is TILED and not x.detail.is_full]
-    return all([reading.is_finite(x) for index, x in enumerate(nodes) if set(sparse) - {index}])
-
-
-def finished(structure: Structure, stack: Node) -> Node:
-    """The result's node, from its stack. The padding is cleared, since infinity times padding is NaN."""
-    return reading.tiled(structure, stack, has_zero_padding=False) if structure.tilings else build.reshape(stack, ())
-
-
-def nothing(structure: Structure, node: Node) -> Node:
-    """The result's node when no tiles meet, which is zero."""
-    return reading.zeros(structure, node.dtype) if structure.tilings else build.literal(0, node.dtype)
 
 
 def _meetings(left: Term, right: Term, tilings: dict[Hashable, Tiling]) -> tuple[Array, Array]:
     """The pairs of tiles that agree on their shared labels, as an index into each side's images."""
     shared = [label for label in left.labels if label in right.labels]
     ours, theirs = (
-        numbers_of(node.detail.image_keys[:, [labels.index(x) for x in shared]], [tilings[x] for x in shared])
+        numbers_of(node.detail.packing.image_keys[:, [labels.index(x) for x in shared]], [tilings[x] for x in shared])
         for node, labels in (left, right)
     )
-    order = np.argsort(theirs, stable=True)
-    first, last = (np.searchsorted(theirs[order], ours, side) for side in ("left", "right"))
-    owners, indices = spread(first, last - first)
-    return owners, order[indices]
+    return meetings(ours, theirs)
 
 
 def chunks(count: int, nbytes: int) -> Iterator[slice]:
@@ -131,34 +70,37 @@ def by_pairs(left: Term, right: Term, output: Labels, einsum: DenseEinsum) -> No
     for node, labels in (right, left):
         tilings |= dict(zip(labels, node.detail.tilings, strict=True)) if node.kind is TILED else {}
     own = [tilings[label] for label in output]
-    group = groups.keeping(symmetry_of((left, right), output), own)
+    group = suited(symmetry_of((left, right), output), own)
     right = Term(reading.retiled(right.node, [tilings[label] for label in right.labels]), right.labels)
+    left, right = (Term(reading.as_stack(node), labels) for node, labels in (left, right))
     ours, theirs = _meetings(left, right, tilings)
-    columns = {x: right.node.detail.image_keys[theirs, axis] for axis, x in enumerate(right.labels) if x in output}
-    columns |= {x: left.node.detail.image_keys[ours, axis] for axis, x in enumerate(left.labels) if x in output}
+    columns = {
+        x: right.node.detail.packing.image_keys[theirs, axis] for axis, x in enumerate(right.labels) if x in output
+    }
+    columns |= {x: left.node.detail.packing.image_keys[ours, axis] for axis, x in enumerate(left.labels) if x in output}
     targets = np.stack([ours * 0, *[columns[label] for label in output]], axis=1)[:, 1:]
     numbers = numbers_of(targets, own)
     needed = numbers == orbits_of(targets, own, group)
     distinct, stack_rows = np.unique(numbers[needed], return_inverse=True)
-    structure, ours, theirs = Structure(own, group, keys_of(distinct, own)), ours[needed], theirs[needed]
+    structure, ours, theirs = stacked(own, group, keys_of(distinct, own)), ours[needed], theirs[needed]
     if not len(distinct):
-        return nothing(structure, left.node)
+        return reading.zeros(structure, left.node.dtype)
     wide = reading.accumulator(left.node.dtype, len(stack_rows) // len(distinct))
-    total, images = build.full((len(distinct), *structure.edges), 0, wide), left.node.detail.images
+    total, images = build.full((len(distinct), *structure.edges), 0, wide), left.node.detail.packing.images
     packs = not set(right.labels) <= set(left.labels)
     sizes = [structure.edges, right.node.detail.edges, *[left.node.detail.edges] * packs]
     nbytes = sum(map(math.prod, sizes)) * total.dtype.itemsize
     # A mirrored tile is the stored one with its labels in another order.
     for number, element in enumerate(left.node.detail.group):
         chosen = np.flatnonzero(images.elements[ours] == number)
-        chosen = chosen[np.argsort(images.stack_rows[ours[chosen]], stable=True)]
+        chosen = chosen[np.argsort(images.rows[ours[chosen]], stable=True)]
         labels = tuple([left.labels[element.order.index(axis)] for axis in range(len(left.labels))])
         for pairs in map(chosen.__getitem__, chunks(len(chosen), nbytes) if len(chosen) else ()):
-            first = reading.mirrored(reading.rows_of(left.node.inputs[0], images.stack_rows[ours[pairs]]), element)
-            second = reading.tiles_at(right.node, right.node.detail.image_keys[theirs[pairs]])
+            first = reading.mirrored(reading.rows_of(reading.stack_of(left.node), images.rows[ours[pairs]]), element)
+            second = reading.tiles_at(right.node, right.node.detail.packing.image_keys[theirs[pairs]])
             values, indices = (
                 cast(_products((first, second), (labels, right.labels), output, einsum), wide),
                 reading.along(stack_rows[pairs], None, len(output)),
             )
             total = indexed.scatter(total, (None, *range(1, len(output) + 1)), [indices], values, "sum", may_copy=False)
-    return finished(structure, cast(total, left.node.dtype))
+    return reading.from_stack(structure, cast(total, left.node.dtype))

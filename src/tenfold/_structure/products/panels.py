@@ -17,9 +17,11 @@ from tenfold._base.dtypes import Array
 from tenfold._graph import build
 from tenfold._graph.layout import permute, row_major, subscript
 from tenfold._graph.node import Node
-from tenfold._structure import contractions, groups, reading
-from tenfold._structure.contractions import CHUNK_BYTES, STACK, DenseEinsum, Labels, Term
-from tenfold._structure.tiles import Structure, Tiling, cut, every_key, representatives
+from tenfold._structure import groups, reading
+from tenfold._structure.axes import Tiling, cut
+from tenfold._structure.products.stacks import CHUNK_BYTES, STACK, chunks
+from tenfold._structure.products.terms import DenseEinsum, Labels, Term
+from tenfold._structure.tiles import every_key, representatives, stacked
 
 _LEAST_FILL = 0.3  # of a panel's tiles
 _FEWEST_USES = 8  # of each unpacked element
@@ -60,8 +62,10 @@ def choose(tiled: Term, factors: Sequence[Term], needed: Labels) -> Panels | Non
             ):
                 continue
             own, axes = [tilings[x] for x in kept], [tiled.labels.index(x) for x in kept]
-            filled = representatives(structure.image_keys[:, axes], own, groups.trivial(len(own)))
-            if len(structure.image_keys) < _LEAST_FILL * len(filled) * math.prod([tilings[x].count for x in summed]):
+            filled = representatives(structure.packing.image_keys[:, axes], own, groups.trivial(len(own)))
+            if len(structure.packing.image_keys) < _LEAST_FILL * len(filled) * math.prod(
+                [tilings[x].count for x in summed]
+            ):
                 continue
             fixing = groups.keeping(structure.group, [x if x in summed else None for x in tiled.labels])
             keys = representatives(filled, own, groups.derived(groups.on_axes(fixing, axes), True))
@@ -73,7 +77,7 @@ def choose(tiled: Term, factors: Sequence[Term], needed: Labels) -> Panels | Non
 def _padded(factor: Term, tilings: dict[object, Tiling]) -> Node:
     """The factor's node, with each axis padded to whole tiles."""
     own = [tilings[label] for label in factor.labels]
-    if not any([each.is_ragged for each in own]):
+    if not any([each.is_ragged or each.order is not None for each in own]):
         return factor.node
     stack = reading.windows(factor.node, [each.positions(np.arange(each.count)).reshape(1, -1) for each in own])
     return build.reshape(stack, stack.shape[1:])
@@ -115,19 +119,19 @@ def contract(tiled: Term, factors: Sequence[Term], panels: Panels, new: Labels, 
     group = groups.derived(groups.on_axes(fixing, sources), True)
     grid = every_key(fresh)
     keys = np.concatenate([np.repeat(panels.keys, len(grid), axis=0), np.tile(grid, (len(panels.keys), 1))], axis=1)
-    structure = Structure([*kept, *fresh], group, keys)
+    structure = stacked([*kept, *fresh], group, keys)
     if not len(keys):
-        return Term(contractions.nothing(structure, node), (*panels.kept, *new))
+        return Term(reading.zeros(structure, node.dtype), (*panels.kept, *new))
     operands, names = [_padded(factor, tilings) for factor in factors], [factor.labels for factor in factors]
     size = max([math.prod([tilings[x].count * tilings[x].edge for x in each]) for each in (panels.summed, new)])
     inner = [each.edge for each in kept]
     shape = (len(panels.keys), *[each.count for each in fresh], *structure.edges)
     total, rank = build.full(shape, 0, node.dtype), 2 * len(new)
-    for part in contractions.chunks(len(panels.keys), 2 * size * math.prod(inner) * node.dtype.itemsize):
+    for part in chunks(len(panels.keys), 2 * size * math.prod(inner) * node.dtype.itemsize):
         panel = _unpacked(tiled, panels, panels.keys[part])
         result = einsum([panel, *operands], [(*panels.summed, STACK), *names], (*new, STACK))
         split = row_major((*[n for each in fresh for n in (each.count, each.edge)], part.stop - part.start, *inner))
         order = (rank, *range(0, rank, 2), *range(rank + 1, len(split.shape)), *range(1, rank, 2))
         total = build.update(total, subscript(row_major(shape), (part,)), build.view(result, permute(split, order)))
     stack = build.reshape(total, (len(keys), *structure.edges))
-    return Term(contractions.finished(structure, stack), (*panels.kept, *new))
+    return Term(reading.from_stack(structure, stack, stays_stack=True), (*panels.kept, *new))

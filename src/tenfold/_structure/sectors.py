@@ -1,0 +1,257 @@
+"""Sectors: declaring them, telling what a result's are, and checking that those of a contraction match."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import numbers
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tenfold._base.dtypes import INT64, Array, Shape
+from tenfold._base.errors import ArgumentError, DTypeError, ShapeError
+from tenfold._structure.axes import Labels, Tiling, grouped, sectors_of
+from tenfold._structure.tiles import Structure
+
+_MOST_SHOWN = 8  # sectors of an axis, in a message
+
+
+def _range_of(label: Any, span: Any) -> range:
+    ends = (span.start or 0, span.stop) if isinstance(span, (range, slice)) and span.step in (None, 1) else span
+    if not (
+        isinstance(ends, (tuple, list)) and len(ends) == 2 and all([isinstance(x, numbers.Integral) for x in ends])
+    ):
+        raise ArgumentError(f"sector {label!r} must be a range, a slice or a start and a stop, not {span!r}")
+    return range(*ends)
+
+
+def plain_label(label: Any) -> Any:
+    """A label in Python's own types."""
+    label = label.tolist() if isinstance(label, (np.generic, np.ndarray)) else label
+    return tuple(map(plain_label, label)) if type(label) in (tuple, list) else label
+
+
+def _axis(given: Any) -> dict[Any, range] | tuple[Any, ...]:
+    if isinstance(given, Mapping):
+        spans = [(plain_label(label), _range_of(label, span)) for label, span in given.items()]
+        return dict(sorted([x for x in spans if x[1]], key=lambda pair: pair[1].start))
+    if not isinstance(given, (list, tuple, range, np.ndarray)) or not np.iterable(given):
+        raise ArgumentError(
+            f"each axis of Sectors is a mapping from labels to ranges, or a list of labels, not {given!r}"
+        )
+    return sectors_of(list(map(plain_label, given)))
+
+
+def _has_no_gap(axis: dict[Any, range] | tuple[Any, ...]) -> bool:
+    spans = [range(0), *axis.values()] if isinstance(axis, dict) else []
+    return all([first.stop == second.start for first, second in itertools.pairwise(spans)])
+
+
+def _each_label(axis: dict[Any, range] | tuple[Any, ...]) -> Iterable[Any]:
+    return axis if isinstance(axis, tuple) else (name for name, span in axis.items() for _ in span)
+
+
+def _parts(charge: Any, what: str) -> tuple[int, ...]:
+    parts = charge if type(charge) is tuple else (charge,)
+    if not parts or not all([isinstance(each, int) and abs(each) < 1 << 40 for each in parts]):
+        raise ArgumentError(
+            f"with directions, {what} is an integer or a tuple of them, not {charge!r}. Double any half spins."
+        )
+    return parts
+
+
+@dataclass(frozen=True, repr=False)
+class _Blocks:
+    """The rule of sectors that have no simpler one."""
+
+    blocks: frozenset[tuple[Any, ...]]
+
+    def __call__(self, *labels: Any) -> bool:
+        return labels in self.blocks
+
+    def __repr__(self) -> str:
+        return f"<{len(self.blocks)} blocks>"
+
+
+class Sectors:
+    """The labels of each axis, as a mapping from labels to ranges or as a list with the label of each position.
+
+    A block is zero unless `allowed(*labels)`: by default, unless they are all equal. With `directions`, which is 1 or
+    -1 for each axis, the labels are charges: integers, or tuples of them. A block is then zero unless its charges, each
+    times its direction, add up to `charge`. `modulus` makes charges cyclic, as 2 does for parity.
+    """
+
+    __module__ = "tenfold"
+
+    def __init__(
+        self,
+        *axes: Mapping[Any, Any] | Sequence[Any],
+        allowed: Callable[..., bool] | None = None,
+        directions: Sequence[int] | None = None,
+        charge: Any = None,
+        modulus: Any = None,
+    ) -> None:
+        if not axes:
+            raise ArgumentError("Sectors takes a mapping from labels to ranges, or a list of labels, for each axis")
+        if allowed is not None and not callable(allowed):
+            raise DTypeError(f"allowed must be a function of one label for each axis, not {allowed!r}")
+        self.axes, self.allowed = tuple(map(_axis, axes)), allowed
+        self.directions, self.charge, self.modulus = plain_label(directions), plain_label(charge), plain_label(modulus)
+        self._modulus: tuple[int, ...] = ()
+        if directions is not None:
+            self._check_charges()
+        elif charge is not None or modulus is not None:
+            raise ArgumentError("a charge or a modulus needs directions=, with 1 or -1 for each axis")
+
+    def _check_charges(self) -> None:
+        given = self.directions
+        if type(given) is not tuple or len(given) != len(self.axes) or not all([x in (1, -1) for x in given]):
+            raise ArgumentError(f"directions must be 1 or -1 for each of the {len(self.axes)} axes, not {given!r}")
+        if self.allowed is not None and self.charge is not None:
+            raise ArgumentError("give either allowed= or charge=")
+        labels = list(dict.fromkeys(itertools.chain(*self.axes, [self.charge] * (self.charge is not None)))) or [0]
+        if len({(type(each) is tuple, len(_parts(each, "a label or a charge"))) for each in labels}) > 1:
+            raise ArgumentError(f"all labels and the charge must have the same number of parts, unlike {labels}")
+        count, moduli = len(_parts(labels[0], "")), _parts(self.modulus or 0, "a modulus")
+        if len(moduli) not in (1, count) or min(moduli) < 0:
+            raise ArgumentError(
+                f"modulus must be a positive integer, or one or 0 for each part of a charge, not {self.modulus}"
+            )
+        self._modulus, is_tuple = moduli * (count // len(moduli)), type(labels[0]) is tuple
+        self.modulus = None if not any(moduli) else self._modulus if is_tuple else moduli[0]
+
+        def reduced(label: Any) -> Any:
+            parts = [x % n if n else x for x, n in zip(_parts(label, ""), self._modulus, strict=True)]
+            return tuple(parts) if is_tuple else parts[0]
+
+        if self.allowed is None:
+            self.charge = reduced(self.charge or ((0,) * count if is_tuple else 0))
+        if self.modulus:
+            self.axes = tuple(
+                [sectors_of(list(map(reduced, _each_label(x)))) if _has_no_gap(x) else x for x in self.axes]
+            )
+
+    def _keywords(self) -> dict[str, Any]:
+        found = {name: getattr(self, name) for name in ("allowed", "directions", "charge", "modulus")}
+        return {name: value for name, value in found.items() if value is not None}
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sectors) and (self.axes, self._keywords()) == (other.axes, other._keywords())
+
+    def __hash__(self) -> int:
+        return hash(tuple(map(tuple, self.axes)))
+
+    def __repr__(self) -> str:
+        return f"Sectors({', '.join([*map(repr, self.axes), *[f'{x}={y!r}' for x, y in self._keywords().items()]])})"
+
+    def _tilings(self, shape: Shape) -> list[Tiling]:
+        """A tile for each sector."""
+        if len(self.axes) != len(shape):
+            raise ShapeError(f"there are sectors for {len(self.axes)} axes, but the shape is {shape}")
+        found = []
+        for axis, (own, extent) in enumerate(zip(self.axes, shape, strict=True)):
+            length = len(own) if isinstance(own, tuple) else sum(map(len, own.values()))
+            if length != extent or not _has_no_gap(own):
+                raise ShapeError(
+                    f"the sectors {own} must cover axis {axis}, of length {extent}, with no gap or overlap"
+                )
+            codes = {name: code for code, name in enumerate(dict.fromkeys(own))}
+            labels = Labels(tuple(codes), self.directions[axis] if self.directions else 0, self._modulus)
+            found.append(grouped(np.array([codes[name] for name in _each_label(own)], INT64), labels))
+        return found
+
+    def _allows(self, keys: Array, tilings: Sequence[Tiling]) -> Array:
+        """Whether each of these tiles is in an allowed block. `allowed` is called once for each block."""
+        if self.allowed is None and self.directions:
+            wanted = np.array(_parts(self.charge, ""))
+            return np.asarray((charges_of(keys, tilings) == wanted).all(1))
+        if self.allowed is None:
+            return _are_equal(keys, tilings)
+        distinct, which = np.unique(keys, axis=0, return_inverse=True)
+        return np.fromiter(map(bool, itertools.starmap(self.allowed, names_at(distinct, tilings))), bool)[which]
+
+
+def _names(tiling: Tiling) -> tuple[Any, ...]:
+    return tiling.labels.names if tiling.labels else (None,) * tiling.count
+
+
+def names_at(keys: Array, tilings: Sequence[Tiling]) -> list[tuple[Any, ...]]:
+    return list(
+        zip(*[map(_names(x).__getitem__, keys[:, axis].tolist()) for axis, x in enumerate(tilings)], strict=True)
+    )
+
+
+def _are_equal(keys: Array, tilings: Sequence[Tiling]) -> Array:
+    codes: dict[Any, int] = {}
+    coded = [np.array([codes.setdefault(name, len(codes)) for name in _names(each)]) for each in tilings]
+    return np.asarray(np.ptp([own[keys[:, axis]] for axis, own in enumerate(coded)], axis=0) == 0)
+
+
+def model_charges(tilings: Sequence[Tiling]) -> Labels | None:
+    """One axis's labels, if all that have any have charges of one kind."""
+    found = [each.labels for each in tilings if each.labels]
+    return found[0] if found and all([x.direction and x.modulus == found[0].modulus for x in found]) else None
+
+
+def charges_of(keys: Array, tilings: Sequence[Tiling]) -> Array:
+    """The total charge of each tile. An axis without labels adds none."""
+    labelled = [(axis, each.labels) for axis, each in enumerate(tilings) if each.labels]
+    return labelled[0][1].reduced(np.asarray(sum([labels.flows()[keys[:, axis]] for axis, labels in labelled])))
+
+
+def declaration_of(structure: Structure) -> Sectors | None:
+    """The sectors of a result, from the labels that its axes have kept and the tiles that it has."""
+    tilings, keys = structure.tilings, structure.packing.image_keys
+    if not any([each.labels for each in tilings]):
+        return None
+    if (model := model_charges(tilings)) is None:
+        allowed = None if _are_equal(keys, tilings).all() else _Blocks(frozenset(names_at(keys, tilings)))
+        return Sectors(*[each.sectors() for each in tilings], allowed=allowed)
+    zero = np.zeros((1, len(model.modulus)), INT64)
+    tilings = tuple([x if x.labels else x.labelled(model.with_flows(zero.repeat(x.count, 0), 1)) for x in tilings])
+    charges = np.unique(charges_of(keys, tilings), axis=0)
+    rule: dict[str, Any] = {"charge": model.with_flows(np.vstack([charges, zero]), 1).names[0]}
+    if len(charges) > 1:
+        rule = {"allowed": _Blocks(frozenset(names_at(keys, tilings)))}
+    directions = [each.labels.direction for each in tilings if each.labels]
+    return Sectors(*[each.sectors() for each in tilings], directions=directions, modulus=model.modulus, **rule)
+
+
+@functools.lru_cache(4096)
+def orientations(first: Tiling, second: Tiling) -> tuple[int, ...]:
+    """Which ways two axes can be summed together: 1 as they are, and -1 with the second one's tensor reversed."""
+    if not first.labels or not second.labels or first.extent == 1:  # a lone label only shifts the total charge
+        return 1, -1
+    positions = np.arange(first.extent)
+    pairs = np.arange(first.count)[None].repeat(2, 0)
+    if first.bare is not second.bare:
+        pairs = np.unique([first.tiles_of(positions), second.tiles_of(positions)], axis=1)
+    if model_charges((first, second)):
+        ours, theirs = first.labels.flows()[pairs[0]], second.labels.flows()[pairs[1]]
+        return tuple([sign for sign in (1, -1) if not first.labels.reduced(ours + sign * theirs).any()])
+    return (1, -1) if all([a == b for a, b in names_at(pairs.T, (first, second))]) else ()
+
+
+def described(tiling: Tiling) -> str:
+    """An axis's sectors, for a message."""
+    sectors = tiling.sectors()
+    items = (
+        [f"{name!r}: {span}" for name, span in sectors.items()]
+        if isinstance(sectors, dict)
+        else list(map(repr, sectors))
+    )
+    text = ", ".join(items[:_MOST_SHOWN] + ["..."] * (len(items) > _MOST_SHOWN))
+    return f"{{{text}}}" if isinstance(sectors, dict) else f"[{text}]"
+
+
+def first_difference(first: Tiling, second: Tiling) -> str:
+    keys = np.stack([each.tiles_of(np.arange(each.extent)) for each in (first, second)], axis=1)
+    differences = (
+        f"At position {at} their labels are {a!r} and {b!r}"
+        for at, (a, b) in enumerate(names_at(keys, (first, second)))
+        if a != b
+    )
+    return next(differences, "Their charges have different moduli")

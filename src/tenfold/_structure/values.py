@@ -1,0 +1,126 @@
+"""What rules must know of an operand's values before they can skip tiles. Asking computes the operand at once."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from tenfold._base import dtypes
+from tenfold._base.dtypes import Array
+from tenfold._base.errstate import ignoring
+from tenfold._graph import build
+from tenfold._graph.kinds import TILED, VIEW
+from tenfold._graph.layout import permute, row_major
+from tenfold._graph.node import Node
+from tenfold._graph.reductions import reduce
+from tenfold._graph.slots import is_traced
+from tenfold._runtime.evaluation import data_of
+from tenfold._runtime.sharding import is_past_memory
+from tenfold._structure.groups import Element
+from tenfold._structure.reading import mapped, mirrored
+
+_MOST_KNOWN, _SAMPLES = 4096, 512
+_ROUNDING = 4  # units in the last place by which mirrored factors may differ, as sums in another order do
+
+_known: dict[Hashable, Any] = {}  # by a node's serial number and the question
+
+
+def _remember(node: Node, question: Hashable, answer: Any) -> Any:
+    if node.data is None or node.data.flags.writeable:  # or else it is the user's memory, which may change
+        if len(_known) >= _MOST_KNOWN:
+            _known.clear()
+        _known[node.serial, question] = answer
+    return answer
+
+
+def holds_everywhere(condition: Node) -> bool:
+    """Whether the condition is true throughout. One that is traced counts as false."""
+    return not is_traced(condition) and bool(data_of(reduce("min", condition, tuple(range(len(condition.shape))))))
+
+
+def _buffer(node: Node) -> Node:
+    node = node.stored
+    return node.inputs[0] if node.kind is VIEW and node.data is None and node.size == node.inputs[0].size else node
+
+
+def known_bound(node: Node) -> float:
+    """A number that no element's magnitude passes, or infinity if none is known."""
+    return _known.get((_buffer(node).serial, "bound"), math.inf)  # type: ignore[no-any-return]
+
+
+def note_bound(node: Node, bound: float) -> None:
+    """Note such a number. A product's follows from its operands', so a chain of products is seldom read."""
+    if node.dtype.kind in "fc" and bound < float(np.finfo(node.dtype).max) / 4:
+        _remember(node.stored, "bound", bound)
+
+
+def _norm(array: Array) -> float:
+    numbers = array.ravel().view(dtypes.real_dtype(array.dtype))
+    return math.sqrt(np.einsum("i,i", numbers, numbers)) + 1  # the one covers squares that underflow
+
+
+def is_finite(node: Node) -> bool:
+    """Whether zero times each element is zero."""
+    if dtypes.kind(node.dtype) not in "fc" or not (buffer := _buffer(node)).size or known_bound(node) < math.inf:
+        return True
+    is_at_hand = buffer.data is not None or (
+        node.kind is TILED and not is_past_memory(buffer) and not is_traced(buffer)
+    )
+    if is_at_hand and not dtypes.is_half(node.dtype) and (bound := ignoring(_norm, data_of(buffer))) < math.inf:
+        return bool(_remember(buffer, "bound", bound))
+    if (answer := _known.get((buffer.serial, "is finite"))) is None:
+        answer = _remember(buffer, "is finite", holds_everywhere(mapped("isfinite", node.stored)))
+    return bool(answer)
+
+
+def cannot_overflow(node: Node) -> bool:
+    """Whether no sum of its elements has an error to report, which a block program could not do."""
+    if dtypes.kind(node.dtype) not in "fc":
+        return True
+    return is_finite(node) and known_bound(node) * node.size < float(np.finfo(node.dtype).max)
+
+
+def has_no_zero(node: Node) -> bool:
+    """Whether zero divided by each element is zero."""
+    if (answer := _known.get((node.serial, "has no zero"))) is None:
+        answer = _remember(node, "has no zero", holds_everywhere(mapped("greater", mapped("abs", node), 0)))
+    return bool(answer)
+
+
+def _agree(values: Any, images: Any, slack: float) -> Any:
+    return (values == images) | (abs(values - images) < slack * abs(values)) if slack else values == images
+
+
+def _symmetry_under(node: Node, order: tuple[int, ...], slack: float) -> Element | None:
+    array, kind = data_of(node), dtypes.kind(node.dtype)
+    most = max(round(_SAMPLES ** (1 / len(order))), 2)
+    sample = array[tuple([slice(None, None, -(-extent // most)) for extent in array.shape])]
+    for sign in (1,) if kind in "bu" else (1, -1):
+        for conjugates in (False, True)[: 1 + (kind == "c")]:
+            image = sample.transpose(order).conj() if conjugates else sample.transpose(order)
+            if _agree(sample, image if sign > 0 else -image, slack).all():
+                element = Element(order, sign, conjugates)
+                other = mirrored(build.view(node, permute(row_major(node.shape), order)), element)
+                agrees = mapped("equal", node, other)
+                if slack:
+                    gap, most_gap = (
+                        mapped("abs", mapped("subtract", node, other)),
+                        mapped("multiply", mapped("abs", node), slack),
+                    )
+                    agrees = mapped("logical_or", agrees, mapped("less", gap, most_gap))
+                if holds_everywhere(agrees):
+                    return element
+    return None
+
+
+def symmetry_under(node: Node, order: tuple[int, ...], is_factor: bool) -> Element | None:
+    """The symmetry that a dense node's values have under this order of axes. A factor's may be off by rounding."""
+    if is_traced(node) or is_past_memory(node) or (node.data is None and not is_factor):
+        return None
+    slack = _ROUNDING * float(np.finfo(node.dtype).eps) if is_factor and node.dtype.kind in "fc" else 0
+    if (key := (node.serial, (order, slack))) in _known:
+        return _known[key]  # type: ignore[no-any-return]
+    return _remember(node, key[1], _symmetry_under(node, order, slack))  # type: ignore[no-any-return]
