@@ -27,7 +27,7 @@ test-kernels: .venv-test/installed
 gpu:
 	PYTHONPATH=src TENFOLD_CACHE_DIR=out/cache $(PYTHON) -m benchmarks.gpu
 
-# These need about 1.5 GB of downloads: Intel MKL, PySCF and a language model.
+# These need about 1.5 GB of downloads: Intel MKL, PySCF, TeNPy and a language model.
 test-large: .venv-large/installed
 	.venv-large/bin/python -m pytest -m "mkl or download" tests/backends/cpu/test_providers.py tests/project/test_examples.py
 

@@ -1,5 +1,6 @@
 """The examples check themselves, and exit with an error if they disagree with NumPy or SciPy."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -29,3 +30,20 @@ def test_gpt2():
 @pytest.mark.download
 def test_mp2():
     assert "The results match PySCF's" in output_of("mp2.py", "--molecules", "3", "--repeats", "1")
+
+
+@pytest.mark.download
+@pytest.mark.parametrize("basis", ["cc-pvdz", "aug-cc-pvdz"])
+def test_ccsd(basis):
+    output = output_of("ccsd.py", "--basis", basis)
+    assert "The energy matches PySCF's" in output and float(re.search(r"([\d.]+)% of dense", output)[1]) <= 35
+
+
+def test_dmrg_of_a_short_chain():
+    assert "The energy matches exact diagonalisation" in output_of("dmrg.py", "--sites", "8", "--sweeps", "8")
+
+
+@pytest.mark.download
+def test_dmrg():
+    assert "The energy matches exact diagonalisation" in output_of("dmrg.py", "--sites", "16")
+    assert "The energy matches TeNPy's" in output_of("dmrg.py", "--sites", "64", "--tenpy")
