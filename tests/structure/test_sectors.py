@@ -54,8 +54,6 @@ def test_sectors_that_do_not_match():
     message = r"axis 2 of operand 0 has \{-2: range\(0, 1\), .* axis 0 of operand 1 has .* position 1 .* are 0 and -2"
     with pytest.raises(ValueError, match=message):
         ten.einsum("asm,mtb->astb", a, site(shifted, BOND, (8, 2, 7)))
-    with pytest.raises(ValueError, match=r"directions .* axis 1 of operand 0 and axis 1 of operand 1"):
-        ten.einsum("asb,asc->bc", a, site(directions=(1, -1, -1)))
     named = ten.eye(2, sparsity=ten.Sectors(["up", "down"], ["up", "down"]))
     with pytest.raises(ValueError, match="'up' and 1"):
         ten.einsum("ts,asb->atb", named, a)

@@ -29,6 +29,7 @@ class Labels(NamedTuple):
     names: tuple[Any, ...]
     direction: int = 0  # 1 or -1 if they are charges, which are integers or tuples of them
     modulus: tuple[int, ...] = ()  # for each part of a charge, with 0 for none
+    is_inferred: bool = False  # from a dense operand's zeros, so other labels may meet these
 
     def flows(self) -> Array:
         """A row for each tile, with its charge times the direction."""
@@ -43,7 +44,7 @@ class Labels(NamedTuple):
         """Charges of the same kind as these."""
         rows = self.reduced(flows * direction).tolist()
         names = map(tuple, rows) if type(self.names[0]) is tuple else itertools.chain.from_iterable(rows)
-        return Labels(tuple(names), direction, self.modulus)
+        return self._replace(names=tuple(names), direction=direction)
 
 
 class Tiling:
@@ -59,7 +60,8 @@ class Tiling:
         self.sizes = self.bounds[1:] - self.bounds[:-1]
         self.count, self.extent, self.edge = len(self.sizes), int(self.bounds[-1]), int(self.sizes.max(initial=0))
         self.is_ragged = self.count * self.edge != self.extent
-        self.is_kept = bool(is_chosen or labels or order)  # results keep it even where it saves nothing
+        self.has_labels = bool(labels) or any([each.labels for each in factors])
+        self.is_kept = bool(is_chosen or self.has_labels or order)  # results keep it even where it saves nothing
 
     @cached_property
     def plain(self) -> Tiling:
@@ -88,10 +90,14 @@ class Tiling:
     @cached_property
     def reversed(self) -> Tiling:
         """The same, with the opposite direction."""
-        if not self.labels or not self.labels.direction:
-            return self
-        labels = self.labels._replace(direction=-self.labels.direction)
+        labels = self.labels and self.labels._replace(direction=-self.labels.direction)
         return tiling(self.bounds, self.order, labels, tuple([x.reversed for x in self.factors]), self.is_chosen)
+
+    @cached_property
+    def inferred(self) -> Tiling:
+        """The same, with labels that no user has declared for it."""
+        labels = self.labels and self.labels._replace(is_inferred=True)
+        return tiling(self.bounds, self.order, labels, tuple([x.inferred for x in self.factors]), self.is_chosen)
 
     @cached_property
     def _slots(self) -> Array:
@@ -110,10 +116,12 @@ class Tiling:
         return np.where(is_inside, self.positions_in(slots * is_inside), OUTSIDE)
 
     def tiles_of(self, positions: Array | int) -> Array:
-        return np.asarray(np.searchsorted(self.bounds, self.slots_of(positions), "right") - 1)
+        return np.asarray(self.bounds.searchsorted(self.slots_of(positions), "right") - 1)
 
-    def labelled(self, labels: Labels) -> Tiling:
-        return tiling(self.bounds, self.order, labels, self.factors, self.is_chosen)
+    def place_of(self, position: int) -> tuple[int, int]:
+        """The tile that has one position, and where it is in that tile."""
+        tile = int(self.bounds.searchsorted(slot := int(self.slots_of(position)), "right")) - 1
+        return tile, slot - int(self.bounds[tile])
 
     def recut(self, bounds: Array, is_chosen: bool = False) -> Tiling:
         """The same axis, with its tiles cut further."""
@@ -215,17 +223,18 @@ def alike(first: Tiling, second: Tiling) -> list[Tiling]:
 def _joined_labels(factors: Sequence[Tiling]) -> Labels | None:
     # A view cannot tell `x[0]` from a reshape that drops an axis of length 1, so such an axis adds no label.
     factors = [each for each in factors if each.extent > 1] or factors
-    if len(factors) == 1 or not any([each.labels for each in factors]):
-        return factors[0].labels
-    given = [each.labels or Labels((None,) * each.count) for each in factors]
-    charged = [each.labels for each in factors if each.labels]
-    if not all([each.direction and each.modulus == charged[0].modulus for each in charged]):
-        return Labels(tuple(itertools.product(*[each.names for each in given])))
-    total = np.zeros((1, len(charged[0].modulus)), INT64)
+    given = [each.labels for each in factors if each.labels]
+    if len(given) < len(factors):  # what such an axis would add is not known
+        return None
+    if len(given) == 1:
+        return given[0]
+    is_inferred = any([each.is_inferred for each in given])
+    if not all([each.direction and each.modulus == given[0].modulus for each in given]):
+        return Labels(tuple(itertools.product(*[each.names for each in given])), is_inferred=is_inferred)
+    total = np.zeros((1, len(given[0].modulus)), INT64)
     for each in given:
-        flows = each.flows() if each.direction else np.zeros((len(each.names), 1), INT64)
-        total = (total[:, None] + flows).reshape(-1, total.shape[1])
-    return charged[0].with_flows(total, charged[0].direction)
+        total = (total[:, None] + each.flows()).reshape(-1, total.shape[1])
+    return given[0].with_flows(total, given[0].direction)._replace(is_inferred=is_inferred)
 
 
 @functools.lru_cache(1024)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -24,9 +24,12 @@ from tenfold._structure.axes import Tiling, cut
 from tenfold._structure.declarations import Threshold, generators_of
 from tenfold._structure.sectors import Sectors
 from tenfold._structure.tiles import (
+    Packing,
     Structure,
     every_key,
+    keys_of,
     numbers_of,
+    occupied,
     orbits_of,
     packed,
     representatives,
@@ -38,6 +41,8 @@ _LEAST_GAIN = 1.1  # in bytes, for which tiles follow the zeros
 _UNKNOWN_ELEMENTS = 4096  # in a tile of a sparse tensor whose values are yet to come
 # About how many elements are in the smallest tile, and in a block that is read at once.
 _FINE_ELEMENTS, _BLOCK_ELEMENTS = 256, 1 << 20
+_FEW_BLOCKS = 64  # of sectors; more are copied by one block program, rather than cut up one by one
+_LISTED_AT_ONCE = 1 << 16  # keys or positions, each of which has a number for every axis
 
 
 def enable_rules() -> None:
@@ -78,8 +83,10 @@ class Builder:
             or (type(sparsity) is str and sparsity == "auto")
         ):
             raise ArgumentError(f'sparsity must be None, "auto", a Threshold or Sectors, not {sparsity!r}')
-        if tolerance is not None and symmetry is None:
-            raise ArgumentError("tolerance is for checking a symmetry. To drop small values, use a Threshold.")
+        if tolerance is not None and symmetry is None and not isinstance(sparsity, Sectors):
+            raise ArgumentError(
+                "tolerance is for checking a symmetry or sectors. To drop small values, use a Threshold."
+            )
         checked_size(shape, dtype)
         self.shape, self.dtype, self.sparsity = shape, dtype, sparsity
         self.eps = sparsity.eps if isinstance(sparsity, Threshold) else 0
@@ -100,7 +107,7 @@ class Builder:
         edge, costs = _edge_for(_FINE_ELEMENTS, len(self.shape)), list[tuple[int, int]]()
         finest = self.tilings(edge)
         keys = representatives(_keys_at(slots, finest), finest, self.group)
-        occupied = packed(finest, self.group, keys)
+        filled = packed(finest, self.group, keys)
         while not costs or edge < 2 * max([each.edge for each in self.axes]):
             tilings = self.tilings(edge)
             keys = representatives(_keys_at(slots, tilings), tilings, self.group)
@@ -108,7 +115,7 @@ class Builder:
             slots, edge = _corners(keys, tilings), 2 * edge
         best = min(costs)
         # The tiles that suit the symmetry alone are kept unless zeros make others clearly better.
-        stored = packed(found, self.group, representatives(moving.cover(occupied, found), found, self.group))
+        stored = packed(found, self.group, representatives(moving.cover(filled, found), found, self.group))
         return found if stored.size * self.dtype.itemsize <= _LEAST_GAIN * best[0] else self.tilings(-best[1])
 
     def _allows(self, slots: Array) -> Array:
@@ -116,9 +123,13 @@ class Builder:
             return np.ones(len(slots), bool)
         return self.sparsity._allows(_keys_at(slots, [each.plain for each in self.axes]), self.axes)
 
-    def _refuse(self, slots: Array, value: Any) -> NoReturn:
-        position = tuple([int(each.positions_in(at)) for each, at in zip(self.axes, slots, strict=True)])
-        raise ArgumentError(f"element {position} is {value}, but the sectors allow only zero there")
+    def _allowed_keys(self, tilings: Sequence[Tiling]) -> Array:
+        if not isinstance(self.sparsity, Sectors):
+            return every_key(tilings)
+        buffers.require((count := axes.grid_size(tilings)) * INT64.itemsize * len(tilings))
+        starts = range(0, count, _LISTED_AT_ONCE)
+        parts = (keys_of(np.arange(at, min(at + _LISTED_AT_ONCE, count)), tilings) for at in starts)
+        return np.concatenate([keys[self.sparsity._allows(keys, tilings)] for keys in parts])
 
     def _blocks(self, keys: Array | None) -> Iterator[tuple[slice, ...]]:
         """The slices of the blocks to read, among those with these keys or else among all.
@@ -136,21 +147,37 @@ class Builder:
 
     def _check_sectors(self, block: Array, slices: tuple[slice, ...]) -> None:
         if isinstance(self.sparsity, Sectors) and block.any():
-            within = np.argwhere(block)
-            positions = within + [each.start for each in slices]
-            for wrong in np.flatnonzero(~self._allows(positions))[:1]:
-                self._refuse(positions[wrong], block[tuple(within[wrong])])
+            positions = np.argwhere(block) + [each.start for each in slices]
+            is_wrong = ~self._allows(positions)
+            self.check.compare_with_zero(block[block != 0][is_wrong], positions[is_wrong])
+
+    def _check_noise(self, array: Array, keys: Array, tilings: Sequence[Tiling]) -> None:
+        """Check the elements of the tiles with these keys, which the sectors forbid."""
+        is_wrong = np.zeros([each.count for each in tilings], bool)
+        is_wrong[tuple(keys.T)] = True
+        for axis, each in enumerate(tilings):
+            is_wrong = is_wrong.repeat(each.sizes, axis)
+        found = np.flatnonzero(is_wrong & (array != 0))
+        for start in range(0, len(found), _LISTED_AT_ONCE):
+            positions = np.unravel_index(found[start : start + _LISTED_AT_ONCE], array.shape)
+            self.check.compare_with_zero(array[positions], np.stack(positions, 1))
 
     def from_array(self, array: Array) -> Node:
-        array = moving.in_order([each.order for each in self.axes], array)
-        self.check.note_block(array, [0] * array.ndim)
+        array, corner = moving.in_order([each.order for each in self.axes], array), [0] * array.ndim
+        if self.generators:
+            self.check.note_block(array, corner)
         for name, element in self.generators:
-            self.check.compare_block(array, name, element, [0] * array.ndim)
-        if isinstance(self.sparsity, Sectors):
-            keys = every_key(tilings := self._block_tilings())
-            for slices in _slices(keys[~self._allows(_corners(keys, tilings))], tilings):
-                self._check_sectors(array[slices], slices)
-        return self._from_slots(array.__getitem__, is_checked=True)
+            self.check.compare_block(array, name, element, corner)
+        if not isinstance(self.sparsity, Sectors):
+            return self._from_slots(array.__getitem__, is_checked=True)
+        keys = occupied(array != 0, fine := self.tilings(_edge_for(_FINE_ELEMENTS, array.ndim)))
+        if not (is_allowed := self._allows(corners := _corners(keys, fine))).all():
+            self.check.note_block(array, corner)
+            self._check_noise(array, keys[~is_allowed], fine)
+        if self.check.saw_noise or axes.grid_size(self.axes) <= _FEW_BLOCKS:
+            return self._from_slots(array.__getitem__, is_checked=True)
+        found = packed(fine, self.group, representatives(keys[is_allowed], fine, self.group))
+        return self._finished(build.borrow(array), self.best_tilings(corners[is_allowed]), found, self.sparsity)
 
     def from_tiles(self, node: Node) -> Node:
         """Build from another tiled node. Only the blocks that meet one of its tiles are read."""
@@ -162,9 +189,10 @@ class Builder:
         tilings = self._block_tilings()
         keys = moving.cover(node.detail.packing, tilings, moving.reindexes(node.detail.tilings, self.axes))
         keys = representatives(keys, tilings, groups.trivial(len(tilings)))
-        for slices in _slices(keys, tilings) if self.generators else ():
+        is_checked = bool(self.generators) or isinstance(self.sparsity, Sectors)
+        for slices in _slices(keys, tilings) if is_checked else ():
             self.check.note_block(read(slices), [each.start for each in slices])
-        for slices in _slices(keys, tilings) if self.generators or isinstance(self.sparsity, Sectors) else ():
+        for slices in _slices(keys, tilings) if is_checked else ():
             self._check_sectors(block := read(slices), slices)
             for name, element in self.generators:
                 partner = read(tuple([slices[axis] for axis in np.argsort(element.order)]))
@@ -201,8 +229,7 @@ class Builder:
             edge = _edge_for(_UNKNOWN_ELEMENTS, len(self.shape))
             tilings, keys = tuple(self.tilings(edge)), np.zeros((0, len(self.shape)), INT64)
         else:
-            keys = every_key(tilings)
-            keys = representatives(keys[self._allows(_corners(keys, tilings))], tilings, self.group)
+            keys = representatives(self._allowed_keys(tilings), tilings, self.group)
         enable_rules()
         structure = Structure(tilings, packed(tilings, self.group, keys), self.sparsity)
         return (
@@ -237,7 +264,8 @@ class Builder:
         while stacks:  # each part is freed as it is copied
             stack[start : start + len(stacks[0])] = stacks[0]
             start += len(stacks.pop(0))
-        return self._finished(self._tiled(structure, stack), self.best_tilings(_corners(structure.keys, fine)))
+        tilings = self.best_tilings(_corners(structure.keys, fine))
+        return self._finished(self._tiled(structure, stack), tilings, structure.packing, structure.sparsity)
 
     def _converted(self, block: Any, slices: tuple[slice, ...]) -> Array:
         array, shape = np.asarray(block), tuple([each.stop - each.start for each in slices])
@@ -279,28 +307,29 @@ class Builder:
             partners = np.where(numbers[found] == wanted, values[found], values.dtype.type(0))
             self.check.compare_elements(values, partners, name, element, positions)
         positions, values = positions[matters := self._matters(values)], values[matters]
+        if (is_wrong := ~self._allows(positions)).any():
+            self.check.compare_with_zero(values[is_wrong], positions[is_wrong])
+            positions, values = positions[~is_wrong], values[~is_wrong]
         tilings = self.best_tilings(positions)
         keys = _keys_at(positions, tilings)
         structure = stacked(tilings, self.group, representatives(keys, tilings, self.group), self.sparsity or "auto")
-        for wrong in np.flatnonzero(~self._allows(positions))[:1]:
-            self._refuse(positions[wrong], values[wrong])
         _, stack_rows, elements = structure.packing.find(numbers_of(keys, tilings))
         stack, stored = buffers.empty((len(structure.keys), *structure.edges), self.dtype), elements == 0
         within = [(positions[:, axis] - tiling.bounds[keys[:, axis]])[stored] for axis, tiling in enumerate(tilings)]
         stack[...] = 0
         stack[(stack_rows[stored], *within)] = values[stored]
-        return self._finished(self._tiled(structure, stack), tilings)
+        return self._finished(self._tiled(structure, stack), tilings, structure.packing, structure.sparsity)
 
     def _tiled(self, structure: Structure, stack: Array) -> Node:
         if self.check.saw_noise and len(stack):
             checks.make_exact(stack, structure.keys, self.group)
         return reading.tiled(structure, build.adopt(stack))
 
-    def _finished(self, node: Node, tilings: Sequence[Tiling]) -> Node:
-        """The node in its final tiles, without padding and with its labels."""
+    def _finished(self, node: Node, tilings: Sequence[Tiling], wanted: Packing, sparsity: object) -> Node:
+        """The node in the final tiles that cover the wanted ones, without padding and with its labels."""
         enable_rules()
-        keys = representatives(moving.cover(node.detail.packing, tilings), tilings, self.group)
-        node = reading.stored_as(node, Structure(tilings, packed(tilings, self.group, keys), node.detail.sparsity))
+        keys = representatives(moving.cover(wanted, tilings), tilings, self.group)
+        node = reading.stored_as(node, Structure(tilings, packed(tilings, self.group, keys), sparsity))
         evaluate([node])
         labelled = [own.recut(each.bounds) for own, each in zip(self.axes, tilings, strict=True)]
         return reading.tiled(Structure(labelled, node.detail.packing, node.detail.sparsity), node.stored)

@@ -1,4 +1,4 @@
-"""Checking a declared symmetry against the values, a slab at a time, and making it exact.
+"""Checking a declared symmetry or sectors against the values, a slab at a time, and making a symmetry exact.
 
 Rounding leaves noise in proportion to the rows and columns that an element was summed from. So those set the default
 tolerance, and one huge element elsewhere hides no more than a few of its own last bits.
@@ -46,7 +46,7 @@ def _differ(values: Array, images: Array) -> Array:
 
 
 class SymmetryCheck:
-    """Checks a symmetry. Show it the values with `note_block` or `note_elements` first, to set the tolerance.
+    """Checks a symmetry and sectors. Give the values to `note_block` or `note_elements` first, to set the tolerance.
 
     It is given slots, and names positions.
     """
@@ -54,7 +54,9 @@ class SymmetryCheck:
     def __init__(self, tilings: Sequence[Tiling], dtype: DType, group: SymmetryGroup, tolerance: Any) -> None:
         if tolerance is not None and not (isinstance(tolerance, numbers.Real) and float(tolerance) >= 0):
             raise ArgumentError(f"tolerance must be a number that is not negative, not {tolerance!r}")
-        is_estimated = tolerance is None and len(group) > 1 and dtypes.kind(dtype) in "fc"
+        is_estimated = (
+            tolerance is None and (len(group) > 1 or any([x.labels for x in tilings])) and dtypes.kind(dtype) in "fc"
+        )
         self._fixed = None if is_estimated else float(tolerance or 0)
         self._tilings, self._dtype, self._group = tilings, dtype, group
         self._largest = [np.zeros(x.extent) for x in tilings] if is_estimated else []  # at each index of each axis
@@ -83,6 +85,16 @@ class SymmetryCheck:
             scale *= (np.max([self._largest[each] for each in related], axis=0) ** (1 / rank))[positions[:, axis]]
         return np.asarray(np.maximum(nearby * scale, anywhere * max([each.max() for each in self._largest])))
 
+    def compare_with_zero(self, values: Array, positions: Array) -> None:
+        """Check that values which the sectors forbid are only noise."""
+        with np.errstate(all="ignore"):
+            gaps = np.abs(values.astype(np.complex128))
+        if (wrong := np.flatnonzero(~(gaps <= (allowed := self._allowed(positions))))).size:
+            worst = wrong[gaps[wrong].argmax()]
+            position = tuple([int(x.positions_in(at)) for x, at in zip(self._tilings, positions[worst], strict=True)])
+            fault = f"element {position} is {values[worst]!s}, but the sectors allow only zero there"
+            raise ArgumentError(fault + _cure(gaps[worst], allowed[worst]))
+
     def compare_block(
         self, block: Array, name: Any, element: Element, corner: Sequence[int], partner: Array | None = None
     ) -> None:
@@ -110,6 +122,11 @@ class SymmetryCheck:
             _refuse(name, element, position, values[worst], partners[worst], gaps[worst], allowed[worst])
 
 
+def _cure(gap: float, most: float) -> str:
+    cure = f". That is off by {gap:.3g}, where {most:.3g} is allowed. If it is noise, give a larger tolerance="
+    return cure if np.isfinite(gap) else ""
+
+
 def _refuse(
     name: Any, element: Element, position: Array, value: Any, partner: Any, gap: float, most: float
 ) -> NoReturn:
@@ -119,8 +136,7 @@ def _refuse(
         fault = f"element {first} is {value!s}, but it is its own mirror image, so it must be {wanted}"
     else:
         fault = f"element {first} is {value!s}, but element {second} is {partner!s}"
-    cure = f". That is off by {gap:.3g}, where {most:.3g} is allowed. If it is noise, give a larger tolerance="
-    raise ArgumentError(f"{name} does not hold: {fault}{cure if np.isfinite(gap) else ''}")
+    raise ArgumentError(f"{name} does not hold: {fault}{_cure(gap, most)}")
 
 
 def make_exact(stack: Array, keys: Array, group: SymmetryGroup) -> None:

@@ -21,6 +21,7 @@ from tenfold._graph.node import Node
 from tenfold._runtime.evaluation import data_of
 from tenfold._structure import axes, groups, moving, reading, sectors
 from tenfold._structure.axes import Labels, Tiling
+from tenfold._structure.building import without_zeros
 from tenfold._structure.memo import remembered
 from tenfold._structure.tiles import Packing, Structure, connected, laid_end_to_end, packing, spread
 
@@ -106,14 +107,22 @@ class Sectored:
         found = dict(zip(order, results, strict=True))
         return [found[at] for at in range(len(calls))]
 
+    @property
+    def is_mixed(self) -> bool:
+        """Whether a sector has rows with different labels, or columns if only those have any."""
+        labels, lines = (self.rows.labels, self.down) if self.rows.labels else (self.columns.labels, self.across)
+        owners = lines.sectors.tolist()
+        return labels is not None and len(set(zip(owners, labels.names, strict=True))) > len(set(owners))
+
     def _labels(self) -> Labels | None:
         """A label for each sector, as the new axis of the left factor has it. That factor gets no charge of its own."""
         sides = [(x.labels, lines) for x, lines in ((self.rows, self.down), (self.columns, self.across)) if x.labels]
-        if not sides:
+        if not sides or self.is_mixed:
             return None
-        labels = Labels(tuple([name for own, _ in sides for name in own.names]))
+        labels = Labels(tuple([name for own, _ in sides for name in own.names]), is_inferred=sides[0][0].is_inferred)
         if self._flows is not None:
             hidden = [x.labels.flows() for x in self.rows.factors if x.extent == 1 < self.rows.extent and x.labels]
+            hidden = hidden if self.rows.labels else []
             direction = sides[0][0].direction * (-1 if self.rows.labels else 1)
             labels = sides[0][0].with_flows(-self._flows - sum(hidden), direction)
         owners = np.concatenate([lines.sectors for _, lines in sides]).tolist()
@@ -141,6 +150,14 @@ class Sectored:
                 new = axes.grouped(tiles, axes.labels_at(labels, named))
                 found.append(_factor(vectors, tiling, lines, new, own[new.positions_in(new.bounds[:-1])], not found))
         return found
+
+
+def _sectored(node: Node, is_square: bool = False) -> Sectored:
+    """The sectors of a matrix. Tiles of zeros are looked for only if some tile joins different labels."""
+    matrix = Sectored(node, is_square)
+    if matrix.is_mixed and 0 < len((sparser := without_zeros(node)).detail.keys) < len(node.detail.keys):
+        return Sectored(sparser, is_square)
+    return matrix
 
 
 def _factor(vectors: Sequence[Array], old: Tiling, lines: _Lines, new: Tiling, sectors: Array, is_left: bool) -> Node:
@@ -188,7 +205,7 @@ def _spare(own: Array, other: Array, wanted: int) -> Array:
 
 def svd(node: Node, full_matrices: bool) -> tuple[Node, Array, Node]:
     """As NumPy's. Where the sectors have fewer singular values than the matrix, the rest are zero."""
-    matrix = Sectored(node)
+    matrix = _sectored(node)
     heights, widths = matrix.down.totals, matrix.across.totals
     rank = int(np.minimum(heights, widths).sum())
     counts = [(extent if full_matrices else min(node.shape)) - rank for extent in node.shape]
@@ -203,7 +220,7 @@ def svd(node: Node, full_matrices: bool) -> tuple[Node, Array, Node]:
 
 def truncated_svd(node: Node, count_of: Callable[[Array], int]) -> tuple[Node, Array, Node]:
     """The factors for the largest singular values, and all those values. `count_of` says how many to keep."""
-    matrix = Sectored(node)
+    matrix = _sectored(node)
     lefts, values, rights = zip(*matrix.each(functools.partial(_svd, full_matrices=False)), strict=True)
     order = np.argsort(-(joined := np.concatenate(values)), stable=True)
     kept = _owners(list(map(len, values)))[order[: count_of(joined[order])]]
@@ -221,7 +238,7 @@ def _qr(matrix: Array, positions: Array, is_complete: bool) -> tuple[Array, Arra
 
 def qr(node: Node, is_complete: bool) -> list[Node]:
     """As NumPy's. The rows of R are in the order of their first columns, which makes it triangular."""
-    matrix = Sectored(node)
+    matrix = _sectored(node)
     heights, widths, columns = matrix.down.totals, matrix.across.totals, matrix.across.positions(matrix.columns)
     ranks = np.minimum(heights, widths)
     spare = _spare(heights, widths, (node.shape[0] if is_complete else min(node.shape)) - int(ranks.sum()))
@@ -240,7 +257,7 @@ def _eigh(triangle: Any, has_vectors: bool, matrix: Array, positions: Array) -> 
 
 
 def eigh(node: Node, triangle: str, has_vectors: bool) -> tuple[Array, Node | None]:
-    matrix = Sectored(node, is_square=True)
+    matrix = _sectored(node, is_square=True)
     found = matrix.each(functools.partial(_eigh, triangle, has_vectors), matrix.down.positions(matrix.rows))
     values, vectors = zip(*found, strict=True)
     order = np.argsort(joined := np.concatenate(values), stable=True)

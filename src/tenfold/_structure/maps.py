@@ -11,13 +11,13 @@ import numpy as np
 from tenfold._base import dtypes
 from tenfold._graph import build, helpers
 from tenfold._graph.kinds import TILED
-from tenfold._graph.layout import row_major
+from tenfold._graph.layout import broadcast_shapes, row_major
 from tenfold._graph.node import Node
 from tenfold._graph.slots import is_traced
 from tenfold._kernels.faults import can_fault
 from tenfold._runtime.evaluation import data_of
-from tenfold._structure import axes, edges, groups, moving, reading, sums, values
-from tenfold._structure.axes import Tiling
+from tenfold._structure import axes, edges, groups, moving, reading, sectors, sums, values
+from tenfold._structure.axes import Tiling, grid_size
 from tenfold._structure.groups import Element, SymmetryGroup
 from tenfold._structure.memo import remembered
 from tenfold._structure.sectors import Sectors
@@ -27,6 +27,7 @@ from tenfold._structure.tiles import (
     every_key,
     keys_of,
     numbers_of,
+    occupied,
     packed,
     packing,
     representatives,
@@ -74,17 +75,26 @@ def _element(node: Node, operand: Node, order: tuple[int, ...]) -> Element | Non
     return values.symmetry_under(operand, own, node.detail.name in ("multiply", "divide"))
 
 
-def _image(node: Node, order: tuple[int, ...]) -> Element | None:
+def _without_zeros(node: Node) -> Sequence[Node]:
+    """The operands, with a term or a branch that is zero replaced by the other one. Zero has every symmetry."""
+    if node.detail.name in ("add", "subtract", "where"):
+        for zero, other in (node.inputs[-2:], node.inputs[:-3:-1]):
+            if other.kind is TILED and other.shape == node.shape and values.is_zero(zero):
+                return *node.inputs[:-2], other, other
+    return node.inputs
+
+
+def _image(node: Node, operands: Sequence[Node], order: tuple[int, ...]) -> Element | None:
     """The result's symmetry under this order of its axes, if its operands' symmetries give it one."""
     signs, conjugations = {}, set()
-    for operand in sorted(node.inputs, key=lambda each: each.kind is not TILED):  # those cost nothing to ask
+    for operand in sorted(operands, key=lambda each: each.kind is not TILED):  # those cost nothing to ask
         if (own := _element(node, operand, order)) is None:
             return None
         signs[operand] = own.sign
         is_real_number = operand.size == 1 and operand.data is not None and not np.asarray(operand.data).imag.any()
         if operand.dtype.kind == "c" and not is_real_number:
             conjugations.add(own.conjugates)
-    name, sign, conjugates = node.detail.name, _sign(node, [signs[x] for x in node.inputs]), True in conjugations
+    name, sign, conjugates = node.detail.name, _sign(node, [signs[x] for x in operands]), True in conjugations
     is_safe = not conjugations or name in _ON_COMPLEX or (min(signs.values()) > 0 and not conjugates)
     if sign is None or len(conjugations) > 1 or not is_safe:
         return None
@@ -93,12 +103,13 @@ def _image(node: Node, order: tuple[int, ...]) -> Element | None:
 
 def _group(node: Node, tiled: Sequence[Node], terms: sums.Terms) -> SymmetryGroup:
     group = sums.symmetry_of(terms, node) if terms else groups.trivial(len(node.shape))
-    if len(offers := min([x.detail.group for x in tiled], key=len)) <= len(group):
+    operands = _without_zeros(node)
+    if len(offers := min([x.detail.group for x in tiled if x in operands], key=len)) <= len(group):
         return group
     # Closing what is found saves asking about the rest, and keeps it a group where rounding was allowed for.
     found = offers[:1]
     for order in [each.order for each in offers]:
-        if all([each.order != order for each in found]) and (image := _image(node, order)):
+        if all([each.order != order for each in found]) and (image := _image(node, operands, order)):
             found = groups.extended(found, image._replace(conjugates=image.conjugates and node.dtype.kind == "c"))
     return max(group, found, key=len)
 
@@ -106,7 +117,7 @@ def _group(node: Node, tiled: Sequence[Node], terms: sums.Terms) -> SymmetryGrou
 def _keeps_zero(node: Node, tiled: Sequence[Node]) -> bool:
     """Whether the result is zero wherever all the tiled operands are."""
     others, name = [x for x in node.inputs if x not in tiled], node.detail.name
-    if not others and name in ("add", "subtract", "multiply", "negative", "conj", "cast"):
+    if name in ("add", "subtract", "multiply", "negative", "conj", "cast") and all(map(values.is_zero, others)):
         return True
     if any(map(is_traced, others)):
         return False
@@ -127,6 +138,19 @@ def _filling(node: Node, tiled: Sequence[Node]) -> int:
     if node.detail.name in _PRODUCTS and are_unlike and all(map(values.is_finite, tiled)):
         return _BOTH
     return _ALL if any([x.detail.is_full for x in tiled]) else _EITHER
+
+
+def _added(node: Node, tiled: Sequence[Node], tilings: Sequence[Tiling]) -> Packing | None:
+    """The tiles where dense operands make the result non-zero by themselves. None if that is all, or is not known."""
+    others = [x for x in node.inputs if x not in tiled]
+    size = math.prod(broadcast_shapes((), *[x.shape for x in others]))
+    if size == 1 or max(size, grid_size(tilings)) > values.MOST_READ or not all(map(values.can_read, others)):
+        return None
+    operands = [build.literal(0, x.dtype) if x in tiled else reading.dense(x, None) for x in node.inputs]
+    if (mask := data_of(helpers.record_map(node.detail, node.dtype, *operands)) != 0).all():
+        return None
+    keys = occupied(mask, tilings)
+    return packed(tilings, groups.trivial(len(tilings)), keys) if len(keys) < grid_size(tilings) else None
 
 
 def _orders(group: SymmetryGroup) -> list[tuple[int, ...]]:
@@ -243,7 +267,15 @@ def apply(node: Node) -> Node | None:
     if not tiled or node.size == 1:
         return None
     terms, structures = sums.of_map(node, node.shape), [x.detail for x in tiled]
-    group, filling = _group(node, tiled, terms), _filling(node, tiled)
+    group, added = _group(node, tiled, terms), None
+    if node.detail.name == "where" and set(operands := _without_zeros(node)[1:]) <= set(tiled):
+        deciding = [x.detail for x in dict.fromkeys(operands)]  # the condition only chooses between zeros
+        filling = _ALL if any([each.is_full for each in deciding]) else _EITHER
+    else:
+        deciding, filling = structures, _filling(node, tiled)
+    if filling == _ALL and not any([each.is_full for each in structures]):
+        added = _added(node, tiled, _tilings(node, structures, group, _EITHER))
+        filling = _EITHER if added else _ALL
     if filling == _ALL and node.nbytes > _MOST_FILLED_BYTES * len(group):
         return None
     if filling == _ALL and len(group) == 1 and not any([each.is_kept for each in structures]):
@@ -253,10 +285,14 @@ def apply(node: Node) -> Node | None:
     else:
         tilings = _tilings(node, structures, group, filling)
         group, plain = suited(group, tilings), tuple([each.plain for each in tilings])
-        sources = tuple([(each.packing, moving.reindexes(each.tilings, tilings)) for each in structures])
+        sources = tuple([(each.packing, moving.reindexes(each.tilings, tilings)) for each in deciding])
+        sources += ((added, (None,) * len(plain)),) if added else ()
         if node.detail.name == "conj":  # as the charges of a bra are opposite to those of its ket
             tilings = tuple([each.reversed for each in tilings])
-        result = _in_tiles(node, tiled, Structure(tilings, _packing(sources, plain, group, filling)))
+        found = _packing(sources, plain, group, filling)
+        if filling != _ALL and sectors.differ_in_direction(structures[0].tilings, structures[-1].tilings):
+            tilings = sectors.conserving(found, tilings) or tilings
+        result = _in_tiles(node, tiled, Structure(tilings, found))
     made, first = result.detail, structures[0]
     made.terms = terms if sums.can_gain(node.shape, made.group) else ()
     if node.detail.name == "conj":

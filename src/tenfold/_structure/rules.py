@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from tenfold._backends.blocks.programs import FIRST_OPERAND, RESULT, BlockProgram
 from tenfold._backends.blocks.tables import Blocks
-from tenfold._base.dtypes import INT64, DType
+from tenfold._base.dtypes import INT64, Array, DType, Shape
 from tenfold._base.errstate import ignoring
 from tenfold._graph import build, indexed
 from tenfold._graph.contractions import working_dtype
@@ -30,48 +30,70 @@ from tenfold._graph.kinds import (
     UPDATE,
     VIEW,
 )
-from tenfold._graph.layout import Layout, resized, row_major
+from tenfold._graph.layout import Layout, by_axis, resized, row_major
 from tenfold._graph.node import Kind, Node, new_node
 from tenfold._graph.reductions import combine, reduce
 from tenfold._graph.slots import is_traced
 from tenfold._kernels.monoids import Monoid
 from tenfold._runtime.evaluation import data_of
-from tenfold._structure import axes, groups, maps, moving, reading, values, views
+from tenfold._structure import assigning, axes, groups, maps, moving, reading, values, views
 from tenfold._structure.axes import OUTSIDE
 from tenfold._structure.memo import remembered
 from tenfold._structure.products import blocks
 from tenfold._structure.products.terms import Term
-from tenfold._structure.tiles import Packing, Structure, every_key, keys_of, numbers_of, orbits_of, packed, stacked
+from tenfold._structure.tiles import (
+    Packing,
+    Structure,
+    every_key,
+    keys_of,
+    numbers_of,
+    occupied,
+    orbits_of,
+    packed,
+    stacked,
+)
 
 # A reader of more than 1 / _SMALL_PART of the elements takes the dense form, which is faster for each element.
 _SMALL_PART = 8
+# Elements that are assigned. This few always go straight into the buffer, and this many may, each with its own offset.
+_FEW_WRITTEN, _MOST_WRITTEN = 1 << 14, 1 << 21
 
 
 def _counting(shape: tuple[int, ...], axis: int) -> Node:
-    return build.adopt(np.arange(shape[axis], dtype=INT64).reshape(-1, *[1] * (len(shape) - 1 - axis)))
+    return build.adopt(_ramp(shape, axis))
 
 
 def _picked(node: Node, coordinates: list[Node]) -> Node:
     return build.broadcast_to(reading.elements_at(node.inputs[0], coordinates), node.shape)
 
 
-def _along_one_axis(node: Node) -> Node | None:
-    """Keep the sectors where a list or a mask picks positions of one axis, as in `u[:, s > 1e-8]`."""
-    base, index, *others = node.inputs
-    axis, rank = node.detail.index(None), len(base.shape)
-    is_slice = not others and node.detail == (*range(axis), None, *range(axis + 1, len(node.shape))) and node.size > 1
-    if not is_slice or (*[1] * (rank - len(index.shape)), *index.shape) != resized((1,) * rank, axis, node.shape[axis]):
+def _has_labels(node: Node) -> bool:
+    return node.kind is TILED and any([each.has_labels for each in node.detail.tilings])
+
+
+def _along_axes(node: Node) -> Node | None:
+    """Keep the sectors where lists or masks each pick positions of one axis, as in `u[:, s > 1e-8]` and with `ix_`."""
+    (base, *indices), rank = node.inputs, len(node.shape)
+    if not _has_labels(base) or rank != len(base.shape) or node.size == 1 or any(map(is_traced, indices)):
         return None
-    if not any([each.labels for each in base.detail.tilings]) or is_traced(index):
+    picked = dict(zip([axis for axis, x in enumerate(node.detail) if x is None], indices, strict=True))
+    if any(
+        [
+            x not in (None, axis) or (x is not None and node.shape[x] != base.shape[x])
+            for axis, x in enumerate(node.detail)
+        ]
+    ):
         return None
-    taken: list[axes.Taken] = list(map(range, base.shape))
-    taken[axis] = tuple(data_of(index).ravel().tolist())
+    for axis, index in picked.items():
+        if (*[1] * (rank - len(index.shape)), *index.shape) != resized((1,) * rank, axis, node.shape[axis]):
+            return None
+    taken = [tuple(data_of(picked[x]).ravel().tolist()) if x in picked else range(n) for x, n in enumerate(base.shape)]
     return views.sliced(base, taken, range(rank))
 
 
 def _gather(node: Node) -> Node | None:
     """Read a few elements straight from the tiles. A gather from the dense form would store all of that."""
-    if node.inputs[0].kind is TILED and (part := _along_one_axis(node)):
+    if node.inputs[0].kind is TILED and (part := _along_axes(node)):
         return part
     if node.inputs[0].kind is not TILED or node.size * _SMALL_PART > node.inputs[0].size:
         return None
@@ -90,25 +112,52 @@ def _across_axes(node: Node) -> Node | None:
     return _picked(node, [reading.mapped("remainder", *pair) for pair in steps])
 
 
-def _is_zero(value: Node) -> bool:
-    """Whether it is known, without computing anything, to be one zero throughout."""
-    while value.kind is VIEW:
-        (value,) = value.inputs
-    return value.size == 1 and value.data is not None and not np.asarray(value.data).any()
-
-
 def _from_dense(node: Node, structure: Structure) -> Node:
     """Compute a node on the dense forms, and then store it in these tiles."""
     tight = Structure(structure.tilings, packed(structure.tilings, structure.group, structure.keys))
     return reading.compact(reading.stored_as(_on_dense_forms(node), tight))
 
 
+def _is_worth_keeping(base: Node) -> bool:
+    """Whether an assignment, which ends any symmetry, would leave its tiles something to say."""
+    return base.kind is TILED and (base.detail.is_kept or not base.detail.is_full)
+
+
+def _ramp(shape: Shape, axis: int) -> Array:
+    return np.arange(shape[axis], dtype=INT64).reshape(-1, *[1] * (len(shape) - 1 - axis))
+
+
+def _coordinates(region: Layout, base: Shape) -> Sequence[Array]:
+    """For each axis of a base, the positions of a region's elements. They broadcast to its shape."""
+    ramps = [_ramp(region.shape, axis) for axis in range(len(region.shape))]
+    if (found := by_axis(region, base)) is None:
+        return np.unravel_index(region.offset + sum(map(np.multiply, ramps, region.strides)), base)
+    coordinates = list(map(np.array, found.starts))
+    for ramp, axis, step in zip(ramps, found.targets, found.steps, strict=True):
+        if axis is not None:
+            coordinates[axis] = coordinates[axis] + step * ramp
+    return coordinates
+
+
+def _scatter(node: Node) -> Node | None:
+    (base, new, *indices), (operation, by_domain) = node.inputs, node.detail
+    if not _is_worth_keeping(base) or new.size > _MOST_WRITTEN or reading.streams(base) or any(map(is_traced, indices)):
+        return None
+    given = map(data_of, indices)
+    coordinates = [next(given) if axis is None else _ramp(new.shape, axis) for axis in by_domain]
+    return assigning.at_elements(node, coordinates, new.shape, operation)
+
+
 def _update(node: Node) -> Node | None:
     """Assign to a region of a sparse tensor. Mirror images do not change with it, so no symmetry is left."""
     base, value = node.inputs
-    if base.kind is not TILED or (base.detail.is_full and not base.detail.is_kept):
+    if not _is_worth_keeping(base):
         return None
-    if (found := views.selection(node.detail, base.shape)) is None:
+    found, region = views.selection(node.detail, base.shape), node.detail
+    is_small = region.size <= max(_FEW_WRITTEN, base.stored.size // _SMALL_PART)
+    if (is_small or found is None) and region.size <= _MOST_WRITTEN and not reading.streams(base):
+        return assigning.at_elements(node, _coordinates(region, base.shape), region.shape, None)
+    if found is None:
         return None
     (taken, sources), tilings, rank = found, base.detail.tilings, len(base.shape)
     value = build.reshape(value, (1,) * (len(sources) - len(value.shape)) + value.shape)
@@ -120,8 +169,13 @@ def _update(node: Node) -> Node | None:
     if arranged.kind is TILED and extents == tuple(map(len, taken)):
         met = moving.cover(arranged.detail.packing, cuts, moving.reindexes(arranged.detail.tilings, cuts))
     else:
-        met = np.zeros((0, rank), INT64) if _is_zero(value) else every_key(cuts)
         arranged = reading.dense(arranged, "assignment")
+        if values.is_zero(value):
+            met = np.zeros((0, rank), INT64)
+        elif not base.detail.is_full and region.size <= values.MOST_READ and values.can_read(arranged):
+            met = occupied(data_of(arranged) != 0, cuts)
+        else:
+            met = every_key(cuts)
     firsts = [axes.positions_of(own)[cut.positions_in(cut.bounds[:-1])] for own, cut in zip(taken, cuts, strict=True)]
     written = numbers_of(
         np.stack([x.tiles_of(firsts[axis])[met[:, axis]] for axis, x in enumerate(tilings)], 1), tilings
@@ -185,6 +239,27 @@ def _sum_by_product(node: Node) -> Node | None:
     return total and reading.compact(build.reshape(total, node.shape))
 
 
+def _outer(node: Node) -> Node | None:
+    """Keep the labels in a product of operands that broadcast along each other's axes, as in `multiply.outer`."""
+    if node.detail.name != "multiply" or not all([x.size > 1 and x.dtype is node.dtype for x in node.inputs]):
+        return None
+    if node.size != math.prod([x.size for x in node.inputs]) or not any(map(_has_labels, node.inputs)):
+        return None
+    if not values.have_quiet_products(*node.inputs):
+        return None
+    left, right = [
+        Term(
+            build.reshape(x, tuple([extent for extent in x.shape if extent > 1])),
+            tuple([axis for axis, extent in enumerate(x.shape, len(node.shape) - len(x.shape)) if extent > 1]),
+        )
+        for x in node.inputs
+    ]
+    output = tuple([axis for axis, extent in enumerate(node.shape) if extent > 1])
+    is_suited = blocks.suits(left, right, output) and TILED in (left.node.kind, right.node.kind)
+    product = blocks.contract(left, right, output) if is_suited else None
+    return product and build.reshape(product, node.shape)
+
+
 def _reduce(node: Node) -> Node | None:
     """Reduce each tile, and combine the partial results into the result's tiles by a scatter."""
     (base,), (name, reduced, _), old = node.inputs, node.detail, node.inputs[0].detail
@@ -242,12 +317,13 @@ def _reduce(node: Node) -> Node | None:
 
 # With None, or when a rule gives None, the node reads the dense form. Products of tiles are recorded by `einsum`.
 RULES: dict[Kind, Callable[[Node], Node | None] | None] = {
-    MAP: maps.apply,
-    VIEW: lambda node: views.apply(node) or _across_axes(node),
+    MAP: lambda node: maps.apply(node) or _outer(node),
+    VIEW: lambda node: views.apply(node) or views.diagonal(node) or _across_axes(node),
     UPDATE: _update,
     REDUCE: _reduce,
     GATHER: _gather,
-    **dict.fromkeys((IOTA, CONCAT, CONTRACT, SCAN, TOP, CHECK, SCATTER, LIBRARY)),
+    SCATTER: _scatter,
+    **dict.fromkeys((IOTA, CONCAT, CONTRACT, SCAN, TOP, CHECK, LIBRARY)),
 }
 
 

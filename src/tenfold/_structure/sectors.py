@@ -7,16 +7,20 @@ import itertools
 import numbers
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from tenfold._base.dtypes import INT64, Array, Shape
 from tenfold._base.errors import ArgumentError, DTypeError, ShapeError
-from tenfold._structure.axes import Labels, Tiling, grouped, sectors_of
-from tenfold._structure.tiles import Structure
+from tenfold._structure.axes import Labels, Tiling, grouped, joined, sectors_of, whole
+from tenfold._structure.memo import remembered
+from tenfold._structure.tiles import Packing, Structure, keys_of
 
 _MOST_SHOWN = 8  # sectors of an axis, in a message
+_MOST_TURNED, _MOST_CHOICES = 10, 8  # axes whose directions are searched, and the results that are kept
+
+_Axis: TypeAlias = dict[Any, range] | tuple[Any, ...] | None
 
 
 def _range_of(label: Any, span: Any) -> range:
@@ -24,7 +28,10 @@ def _range_of(label: Any, span: Any) -> range:
     if not (
         isinstance(ends, (tuple, list)) and len(ends) == 2 and all([isinstance(x, numbers.Integral) for x in ends])
     ):
-        raise ArgumentError(f"sector {label!r} must be a range, a slice or a start and a stop, not {span!r}")
+        raise ArgumentError(
+            f"sector {label!r} must be a range, a slice or a start and a stop, not {span!r}. "
+            "For other positions, list the label of each position."
+        )
     return range(*ends)
 
 
@@ -34,18 +41,20 @@ def plain_label(label: Any) -> Any:
     return tuple(map(plain_label, label)) if type(label) in (tuple, list) else label
 
 
-def _axis(given: Any) -> dict[Any, range] | tuple[Any, ...]:
+def _axis(given: Any) -> _Axis:
+    if given is None:
+        return None
     if isinstance(given, Mapping):
         spans = [(plain_label(label), _range_of(label, span)) for label, span in given.items()]
         return dict(sorted([x for x in spans if x[1]], key=lambda pair: pair[1].start))
     if not isinstance(given, (list, tuple, range, np.ndarray)) or not np.iterable(given):
         raise ArgumentError(
-            f"each axis of Sectors is a mapping from labels to ranges, or a list of labels, not {given!r}"
+            f"each axis of Sectors is a mapping from labels to ranges, a list of labels or None, not {given!r}"
         )
     return sectors_of(list(map(plain_label, given)))
 
 
-def _has_no_gap(axis: dict[Any, range] | tuple[Any, ...]) -> bool:
+def _has_no_gap(axis: _Axis) -> bool:
     spans = [range(0), *axis.values()] if isinstance(axis, dict) else []
     return all([first.stop == second.start for first, second in itertools.pairwise(spans)])
 
@@ -81,20 +90,21 @@ class Sectors:
 
     A block is zero unless `allowed(*labels)`: by default, unless they are all equal. With `directions`, which is 1 or
     -1 for each axis, the labels are charges: integers, or tuples of them. A block is then zero unless its charges, each
-    times its direction, add up to `charge`. `modulus` makes charges cyclic, as 2 does for parity.
+    times its direction, add up to `charge`. `modulus` makes charges cyclic, as 2 does for parity. An axis that is None
+    has no labels, and adds no charge.
     """
 
     __module__ = "tenfold"
 
     def __init__(
         self,
-        *axes: Mapping[Any, Any] | Sequence[Any],
+        *axes: Mapping[Any, Any] | Sequence[Any] | None,
         allowed: Callable[..., bool] | None = None,
         directions: Sequence[int] | None = None,
         charge: Any = None,
         modulus: Any = None,
     ) -> None:
-        if not axes:
+        if all([each is None for each in axes]):
             raise ArgumentError("Sectors takes a mapping from labels to ranges, or a list of labels, for each axis")
         if allowed is not None and not callable(allowed):
             raise DTypeError(f"allowed must be a function of one label for each axis, not {allowed!r}")
@@ -108,11 +118,14 @@ class Sectors:
 
     def _check_charges(self) -> None:
         given = self.directions
-        if type(given) is not tuple or len(given) != len(self.axes) or not all([x in (1, -1) for x in given]):
+        is_listed = type(given) is tuple and len(given) == len(self.axes)
+        if not is_listed or not all([x in (1, -1) or own is None for x, own in zip(given, self.axes, strict=True)]):
             raise ArgumentError(f"directions must be 1 or -1 for each of the {len(self.axes)} axes, not {given!r}")
+        self.directions = tuple([0 if own is None else x for x, own in zip(given, self.axes, strict=True)])
         if self.allowed is not None and self.charge is not None:
             raise ArgumentError("give either allowed= or charge=")
-        labels = list(dict.fromkeys(itertools.chain(*self.axes, [self.charge] * (self.charge is not None)))) or [0]
+        named = itertools.chain(*filter(None, self.axes), [self.charge] * (self.charge is not None))
+        labels = list(dict.fromkeys(named)) or [0]
         if len({(type(each) is tuple, len(_parts(each, "a label or a charge"))) for each in labels}) > 1:
             raise ArgumentError(f"all labels and the charge must have the same number of parts, unlike {labels}")
         count, moduli = len(_parts(labels[0], "")), _parts(self.modulus or 0, "a modulus")
@@ -131,7 +144,7 @@ class Sectors:
             self.charge = reduced(self.charge or ((0,) * count if is_tuple else 0))
         if self.modulus:
             self.axes = tuple(
-                [sectors_of(list(map(reduced, _each_label(x)))) if _has_no_gap(x) else x for x in self.axes]
+                [sectors_of(list(map(reduced, _each_label(x)))) if x and _has_no_gap(x) else x for x in self.axes]
             )
 
     def _keywords(self) -> dict[str, Any]:
@@ -142,7 +155,7 @@ class Sectors:
         return isinstance(other, Sectors) and (self.axes, self._keywords()) == (other.axes, other._keywords())
 
     def __hash__(self) -> int:
-        return hash(tuple(map(tuple, self.axes)))
+        return hash(tuple([tuple(each or ()) for each in self.axes]))
 
     def __repr__(self) -> str:
         return f"Sectors({', '.join([*map(repr, self.axes), *[f'{x}={y!r}' for x, y in self._keywords().items()]])})"
@@ -153,10 +166,15 @@ class Sectors:
             raise ShapeError(f"there are sectors for {len(self.axes)} axes, but the shape is {shape}")
         found = []
         for axis, (own, extent) in enumerate(zip(self.axes, shape, strict=True)):
+            if own is None:
+                found.append(whole(extent))
+                continue
             length = len(own) if isinstance(own, tuple) else sum(map(len, own.values()))
             if length != extent or not _has_no_gap(own):
+                hint = ". Two numbers are a start and a stop. For other positions, list the label of each position."
                 raise ShapeError(
                     f"the sectors {own} must cover axis {axis}, of length {extent}, with no gap or overlap"
+                    + hint * (not _has_no_gap(own))
                 )
             codes = {name: code for code, name in enumerate(dict.fromkeys(own))}
             labels = Labels(tuple(codes), self.directions[axis] if self.directions else 0, self._modulus)
@@ -169,7 +187,7 @@ class Sectors:
             wanted = np.array(_parts(self.charge, ""))
             return np.asarray((charges_of(keys, tilings) == wanted).all(1))
         if self.allowed is None:
-            return _are_equal(keys, tilings)
+            return are_equal(keys, tilings)
         distinct, which = np.unique(keys, axis=0, return_inverse=True)
         return np.fromiter(map(bool, itertools.starmap(self.allowed, names_at(distinct, tilings))), bool)[which]
 
@@ -184,10 +202,15 @@ def names_at(keys: Array, tilings: Sequence[Tiling]) -> list[tuple[Any, ...]]:
     )
 
 
-def _are_equal(keys: Array, tilings: Sequence[Tiling]) -> Array:
+def are_equal(keys: Array, tilings: Sequence[Tiling]) -> Array:
+    """Whether each of these tiles has the same label on all axes that have labels."""
     codes: dict[Any, int] = {}
-    coded = [np.array([codes.setdefault(name, len(codes)) for name in _names(each)]) for each in tilings]
-    return np.asarray(np.ptp([own[keys[:, axis]] for axis, own in enumerate(coded)], axis=0) == 0)
+    coded = [
+        np.array([codes.setdefault(name, len(codes)) for name in each.labels.names])[keys[:, axis]]
+        for axis, each in enumerate(tilings)
+        if each.labels
+    ]
+    return np.asarray(np.ptp(coded, axis=0) == 0)
 
 
 def model_charges(tilings: Sequence[Tiling]) -> Labels | None:
@@ -207,17 +230,81 @@ def declaration_of(structure: Structure) -> Sectors | None:
     tilings, keys = structure.tilings, structure.packing.image_keys
     if not any([each.labels for each in tilings]):
         return None
+    given = [each.sectors() if each.labels else None for each in tilings]
     if (model := model_charges(tilings)) is None:
-        allowed = None if _are_equal(keys, tilings).all() else _Blocks(frozenset(names_at(keys, tilings)))
-        return Sectors(*[each.sectors() for each in tilings], allowed=allowed)
-    zero = np.zeros((1, len(model.modulus)), INT64)
-    tilings = tuple([x if x.labels else x.labelled(model.with_flows(zero.repeat(x.count, 0), 1)) for x in tilings])
-    charges = np.unique(charges_of(keys, tilings), axis=0)
-    rule: dict[str, Any] = {"charge": model.with_flows(np.vstack([charges, zero]), 1).names[0]}
-    if len(charges) > 1:
+        allowed = None if are_equal(keys, tilings).all() else _Blocks(frozenset(names_at(keys, tilings)))
+        return Sectors(*given, allowed=allowed)
+    zero, charges = np.zeros((1, len(model.modulus)), INT64), charges_of(keys, tilings)
+    rule: dict[str, Any] = {"charge": model.with_flows(np.vstack([charges[:1], zero]), 1).names[0]}
+    if (charges != charges[:1]).any():
         rule = {"allowed": _Blocks(frozenset(names_at(keys, tilings)))}
-    directions = [each.labels.direction for each in tilings if each.labels]
-    return Sectors(*[each.sectors() for each in tilings], directions=directions, modulus=model.modulus, **rule)
+    directions = [each.labels.direction if each.labels else 0 for each in tilings]
+    return Sectors(*given, directions=directions, modulus=model.modulus, **rule)
+
+
+def legs_of(tilings: Sequence[Tiling]) -> tuple[Tiling, ...]:
+    """The axes, with each joined one taken apart."""
+    return tuple([leg for each in tilings for leg in each.factors or (each,)])
+
+
+def differ_in_direction(first: tuple[Tiling, ...], second: tuple[Tiling, ...]) -> bool:
+    pairs = zip(legs_of(first), legs_of(second), strict=False) if first != second else ()
+    return any([a.labels and b.labels and a.labels.direction != b.labels.direction for a, b in pairs])
+
+
+def turned(tilings: Sequence[Tiling], signs: Iterable[int]) -> tuple[Tiling, ...]:
+    """The axes, with those legs reversed whose sign is negative."""
+    legs = iter([x if sign > 0 else x.reversed for x, sign in zip(legs_of(tilings), signs, strict=True)])
+    return tuple([joined(tuple(itertools.islice(legs, len(each.factors) or 1))) for each in tilings])
+
+
+class Turn(NamedTuple):
+    """Directions under which a tensor conserves a charge. Those that sort first are more likely to be meant."""
+
+    is_charged: bool
+    reversals: int
+    tilings: tuple[Tiling, ...]
+
+
+@remembered
+def turns(source: Packing, tilings: tuple[Tiling, ...]) -> tuple[Turn, ...]:
+    """The best few choices of directions under which all these tiles have one total charge.
+
+    Directions only describe a tensor, and there may be several right ones: each factor of an outer product can be
+    reversed by itself. No choice here is another with every direction reversed.
+    """
+    legs, keys = legs_of(tilings), source.image_keys
+    if (model := model_charges(legs)) is None or not len(keys):
+        return ()
+    keys = np.hstack([keys_of(keys[:, axis], each.factors or (each,)) for axis, each in enumerate(tilings)])
+    flows = {at: each.labels.flows()[keys[:, at]] for at, each in enumerate(legs) if each.labels}
+    # Reversing a leg of length 1 only shifts the total.
+    free = [at for at, own in flows.items() if legs[at].extent > 1 and model.reduced(2 * own).any()]
+    choices = np.ones((1 << len(free[1:]) if len(free) <= _MOST_TURNED else 1, len(legs)), INT64)
+    if len(choices) > 1:
+        choices[:, free[1:]] = list(itertools.product((1, -1), repeat=len(free) - 1))
+    charges, found = np.stack(list(flows.values()), -1), []
+    for signs in choices:
+        for part in (charges[:: len(keys) // 16 + 1], charges):  # a few tiles rule out most choices
+            if ((totals := model.reduced(part @ signs[list(flows)])) != totals[0]).any():
+                break
+        else:
+            if 2 * (signs < 0).sum() > len(free):
+                signs[list(flows)] *= -1
+            found.append((bool(totals[0].any()), int((signs[free] < 0).sum()), signs.tolist()))
+    found.sort(key=lambda each: each[:2])
+    return tuple([Turn(*each[:2], turned(tilings, each[2])) for each in found[:_MOST_CHOICES]])
+
+
+@remembered
+def conserving(source: Packing, tilings: tuple[Tiling, ...]) -> tuple[Tiling, ...] | None:
+    """The axes with directions under which all these tiles have one total charge: their own, if those will do."""
+    if not model_charges(tilings):
+        return None
+    charges = charges_of(source.image_keys, tilings)
+    if (charges == charges[:1]).all():
+        return tilings
+    return next((each.tilings for each in turns(source, tilings)), None)
 
 
 @functools.lru_cache(4096)

@@ -19,7 +19,7 @@ from tenfold._graph.kinds import CONTRACT, MAP, TILED, VIEW
 from tenfold._graph.kinds.contractions import STANDARD
 from tenfold._graph.layout import Layout, broadcast, by_axis, row_major
 from tenfold._graph.node import Node
-from tenfold._structure import groups
+from tenfold._structure import groups, values
 from tenfold._structure.groups import Element, SymmetryGroup
 from tenfold._structure.tiles import Origin
 
@@ -102,7 +102,7 @@ def of_map(node: Node, shape: Shape, depth: int = _DEEPEST) -> Terms:
     """The terms of an element-wise node, or none unless it is linear."""
     name, parts = node.detail.name, list[tuple[Node, complex]]()
     if name in _SIGNS:
-        parts = list(zip(node.inputs, _SIGNS[name], strict=True))
+        parts = [(x, sign) for x, sign in zip(node.inputs, _SIGNS[name], strict=True) if not values.is_zero(x)]
     elif name in ("multiply", "divide") and (scale := scale_of(node)):
         parts = [scale]
     terms = [Term(x.coefficient * factor, *x[1:]) for part, factor in parts for x in terms_of(part, shape, depth - 1)]

@@ -72,6 +72,16 @@ def every_key(tilings: Sequence[Tiling]) -> Array:
     return keys_of(np.arange(count), tilings)
 
 
+def occupied(mask: Array, tilings: Sequence[Tiling]) -> Array:
+    """The keys of the tiles in which a mask is anywhere true. It broadcasts to these axes."""
+    mask = mask.reshape((1,) * (len(tilings) - mask.ndim) + mask.shape)
+    for axis, each in reversed(list(enumerate(tilings))):
+        if mask.shape[axis] > 1:
+            mask = mask if each.order is None else mask.take(each.order, axis)
+            mask = mask if each.edge == 1 else np.logical_or.reduceat(mask, each.bounds[:-1], axis)
+    return keys_of(np.flatnonzero(np.broadcast_to(mask, [each.count for each in tilings])), tilings)
+
+
 def spread(starts: Array, counts: Array) -> tuple[Array, Array]:
     """Expand ranges, given by their starts and counts. Returns each number's range, and the numbers themselves."""
     buffers.require(int(counts.sum()) * 8 * INT64.itemsize)

@@ -20,9 +20,10 @@ from tenfold._graph.slots import is_traced
 from tenfold._runtime.evaluation import data_of
 from tenfold._runtime.sharding import is_past_memory
 from tenfold._structure.groups import Element
-from tenfold._structure.reading import mapped, mirrored
+from tenfold._structure.reading import mapped, mirrored, streams
 
-_MOST_KNOWN, _SAMPLES = 4096, 512
+_MOST_KNOWN, _SAMPLES, _FEW = 4096, 512, 16
+MOST_READ = 1 << 24  # elements of a dense operand that are read to find its zeros
 _ROUNDING = 4  # units in the last place by which mirrored factors may differ, as sums in another order do
 
 _known: dict[Hashable, Any] = {}  # by a node's serial number and the question
@@ -39,6 +40,23 @@ def _remember(node: Node, question: Hashable, answer: Any) -> Any:
 def holds_everywhere(condition: Node) -> bool:
     """Whether the condition is true throughout. One that is traced counts as false."""
     return not is_traced(condition) and bool(data_of(reduce("min", condition, tuple(range(len(condition.shape))))))
+
+
+def is_zero(node: Node) -> bool:
+    """Whether it is known, without computing anything, to be zero throughout. Tiles are not read for this."""
+    is_tiled = node.kind is TILED
+    while node.kind is TILED or (node.kind is VIEW and node.data is None):
+        (node,) = node.inputs
+    if is_tiled and node.size != 1:
+        return not node.size
+    if type(data := node.data) is not np.ndarray or (node.size > 1 and not data.flags.writeable):  # it may change
+        return False
+    return not data.flat[:: node.size // _FEW | 1].any() and not data.any()
+
+
+def can_read(node: Node) -> bool:
+    """Whether its values may be computed now, to find where they are zero."""
+    return node.size <= MOST_READ and not is_traced(node) and not streams(node.nbytes)
 
 
 def _buffer(node: Node) -> Node:
@@ -81,6 +99,15 @@ def cannot_overflow(node: Node) -> bool:
     if dtypes.kind(node.dtype) not in "fc":
         return True
     return is_finite(node) and known_bound(node) * node.size < float(np.finfo(node.dtype).max)
+
+
+def have_quiet_products(left: Node, right: Node) -> bool:
+    """Whether no product of an element of each can overflow or be NaN."""
+    if dtypes.kind(left.dtype) not in "fc":
+        return True
+    if not can_read(left.stored) or not can_read(right.stored) or dtypes.is_half(left.dtype):
+        return False
+    return 2 * _norm(data_of(left.stored)) * _norm(data_of(right.stored)) < float(np.finfo(left.dtype).max)
 
 
 def has_no_zero(node: Node) -> bool:

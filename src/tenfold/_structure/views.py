@@ -11,11 +11,12 @@ import numpy as np
 
 from tenfold._backends.blocks.tables import merged
 from tenfold._base.dtypes import INT64, Shape
+from tenfold._base.errstate import quiet_context
 from tenfold._graph import build
 from tenfold._graph.layout import Layout, by_axis, row_major
 from tenfold._graph.node import Node
 from tenfold._graph.stored import is_unread
-from tenfold._structure import axes, groups, moving, reading, sums
+from tenfold._structure import axes, checks, groups, moving, reading, sums
 from tenfold._structure.axes import OUTSIDE, Taken, Tiling
 from tenfold._structure.groups import Element, SymmetryGroup
 from tenfold._structure.memo import remembered
@@ -202,18 +203,27 @@ def arranged(node: Node, sources: tuple[int | None, ...]) -> Node:
     return reading.tiled(structure, node.inputs[0])
 
 
-def _element(node: Node, offset: int) -> Node:
-    old, index = node.detail, np.unravel_index(offset, node.shape)
-    key = [int(tiling.tiles_of(at)) for tiling, at in zip(old.tilings, index, strict=True)]
-    exists, rows, elements = old.packing.find(numbers_of(np.array([key]), old.tilings))
-    if not exists[0]:
+def element_at(node: Node, offset: int) -> Node:
+    """The element at a row-major position. If the tiles have been computed, so has it."""
+    old, number, within = node.detail, 0, []
+    for tiling, unit in zip(old.tilings, row_major(node.shape).strides, strict=True):
+        tile, place = tiling.place_of(offset // unit % tiling.extent)
+        number = number * tiling.count + tile
+        within.append(place)
+    known, rows, elements = old.packing.images
+    if (at := known.searchsorted(number)) == len(known) or known[at] != number:
         return build.literal(0, node.dtype)
-    block, within = (
-        old.packing.blocks(rows, elements),
-        [x.slots_of(at) - x.bounds[tile] for x, at, tile in zip(old.tilings, index, key, strict=True)],
+    element: Element = old.group[elements[at]]
+    strides = old.packing.strides[rows[at]].tolist()
+    offset = int(old.packing.offsets[rows[at]]) + sum(
+        [strides[x] * n for x, n in zip(element.order, within, strict=True)]
     )
-    value = build.view(node.inputs[0], Layout((), (), int(block.offsets[0] + block.strides[0] @ within)))
-    element: Element = old.group[elements[0]]
+    if type(data := node.stored.data) is np.ndarray:
+        found = np.array(data.flat[offset])
+        if not element.is_plain:  # adding zero clears the sign that a zero would gain
+            found = np.asarray(quiet_context().run(np.add, checks.image_of(found, element), found.dtype.type(0)))
+        return build.adopt(found)
+    value = build.view(node.stored, Layout((), (), offset))
     return value if element.is_plain else reading.mapped("add", reading.mirrored(value, element), 0)
 
 
@@ -221,8 +231,8 @@ def apply(node: Node) -> Node | None:
     """The rule for a view. None means that it is no slice, transpose or reshape that tiles can follow."""
     (base,), layout = node.inputs, node.detail
     if node.size == 1:
-        return build.reshape(_element(base, layout.offset), node.shape)
-    if any([each.labels for each in base.detail.tilings]):
+        return build.reshape(element_at(base, layout.offset), node.shape)
+    if any([each.has_labels for each in base.detail.tilings]):
         base = _reshaped(base, layout)
     if (found := selection(layout, base.shape)) is None:
         return None
@@ -230,3 +240,48 @@ def apply(node: Node) -> Node | None:
         return build.view(reading.dense(base, None), layout)
     result = arranged(sliced(base, *found), found[1])
     return result if node.size == base.size else reading.compact(result)
+
+
+def _diagonal_sources(layout: Layout, base: Shape) -> list[list[int]] | None:
+    """The base's axes that each axis of a layout runs along together, if it takes each of them whole and once."""
+    units, found = row_major(base).strides, []
+    for extent, stride in zip(layout.shape, layout.strides, strict=True):
+        found.append(own := list[int]())
+        for axis, unit in enumerate(units):
+            if base[axis] == extent > 1 and unit <= stride:
+                stride -= unit
+                own.append(axis)
+        if extent > 1 and (stride or not own):
+            return None
+    is_whole = sorted(itertools.chain(*found)) == [axis for axis, extent in enumerate(base) if extent > 1]
+    return found if is_whole and not layout.offset else None
+
+
+def diagonal(node: Node) -> Node | None:
+    """The rule for a diagonal that leaves other axes with labels, as a partial trace does. It has none itself."""
+    (base,), layout = node.inputs, node.detail
+    if len(node.shape) < 2 or not any([each.has_labels for each in base.detail.tilings]) or reading.streams(base):
+        return None
+    if _diagonal_sources(layout, base.shape) is None:
+        legs = tuple([leg.extent for each in base.detail.tilings for leg in each.factors or (each,)])
+        base = _reshaped(base, row_major(legs))
+    if (sources := _diagonal_sources(layout, base.shape)) is None:
+        return None
+    tilings = list(base.detail.tilings)
+    for own in [each for each in sources if len(each) > 1]:
+        common = functools.reduce(lambda a, b: axes.alike(a, b)[0], [tilings[axis].bare for axis in own])
+        tilings = [common if axis in own else each for axis, each in enumerate(tilings)]
+    base = reading.retiled(base, tilings, groups.trivial(len(tilings)))
+    old, rows = base.detail.packing, np.ones(len(base.detail.keys), bool)
+    for own in sources:
+        rows &= (old.keys[:, own] == old.keys[:, own[:1]]).all(1)
+    tilings = [tilings[own[0]] if own else axes.whole(1) for own in sources]
+    keys, strides = (
+        np.stack([x[rows][:, own[:count]].sum(1) for own in sources], 1)
+        for x, count in ((old.keys, 1), (old.strides, None))
+    )
+    structure = Structure(tilings, target := packed(tilings, group := groups.trivial(len(sources)), keys))
+    if not len(keys):
+        return reading.zeros(structure, node.dtype)
+    within = packing(tilings, group, keys, old.offsets[rows], strides, old.size)
+    return reading.tiled(structure, moving.copied(base.stored, within, target, (None,) * len(sources), target.shape))

@@ -7,13 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from tenfold._base.devices import gpus
 from tenfold._functions.fallbacks import eager
 from tenfold._functions.indexing import picks, scattering, selection
 from tenfold._functions.indexing.indices import index_array
 from tenfold._functions.shapes import creation
 from tenfold._graph import build
-from tenfold._graph.layout import Layout, subscript
+from tenfold._graph.kinds import TILED
+from tenfold._graph.layout import Layout, row_major, subscript
+from tenfold._graph.node import Node
+from tenfold._graph.recording import tiles_exist
 from tenfold._tensor.arguments import translated
+from tenfold._tensor.cell import Cell
 from tenfold._tensor.operands import are_traced
 from tenfold._tensor.sharing import is_shared
 from tenfold._tensor.tensor import Tensor, wrap
@@ -56,6 +61,12 @@ def _is_basic_when_run(items: tuple[Any, ...]) -> bool:
     return all([type(item) is Tensor and item._is_scalar and item.dtype.kind in "iu" for item in others])
 
 
+def _tiled_base(x: Tensor) -> Node | None:
+    """The node that the tensor's layout is over, if that is tiled. A view such as `x.real` has a cell in between."""
+    node = x._node or (x._cell._node if type(x._cell) is Cell else None)
+    return node if node and node.kind is TILED else None
+
+
 def get(x: Tensor, key: Any) -> Any:
     """`x[key]`."""
     items, region = _located(x, key)
@@ -68,7 +79,21 @@ def get(x: Tensor, key: Any) -> Any:
     # One element is a value of its own. Copying it out keeps it from pinning the base, and blocking writes in place.
     if x.is_materialized and x._is_plain:
         return wrap(build.adopt_at(x._view(region)._array().copy(), x._place))
+    if tiles_exist and (base := _tiled_base(x)) and x.is_materialized and not gpus:
+        from tenfold._structure.views import element_at  # few programs get here
+
+        return wrap(element_at(base, region.offset))
     return wrap(x._cell.read(region) if x._node is None else build.view(x._node, region))
+
+
+def _keeping_tiles(x: Tensor, region: Layout, value: Node) -> Node:
+    """The value to assign. One that replaces the whole is taken as it is, so it must have the base's labels first."""
+    base = _tiled_base(x)
+    if base is None or value.kind is TILED or region != row_major(base.shape) or value.place.accelerator:
+        return value
+    from tenfold._structure.assigning import replacing  # few programs get here
+
+    return replacing(base, build.update(base, region, value))
 
 
 def assign(x: Tensor, key: Any, value: Any) -> None:
@@ -86,4 +111,5 @@ def assign(x: Tensor, key: Any, value: Any) -> None:
         cell = x._share()
         # `x[key] += y` has written through its view already, and then assigns that view to itself.
         if not (type(value) is Tensor and value._node is None and value._cell is cell and value._layout == region):
-            cell.write(region, creation.stored(value, x.dtype))
+            new = creation.stored(value, x.dtype)
+            cell.write(region, _keeping_tiles(x, region, new) if tiles_exist else new)

@@ -15,7 +15,8 @@ from tenfold._graph.reductions import reduce
 from tenfold._structure import axes, edges, groups, reading, sums
 from tenfold._structure.groups import SymmetryGroup
 from tenfold._structure.products import blocks, panels, stacks
-from tenfold._structure.products.terms import DenseEinsum, Labels, Term, oriented, skips_safely, symmetry_of
+from tenfold._structure.products.directions import oriented
+from tenfold._structure.products.terms import DenseEinsum, Labels, Term, skips_safely, symmetry_of
 from tenfold._structure.tiles import suited
 
 __all__ = ["Term", "contract", "oriented"]

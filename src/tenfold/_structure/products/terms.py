@@ -1,4 +1,4 @@
-"""The operands of a contraction: whether their sectors match, and the symmetry of the result."""
+"""The operands of a contraction: whether their zeros can be skipped, and the symmetry of the result."""
 
 from __future__ import annotations
 
@@ -7,12 +7,10 @@ import itertools
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple, TypeAlias
 
-from tenfold._base.errors import ArgumentError
 from tenfold._graph.kinds import TILED
 from tenfold._graph.node import Node
-from tenfold._structure import groups, reading, sectors, sums, values
+from tenfold._structure import groups, sums, values
 from tenfold._structure.groups import Element, SymmetryGroup
-from tenfold._structure.tiles import Structure
 
 Labels: TypeAlias = tuple[Hashable, ...]
 DenseEinsum: TypeAlias = Callable[[Sequence[Node], Sequence[Labels], Labels], Node]
@@ -91,39 +89,3 @@ def skips_safely(nodes: Sequence[Node]) -> bool:
     """Whether missing tiles can be skipped. They must meet only finite numbers, or the dense result would have NaN."""
     sparse = [index for index, x in enumerate(nodes) if x.kind is TILED and not x.detail.is_full]
     return all([values.is_finite(x) for index, x in enumerate(nodes) if set(sparse) - {index}])
-
-
-def _reversed(node: Node) -> Node:
-    structure = Structure([each.reversed for each in node.detail.tilings], node.detail.packing)
-    structure.origin = sums.origin_of(node)
-    return reading.tiled(structure, node.inputs[0])
-
-
-def oriented(terms: Sequence[Term], output: Labels) -> list[Term]:
-    """Check the terms' sectors, and reverse some terms so that each summed axis leaves one and enters another."""
-    places: dict[Hashable, list[tuple[int, int]]] = {}
-    for index, (node, labels) in enumerate(terms):
-        for axis, tiling in enumerate(node.detail.tilings if node.kind is TILED else ()):
-            if tiling.labels and labels[axis] not in output:
-                places.setdefault(labels[axis], []).append((index, axis))
-    signs, sets = [1] * len(terms), list(range(len(terms)))
-    for found in places.values():
-        for (first, own), (second, other) in itertools.pairwise(found):
-            pair = terms[first].node.detail.tilings[own], terms[second].node.detail.tilings[other]
-            names = f"axis {own} of operand {first}", f"axis {other} of operand {second}"
-            if not (ways := sectors.orientations(*pair)):
-                texts = [f"{name} has {sectors.described(each)}" for name, each in zip(names, pair, strict=True)]
-                listed = f"{texts[0]}, but {texts[1]}. {sectors.first_difference(*pair)}."
-                raise ArgumentError(f"the sectors of a contraction do not match: {listed}")
-            if len(ways) > 1 or len(found) > 2:
-                continue
-            if signs[first] * signs[second] != ways[0]:
-                if sets[first] == sets[second]:
-                    raise ArgumentError(
-                        f"the directions of a contraction do not match: {names[0]} and {names[1]}, with the charges "
-                        f"{sectors.described(pair[0])}, disagree with the other summed axes. Each summed axis must "
-                        "have opposite directions in its two operands. Is a conj() missing?"
-                    )
-                signs = [-sign if each == sets[second] else sign for sign, each in zip(signs, sets, strict=True)]
-            sets = [sets[first] if each == sets[second] else each for each in sets]
-    return [x if sign > 0 else Term(_reversed(x.node), x.labels) for x, sign in zip(terms, signs, strict=True)]
