@@ -47,10 +47,23 @@ def _tensor(value: Node | Array) -> Any:
     return wrap(value if isinstance(value, Node) else build.adopt(value))
 
 
+def _hermitian_svd(node: Node, has_vectors: bool) -> Any:
+    """As in NumPy, it comes from the eigenvalues, and so reads only the lower triangle."""
+    values, vectors = _run("eigh", node, "L", has_vectors)
+    order = np.argsort(-abs(values), stable=True)
+    if not has_vectors:
+        return _tensor(abs(values[order]))
+    u = _tensor(vectors)[:, order]
+    vh: Any = arithmetic.conj(u * np.copysign(1, values[order])).T
+    return SVDResult(u, _tensor(abs(values[order])), vh)
+
+
 @on_tiles(np.linalg.svd)
 def _svd(a: Tensor, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False) -> Any:
-    if hermitian or (node := _matrix(a)) is None:
+    if (node := _matrix(a)) is None or (hermitian and node.shape[0] != node.shape[1]):
         return NotImplemented
+    if hermitian:
+        return _hermitian_svd(node, bool(compute_uv))
     return SVDResult(*map(_tensor, _run("svd", node, bool(full_matrices)))) if compute_uv else _svdvals(a)
 
 
@@ -92,6 +105,14 @@ def _norm(x: Tensor, ord: Any = None, axis: Any = None, keepdims: bool = False) 
 @on_tiles(np.linalg.vector_norm)
 def _vector_norm(x: Tensor, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Any:
     return _norm(x, None, axis, keepdims) if ord == 2 else NotImplemented
+
+
+@on_tiles(np.real_if_close)
+def _real_if_close(a: Tensor, tol: Any = 100) -> Any:
+    if a.dtype.kind != "c" or is_traced(a._base_node) or not a.size:
+        return a if a.dtype.kind != "c" else NotImplemented
+    most = tol * np.finfo(a.dtype).eps if tol > 1 else tol
+    return a.real if statistics.max(abs(a.imag)) < most else a
 
 
 class TruncatedSVD(NamedTuple):
