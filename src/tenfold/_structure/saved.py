@@ -18,7 +18,7 @@ from tenfold._structure import axes, groups, moving, reading
 from tenfold._structure.axes import Labels, Tiling
 from tenfold._structure.building import enable_rules
 from tenfold._structure.declarations import Permutation, Threshold, generators_of
-from tenfold._structure.sectors import plain_label
+from tenfold._structure.sectors import Sectors, declaration_of, plain_label
 from tenfold._structure.tiles import Structure, orbits_of, packed, stacked, suited
 
 KEY, VERSIONS = "tenfold", (1, 2)
@@ -43,6 +43,7 @@ def _axis_described(tiling: Tiling, is_json: bool) -> dict[str, Any]:
         )
     elif tiling.labels:
         found |= {"labels": tiling.labels.names, "direction": tiling.labels.direction, "modulus": tiling.labels.modulus}
+        found |= {"inferred": True} if tiling.labels.is_inferred else {}
     return found
 
 
@@ -66,6 +67,8 @@ def taken_apart(node: Node, is_for_file: bool = True) -> tuple[dict[str, Any], d
     }
     if any(described := [_axis_described(each, is_for_file) for each in structure.tilings]) or not is_stack:
         description |= {"version": 2, "axes": described}
+    if isinstance(sparsity, Sectors) and sparsity.charge is not None and not len(own.keys):  # no tile shows it
+        description["charge"] = sparsity.charge
     bounds = {f"bounds_{axis}": build.borrow(tiling.bounds) for axis, tiling in enumerate(structure.tilings)}
     return description, {"tiles": tiles, "keys": build.borrow(structure.keys), **bounds}
 
@@ -91,7 +94,9 @@ def _axis_restored(name: str, bounds: Any, found: Mapping[str, Any], require: Ca
             np.isin(np.flatnonzero(np.diff(order) < 0) + 1, bounds).all(), f"the order for {name} rises in each tile"
         )
     if "labels" in found:
-        labels = Labels(plain_label(found["labels"]), found["direction"], tuple(found["modulus"]))
+        labels = Labels(
+            plain_label(found["labels"]), found["direction"], tuple(found["modulus"]), bool(found.get("inferred"))
+        )
         require(
             len(labels.names) == len(bounds) - 1 and labels.direction in (-1, 0, 1), f"each tile of {name} has a label"
         )
@@ -131,5 +136,12 @@ def restored(name: str, description: Mapping[str, Any], members: Mapping[str, An
     if tiles.shape != (len(keys), *structure.edges):
         structure = Structure(tilings, packed(tilings, group, keys), structure.sparsity)
         require(tiles.shape == (structure.packing.size,), "each key has a tile")
+    if "charge" in description:
+        found = declaration_of(structure)
+        require(found and found.directions and not len(keys), "a tensor with a total charge has charges and no tiles")
+        assert found is not None
+        structure.sparsity = Sectors(
+            *found.axes, directions=found.directions, charge=description["charge"], modulus=found.modulus
+        )
     enable_rules()
     return reading.tiled(structure, tiles)

@@ -101,6 +101,13 @@ def test_labels_survive(tmp_path, seed):
         np.testing.assert_array_equal(by_the_manual(path), array.reshape(shape))
 
 
+@pytest.mark.parametrize(("labels", "charge"), [([1, -1], 1), ([(1, 0), (0, 1)], (3, 1))])
+def test_the_charge_of_a_tensor_with_no_block_survives(tmp_path, labels, charge):
+    tensor = ten.zeros((2, 2), sparsity=ten.Sectors(labels, labels, directions=(1, -1), charge=charge))
+    ten.save(tmp_path / "empty.zarr", tensor)
+    assert ten.load(tmp_path / "empty.zarr").logical == pickle.loads(pickle.dumps(tensor)).logical == tensor.logical
+
+
 def test_labels_that_are_no_charges(tmp_path):
     for names in (["up", "down", "up"], [("a", 1), None, 0.5], [Fraction(1, 2), Fraction(3, 2), Fraction(3, 2)]):
         tensor = ten.ones((3, 3), sparsity=ten.Sectors(names, names))
