@@ -56,7 +56,7 @@ def _with_room(node: Node, key: Shape, shape: Shape) -> Node:
 def with_tile(node: Node, key: Shape, tile: Node, written: Node) -> Node:
     """A tiled node with the tile at this key replaced. `written` marks the elements of it that are new."""
     old, keys = node.detail, np.array([key], INT64)
-    tile = _exact(tile, written, old, key)
+    tile = _exact(reading.frozen([tile])[0], written, old, key)
     if not old.packing.find(numbers_of(keys, old.tilings))[0][0]:
         if not data_of(tile).any():
             return node
@@ -87,7 +87,7 @@ def _with_tiles(node: Node, structure: Structure, numbers: Array) -> Node:
 
 def replacing(base: Node, value: Node) -> Node:
     """A dense value that replaces all of a tiled node, with that node's labels."""
-    old = base.detail
+    old, (value,) = base.detail, reading.frozen([value])
     if values.is_zero(value):
         return reading.zeros(Structure(old.tilings, packed(old.tilings, old.group, old.keys), old.sparsity), base.dtype)
     if not any([each.has_labels for each in old.tilings]) or base.size > values.MOST_READ or not values.can_read(value):

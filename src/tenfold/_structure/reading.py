@@ -16,13 +16,16 @@ from tenfold._base.source import caller
 from tenfold._graph import build, helpers
 from tenfold._graph.elementwise import apply, cast
 from tenfold._graph.indexed import gather
-from tenfold._graph.kinds import TILED
+from tenfold._graph.kinds import MAP, TILED, VIEW
 from tenfold._graph.layout import Layout, row_major
-from tenfold._graph.node import Node
+from tenfold._graph.node import CACHED, Node
 from tenfold._graph.operations import OPERATIONS, Operation
 from tenfold._graph.recording import record
+from tenfold._graph.slots import copied, is_traced
+from tenfold._graph.walk import pending_nodes
+from tenfold._runtime.evaluation import evaluate
 from tenfold._runtime.sharding import is_too_large
-from tenfold._structure import groups, moving
+from tenfold._structure import groups, moving, shared_arrays
 from tenfold._structure.axes import OUTSIDE, Tiling, grid_size
 from tenfold._structure.groups import Element
 from tenfold._structure.memo import remembered
@@ -35,6 +38,34 @@ _LONGEST_SUM = 128  # in single precision; NumPy's pairwise sum has blocks of th
 def streams(node: Node | int) -> bool:
     """Whether a node's buffer, or this many bytes, may have to be cut into shards. Block programs cannot be."""
     return is_too_large(node if isinstance(node, int) else node.stored.nbytes)
+
+
+def frozen(nodes: Sequence[Node]) -> Sequence[Node]:
+    """The nodes with the values that they have now, whatever is later written to ndarrays that they share memory with.
+
+    Every dense operand passes through here before a rule sees it, so what is learnt of a node stays true.
+    """
+    if not shared_arrays:
+        return nodes
+    roots = [x for x in dict.fromkeys(nodes) if x.kind is not TILED and not is_traced(x)]
+    pending = pending_nodes(roots)
+    changing = {x for own in (roots, *[each.inputs for each in pending]) for x in own if id(x.data) in shared_arrays}
+    if not changing:
+        return nodes
+    copies = {x: build.copy_of(x) for x in changing}
+    for node in pending:
+        if not changing.isdisjoint(node.inputs):
+            changing.add(node)
+    # Cheap nodes, which may be far larger than the memory, are recorded again on copies. Others are computed.
+    reached, again = changing.intersection(roots), list[Node]()
+    for node in reversed(pending):
+        is_cheap = node.kind in (MAP, VIEW) and node.keep != CACHED and node.size >= node.inputs[0].size
+        if node in reached and is_cheap:
+            again.append(node)
+            reached |= changing.intersection(node.inputs)
+    evaluate(sorted([copies.get(x, x) for x in reached.difference(again)], key=lambda each: each.serial))
+    made = copied(reversed(again), copies)
+    return [made.get(x, x) for x in nodes]
 
 
 def mapped(name: str, *operands: Any) -> Node:
@@ -331,6 +362,7 @@ def _covering(
 
 def retiled(node: Node, tilings: Sequence[Tiling], group: groups.SymmetryGroup | None = None) -> Node:
     """Any node as a tiled one. By default it keeps the symmetries that suit these tilings."""
+    (node,) = frozen([node])
     old = node.detail if node.kind is TILED else None
     if old and old.tilings == tuple(tilings) and group in (None, old.group):
         return node

@@ -342,8 +342,10 @@ def _on_dense_forms(node: Node) -> Node:
 
 def rewrite(node: Node) -> Node:
     """A new node that has a tiled input, as one that is tiled itself or has only ordinary inputs."""
+    if rule := RULES[node.kind]:
+        node.inputs = tuple(reading.frozen(node.inputs))  # nothing else has seen this node yet
     # The rules try values out, and compute with padding. So only what they give the node's source can report errors.
-    result = ignoring(rule, node) if (rule := RULES[node.kind]) and node.size else None
+    result = ignoring(rule, node) if rule and node.size else None
     if (result := result or _on_dense_forms(node)).inputs:
         kind, detail, inputs = result.kind, result.detail, result.inputs
     else:

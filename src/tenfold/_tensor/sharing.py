@@ -17,6 +17,7 @@ from tenfold._graph.layout import Layout, row_major, view_of
 from tenfold._graph.node import Node
 from tenfold._graph.slots import is_traced
 from tenfold._runtime.evaluation import data_of
+from tenfold._structure import shared_arrays
 from tenfold._tensor.cell import Cell, is_only_holder
 from tenfold._tensor.devices import placed
 from tenfold._tensor.scope import scope
@@ -34,7 +35,7 @@ class SharedCell(Cell):
 
     def __init__(self, memory: Array, device: Any) -> None:
         self._memory = memory
-        super().__init__(placed(build.adopt(read_only(memory)), device))  # evaluation keeps no view of such memory
+        super().__init__(placed(build.adopt(_noted(memory)), device))  # evaluation keeps no view of such memory
         with lock:
             _cells.add(self)
 
@@ -63,7 +64,7 @@ class SharedCell(Cell):
     def _leave_readers(self) -> None:
         """Give the present node a copy of the memory if anything else refers to it, and start a new node."""
         if not is_only_holder(self):
-            earlier, later = self._node, build.adopt_at(read_only(self._memory), self._node.place)
+            earlier, later = self._node, build.adopt_at(_noted(self._memory), self._node.place)
             earlier.data, self._node = buffers.copy_of(self._memory, earlier.dtype), later
 
     def memory_to_export(self) -> Array:
@@ -71,6 +72,13 @@ class SharedCell(Cell):
 
     def end_export(self) -> None:
         self._export, self._is_lent = None, False
+
+
+def _noted(memory: Array) -> Array:
+    """A read-only view of the memory, which the rules for tiles know may change."""
+    array = read_only(memory)
+    shared_arrays[id(array)] = array
+    return array
 
 
 def _refuse_traces(value: Node) -> None:

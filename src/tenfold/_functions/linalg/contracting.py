@@ -168,12 +168,14 @@ def _skips_zeros(semiring: Semiring, dtype: DType) -> bool:
 
 def _contract_tiles(terms: Sequence[Term], output: Labels, semiring: Semiring) -> Node:
     from tenfold._structure.products import einsum  # few programs get here
+    from tenfold._structure.reading import frozen
 
     def dense(nodes: Sequence[Node], labels: Sequence[Labels], result: Labels) -> Node:
         extents = {x: n for node, own in zip(nodes, labels, strict=True) for x, n in zip(own, node.shape, strict=True)}
         return contract_all(nodes, labels, result, extents, semiring)
 
-    terms = [Term(*each) for each in einsum.oriented([einsum.Term(*term) for term in terms], output)]
+    given = map(einsum.Term, frozen([term.node for term in terms]), [term.labels for term in terms])
+    terms = [Term(*each) for each in einsum.oriented(list(given), output)]
     others = [[x for other in terms if other is not term for x in other.labels] for term in terms]
     summed = [einsum.Term(*_summed(term, (*output, *own), semiring)) for term, own in zip(terms, others, strict=True)]
     return einsum.contract(summed, output, dense)
