@@ -100,7 +100,9 @@ class Cell:
         """The cell's value in dense memory, which the cell goes on reading and no other node reads."""
         if self._node.place.accelerator is None and self._node.kind is not TILED:
             data_of(self._node)
-        if not is_unshared(self):
+        if is_unshared(self):
+            renew(self)
+        else:
             self._node = build.adopt_at(buffers.copy_of(data_of(self._node), self._node.dtype), self._node.place)
         return data_of(self._node)
 
@@ -109,7 +111,9 @@ class Cell:
         if not (self._is_lent and is_on_gpu(self._node)):
             self.end_export()
             evaluate((self._node,))
-            if not is_unshared(self, DeviceArray):
+            if is_unshared(self, DeviceArray):
+                renew(self)
+            else:
                 self._node = build.adopt_at(fresh_on_gpu(self._node), self._node.place)
             self._is_lent = True
         return self._node.data  # type: ignore[return-value]
@@ -126,6 +130,14 @@ class Cell:
 def is_unshared(holder: Any, kind: type = np.ndarray) -> bool:
     """Whether a tensor's or a cell's node has an array of this kind that nothing else can see."""
     return is_only_holder(holder) and type(holder._node.data) is kind and buffers.is_sole_owner(holder._node)
+
+
+def renew(holder: Any) -> None:
+    """Move a tensor's or a cell's memory to a new node before it is overwritten.
+
+    What is known of a node's values is kept by its serial number, so that must not outlive them.
+    """
+    holder._node = build.adopt_at(holder._node.data, holder._node.place)
 
 
 def is_only_holder(holder: Any) -> bool:

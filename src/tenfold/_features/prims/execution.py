@@ -20,6 +20,7 @@ from tenfold._graph import build
 from tenfold._graph.elementwise import NEGATIVE_POWER
 from tenfold._graph.kinds.indexed import index_error
 from tenfold._runtime.evaluation import data_of, evaluate
+from tenfold._tensor.cell import renew
 from tenfold._tensor.devices import fresh_on_gpu, is_on_gpu
 from tenfold._tensor.operands import refuse_masked
 from tenfold._tensor.tensor import Tensor
@@ -71,10 +72,16 @@ def _check_values(plan: Plan, last: Array) -> None:
         raise ArgumentError(f"{NEGATIVE_POWER} One exponent is {last.min()}.")
 
 
+def _memory_to_overwrite(out: Tensor, kind: type) -> Any:
+    if (memory := out._unshared_memory(kind)) is not None:
+        renew(out._cell if out._node is None else out)
+    return memory
+
+
 def _own_memory(out: Tensor | Array, arrays: Sequence[Array]) -> Array | None:
     """The destination's memory, if it is dense and nothing else could notice that it changes."""
     if isinstance(out, Tensor):
-        memory = out._unshared_memory()
+        memory = _memory_to_overwrite(out, np.ndarray)
     else:
         memory = None if any(np.may_share_memory(out, array) for array in arrays) else np.asarray(out)
     return memory if memory is not None and _is_dense(memory) else None
@@ -137,7 +144,7 @@ def _run_on_gpu(plan: Plan, variant: Any, operands: Sequence[Tensor], out: Tenso
     if extremes := plan._extremes.get(operands[-1].dtype):
         _check_values(plan, np.array(list(map(np.asarray, extremes.run(arrays[-1:])))))
     reads_out = routine.slots[-3] in routine.reads
-    if shape and (routine.in_place or not reads_out) and (own := out._unshared_memory(DeviceArray)) is not None:
+    if shape and (routine.in_place or not reads_out) and (own := _memory_to_overwrite(out, DeviceArray)) is not None:
         routine.run([*arrays, own.reshape(shape), *factors], {0: own.reshape(shape)}, must_end=True)
         return
     before = fresh_on_gpu(out._read()).reshape(shape) if routine.in_place else reads_out and _dense_on_gpu(out, shape)
