@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeAlias
@@ -54,6 +55,18 @@ def derived(elements: Iterable[Element], is_complex: bool) -> SymmetryGroup:
     if len({each.order for each in found}) < len(found):
         found = {each for each in found if each.is_plain}
     return tuple(sorted(found))
+
+
+def generated(elements: Iterable[Element], rank: int, is_complex: bool) -> SymmetryGroup:
+    """As `derived`, for true symmetries that may not be closed, as when two copies of an array know different ones."""
+    chosen, group = list[Element](), trivial(rank)
+    orders = {group[0].order}
+    for element in derived(elements, is_complex):
+        if element.order not in orders:
+            with contextlib.suppress(ArgumentError):
+                group = closed([*chosen, element], rank)
+                chosen, orders = [*chosen, element], {each.order for each in group}
+    return group
 
 
 @functools.lru_cache(1024)

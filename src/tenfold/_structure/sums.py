@@ -11,10 +11,14 @@ import collections
 import functools
 import itertools
 import math
+import operator
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from tenfold._base.dtypes import Shape
+import numpy as np
+
+from tenfold._base import dtypes
+from tenfold._base.dtypes import DType, Shape
 from tenfold._graph.kinds import CONTRACT, MAP, TILED, VIEW
 from tenfold._graph.kinds.contractions import STANDARD
 from tenfold._graph.layout import Layout, broadcast, by_axis, row_major
@@ -25,12 +29,13 @@ from tenfold._structure.tiles import Origin
 
 _MOST_TERMS, _DEEPEST = 32, 8
 _SIGNS = {"add": (1, 1), "subtract": (1, -1), "negative": (-1,), "positive": (1,), "conj": (1,)}
+_axes_of = operator.itemgetter(0)
 
 
 class Term(NamedTuple):
-    """A number times an array. Each of its forms is a way to say that array: its axes, a sign and a conjugation."""
+    """Numbers times an array. Each of its forms is a way to say that array: its axes, a sign and a conjugation."""
 
-    coefficient: complex
+    scales: tuple[complex, ...]  # in the order of their use, and without their signs, which the forms have
     token: Hashable
     forms: tuple[tuple[tuple[Any, ...], int, bool], ...]
 
@@ -52,19 +57,19 @@ def origin_of(node: Node, shape: Shape | None = None) -> Origin:
 def transposed(terms: Terms, order: Sequence[int]) -> Terms:
     def moved(term: Term) -> Term:
         forms = [(tuple([axes[each] for each in order]), sign, flag) for axes, sign, flag in term.forms]
-        return Term(term.coefficient, term.token, tuple(forms))
+        return Term(term.scales, term.token, tuple(forms))
 
     return tuple(map(moved, terms))
 
 
 def _single(node: Node, shape: Shape) -> Terms:
     if node.kind is TILED and node.shape != shape:
-        return (Term(1, node.serial, ((tuple(broadcast(row_major(node.shape), shape).strides), 1, False),)),)
+        return (Term((), node.serial, ((tuple(broadcast(row_major(node.shape), shape).strides), 1, False),)),)
     token, axes, is_conjugated = origin_of(node, shape)
     group = node.detail.group if node.kind is TILED else groups.trivial(len(shape))
     return (
         Term(
-            1,
+            (),
             token,
             tuple([(tuple([axes[x] for x in order]), sign, flag ^ is_conjugated) for order, sign, flag in group]),
         ),
@@ -78,7 +83,9 @@ def _product(left: Origin, right: Origin) -> Terms:
     pairs = [(left, right), (right, left)][: 1 + (left.token == right.token)]
     return (
         Term(
-            1, (left.token, right.token), tuple([(tuple(zip(a.axes, b.axes, strict=True)), 1, False) for a, b in pairs])
+            (),
+            (left.token, right.token),
+            tuple([(tuple(zip(a.axes, b.axes, strict=True)), 1, False) for a, b in pairs]),
         ),
     )
 
@@ -90,12 +97,43 @@ def _factor(node: Node, labels: Sequence[int], rank: int) -> Origin:
     return Origin((token, known[rank]), tuple([known.get(axis, (0, 0)) for axis in range(rank)]))
 
 
+def _is_normal(number: complex, dtype: DType) -> bool:
+    """Whether a dtype holds a number of this size without losing digits. Integers wrap alike in any order."""
+    if dtypes.kind(dtype) not in "fc":
+        return abs(number) <= 1 << 64
+    limits = np.finfo(np.float32 if dtype.kind == "V" else dtype)
+    return float(limits.tiny) <= max(abs(number.real), abs(number.imag)) <= float(limits.max)
+
+
 def scale_of(node: Node) -> tuple[Node, complex] | None:
-    """The array and the finite number that a node is the product of, if it is."""
-    for array, number in (node.inputs, node.inputs[::-1])[: 1 + (node.detail.name == "multiply")]:
-        if not number.shape and number.data is not None and cmath.isfinite(value := complex(number.data)) and value:
-            return array, value if node.detail.name == "multiply" else 1 / value
+    """The array and the finite number that a node is the product of, if it is. An integer stays exact."""
+    is_product = node.detail.name == "multiply"
+    for array, number in (node.inputs, node.inputs[::-1])[: 1 + is_product]:
+        value = 0 if number.shape or number.data is None else np.asarray(number.data).item()
+        if value and cmath.isfinite(value) and (is_product or _is_normal(1 / value, node.dtype)):
+            return array, value if is_product else 1 / value
     return None
+
+
+def _scaled(term: Term, factor: complex, dtype: DType) -> Term:
+    """The term times a number.
+
+    Two numbers become one only if that hides no overflow or underflow: both enlarge or both shrink, and it fits.
+    """
+    scales, token, forms = term
+    sizes = [math.hypot(x.real, x.imag) for x in (*scales[-1:], factor)]
+    if scales and (min(sizes) >= 1 or max(sizes) <= 1) and _is_normal(scales[-1] * factor, dtype):
+        scales, factor = scales[:-1], scales[-1] * factor
+    if (factor.real, factor.imag) < (0, 0):
+        factor, forms = -factor, tuple([(axes, -sign, flag) for axes, sign, flag in forms])
+    return Term(scales if factor == 1 else (*scales, factor), token, forms)
+
+
+def _conjugated(term: Term) -> Term:
+    # An imaginary number's conjugate is its negative.
+    turn = math.prod([1 if x.real else -1 for x in term.scales])
+    forms = [(axes, sign * turn, not flag) for axes, sign, flag in term.forms]
+    return Term(tuple([x.conjugate() if x.real else x for x in term.scales]), term.token, tuple(forms))
 
 
 def of_map(node: Node, shape: Shape, depth: int = _DEEPEST) -> Terms:
@@ -105,12 +143,13 @@ def of_map(node: Node, shape: Shape, depth: int = _DEEPEST) -> Terms:
         parts = [(x, sign) for x, sign in zip(node.inputs, _SIGNS[name], strict=True) if not values.is_zero(x)]
     elif name in ("multiply", "divide") and (scale := scale_of(node)):
         parts = [scale]
-    terms = [Term(x.coefficient * factor, *x[1:]) for part, factor in parts for x in terms_of(part, shape, depth - 1)]
+    terms: list[Term] = []
+    for part, factor in parts:
+        own = terms_of(part, shape, depth - 1)
+        terms += own if factor == 1 else [_scaled(x, factor, node.dtype) for x in own]
     if name == "conj" and node.dtype.kind == "c":
-        terms = [
-            Term(x.conjugate(), token, tuple([(*each[:2], not each[2]) for each in forms])) for x, token, forms in terms
-        ]
-    return tuple(terms) if len(terms) <= _MOST_TERMS else ()
+        terms = list(map(_conjugated, terms))
+    return tuple(terms) if len(terms) <= _MOST_TERMS and all([len(x.scales) <= _DEEPEST for x in terms]) else ()
 
 
 def terms_of(node: Node, shape: Shape, depth: int = _DEEPEST) -> Terms:
@@ -163,17 +202,13 @@ def can_gain(shape: Shape, group: SymmetryGroup) -> bool:
 @functools.lru_cache(1024)
 def _symmetry(terms: Terms, classes: tuple[int, ...], kind: str) -> SymmetryGroup:
     def counted(order: Sequence[int], sign: int, conjugates: bool) -> collections.Counter[Hashable]:
-        least = [(x.coefficient, x.token, min(x.forms)) for x in transposed(terms, order)]
-        return collections.Counter(
-            [
-                ((x.conjugate() if conjugates else x) * sign * own, token, axes, flag ^ conjugates)
-                for x, token, (axes, own, flag) in least
-            ]
-        )
+        moved = transposed(tuple(map(_conjugated, terms)) if conjugates else terms, order)
+        least = [(x.scales, x.token, min(x.forms, key=_axes_of)) for x in moved]
+        return collections.Counter([(*name, axes, sign * own, flag) for *name, (axes, own, flag) in least])
 
     itself = counted(range(len(classes)), 1, False)
     offers = itertools.product(_orders(classes), (1,) if kind in "bu" else (1, -1), {False, kind == "c"})
-    return groups.derived([Element(*each) for each in offers if counted(*each) == itself], kind == "c")
+    return groups.generated([Element(*each) for each in offers if counted(*each) == itself], len(classes), kind == "c")
 
 
 def symmetry_of(terms: Terms, node: Node) -> SymmetryGroup:
@@ -181,7 +216,7 @@ def symmetry_of(terms: Terms, node: Node) -> SymmetryGroup:
     counts = collections.Counter([each.token for each in terms])
     if any([counts[x.token] == 1 == len(x.forms) and len(set(x.forms[0][0])) == len(node.shape) for x in terms]):
         return groups.trivial(len(node.shape))  # no other term can make up for that one
-    named = tuple([Term(x.coefficient, numbers.setdefault(x.token, len(numbers)), x.forms) for x in terms])
+    named = tuple([Term(x.scales, numbers.setdefault(x.token, len(numbers)), x.forms) for x in terms])
     return _symmetry(named, _classes(node.shape), node.dtype.kind)
 
 

@@ -30,10 +30,9 @@ _known: dict[Hashable, Any] = {}  # by a node's serial number and the question
 
 
 def _remember(node: Node, question: Hashable, answer: Any) -> Any:
-    if node.data is None or node.data.flags.writeable:  # or else it is the user's memory, which may change
-        if len(_known) >= _MOST_KNOWN:
-            _known.clear()
-        _known[node.serial, question] = answer
+    if len(_known) >= _MOST_KNOWN:
+        _known.clear()
+    _known[node.serial, question] = answer
     return answer
 
 
@@ -49,7 +48,7 @@ def is_zero(node: Node) -> bool:
         (node,) = node.inputs
     if is_tiled and node.size != 1:
         return not node.size
-    if type(data := node.data) is not np.ndarray or (node.size > 1 and not data.flags.writeable):  # it may change
+    if type(data := node.data) is not np.ndarray:
         return False
     return not data.flat[:: node.size // _FEW | 1].any() and not data.any()
 
@@ -60,8 +59,12 @@ def can_read(node: Node) -> bool:
 
 
 def _buffer(node: Node) -> Node:
+    """A node that has all of this one's elements, and which its transposes share."""
     node = node.stored
-    return node.inputs[0] if node.kind is VIEW and node.data is None and node.size == node.inputs[0].size else node
+    if node.kind is not VIEW or node.data is not None or node.size != node.inputs[0].size:
+        return node
+    shape, strides, _ = node.detail
+    return node.inputs[0] if all([step or n == 1 for n, step in zip(shape, strides, strict=True)]) else node
 
 
 def known_bound(node: Node) -> float:
@@ -90,7 +93,7 @@ def is_finite(node: Node) -> bool:
     if is_at_hand and not dtypes.is_half(node.dtype) and (bound := ignoring(_norm, data_of(buffer))) < math.inf:
         return bool(_remember(buffer, "bound", bound))
     if (answer := _known.get((buffer.serial, "is finite"))) is None:
-        answer = _remember(buffer, "is finite", holds_everywhere(mapped("isfinite", node.stored)))
+        answer = _remember(buffer, "is finite", holds_everywhere(mapped("isfinite", buffer)))
     return bool(answer)
 
 
@@ -113,12 +116,24 @@ def have_quiet_products(left: Node, right: Node) -> bool:
 def has_no_zero(node: Node) -> bool:
     """Whether zero divided by each element is zero."""
     if (answer := _known.get((node.serial, "has no zero"))) is None:
-        answer = _remember(node, "has no zero", holds_everywhere(mapped("greater", mapped("abs", node), 0)))
+        # A complex quotient is NaN also for some divisors that are infinite or tiny.
+        is_complex = node.dtype.kind == "c"
+        holds = (
+            mapped("equal", mapped("divide", 0, node), 0) if is_complex else mapped("greater", mapped("abs", node), 0)
+        )
+        answer = _remember(node, "has no zero", holds_everywhere(holds))
     return bool(answer)
 
 
 def _agree(values: Any, images: Any, slack: float) -> Any:
     return (values == images) | (abs(values - images) < slack * abs(values)) if slack else values == images
+
+
+def _have_same_signs(first: Node, second: Node) -> Node:
+    if first.dtype.kind != "c":
+        return mapped("equal", mapped("signbit", first), mapped("signbit", second))
+    parts = [_have_same_signs(mapped(part, first), mapped(part, second)) for part in ("real", "imag")]
+    return mapped("logical_and", *parts)
 
 
 def _symmetry_under(node: Node, order: tuple[int, ...], slack: float) -> Element | None:
@@ -132,6 +147,8 @@ def _symmetry_under(node: Node, order: tuple[int, ...], slack: float) -> Element
                 element = Element(order, sign, conjugates)
                 other = mirrored(build.view(node, permute(row_major(node.shape), order)), element)
                 agrees = mapped("equal", node, other)
+                if element.is_plain and kind in "fc":  # under the others, no rule depends on the sign of a zero
+                    agrees = mapped("logical_and", agrees, _have_same_signs(node, other))
                 if slack:
                     gap, most_gap = (
                         mapped("abs", mapped("subtract", node, other)),
@@ -148,6 +165,6 @@ def symmetry_under(node: Node, order: tuple[int, ...], is_factor: bool) -> Eleme
     if is_traced(node) or is_past_memory(node) or (node.data is None and not is_factor):
         return None
     slack = _ROUNDING * float(np.finfo(node.dtype).eps) if is_factor and node.dtype.kind in "fc" else 0
-    if (key := (node.serial, (order, slack))) in _known:
-        return _known[key]  # type: ignore[no-any-return]
-    return _remember(node, key[1], _symmetry_under(node, order, slack))  # type: ignore[no-any-return]
+    if (answer := _known.get((node.serial, (order, slack)), False)) is False:
+        answer = _remember(node, (order, slack), _symmetry_under(node, order, slack))
+    return answer  # type: ignore[no-any-return]

@@ -59,7 +59,7 @@ def _symmetry(operands: tuple[_Operand, ...], output: Labels, is_complex: bool) 
                     search(index + 1, merged, [*left[:number], *left[number + 1 :]], sign * element.sign, flags)
 
     search(0, {}, operands, 1, frozenset())
-    return groups.derived(found, is_complex) if next(budget) < 0 else groups.trivial(len(output))
+    return groups.generated(found, len(output), is_complex) if next(budget) < 0 else groups.trivial(len(output))
 
 
 @functools.lru_cache(1024)
