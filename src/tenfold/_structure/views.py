@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -35,6 +36,7 @@ from tenfold._structure.tiles import (
 )
 
 _LONGEST_JOINED = 1 << 22  # positions; each is listed
+_DEEPEST_ORIGIN = 8  # slices and reshapes in a row; hashing a token recurses through them all
 
 
 @functools.lru_cache(4096)
@@ -90,6 +92,20 @@ def _grouping(legs: Shape, counts: tuple[int, ...], layout: Layout) -> tuple[int
     return tuple(map(len, found))
 
 
+class _Derivation(NamedTuple):
+    """The token of a slice or a reshape, by which two that are made alike are known to be equal."""
+
+    source: Origin
+    how: Hashable
+    depth: int
+
+
+def _derived(node: Node, how: Hashable, rank: int) -> Origin:
+    source = sums.origin_of(node)
+    depth = source.token.depth + 1 if isinstance(source.token, _Derivation) else 1
+    return Origin(_Derivation(source, how, depth) if depth <= _DEEPEST_ORIGIN else object(), tuple(range(rank)))
+
+
 def _in_groups(counts: Sequence[int]) -> list[range]:
     return list(itertools.starmap(range, itertools.pairwise([0, *itertools.accumulate(counts)])))
 
@@ -138,7 +154,7 @@ def _reshaped(node: Node, layout: Layout) -> Node:
     plain = (tuple([each.plain for each in own]) for own in (legs, tilings))
     copy, found = _regrouped(old.packing, next(plain), before, after, next(plain))
     structure = Structure(tilings, found)
-    structure.origin = Origin((sums.origin_of(node), after), tuple(range(len(after))))
+    structure.origin = _derived(node, after, len(after))
     return reading.tiled(structure, moving.read(node, old.tilings, copy) if copy and copy.size else node.inputs[0])
 
 
@@ -172,7 +188,7 @@ def sliced(node: Node, taken: Sequence[Taken], sources: Sequence[int | None]) ->
         result = reading.from_stack(structure, reading.windows(node, indices))
     else:
         result = reading.tiled(structure, moving.read(node, tilings, structure.packing, taken))
-    result.detail.origin = Origin((sums.origin_of(node), tuple(taken)), tuple(range(len(taken))))
+    result.detail.origin = _derived(node, tuple(taken), len(taken))
     return result
 
 
@@ -201,6 +217,16 @@ def arranged(node: Node, sources: tuple[int | None, ...]) -> Node:
     if old.terms and len(sources) == len(node.shape) and None not in sources:
         structure.terms = sums.transposed(old.terms, sources)  # type: ignore[arg-type]
     return reading.tiled(structure, node.inputs[0])
+
+
+def with_symmetric_part(base: Node, layout: Layout, value: Node) -> Node:
+    """A tiled node with a view of it replaced by a value that has that view's symmetry, which the result then keeps."""
+    result, old = build.update(base, layout, value), base.detail
+    if result is value or (found := selection(layout, base.shape)) is None:
+        return result
+    group = groups.keeping(old.group, [(each, axis in found[1]) for axis, each in enumerate(found[0])])
+    group = tuple([x for x in group if groups.on_axes([x], found[1])[0] in value.detail.group])
+    return reading.retiled(result, old.tilings, group) if len(group) > 1 or old.is_kept else result
 
 
 def element_at(node: Node, offset: int) -> Node:

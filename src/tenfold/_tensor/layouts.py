@@ -17,10 +17,11 @@ from tenfold._graph.kinds import TILED
 from tenfold._graph.layout import Layout, row_major
 from tenfold._graph.node import Node
 from tenfold._runtime import explain
-from tenfold._structure import assigning, moving, reading, sectors, sums
+from tenfold._structure import assigning, moving, reading, sectors, sums, views
 from tenfold._structure.declarations import declarations_of
 from tenfold._structure.tiles import Structure, numbers_of
 from tenfold._tensor.arguments import integer
+from tenfold._tensor.cell import Cell
 from tenfold._tensor.tensor import Tensor, wrap
 
 _PICTURE, _MOST_CELLS = 320, 64  # pixels and squares along the longer side
@@ -62,13 +63,14 @@ class Physical:
     """
 
     def __init__(self, tensor: Tensor) -> None:
-        self._tensor, self._read = tensor, (tensor._base_node, tensor._read())
+        self._tensor, self._source, self._read = tensor, (tensor._base_node, tensor._logical_layout), tensor._read()
 
     @property
     def _node(self) -> Node:
-        if self._read[0] is not self._tensor._base_node or not self._read[0].kind.is_virtual:
-            self._read = self._tensor._base_node, self._tensor._read()
-        return self._read[1]
+        source = self._tensor._base_node, self._tensor._logical_layout
+        if source != self._source or not source[0].kind.is_virtual:
+            self._source, self._read = source, self._tensor._read()
+        return self._read
 
     @property
     def _structure(self) -> Structure:
@@ -171,7 +173,15 @@ class Physical:
         written = wrap(build.full(tile.shape, not within, BOOL))
         if within:
             written[within] = True
-        self._tensor._write(assigning.with_tile(node, key, reading.dense(tile._read(), "assignment"), written._read()))
+        self._write(assigning.with_tile(node, key, reading.dense(tile._read(), "assignment"), written._read()))
+
+    def _write(self, value: Node) -> None:
+        """Replace the tensor by a value of the same symmetry. A view's base keeps what the view has of its own."""
+        tensor, base = self._tensor, self._tensor._base_node
+        if tensor._node is None and type(tensor._cell) is Cell and base.kind is TILED:
+            tensor._cell.write(row_major(base.shape), views.with_symmetric_part(base, tensor._layout, value))
+        else:
+            tensor._write(value)
 
     def keys(self) -> list[Shape]:
         """The index of each stored tile, in row-major order. The rest are zero, or mirror images of these."""
