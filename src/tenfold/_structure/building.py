@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -27,7 +28,6 @@ from tenfold._structure.tiles import (
     Packing,
     Structure,
     every_key,
-    keys_of,
     numbers_of,
     occupied,
     orbits_of,
@@ -42,7 +42,8 @@ _UNKNOWN_ELEMENTS = 4096  # in a tile of a sparse tensor whose values are yet to
 # About how many elements are in the smallest tile, and in a block that is read at once.
 _FINE_ELEMENTS, _BLOCK_ELEMENTS = 256, 1 << 20
 _FEW_BLOCKS = 64  # of sectors; more are copied by one block program, rather than cut up one by one
-_LISTED_AT_ONCE = 1 << 16  # keys or positions, each of which has a number for every axis
+_CALL_ELEMENTS = 1024  # that a function for blocks is taken to make in the time that a call costs
+_LISTED_AT_ONCE = 1 << 16  # positions, each of which has a number for every axis
 
 
 def enable_rules() -> None:
@@ -68,6 +69,23 @@ def _corners(keys: Array, tilings: Sequence[Tiling]) -> Array:
 def _slices(keys: Array, tilings: Sequence[Tiling]) -> Iterator[tuple[slice, ...]]:
     spans = [list(itertools.starmap(slice, itertools.pairwise(each.bounds.tolist()))) for each in tilings]
     return zip(*[map(own.__getitem__, keys[:, axis]) for axis, own in enumerate(spans)], strict=True)
+
+
+def _runs(positions: Array, step: int, longest: int) -> list[tuple[slice, slice, Array | None]]:
+    """Cut ascending positions where they are more than a step apart, or would span more than `longest`.
+
+    Each run has its slice of them, the slice of the axis that covers it, and its places in that unless it fills it.
+    """
+    found, start = [], 0
+    for end in [*(np.flatnonzero(np.diff(positions) > step) + 1).tolist(), len(positions)]:
+        while start < end:
+            first = int(positions[start])
+            stop = min(end, int(positions.searchsorted(first + longest)))
+            places = positions[start:stop] - first
+            span = int(places[-1]) + 1
+            found.append((slice(start, stop), slice(first, first + span), places if span > len(places) else None))
+            start = stop
+    return found
 
 
 class Builder:
@@ -126,10 +144,7 @@ class Builder:
     def _allowed_keys(self, tilings: Sequence[Tiling]) -> Array:
         if not isinstance(self.sparsity, Sectors):
             return every_key(tilings)
-        buffers.require((count := axes.grid_size(tilings)) * INT64.itemsize * len(tilings))
-        starts = range(0, count, _LISTED_AT_ONCE)
-        parts = (keys_of(np.arange(at, min(at + _LISTED_AT_ONCE, count)), tilings) for at in starts)
-        return np.concatenate([keys[self.sparsity._allows(keys, tilings)] for keys in parts])
+        return self.sparsity._allowed_keys([own.recut(x.bounds) for own, x in zip(self.axes, tilings, strict=True)])
 
     def _blocks(self, keys: Array | None) -> Iterator[tuple[slice, ...]]:
         """The slices of the blocks to read, among those with these keys or else among all.
@@ -137,7 +152,9 @@ class Builder:
         One block stands for each set of mirror images. A set is skipped if the sectors forbid all of it.
         """
         tilings = self._block_tilings()
-        keys = representatives(every_key(tilings) if keys is None else keys, tilings, self.group)
+        if keys is None:
+            return _slices(representatives(self._allowed_keys(tilings), tilings, self.group), tilings)
+        keys = representatives(keys, tilings, self.group)
         corners = _corners(keys, tilings)
         is_wanted = functools.reduce(np.logical_or, [self._allows(corners[:, each.order]) for each in self.group])
         return _slices(keys[is_wanted], tilings)
@@ -206,13 +223,15 @@ class Builder:
         """Build from a function that gives the block at some slices, or None if that block is zero."""
 
         def in_runs(slices: tuple[slice, ...]) -> Array:
-            block, runs = np.zeros([x.stop - x.start for x in slices], self.dtype), []
-            for own in self._positions(slices):
-                cuts = itertools.pairwise([0, *(np.flatnonzero(np.diff(own) != 1) + 1).tolist(), len(own)])
-                runs.append([(slice(a, b), slice(int(own[a]), int(own[a]) + b - a)) for a, b in cuts])
+            block, positions = np.zeros([x.stop - x.start for x in slices], self.dtype), self._positions(slices)
+            runs = [_runs(own, 1, len(own)) for own in positions]
+            if math.prod(map(len, runs)) > _FEW_BLOCKS:  # other sectors' elements cost less than so many calls
+                gap, longest = (_edge_for(x, len(slices)) for x in (_CALL_ELEMENTS, _BLOCK_ELEMENTS))
+                runs = [_runs(own, gap, longest) for own in positions]
             for pairs in itertools.product(*runs):
-                within, asked = zip(*pairs, strict=True)
-                block[within] = 0 if (part := function(asked)) is None else self._converted(part, asked)
+                within, asked, picked = zip(*pairs, strict=True)
+                if (part := function(asked)) is not None:
+                    block[within] = moving.in_order(picked, self._converted(part, asked))
             return block
 
         return self._from_slots(function if all([each.order is None for each in self.axes]) else in_runs)

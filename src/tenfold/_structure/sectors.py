@@ -11,12 +11,14 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from tenfold._base import buffers
 from tenfold._base.dtypes import INT64, Array, Shape
 from tenfold._base.errors import ArgumentError, DTypeError, ShapeError
-from tenfold._structure.axes import Labels, Tiling, grouped, joined, sectors_of, whole
+from tenfold._structure.axes import Labels, Tiling, grid_size, grouped, joined, sectors_of, whole
 from tenfold._structure.memo import remembered
-from tenfold._structure.tiles import Packing, Structure, keys_of
+from tenfold._structure.tiles import Packing, Structure, every_key, keys_of, meetings
 
+_ASKED_AT_ONCE = 1 << 16  # keys, each of which has a number for every axis
 _MOST_SHOWN = 8  # sectors of an axis, in a message
 _MOST_TURNED, _MOST_CHOICES = 10, 8  # axes whose directions are searched, and the results that are kept
 
@@ -190,6 +192,41 @@ class Sectors:
             return are_equal(keys, tilings)
         distinct, which = np.unique(keys, axis=0, return_inverse=True)
         return np.fromiter(map(bool, itertools.starmap(self.allowed, names_at(distinct, tilings))), bool)[which]
+
+    def _allowed_keys(self, tilings: Sequence[Tiling]) -> Array:
+        """The keys of the tiles in allowed blocks. Only an `allowed` function must be asked about the whole grid."""
+        if self.allowed is None:
+            return _with_charge(tilings, _parts(self.charge, "")) if self.directions else _with_equal_labels(tilings)
+        buffers.require((count := grid_size(tilings)) * INT64.itemsize * len(tilings))
+        starts = range(0, count, _ASKED_AT_ONCE)
+        parts = (keys_of(np.arange(at, min(at + _ASKED_AT_ONCE, count)), tilings) for at in starts)
+        return np.concatenate([keys[self._allows(keys, tilings)] for keys in parts])
+
+
+def _with_charge(tilings: Sequence[Tiling], charge: tuple[int, ...]) -> Array:
+    """The keys of the tiles with this total charge. Two halves of the axes are listed, and matched by their charges."""
+    middle = min(range(len(tilings)), key=lambda at: grid_size(tilings[:at]) + grid_size(tilings[at:]))
+    halves, model = (tilings[:middle], tilings[middle:]), next(x.labels for x in tilings if x.labels)
+    keys = list(map(every_key, halves))
+    first, second = (
+        charges_of(own, half) if any([x.labels for x in half]) else np.zeros((len(own), len(charge)), INT64)
+        for own, half in zip(keys, halves, strict=True)
+    )
+    codes = np.unique(np.vstack([first, model.reduced(np.array(charge) - second)]), axis=0, return_inverse=True)[1]
+    ours, theirs = meetings(*np.split(codes.ravel(), [len(first)]))
+    return np.hstack([keys[0][ours], keys[1][theirs]])
+
+
+def _with_equal_labels(tilings: Sequence[Tiling]) -> Array:
+    """The keys of the tiles that have the same label on all axes that have labels."""
+    codes = {x: code for code, x in enumerate(dict.fromkeys([x for each in tilings for x in _names(each)]))}
+    # Each row starts from one label, and gains the tiles of each axis that suit it.
+    rows = np.unique([codes[x] for x in next(each.labels for each in tilings if each.labels).names])[:, None]
+    for each in tilings:
+        own = np.array([codes[x] for x in _names(each)])
+        ours, theirs = meetings(rows[:, 0], own) if each.labels else meetings(rows[:, 0] * 0, own * 0)
+        rows = np.column_stack([rows[ours], theirs])
+    return rows[:, 1:]
 
 
 def _names(tiling: Tiling) -> tuple[Any, ...]:

@@ -89,6 +89,14 @@ def spread(starts: Array, counts: Array) -> tuple[Array, Array]:
     return owners, numbers + starts[owners]
 
 
+def meetings(ours: Array, theirs: Array) -> tuple[Array, Array]:
+    """Every pair of equal numbers, as an index into each array."""
+    order = np.argsort(theirs, stable=True)
+    first, last = (np.searchsorted(theirs[order], ours, side) for side in ("left", "right"))
+    owners, indices = spread(first, last - first)
+    return owners, order[indices]
+
+
 def connected(count: int, firsts: Array, seconds: Array) -> Array:
     """For each of this many items, the number of its set, given pairs that are in the same one."""
     roots = np.arange(count)

@@ -18,9 +18,9 @@ from tenfold._base.dtypes import INT64, Array
 from tenfold._structure import moving
 from tenfold._structure.axes import Tiling
 from tenfold._structure.groups import SymmetryGroup
-from tenfold._structure.products.pairs import as_matrices, meetings
+from tenfold._structure.products.pairs import as_matrices
 from tenfold._structure.products.sides import BLOCK, COPIED, Side, padded, time_of
-from tenfold._structure.tiles import Packing, connected, laid_end_to_end, numbers_of, packing, strides_for
+from tenfold._structure.tiles import Packing, connected, laid_end_to_end, meetings, numbers_of, packing, strides_for
 
 CHUNK_ELEMENTS = 1 << 19
 

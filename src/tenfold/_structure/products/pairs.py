@@ -13,7 +13,7 @@ from tenfold._structure import moving
 from tenfold._structure.axes import Tiling
 from tenfold._structure.groups import SymmetryGroup
 from tenfold._structure.products.sides import Side, padded, time_of
-from tenfold._structure.tiles import Packing, keys_of, numbers_of, orbits_of, packed, spread, strides_for
+from tenfold._structure.tiles import Packing, keys_of, meetings, numbers_of, orbits_of, packed, strides_for
 
 
 def time(left: Side, right: Side, count: int) -> float:
@@ -31,14 +31,6 @@ def products(left: Side, right: Side, count: int) -> float:
         np.bincount(left.meetings, left.lengths * left.depths, count)
         @ np.bincount(right.meetings, right.lengths, count)
     )
-
-
-def meetings(ours: Array, theirs: Array) -> tuple[Array, Array]:
-    """Every pair of equal numbers, as an index into each array."""
-    order = np.argsort(theirs, stable=True)
-    first, last = (np.searchsorted(theirs[order], ours, side) for side in ("left", "right"))
-    owners, indices = spread(first, last - first)
-    return owners, order[indices]
 
 
 def as_matrices(blocks: Blocks, *groups: Sequence[int]) -> Blocks | None:

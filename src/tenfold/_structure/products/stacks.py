@@ -18,9 +18,8 @@ from tenfold._graph.reductions import reduce
 from tenfold._kernels.kernel import CONTRACTION
 from tenfold._structure import reading
 from tenfold._structure.axes import Tiling, cut
-from tenfold._structure.products.pairs import meetings
 from tenfold._structure.products.terms import DenseEinsum, Labels, Term, symmetry_of
-from tenfold._structure.tiles import keys_of, numbers_of, orbits_of, stacked, suited
+from tenfold._structure.tiles import keys_of, meetings, numbers_of, orbits_of, stacked, suited
 
 STACK = object()  # the label of the axis that counts tiles
 CHUNK_BYTES = 1 << 24  # of temporaries
