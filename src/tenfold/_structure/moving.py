@@ -133,7 +133,7 @@ def fill(
 
 
 @remembered
-def _copying(source: Packing, target: Packing, how: Reindexes, dtype: DType) -> BlockProgram:
+def copying(source: Packing, target: Packing, how: Reindexes, dtype: DType) -> BlockProgram:
     program, (blocks, owners, starts) = BlockProgram(dtype, 1), windows(source, target.tilings, target.keys, how)
     program.size, strides = target.size, target.strides[owners]
     fill(
@@ -240,7 +240,7 @@ def _is_finite_scale(node: Node) -> bool:
 def copied(buffer: Node, source: Packing, target: Packing, how: Reindexes, shape: Shape, name: str = COPYING) -> Node:
     """A buffer of this shape, with what a source has in each tile of a target."""
     is_whole = not any(how) and target.is_full
-    copy = _Copy(_copying(source, target, how, buffer.dtype), shape, source if is_whole else None, target)
+    copy = _Copy(copying(source, target, how, buffer.dtype), shape, source if is_whole else None, target)
     return build.library(name, copy, (buffer,), shape, buffer.dtype, is_native=True)
 
 

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
 
 from tenfold._backends.blocks.programs import FIRST_OPERAND, BlockProgram
-from tenfold._base.dtypes import DType
+from tenfold._base.dtypes import Array, DType
 from tenfold._graph import build
 from tenfold._graph.kinds import TILED
 from tenfold._graph.node import Node
@@ -43,6 +47,32 @@ def _merged(
     return {label: each if label in needed else axes.whole(each.extent) for label, each in tilings.items()}
 
 
+class _Weighted:
+    """A program that multiplies an operand's tiles by the number of their images.
+
+    That can overflow where no product does, which leaves the result not finite. Every image is then summed instead.
+    """
+
+    def __init__(self, program: BlockProgram, result: Packing, arguments: tuple[Any, ...]) -> None:
+        self.program, self.result, self.arguments = program, result, arguments
+        self.nbytes, self.peak_bytes = program.nbytes, program.peak_bytes
+
+    @functools.cached_property
+    def unweighted(self) -> tuple[Callable[..., Array], BlockProgram]:
+        """The program without weights, and the one that lays out its result as this one's is."""
+        program, own = _plan(*self.arguments, False)  # type: ignore[call-arg]
+        return program, moving.copying(own, self.result, (None,) * len(own.tilings), self.program.dtype)
+
+    def __call__(self, *operands: Array) -> Array:
+        if np.isfinite(result := self.program(*operands)).all():
+            return result
+        program, copy = self.unweighted
+        return copy(program(*operands))
+
+    def __getstate__(self) -> dict[str, object]:
+        return {"program": self.program, "unweighted": self.unweighted}
+
+
 @remembered
 def _plan(
     packings: tuple[Packing, ...],
@@ -50,14 +80,15 @@ def _plan(
     group: SymmetryGroup,
     fixed: frozenset[int],
     dtype: DType,
-) -> tuple[BlockProgram, Packing]:
+    is_weighted: bool = True,
+) -> tuple[BlockProgram | _Weighted, Packing]:
     """The result's labels are 0, 1 and so on. Those in `fixed` keep their tilings."""
     rank, tilings, program = len(group[0].order), dict[int, Tiling](), BlockProgram(dtype, 2)
     operands = [Operand(FIRST_OPERAND + at, each, labels[at], rank) for at, each in enumerate(packings)]
     for operand in operands:
         for label, own in zip(operand.labels, operand.packing.tilings, strict=True):
             tilings[label] = axes.refined(tilings.get(label, own), own)
-    (left, right), count = sides_of(operands, tilings, group)
+    (left, right), count = sides_of(operands, tilings, group, is_weighted)
     if not count:
         return program, packed([tilings[x] for x in range(rank)], group, left.keys[:0, [0] * rank])
     apart = groups.closed([element for each in operands for element in within(group, each)], rank)
@@ -70,20 +101,21 @@ def _plan(
     least = COPIED * sum([int(x.lengths @ x.depths) for x in (left, right)]) + PRODUCT * pairs.products(
         left, right, count
     )
+    result = None
     if time > least + _NEGLIGIBLE:
         offers = [coarse := _merged(operands, tilings, group, fixed)]
         small, large = sorted(operands, key=lambda each: each.packing.size)
         in_place = coarse | dict(zip(large.labels, large.packing.tilings, strict=True))
         if small.packing.is_full and in_place != coarse:
             offers.append(in_place)  # the larger operand may then need no copy
-        ways = [(matrices.Matrices(*sides_of(operands, each, apart)), each) for each in offers]
+        ways = [(matrices.Matrices(*sides_of(operands, each, apart, is_weighted)), each) for each in offers]
         gathered, chosen = min(ways, key=lambda each: each[0].time)
         if gathered.time < time:
             result = gathered.add_to(program, [chosen[x] for x in range(rank)], apart)
-            program.size = result.size
-            return program, result
-    result = pairs.add_to(program, left, right, [tilings[x] for x in range(rank)], group)
+    result = result or pairs.add_to(program, left, right, [tilings[x] for x in range(rank)], group)
     program.size = result.size
+    if len(left.among_summed) > 1 and dtype.kind in "fc":
+        return _Weighted(program, result, (packings, labels, group, fixed, dtype)), result
     return program, result
 
 

@@ -81,12 +81,16 @@ class Side:
 
 
 def sides_of(
-    operands: Sequence[Operand], tilings: Mapping[int, Tiling], group: SymmetryGroup
+    operands: Sequence[Operand], tilings: Mapping[int, Tiling], group: SymmetryGroup, is_weighted: bool
 ) -> tuple[list[Side], int]:
-    """Both sides, with only the tiles that meet some other. Their `meetings` are below the number returned."""
+    """Both sides, with only the tiles that meet some other. Their `meetings` are below the number returned.
+
+    With `is_weighted`, one tile of the summed axes stands for its mirror images.
+    """
     summed = max(operands, key=lambda each: each.packing.size).summed
     shared = operands[0].summed_symmetries(summed) & operands[1].summed_symmetries(summed)
-    sides = [Side(each, tilings, summed, within(group, each), tuple(sorted(shared))) for each in operands]
+    among_summed = tuple(sorted(shared)) if is_weighted else groups.trivial(len(summed))
+    sides = [Side(each, tilings, summed, within(group, each), among_summed) for each in operands]
     common = np.intersect1d(sides[0].meetings, sides[1].meetings)
     for side in sides:
         if not (meets := np.isin(side.meetings, common)).all():
