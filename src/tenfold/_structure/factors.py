@@ -16,6 +16,7 @@ import threadpoolctl
 from tenfold._backends.blocks.programs import FIRST_OPERAND, RESULT, BlockProgram
 from tenfold._backends.threads import side_by_side
 from tenfold._base.dtypes import INT64, Array, DType
+from tenfold._base.locks import lock
 from tenfold._graph import build
 from tenfold._graph.node import Node
 from tenfold._runtime.evaluation import data_of
@@ -101,7 +102,8 @@ class Sectored:
             return [call() for call in calls]
         order = sorted(range(len(calls)), key=works.__getitem__, reverse=True)
         # BLAS's own threads gain little on small matrices, and would then spin while ours multiply.
-        with _blas().limit(limits=1, user_api="blas"):
+        # Threads take turns: limits that overlap are restored wrongly, and only the thread that set one can lift it.
+        with lock, _blas().limit(limits=1, user_api="blas"):
             is_shared = sum(works) - max(works) >= _LEAST_SHARED
             results = side_by_side([calls[at] for at in order]) if is_shared else [calls[at]() for at in order]
         found = dict(zip(order, results, strict=True))

@@ -32,7 +32,8 @@ def _matrix(x: Tensor) -> Node | None:
         return None
     if not len(node.detail.keys) or (node.detail.is_full and not any([each.labels for each in node.detail.tilings])):
         return None
-    return cast(node, FLOAT64) if node.dtype.kind in "biu" else node if node.dtype.char in "fdFD" else None
+    node = cast(node, FLOAT64) if node.dtype.kind in "biu" else node
+    return node if node.kind is TILED and node.dtype.char in "fdFD" else None  # a cast may leave it dense
 
 
 def _run(name: str, *arguments: Any) -> Any:
