@@ -29,7 +29,7 @@ def test_labels_last(backend):
     a, b = site(), site(NEXT, BOND, (8, 2, 7))
     assert (2 * a).logical == (a + a).logical == a.copy().logical == np.sin(a).logical == a.logical
     assert a.transpose(2, 0, 1).logical.sparsity == ten.Sectors(NEXT, BOND, SPIN, directions=(-1, 1, 1))
-    assert a.conj().logical.sparsity == ten.Sectors(BOND, SPIN, NEXT, directions=(-1, -1, 1))
+    assert np.conj(a).logical.sparsity == ten.Sectors(BOND, SPIN, NEXT, directions=(-1, -1, 1))
     assert a[:, 0].logical.sparsity == ten.Sectors(BOND, NEXT, directions=(1, -1), charge=-1)
     pair = ten.einsum("asm,mtb->astb", a, b)
     assert pair.logical.sparsity == ten.Sectors(BOND, SPIN, SPIN, BOND, directions=(1, 1, 1, -1))

@@ -19,7 +19,7 @@ from tenfold._functions.fallbacks import eager
 from tenfold._functions.indexing import searching
 from tenfold._functions.maths import arithmetic
 from tenfold._functions.shapes import joining, parts, traversal, views
-from tenfold._graph.kinds import REDUCE, TILED
+from tenfold._graph.kinds import REDUCE
 from tenfold._graph.layout import Layout
 from tenfold._graph.recording import record
 from tenfold._tensor.arguments import check_cast, checked_dtype, checked_order
@@ -172,9 +172,7 @@ class Methods(Tensor):
         return parts.as_dtype(self, checked_dtype(dtype))
 
     def conj(self) -> Tensor:
-        node = self._base_node  # real charges change direction too
-        has_charges = node.kind is TILED and any([x.labels and x.labels.direction for x in node.detail.tilings])
-        return arithmetic.conj(self) if self.dtype.kind == "c" or (has_charges and self.dtype.kind != "b") else self
+        return arithmetic.conj(self) if self.dtype.kind == "c" else self
 
     conjugate = conj
 
