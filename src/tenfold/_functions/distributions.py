@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
 
 from tenfold._backends import spreading
-from tenfold._base.dtypes import FLOAT32, FLOAT64, INT64
+from tenfold._base.dtypes import FLOAT32, FLOAT64, INT64, DType
 from tenfold._functions.fallbacks import steps
 from tenfold._functions.indexing import scattering, searching, selection
 from tenfold._functions.inspection import arrays_of
@@ -16,12 +17,15 @@ from tenfold._functions.linalg import products
 from tenfold._functions.maths import arithmetic
 from tenfold._functions.registry import implements
 from tenfold._functions.shapes import creation, padding, views
+from tenfold._graph import build
+from tenfold._graph.layout import permute, row_major
 from tenfold._graph.places import holds
+from tenfold._runtime.sharding import may_stream
 from tenfold._tensor.arguments import Integers, checked_axes, checked_axis, translated
 from tenfold._tensor.devices import common_place
 from tenfold._tensor.operands import are_traced, as_tensor, to_ndarray
 from tenfold._tensor.scope import scope
-from tenfold._tensor.tensor import Tensor
+from tenfold._tensor.tensor import Tensor, wrap
 
 _MOST_TRACED_BINS = 1 << 24  # float32 counts exactly up to here
 
@@ -99,36 +103,58 @@ def _correlate(a: Any, /, v: Any, mode: Any = "valid") -> Any:
     return _correlated(signal, kernel.conj(), mode) if fits else NotImplemented
 
 
-def _order_statistic(function: Any, x: Any, levels: tuple[Any, ...], axis: Integers | None, **keywords: Any) -> Any:
+def _order_statistic(
+    function: Any, x: Any, levels: tuple[Any, ...], axis: Integers | None, keepdims: bool, **keywords: Any
+) -> Any:
     """Record a median or a quantile as a NumPy step. `levels` holds its `q` argument, if it has one."""
     operand = steps.arraylike(x)
     if not operand.size or are_traced(levels):
+        return NotImplemented
+    # NumPy's forms that skip NaN warn, and take their dtype from their first result, so they wait only if they must.
+    if not spreading.is_spread(function) and not (type(operand) is Tensor and may_stream(operand._base_node)):
         return NotImplemented
     axes, levels = (
         checked_axes(axis, operand.ndim),
         tuple([q if np.isscalar(q) else to_ndarray(q).copy() for q in levels]),
     )
-    kept = [
-        1 if each in axes else n for each, n in enumerate(operand.shape) if keywords["keepdims"] or each not in axes
-    ]
-    call = functools.partial(_at_levels, function, levels, {"axis": None if axis is None else axes, **keywords})
-    return steps.record(function.__name__, call, (operand,), (*[n for q in levels for n in np.shape(q)], *kept))
+    leading = tuple([n for q in levels for n in np.shape(q)])
+    ones = [1 if each in axes else n for each, n in enumerate(operand.shape)]
+    shape = (*leading, *[n for each, n in enumerate(ones) if keepdims or each not in axes])
+    keywords["axis"] = None if axis is None else axes
+    call = functools.partial(_at_levels, function, levels, {**keywords, "keepdims": keepdims})
+    dtype = steps.result_dtype(function.__name__, call, (operand,))
+    if len(axes) in (0, operand.ndim) or not math.prod(leading):
+        return steps.record(function.__name__, lambda array: call(array).astype(dtype), (operand,), shape, dtype)
+    # With the levels in place of the first axis that is reduced, the step can be cut along the axes that are left.
+    call = functools.partial(_in_place_of, axes[0], dtype, function, levels, {**keywords, "keepdims": True})
+    ones[axes[0]] = math.prod(leading)
+    found = steps.record(function.__name__, call, (operand,), tuple(ones), dtype, along=axes, keeps_order=False)._read()
+    order = (axes[0], *[each for each in range(operand.ndim) if each != axes[0]]) if leading else range(operand.ndim)
+    return wrap(build.reshape(build.view(found, permute(row_major(found.shape), order)), shape))
 
 
 def _at_levels(function: Any, levels: tuple[Any, ...], keywords: dict[str, Any], array: Any) -> Any:
-    return spreading.version(function)(array, *levels, **keywords)
+    return (spreading.version(function) if spreading.is_spread(function) else function)(array, *levels, **keywords)
 
 
-@implements(np.median)
-def _median(x: Any, /, axis: Integers | None = None, *, keepdims: bool = False) -> Any:
-    return _order_statistic(np.median, x, (), axis, keepdims=keepdims)
+def _in_place_of(axis: int, dtype: DType, *arguments: Any) -> Any:
+    found, rank = _at_levels(*arguments), arguments[-1].ndim
+    return np.swapaxes(found.reshape(-1, *found.shape[-rank:]), 0, axis + 1)[0].astype(dtype, copy=False)
+
+
+def _medians(function: Any) -> None:
+    @implements(function)
+    def median(x: Any, /, axis: Integers | None = None, *, keepdims: bool = False) -> Any:
+        return _order_statistic(function, x, (), axis, keepdims)
 
 
 def _quantiles(function: Any) -> None:
     @implements(function)
-    def quantile(x: Any, /, q: Any, axis: Integers | None = None, *, keepdims: bool = False) -> Any:
+    def quantile(
+        x: Any, /, q: Any, axis: Integers | None = None, *, method: str = "linear", keepdims: bool = False
+    ) -> Any:
         is_plain = steps.arraylike(x).dtype.kind in "iuf"
-        return _order_statistic(function, x, (q,), axis, keepdims=keepdims) if is_plain else NotImplemented
+        return _order_statistic(function, x, (q,), axis, keepdims, method=method) if is_plain else NotImplemented
 
 
 def _partitioning(function: Any) -> None:
@@ -144,8 +170,12 @@ def _partitioning(function: Any) -> None:
         return steps.record(function.__name__, call, (operand,), operand.shape, dtype, along=(axis % operand.ndim,))
 
 
+_medians(np.median)
+_medians(np.nanmedian)
 _quantiles(np.quantile)
+_quantiles(np.nanquantile)
 _quantiles(np.percentile)
+_quantiles(np.nanpercentile)
 _partitioning(np.partition)
 _partitioning(np.argpartition)
 

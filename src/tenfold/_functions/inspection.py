@@ -27,7 +27,7 @@ def _check_tensors(name: str, values: tuple[Any, ...]) -> None:
 def materialize(*tensors: Tensor) -> tuple[Tensor, ...]:
     """Compute the tensors in one plan, so that they share work, and return them. A view computes its base."""
     _check_tensors("materialize", tensors)
-    pending = [tensor._base_node for tensor in tensors if not (tensor.is_materialized or tensor._is_part_of_large_file)]
+    pending = [tensor._base_node for tensor in tensors if not (tensor.is_materialized or tensor._needs_no_storage)]
     if pending:
         evaluate(pending)
     return tensors

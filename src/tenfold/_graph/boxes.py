@@ -99,6 +99,10 @@ def tiles(box: Box, edges: Shape) -> Iterator[Box]:
     return itertools.product(*axes)
 
 
+def tiles_met(box: Box, edges: Shape) -> int:
+    return math.prod([min(len(x), x[-1] // n - x[0] // n + 1) for x, n in zip(box, edges, strict=True)])
+
+
 def slab(shape: Shape, size: int, units: Shape | None = None) -> Shape:
     """The edges of a row-major stretch of at most `size` elements, or else of one unit. They are whole units."""
     edges = list(units or (1,) * len(shape))

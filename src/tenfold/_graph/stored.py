@@ -56,6 +56,8 @@ class Stored(Unread):
 
     chunks: Shape | None = None  # the blocks that can only be read whole, unless it is row-major
     draft = ""  # the path that writes go to
+    decoding_cost = 0  # tenths of a nanosecond for each byte, if it is decompressed or comes over a network
+    reads_ahead = False  # whether a read is slow, and may run on another thread while kernels do
 
     def window(self, box: Box) -> Array:
         """The elements in any byte order. The array may be a map of the file."""
@@ -72,6 +74,11 @@ class Stored(Unread):
         """Whether this process may write blocks of that grid while others do."""
         return False
 
+    def fills_chunks(self, edges: Shape) -> bool:
+        """Whether blocks of that grid are whole chunks. A write to part of a chunk rewrites all of it."""
+        axes = zip(edges, self.chunks or (), self.shape, strict=True)
+        return all([edge >= n or not edge % chunk for edge, chunk, n in axes])
+
     def write_shared(self, box: Box, array: Array) -> None:
         """`write` for such a block. It waits for the disk, since the client cannot flush another machine's cache."""
         raise NotImplementedError
@@ -83,13 +90,20 @@ class Stored(Unread):
     def require_unchanged(self) -> None:
         """Raise if a map that was given out may have shown another program's writes."""
 
+    def decoded_size(self, box: Box) -> int:
+        """The elements of all the chunks that a box meets."""
+        if self.chunks is None:
+            return boxes.size_of(box)
+        return boxes.tiles_met(box, self.chunks) * math.prod(map(min, self.chunks, self.shape))
+
+    def read_into(self, result: Array, box: Box) -> None:
+        window = max(window_bytes(), _SMALLEST_READ)
+        for part in boxes.tiles(box, boxes.slab(self.shape, window // self.dtype.itemsize, self.chunks)):
+            result[boxes.key_of(boxes.within(part, box))] = self.window(part)
+
     def read(self, box: Box) -> Array:
         """The elements, perhaps as a map that must soon be dropped."""
-        window = max(window_bytes(), _SMALLEST_READ)
-        edges = boxes.slab(self.shape, window // self.dtype.itemsize, self.chunks)
-        result = buffers.empty(boxes.shape_of(box), self.dtype)
-        for part in boxes.tiles(box, edges):
-            result[boxes.key_of(boxes.within(part, box))] = self.window(part)
+        self.read_into(result := buffers.empty(boxes.shape_of(box), self.dtype), box)
         return result
 
     def __call__(self) -> Array:
@@ -214,6 +228,11 @@ def stored_of(node: Node) -> Stored | None:
     if node.data is not None:
         return spill_of(node.data)
     return file if isinstance(file := file_of(node), Stored) else None
+
+
+def any_is_file(nodes: Iterable[Node]) -> bool:
+    """Whether any of these pending nodes is a file that can be read in parts."""
+    return bool(alive) and any([isinstance(file_of(node), Stored) for node in nodes])
 
 
 def read_files(nodes: Iterable[Node]) -> None:

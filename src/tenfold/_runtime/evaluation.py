@@ -67,11 +67,11 @@ def _collect(outputs: Sequence[Node]) -> Work:
     return work
 
 
-def evaluate_into(output: Node, file: stored.Stored) -> None:
-    """Write a pending node on the host to a file."""
+def evaluate_into(outputs: Sequence[Node], files: Sequence[stored.Stored]) -> None:
+    """Write each of these pending views on the host to its file, in one plan."""
     with _reporting, lock:
         counters.count_evaluation()
-        sharding.run(placement.on_host(Work([output])), file)
+        sharding.run(placement.on_host(Work(outputs)), files)
 
 
 def evaluate_unasked(outputs: Sequence[Node], cause: str | None, nodes: list[Node] | None = None) -> None:

@@ -9,9 +9,10 @@ from weakref import ref
 from tenfold._base.locks import lock
 from tenfold._base.options import setting
 from tenfold._base.source import Source
-from tenfold._graph.kinds import MAP, VIEW
+from tenfold._graph.kinds import MAP, UPDATE, VIEW
 from tenfold._graph.node import Node
 from tenfold._graph.slots import without_traced
+from tenfold._graph.stored import any_is_file
 from tenfold._graph.walk import pending_nodes
 from tenfold._runtime import keeping
 from tenfold._runtime.evaluation import evaluate_unasked
@@ -135,12 +136,14 @@ def _deep_roots() -> tuple[list[Node], list[Node] | None]:
     if len(nodes) < _DEEPEST or (len(nodes) < _MOST_UNREPEATED and not _is_a_loop(nodes)):
         return [], None
     # Small arrays cost less to store than their graph does to study.
-    sizes = [root.nbytes for root in roots]
-    if (max(sizes) if len(roots) <= _FEW else sum(sizes)) <= keeping.ALWAYS_AFFORDABLE:
+    sizes, streams = [root.nbytes for root in roots], any_is_file(nodes)
+    if not streams and (max(sizes) if len(roots) <= _FEW else sum(sizes)) <= keeping.ALWAYS_AFFORDABLE:
         return roots, nodes
     depths: dict[Node, int] = {}
     for node in nodes:
-        depths[node] = 1 + max([depths.get(x, 0) for x in node.inputs], default=0)
+        # A long join is a chain of updates, which shards take as one step. An early read would repeat their pass.
+        is_join = streams and node.kind is UPDATE and node.inputs[0].serial == node.serial - 1
+        depths[node] = (not is_join) + max([depths.get(x, 0) for x in node.inputs], default=0)
     deep = [root for root in roots if depths[root] >= _DEEPEST]
     if not deep:
         return [], None

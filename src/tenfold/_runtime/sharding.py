@@ -13,7 +13,7 @@ from tenfold._base.dtypes import Array
 from tenfold._base.locks import lock
 from tenfold._base.options import memory_limit, options, setting
 from tenfold._graph import stored
-from tenfold._graph.kinds import VIEW
+from tenfold._graph.kinds import MAP, VIEW
 from tenfold._graph.node import Node
 from tenfold._graph.walk import pending_nodes
 from tenfold._runtime import planning
@@ -55,6 +55,19 @@ def is_past_memory(node: Node) -> bool:
     return is_too_large(node.nbytes)
 
 
+def may_stream(node: Node) -> bool:
+    """Whether the node is too large to hold, or is yet to be read from files."""
+    return is_past_memory(node) or (bool(stored.alive) and stored.any_is_file(pending_nodes([node])))
+
+
+def is_large_constant(node: Node) -> bool:
+    """Whether the node is one number, repeated too often to hold. Any shard of it is quicker made than read."""
+    if node.data is not None or node.kind not in (MAP, VIEW) or not is_past_memory(node):
+        return False
+    nodes = pending_nodes([node])
+    return all([x.kind in (MAP, VIEW) and all([y.size == 1 or y.data is None for y in x.inputs]) for x in nodes])
+
+
 def is_too_large(nbytes: int) -> bool:
     """Whether an operand and a result of this size would not fit together."""
     return _passes_limit(2 * nbytes)
@@ -71,11 +84,11 @@ def is_needed(nodes: list[Node], outputs: Sequence[Node]) -> bool:
     return bool(nodes) and jobs.needs_shards(nodes, outputs, ShardRunner())
 
 
-def run(work: Work, file: stored.Stored | None = None) -> None:
-    """Settle the outputs, or else write the only one to a file."""
+def run(work: Work, files: Sequence[stored.Stored] = ()) -> None:
+    """Settle the outputs, or else write each to its file."""
     from tenfold._runtime.shards import jobs
 
     drop_empty(work.nodes, work.outputs)
     # Workers do not send back their floating-point errors.
     with options(cluster=None) if work.is_strict else counters.NOTHING:
-        jobs.run(work.nodes, work.outputs, ShardRunner(), file)
+        jobs.run(work.nodes, work.outputs, ShardRunner(), files)

@@ -27,7 +27,7 @@ from tenfold._graph.node import CACHED, FRESH, TINY, Node
 from tenfold._graph.stored import is_unread
 from tenfold._runtime.evaluation import data_of, evaluate
 from tenfold._runtime.liveness import track
-from tenfold._runtime.sharding import is_past_memory
+from tenfold._runtime.sharding import is_large_constant, is_past_memory
 from tenfold._tensor import refusals
 from tenfold._tensor.arguments import check_cast, checked_order, translated
 from tenfold._tensor.cell import Cell, has_one_view, is_unshared
@@ -210,17 +210,21 @@ class Tensor(Interface["Tensor"], RareMethods):
         return self._base_node.stored.data is not None
 
     def materialize(self) -> Tensor:
-        """Compute this tensor now, or its base if it is a view, and return it. A large file is left unread."""
+        """Compute this tensor now, or its base if it is a view, and return it.
+
+        A large file is left unread, and a constant that is too large for memory is not stored.
+        """
         node = self._node or self._base_node
         if node.size <= TINY and node.place.accelerator is None and node.kind is not TILED:
             data_of(node)
-        elif node.data is None and not self._is_part_of_large_file:
+        elif node.data is None and not self._needs_no_storage:
             evaluate((node,))
         return self
 
     @property
-    def _is_part_of_large_file(self) -> bool:
-        base = self._base_node
+    def _needs_no_storage(self) -> bool:
+        if is_large_constant(base := self._base_node):
+            return True
         return is_unread(base) and self.size < base.size and (base.nbytes > LARGEST_INCIDENTAL or is_past_memory(base))
 
     def cache(self) -> Tensor:

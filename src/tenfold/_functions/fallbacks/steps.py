@@ -49,11 +49,13 @@ def record(
     *,
     along: Sequence[int] | None = None,
     is_elementwise: bool = False,
+    keeps_order: bool = True,
 ) -> Tensor:
     """A pending `function(*operands)`. The function must be pure, and hold nothing that the user can change.
 
     `along` names the only axes whose elements the function combines, if the operands have the result's rank. The step
-    can then be cut into shards along the other axes.
+    can then be cut into shards along the other axes. `keeps_order` says that NumPy then gives its result the operand's
+    order in memory.
     """
     arrays = [arraylike(x) for x in operands]
     dtype = result_dtype(name, function, arrays) if dtype is None else dtype
@@ -61,9 +63,10 @@ def record(
     if any(borrowed) and are_traced(arrays):
         borrowed = [False] * len(arrays)
     inputs = [build.borrow(x) if borrows else as_node(x) for x, borrows in zip(arrays, borrowed, strict=True)]  # type: ignore[arg-type]
+    along = () if is_elementwise else along
     independent = () if along is None else tuple([axis for axis in range(len(shape)) if axis not in along])
     node = build.library(name, function, inputs, shape, dtype, independent)
-    keeps_order = is_elementwise or (along is not None and not name.startswith("arg"))
+    keeps_order = is_elementwise or (along is not None and keeps_order and not name.startswith("arg"))
     if keeps_order and any([each.strides for each in inputs]):
         models = [(each.shape if is_elementwise else shape, each.strides) for each in inputs]
         node.strides = orders.of_result(shape, tuple(models if is_elementwise else models[:1]))

@@ -140,7 +140,7 @@ class Cluster:
         self._writes = {
             node
             for node, file in plan.files.items()
-            if all(client.run(file.takes_shared_writes, self._edges[node]).values())
+            if file.is_shared and all(client.run(file.takes_shared_writes, self._edges[node]).values())
         }
 
     def call(self, function: Callable[..., Any], *values: Any) -> Any:
@@ -153,7 +153,7 @@ class Cluster:
         self._tasks[key] = Task(key, _same, value)
         return TaskRef(key)
 
-    def read(self, node: Node, box: Box) -> Any:
+    def read(self, node: Node, box: Box, may_start: bool) -> Any:
         if node in self._blocks and not (is_given(node) and node in self._making):
             return self._from_blocks(node, box)
         if (stored := stored_of(node)) and stored.is_shared:

@@ -26,6 +26,8 @@ from tenfold._runtime.shards.views import Part
 
 MOST_SHARDS = 1 << 22  # of one pass
 _MOST_BOXES = 256  # of one node in one shard
+# A join of hundreds of groups takes seconds to try in every way. Past this many nodes, the first ways must do.
+_LARGE_GRAPH, _MOST_VISITS = 256, 4096
 _SMALL_SHARD = 1 << 23  # bytes, below which nothing is gained by cutting
 
 # How readily a value is stored: only to save work, also when a shard would need too much to compute it, or always.
@@ -111,7 +113,9 @@ class Cutter:
             if own + sum([boxes.size_of(box) * x.dtype.itemsize for x, box in copied]) > room // 2:
                 return True
         storing = node.nbytes * (times + 1 if self.is_small(node) else costs.SPILLING + (times - 1) * costs.READING[0])
-        return (times + self.repeats[node] - 1) * self.estimates[node] > storing + costs.PASS
+        repeating = self.estimates.of_repeating[node]  # shards that only overlap read their margins in any case
+        again = (times - 1) * (repeating if times < 2 else self.estimates[node]) + self.repeats[node] * repeating
+        return again > storing + costs.PASS
 
     def _needs(self, each: ShardPass, shard: int, room: int, level: int) -> Needs:
         """What one shard needs. The nodes that the judge chooses to store are added to the pass's stops."""
@@ -130,31 +134,39 @@ class Cutter:
         for source, part in needs.reads:
             in_memory = not is_copied(source) or (source in each.stops and self.is_small(source))
             shard += costs.of_reading(source, part, in_memory)
-            held += boxes.size_of(part) * source.dtype.itemsize * (not in_memory)
+            held += boxes.size_of(part) * source.dtype.itemsize * (not in_memory) * each.copies_read(source)
         writing = costs.of_moving(node, box, costs.WRITING if to_disk else costs.MEMORY)
         writing += costs.of_rewriting(self.files[node], box) if node in self.files else 0
         merging = 3 * target.waiting_bytes / (target.steps.bit_length() + 1)
         shard += writing if target.carries else writing / target.steps + merging
         shard += (costs.TASK if self.workers else costs.SHARD) + held * min(held / costs.ROOMY, 1)
-        others = [
-            self.estimates[x] + x.nbytes * costs.WRITING[0] * (not self.is_small(x)) + costs.PASS for x in needs.stops
-        ]
-        # On a cluster some worker is left with the last shard.
-        return shard * (each.shards + max(self.workers - 1, 0) / 2) + sum(others), held
+        others = self.estimates.of_passes(needs.stops) + costs.PASS * len(needs.stops)
+        others += sum([x.nbytes * costs.WRITING[0] for x in needs.stops if not self.is_small(x)])
+        # Where a stop belongs to one piece of a join, the other shards have such stops of their own.
+        others *= each.full_shards / max([needs.visits[x] for x in needs.stops], default=1)
+        # On a cluster some worker is left with the last shard. Here, nothing overlaps the first one's read.
+        is_slow = any([(file := stored_of(source)) and file.reads_ahead for source, _ in needs.reads])
+        return shard * (each.shards + max(self.workers - 1, is_slow, 0) / 2) + others, held
 
     def _candidates(self, node: Node, room: int, to_disk: bool, levels: Sequence[int]) -> list[tuple[ShardPass, int]]:
         """The passes that may fit, each with its level, best first."""
         found: list[tuple[bool, float, int, ShardPass, int]] = []
-        is_last: dict[Shape, bool] = {}
+        is_last, visited = dict[Shape, bool](), 0
         for order in _orders(node):
+            if found and visited > _MOST_VISITS:
+                break
+            most = math.inf
             for edges in _halvings(node, self.chunks, order):
-                if edges not in is_last:
+                if edges not in is_last and math.prod(edges) <= most:
                     is_last[edges], seen = True, list[set[Node]]()
                     for level in (
                         levels if (target := CutValue(node, edges)).groups * target.steps <= MOST_SHARDS else ()
                     ):
                         needs = self._needs(each := ShardPass([target]), each.typical, room, level)
                         cost, held = self._cost(each, needs, to_disk)
+                        visited += len(needs.computed)
+                        if len(needs.computed) > _LARGE_GRAPH and level == levels[0]:
+                            most = 2 * math.prod(edges) * room / held  # larger shards cannot fit
                         if held <= room and each.stops not in seen:
                             found.append((each.shards < self.workers, cost, len(found), each, level))
                         seen.append(each.stops)
@@ -165,7 +177,7 @@ class Cutter:
                         # The estimate omits copies, such as a reshape's, so the last resort asks the planner.
                         is_fine = is_fine and (level != EAGER or each.held_bytes(needs, self.runner) <= room)
                         is_last[edges] &= is_fine and each.shards >= 8 * self.workers
-                if is_last[edges]:
+                if is_last.get(edges):
                     break
         return [(each, level) for *_, each, level in sorted(found)]
 

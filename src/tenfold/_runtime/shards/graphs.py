@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 from tenfold._base.dtypes import INT64
 from tenfold._graph import build, indexed
@@ -74,8 +74,11 @@ def _joined(last: Node) -> tuple[int, list[Node]] | None:
     return (axis, pieces[::-1]) if is_blank and not stop else None
 
 
-def copied(nodes: Sequence[Node]) -> dict[Node, Node]:
-    """A copy of each node, in forms that can be cut. Equal nodes have one copy, and so one pass."""
+def copied(nodes: Sequence[Node], rewrite: Callable[[Node], Node]) -> dict[Node, Node]:
+    """A copy of each node, in forms that can be cut. Equal nodes have one copy, and so one pass.
+
+    `rewrite` may replace a copy by another node with the same value.
+    """
     copies: dict[Node, Node] = {}
     equal: dict[Hashable, Node] = {}
     for node in nodes:
@@ -85,11 +88,11 @@ def copied(nodes: Sequence[Node]) -> dict[Node, Node]:
             pass
         elif node.kind is UPDATE and (join := _joined(node)):
             pieces = tuple([copies.get(x, x) for x in join[1]])
-            equal[key] = record(CONCAT, join[0], pieces, node.shape, node.size, node.dtype, node.source)
+            equal[key] = rewrite(record(CONCAT, join[0], pieces, node.shape, node.size, node.dtype, node.source))
         elif node.kind is UPDATE and not _is_a_box(node.detail, inputs[0]):
             equal[key] = _as_scatter(node.detail, *inputs)
         else:
-            equal[key] = record_like(node, inputs)
+            equal[key] = rewrite(record_like(node, inputs))
         copies[node] = equal[key]
     return copies
 

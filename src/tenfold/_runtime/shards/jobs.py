@@ -6,7 +6,7 @@ A plan runs on a private copy of the graph and without the lock, which each shar
 from __future__ import annotations
 
 import contextlib
-import shutil
+import functools
 import tempfile
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -20,10 +20,10 @@ from tenfold._base.source import describe
 from tenfold._graph import boxes
 from tenfold._graph.kinds import CONTRACT, REDUCE, VIEW
 from tenfold._graph.node import CACHED, COMPUTED_BEFORE, Node
-from tenfold._graph.stored import Stored, file_of, stored_of
+from tenfold._graph.stored import RowMajorFile, Stored, file_of, stored_of
 from tenfold._graph.walk import held_elsewhere
 from tenfold._runtime import keeping
-from tenfold._runtime.shards import graphs, planning
+from tenfold._runtime.shards import graphs, planning, rewriting, spills
 from tenfold._runtime.shards.local import Local
 from tenfold._runtime.shards.planning import ShardPlan
 from tenfold._runtime.shards.runner import Runner
@@ -31,15 +31,14 @@ from tenfold._runtime.shards.runner import Runner
 SMALLEST_DISTRIBUTED = 10**8  # bytes
 _ALWAYS_KEPT = 1 << 16  # bytes of a value between passes
 _SMALLEST_WATCHED = 1 << 28  # bytes that shards hold in all, below which no progress bar appears unasked
-_DISK_SHARE = 0.9  # of the free space, since other programs use the temporary folder too
 _PATIENCE = 2  # seconds before a progress bar appears unasked
 
 
 def _is_for_cluster(nodes: Sequence[Node]) -> bool:
     if setting("cluster") is None:
         return False
-    if any([(file := file_of(node)) and not file.is_shared and not graphs.is_given(node) for node in nodes]):
-        return False  # only this process can read it, and it cannot be sent in parts
+    if any([(file := file_of(node)) and not file.is_shared and not isinstance(file, RowMajorFile) for node in nodes]):
+        return False  # only this process can read it, and it is slow to send in parts
     given = {x for node in nodes for x in (node, *node.inputs) if graphs.is_given(x)}
     # Of a file, only what is taken counts.
     sliced = {x for node in nodes if node.kind is VIEW for x in node.inputs}
@@ -56,12 +55,12 @@ def needs_shards(nodes: list[Node], outputs: Sequence[Node], runner: Runner) -> 
 
 
 def plan_shards(
-    nodes: list[Node], results: Sequence[Node], runner: Runner, file: Stored | None = None
+    nodes: list[Node], results: Sequence[Node], runner: Runner, files: Sequence[Stored] = ()
 ) -> tuple[ShardPlan, int]:
     """The plan, and the memory that a shard may use."""
     limit, workers, room = memory_limit(), 0, memory_limit()
     with options(device="cpu"):
-        copies = graphs.copied(nodes)
+        copies = graphs.copied(nodes, functools.partial(rewriting.rewritten, cache := spills.Cache()))
     if _is_for_cluster(nodes):
         from tenfold._runtime.shards import cluster  # it imports Dask
 
@@ -71,18 +70,29 @@ def plan_shards(
         counters.timed(counters.PLANNING, "cut into shards"),
         telemetry.span("shard", nodes=len(nodes)),
     ):
-        return planning.plan(copies, results, file, limit, room, workers, runner), room
+        shard_plan = planning.plan(copies, results, files, limit, room, workers, runner)
+        if not workers:
+            cache.decide(shard_plan.passes)
+    shard_plan.cached_bytes = cache.nbytes * cache.is_on
+    return shard_plan, room
 
 
 def _require_disk(shard_plan: ShardPlan, limit: int) -> None:
+    """Raise if the spills do not fit on the disk, and announce large ones."""
     last = {stop: each for each in shard_plan.passes for stop in each.stops}
     live: list[Node] = []
+    written: list[Node] = []
     for each in shard_plan.passes:
         if spilled := [target.node for target in each.targets if shard_plan.location_of(target.node) == "disk"]:
-            live, folder = live + spilled, tempfile.gettempdir()
-            if (wanted := sum([x.nbytes for x in live])) > (free := int(_DISK_SHARE * shutil.disk_usage(folder).free)):
-                raise OverLimit(f"{spilled[0].name} at {describe(spilled[0].source)}", wanted, limit, (folder, free))
+            live, written = live + spilled, written + spilled
+            if (wanted := sum([x.nbytes for x in live])) > (free := spills.free_bytes() - shard_plan.cached_bytes):
+                where = tempfile.gettempdir(), free
+                raise OverLimit(f"{spilled[0].name} at {describe(spilled[0].source)}", wanted, limit, where)
         live = [node for node in live if node in shard_plan.outputs or last[node] is not each]
+    spills.announce(shard_plan.cached_bytes, "so as to decode its files only once")
+    if largest := max(written, key=lambda node: node.nbytes, default=None):
+        why = f"since {largest.name} at {describe(largest.source)} does not fit in memory_limit"
+        spills.announce(sum([node.nbytes for node in written]), why)
 
 
 def with_kept(nodes: list[Node], outputs: Sequence[Node]) -> list[Node]:
@@ -144,12 +154,12 @@ def _execute(shard_plan: ShardPlan, room: int) -> dict[Node, Array]:
     return found
 
 
-def run(nodes: list[Node], outputs: Sequence[Node], runner: Runner, file: Stored | None = None) -> None:
-    """Settle the outputs, or else write the only one to a file. After an error no node has changed."""
+def run(nodes: list[Node], outputs: Sequence[Node], runner: Runner, files: Sequence[Stored] = ()) -> None:
+    """Settle the outputs, or else write each to its file. After an error no node has changed."""
     held = held_elsewhere(nodes)
-    results = [*outputs[: file is not None], *[x for x in with_kept(nodes, outputs) if not file or x is not outputs[0]]]
+    results = list(dict.fromkeys([*outputs[: len(files)], *with_kept(nodes, outputs)]))
     certain = graphs.wholly_needed(nodes, outputs)
-    shard_plan, room = plan_shards(nodes, results, runner, file)
+    shard_plan, room = plan_shards(nodes, results, runner, files)
     found = unlocked(_execute, shard_plan, room)
     for node in held & certain:
         node.keep = max(node.keep, COMPUTED_BEFORE) if node.data is None else node.keep

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from typing import Any
 
 from tenfold._base import buffers, counters
@@ -24,6 +26,7 @@ class Local:
         self._plan, self._spare_bytes, self._bar = plan, spare_bytes, bar
         self._values: dict[Node, Array | Stored] = dict(plan.files)
         self._making: list[Node] = []
+        self._reader = ThreadPoolExecutor(1, "tenfold read")  # its thread starts with the first read
 
     def call(self, function: Callable[..., Any], *values: Any) -> Any:
         return function(*values)
@@ -31,10 +34,12 @@ class Local:
     def step(self, value: Any) -> Any:
         return value
 
-    def read(self, node: Node, box: Box) -> Any:
+    def read(self, node: Node, box: Box, may_start: bool) -> Any:
         is_made = node in self._values and node not in self._making
         value: Any = self._values[node] if is_made else stored_of(node) or node.data
-        return PendingRead(value, box) if isinstance(value, Stored) else value[boxes.key_of(box)]
+        if not isinstance(value, Stored):
+            return value[boxes.key_of(box)]
+        return PendingRead(value, box, self._reader.submit(copy_context().run, value.read, box) if may_start else None)
 
     def write(self, node: Node, box: Box, array: Array) -> None:
         if node not in self._values and node not in self._plan.in_memory:
@@ -57,6 +62,12 @@ class Local:
         return value.mapped() if isinstance(value, Spill) else None if isinstance(value, Stored) else value
 
     def run(self, kept: Container[Node]) -> dict[Node, Array]:
+        try:
+            return self._run_passes(kept)
+        finally:
+            self._reader.shutdown(cancel_futures=True)
+
+    def _run_passes(self, kept: Container[Node]) -> dict[Node, Array]:
         plan, found = self._plan, {}
         last = {stop: each for each in plan.passes for stop in each.stops}
         for each in plan.passes:

@@ -36,7 +36,7 @@ class Needs:
         self.stops: list[Node] = []  # the nodes that the judge chose to store
         self._homes: dict[tuple[Node, Box], Box] = {}  # each box that is wanted, to the merged box that contains it
         self._wanted: dict[Node, dict[Box, None]] = {}
-        self._visits: dict[Node, float] = {}
+        self.visits: dict[Node, float] = {}  # how many shards need some of each node
         self._queue: list[tuple[int, Node]] = []
         for partial in partials:
             for need in partial.needs:
@@ -52,10 +52,10 @@ class Needs:
             self._wanted[node] = {}
             heapq.heappush(self._queue, (-node.serial, node))
         self._wanted[node][box] = None
-        self._visits[node] = max(self._visits.get(node, 0), visits)
+        self.visits[node] = max(self.visits.get(node, 0), visits)
 
     def _visit(self, node: Node, wanted: list[Box], is_stored: bool, judge: Judge | None) -> None:
-        is_read, visits = is_stored or is_given(node), self._visits[node]
+        is_read, visits = is_stored or is_given(node), self.visits[node]
         found, owners = (
             boxes.merged(wanted) if is_read else boxes.merged(wanted, functools.partial(parts.widened, node))
         )

@@ -10,7 +10,7 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tenfold._base.dtypes import INT64, Shape
+from tenfold._base.dtypes import INT64, Array, Shape
 from tenfold._graph import boxes, build, helpers, indexed
 from tenfold._graph.boxes import Box
 from tenfold._graph.contractions import contract
@@ -31,7 +31,7 @@ from tenfold._graph.kinds import (
     VIEW,
 )
 from tenfold._graph.kinds.reductions import operation_of
-from tenfold._graph.layout import resized
+from tenfold._graph.layout import resized, row_major
 from tenfold._graph.node import Kind, Node
 from tenfold._graph.recording import record
 from tenfold._graph.reductions import reduce, scan
@@ -60,9 +60,14 @@ def _map(node: Node, box: Box, inner: Box) -> Part:
 
 
 def _library(node: Node, box: Box, inner: Box) -> Part:
-    own = node.detail.independent_axes
-    needs = [(x, tuple([box[a] if a in own else range(n) for a, n in enumerate(x.shape)])) for x in node.inputs]
-    return Part(needs, _maker(node, box))
+    spans = [span if axis in node.detail.independent_axes else None for axis, span in enumerate(box)]
+
+    def needed(x: Node) -> Box:
+        """Operands broadcast along the axes that can be cut."""
+        own = [*[None] * (len(x.shape) - len(box)), *spans[max(len(box) - len(x.shape), 0) :]]
+        return tuple([range(n) if span is None or n == 1 else span for span, n in zip(own, x.shape, strict=True)])
+
+    return Part([(x, needed(x)) for x in node.inputs], _maker(node, box))
 
 
 def reduced_box(node: Node, box: Box, inner: Box) -> Box:
@@ -88,13 +93,21 @@ def _top(node: Node, box: Box, inner: Box) -> Part:
     return Part([(x, boxes.replaced(box, node.detail, inner[0])) for x in node.inputs], _maker(node, box))
 
 
+def known_indices(index: Node) -> Array | None:
+    """The indices as they were given, if they are at hand. They may be negative or out of range."""
+    if index.data is not None:
+        return index.data if index.dtype.kind == "i" else None
+    if index.kind is VIEW and index.detail == row_major(index.shape) and index.size == index.inputs[0].size:
+        return None if (found := known_indices(index.inputs[0])) is None else found.reshape(index.shape)
+    is_kept = index.dtype is INT64 and (index.kind is CHECK or (index.kind is MAP and index.detail in _KEEPING_INDICES))
+    return known_indices(index.inputs[0]) if is_kept else None
+
+
 def _known_reach(index: Node, box: Box, span: range) -> range:
     """The part of an indexed axis that these indices name, if they are few and at hand."""
-    while index.data is None and index.dtype is INT64 and (index.kind is CHECK or index.detail in _KEEPING_INDICES):
-        index = index.inputs[0]
-    if index.data is None or index.dtype.kind != "i" or boxes.size_of(box) > _MOST_INSPECTED:
+    if boxes.size_of(box) > _MOST_INSPECTED or (known := known_indices(index)) is None:
         return span
-    low, high = int((values := index.data[boxes.key_of(box)]).min()), int(values.max())
+    low, high = int((values := known[boxes.key_of(box)]).min()), int(values.max())
     return range(low, high + 1) if low in span and high in span else span
 
 

@@ -90,23 +90,36 @@ class ShardPass:
         return self.targets[0].groups * self.steps
 
     @property
+    def full_shards(self) -> float:
+        """How many whole shards the pass amounts to, as the last along each axis may be short."""
+        return math.prod(self.targets[0].domain) / math.prod(self.targets[0].edges)
+
+    @property
     def typical(self) -> int:
         return self.targets[0].typical
 
     def needs(self, shard: int, stored: Container[Node] | None = None, judge: Judge | None = None) -> Needs:
         partials = [each.merger.partial(each.node, *each.boxes(shard)) for each in self.targets]
-        return Needs(partials, self.stops if stored is None else stored, judge, self.shards)
+        return Needs(partials, self.stops if stored is None else stored, judge, self.full_shards)
 
     def sampled_shards(self) -> Iterator[int]:
         yield from np.unique(
             np.linspace(0, self.shards - 1, min(self.shards, _MOST_SAMPLED)).round().astype(int)
         ).tolist()
 
+    def reads_ahead(self, node: Node) -> bool:
+        """Whether the next shard's part of a node is read while this shard is computed."""
+        is_certain = self.shards > 1 and not isinstance(self.targets[0].merger, mergers.Gathering)
+        return is_certain and node not in self.stops and (file := stored_of(node)) is not None and file.reads_ahead
+
+    def copies_read(self, node: Node) -> int:
+        return 1 + self.reads_ahead(node)
+
     def held_bytes(self, needs: Needs, runner: Runner) -> int:
         """The memory that one shard holds. What it reads from the user's memory is no copy, and is not counted."""
         outputs = needs.portable()[0].graph(needs.stand_in)
         reads = [(node, box) for node, box in needs.reads if is_copied(node)]
-        copies = sum([boxes.size_of(box) * node.dtype.itemsize for node, box in reads])
+        copies = sum([boxes.size_of(box) * node.dtype.itemsize * self.copies_read(node) for node, box in reads])
         for node in filter(file_of, pending_nodes(outputs)):  # what can only be read whole is read first
             copies += node.nbytes
             node.settle(np.asarray(stand_in(node.shape, node.dtype).data))

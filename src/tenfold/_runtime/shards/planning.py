@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import heapq
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from tenfold._base.errors import OverLimit
+from tenfold._graph.kinds import REDUCE
 from tenfold._graph.node import Node
+from tenfold._graph.recording import record_like
 from tenfold._graph.stored import Stored
 from tenfold._graph.walk import pending_nodes
 from tenfold._runtime.shards import costs, graphs, mergers
@@ -32,6 +34,7 @@ class ShardPlan:
     workers: int
     peak_bytes: int
     runner: Runner
+    cached_bytes: int = 0  # of compressed files, which are kept on the disk once they are decoded
 
     def location_of(self, node: Node) -> str:
         if node in self.files:
@@ -39,6 +42,32 @@ class ShardPlan:
         return (
             "cluster" if self.workers and node not in self.outputs else "memory" if node in self.in_memory else "disk"
         )
+
+
+def _cut_alike(targets: Sequence[CutValue], finer: int) -> list[CutValue] | None:
+    """The values on grids with the same numbers of shards, if there are any. The first edge is divided by `finer`."""
+    axes = [[*x.group_axes, *x.step_axes] for x in targets]
+    edges = [list(x.edges) for x in targets]
+    for number, cut in enumerate(zip(*axes, strict=True)):
+        parts = 1 if number else finer
+        pairs = [(x.domain[axis], -(-x.edges[axis] // parts)) for x, axis in zip(targets, cut, strict=True)]
+        count, is_one_length = max([-(-n // edge) for n, edge in pairs]), len({n for n, _ in pairs}) == 1
+        chosen = [min([edge for _, edge in pairs]) if is_one_length else -(-n // count) for n, _ in pairs]
+        if any([-(-n // edge) != count for (n, _), edge in zip(pairs, chosen, strict=True)]):
+            return None
+        for own, axis, edge in zip(edges, cut, chosen, strict=True):
+            own[axis] = edge
+    return [CutValue(x.node, tuple(own)) for x, own in zip(targets, edges, strict=True)]
+
+
+def _common_grids(targets: Sequence[CutValue]) -> Iterator[list[CutValue]]:
+    """Ways to cut the values so that they have the same shards, groups and steps."""
+    first, last = targets[0], targets[-1]
+    if len({(len(x.group_axes), len(x.step_axes)) for x in targets}) == 1:
+        yield from filter(None, [_cut_alike(targets, 1), _cut_alike(targets, 2)])
+    if first.edges != last.edges and len({(x.node.kind, x.domain, x.node.shape) for x in targets}) == 1:
+        for model in (first, last) if first.node.kind is REDUCE else ():
+            yield [CutValue(x.node, model.edges) for x in targets]
 
 
 class _Planner:
@@ -91,20 +120,19 @@ class _Planner:
     def joined(self, first: ShardPass, second: ShardPass) -> ShardPass | None:
         """One pass for two that cut alike and read the same large value."""
         targets = [*first.targets, *second.targets]
-        if any([x.carries or isinstance(x.merger, mergers.Gathering) for x in targets]) or first.shards == 1:
+        if any([x.carries or isinstance(x.merger, mergers.Gathering) for x in targets]):
             return None
-        cuts = [[[x.domain[a] for a in axes] for axes in (x.group_axes, x.step_axes)] for x in targets]
-        reads = [
-            {node for node, _ in x.needs(x.heaviest).reads if not self.cutter.is_small(node)} for x in (first, second)
-        ]
-        if any([cut != cuts[0] for cut in cuts]) or not reads[0] & reads[1]:
+        needs = [each.needs(each.typical) for each in (first, second)]
+        reads = [{x for x, _ in each.reads if not self.cutter.is_small(x)} for each in needs]
+        if not reads[0] & reads[1]:
             return None
-        least = [*map(min, zip(*[[x.edges[a] for a in (*x.group_axes, *x.step_axes)] for x in targets], strict=True))]
-        for number, x in enumerate(targets):
-            edges = dict(zip((*x.group_axes, *x.step_axes), least, strict=True))
-            targets[number] = CutValue(x.node, tuple([edges.get(axis, edge) for axis, edge in enumerate(x.edges)]))
-        both = ShardPass(targets, first.stops | second.stops)
-        return both if self.cutter.measure(both, self.room_for([], int(_BETWEEN * self.limit)), None) else None
+        apart = [needs[0].read_bytes * first.shards, needs[1].read_bytes * second.shards]
+        for alike in _common_grids(targets):
+            both = ShardPass(alike, first.stops | second.stops)
+            is_less = both.needs(both.typical).read_bytes * both.shards <= sum(apart) - min(apart) / 4
+            if is_less and self.cutter.measure(both, self.room_for([], int(_BETWEEN * self.limit)), None):
+                return both
+        return None
 
     def ordered(self, found: dict[Node, ShardPass]) -> list[ShardPass]:
         stages: dict[Node, int] = {}
@@ -145,18 +173,20 @@ class _Planner:
 def plan(
     copies: dict[Node, Node],
     results: Sequence[Node],
-    file: Stored | None,
+    targets: Sequence[Stored],
     limit: int,
     room: int,
     workers: int,
     runner: Runner,
 ) -> ShardPlan:
-    """With a file, the first result is a plain view of what goes there. `room` is the memory of a task on a cluster."""
-    wanted = list(dict.fromkeys([copies.get(node, node) for node in results]))
-    if file and not graphs.is_given(saved := wanted[0].inputs[0]) and saved not in wanted:
-        wanted[0] = saved  # so that a scan, say, can be carried straight into the file
+    """The first results are plain views of what goes to the `targets`. `room` is the memory of a task on a cluster."""
+    views = [record_like(copies[node], copies[node].inputs) for node in results[: len(targets)]]  # no two are one
+    others = list(dict.fromkeys([copies.get(node, node) for node in results[len(targets) :]]))
+    readers = Counter([*others, *[x for node in pending_nodes([*views, *others]) for x in node.inputs]])
+    # Without its view a scan, say, can be carried straight into the file. But no pass can read it back from there.
+    saved = [x if graphs.is_given(x.inputs[0]) or readers[x.inputs[0]] > 1 else x.inputs[0] for x in views]
+    wanted, files = [*saved, *others], dict(zip(saved, targets, strict=True))
     outputs = [*wanted, *graphs.remaining_checks(pending_nodes(wanted), wanted)]
-    files = {wanted[0]: file} if file else {}
     planner = _Planner(outputs, files, limit, room, workers, runner)
     planner.keep_results(_RESULTS)
     try:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
@@ -14,6 +15,7 @@ from tenfold._graph.boxes import Box
 from tenfold._graph.node import Node
 from tenfold._graph.stored import Stored
 from tenfold._runtime.shards.mergers import Carry, Gathering, Merger, Requests, State
+from tenfold._runtime.shards.needs import Needs
 from tenfold._runtime.shards.passes import ShardPass
 from tenfold._runtime.shards.portable import ShardGraph
 from tenfold._runtime.shards.runner import Runner
@@ -30,8 +32,8 @@ class Scheduler(Protocol):
     def step(self, value: Any) -> Any:
         """The same value, as one that may be read many times and anywhere."""
 
-    def read(self, node: Node, box: Box) -> Any:
-        """An array, or a `PendingRead`."""
+    def read(self, node: Node, box: Box, may_start: bool) -> Any:
+        """An array, or a `PendingRead`, which may be started now on another thread."""
 
     def write(self, node: Node, box: Box, array: Any) -> None: ...
 
@@ -44,9 +46,10 @@ class PendingRead(NamedTuple):
 
     stored: Stored
     box: Box
+    started: Future[Array] | None = None
 
     def read(self) -> Array:
-        array = self.stored.read(self.box)
+        array = self.started.result() if self.started else self.stored.read(self.box)
         counters.count("bytes_read", array.nbytes)
         return array
 
@@ -101,16 +104,26 @@ def owned(array: Array) -> Array:
     return array if buffers.owns_memory(array) else buffers.copy_of(array, array.dtype)
 
 
-def _states_of(each: ShardPass, shards: range, scheduler: Scheduler, runner: Runner) -> Iterator[Any]:
+def _inputs_of(each: ShardPass, scheduler: Scheduler) -> Iterator[tuple[Needs, list[Any]]]:
+    """What each shard needs and reads. The reads of the next shard have been asked for by then."""
+    waiting = []
+    for shard in range(each.shards):
+        needs = each.needs(shard)
+        waiting.append((needs, [scheduler.read(node, box, each.reads_ahead(node)) for node, box in needs.reads]))
+        if shard:
+            yield waiting.pop(0)
+    yield waiting.pop()
+
+
+def _states_of(
+    each: ShardPass, shards: range, inputs: Iterator[tuple[Needs, list[Any]]], scheduler: Scheduler, runner: Runner
+) -> Iterator[Any]:
     """The states of the shards of one group."""
     first, requests = each.targets[0], None
     for shard in shards:
-        needs, (box, inner) = each.needs(shard), first.boxes(shard)
+        (needs, values), (box, inner) = next(inputs), first.boxes(shard)
         shard_graph, counts = needs.portable(scheduler.keeps_lines)
-        function, values = (
-            partial(_states, runner, shard_graph, counts),
-            [scheduler.read(*read) for read in needs.reads],
-        )
+        function = partial(_states, runner, shard_graph, counts)
         if isinstance(first.merger, Gathering):
             if requests is None:
                 sorting = partial(_requests, runner, shard_graph, first.merger, box, first.edges[len(box) :])
@@ -120,6 +133,7 @@ def _states_of(each: ShardPass, shards: range, scheduler: Scheduler, runner: Run
                 [requests, *values],
             )
         states = [scheduler.call(function, *values)]
+        del values
         states[0] = states[0] if each.steps == len(each.targets) == 1 else scheduler.step(states[0])
         scheduler.advance(states[0])
         yield states.pop()  # a name for it here would hold it during the next shard
@@ -152,12 +166,13 @@ def run_pass(each: ShardPass, scheduler: Scheduler, runner: Runner) -> None:
                 scheduler.call(partial(_finished, runner, target.merger, number), states),
             )
 
+    inputs = _inputs_of(each, scheduler)
     for first in range(0, each.shards, each.steps):
         shards = range(first, first + each.steps)
         if not isinstance(merger := each.targets[0].merger, Carry):
-            finish(first, _in_pairs(_states_of(each, shards, scheduler, runner), merge))
+            finish(first, _in_pairs(_states_of(each, shards, inputs, scheduler, runner), merge))
             continue
-        carried, following = None, _states_of(each, shards, scheduler, runner)
+        carried, following = None, _states_of(each, shards, inputs, scheduler, runner)
         for shard in shards:
             states = next(following)
             finish(shard, states if carried is None else scheduler.call(merging, carried, states))
