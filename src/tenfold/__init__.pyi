@@ -32,6 +32,7 @@ from ._base.options import configure as configure, options as options, thread_co
 from ._base.profiles import Profile as Profile
 from ._base.version import __version__ as __version__
 from ._features.files import load as load, save as save
+from ._features.files.sources import from_array as from_array
 from ._features.fuse.routes import fuse as fuse
 from ._features.reports.explaining import explain as explain
 from ._features.skeletons.dynamic import DynamicSkeleton as DynamicSkeleton, skeleton as skeleton

@@ -314,7 +314,7 @@ def small_files():
 def test_a_failed_save_leaves_the_old_file(path):
     ten.save(path, TABLE)
     with small_files(), pytest.raises(ten.FileError, match=f"File too large.*{path.name}"):
-        ten.save(path, TABLE + 1)
+        ten.save(path, np.random.default_rng(0).random(TABLE.shape))  # it must not compress
     with pytest.raises(IndexError):
         ten.save(path, ten.asarray(TABLE)[ten.arange(400) + 1])
     assert_same(own_read(path), TABLE)
@@ -323,7 +323,8 @@ def test_a_failed_save_leaves_the_old_file(path):
 
 def test_a_save_larger_than_the_disk_is_refused_at_once(path):
     with pytest.raises(ten.FileError, match=f"No space left.*{path.name}") as caught:
-        ten.save(path, ten.ones(shutil.disk_usage(path.parent).free))
+        keywords = {"compressors": None} if path.suffix == ".zarr" else {}
+        ten.save(path, ten.ones(shutil.disk_usage(path.parent).free), **keywords)
     assert caught.value.errno == errno.ENOSPC
 
 
@@ -419,8 +420,7 @@ def test_a_forked_child_leaves_a_replaced_folder_to_its_parent(tmp_path):
 
 def test_text_in_zarr_is_not_called_pickled(tmp_path):
     zarr.create_array(tmp_path / "names.zarr", shape=(3,), dtype=str)
-    with pytest.raises(ten.DTypeError, match=r"names\.zarr holds String"):
-        ten.load(tmp_path / "names.zarr")
+    assert ten.load(tmp_path / "names.zarr").tolist() == ["", "", ""]
 
 
 def test_a_long_name_in_wide_characters(path):

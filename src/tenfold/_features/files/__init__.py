@@ -1,7 +1,8 @@
 """`load` and `save`. Each format has a module, which is imported when a file of it is first met.
 
 Such a module has `load(name, decode)`, which gives nodes, and `writer(name, x, decode)`, which checks `x` and gives a
-function that writes the draft. It may also have `swapping`, a context manager around the draft's renaming.
+function that writes the draft. It may also have `swapping`, a context manager around the draft's renaming, and
+`OPTIONS`, the keywords of `save` that its `writer` takes.
 """
 
 from __future__ import annotations
@@ -9,17 +10,20 @@ from __future__ import annotations
 import functools
 import importlib
 import os
+import re
 from collections.abc import Mapping
 from typing import Any
 
-from tenfold._base.errors import DTypeError, FormatError, UnsupportedError, file_errors
+from tenfold._base.errors import ArgumentError, DTypeError, FormatError, UnsupportedError, file_errors
 from tenfold._features.files.drafts import finish_renames, replacing
 from tenfold._features.files.loaded import renaming
 from tenfold._graph.node import Node
 from tenfold._tensor.devices import placed
 from tenfold._tensor.tensor import Tensor, wrap_array
 
+_URL, _REMOTE = re.compile(r"[\w+:]{2,}://"), "zarr.remote"
 _FORMATS = {".npy": "npy", ".npz": "npz", ".safetensors": "safetensors", ".zarr": "zarr"}
+_FORMATS |= {".h5": "hdf5", ".hdf5": "hdf5", ".nc": "netcdf", ".nc4": "netcdf"}
 
 
 def _is_for_zarr(name: str) -> bool:
@@ -28,49 +32,92 @@ def _is_for_zarr(name: str) -> bool:
     return os.path.isdir(name) or any([os.path.isfile(os.path.join(parent, x)) for x in ("zarr.json", ".zgroup")])
 
 
+def _module(name: str, kind: str) -> Any:
+    try:
+        return importlib.import_module(f"{__name__}.{kind}")
+    except ImportError as error:
+        extra = "remote" if kind == _REMOTE else kind
+        raise UnsupportedError(f'{name} needs an extra ({error}). Run: pip install "tenfold[{extra}]"') from None
+
+
 def _format(name: str) -> Any:
     """The module for a path's format."""
     suffix = os.path.splitext(name.rstrip(os.sep))[1].lower()
     if (kind := _FORMATS.get(suffix, "zarr" if _is_for_zarr(name) else None)) is None:
         raise FormatError(f"{name} must end in one of {', '.join(_FORMATS)}, which tell its format")
-    try:
-        return importlib.import_module(f"{__name__}.{kind}")
-    except ImportError as error:
-        raise UnsupportedError(f'{name} needs an extra ({error}). Run: pip install "tenfold[{kind}]"') from None
+    return _module(name, kind)
 
 
-def _name_of(path: Any) -> str:
+def _name_of(path: Any, storage_options: Mapping[str, Any] | None) -> str:
     if not isinstance(path, (str, bytes, os.PathLike)):
         raise DTypeError(f"the first argument must be a path, not a {type(path).__name__}")
-    return os.fsdecode(path)
+    if not _URL.match(name := os.fsdecode(path)) and storage_options:
+        raise ArgumentError(f"storage_options are for a URL, and {name} is a path")
+    return name
 
 
-def load(path: str | os.PathLike[str], /, *, device: Any = None, decode: bool = True) -> Any:
-    """A tensor from `.npy` or a Zarr array, or a dict of them from `.npz`, `.safetensors` or a Zarr group.
+def load(
+    path: str | os.PathLike[str],
+    /,
+    *,
+    device: Any = None,
+    decode: bool = True,
+    storage_options: Mapping[str, Any] | None = None,
+) -> Any:
+    """A tensor from `.npy` or a Zarr array, or a dict from `.nc`, `.h5`, `.npz`, `.safetensors` or a Zarr group.
 
-    Only headers are read now. Writing to a tensor leaves its file alone. A Zarr array's packed and missing values are
-    decoded as xarray does it, and `decode=False` gives the stored numbers.
+    Only headers are read now, and any text and dates, which come as ndarrays. Writing to a tensor leaves its file
+    alone. Packed and missing values are decoded as xarray does it, and `decode=False` gives the stored numbers. A Zarr
+    store may be at a URL, for which fsspec takes the `storage_options`.
     """
-    with file_errors(name := _name_of(path)), renaming:
-        if not os.path.exists(name):
-            finish_renames(os.path.dirname(os.path.realpath(name)))
-        os.stat(name)
-    nodes = _format(name).load(name, decode)
+    if _URL.match(name := _name_of(path, storage_options)):
+        nodes = _module("a URL", _REMOTE).load(name, decode, dict(storage_options or {}))
+    else:
+        with file_errors(name), renaming:
+            if not os.path.exists(name):
+                finish_renames(os.path.dirname(os.path.realpath(name)))
+            os.stat(name)
+        nodes = _format(name).load(name, decode)
 
-    def tensors(found: Node | Mapping[str, Any]) -> Any:
+    def tensors(found: Any) -> Any:
         if isinstance(found, Node):
             return wrap_array(placed(found, device))
-        return {key: tensors(value) for key, value in found.items()}
+        return {key: tensors(value) for key, value in found.items()} if isinstance(found, dict) else found
 
     return tensors(nodes)
 
 
-def save(path: str | os.PathLike[str], x: Tensor | Mapping[str, Any] | Any, /, *, decode: bool = True) -> None:
-    """Compute a tensor into `.npy` or `.zarr`, a shard at a time, or a mapping of them into `.npz` or `.safetensors`.
+def save(
+    path: str | os.PathLike[str],
+    x: Tensor | Mapping[str, Any] | Any,
+    /,
+    *,
+    decode: bool = True,
+    chunks: Any = None,
+    compressors: Any = ...,
+    dimension_names: Any = None,
+    attributes: Mapping[str, Any] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> None:
+    """Compute a tensor, or a dict of them, into a file whose suffix names its format.
 
     What was at the path stays whole until the new file is on the disk, and tensors loaded from it keep their values.
     `load` with the same `decode` gives `x` back: with `decode=False`, a packed Zarr array takes `x` as stored numbers.
+
+    Zarr, NetCDF and HDF5 take `chunks`, `compressors`, `dimension_names` and `attributes`. For a dict, each is one
+    value for all the members that it suits, or a dict by their names. `compressors` are Zarr's codecs, or for the other
+    two a name such as `"gzip"`, or None.
     """
-    write = (kind := _format(name := _name_of(path))).writer(name, x, decode)
+    options = {"chunks": chunks, "dimension_names": dimension_names, "attributes": attributes}
+    options = {key: value for key, value in options.items() if value is not None}
+    options |= {} if compressors is ... else {"compressors": compressors}
+    if _URL.match(name := _name_of(path, storage_options)):
+        return _module("a URL", _REMOTE).save(name, x, dict(storage_options or {}), **options)  # type: ignore[no-any-return]
+    group, key = os.path.split(name.rstrip(os.sep))
+    if group.endswith(".zarr") and not os.path.lexists(group):  # the first member of a new group
+        return save(group, {key: x}, decode=decode, **{option: {key: value} for option, value in options.items()})
+    if unknown := [option for option in options if option not in getattr(_format(name), "OPTIONS", ())]:
+        raise ArgumentError(f"{name} has no {unknown[0]}. Zarr, NetCDF and HDF5 files have.")
+    write = (kind := _format(name)).writer(name, x, decode, **options)
     with replacing(name, functools.partial(kind.swapping, name) if hasattr(kind, "swapping") else None) as draft:
         write(draft)

@@ -5,12 +5,12 @@ from __future__ import annotations
 import errno
 import os
 import shutil
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from tenfold._base import dtypes
+from tenfold._base import buffers, dtypes
 from tenfold._base.dtypes import Array, DType
 from tenfold._base.errors import DTypeError, FileError, FormatError
 from tenfold._graph import build
@@ -19,9 +19,9 @@ from tenfold._graph.layout import row_major
 from tenfold._graph.node import Node
 from tenfold._graph.recording import record
 from tenfold._graph.stored import Stored, Unread
-from tenfold._runtime.evaluation import data_of, evaluate_into
+from tenfold._runtime.evaluation import data_of, evaluate, evaluate_into
 from tenfold._tensor.operands import as_node, starts_with_tensor, to_ndarray
-from tenfold._tensor.tensor import Tensor
+from tenfold._tensor.tensor import Tensor, wrap_array
 
 
 def checked_dtype(name: str, dtype: DType) -> DType:
@@ -45,7 +45,7 @@ def node_to_save(name: str, x: Any, refused: Collection[str]) -> Node:
     An ndarray is borrowed, since it is written before the caller goes on.
     """
     if isinstance(x, Mapping):
-        raise DTypeError(f"{name} holds one tensor. Save a mapping as .npz or .safetensors.")
+        raise DTypeError(f"{name} holds one tensor. Save a mapping as .zarr, .h5, .nc, .npz or .safetensors.")
     node = as_node(x) if type(x) is Tensor or starts_with_tensor(x) else build.borrow(to_ndarray(x))
     if node.dtype.name in refused:
         raise DTypeError(f"{name} cannot hold {node.dtype}. Convert it with astype, or use another format.")
@@ -74,13 +74,26 @@ def array_of(node: Node) -> Array:
     return np.asarray(data_of(node if is_at_hand else _fresh(node)), order="C")
 
 
+def arrays_of(nodes: Sequence[Node]) -> list[Array]:
+    """New arrays with the nodes' values, from one plan. The nodes stay pending."""
+    buffers.require(sum([node.nbytes for node in nodes]))
+    tensors = [wrap_array(_fresh(node)) for node in nodes]
+    evaluate([tensor._base_node for tensor in tensors])
+    return [np.array(tensors.pop(0)) for _ in nodes]
+
+
 def require_space(name: str, draft: str, nbytes: int) -> None:
     if nbytes > (free := shutil.disk_usage(os.path.dirname(draft)).free):
         raise FileError(errno.ENOSPC, f"{os.strerror(errno.ENOSPC)} ({nbytes:,} bytes wanted, {free:,} free)", name)
 
 
-def write(node: Node, stored: Stored) -> None:
-    if node.size:
-        evaluate_into(_fresh(node if node.place.accelerator is None else build.borrow(data_of(node))), stored)
-    else:
-        stored.prepare(tuple([max(extent, 1) for extent in node.shape]))
+def write(nodes: Sequence[Node], targets: Sequence[Stored]) -> None:
+    """Compute each node into its target, all in one plan."""
+    filled = {}
+    for node, target in zip(nodes, targets, strict=True):
+        if node.size:
+            filled[_fresh(node if node.place.accelerator is None else build.borrow(data_of(node)))] = target
+        else:
+            target.prepare(tuple([max(extent, 1) for extent in node.shape]))
+    if filled:
+        evaluate_into(list(filled), list(filled.values()))

@@ -21,7 +21,7 @@ import uuid
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import psutil
 
@@ -38,12 +38,12 @@ _WORKING_FOLDER, _EXCHANGE = -100, 2  # AT_FDCWD, and RENAME_EXCHANGE or macOS's
 
 
 class _Workplace:
-    """A save's hidden folder. It outlives the save while tensors read the replaced folder, which is then at `path`."""
+    """A save's hidden folder. It outlives the save while tensors read what it replaced, which is then at `path`."""
 
     def __init__(self, target: str) -> None:
         self.folder = f"{_prefix(target)}{os.getpid()}.{uuid.uuid4().hex[:8]}.draft"
         self.path = self.draft = os.path.join(self.folder, "new", os.path.basename(target))
-        self.is_read = False  # whether tensors still read the replaced folder
+        self.is_read = False  # whether tensors still read what it replaced
         self.remove = weakref.finalize(self, _remove_own, os.getpid(), self.folder)
 
 
@@ -152,7 +152,12 @@ def _swap(workplace: _Workplace, path: str, before_gap: Callable[[], None]) -> N
         loaded.redirect(readers, path, workplace)
         workplace.is_read = bool(readers)
     else:
-        keeper = loaded.OpenFile(path) if readers else None
+        keeper: Any = None
+        if any([each.needs_name for each in readers]):
+            os.link(path, kept := os.path.join(workplace.folder, "kept"))
+            keeper, workplace.path, workplace.is_read = workplace, kept, True
+        elif readers:
+            keeper = loaded.OpenFile(path)
         os.replace(workplace.draft, path)
         loaded.redirect(readers, path, keeper)
     sync(os.path.dirname(path))

@@ -56,8 +56,9 @@ def _stamps(path: str) -> dict[str, _Stamp]:
 class Loaded:
     """A file or folder as it was when it was loaded. It is not held open, so that thousands can be."""
 
-    def __init__(self, name: str) -> None:
-        self.name, self.path = name, os.path.realpath(name)
+    def __init__(self, name: str, needs_name: bool = False) -> None:
+        """`needs_name` says that its library cannot open a file that has only a descriptor left, as HDF5 cannot."""
+        self.name, self.path, self.needs_name = name, os.path.realpath(name), needs_name
         self.keeper: Any = None  # what keeps the old contents alive, once they have been saved over
         self._compared = len(_Stamp._fields)  # how many fields of a stamp must match
         with file_errors(name), renaming:
@@ -77,6 +78,10 @@ class Loaded:
     def is_shared(self) -> bool:
         """Whether another process can open the contents."""
         return not isinstance(self.keeper, OpenFile)
+
+    @property
+    def keys(self) -> list[str]:
+        return list(self._stamps)
 
     def only(self, keys: Collection[str]) -> Loaded:
         """A copy that is small enough to send, through which only these files of the folder can be read."""

@@ -111,6 +111,6 @@ def writer(name: str, x: Any, decode: bool) -> Callable[[str], None]:
             np.lib.format.write_array_header_1_0(file, fields)
             stored = _DraftArray(name, node.shape, node.dtype, file.tell())
         stored.draft = draft
-        contents.write(node, stored)
+        contents.write([node], [stored])
 
     return write

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import base64
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from tenfold._base.dtypes import Array, DType
+from tenfold._base.errors import FormatError
 
 _SCALING = ("scale_factor", "add_offset")
 _MASKING = ("_FillValue", "missing_value", "_Unsigned")
@@ -41,33 +42,20 @@ class Packing:
         return values
 
 
-def fill_value_masks(array: Any) -> bool:
-    """Whether the fill value marks missing elements.
-
-    xarray reads it so in version 2. In an array without dimension names, which xarray cannot open, it is an ordinary
-    number.
-    """
-    return array.metadata.zarr_format == 2 and "_ARRAY_DIMENSIONS" in array.attrs
-
-
-def _fill_value(array: Any) -> Any:
-    if fill_value_masks(array) and array.metadata.fill_value is not None:
-        return array.metadata.fill_value
-    value, kind = array.attrs.get("_FillValue"), array.dtype.kind
-    parts = value if isinstance(value, list) else [value]
-    if array.metadata.zarr_format == 2 or kind not in "fc" or not all([isinstance(x, str) for x in parts]):
-        return value
-    if value in ("NaN", "Infinity", "-Infinity"):
-        return float(value)
-    return np.frombuffer(b"".join(map(base64.b64decode, parts)), "<f8" if kind == "f" else "<c16")
+def _scaled_dtype(stored: DType, scale: Any, offset: Any) -> DType:
+    """Single precision serves if the scale and the offset have it, as they can in NetCDF and HDF5."""
+    is_single = scale is not None and all([np.asarray(x).dtype == np.float32 for x in (scale, offset) if x is not None])
+    if is_single and stored.kind != "c" and (offset is None or stored.kind == "f" or stored.itemsize != 4):
+        return np.dtype(np.float32)
+    return np.result_type(stored, np.float64)
 
 
-def packing_of(array: Any) -> Packing | None:
-    """A Zarr array's packing, or None if it stores its values as they are."""
-    attributes, stored = array.attrs, array.dtype.newbyteorder("=")
+def packing_of(attributes: Mapping[str, Any], stored: DType) -> Packing | None:
+    """An array's packing, or None if it stores its values as they are."""
+    stored = stored.newbyteorder("=")
     if stored.kind not in "iufc":
         return None
-    given = [np.ravel(each) for each in (_fill_value(array), attributes.get("missing_value"))]
+    given = [np.asarray(attributes.get(key)).ravel() for key in ("_FillValue", "missing_value")]
     fills, others = ([x for x in each if x == x] if each.dtype.kind in "iufc" else [] for each in given)
     integers = stored
     if stored.kind in "iu" and (kind := {"true": "u", "false": "i"}.get(str(attributes.get("_Unsigned")))):
@@ -77,7 +65,7 @@ def packing_of(array: Any) -> Packing | None:
     if scale is not None or offset is not None:
         # xarray scales floats in their own precision if NaN alone is declared to be missing.
         is_kept = stored.kind in "fc" and not (fills or others) and any([x.dtype.kind in "fc" for x in given])
-        dtype = stored if is_kept else np.result_type(stored, np.float64)
+        dtype = stored if is_kept else _scaled_dtype(stored, *map(attributes.get, _SCALING))
     elif fills or others:
         dtype = stored if stored.kind in "fc" else np.result_type(stored, np.float32)
     elif stored.kind in "iu" and attributes.get("dtype") == "bool":
@@ -85,6 +73,14 @@ def packing_of(array: Any) -> Packing | None:
     elif (dtype := integers) == stored:
         return None
     return Packing(integers, (*fills, *others), scale, offset, dtype)
+
+
+def checked_packing(name: str, attributes: Callable[[], Mapping[str, Any]], stored: DType) -> Packing | None:
+    try:
+        return packing_of(attributes(), stored)
+    except (ValueError, TypeError) as error:
+        why = f"{name} has attributes for packed or missing values that make no sense ({error})"
+        raise FormatError(f"{why}. Load it with decode=False.") from error
 
 
 def without_packing(attributes: dict[str, Any]) -> dict[str, Any]:

@@ -33,8 +33,8 @@ _DEEPEST, MOST_SEARCHED = 3, 256
 # These get no substitute, since whoever calls them wants a tensor, or they compute nothing.
 _NOT_SUBSTITUTED = frozenset(
     """
-    asarray array backend bfloat16 configure explain from_blocks from_dlpack fuse load materialize options prims profile
-    retile save skeleton slot
+    asarray array backend bfloat16 configure explain from_array from_blocks from_dlpack fuse load materialize options
+    prims profile retile save skeleton slot
     """.split()  # noqa: SIM905
 )
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import asyncio
 import functools
 import itertools
+import json
 import os
 import threading
 from collections.abc import Coroutine
@@ -18,9 +19,11 @@ from typing import Any
 import zarr
 
 from tenfold._base.dtypes import Shape
+from tenfold._base.errors import ArgumentError
 from tenfold._base.signals import uninterrupted
 from tenfold._graph.boxes import Box
 
+DECODING_COST = 10  # Zstandard, Zarr's default, gives about 1 GB a second
 MALFORMED = Exception  # each codec has errors of its own
 
 
@@ -42,11 +45,20 @@ def write(call: Coroutine[Any, Any, Any]) -> Any:
         return thread.submit(asyncio.run, call).result()
 
 
-def array_at(path: str, metadata: Any, is_writable: bool = False) -> Any:
-    """Zarr's array for a path, with nothing read yet. The metadata is Zarr's own object, or a document."""
-    store = zarr.storage.StorePath(zarr.storage.LocalStore(path, read_only=not is_writable))
+def as_json(name: str, attributes: dict[str, Any]) -> dict[str, Any]:
+    """Attributes with Python's numbers and lists in place of NumPy's."""
+    try:
+        return dict(json.loads(json.dumps(attributes, default=lambda value: value.tolist())))
+    except (AttributeError, TypeError, ValueError) as error:
+        raise ArgumentError(f"the attributes of {name} must be text, numbers, or lists or dicts of them") from error
+
+
+def array_at(path: Any, metadata: Any, is_writable: bool = False) -> Any:
+    """Zarr's array for a path or a `StorePath`, with nothing read yet. The metadata may be a document."""
+    if isinstance(path, str):
+        path = zarr.storage.StorePath(zarr.storage.LocalStore(path, read_only=not is_writable))
     # Zarr would take a chunk of negative zeros or of unusual NaNs for its fill value.
-    return zarr.AsyncArray(metadata, store, {"write_empty_chunks": True})
+    return zarr.AsyncArray(metadata, path, {"write_empty_chunks": True})
 
 
 def chunk_keys(metadata: Any, edges: Shape, box: Box) -> list[str]:

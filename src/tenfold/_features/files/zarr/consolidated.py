@@ -97,7 +97,8 @@ def _withdraw(group: str) -> None:
         sync(group)
 
 
-def _renew(group: str) -> None:
+def renew(group: str) -> None:
+    """Write a group's consolidated metadata."""
     # Looking again after writing finds what another process saved into the group meanwhile.
     while not _is_same(wanted := _renewed(group), _present(group)):
         _write(_file(group), wanted)
@@ -128,4 +129,4 @@ def kept_true(name: str, draft: str, path: str) -> Iterator[Callable[[], None]]:
         yield withdraw_all
     finally:
         for group in groups | _groups_above(paths):
-            _renew(group)
+            renew(group)

@@ -6,6 +6,7 @@ import os
 
 from tenfold._base.dtypes import Shape
 from tenfold._base.errors import ShapeError
+from tenfold._features.files.members import Names, inferred_names
 from tenfold._features.files.zarr import folders
 from tenfold._features.files.zarr.folders import Document
 
@@ -25,36 +26,23 @@ def _siblings(path: str) -> list[Document]:
     return [each for each in found if each.get("node_type") == "array"]
 
 
-def _inferred(own: str, shape: Shape, lengths: dict[str, int], alike: set[tuple[str, ...]]) -> tuple[str, ...]:
-    """Name a new array's axes, from the group's `lengths` and the names of arrays that are `alike` in shape."""
-    if shape == (lengths.get(own),):  # a coordinate
-        return (own,)
-    if len(alike) == 1:
-        return alike.pop()
-    names = []
-    for axis, extent in enumerate(shape):
-        fitting, fresh = [name for name, length in lengths.items() if length == extent], f"{own}_dim_{axis}"
-        while fresh in lengths:
-            fresh += "_"
-        names.append(fitting[0] if len(fitting) == shape.count(extent) == 1 else fresh)
-    return tuple(names)
-
-
-def names_for(name: str, old: Document, shape: Shape) -> tuple[str, ...] | None:
+def names_for(name: str, old: Document, shape: Shape, given: Names | None) -> Names | None:
     """The names of a saved array's axes.
 
-    They are the old array's if it had any. Otherwise an axis takes the name that its length leaves no doubt of, or a
-    new one.
+    They are the `given` ones, or the old array's if it had any. Otherwise an axis takes the name that its length leaves
+    no doubt of, or a new one.
     """
     siblings = _siblings(path := os.path.realpath(name))
     named = [(names, tuple(each["shape"])) for each in siblings if (names := names_in(each)) is not None]
     lengths = {axis: extent for names, extents in named for axis, extent in zip(names, extents, strict=False)}
-    if (kept := names_in(old)) is None or len(kept) != len(shape):
+    if (kept := given or names_in(old)) is None or len(kept) != len(shape):
         alike = {names for names, extents in named if extents == shape}
-        return _inferred(os.path.basename(path), shape, lengths, alike) if named or kept is not None else None
+        return inferred_names(os.path.basename(path), shape, lengths, alike) if named or kept is not None else None
     is_dataset = all([names_in(each) is not None or not each["shape"] for each in siblings])
-    for axis, extent, before in zip(kept, shape, old.get("shape", ()), strict=False):
-        if is_dataset and axis is not None and extent != before == lengths.get(axis):
+    for axis, extent, before in zip(
+        kept, shape, map(lengths.get, kept) if given else old.get("shape", ()), strict=False
+    ):
+        if is_dataset and axis in lengths and extent != before == lengths[axis]:
             raise ShapeError(
                 f"{name} cannot take the shape {shape}, since its dimension {axis!r} has length {before} in the rest "
                 "of the group, which xarray could then not open. Save it under a new name, or in another group."

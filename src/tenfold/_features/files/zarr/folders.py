@@ -86,8 +86,9 @@ def readable_document(folder: str) -> Document:
 
 
 def other_files(folder: str) -> list[str]:
-    """Relative paths of the files that are no part of an array or tiled tensor. It raises if a part is read-only."""
+    """Relative paths of the files that are no part of an array or a group. It raises if a part is read-only."""
     found = readable_document(folder)
+    own = members(folder) if is_group(found) and not is_tiled(found) else []
 
     def among(inner: str) -> Iterator[str]:
         require_writable(os.path.join(folder, inner))
@@ -95,7 +96,7 @@ def other_files(folder: str) -> list[str]:
             key = inner + entry.name
             if is_temporary(entry.name) or re.search(r"\.[0-9a-f]{32}\.partial$", key):  # what killed writers left
                 continue
-            if entry.is_dir() and is_tiled(found) and re.fullmatch(r"tiles|keys|bounds_\d+", key):
+            if key in own or (entry.is_dir() and is_tiled(found) and re.fullmatch(r"tiles|keys|bounds_\d+", key)):
                 yield from [f"{key}/{each}" for each in other_files(entry.path)]
             elif entry.is_dir() and not is_group(found) and re.fullmatch(r"(c|\d+)(/\d+)*", key):
                 yield from among(f"{key}/")

@@ -9,7 +9,9 @@ import numpy as np
 
 from tenfold._base.dtypes import DType, Shape
 from tenfold._base.errors import DTypeError
-from tenfold._features.files.zarr import calls, dimensions, folders, packing
+from tenfold._features.files import packing
+from tenfold._features.files.members import Member
+from tenfold._features.files.zarr import calls, dimensions, fills, folders
 from tenfold._features.files.zarr.folders import Document
 from tenfold._graph.node import Node
 from tenfold._structure import saved
@@ -68,7 +70,7 @@ def attributes_of(old: Document) -> dict[str, Any]:
 def _coding(name: str, old: Any, node: Node, decode: bool) -> dict[str, Any]:
     """The attributes and the fill value, where the old ones may stay."""
     try:
-        packed, is_plain = (found := packing.packing_of(old)), found is None
+        packed, is_plain = (found := packing.packing_of(fills.attributes_of(old), old.dtype)), found is None
     except (ValueError, TypeError):  # attributes that make no sense are not passed on
         packed, is_plain = None, False
     is_same_type = old.dtype.newbyteorder("=") == node.dtype
@@ -81,23 +83,28 @@ def _coding(name: str, old: Any, node: Node, decode: bool) -> dict[str, Any]:
         )
     if is_same_type and (is_plain or not decode):
         return {"attributes": dict(old.attrs), "fill_value": old.metadata.fill_value}
-    return {"fill_value": old.metadata.fill_value} if is_same_type and not packing.fill_value_masks(old) else {}
+    return {"fill_value": old.metadata.fill_value} if is_same_type and not fills.fill_value_masks(old) else {}
 
 
-def details(name: str, old: Document, node: Node, version: int, decode: bool) -> dict[str, Any]:
-    """The keywords for `zarr.create_array`, to save a node over the array that `old` describes."""
+def details(name: str, old: Document, member: Member, version: int, decode: bool) -> dict[str, Any]:
+    """The keywords for `zarr.create_array`, to save a member over the array that `old` describes."""
     found: Document = {
         "zarr_format": version,
-        "compressors": None,
+        "compressors": "auto",
         "attributes": attributes_of(old),
         "fill_value": None,
     }
     array = None
     with contextlib.suppress(calls.MALFORMED):
         array = calls.array_at(name, old) if old.get("node_type") == "array" else None
-    if array is not None and array.metadata.zarr_format == version:
+    if array is not None and array.metadata.zarr_format == version and isinstance(node := member.value, Node):
         found |= _layout(array, node) | _coding(name, array, node, decode)
-    if (names := dimensions.names_for(name, old, node.shape)) is None:
+    if member.chunks is not None:
+        found |= {"chunks": member.chunks, "shards": None}
+    if member.compressors is not ...:
+        found["compressors"] = member.compressors
+    found["attributes"] = {**found["attributes"], **calls.as_json(name, member.attributes)}
+    if (names := member.dimension_names) is None:
         return found
     if version == 3:
         return found | {"dimension_names": names}

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import copy
 import os
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from tenfold._base import buffers, dtypes
 from tenfold._base.dtypes import Array
 from tenfold._base.errors import FormatError, file_errors
 from tenfold._features.files import contents
 from tenfold._features.files.loaded import Loaded, renaming
-from tenfold._features.files.zarr import calls, folders, packing
+from tenfold._features.files.packing import checked_packing
+from tenfold._features.files.zarr import calls, fills, folders
 from tenfold._graph import boxes
 from tenfold._graph.boxes import Box
 from tenfold._graph.node import Node
@@ -20,21 +23,35 @@ from tenfold._graph.stored import Stored
 from tenfold._structure import saved
 
 
-class _LoadedArray(Stored):
-    def __init__(self, file: Loaded, path: str, start: str, decode: bool) -> None:
-        """`start` leads from the file's path to the array."""
-        array = calls.array_at(folder := os.path.join(path, start), folders.document(folder))
-        codecs = [str(codec).lower() for codec in (*array.filters, *array.compressors, array.serializer)]
-        dtype = np.dtype(object) if any(["pickle" in codec for codec in codecs]) else array.dtype
-        dtype = contents.checked_dtype(file.name, dtype)
-        try:
-            self._packing = packing.packing_of(array) if decode else None
-        except (ValueError, TypeError) as error:
-            why = f"{file.name} has attributes for packed or missing values that make no sense ({error})"
-            raise FormatError(f"{why}. Load it with decode=False.") from error
-        super().__init__(file.name, array.shape, self._packing.dtype if self._packing else dtype)
-        self.file, self.chunks, self._metadata = file, array.chunks, array.metadata
-        self._start, self._edges = start, array.shards or array.chunks
+class ZarrArray(Stored):
+    def __init__(self, name: str, array: Any, decode: bool) -> None:
+        self._packing = checked_packing(name, lambda: fills.attributes_of(array), array.dtype) if decode else None
+        super().__init__(name, array.shape, self._packing.dtype if self._packing else array.dtype)
+        self.chunks, self._metadata, self.decoding_cost = array.chunks, array.metadata, calls.DECODING_COST
+
+    def stored_numbers(self, box: Box) -> Any:
+        raise NotImplementedError
+
+    def window(self, box: Box) -> Array:
+        found = np.asarray(self.stored_numbers(box))
+        return self._packing.decoded(found) if self._packing else found
+
+
+def value_of(name: str, array: Any, lazily: Callable[[], Stored]) -> Node | Array:
+    """A node for an array of numbers. Any other array is read now."""
+    if any(["pickle" in str(codec).lower() for codec in (*array.filters, *array.compressors, array.serializer)]):
+        contents.checked_dtype(name, np.dtype(object))
+    if dtypes.is_supported(array.dtype):
+        return contents.node_of(lazily())
+    buffers.require(array.size * array.dtype.itemsize)
+    return np.asarray(calls.read(array.getitem(...)), array.dtype)
+
+
+class _LoadedArray(ZarrArray):
+    def __init__(self, file: Loaded, array: Any, folder: str, start: str, decode: bool) -> None:
+        """`start` leads from the file's path to the array, which is now in `folder`."""
+        super().__init__(file.name, array, decode)
+        self.file, self._start, self._edges = file, start, array.shards or array.chunks
         self._metadata_file = folders.metadata_file(folder)
 
     def _keys(self, box: Box) -> list[str]:
@@ -47,26 +64,29 @@ class _LoadedArray(Stored):
         part.file = self.file.only(self._keys(box))
         return part
 
-    def window(self, box: Box) -> Array:
+    def stored_numbers(self, box: Box) -> Any:
         def read(path: str) -> Any:
             array = calls.array_at(os.path.join(path, self._start), self._metadata)
             return calls.read(array.getitem(boxes.key_of(box)))
 
-        found = np.asarray(self.file.read(read, calls.MALFORMED, keys=self._keys(box)))
-        return self._packing.decoded(found) if self._packing else found
+        return self.file.read(read, calls.MALFORMED, keys=self._keys(box))
 
 
-def _tensor(name: str, decode: bool) -> Node:
-    def read(path: str) -> Node:
+def _tensor(name: str, decode: bool) -> Node | Array:
+    def value(path: str, start: str, decode: bool) -> Any:
+        array = calls.array_at(folder := os.path.join(path, start), folders.document(folder))
+        return value_of(name, array, lambda: _LoadedArray(file, array, folder, start, decode))
+
+    def read(path: str) -> Any:
         if not folders.is_tiled(found := folders.document(path)):
-            return contents.node_of(_LoadedArray(file, path, "", decode))
-        members = {key: contents.node_of(_LoadedArray(file, path, f"{key}/", False)) for key in folders.members(path)}
+            return value(path, "", decode)
+        members = {key: value(path, f"{key}/", False) for key in folders.members(path)}
         return saved.restored(name, found["attributes"][saved.KEY], members)
 
-    return (file := Loaded(name)).read(read, calls.MALFORMED, keys=(*folders.METADATA, ".zattrs"))
+    return (file := Loaded(name)).read(read, calls.MALFORMED, keys=(*folders.METADATA, ".zattrs"))  # type: ignore[no-any-return]
 
 
-def load(name: str, decode: bool) -> Node | dict[str, Any]:
+def load(name: str, decode: bool) -> Node | Array | dict[str, Any]:
     with file_errors(name, calls.MALFORMED), renaming:
         if not (found := folders.document(name)):
             raise FormatError(f"{name} is not a Zarr array or group: it has no {' or '.join(folders.METADATA)}")

@@ -1,0 +1,1 @@
+"""tenfold as one of xarray's back ends for chunked arrays."""
