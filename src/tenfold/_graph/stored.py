@@ -58,6 +58,7 @@ class Stored(Unread):
     draft = ""  # the path that writes go to
     decoding_cost = 0  # tenths of a nanosecond for each byte, if it is decompressed or comes over a network
     reads_ahead = False  # whether a read is slow, and may run on another thread while kernels do
+    writes_behind = False  # the same for a write
 
     def window(self, box: Box) -> Array:
         """The elements in any byte order. The array may be a map of the file."""

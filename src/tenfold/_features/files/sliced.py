@@ -85,6 +85,8 @@ class Source(Stored):
 class Target(Stored):
     """Anything that takes assignments to slices. Only this process writes to it."""
 
+    writes_behind = True
+
     def __init__(self, name: str, target: Any, shape: Shape, dtype: DType, corner: Shape | None = None) -> None:
         """`corner` is where in the target the first element goes."""
         super().__init__(name, shape, dtype)

@@ -213,10 +213,12 @@ class Cluster:
                 future.release()
                 if self._bar is not None:
                     self._bar.update()
+            self._local.flush()
         except BaseException:
             self._client.cancel(futures)
             raise
         finally:
+            self._local.close()
             for future in self._sent.values():
                 future.release()
         return {node: array for node in self._kept if (array := self._local.result(node)) is not None}

@@ -9,10 +9,12 @@ from typing import Any
 
 from tenfold._base import buffers, counters
 from tenfold._base.dtypes import Array
+from tenfold._base.options import memory_limit
 from tenfold._graph import boxes
 from tenfold._graph.boxes import Box
 from tenfold._graph.node import Node
 from tenfold._graph.stored import Spill, Stored, stored_of
+from tenfold._runtime.shards.behind import Writer
 from tenfold._runtime.shards.planning import ShardPlan
 from tenfold._runtime.shards.running import PendingRead, owned, run_pass
 
@@ -27,6 +29,7 @@ class Local:
         self._values: dict[Node, Array | Stored] = dict(plan.files)
         self._making: list[Node] = []
         self._reader = ThreadPoolExecutor(1, "tenfold read")  # its thread starts with the first read
+        self._writer = Writer()
 
     def call(self, function: Callable[..., Any], *values: Any) -> Any:
         return function(*values)
@@ -47,7 +50,12 @@ class Local:
         elif node not in self._values:
             self._values[node] = owned(array) if array.size == node.size else buffers.empty(node.shape, node.dtype)
         if isinstance(value := self._values[node], Stored):
-            value.write(box, array)
+            # The array is then held during the next shard, for which the plan has not allowed.
+            if value.writes_behind and self._plan.peak_bytes + array.nbytes <= memory_limit():
+                self._writer.start(value.write, box, array)
+            else:
+                self._writer.wait()
+                value.write(box, array)
             counters.count("bytes_written", array.nbytes)
         elif array.size < node.size:
             value[boxes.key_of(box)] = array
@@ -57,6 +65,14 @@ class Local:
         if self._bar is not None:
             self._bar.update()
 
+    def flush(self) -> None:
+        self._writer.wait()
+
+    def close(self) -> None:
+        """Wait for other threads, which must not touch a file once the plan has ended."""
+        self._reader.shutdown(cancel_futures=True)
+        self._writer.close()
+
     def result(self, node: Node) -> Array | None:
         value = self._values.get(node)
         return value.mapped() if isinstance(value, Spill) else None if isinstance(value, Stored) else value
@@ -65,7 +81,7 @@ class Local:
         try:
             return self._run_passes(kept)
         finally:
-            self._reader.shutdown(cancel_futures=True)
+            self.close()
 
     def _run_passes(self, kept: Container[Node]) -> dict[Node, Array]:
         plan, found = self._plan, {}
@@ -73,6 +89,7 @@ class Local:
         for each in plan.passes:
             self._making = [target.node for target in each.targets]
             run_pass(each, self, plan.runner)
+            self.flush()
             for node in self._making:
                 if node in kept and (array := self.result(node)) is not None:
                     found[node] = array

@@ -18,6 +18,7 @@ from tenfold._graph import boxes
 from tenfold._graph.boxes import Box
 from tenfold._graph.stored import Spill, Stored, stored_of, window_bytes
 from tenfold._runtime.shards import costs
+from tenfold._runtime.shards.behind import Writer
 from tenfold._runtime.shards.passes import ShardPass
 
 SMALLEST_ANNOUNCED = 10**9  # bytes
@@ -48,7 +49,8 @@ class Cache:
         self.is_on = False
         self._spill: Spill | None = None
         self._offsets: dict[tuple[Stored, Box], int] = {}
-        self._end, self._lock = 0, threading.Lock()
+        self._newest: dict[tuple[Stored, Box], Array] = {}  # the one block that may not be written yet
+        self._end, self._lock, self._writer = 0, threading.Lock(), Writer()
 
     @property
     def nbytes(self) -> int:
@@ -75,13 +77,18 @@ class Cache:
         with self._lock:
             self._spill = self._spill or Spill((self.nbytes,), UINT8)
             nbytes, offset = boxes.size_of(box) * file.dtype.itemsize, self._offsets.get((file, box))
+            if (file, box) in self._newest:
+                return self._newest[file, box]
             if offset is not None:
                 return (
                     self._spill.window((range(offset, offset + nbytes),)).view(file.dtype).reshape(boxes.shape_of(box))
                 )
             array = np.asarray(file.window(box), file.dtype, "C")
-            self._spill.write((range(self._end, self._end + nbytes),), array.reshape(-1).view(UINT8))
+            self._writer.start(
+                self._spill.write, (range(self._end, self._end + nbytes),), array.reshape(-1).view(UINT8)
+            )
             self._offsets[file, box], self._end = self._end, self._end + nbytes
+            self._newest = {(file, box): array}
             return array
 
 

@@ -50,6 +50,8 @@ def _created(name: str, draft: str, details: dict[str, Any]) -> Any:
 
 
 class DraftArray(Stored):
+    writes_behind = True
+
     def __init__(self, name: str, draft: str, node: Node, details: dict[str, Any]) -> None:
         """`details` are more keywords for `zarr.create_array`."""
         super().__init__(name, node.shape, node.dtype)
