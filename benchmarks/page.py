@@ -38,7 +38,7 @@ pages time [compiled loops](loops.md#speed), [repeated and small steps](skeleton
 [unchanged programs](fuse.md#speed), [matrix products](products.md#speed),
 [structured tensors](structure.md#speed) and [streaming](scale.md#speed).
 
-![Each workload's speed over NumPy's, for tenfold and for its best peer](performance.svg)"""
+![Each workload's speed over NumPy's, for tenfold and for its best peer](images/performance.svg)"""
 
 
 def measure(rounds: int) -> dict[str, Any]:
@@ -215,7 +215,7 @@ def main() -> None:
         options.figures.parent.mkdir(exist_ok=True)
         options.figures.write_text(json.dumps(measure(options.rounds)))
     figures = json.loads(options.figures.read_text())
-    chart(figures["workloads"], DOCS / "performance.svg")
+    chart(figures["workloads"], DOCS / "images/performance.svg")
     (DOCS / "performance.md").write_text(page(figures), encoding="utf-8")
 
 

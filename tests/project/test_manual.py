@@ -2,6 +2,8 @@
 
 import re
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -15,5 +17,8 @@ def test_page(page, tmp_path):
     text = page.read_text(encoding="utf-8")
     script = tmp_path / "examples.py"  # `fuse` compiles only what has a source
     script.write_text("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), encoding="utf-8")
-    runpy.run_path(str(script))
+    if "chunked_array_type" in script.read_text(encoding="utf-8"):  # it changes how xarray treats all tensors
+        subprocess.run([sys.executable, script], check=True)
+    else:
+        runpy.run_path(str(script))
     assert [link for link in re.findall(r"\]\(([\w/.]+\.md)", text) if not (page.parent / link).exists()] == []

@@ -13,7 +13,7 @@ import zarr
 from distributed import Client, LocalCluster, get_task_stream
 
 import tenfold as ten
-from tenfold._runtime.shards import cutting, jobs
+from tenfold._runtime.shards import cluster as scheduling, cutting, jobs
 from tests.runtime.shards.sharded_programs import PROGRAMS, TABLE
 
 
@@ -215,3 +215,17 @@ def test_workers_that_are_threads_of_this_process(table, scaled_down):
 def test_the_option_takes_only_a_client():
     with pytest.raises(ValueError, match=r"dask\.distributed\.Client"), ten.options(cluster="scheduler"):
         pass
+
+
+def test_small_workers_keep_room_for_their_libraries_and_are_sent_no_more_than_they_hold():
+    class Small:
+        status, asynchronous = "running", False
+
+        def wait_for_workers(self, count):
+            pass
+
+        def scheduler_info(self, n_workers):
+            return {"workers": {name: {"memory_limit": 700 * 10**6, "nthreads": 1} for name in "ab"}}
+
+    assert scheduling.capacity(Small(), 10**10, 10**8) == (2, 120 * 10**6)
+    assert scheduling.capacity(Small(), 10**10, 10**9) == (0, 10**10)

@@ -94,3 +94,11 @@ def test_a_large_spill_is_announced(monkeypatch, caplog):
         assert not caplog.text
         ten.arange(200_000).cumsum().materialize()
     assert "temporary files" in caplog.text and "test_selections.py" in caplog.text
+
+
+def test_a_mask_of_rows_reads_only_those(tmp_path):
+    array = RANDOM.random((730, 600))
+    x, mask = saved(tmp_path / "x.npy", array), np.arange(730) % 365 < 31
+    with ten.options(memory_limit="1MB"), ten.profile() as report:
+        np.testing.assert_array_equal(np.asarray(x[mask]), array[mask])
+    assert report.bytes_read == array[mask].nbytes

@@ -35,6 +35,8 @@ from tenfold._runtime.shards.local import Local
 from tenfold._runtime.shards.planning import ShardPlan
 from tenfold._runtime.shards.running import PendingRead, owned, run_pass
 
+_LIBRARY_BYTES = 200 * 10**6  # Python, Dask, LLVM and the files' libraries
+
 _tokens: weakref.WeakKeyDictionary[Operation, str] = weakref.WeakKeyDictionary()
 
 
@@ -86,7 +88,7 @@ def _invoke(settings: dict[str, Any], function: bytes, *values: Any) -> Any:
         with options(**{**settings, "threads": settings["threads"] or distributed.get_worker().state.nthreads}):
             return pickle.loads(function)(*values)
     finally:
-        buffers.trim(settings["memory_limit"])
+        buffers.trim(settings["memory_limit"] // 2)
 
 
 def _same(value: Any) -> Any:
@@ -106,13 +108,27 @@ def _assembled(shape: Shape, dtype: DType, box_pairs: list[tuple[Box, Box]], *bl
     return result
 
 
-def capacity(client: Any, limit: int) -> tuple[int, int]:
-    """How many workers there are, and the memory for one task."""
+def _room(worker_bytes: int) -> int:
+    """The memory for a worker's tasks.
+
+    Dask pauses a worker at 80% of its limit. The libraries take a fixed part, and the rest is shared with
+    idle buffers, the results that wait, and the copies that are being sent.
+    """
+    return min(max(int(0.8 * worker_bytes) - _LIBRARY_BYTES, worker_bytes // 4) // 3, worker_bytes // 4)
+
+
+def capacity(client: Any, limit: int, sent_bytes: int) -> tuple[int, int]:
+    """How many workers there are, and the memory for one task.
+
+    There are none if the inputs to be sent would fill them. A worker cannot spill those, and would pause for ever.
+    """
     if client.status != "running" or client.asynchronous:
         raise ArgumentError(f"cluster must be a synchronous Dask client that is running, but it is {client!r}")
     client.wait_for_workers(1)
     workers = client.scheduler_info(n_workers=-1)["workers"].values()
-    rooms = [each["memory_limit"] // (4 * each["nthreads"]) for each in workers if each["memory_limit"]]
+    rooms = [_room(each["memory_limit"]) // each["nthreads"] for each in workers if each["memory_limit"]]
+    if len(rooms) == len(workers) and 3 * sent_bytes > sum([each["memory_limit"] for each in workers]):
+        return 0, limit
     return len(workers), min([limit, *rooms])
 
 

@@ -64,7 +64,8 @@ def plan_shards(
     if _is_for_cluster(nodes):
         from tenfold._runtime.shards import cluster  # it imports Dask
 
-        workers, room = unlocked(cluster.capacity, setting("cluster"), limit)
+        sent = sum([x.nbytes for x in {x for node in nodes for x in node.inputs} if x.data is not None])
+        workers, room = unlocked(cluster.capacity, setting("cluster"), limit, sent)
     with (
         options(device="cpu"),
         counters.timed(counters.PLANNING, "cut into shards"),
