@@ -1,9 +1,13 @@
 """Gathers, order statistics and constants past the memory limit."""
 
+import threading
+import time
+
 import numpy as np
 import pytest
 
 import tenfold as ten
+from tenfold._graph.stored import Spill, stored_of
 from tenfold._runtime.shards import spills
 
 RANDOM = np.random.default_rng(0)
@@ -102,3 +106,20 @@ def test_a_mask_of_rows_reads_only_those(tmp_path):
     with ten.options(memory_limit="1MB"), ten.profile() as report:
         np.testing.assert_array_equal(np.asarray(x[mask]), array[mask])
     assert report.bytes_read == array[mask].nbytes
+
+
+def test_a_cached_block_is_read_while_another_is_being_written(tmp_path, monkeypatch):
+    def slowly(spill, file, box, array):
+        file.seek(box[0].start)
+        has_moved.set()
+        time.sleep(0.02)
+        file.write(array.data)
+        file.flush()
+
+    monkeypatch.setattr(Spill, "write_in", slowly)
+    file, has_moved = stored_of(saved(tmp_path / "x.zarr", np.arange(30.0))._base_node), threading.Event()
+    (cache := spills.Cache()).around(file)
+    for start in (0, 10, 0, 20, 10):
+        has_moved.clear()
+        assert np.array_equal(cache.block(file, (range(start, start + 10),)), np.arange(start, start + 10))
+        has_moved.wait(0.01)

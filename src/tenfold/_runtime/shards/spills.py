@@ -80,6 +80,7 @@ class Cache:
             if (file, box) in self._newest:
                 return self._newest[file, box]
             if offset is not None:
+                self._writer.wait()  # making a map moves the file's position, which a write relies on
                 return (
                     self._spill.window((range(offset, offset + nbytes),)).view(file.dtype).reshape(boxes.shape_of(box))
                 )
