@@ -2,6 +2,8 @@
 
 import functools
 import http.server
+import subprocess
+import sys
 import threading
 from pathlib import Path
 
@@ -155,3 +157,37 @@ def test_a_failing_server_gives_no_fill_values(server, tmp_path):
     with pytest.raises(ten.TenfoldError, match="500") as caught:
         np.asarray(x)
     assert "secret" not in str(caught.value)
+
+
+def test_other_formats_must_be_local(server, tmp_path):
+    with pytest.raises(ten.UnsupportedError, match=r"\.nc file must be local"):
+        ten.save(f"{server.url}/a.nc", {"x": TABLE})
+    for name in ("a.npy", "a.zarr"):
+        ten.save(url := f"file://{tmp_path}/{name}", TABLE)
+        assert np.array_equal(ten.load(url), TABLE)
+
+
+def test_connections_are_closed_at_exit(server, tmp_path):
+    ten.save(tmp_path / "x.zarr", TABLE)
+    program = f"import tenfold as ten; print(ten.load('{server.url}/x.zarr').shape)"
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=60, check=True)
+    assert (done.stdout, done.stderr) == (f"{TABLE.shape}\n", "")
+
+
+@pytest.mark.parametrize("name, opener", [("a.nc", netCDF4.Dataset), ("a.h5", h5py.File)])
+def test_another_file_of_the_same_name_is_never_read(tmp_path, monkeypatch, name, opener):
+    (tmp_path / "other").mkdir()
+    ten.save(tmp_path / name, {"x": np.ones(3)})
+    ten.save(tmp_path / "other" / name, {"x": np.zeros(3)})
+    monkeypatch.chdir(tmp_path)
+    with opener(name) as file:
+        before = ten.from_array(file["x"])
+        monkeypatch.chdir("other")
+        assert before.tolist() == [1, 1, 1]
+        with pytest.raises(ten.ArgumentError, match="may no longer be the file"):
+            ten.from_array(file["x"])
+    with opener(name) as file:
+        ten.save(name, {"x": np.arange(3.0)})
+        with pytest.raises(ten.ArgumentError, match="may no longer be the file"):
+            ten.from_array(file["x"])
+        assert ten.from_array(file["x"], copy=False).tolist() == [0, 0, 0]

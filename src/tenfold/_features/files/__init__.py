@@ -51,8 +51,11 @@ def _format(name: str) -> Any:
 def _name_of(path: Any, storage_options: Mapping[str, Any] | None) -> str:
     if not isinstance(path, (str, bytes, os.PathLike)):
         raise DTypeError(f"the first argument must be a path, not a {type(path).__name__}")
-    if not _URL.match(name := os.fsdecode(path)) and storage_options:
+    if not _URL.match(name := os.fsdecode(path).removeprefix("file://")) and storage_options:
         raise ArgumentError(f"storage_options are for a URL, and {name} is a path")
+    suffix = os.path.splitext(name.partition("?")[0])[1].lower()
+    if _URL.match(name) and _FORMATS.get(suffix, "zarr") != "zarr":
+        raise UnsupportedError(f"only a Zarr store can be at a URL, and a {suffix} file must be local or mounted")
     return name
 
 

@@ -31,10 +31,10 @@ def folder_of(array: Any) -> str | None:
     return os.path.join(store.root, array.path) if is_a(store, "zarr.storage", "LocalStore") else None
 
 
-def _is_being_written(path: str) -> bool:
-    """Whether this process has the file open for writing, and so may hold changes that the disk does not show."""
-    real = os.path.realpath(path)
-    return any([x.path == real and getattr(x, "mode", "r") != "r" for x in psutil.Process().open_files()])
+def _handles_for(path: str) -> list[Any]:
+    """This process's open files that may have been opened by the path, even from another working folder."""
+    real, end = os.path.realpath(path), os.path.join(os.sep, os.path.normpath(path))
+    return [x for x in psutil.Process().open_files() if x.path == real or x.path.endswith(end)]
 
 
 def _checked(source: Any) -> Node | None:
@@ -52,8 +52,11 @@ def _checked(source: Any) -> Node | None:
     elif is_a(source, "netCDF4", "Variable") and os.path.isfile(path := source.group().filepath()):
         from tenfold._features.files import netcdf
 
-        if _is_being_written(path):
+        handles = _handles_for(path)  # netCDF tells neither its descriptor nor its mode
+        if not handles or any([getattr(each, "mode", "r") != "r" for each in handles]):
             return None
+        for descriptor in {each.fd for each in handles} - {-1}:  # Windows tells none
+            _require_same_file(path, descriptor)
         netcdf.require_whole(path, source.group())
         file = netcdf.LoadedVariable(Loaded(path, needs_name=True), source, decode=False)
     else:
@@ -63,7 +66,10 @@ def _checked(source: Any) -> Node | None:
 
 def _require_same_file(path: str, descriptor: int) -> None:
     if not (os.path.exists(path) and os.path.samestat(os.stat(path), os.fstat(descriptor))):
-        raise ArgumentError(f"{path} is no longer the file that this source was opened from. Pass copy=False.")
+        raise ArgumentError(
+            f"{path} may no longer be the file that this source was opened from. Close the files of that name and "
+            "open it again by its full path, or pass copy=False."
+        )
 
 
 def _shared(name: str, source: Any) -> Node:

@@ -5,8 +5,10 @@ Nothing there can be renamed or watched cheaply. So a save makes only new stores
 
 from __future__ import annotations
 
+import atexit
 import errno
 import functools
+import inspect
 import os
 import pickle
 import re
@@ -34,10 +36,19 @@ def _store(process: int, url: str, options: bytes, is_writable: bool) -> Any:
     # A cached file system may be tied to Zarr's own event loop.
     settings = {"skip_instance_cache": not url.startswith("memory:"), **pickle.loads(options)}
     try:
-        return zarr.storage.FsspecStore.from_url(url, settings, read_only=not is_writable)
+        store = zarr.storage.FsspecStore.from_url(url, settings, read_only=not is_writable)
     except (ImportError, ValueError) as error:
         cure = 'Run: pip install "tenfold[remote]", and any package that this names'
         raise UnsupportedError(f"{public_name(url)} cannot be opened ({error}). {cure}") from None
+    atexit.register(_disconnect, process, store.fs)
+    return store
+
+
+def _disconnect(process: int, files: Any) -> None:
+    """fsspec leaves an asynchronous file system's session open, and aiohttp complains of that at exit."""
+    session = getattr(files, "_session", None)
+    if process == os.getpid() and inspect.iscoroutinefunction(getattr(session, "close", None)):
+        calls.read(session.close())  # type: ignore[union-attr]
 
 
 def public_name(url: str) -> str:
@@ -90,9 +101,7 @@ def load(url: str, decode: bool, storage_options: dict[str, Any]) -> Any:
     place = _Place(url, storage_options, is_writable=False)
     with file_errors(place.name, calls.MALFORMED):
         if not _holds_zarr(place):
-            raise MissingFile(
-                errno.ENOENT, "There is no Zarr array or group, and only Zarr is read from a URL", place.name
-            )
+            raise MissingFile(errno.ENOENT, "There is no Zarr array or group", place.name)
         return _loaded(place, calls.read(zarr.api.asynchronous.open(store=place.at(""), mode="r")), decode)
 
 
