@@ -1,12 +1,17 @@
 """Dicts as groups in Zarr, HDF5 and NetCDF, and those files as other programs save them."""
 
 import gc
+import os
+import shutil
+import signal
+import subprocess
 import sys
 
 import cftime
 import h5py
 import netCDF4
 import numpy as np
+import psutil
 import pytest
 import xarray as xr
 import zarr
@@ -227,3 +232,72 @@ def test_options_that_a_format_lacks_and_missing_extras(tmp_path, monkeypatch):
         monkeypatch.delitem(sys.modules, f"tenfold._features.files.{extra}", raising=False)
         with pytest.raises(ten.UnsupportedError, match=rf"tenfold\[{extra}\]"):
             ten.save(tmp_path / f"a{suffix}", FIELD)
+
+
+def test_text_is_loaded_from_a_file_that_is_open_elsewhere(tmp_path):
+    ten.save(path := tmp_path / "a.nc", {"name": NAMES, "field": FIELD})
+    with netCDF4.Dataset(path):
+        for _ in range(3):
+            assert ten.load(path)["name"].tolist() == NAMES.tolist()
+
+
+@pytest.mark.filterwarnings("ignore:Unable to decode time axis")
+@pytest.mark.parametrize("suffix", [".nc", ".zarr"])
+def test_a_models_dates_are_saved(tmp_path, suffix):
+    days = np.array([cftime.Datetime360Day(1950, 2, 30, 12), cftime.Datetime360Day(2100, 1, 1, 0, 0, 0, 1)])
+    ten.save(path := tmp_path / f"a{suffix}", {"days": days})
+    assert opened(path).days.values.tolist() == days.tolist()
+    ten.save(path := tmp_path / "b.nc", {"days": days, "some": np.array([days[0], None])})
+    assert [each.tolist() for each in ten.load(path).values()] == [days.tolist(), [days[0], None]]
+
+
+@pytest.mark.parametrize("suffix", [".nc", ".h5"])
+def test_stored_numbers_never_lose_their_packing(tmp_path, suffix):
+    packing = {"decode": False, "attributes": {"x": {"scale_factor": 0.5}}}
+    ten.save(path := tmp_path / f"a{suffix}", {"x": np.array([1, 2], "i2")}, **packing)
+    with pytest.raises(ten.ArgumentError, match="Pass them as attributes"):
+        ten.save(path, ten.load(path, decode=False), decode=False)
+    ten.save(path, {"x": ten.load(path, decode=False)["x"][::-1]}, **packing)
+    assert ten.load(path)["x"].tolist() == [1, 0.5]
+
+
+@pytest.mark.skipif(os.name == "nt", reason="it has no fork")
+@pytest.mark.parametrize("suffix", [".nc", ".h5"])
+def test_a_child_that_starts_during_a_save_leaves_the_file_readable(tmp_path, suffix):
+    class Forking:
+        shape, dtype = (3,), np.dtype(float)
+
+        def __getitem__(self, key):
+            children.append(subprocess.Popen(["cat"], stdin=subprocess.PIPE, pass_fds=descriptors()))
+            return np.ones(3)
+
+    def descriptors():
+        return [each.fd for each in psutil.Process().open_files() if each.path.endswith(path.name)]
+
+    children = []
+    ten.save(path := tmp_path / f"a{suffix}", {"x": ten.from_array(Forking(), copy=False)})
+    with children[0]:
+        assert ten.load(path)["x"].tolist() == [1, 1, 1]
+
+
+def test_a_file_that_another_library_is_writing_is_not_called_damaged(tmp_path):
+    fcntl = pytest.importorskip("fcntl")
+    ten.save(path := tmp_path / "a.nc", {"x": FIELD})
+    with path.open("r+b") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        with pytest.raises(ten.FormatError, match="is open for writing"):
+            ten.load(path)
+
+
+def test_an_interrupt_leaves_no_part_of_what_was_replaced(tmp_path, monkeypatch):
+    ten.save(path := tmp_path / "a.zarr", {"x": FIELD})
+    remove = shutil.rmtree
+    monkeypatch.setattr(shutil, "rmtree", lambda *x, **y: (signal.raise_signal(signal.SIGINT), remove(*x, **y)))
+    with pytest.raises(KeyboardInterrupt):
+        ten.save(path, {"x": FIELD})
+    assert os.listdir(tmp_path) == ["a.zarr"]
+
+
+def test_netcdf_does_not_round_months_to_days(tmp_path):
+    with pytest.raises(ten.DTypeError, match="no fixed time"):
+        ten.save(tmp_path / "a.nc", {"lead": np.array([1], "m8[M]")})

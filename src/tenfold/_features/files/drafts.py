@@ -184,4 +184,5 @@ def replacing(name: str, around: Around | None = None) -> Iterator[str]:
                 _swap(workplace, path, before_gap)
     finally:
         if not workplace.is_read:
-            workplace.remove()
+            with uninterrupted():  # nothing would remove the rest while this process lives
+                workplace.remove()

@@ -123,7 +123,7 @@ def _add(name: str, parent: Any, group: Group, nodes: list[Node], targets: list[
 
 
 def writer(name: str, x: Any, decode: bool, **options: Any) -> Callable[[str], None]:
-    group = members.as_group(members.described(name, x, ("bfloat16",), options))
+    group = members.whole_file(name, x, ("bfloat16",), decode, options)
 
     def write(draft: str) -> None:
         contents.require_space(name, draft, group.plain_bytes)
@@ -132,6 +132,7 @@ def writer(name: str, x: Any, decode: bool, **options: Any) -> Callable[[str], N
             with sliced.one_at_a_time:
                 root = h5py.File(draft, "x", track_order=True)
                 stack.callback(sliced.close, root)
+                sliced.unlock(draft)
                 try:
                     _add(name, root, group, nodes, targets)
                 except (TypeError, ValueError) as error:

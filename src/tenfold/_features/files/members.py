@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import operator
+import os
+import sys
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -42,9 +44,19 @@ class Group:
         return sum([each.value.nbytes for each in self.arrays() if each.compressors in (..., None)])
 
 
-def as_group(new: Member | Group) -> Group:
-    """A lone array gets the name that NumPy would give it."""
-    return new if isinstance(new, Group) else Group({"arr_0": new}, {})
+def _counted(x: Any) -> tuple[Any, dict[str, str]]:
+    """cftime's dates as numbers, with the attributes from which xarray restores them. None is a missing date."""
+    if "cftime" not in sys.modules or type(x) is not np.ndarray or x.dtype != object:
+        return x, {}
+    cftime, is_known = sys.modules["cftime"], np.not_equal(x, np.array(None))
+    if not (dates := x[is_known].tolist()) or not all([isinstance(each, cftime.datetime) for each in dates]):
+        return x, {}
+    if len(calendars := {each.calendar for each in dates}) > 1:
+        raise DTypeError(f"an array of dates must have one calendar, and this has {sorted(calendars)}")
+    units = f"{'micro' * any([each.microsecond for each in dates])}seconds since 1970-01-01"
+    numbers = np.zeros(x.shape, np.int64) if is_known.all() else np.full(x.shape, np.nan)
+    numbers[is_known] = cftime.date2num(dates, units, dates[0].calendar)
+    return numbers, {"units": units, "calendar": dates[0].calendar}
 
 
 def _value(name: str, x: Any, refused: Collection[str]) -> Node | Array:
@@ -68,8 +80,9 @@ def _chunks(name: str, given: Any, shape: Shape) -> Shape:
 
 
 def _member(name: str, x: Any, refused: Collection[str], options: Mapping[str, Any]) -> Member:
+    x, coding = _counted(x)
     member = Member(_value(name, x, refused), compressors=options.get("compressors", ...))
-    shape, member.attributes = member.value.shape, dict(options.get("attributes", {}))
+    shape, member.attributes = member.value.shape, {**options.get("attributes", {}), **coding}
     if "chunks" in options:
         member.chunks = _chunks(name, options["chunks"], shape)
     if (names := options.get("dimension_names")) is not None:
@@ -115,6 +128,17 @@ def described(
             raise ArgumentError(f"{option} is {given!r}, which suits no member of {name}")
     members = {key: described(f"{name}/{key}", x[key], refused, _options_for(key, x[key], options), True) for key in x}
     return Group(members, {key: v for key, v in attributes.items() if key not in x or not isinstance(v, Mapping)})
+
+
+def whole_file(name: str, x: Any, refused: Collection[str], decode: bool, options: Mapping[str, Any]) -> Group:
+    """For a format whose new file takes nothing from the old one. A lone array gets the name that NumPy gives it."""
+    if not decode and "attributes" not in options and os.path.exists(name):
+        raise ArgumentError(
+            f"{name} would be replaced whole, and lose the attributes that say what its stored numbers mean. "
+            "Pass them as attributes, or save decoded values."
+        )
+    new = described(name, x, refused, options)
+    return new if isinstance(new, Group) else Group({"arr_0": new}, {})
 
 
 def inferred_names(own: str, shape: Shape, lengths: Mapping[str, int], alike: set[Names]) -> Names:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import functools
 import math
+import mmap
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -16,7 +18,7 @@ import numpy as np
 
 from tenfold._base import buffers, dtypes
 from tenfold._base.dtypes import INT8, Array, DType
-from tenfold._base.errors import ArgumentError, FormatError, TenfoldError
+from tenfold._base.errors import ArgumentError, DTypeError, FormatError, TenfoldError
 from tenfold._features.files import contents, members, sliced
 from tenfold._features.files.loaded import Loaded
 from tenfold._features.files.members import Group, Member
@@ -79,8 +81,22 @@ def _opened(name: str, path: str) -> Iterator[Any]:
             yield root
     except OSError as error:
         if (error.errno or 0) < 0 or error.errno == errno.EINVAL:  # the library's own codes are negative
+            sliced.require_unlocked(name, path)
             raise FormatError(f"{name} is damaged or in another format: {error.strerror}") from error
         raise
+
+
+def _mapped(path: str) -> Any:
+    """The file, opened so that HDF5 shares nothing with the process's other handles on it.
+
+    Once a second handle has read a coordinate of text and been closed, netCDF crashes at the next opening of the file.
+    """
+    with open(path, "rb") as file:
+        return netCDF4.Dataset(path, memory=mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+
+
+def _key_of(variable: Any) -> str:
+    return f"{variable.group().path}/{variable.name}".lstrip("/")
 
 
 def dtype_as_sliced(variable: Any) -> DType:
@@ -99,7 +115,7 @@ class LoadedVariable(Stored):
 
     def __init__(self, file: Loaded, variable: Any, decode: bool) -> None:
         """netCDF4 masks and scales the values if the variable is set to. `decode` does that as xarray does."""
-        self._key = f"{variable.group().path}/{variable.name}".lstrip("/")
+        self._key = _key_of(variable)
         name, self._settings = f"{self._key} in {file.name}", (variable.mask, variable.scale)
         self._packing = checked_packing(name, lambda: variable.__dict__, variable.dtype) if decode else None
         dtype = dtype_as_sliced(variable) if any(self._settings) else variable.dtype
@@ -163,16 +179,19 @@ def _value(file: Loaded, variable: Any, decode: bool, timing: dict[str, Any]) ->
 
 
 def load(name: str, decode: bool) -> dict[str, Any]:
-    def found_in(group: Any) -> dict[str, Any]:
+    def found_in(group: Any, apart: Callable[[], Any]) -> dict[str, Any]:
         # The bounds of a time coordinate have its units.
         owners = {str(x.bounds): x.__dict__ for x in group.variables.values() if "bounds" in x.ncattrs()}
-        found = {key: _value(file, x, decode, owners.get(key, {}) | x.__dict__) for key, x in group.variables.items()}
-        return found | {key: found_in(each) for key, each in group.groups.items()}
+        found = {
+            key: _value(file, apart()[_key_of(x)] if x.dtype is str else x, decode, owners.get(key, {}) | x.__dict__)
+            for key, x in group.variables.items()
+        }
+        return found | {key: found_in(each, apart) for key, each in group.groups.items()}
 
     def read(path: str) -> dict[str, Any]:
-        with _opened(name, path) as root:
+        with _opened(name, path) as root, contextlib.ExitStack() as stack:
             require_whole(name, root)
-            return found_in(root)
+            return found_in(root, functools.cache(lambda: stack.enter_context(_mapped(path))))
 
     return (file := Loaded(name, needs_name=True)).read(read, *_MALFORMED)
 
@@ -184,6 +203,8 @@ def _encoded(member: Member) -> tuple[Node | Array, Any, dict[str, Any]]:
     if value.dtype.kind in "ST":
         return value.astype(np.dtypes.StringDType()).astype(object), str, {}
     code = np.datetime_data(value.dtype)[0]
+    if value.dtype.kind == "m" and code in ("Y", "M"):
+        raise DTypeError(f"NetCDF cannot hold {value.dtype}, since months and years are no fixed time. Save integers.")
     code = code if code in _UNITS else "D" if code in "YMW" else "ns"
     numbers = value.astype(f"{value.dtype.kind}8[{code}]").view(np.int64)
     if value.dtype.kind == "m":
@@ -215,7 +236,7 @@ def _add(name: str, parent: Any, group: Group, nodes: list[Node], targets: list[
 
 
 def writer(name: str, x: Any, decode: bool, **options: Any) -> Callable[[str], None]:
-    group = members.as_group(members.described(name, x, ("bfloat16", "float16"), options))
+    group = members.whole_file(name, x, ("bfloat16", "float16"), decode, options)
 
     def write(draft: str) -> None:
         contents.require_space(name, draft, group.plain_bytes)
@@ -224,6 +245,7 @@ def writer(name: str, x: Any, decode: bool, **options: Any) -> Callable[[str], N
             with sliced.one_at_a_time:
                 root = netCDF4.Dataset(draft, "x", auto_complex=True)
                 stack.callback(sliced.close, root)
+                sliced.unlock(draft)
                 try:
                     _add(name, root, group, nodes, targets)
                 except (TypeError, ValueError, RuntimeError, AttributeError) as error:

@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
+import sys
 from typing import Any
 
 import numpy as np
+import psutil
 
 from tenfold._base import dtypes
 from tenfold._base.dtypes import Array, DType, Shape
-from tenfold._base.errors import DTypeError, ShapeError
+from tenfold._base.errors import DTypeError, FormatError, ShapeError
 from tenfold._base.locks import fork_safe_lock
 from tenfold._graph import boxes
 from tenfold._graph.boxes import Box
 from tenfold._graph.stored import Stored, window_bytes
+
+if sys.platform != "win32":
+    import fcntl
 
 DEFLATE_COST = 50  # tenths of a nanosecond for each byte: zlib gives about 200 MB a second
 
@@ -52,6 +58,25 @@ def unmasked(name: str, found: Any, dtype: DType) -> Array:
     if dtype.kind not in "fc":
         raise DTypeError(f"{name} has masked elements, which {dtype} cannot mark. Turn its masking off, or fill them.")
     return np.asarray(np.ma.filled(found.astype(dtype), np.nan))
+
+
+def unlock(draft: str) -> None:
+    """Drop HDF5's lock on a draft. A child that is forked during the save would hold it for the rest of its life."""
+    if sys.platform != "win32":
+        for each in psutil.Process().open_files():
+            with contextlib.suppress(OSError):  # the file system may have no locks
+                if each.path == draft:
+                    fcntl.flock(each.fd, fcntl.LOCK_UN)
+
+
+def require_unlocked(name: str, path: str) -> None:
+    """Raise if HDF5's lock shows that the file is being written. netCDF reports that as it does damage."""
+    if sys.platform != "win32":
+        with contextlib.suppress(OSError), open(path, "rb") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise FormatError(f"{name} is open for writing. Close it, and load it again.") from None
 
 
 def close(file: Any) -> None:
