@@ -125,6 +125,39 @@ def test_two_workers_read_and_write(lazy, eager, tmp_path, monkeypatch):
             with ten.profile() as report:
                 xr.testing.assert_allclose(save(anomalies(lazy), tmp_path / name), anomalies(eager))
             assert not report.bytes_read and (name == "out.nc" or report.bytes_written < eager.t.nbytes / 10)
+        with (tmp_path / "out.nc").open("rb") as file, xr.open_dataset(file, **LAZY) as unsent:
+            assert np.isclose(unsent.anomaly.max(), anomalies(eager).anomaly.max())
+        later = lazy[["p"]].to_zarr(tmp_path / "later.zarr", compute=False)
+        with pytest.raises(ten.UnsupportedError, match='scheduler="sync"'):
+            client.compute(later).result()
+        later.compute(scheduler="sync")
+        assert np.array_equal(zarr.open(tmp_path / "later.zarr")["p"], eager.p)
         with ten.profile() as report:
             total = float(np.nansum(ten.load(tmp_path / "out.nc")["anomaly"] ** 2))
         assert not report.bytes_read and np.isclose(total, (anomalies(eager).anomaly ** 2).sum())
+
+
+@pytest.mark.parametrize("name, mode", [("a.zarr", "w"), ("a.nc", "w"), ("a.nc", "a")])
+@pytest.mark.parametrize("kind", [xr.Dataset.copy, xr.DataTree])
+def test_replacing_the_file_that_is_read_loses_nothing(weather, tmp_path, name, mode, kind):
+    save(weather[["p"]], path := tmp_path / name)
+    with xr.open_dataset(path, engine="zarr" if name == "a.zarr" else None, **LAZY) as data:
+        doubled = kind(data * 2)
+    with ten.options(memory_limit="200kB"):
+        assert np.array_equal(save(doubled, path, mode=mode).p, weather.p * 2)
+
+
+def test_overwriting_a_variable_that_tenfold_loaded(weather, tmp_path):
+    weather[["p"]].to_zarr(path := tmp_path / "a.zarr", encoding={"p": {"chunks": (100, 9, 12)}})
+    data = xr.open_zarr(path, **LAZY)
+    data["p"].data = ten.load(path / "p")[::-1]
+    with ten.options(memory_limit="200kB"):
+        assert np.array_equal(save(data, path, mode="a").p, weather.p[::-1])
+
+
+def test_a_save_that_is_put_off_ignores_later_writes(lazy, eager, tmp_path):
+    data = lazy[["p"]] * 2
+    later = data.to_zarr(tmp_path / "a.zarr", compute=False)
+    data["p"] += 1
+    later.compute()
+    assert np.array_equal(zarr.open(tmp_path / "a.zarr")["p"], eager.p * 2)

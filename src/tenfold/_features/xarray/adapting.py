@@ -8,36 +8,42 @@ chunked arrays are Dask's. The wrappers for those places change nothing for an o
 from __future__ import annotations
 
 import functools
+import inspect
+import os
 import uuid
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import xarray as xr
-from xarray.backends import zarr
+from xarray.backends import writers, zarr
 from xarray.core import _aggregations, duck_array_ops, groupby, indexing, nputils
 
 from tenfold._base import dtypes
+from tenfold._features.files.sources import is_a
+from tenfold._features.xarray import files
 from tenfold._graph import boxes
 from tenfold._graph.stored import window_bytes
 from tenfold._tensor.tensor import Tensor
 
 
-def _holds_tensors(found: Any) -> bool:
+def _tensors_in(found: Any) -> list[Tensor]:
     if isinstance(found, groupby.GroupBy):
         found = found._obj
+    if isinstance(found, xr.DataTree):
+        return [tensor for node in found.subtree for tensor in _tensors_in(node.dataset)]
     variables = found.variables.values() if isinstance(found, xr.Dataset) else [getattr(found, "variable", found)]
-    return any([type(each._data) is Tensor for each in variables])
+    return [each._data for each in variables if type(each._data) is Tensor]
 
 
 def _not_for_flox(original: Callable[..., Any], grouped: Any) -> Any:
     """flox would read all of a tensor. xarray's own option against it would slow Dask's arrays too."""
-    return original(grouped) and not _holds_tensors(grouped)
+    return original(grouped) and not _tensors_in(grouped)
 
 
 def _with_this_manager(original: Callable[..., Any], owner: Any, *arguments: Any, **keywords: Any) -> Any:
     """By default, xarray would make Dask's arrays of tensors, or to go with them."""
-    with xr.set_options(**{"chunk_manager": "tenfold"} if _holds_tensors(owner) else {}):
+    with xr.set_options(**{"chunk_manager": "tenfold"} if _tensors_in(owner) else {}):
         return original(owner, *arguments, **keywords)
 
 
@@ -80,6 +86,17 @@ def _with_tensors_as_indices(original: Callable[..., Any], indices: tuple[Any, .
     return original(tuple([each for each in indices if type(each) is not Tensor]))
 
 
+def _sparing_sources(original: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    """xarray changes a NetCDF file, and empties a Zarr group that it replaces, before it asks for any values."""
+    (call := inspect.signature(original).bind(*arguments, **keywords)).apply_defaults()
+    (data, target, mode), is_zarr = call.args[:3], "store" in call.arguments
+    path = target.root if is_a(target, "zarr.storage", "LocalStore") else target
+    if isinstance(path, (str, os.PathLike)) and (mode == "w" or not is_zarr) and (tensors := _tensors_in(data)):
+        group = (call.arguments["group"] or "").split("/") if is_zarr else ()
+        files.compute_before_overwriting(tensors, [os.path.join(os.path.expanduser(path), *group)])
+    return original(*arguments, **keywords)
+
+
 def _wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
     @functools.wraps(original := getattr(owner, name))
     def wrapped(*arguments: Any, **keywords: Any) -> Any:
@@ -104,6 +121,7 @@ _WRAPPED: list[tuple[Any, str, Callable[..., Any]]] = [
     (xr.Variable, "chunk", _with_this_manager),
     (indexing.ArrayApiIndexingAdapter, "_vindex_get", _pointwise),
     (indexing, "_assert_not_chunked_indexer", _with_tensors_as_indices),
+    *[(writers, f"{kind}to_{form}", _sparing_sources) for kind in ("", "_datatree_") for form in ("netcdf", "zarr")],
 ]
 
 

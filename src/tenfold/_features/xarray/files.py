@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import functools
 import os
+import pickle
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+import tenfold as ten
 from tenfold._base.dtypes import Array, DType, Shape
 from tenfold._base.errors import FormatError, file_errors
 from tenfold._features.files import sliced
@@ -16,7 +20,12 @@ from tenfold._features.files.loaded import Loaded
 from tenfold._features.files.sources import folder_of, is_a
 from tenfold._graph import boxes
 from tenfold._graph.boxes import Box
-from tenfold._graph.stored import Stored
+from tenfold._graph.stored import Stored, file_of
+from tenfold._graph.walk import pending_nodes
+from tenfold._tensor.operands import as_node
+from tenfold._tensor.tensor import Tensor
+
+_LARGEST_SENT = 1 << 16  # bytes
 
 
 def _layers(data: Any) -> list[Any]:
@@ -48,6 +57,19 @@ def _path_of(backend: Any, variable: Any) -> str | None:
     return os.fspath(path) if isinstance(path, (str, os.PathLike)) and os.path.isfile(path) else None
 
 
+def _is_remote(array: Any) -> bool:
+    """Whether a Zarr array is at a URL that other processes can open."""
+    return is_a(store := array.store, "zarr.storage", "FsspecStore") and "memory" not in store.fs.protocol
+
+
+def _can_be_sent(data: Any) -> bool:
+    """Whether a variable pickles as a way to open it. An open file does not pickle, and one in memory goes whole."""
+    try:
+        return len(pickle.dumps(data)) <= _LARGEST_SENT
+    except Exception:  # each library has errors of its own
+        return False
+
+
 class Source(Stored):
     """A variable that xarray has not read yet. If it is in a local file, that is checked for changes."""
 
@@ -57,7 +79,7 @@ class Source(Stored):
         path, self._is_zarr = _path_of(backend, variable), is_a(variable, "zarr", "Array")
         super().__init__(path or "an xarray variable", data.shape, data.dtype)
         self._data, self.file = data, Loaded(path) if path else None
-        self.path = self.file and self.file.path
+        self._path = self.file and self.file.path
         keys = [key for layer in layers for key in getattr(getattr(layer, "key", None), "tuple", ())]
         is_whole = backend.shape == data.shape and all([isinstance(x, slice) and (x.step or 1) == 1 for x in keys])
         self.chunks = sliced.chunks_of(variable) if is_whole else None
@@ -77,6 +99,12 @@ class Source(Stored):
         elif self.chunks is None and (edges := sliced.edges_of(chunks, self.shape)) != self.shape:
             self.chunks = edges
 
+    @functools.cached_property
+    def is_shared(self) -> bool:
+        if self.file:
+            return True
+        return _is_remote(_variable_of(_layers(self._data)[-1])) if self._is_zarr else _can_be_sent(self._data)
+
     def _keys(self, box: Box) -> list[str]:
         """The files that a box is read from."""
         if not self._is_zarr:
@@ -91,9 +119,15 @@ class Source(Stored):
         part.file = self.file and self.file.only(self._keys(box))
         return part
 
+    def close(self) -> None:
+        """A read makes xarray open its file again, and a file that is open cannot be written."""
+        if store := getattr(_layers(self._data)[-1], "datastore", None):
+            with sliced.one_at_a_time:
+                store.close()
+
     def window(self, box: Box) -> Array:
         def read(path: str | None) -> Array:
-            if path != self.path:  # xarray would open the new file
+            if path != self._path:  # xarray would open the new file
                 raise FormatError(f"{self.name} has been saved over since it was opened. Open it again.")
             _shrink_cache(_layers(self._data)[-1])
             with contextlib.nullcontext() if self._is_zarr else sliced.one_at_a_time:
@@ -101,6 +135,17 @@ class Source(Stored):
 
         found = self.file.read(read, RuntimeError, ValueError, keys=self._keys(box)) if self.file else read(None)
         return sliced.thinned(found, box)
+
+
+def compute_before_overwriting(tensors: Sequence[Tensor], paths: Sequence[str]) -> None:
+    """Compute the tensors now if any has yet to read a file at or under one of the paths."""
+    targets = tuple([os.path.join(os.path.realpath(path), "") for path in paths if os.path.exists(path)])
+    read: list[Any] = [file_of(node) for node in pending_nodes([*map(as_node, tensors)])] if targets else []
+    if read := [x for x in read if getattr(x, "file", None) and os.path.join(x.file.path, "").startswith(targets)]:
+        ten.materialize(*tensors)
+    for each in read:
+        if isinstance(each, Source):
+            each.close()
 
 
 def _corner(region: Any, target: Any) -> Shape | None:
@@ -127,14 +172,12 @@ class ZarrTarget(sliced.Target):
 
     @property
     def is_shared(self) -> bool:
-        return self.path is not None or is_a(self._target.store, "zarr.storage", "FsspecStore")
+        return self.path is not None or _is_remote(self._target)
 
     def takes_shared_writes(self, edges: Shape) -> bool:
         is_aligned = not any([at % edge for at, edge in zip(self._corner, self.chunks or (), strict=True)])
-        is_memory = "memory" in str(getattr(getattr(self._target.store, "fs", None), "protocol", ""))
-        return (
-            is_aligned and self.fills_chunks(edges) and (os.access(self.path, os.W_OK) if self.path else not is_memory)
-        )
+        is_writable = os.access(self.path, os.W_OK) if self.path else self.is_shared
+        return is_aligned and self.fills_chunks(edges) and is_writable
 
     def assign(self, key: tuple[slice, ...], values: Array) -> None:
         with file_errors(self.name):

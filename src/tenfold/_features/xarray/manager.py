@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
 import uuid
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
@@ -15,10 +14,10 @@ from xarray.namedarray.parallelcompat import ChunkManagerEntrypoint
 import tenfold as ten
 from tenfold._base import dtypes
 from tenfold._base.dtypes import Shape
+from tenfold._base.errors import UnsupportedError
 from tenfold._features.files import contents, sliced
 from tenfold._features.xarray import adapting, blocks, files
-from tenfold._graph.stored import stored_of, window_bytes
-from tenfold._graph.walk import pending_nodes
+from tenfold._graph.stored import window_bytes
 from tenfold._tensor.operands import as_node
 from tenfold._tensor.tensor import Tensor, wrap_array
 
@@ -38,10 +37,28 @@ def _reduced(first: Callable[..., Any], last: Callable[..., Any], count: int, bl
 
 
 def _store(sources: Sequence[Tensor], targets: Sequence[files.FileTarget | files.ZarrTarget]) -> None:
-    read = {getattr(stored_of(node), "path", None) for node in pending_nodes([as_node(x) for x in sources])}
-    if any([target.path and os.path.realpath(target.path) in read for target in targets]):
-        ten.materialize(*sources)  # they are about to overwrite what they are computed from
+    files.compute_before_overwriting(sources, [target.path for target in targets if target.path])
     contents.write([as_node(x) for x in sources], targets)
+
+
+def _refuse_elsewhere() -> None:
+    raise UnsupportedError(
+        'a save of tensors with compute=False must start in the client. Call compute(scheduler="sync"), inside '
+        "ten.options(cluster=client) if the workers are to do the work."
+    )
+
+
+class _LaterSave:
+    def __init__(self, sources: Sequence[Tensor], targets: Sequence[files.FileTarget | files.ZarrTarget]) -> None:
+        self._sources = [wrap_array(as_node(x)) for x in sources]  # later writes to the tensors are not saved
+        self._targets = targets
+
+    def __call__(self) -> None:
+        _store(self._sources, self._targets)
+
+    def __reduce__(self) -> Any:
+        """Pickling the tensors would compute them whole, and wait for a cluster that is waiting for this."""
+        return functools.partial, (_refuse_elsewhere,)  # Dask would hide an error that was raised here
 
 
 class Manager(ChunkManagerEntrypoint[Any]):  # type: ignore[misc]
@@ -110,7 +127,7 @@ class Manager(ChunkManagerEntrypoint[Any]):  # type: ignore[misc]
             return _store(sources, found)
         import dask  # xarray needs it to put a save off
 
-        return dask.delayed(lambda: _store(sources, found), name=f"tenfold-store-{uuid.uuid4().hex}")()
+        return dask.delayed(_LaterSave(sources, found), name=f"tenfold-store-{uuid.uuid4().hex}")()
 
     def apply_gufunc(
         self,
