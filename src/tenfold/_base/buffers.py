@@ -137,3 +137,10 @@ _ONE_REFERENCE = _references(_Probe)  # measured, since interpreters count their
 def is_sole_owner(holder: Any) -> bool:
     """Whether nothing but `holder.data` can see that memory, so that it may be overwritten."""
     return _references(holder) == _ONE_REFERENCE and owns_memory(holder.data)
+
+
+def give_back() -> None:
+    """Return idle memory to the system: the pool's, and what glibc keeps of other libraries' freed arrays."""
+    trim(0)
+    if sys.platform == "linux" and (malloc_trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        malloc_trim(0)

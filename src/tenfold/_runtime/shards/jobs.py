@@ -20,7 +20,7 @@ from tenfold._base.source import describe
 from tenfold._graph import boxes
 from tenfold._graph.kinds import CONTRACT, REDUCE, VIEW
 from tenfold._graph.node import CACHED, COMPUTED_BEFORE, Node
-from tenfold._graph.stored import RowMajorFile, Stored, file_of, stored_of
+from tenfold._graph.stored import RowMajorFile, Stored, file_of, stored_of, window_bytes
 from tenfold._graph.walk import held_elsewhere
 from tenfold._runtime import keeping
 from tenfold._runtime.shards import graphs, planning, rewriting, spills
@@ -31,6 +31,7 @@ from tenfold._runtime.shards.runner import Runner
 SMALLEST_DISTRIBUTED = 10**8  # bytes
 _ALWAYS_KEPT = 1 << 16  # bytes of a value between passes
 _SMALLEST_WATCHED = 1 << 28  # bytes that shards hold in all, below which no progress bar appears unasked
+_SMALLEST_RESERVING = 200 * 10**6  # bytes of a limit
 _PATIENCE = 2  # seconds before a progress bar appears unasked
 
 
@@ -71,10 +72,13 @@ def plan_shards(
         counters.timed(counters.PLANNING, "cut into shards"),
         telemetry.span("shard", nodes=len(nodes)),
     ):
-        shard_plan = planning.plan(copies, results, files, limit, room, workers, runner)
+        uses_codecs = bool(cache.files) or any([file.writes_behind for file in files])
+        # A library holds several copies of each window. Under a small limit those are slight beside its own memory.
+        reserved = 5 * window_bytes() if uses_codecs and limit >= _SMALLEST_RESERVING else 0
+        shard_plan = planning.plan(copies, results, files, limit - reserved, room, workers, runner)
         if not workers:
             cache.decide(shard_plan.passes)
-    shard_plan.cached_bytes = cache.nbytes * cache.is_on
+    shard_plan.cached_bytes, shard_plan.uses_codecs = cache.nbytes * cache.is_on, uses_codecs
     return shard_plan, room
 
 

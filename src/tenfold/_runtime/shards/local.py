@@ -7,6 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from typing import Any
 
+import psutil
+
 from tenfold._base import buffers, counters
 from tenfold._base.dtypes import Array
 from tenfold._base.options import memory_limit
@@ -17,6 +19,12 @@ from tenfold._graph.stored import Spill, Stored, stored_of
 from tenfold._runtime.shards.behind import Writer
 from tenfold._runtime.shards.planning import ShardPlan
 from tenfold._runtime.shards.running import PendingRead, owned, run_pass
+
+_SMALLEST_WATCHED = 1 << 24  # bytes of a limit; below it, the libraries' own memory is all that would be seen
+
+
+def _resident() -> int:
+    return int(psutil.Process().memory_info().rss)
 
 
 class Local:
@@ -30,6 +38,7 @@ class Local:
         self._making: list[Node] = []
         self._reader = ThreadPoolExecutor(1, "tenfold read")  # its thread starts with the first read
         self._writer = Writer()
+        self._start = _resident() if plan.uses_codecs and memory_limit() >= _SMALLEST_WATCHED else None
 
     def call(self, function: Callable[..., Any], *values: Any) -> Any:
         return function(*values)
@@ -62,6 +71,9 @@ class Local:
 
     def advance(self, value: Any) -> None:
         buffers.trim(self._spare_bytes)
+        # Each thread that decodes or encodes has a heap of its own, which would keep its largest use.
+        if self._start is not None and _resident() - self._start > memory_limit() // 2:
+            buffers.give_back()
         if self._bar is not None:
             self._bar.update()
 

@@ -35,6 +35,7 @@ class ShardPlan:
     peak_bytes: int
     runner: Runner
     cached_bytes: int = 0  # of compressed files, which are kept on the disk once they are decoded
+    uses_codecs: bool = False  # whether another library decodes or encodes its files
 
     def location_of(self, node: Node) -> str:
         if node in self.files:
