@@ -29,7 +29,7 @@ gpu:
 
 # These need about 1.5 GB of downloads: Intel MKL, PySCF, TeNPy and a language model.
 test-large: .venv-large/installed
-	.venv-large/bin/python -m pytest -m "mkl or download" tests/backends/cpu/test_providers.py tests/project/test_examples.py
+	.venv-large/bin/python -m pytest -m "mkl or download" tests/backends/cpu/test_providers.py tests/project/test_examples.py tests/features/gradients/test_operations.py
 
 lint: .venv-lint/installed
 	.venv-lint/bin/ruff check

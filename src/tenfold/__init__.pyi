@@ -19,6 +19,7 @@ from ._base.errors import (
     DTypeError as DTypeError,
     FileError as FileError,
     FormatError as FormatError,
+    GradientError as GradientError,
     IndexingError as IndexingError,
     MissingAtomicAdd as MissingAtomicAdd,
     OutOfMemory as OutOfMemory,
@@ -34,6 +35,15 @@ from ._base.version import __version__ as __version__
 from ._features.files import load as load, save as save
 from ._features.files.sources import from_array as from_array
 from ._features.fuse.routes import fuse as fuse
+from ._features.gradients.custom import custom_vjp as custom_vjp, stop_gradient as stop_gradient
+from ._features.gradients.transforms import (
+    grad as grad,
+    hessian as hessian,
+    jacobian as jacobian,
+    jvp as jvp,
+    value_and_grad as value_and_grad,
+    vjp as vjp,
+)
 from ._features.reports.explaining import explain as explain
 from ._features.skeletons.dynamic import DynamicSkeleton as DynamicSkeleton, skeleton as skeleton
 from ._features.skeletons.fixed import Skeleton as Skeleton, slot as slot

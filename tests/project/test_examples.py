@@ -20,6 +20,10 @@ def test_shortest_paths(towns):
     assert f"They agree on all {towns**2:,} pairs" in output_of("shortest_paths.py", "--towns", str(towns))
 
 
+def test_digits():
+    assert float(output_of("digits.py").splitlines()[-1].partition("%")[0]) > 95
+
+
 @pytest.mark.download
 def test_gpt2():
     output = output_of("gpt2.py", "--tokens", "12", "--repeats", "1")

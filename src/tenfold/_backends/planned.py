@@ -81,16 +81,19 @@ class PlannedBackend:
         return run.execute
 
 
+_recent_template = functools.lru_cache(8)(make_template)  # the segments of a long loop are alike
+
+
 def plan_routine(
     nodes: list[Node], results: Sequence[Node], given_up: Collection[Node], reports_errors: bool
 ) -> tuple[Binding, Instance]:
-    """An uncached plan, which may work in the memory of the slots `given_up` and no other input. It needs no device."""
+    """A new plan, which may work in the memory of the slots `given_up` and no other input. It needs no device."""
     counters.count("plans")
     with _planning(nodes), telemetry.span("plan", nodes=len(nodes)):
         program, instance = describe(nodes, results, (), given_up)
         entries = [Entry(*entry) for entry in program.entries]
         tested_whole = partly_used(entries, program.outputs, instance) if reports_errors else []
-        return Binding(make_template(program, True, tested_whole), instance.geometry), instance
+        return Binding(_recent_template(program, True, tuple(tested_whole)), instance.geometry), instance
 
 
 def _planning(nodes: list[Node]) -> AbstractContextManager[None]:

@@ -45,6 +45,10 @@ class TraceError(TenfoldError, RuntimeError):
     """A use of a slot that needs its value."""
 
 
+class GradientError(TraceError):
+    """A value that depends on what is being differentiated has gone where its derivative is unknown."""
+
+
 class UnsupportedError(TenfoldError, NotImplementedError):
     """Something that NumPy can do and tenfold cannot."""
 

@@ -13,7 +13,7 @@ from tenfold._base.source import caller
 from tenfold._graph.kinds import MAP
 from tenfold._graph.layout import broadcast_shapes, checked_size
 from tenfold._graph.node import Node
-from tenfold._graph.operations import CHEAP, HEAVY, MODERATE, Operation
+from tenfold._graph.operations import CHEAP, HEAVY, MODERATE, Operation, flat
 from tenfold._graph.recording import record
 from tenfold._kernels.maths import bits, powers
 from tenfold._kernels.values import Complex, Value, select
@@ -43,7 +43,10 @@ def _from_parts(real: Array, imaginary: Array) -> Array:
     return result
 
 
-FROM_PARTS = Operation("from parts", _from_parts, CHEAP, {"f": Complex})
+FROM_PARTS = Operation(
+    "from parts", _from_parts, CHEAP, {"f": Complex}, derivative=lambda g, z, x, y: (g.real(), -g.imag())
+)
+STOP = Operation("stop gradient", np.copy, CHEAP, {"biufc": lambda x: x}, exact=True, derivative=flat)
 THREEFRY = Operation("random bits", _threefry, 3 * HEAVY, {"u": bits.threefry}, reference_effort=4 * HEAVY)
 ORDER_KEY = Operation("order key", _order_key, 4 * CHEAP, {"f": bits.order_key}, reference_effort=6)
 WRAP_INDEX = Operation("wrap index", lambda i, length: np.where(i < 0, i + length, i), CHEAP, {"i": _wrap_index})
@@ -51,7 +54,9 @@ WRAP_INDEX = Operation("wrap index", lambda i, length: np.where(i < 0, i + lengt
 
 def _constant_power(exponent: float) -> Operation:
     expansions: dict[str, Any] = {"f": functools.partial(powers.constant_power, exponent)}
-    return Operation(f"pow {exponent:g}", lambda x: np.power(x, exponent), 2 * MODERATE, expansions, reference_effort=8)
+    row = Operation(f"pow {exponent:g}", lambda x: np.power(x, exponent), 2 * MODERATE, expansions, reference_effort=8)
+    row.derivative = lambda g, z, x: g * (exponent * x ** (exponent - 1))
+    return row
 
 
 # Products take a fraction of the time of a logarithm and an exponential. Each has a kernel of its own, so they are few.

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from operator import attrgetter
+from typing import Any, Protocol
 
-from tenfold._base.dtypes import DType, Shape
+from tenfold._base.dtypes import Array, DType, Shape
 from tenfold._base.source import caller
 from tenfold._graph.kinds import SLOT
 from tenfold._graph.kinds.leaves import SlotDetail
@@ -16,6 +18,27 @@ from tenfold._graph.recording import record, record_like
 from tenfold._graph.walk import pending_nodes
 
 _alive: weakref.WeakSet[SlotDetail] = weakref.WeakSet()
+
+
+class Tape(Protocol):
+    """What the lower layers ask of a call that is being differentiated, whose arguments are slots."""
+
+    def read(self, node: Node) -> Array:
+        """The value of a node that depends on a slot. It raises if a gradient would be lost that way."""
+
+    def call(self, function: Any, arguments: Any, keywords: Any) -> Any:
+        """One of NumPy's functions in a form that can be differentiated, or else NotImplemented."""
+
+    def call_at_once(self, name: str, run: Callable[..., Any], arguments: Any, keywords: Any, written: Any) -> Any:
+        """`run(arguments, keywords)` for a function that only NumPy has, or NotImplemented to go on as usual."""
+
+
+class _Thread(threading.local):
+    tape: Tape | None = None  # the innermost one
+
+
+taping = _Thread()
+open_tapes: list[Tape] = []  # of all threads; testing it is far quicker than reading `taping`
 
 
 def slot(

@@ -26,6 +26,7 @@ from tenfold._graph import slots, stored
 from tenfold._graph.kinds import MAP, TILED, VIEW
 from tenfold._graph.node import TINY, Node
 from tenfold._graph.recording import Tiles, tiles_exist
+from tenfold._graph.slots import open_tapes
 from tenfold._runtime import holders, keeping, placement, planning, sharding, unread_errors
 from tenfold._runtime.work import Work
 
@@ -37,6 +38,8 @@ _reporting = Reporting()
 
 def evaluate(outputs: Sequence[Node]) -> None:
     """Give each of these nodes its data, in one plan. A tiled node gets its tiles."""
+    if open_tapes and slots.taping.tape:  # its nodes must keep their history
+        outputs = [node for node in outputs if not slots.is_traced(node)]
     with _reporting, lock:
         _compute(_collect([node.stored for node in outputs] if tiles_exist else outputs))
 
@@ -97,6 +100,8 @@ def evaluate_unasked(outputs: Sequence[Node], cause: str | None, nodes: list[Nod
 
 def data_of(node: Node) -> Array:
     """`evaluate` for one node, by a shorter way if it and its history are tiny. From a GPU, the result is a copy."""
+    if open_tapes and (tape := slots.taping.tape) and slots.is_traced(node):
+        return tape.read(node)
     if (
         node.data is None
         and node.size <= TINY

@@ -40,6 +40,7 @@ def _stays_pending(tensor: Tensor) -> bool:
 
 def text(tensor: Tensor, form: Callable[[Any], str]) -> str:
     """The tensor as NumPy would print it. `form` is `str` or `repr`."""
+    tensor = tensor._for_show()
     if tensor._base_node.kind is TILED and tensor.nbytes > LARGEST_INCIDENTAL:
         return f"Tensor(shape={tensor.shape}, dtype={tensor.dtype}; {tensor.physical!r})"
     if tensor._base_node.kind is TILED or not _stays_pending(tensor):

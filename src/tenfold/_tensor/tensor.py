@@ -20,10 +20,11 @@ from tenfold._base.devices import Device, Place, gpus
 from tenfold._base.dtypes import Array, DType, Shape
 from tenfold._base.errors import ArgumentError, DTypeError, ShapeError
 from tenfold._base.locks import lock
-from tenfold._graph import build, elementwise, orders
+from tenfold._graph import build, elementwise, helpers, orders
 from tenfold._graph.kinds import TILED, VIEW
 from tenfold._graph.layout import Layout, broadcast_shapes, permute, row_major
 from tenfold._graph.node import CACHED, FRESH, TINY, Node
+from tenfold._graph.slots import is_traced, open_tapes
 from tenfold._graph.stored import is_unread
 from tenfold._runtime.evaluation import data_of, evaluate
 from tenfold._runtime.liveness import track
@@ -106,6 +107,12 @@ class Tensor(Interface["Tensor"], RareMethods):
             buffers.require(node.nbytes)
             evaluate(_with_base_if_read_before(node))
         return data_of(node)
+
+    def _for_show(self) -> Tensor:
+        """The tensor to read in order to print this one or to branch on it, which a gradient does not mind."""
+        if open_tapes and is_traced(self._base_node):
+            return wrap(helpers.record_map(helpers.STOP, self.dtype, self._read()))
+        return self
 
     def _is_only_view(self) -> bool:
         """Whether this view covers its whole base, and no other tensor shares its cell."""
@@ -215,7 +222,7 @@ class Tensor(Interface["Tensor"], RareMethods):
         A large file is left unread, and a constant that is too large for memory is not stored.
         """
         node = self._node or self._base_node
-        if node.size <= TINY and node.place.accelerator is None and node.kind is not TILED:
+        if node.size <= TINY and node.place.accelerator is None and node.kind is not TILED and not open_tapes:
             data_of(node)
         elif node.data is None and not self._needs_no_storage:
             evaluate((node,))
@@ -273,10 +280,10 @@ class Tensor(Interface["Tensor"], RareMethods):
     def __bool__(self) -> bool:
         if self.shape and self.size != 1:
             raise ShapeError(f"the truth value of a tensor of shape {self.shape} is ambiguous. Use any() or all().")
-        return bool(self._array())
+        return bool((self._for_show() if open_tapes else self)._array())
 
     def __int__(self) -> int:
-        return int(self._number())
+        return int(self._for_show()._number())
 
     def __float__(self) -> float:
         return float(self._number())
@@ -292,11 +299,11 @@ class Tensor(Interface["Tensor"], RareMethods):
         return int(self._number())
 
     def __trunc__(self) -> int:
-        return int(self._number())
+        return int(self)
 
     def is_integer(self) -> bool:
         """Whether a 0-d tensor is a whole number, as NumPy's scalars tell."""
-        return float(self._number()).is_integer()
+        return float(self._for_show()._number()).is_integer()
 
     def __hash__(self) -> int:
         if not self._is_scalar:
@@ -304,7 +311,8 @@ class Tensor(Interface["Tensor"], RareMethods):
         return hash(self._number())
 
     def __format__(self, specification: str) -> str:
-        return format(self._array() if self.shape else self._array()[()], specification)
+        array = self._for_show()._array()
+        return format(array if self.shape else array[()], specification)
 
 
 def _with_base_if_read_before(part: Node) -> tuple[Node, ...]:

@@ -11,7 +11,7 @@ import operator
 import sys
 from collections.abc import Callable, Iterable
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,13 +28,13 @@ from tenfold._tensor.scope import scope
 from tenfold._tensor.tensor import Tensor
 from tenfold._tracing.values import leaves
 
-_ADOPT = f"{trees.HIDDEN}adopt"
+_ADOPT, _KEEP = f"{trees.HIDDEN}adopt", f"{trees.HIDDEN}keep"
 _DEEPEST, MOST_SEARCHED = 3, 256
 # These get no substitute, since whoever calls them wants a tensor, or they compute nothing.
 _NOT_SUBSTITUTED = frozenset(
     """
     asarray array backend bfloat16 configure explain from_array from_blocks from_dlpack fuse load materialize options
-    prims profile retile save skeleton slot
+    prims profile retile save skeleton slot custom_vjp grad hessian jacobian jvp stop_gradient value_and_grad vjp
     """.split()  # noqa: SIM905
 )
 
@@ -126,52 +126,64 @@ def reaches_tenfold(function: FunctionType) -> bool:
 # Calls that are given tensors
 
 
-def _with_calls_adopted(node: Any) -> Any:
+def _with_calls_adopted(node: Any, keeps: bool) -> Any:
     if isinstance(node, ast.ClassDef):
         return node
-    made = trees.rebuild(node, _with_calls_adopted)
+    made = trees.rebuild(node, functools.partial(_with_calls_adopted, keeps=keeps))
     if isinstance(node, ast.Call) and getattr(node.func, "id", "") != "super":
         made.func = trees.at(node.func, trees.call(trees.load(_ADOPT), made.func))
+    is_named = isinstance(node, ast.Assign) and all([isinstance(x, ast.Name | ast.Tuple) for x in node.targets])
+    if keeps and is_named and not isinstance(node.value, ast.Name | ast.Constant):
+        made.value = trees.at(node.value, trees.call(trees.load(_KEEP), ast.List([made.value], ast.Load())))
     return made
 
 
 @emptied_at_exit
 @functools.lru_cache(MOST_SOURCES)
-def _code(source: FunctionSource) -> CodeType:
-    body = map(_with_calls_adopted, source.body)
-    free = [*source.code.co_freevars, _ADOPT, rewriting.HOOKS]
+def _code(source: FunctionSource, keeps: bool) -> CodeType:
+    body = [_with_calls_adopted(each, keeps) for each in source.body]
+    free = [*source.code.co_freevars, _ADOPT, _KEEP, rewriting.HOOKS]
     forever = ast.Assign([trees.store(f"{trees.HIDDEN}forever")], trees.load(rewriting.HOOKS))
     return rewriting.compile_function(source, rewriting.signature(source), [forever, *body], free)
 
 
-def _version(function: FunctionType) -> Callable[..., Any]:
-    """A version of a function in which NumPy's constructors give tensors, as they do in its helpers."""
-    with contextlib.suppress(Unreadable):
-        cells = {
-            _ADOPT: CellType(functools.partial(_adopt, package_of(function))),
-            rewriting.HOOKS: CellType(itertools.repeat(None)),
-        }
-        made = rewriting.instantiate(_code(source_of(function)), function, cells)
-        made.__defaults__, made.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
-        return made
-    return function
+class OnTensors(NamedTuple):
+    """Makes versions of a function, and of its helpers, in which NumPy's constructors give tensors."""
 
+    stand_in: Callable[[Any], Any] = constructors.stand_in_for  # what to call in place of any other function
+    keep: Callable[[list[Any]], Any] | None = None  # what to assign to a variable, given a list of only its value
 
-def _adopt(package: str, callee: Any) -> Any:
-    if type(callee) is MethodType:
-        return MethodType(_adopt(package, callee.__func__), callee.__self__)
-    if type(callee) is FunctionType and callee in FUSED:
-        return _version(vars(callee)["__wrapped__"])
-    if type(callee) is FunctionType and is_helper(callee, package):
-        return _version(callee)
-    return constructors.stand_in_for(callee)
+    def version(self, function: FunctionType) -> Callable[..., Any]:
+        with contextlib.suppress(Unreadable):
+            cells = {
+                _ADOPT: CellType(functools.partial(self.adopt, package_of(function))),
+                _KEEP: CellType(self.keep),
+                rewriting.HOOKS: CellType(itertools.repeat(None)),
+            }
+            made = rewriting.instantiate(_code(source_of(function), self.keep is not None), function, cells)
+            made.__defaults__, made.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
+            return made
+        return function
+
+    def adopt(self, package: str, callee: Any) -> Any:
+        if type(callee) is MethodType:
+            return MethodType(self.adopt(package, callee.__func__), callee.__self__)
+        if type(callee) is FunctionType and callee in FUSED:
+            return self.version(vars(callee)["__wrapped__"])
+        if type(callee) is FunctionType and is_helper(callee, package):
+            return self.version(callee)
+        if type(callee) is functools.partial:
+            return functools.partial(self.adopt(package, callee.func), *callee.args, **callee.keywords)
+        if type(call := type(callee).__call__) is FunctionType and is_helper(call, package):
+            return MethodType(self.version(call), callee)
+        return self.stand_in(callee)
 
 
 def call_on_tensors(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     """Run a call that is given tensors. Any new ndarray in its result becomes a tensor too."""
     earlier, scope.makes_tensors = scope.makes_tensors, True
     try:
-        result = (_version(function) if type(function) is FunctionType else function)(*arguments, **keywords)
+        result = (OnTensors().version(function) if type(function) is FunctionType else function)(*arguments, **keywords)
     finally:
         scope.makes_tensors = earlier
     given = {id(each) for each in leaves([arguments, keywords])}

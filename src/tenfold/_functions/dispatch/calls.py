@@ -24,6 +24,7 @@ from tenfold._graph.elementwise import promoted_as
 from tenfold._graph.kinds import TILED
 from tenfold._graph.layout import broadcast_shapes
 from tenfold._graph.recording import tiles_exist
+from tenfold._graph.slots import open_tapes, taping
 from tenfold._tensor.arguments import ByteOrderError, check_cast, checked_axis, checked_dtype, translated
 from tenfold._tensor.operands import PYTHON_NUMBERS, as_tensor, refuse_masked
 from tenfold._tensor.scope import scope
@@ -130,6 +131,8 @@ def _on_tiles(function: Any, arguments: Any, keywords: Any) -> Any:
 
 
 def _record_or_run(function: Any, implementation: Implementation | None, arguments: Any, keywords: Any) -> Any:
+    if open_tapes and taping.tape and (result := taping.tape.call(function, arguments, keywords)) is not NotImplemented:
+        return result
     if tiles_exist and (result := _on_tiles(function, arguments, keywords)) is not NotImplemented:
         return result
     direct = implementation is not None and implementation.accepts(arguments, keywords)

@@ -31,14 +31,14 @@ def _references(holder: list[Any]) -> int:
 _ONE_REFERENCE = _references([object()])  # measured, since interpreters count their own temporaries differently
 
 
-def _adopted(holder: list[Any]) -> Any:
+def adopted(holder: list[Any]) -> Any:
     """Pop the list's one item, as a tensor if it is a new array. Any other array must go on sharing its memory.
 
     The item comes in a list so that its reference count shows whether anything else holds it.
     """
     if type(holder[0]) is tuple:
         parts = list(holder.pop())
-        return tuple([_adopted([parts.pop(0)]) for _ in range(len(parts))])
+        return tuple([adopted([parts.pop(0)]) for _ in range(len(parts))])
     is_new, array = _references(holder) == _ONE_REFERENCE, holder.pop()
     if not is_new or type(array) is not np.ndarray or not array.flags.owndata or not array.flags.writeable:
         return array
@@ -66,7 +66,7 @@ def _constructor(original: Any, ours: Callable[..., Any] | None = None) -> Calla
             pass
         if arguments and type(arguments[0]) in (list, tuple):
             arguments = (_without_scalar_tensors(arguments[0]), *arguments[1:])
-        return _adopted([original(*arguments, **keywords)])
+        return adopted([original(*arguments, **keywords)])
 
     return construct
 

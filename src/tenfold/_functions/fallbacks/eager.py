@@ -22,6 +22,7 @@ from tenfold._functions.fallbacks import trials
 from tenfold._functions.inspection import arrays_of
 from tenfold._graph import build
 from tenfold._graph.layout import Layout
+from tenfold._graph.slots import taping
 from tenfold._tensor.arguments import translated
 from tenfold._tensor.devices import common_place, placed
 from tenfold._tensor.operands import are_traced, capture, refuse_masked
@@ -53,6 +54,10 @@ def run_on_numpy(
     """Call the function with ndarrays in place of tensors. `written` lists the arguments that it changes."""
     if scope.recorder is not None and not scope.recorder.is_skeleton:
         raise TraceError(f"{name} runs on NumPy")
+    if tape := taping.tape:
+        run = functools.partial(run_on_numpy, name, function, written=written)
+        if (recorded := tape.call_at_once(name, run, arguments, keywords, written)) is not NotImplemented:
+            return recorded
     call = (tuple(arguments), dict(keywords))
     leaves: list[Any] = []
     _mapped(leaves.append, call)

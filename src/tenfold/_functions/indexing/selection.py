@@ -18,6 +18,7 @@ from tenfold._functions.shapes import joining
 from tenfold._graph import build, indexed, ranking
 from tenfold._graph.kinds.indexed import Axes
 from tenfold._graph.node import Node
+from tenfold._graph.slots import taping
 from tenfold._runtime.sharding import may_stream
 from tenfold._tensor.arguments import checked_axis, integer
 from tenfold._tensor.operands import as_node, as_tensor
@@ -28,7 +29,7 @@ def select(x: Tensor, key: tuple[Any, ...]) -> Tensor:
     """`x[key]`, for a key with arrays or masks."""
     is_one_mask = len(key) == 1 and is_mask(key[0]) and key[0].ndim
     # NumPy needs no list of positions, but all of the tensor.
-    if is_one_mask and not (key[0].ndim < x.ndim and may_stream(x._base_node)):
+    if is_one_mask and not (key[0].ndim < x.ndim and may_stream(x._base_node)) and not taping.tape:
         return as_tensor(eager.run_on_numpy("index by mask", operator.getitem, (x, key), {}))
     view, axes, indices, shape = selection(x._logical_layout, key, check_now=False)
     return wrap(indexed.gather(x._view(view)._read(), axes, indices, shape))

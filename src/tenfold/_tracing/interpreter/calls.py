@@ -71,6 +71,9 @@ def call(r: Recorder, callee: Any, arguments: list[Any], keywords: dict[str, Any
     if cls is FunctionType and plain in FUSED:
         r.script.require(f"{callee.register} is {r.script.constant(plain)}" if callee is not plain else "True")
         return call(r, vars(plain)["__wrapped__"], arguments, keywords)
+    if hasattr(cls, "_record_call"):  # a derivative, whose code lies above this layer
+        r.script.require(f"{callee.register} is {r.script.constant(plain)}" if callee is not plain else "True")
+        return plain._record_call(r, arguments, keywords)
     if hasattr(cls, "_is_skeleton"):
         return call(r, names.part(r, callee, "_function"), arguments, keywords)
     if callee is plain and (id(plain) in SUBSTITUTES or (r.rules.is_skeleton and _is_tenfolds(plain))):

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tenfold._functions.maths import random
+from tenfold._functions import random
 from tenfold._tracing import containers, reading
 from tenfold._tracing.interpreter import names, numpy_calls
 from tenfold._tracing.state import Recorder

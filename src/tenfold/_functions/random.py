@@ -13,10 +13,11 @@ from tenfold._base.devices import resolve
 from tenfold._base.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT64, DType, Shape
 from tenfold._base.errors import ArgumentError, DTypeError, ShapeError
 from tenfold._base.locks import lock
+from tenfold._functions.indexing import searching, selection
 from tenfold._functions.maths import arithmetic
 from tenfold._graph import build, helpers
 from tenfold._graph.layout import broadcast_shapes, checked_size
-from tenfold._tensor.arguments import Integers, checked_dtype, checked_shape, integer, translated
+from tenfold._tensor.arguments import Integers, checked_axis, checked_dtype, checked_shape, integer, translated
 from tenfold._tensor.devices import placed
 from tenfold._tensor.operands import as_tensor
 from tenfold._tensor.scope import scope
@@ -138,6 +139,47 @@ class Generator:
             low_product = word * span
             offset = offset + (low_product + _high_product(finer[0], span) < low_product)
         return (offset + first % 2**64).astype(found)
+
+    def permutation(self, x: Any, axis: int = 0) -> Tensor:
+        """A tensor's slices along an axis in a random order, or the numbers below an integer."""
+        pool, count = _population(x, axis)
+        order = searching.argsort(self._words((count,))[0])
+        return order if pool is None else selection.take(pool, order, axis=axis)
+
+    def choice(
+        self, a: Any, size: Integers | None = None, replace: bool = True, p: Any = None, axis: int = 0
+    ) -> Tensor:
+        """Random slices of a tensor along an axis, or numbers below an integer. `p` gives their probabilities."""
+        (pool, count), shape = _population(a, axis), _shape(size)
+        wanted, weights = math.prod(shape), None if p is None else as_tensor(p).astype(FLOAT64)
+        if weights is not None:
+            tolerance = math.sqrt(np.finfo(np.result_type(as_tensor(p).dtype, FLOAT32)).eps)
+            if weights.shape != (count,) or not ((weights >= 0).all() & (abs(weights.sum() - 1) <= tolerance)):
+                raise ArgumentError(f"p needs {count} probabilities that are not negative and that add up to 1")
+        available = count if weights is None or replace else int((weights > 0).sum())
+        if wanted and (not count or (not replace and wanted > available)):
+            raise ArgumentError(f"{wanted} cannot be chosen from {available}{' without replacement' * (not replace)}")
+        if not replace:  # the first to finish, of exponential clocks that run at these rates
+            times = -arithmetic.log1p(-self.random(count))
+            times = (
+                times if weights is None else arithmetic.where(weights > 0, times / (weights + (weights == 0)), np.inf)
+            )
+            chosen = searching.argsort(times)[:wanted].reshape(shape)
+        elif weights is None:
+            chosen = self.integers(max(count, 1), size=shape)
+        else:
+            ends = weights.cumsum()
+            chosen = searching.searchsorted(ends / ends[-1], self.random(shape), "right")
+        return chosen if pool is None else selection.take(pool, chosen, axis=axis)
+
+
+def _population(x: Any, axis: int) -> tuple[Tensor | None, int]:
+    """What to draw from, or None for the numbers below an integer, and how many there are."""
+    if np.ndim(x):
+        return (pool := as_tensor(x)), pool.shape[checked_axis(axis, pool.ndim)]
+    if (count := integer(x, "the number of choices")) < 0:
+        raise ArgumentError(f"the number of choices must not be negative, but it is {count}")
+    return None, count
 
 
 def default_rng(seed: Any = None, *, device: Any = None) -> Generator:
