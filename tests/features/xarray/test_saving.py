@@ -161,3 +161,15 @@ def test_a_save_that_is_put_off_ignores_later_writes(lazy, eager, tmp_path):
     data["p"] += 1
     later.compute()
     assert np.array_equal(zarr.open(tmp_path / "a.zarr")["p"], eager.p * 2)
+
+
+@pytest.mark.parametrize("mode", ["w", "a"])
+@pytest.mark.parametrize("kind", ["url", "store", "loaded"])
+def test_saving_over_a_remote_store_that_is_read(weather, tmp_path, mode, kind):
+    store = zarr.storage.MemoryStore() if kind == "store" else f"memory://{tmp_path.name}.zarr"
+    weather[["p"]].to_zarr(store, encoding={"p": {"chunks": (100, 9, 12)}})
+    with ten.options(memory_limit="200kB"):
+        data = xr.open_zarr(store, **LAZY)
+        data["p"].data = (ten.load(store)["p"] if kind == "loaded" else data.p.data)[::-1]
+        data.to_zarr(store, mode=mode)
+    assert np.array_equal(xr.load_dataset(store, engine="zarr").p, weather.p[::-1])

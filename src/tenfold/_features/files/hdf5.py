@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
+import functools
 import os
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +12,7 @@ import numpy as np
 
 from tenfold._base import buffers, dtypes
 from tenfold._base.dtypes import Array
-from tenfold._base.errors import ArgumentError, FormatError
+from tenfold._base.errors import FormatError
 from tenfold._features.files import contents, members, sliced
 from tenfold._features.files.loaded import Loaded
 from tenfold._features.files.members import Group
@@ -124,19 +124,5 @@ def _add(name: str, parent: Any, group: Group, nodes: list[Node], targets: list[
 
 def writer(name: str, x: Any, decode: bool, **options: Any) -> Callable[[str], None]:
     group = members.whole_file(name, x, ("bfloat16",), decode, options)
-
-    def write(draft: str) -> None:
-        contents.require_space(name, draft, group.plain_bytes)
-        nodes, targets = list[Node](), list[Stored]()
-        with contextlib.ExitStack() as stack:
-            with sliced.one_at_a_time:
-                root = h5py.File(draft, "x", track_order=True)
-                stack.callback(sliced.close, root)
-                sliced.unlock(draft)
-                try:
-                    _add(name, root, group, nodes, targets)
-                except (TypeError, ValueError) as error:
-                    raise ArgumentError(f"HDF5 cannot make {name} with these options: {error}") from error
-            contents.write(nodes, targets)
-
-    return write
+    create = functools.partial(h5py.File, mode="x", track_order=True)
+    return lambda draft: sliced.write_group(name, draft, group, create, _add, "HDF5")

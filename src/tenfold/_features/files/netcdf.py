@@ -18,7 +18,7 @@ import numpy as np
 
 from tenfold._base import buffers, dtypes
 from tenfold._base.dtypes import INT8, Array, DType
-from tenfold._base.errors import ArgumentError, DTypeError, FormatError, TenfoldError
+from tenfold._base.errors import DTypeError, FormatError
 from tenfold._features.files import contents, members, sliced
 from tenfold._features.files.loaded import Loaded
 from tenfold._features.files.members import Group, Member
@@ -237,21 +237,5 @@ def _add(name: str, parent: Any, group: Group, nodes: list[Node], targets: list[
 
 def writer(name: str, x: Any, decode: bool, **options: Any) -> Callable[[str], None]:
     group = members.whole_file(name, x, ("bfloat16", "float16"), decode, options)
-
-    def write(draft: str) -> None:
-        contents.require_space(name, draft, group.plain_bytes)
-        nodes, targets = list[Node](), list[Stored]()
-        with contextlib.ExitStack() as stack:
-            with sliced.one_at_a_time:
-                root = netCDF4.Dataset(draft, "x", auto_complex=True)
-                stack.callback(sliced.close, root)
-                sliced.unlock(draft)
-                try:
-                    _add(name, root, group, nodes, targets)
-                except (TypeError, ValueError, RuntimeError, AttributeError) as error:
-                    if isinstance(error, TenfoldError):
-                        raise
-                    raise ArgumentError(f"NetCDF cannot make {name} with these names and options: {error}") from error
-            contents.write(nodes, targets)
-
-    return write
+    create = functools.partial(netCDF4.Dataset, mode="x", auto_complex=True)
+    return lambda draft: sliced.write_group(name, draft, group, create, _add, "NetCDF")

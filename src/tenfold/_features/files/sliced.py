@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,13 @@ import psutil
 
 from tenfold._base import dtypes
 from tenfold._base.dtypes import Array, DType, Shape
-from tenfold._base.errors import DTypeError, FormatError, ShapeError
+from tenfold._base.errors import ArgumentError, DTypeError, FormatError, ShapeError, TenfoldError
 from tenfold._base.locks import fork_safe_lock
+from tenfold._features.files import contents
+from tenfold._features.files.members import Group
 from tenfold._graph import boxes
 from tenfold._graph.boxes import Box
+from tenfold._graph.node import Node
 from tenfold._graph.stored import Stored, window_bytes
 
 if sys.platform != "win32":
@@ -60,7 +64,7 @@ def unmasked(name: str, found: Any, dtype: DType) -> Array:
     return np.asarray(np.ma.filled(found.astype(dtype), np.nan))
 
 
-def unlock(draft: str) -> None:
+def _unlock(draft: str) -> None:
     """Drop HDF5's lock on a draft. A child that is forked during the save would hold it for the rest of its life."""
     if sys.platform != "win32":
         for each in psutil.Process().open_files():
@@ -79,7 +83,26 @@ def require_unlocked(name: str, path: str) -> None:
                 raise FormatError(f"{name} is open for writing. Close it, and load it again.") from None
 
 
-def close(file: Any) -> None:
+def write_group(
+    name: str, draft: str, group: Group, create: Callable[[str], Any], add: Callable[..., None], form: str
+) -> None:
+    """Write an HDF5 or NetCDF file. `add` makes its arrays, and lists the nodes and targets that are left to fill."""
+    contents.require_space(name, draft, group.plain_bytes)
+    nodes, targets = list[Node](), list[Stored]()
+    with contextlib.ExitStack() as stack:
+        with one_at_a_time:
+            stack.callback(_close, root := create(draft))
+            _unlock(draft)
+            try:
+                add(name, root, group, nodes, targets)
+            except TenfoldError:
+                raise
+            except (TypeError, ValueError, RuntimeError, AttributeError) as error:
+                raise ArgumentError(f"{form} cannot make {name} with these names and options: {error}") from error
+        contents.write(nodes, targets)
+
+
+def _close(file: Any) -> None:
     with one_at_a_time:
         file.close()
 

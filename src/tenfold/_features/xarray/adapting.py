@@ -91,9 +91,14 @@ def _sparing_sources(original: Callable[..., Any], *arguments: Any, **keywords: 
     (call := inspect.signature(original).bind(*arguments, **keywords)).apply_defaults()
     (data, target, mode), is_zarr = call.args[:3], "store" in call.arguments
     path = target.root if is_a(target, "zarr.storage", "LocalStore") else target
-    if isinstance(path, (str, os.PathLike)) and (mode == "w" or not is_zarr) and (tensors := _tensors_in(data)):
-        group = (call.arguments["group"] or "").split("/") if is_zarr else ()
-        files.compute_before_overwriting(tensors, [os.path.join(os.path.expanduser(path), *group)])
+    if (mode == "w" or not is_zarr) and (tensors := _tensors_in(data)):
+        group = (call.arguments["group"] or "") if is_zarr else ""
+        if location := files.remote_location(target, group):
+            files.compute_before_overwriting(tensors, [], [location])
+        elif isinstance(path, (str, os.PathLike)):
+            files.compute_before_overwriting(
+                tensors, [os.path.join(os.path.expanduser(path), *filter(None, group.split("/")))], []
+            )
     return original(*arguments, **keywords)
 
 

@@ -62,6 +62,25 @@ def _is_remote(array: Any) -> bool:
     return is_a(store := array.store, "zarr.storage", "FsspecStore") and "memory" not in store.fs.protocol
 
 
+def remote_location(store: Any, inner: str) -> str | None:
+    """A text that starts the same for all that is in a remote or in-memory Zarr group, given its store or URL."""
+    if isinstance(store, str) and "://" in store:
+        import fsspec  # Zarr needs it for a URL
+
+        root = fsspec.core.strip_protocol(store)
+    elif is_a(store, "zarr.abc.store", "Store") and not is_a(store, "zarr.storage", "LocalStore"):
+        root = store.path if is_a(store, "zarr.storage", "FsspecStore") else str(store)
+    else:
+        return None
+    return f"{root.strip('/')}/{inner.strip('/')}".rstrip("/") + "/"
+
+
+def _location_of(file: Any) -> str:
+    if isinstance(file, Source):
+        return file.location or ""
+    return (remote_location(*file.url_and_path) if hasattr(file, "url_and_path") else None) or ""
+
+
 def _can_be_sent(data: Any) -> bool:
     """Whether a variable pickles as a way to open it. An open file does not pickle, and one in memory goes whole."""
     try:
@@ -80,6 +99,7 @@ class Source(Stored):
         super().__init__(path or "an xarray variable", data.shape, data.dtype)
         self._data, self.file = data, Loaded(path) if path else None
         self._path = self.file and self.file.path
+        self.location = remote_location(variable.store, variable.path) if self._is_zarr else None
         keys = [key for layer in layers for key in getattr(getattr(layer, "key", None), "tuple", ())]
         is_whole = backend.shape == data.shape and all([isinstance(x, slice) and (x.step or 1) == 1 for x in keys])
         self.chunks = sliced.chunks_of(variable) if is_whole else None
@@ -137,11 +157,12 @@ class Source(Stored):
         return sliced.thinned(found, box)
 
 
-def compute_before_overwriting(tensors: Sequence[Tensor], paths: Sequence[str]) -> None:
-    """Compute the tensors now if any has yet to read a file at or under one of the paths."""
+def compute_before_overwriting(tensors: Sequence[Tensor], paths: Sequence[str], locations: Sequence[str]) -> None:
+    """Compute the tensors now if any has yet to read a file at or under one of the paths or remote locations."""
     targets = tuple([os.path.join(os.path.realpath(path), "") for path in paths if os.path.exists(path)])
-    read: list[Any] = [file_of(node) for node in pending_nodes([*map(as_node, tensors)])] if targets else []
-    if read := [x for x in read if getattr(x, "file", None) and os.path.join(x.file.path, "").startswith(targets)]:
+    files: list[Any] = [*filter(None, map(file_of, pending_nodes([*map(as_node, tensors)])))]
+    read = [x for x in files if getattr(x, "file", None) and os.path.join(x.file.path, "").startswith(targets)]
+    if read or (locations and any([_location_of(x).startswith(tuple(locations)) for x in files])):
         ten.materialize(*tensors)
     for each in read:
         if isinstance(each, Source):
@@ -157,7 +178,7 @@ class FileTarget(sliced.Target):
     def __init__(self, target: Any, shape: Shape, dtype: DType, region: Any) -> None:
         variable = _variable_of(target)
         super().__init__(_path_of(target, variable) or "an xarray file", target, shape, dtype, _corner(region, target))
-        self.chunks, self.path = sliced.chunks_of(variable), None
+        self.chunks, self.path, self.location = sliced.chunks_of(variable), None, None
 
     def assign(self, key: tuple[slice, ...], values: Array) -> None:
         _shrink_cache(self._target)
@@ -166,7 +187,7 @@ class FileTarget(sliced.Target):
 
 class ZarrTarget(sliced.Target):
     def __init__(self, target: Any, shape: Shape, dtype: DType, region: Any) -> None:
-        self.path = folder_of(target)
+        self.path, self.location = folder_of(target), remote_location(target.store, target.path)
         super().__init__(self.path or "a Zarr store", target, shape, dtype, _corner(region, target))
         self.chunks = target.shards or target.chunks
 

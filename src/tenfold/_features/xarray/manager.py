@@ -37,7 +37,8 @@ def _reduced(first: Callable[..., Any], last: Callable[..., Any], count: int, bl
 
 
 def _store(sources: Sequence[Tensor], targets: Sequence[files.FileTarget | files.ZarrTarget]) -> None:
-    files.compute_before_overwriting(sources, [target.path for target in targets if target.path])
+    paths, locations = [x.path for x in targets if x.path], [x.location for x in targets if x.location]
+    files.compute_before_overwriting(sources, paths, locations)
     contents.write([as_node(x) for x in sources], targets)
 
 

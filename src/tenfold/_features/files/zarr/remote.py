@@ -62,6 +62,10 @@ class _Place:
     def __init__(self, url: str, options: dict[str, Any], is_writable: bool) -> None:
         self.name, self._key = public_name(url), (url.rstrip("/"), pickle.dumps(options), is_writable)
 
+    @property
+    def url(self) -> str:
+        return self._key[0]
+
     def at(self, path: str) -> Any:
         return zarr.storage.StorePath(_store(os.getpid(), *self._key), path)
 
@@ -72,6 +76,7 @@ class _RemoteArray(reading.ZarrArray):
     def __init__(self, name: str, place: _Place, array: Any, decode: bool) -> None:
         super().__init__(name, array, decode)
         self._place, self._path, self.decoding_cost = place, array.path, _NETWORK_COST
+        self.url_and_path = place.url, array.path
 
     def stored_numbers(self, box: Box) -> Any:
         with file_errors(self.name, calls.MALFORMED):
