@@ -322,6 +322,12 @@ def source_of(function: FunctionType) -> FunctionSource:
     return known[1]
 
 
+def why_unreadable(code: CodeType) -> str:
+    """Why `source_of` has refused this code, or "" if it has not."""
+    known = _sources.get(id(code), (code, ""))[1]
+    return known if isinstance(known, str) else ""
+
+
 def note_substitution() -> None:
     """Mark the source of every running function as having called a substitute.
 

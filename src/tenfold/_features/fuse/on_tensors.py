@@ -132,6 +132,9 @@ def _with_calls_adopted(node: Any, keeps: bool) -> Any:
     made = trees.rebuild(node, functools.partial(_with_calls_adopted, keeps=keeps))
     if isinstance(node, ast.Call) and getattr(node.func, "id", "") != "super":
         made.func = trees.at(node.func, trees.call(trees.load(_ADOPT), made.func))
+    is_subscript = keeps and isinstance(node, ast.Subscript)
+    if is_subscript and getattr(node.value, "attr", getattr(node.value, "id", "")) in ("r_", "c_"):
+        made.value = trees.at(node.value, trees.call(trees.load(_ADOPT), made.value))
     is_named = isinstance(node, ast.Assign) and all([isinstance(x, ast.Name | ast.Tuple) for x in node.targets])
     if keeps and is_named and not isinstance(node.value, ast.Name | ast.Constant):
         made.value = trees.at(node.value, trees.call(trees.load(_KEEP), ast.List([made.value], ast.Load())))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import weakref
 from collections.abc import Callable
 from types import FunctionType
@@ -12,23 +13,25 @@ import numpy as np
 
 from tenfold._base import dtypes
 from tenfold._base.errors import DTypeError, TraceError
-from tenfold._compiler.ownership import package_of
+from tenfold._compiler.ownership import is_helper, package_of
 from tenfold._features.fuse.on_tensors import OnTensors
-from tenfold._features.gradients import composites, tapes
+from tenfold._features.gradients import stand_ins, tapes
 from tenfold._features.gradients.terms import is_inexact
 from tenfold._functions.dispatch import constructors
-from tenfold._graph import build
+from tenfold._graph import build, orders
 from tenfold._graph.kinds import LIBRARY
 from tenfold._graph.node import Node
 from tenfold._runtime.evaluation import data_of, evaluate
 from tenfold._tensor.operands import are_traced, as_node
 from tenfold._tensor.scope import scope
-from tenfold._tensor.tensor import Tensor, wrap, wrap_array
+from tenfold._tensor.tensor import Tensor, wrap, wrap_in_order
 from tenfold._tracing.values import leaves, mapped
 
 
 def _number(original: Callable[..., Any]) -> Callable[..., Any]:
     def convert(*arguments: Any) -> Any:
+        if original is complex and len(arguments) == 2 and are_traced(arguments):
+            return np.complex128(1j) * arguments[1] + arguments[0]
         x, tape = arguments[0] if len(arguments) == 1 else None, tapes.current()
         is_smooth = tape and are_traced([x]) and x.size == 1 and tape.look(x._read())[1]  # type: ignore[union-attr]
         return tape.number(x) if tape and is_smooth else original(*arguments)  # type: ignore[arg-type]
@@ -42,7 +45,28 @@ _NUMBERS = {id(each): _number(each) for each in (float, complex, Tensor.item)}
 def _stand_in(callee: Any) -> Any:
     if hasattr(type(callee), "_is_skeleton"):
         return version(callee._function)
-    return _NUMBERS.get(id(callee)) or composites.stand_in_for(constructors.stand_in_for(callee))
+    if callee is map:
+        return lambda function, *rest, **keywords: map(_helper(function), *rest, **keywords)
+    if type(callee) is np.vectorize and callable(callee.pyfunc):
+        return stand_ins.vectorized(callee, _helper(callee.pyfunc))
+    if _is_plain_class(callee):
+        return functools.partial(_instance, callee)
+    return _NUMBERS.get(id(callee)) or stand_ins.stand_in_for(callee)
+
+
+def _is_plain_class(cls: Any) -> bool:
+    """Whether calling it only runs an `__init__` of the user's."""
+    is_plain = type(cls).__call__ is type.__call__ and cls.__new__ is object.__new__
+    return is_plain and type(cls.__init__) is FunctionType and is_helper(cls.__init__, "")
+
+
+def _helper(function: Any) -> Any:
+    return _ON_TENSORS.adopt("", function)
+
+
+def _instance(cls: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    _helper(cls.__init__)(made := object.__new__(cls), *arguments, **keywords)
+    return made
 
 
 def _kept(holder: list[Any]) -> Any:
@@ -58,6 +82,8 @@ _ON_TENSORS = OnTensors(_stand_in, _kept)
 
 
 def version(function: Any) -> Any:
+    if (ours := stand_ins.of_scipys(function)) is not None:
+        return ours
     inner = getattr(function, "func", getattr(function, "__func__", function))
     return _ON_TENSORS.adopt(package_of(inner if type(inner) is FunctionType else type(inner)), function)  # type: ignore[arg-type]
 
@@ -74,9 +100,18 @@ def node_of(x: Any, what: str, may_be_whole: bool = False) -> Node:
     return as_node(x)
 
 
+def order_of(x: Any) -> orders.Order:
+    """The order of axes in memory that a copy of an array would have."""
+    return orders.order_of_copy(x.shape, x._logical_layout.strides if type(x) is Tensor else x.strides, "K")
+
+
 def like(node: Node, model: Any) -> Tensor:
-    """A tensor that is a scalar if the model is one."""
-    return wrap_array(node) if isinstance(model, np.ndarray | Tensor) and not np.isscalar(model) else wrap(node)
+    """A tensor that is a scalar if the model is one, and has its order in memory, which decides what is a view."""
+    return (
+        wrap_in_order(node, order_of(model))
+        if isinstance(model, np.ndarray | Tensor) and not np.isscalar(model)
+        else wrap(node)
+    )
 
 
 def call(tape: tapes.Tape, function: Any, arguments: Any, keywords: dict[str, Any]) -> Any:

@@ -1,21 +1,20 @@
-"""Functions that NumPy or another library would run whole, written with operations that have derivatives."""
+"""Functions that NumPy would run whole, written with operations that have derivatives."""
 
 from __future__ import annotations
 
-import functools
 import inspect
-import math
-import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from tenfold._features.gradients import linalg
+from tenfold._features.gradients import linalg, steps
 from tenfold._functions.reductions import special
+from tenfold._functions.registry import IMPLEMENTATIONS
 from tenfold._tensor.arguments import checked_axes
-from tenfold._tensor.operands import as_tensor, to_ndarray
-from tenfold._tensor.tensor import Tensor
+from tenfold._tensor.operands import are_traced, as_tensor, to_ndarray
+from tenfold._tensor.tensor import Tensor, wrap
+from tenfold._tracing.values import mapped
 
 
 def _quantile(a: Any, q: Any, axis: Any = None, *, method: str = "linear", keepdims: bool = False) -> Any:
@@ -58,6 +57,66 @@ def _correlate(a: Any, v: Any, mode: str = "valid") -> Any:
     return np.convolve(a, as_tensor(v)[::-1].conj(), mode)  # type: ignore[call-overload]
 
 
+def _polyval(p: Any, x: Any) -> Any:
+    if isinstance(p, np.poly1d) or isinstance(x, np.poly1d):
+        return NotImplemented
+    result = np.zeros_like(x := as_tensor(x))
+    for coefficient in as_tensor(p):
+        result = result * x + coefficient
+    return result
+
+
+def _apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any) -> Any:
+    (axis,) = checked_axes(axis, (x := as_tensor(arr)).ndim)
+    if not x.size:
+        return NotImplemented
+    rows: Any = np.moveaxis(x, axis, -1)  # type: ignore[type-var]
+    found = [as_tensor(func1d(rows[at], *args, **kwargs)).copy() for at in np.ndindex(rows.shape[:-1])]
+    whole: Any = np.stack(found).astype(found[0].dtype).reshape(rows.shape[:-1] + found[0].shape)
+    return np.moveaxis(whole, range(x.ndim - 1, whole.ndim), range(axis, axis + found[0].ndim))
+
+
+def _fill_diagonal(a: Any, val: Any, wrap: bool = False) -> Any:
+    if type(a) is not Tensor or a.ndim != 2 or wrap or not np.size(val):
+        return NotImplemented
+    at = np.arange(min(a.shape))
+    a[at, at] = as_tensor(val).ravel()[at % np.size(val)]
+    return None
+
+
+def _cross(a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None) -> Any:
+    """NumPy's own Python reads its operands, to broadcast them."""
+    axisa, axisb, axisc = (axisa, axisb, axisc) if axis is None else (axis,) * 3
+    x, y = np.moveaxis(a, axisa, -1), np.moveaxis(b, axisb, -1)
+    if x.shape[-1] != 3 or y.shape[-1] != 3:
+        return NotImplemented
+    return np.stack([x[..., i] * y[..., j] - x[..., j] * y[..., i] for i, j in ((1, 2), (2, 0), (0, 1))], axisc)
+
+
+def _gradient(f: Any, *spacings: Any, **keywords: Any) -> Any:
+    """NumPy reads only the first step of evenly spaced coordinates, which would give the others no gradient."""
+
+    def guarded(x: Any) -> Any:
+        is_even = are_traced([x]) and x.ndim == 1 and len(x) > 2 and (np.diff(x) == x[1] - x[0]).all()
+        return wrap(steps.opaque("gradient on evenly spaced coordinates", x._read(), [x._read()])) if is_even else x
+
+    return IMPLEMENTATIONS[np.gradient].function(f, *map(guarded, spacings), **keywords)
+
+
+def _block(arrays: Any) -> Any:
+    def depth(nest: Any) -> int:
+        return 1 + depth(nest[0]) if type(nest) is list else 0
+
+    def joined(nest: Any) -> Any:
+        if type(nest) is not list:
+            return (x := as_tensor(nest)).reshape((1,) * (rank - x.ndim) + x.shape).copy()
+        return np.concatenate([*map(joined, nest)], -depth(nest))
+
+    # NumPy checks the nesting and the shapes.
+    rank = np.block(mapped(lambda x: np.broadcast_to(False, np.shape(x)), arrays)).ndim
+    return joined(arrays)
+
+
 FUNCTIONS: dict[Any, Callable[..., Any]] = {
     **linalg.FUNCTIONS,
     np.quantile: _quantile,
@@ -66,35 +125,17 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     ),
     np.median: lambda a, axis=None, *, keepdims=False: _quantile(a, 0.5, axis, keepdims=keepdims),
     np.interp: _interp,
+    np.polyval: _polyval,
+    np.cross: _cross,
+    np.linalg.cross: lambda x1, x2, /, *, axis=-1: _cross(x1, x2, axis=axis),
+    np.gradient: _gradient,
+    np.block: _block,
+    np.apply_along_axis: _apply_along_axis,
+    np.fill_diagonal: _fill_diagonal,
     np.convolve: _convolve,
     np.correlate: _correlate,
     "logaddexp.reduce": lambda x, axis=0, *, keepdims=False: special.logsumexp(x, axis, keepdims=keepdims),
 }
-
-_MATH = """
-    acos acosh asin asinh atan atan2 atanh cbrt copysign cos cosh degrees exp exp2 expm1 fabs fmod hypot isfinite isinf
-    isnan log log10 log1p log2 pow radians sin sinh sqrt tan tanh
-"""
-_FOR_TENSORS: dict[int, Callable[..., Any]] = {
-    **{id(getattr(math, name)): getattr(np, name) for name in _MATH.split()},
-    **{
-        id(kind): functools.partial(Tensor.astype, dtype=kind)
-        for kind in (np.float32, np.float64, np.complex64, np.complex128)
-    },
-    id(math.log): lambda x, *base: np.log(x) / np.log(*base) if base else np.log(x),
-    id(math.hypot): lambda *sides: np.hypot(*sides) if len(sides) == 2 else np.sqrt(sum([x * x for x in sides])),
-    id(math.floor): lambda x: int(np.floor(x)),
-    id(math.ceil): lambda x: int(np.ceil(x)),
-}
-_SPECIAL: dict[str, Any] = {
-    "logsumexp": lambda a, axis=None, keepdims=False: special.logsumexp(a, axis, keepdims=keepdims),
-    "softmax": lambda x, axis=None: special.softmax(x, axis),
-    "log_softmax": lambda x, axis=None: special.log_softmax(x, axis),
-}
-
-
-def _is_scipys(function: Any, name: str) -> bool:
-    return name in _SPECIAL and getattr(sys.modules.get("scipy.special"), name, None) is function
 
 
 def accepts(function: Callable[..., Any], arguments: Any, keywords: Any) -> bool:
@@ -103,16 +144,3 @@ def accepts(function: Callable[..., Any], arguments: Any, keywords: Any) -> bool
     except TypeError:
         return False
     return True
-
-
-def stand_in_for(function: Any) -> Any:
-    """What to call in place of a function of `math` or SciPy, which would convert a tensor."""
-    name = getattr(function, "__name__", "")
-    if (ours := _SPECIAL[name] if _is_scipys(function, name) else _FOR_TENSORS.get(id(function))) is None:
-        return function
-
-    def call(*arguments: Any, **keywords: Any) -> Any:
-        suits = Tensor in map(type, arguments) and (type(ours) is np.ufunc or accepts(ours, arguments, keywords))
-        return (ours if suits else function)(*arguments, **keywords)
-
-    return call

@@ -173,6 +173,18 @@ def qr(a: Any, mode: str = "reduced") -> Any:
     return r if mode == "r" else _linalg.QRResult(q, r)
 
 
+def pinv(a: Any) -> Any:
+    """Its derivative is that among matrices of the same rank, since a change of rank makes it jump."""
+
+    def pullback(g: Any, z: Any, x: Any) -> Any:
+        back = g.mT  # the conjugate transpose of the conjugated gradient
+        rows, columns = back - x @ (z @ back), back - (back @ z) @ x
+        return [(rows @ z @ _h(z) + _h(z) @ z @ columns - _h(z) @ g.conj() @ _h(z)).conj()]
+
+    x = _matrices(a, is_square=False)
+    return steps.record("pinv", steps.Step(np.linalg.pinv, pullback), [x], x.mT.shape, x.dtype)
+
+
 def matrix_power(a: Any, n: int) -> Any:
     if -2 < n < 2:
         return NotImplemented if not n else as_tensor(a) if n > 0 else inv(a)
@@ -182,6 +194,7 @@ def matrix_power(a: Any, n: int) -> Any:
 
 FUNCTIONS: dict[Any, Callable[..., Any]] = {
     **{getattr(np.linalg, f.__name__): f for f in (inv, solve, det, slogdet, cholesky, eigh, svd, qr, matrix_power)},
+    np.linalg.pinv: pinv,
     np.linalg.eigvalsh: lambda a, UPLO="L": eigh(a, UPLO)[0],
     np.linalg.svdvals: lambda x, /: svd(x, compute_uv=False),
 }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -52,6 +53,9 @@ def unknown(node: Node) -> GradientError:
     if node.name == "float()":
         cure = "Leave out float() or item(), and compute with the array itself."
         return GradientError(f"the number from float() or item() at {describe(node.source)} is computed with. {cure}")
+    if node.name.endswith(" tiles"):
+        cure = "Make the structured operand dense with np.asarray, outside the function."
+        return GradientError(f"{node.name} at {describe(node.source)} has no known derivative. {cure}")
     return GradientError(f"{node.name} at {describe(node.source)} has no known derivative. {CURE}")
 
 
@@ -88,6 +92,17 @@ def _of_transform(node: Node, g: Term) -> Sequence[Any] | None:
     return [Term(result)]
 
 
+def _polygamma(x: Term, order: int) -> Term:
+    """A derivative of the digamma function. Only SciPy's own functions lead here, so it has been imported."""
+    special, dtype = sys.modules["scipy.special"], x.node.dtype
+
+    def compute(array: Any) -> Any:
+        return np.asarray(special.polygamma(order, array) if order else special.psi(array), dtype)
+
+    step = Step(compute, lambda g, z, y: [g * wrap(_polygamma(Term(y._read()), order + 1).node)])
+    return Term(build.library("polygamma", step, [x.node], x.node.shape, dtype))
+
+
 _NORMAL = 1 / math.sqrt(2 * math.pi)
 # Element-wise steps, by the names of NumPy's and SciPy's ufuncs and of tenfold's own checks.
 _ELEMENTWISE: dict[str, Derivative | None] = {
@@ -103,6 +118,9 @@ _ELEMENTWISE: dict[str, Derivative | None] = {
     "log_expit": lambda g, z, x: -g * z.expm1(),
     "logit": lambda g, z, x: g / (x * (1 - x)),
     "ndtr": lambda g, z, x: g * (_NORMAL * (-0.5 * x * x).exp()),
+    "gammaln": lambda g, z, x: g * _polygamma(x, 0),
+    "gamma": lambda g, z, x: g * (z * _polygamma(x, 0)),
+    "psi": lambda g, z, x: g * _polygamma(x, 1),
     "xlogy": lambda g, z, x, y: (g * y.log(), g * (x / (x == 0).choose(1, y, z))),
 }
 

@@ -15,10 +15,12 @@ from typing import Any
 
 import numpy as np
 
+from tenfold._base import dtypes
 from tenfold._base.dtypes import Array
 from tenfold._base.errors import GradientError, TraceError
 from tenfold._base.errstate import IGNORING
 from tenfold._base.source import caller, describe
+from tenfold._compiler.frontend.source import why_unreadable
 from tenfold._compiler.ownership import is_users
 from tenfold._features.gradients import composites, reverse, steps
 from tenfold._features.gradients.terms import is_inexact
@@ -37,8 +39,17 @@ _LONGEST_COPY = 256  # nodes that are copied before those of the live tensors ar
 
 
 def _is_formatting(source: Any) -> bool:
-    """Whether the line is at a `%`. Only a string's converts a tensor to a number."""
-    return source is not None and tuple(source[0].co_code[source[1] : source[1] + 2]) == _REMAINDER
+    """Whether a string's `%` is reading a tensor. An ndarray's would ask for an array, not for a float."""
+    if source is None or tuple(source[0].co_code[source[1] : source[1] + 2]) != _REMAINDER:
+        return False
+    return any([frame.f_code is Tensor.__float__.__code__ for frame, _ in traceback.walk_stack(sys._getframe())])
+
+
+def _is_safe(x: Any) -> bool:
+    """Whether a result of NumPy's either holds no floats, or can be marked as having no derivative."""
+    if isinstance(x, np.ndarray | np.generic):
+        return x.dtype.kind in "biuSU" or (type(x) is np.ndarray and dtypes.is_supported(x.dtype))
+    return x is None or isinstance(x, Tensor | str | int | float | complex | np.dtype | type)
 
 
 def _users_line() -> str:
@@ -51,6 +62,19 @@ def _users_line() -> str:
         if not module.startswith("tenfold"):
             library = f", through {module.partition('.')[0]}'s {frame.f_code.co_name},"
     return describe(caller())
+
+
+def _unread_caller() -> str:
+    """A sentence about a running function that has no stand-ins, and gives its helpers none, or else ""."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if why := why_unreadable(frame.f_code):
+            return (
+                f" tenfold could not read {frame.f_code.co_name}, since {why}. In it and in what it calls, "
+                "make arrays with ten.zeros or ten.array, and use NumPy's functions, not those of math or SciPy."
+            )
+        if frame.f_globals.get("__name__") == f"{__package__}.transforms":
+            break
+    return ""
 
 
 class Tape:
@@ -121,13 +145,18 @@ class Tape:
         self.escape = self.escape or error
         return error
 
+    def _unknown(self, name: str) -> GradientError:
+        return self.refuse(f"{name} at {describe(caller())} has no known derivative. {steps.CURE}")
+
     def read(self, node: Node) -> Array:
         copy, is_smooth = self.look(node)
         if is_smooth and not _is_formatting(caller()):
             raise self.refuse(
                 f"{_users_line()} turns a value that is being differentiated into a plain number or ndarray, so its "
                 "gradient would be lost. If the line writes to an array from outside the function, make that array "
-                f"inside it, or a copy. If it calls another library: {steps.CURE}"
+                "inside it, or a copy. If it uses a list as an array, pass the list to np.array first. If it calls "
+                f"float(), item() or tolist(), leave that out. If it calls another library: {steps.CURE}"
+                + _unread_caller()
             )
         with suspended():
             return data_of(copy)
@@ -148,9 +177,16 @@ class Tape:
         sources = [x._read() for x in traced if looks[id(x)][1]]
         if any([x is not None and (sources or id(x) in looks) for x in written]):
             raise self.refuse(f"{name} at {describe(caller())} writes to an array, and has no known derivative.")
+        # A file or a callback could pass the values on unseen.
+        calls_back = any([callable(x) and not isinstance(x, type) for x in leaves([arguments, keywords])])
+        if sources and (name.startswith("save") or (calls_back and not name.startswith("array2string"))):
+            raise self._unknown(name)
         plain = {id(x): (wrap if x._is_scalar else wrap_array)(looks[id(x)][0]) for x in traced}
         with suspended():
             result = run(*mapped(lambda x: plain.get(id(x), x), [arguments, keywords]))
+
+        if sources and not all(map(_is_safe, leaves(result))):
+            raise self._unknown(name)
 
         def marked(x: Any) -> Any:
             is_number = type(x) in (float, complex) or (isinstance(x, Tensor | np.ndarray) and is_inexact(x.dtype))

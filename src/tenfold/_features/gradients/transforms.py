@@ -124,8 +124,7 @@ class _Transform:
             if not all([is_inexact(x.dtype) for x in tape.slots]):
                 raise Break("an argument is not floating")
             with tape.opened():
-                are_scalars = [not isinstance(x, TracedArray) or x.tensor._is_scalar for x in nodes_in(given)]
-                made = [_array(r, *pair) for pair in zip(tape.slots, are_scalars, strict=True)]
+                made = [_like(r, *pair) for pair in zip(tape.slots, nodes_in(given), strict=True)]
                 for at, value in zip(self._places(len(passed)), filled(given, made), strict=True):
                     passed[at] = value
                 returned = r.call(function, passed, keywords)
@@ -135,7 +134,7 @@ class _Transform:
         except TenfoldError as error:
             raise Break(str(error)) from None
         r.package = package
-        return mapped(lambda x: _array(r, x, not x.shape) if isinstance(x, Node) else x, answer)
+        return mapped(lambda x: _array(r, x) if isinstance(x, Node) else x, answer)
 
     def __call__(self, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
         if (slots.open_tapes and tapes.current()) or scope.recorder is not None:
@@ -203,8 +202,14 @@ def _recorded(r: Recorder, x: Any, is_needed: bool) -> Any:
     return calling.node_of(x, _ARGUMENTS, True)
 
 
-def _array(r: Recorder, node: Node, is_scalar: bool) -> TracedArray:
-    return arrays.new_array(r, node, tuple(range(len(node.shape))), is_scalar)
+def _array(r: Recorder, node: Node) -> TracedArray:
+    return arrays.new_array(r, node, tuple(range(len(node.shape))), not node.shape)
+
+
+def _like(r: Recorder, node: Node, model: Any) -> TracedArray:
+    if not isinstance(model, TracedArray) or model.tensor._is_scalar:
+        return _array(r, node)
+    return arrays.new_array(r, node, calling.order_of(model.real.value if model.real else model.tensor))
 
 
 def _checked(name: str, argnums: Any, has_aux: bool, holomorphic: bool) -> _Transform:

@@ -71,6 +71,11 @@ def _globals_on_tensors(module: str) -> dict[str, Any]:
     return variables
 
 
+def on_tensors(function: FunctionType) -> FunctionType:
+    """A function of NumPy's that is written in Python, with stand-in constructors."""
+    return _copied(function, _globals_on_tensors(function.__globals__["__name__"]))
+
+
 def _has_ndarray_subclass(values: tuple[Any, ...]) -> bool:
     return any([type(x) is not np.ndarray and isinstance(x, np.ndarray) for x in values])
 
@@ -82,7 +87,7 @@ def _compose(function: Any) -> None:
     def composed(*arguments: Any, **keywords: Any) -> Any:
         if keywords.get("out") is not None or _has_ndarray_subclass(arguments):
             return NotImplemented
-        body = _copied(function._implementation, _globals_on_tensors(function._implementation.__globals__["__name__"]))
+        body = on_tensors(function._implementation)
         earlier, scope.makes_tensors = scope.makes_tensors, True
         try:
             result = body(*arguments, **keywords)

@@ -14,8 +14,9 @@ from tenfold._base.dtypes import Array
 from tenfold._base.errors import ArgumentError, IndexingError
 from tenfold._functions.fallbacks import eager
 from tenfold._functions.shapes import views
+from tenfold._graph.slots import open_tapes
 from tenfold._tensor.arguments import checked_axis, integer
-from tenfold._tensor.operands import as_tensor
+from tenfold._tensor.operands import are_traced, as_tensor
 from tenfold._tensor.tensor import Tensor
 
 
@@ -92,7 +93,7 @@ class Flat:
             self._positions = itertools.product(*map(range, self._tensor.materialize().shape))
         # Holding no array between steps shows the loop its own writes, and lets them happen in place.
         position = next(self._positions)
-        return self._tensor._array()[position]
+        return (self._tensor if open_tapes and are_traced([self._tensor]) else self._tensor._array())[position]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return self._tensor.flatten().__array__(dtype, copy)
@@ -120,6 +121,10 @@ class Flat:
             tensor[self._unravel(key)] = value
         elif not np.ndim(value) and views.is_contiguous(tensor._deciding_layout) and tensor.ndim:
             views.ravel(tensor)[key] = value
+        elif open_tapes and are_traced([tensor, value]) and tensor.ndim and np.size(value):  # it needs a derivative
+            places = np.arange(tensor.size)[key].ravel()
+            values = views.ravel(as_tensor(value))[np.arange(places.size) % np.size(value)]
+            tensor[np.unravel_index(places, tensor.shape)] = values
         else:  # NumPy repeats or cuts short an array of values to fit
             eager.run_on_numpy("flat", _assign_flat, (tensor, key, value), {}, written=(tensor,))
 
