@@ -1,4 +1,4 @@
-"""A pytest plugin that fuses every test function of another project's suite. See docs/design/testing.md."""
+"""A pytest plugin that fuses every test function of another project's suite. See docs/internals/testing.md."""
 
 from __future__ import annotations
 

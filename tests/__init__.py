@@ -1,4 +1,4 @@
-"""A folder for each layer of `src/tenfold`. See docs/design/testing.md."""
+"""A folder for each layer of `src/tenfold`. See docs/internals/testing.md."""
 
 from pathlib import Path
 

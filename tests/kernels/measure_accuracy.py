@@ -1,6 +1,6 @@
 """Measure the worst error of each compiled maths function against higher precision.
 
-`python -m tests.kernels.measure_accuracy [samples [device]]` prints the table in docs/accuracy.md.
+`python -m tests.kernels.measure_accuracy [samples [device]]` prints the table in docs/reference/accuracy.md.
 """
 
 import math
