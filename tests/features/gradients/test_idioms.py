@@ -180,8 +180,17 @@ def test_a_structured_constant_is_refused_with_its_cure():
 
 def test_a_function_without_source_is_named():
     exec("def typed(x):\n z = np.zeros(2)\n z[0] = x\n return z.sum()", names := {"np": np})
-    with pytest.raises(ten.GradientError, match=r"could not read typed, since its source is missing.*ten\.zeros"):
+    with pytest.raises(ten.GradientError, match=r"lost\. tenfold could not read typed, .* is missing.*ten\.zeros"):
         ten.grad(names["typed"])(1.0)
+
+
+def test_the_cure_that_fits_comes_first():
+    column = pytest.importorskip("pandas").Series(X)
+    with pytest.raises(ten.GradientError, match=r"lost\. Convert pandas data with \.to_numpy\(\)"):
+        ten.grad(lambda x: np.sum(x[0] * column))(X)
+    assert ten.grad(lambda x: np.sum(x[0] * column.to_numpy()))(X)[0] == pytest.approx(X.sum())
+    with pytest.raises(ten.GradientError, match=r"lost\. If the line calls another library, give it a derivative"):
+        ten.grad(lambda x: scipy.stats.poisson.logpmf(2, x[0]))(X)
 
 
 def test_printing_is_no_escape():

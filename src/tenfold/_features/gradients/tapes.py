@@ -77,6 +77,22 @@ def _unread_caller() -> str:
     return ""
 
 
+def _lost_gradient() -> str:
+    """The message for a value that leaves the graph. The cures that the stack points to come before the guesses."""
+    line = _users_line()
+    column = " Convert pandas data with .to_numpy() before you compute with it." * ("through pandas's" in line)
+    library = f" If the line calls another library, {steps.CURE[0].lower()}{steps.CURE[1:]}"
+    guesses = (
+        " If the line writes to an array from outside the function, make that array inside it, or a copy."
+        " If it uses a list as an array, pass the list to np.array first."
+        " If it calls float(), item() or tolist(), leave that out."
+    )
+    return (
+        f"{line} turns a value that is being differentiated into a plain number or ndarray, so its gradient would be "
+        f"lost.{column}{_unread_caller()}{library + guesses if ', through ' in line else guesses + library}"
+    )
+
+
 class Tape:
     def __init__(self, values: Sequence[Node], has_values: bool) -> None:
         self.values = [strong(Tiles.dense(node) if has_tiles([node]) else node) for node in values]
@@ -151,13 +167,7 @@ class Tape:
     def read(self, node: Node) -> Array:
         copy, is_smooth = self.look(node)
         if is_smooth and not _is_formatting(caller()):
-            raise self.refuse(
-                f"{_users_line()} turns a value that is being differentiated into a plain number or ndarray, so its "
-                "gradient would be lost. If the line writes to an array from outside the function, make that array "
-                "inside it, or a copy. If it uses a list as an array, pass the list to np.array first. If it calls "
-                f"float(), item() or tolist(), leave that out. If it calls another library: {steps.CURE}"
-                + _unread_caller()
-            )
+            raise self.refuse(_lost_gradient())
         with suspended():
             return data_of(copy)
 
