@@ -88,12 +88,17 @@ class _Blocks:
 
 
 class Sectors:
-    """The labels of each axis, as a mapping from labels to ranges or as a list with the label of each position.
+    """A sparsity in which labels along each axis decide which blocks may be non-zero.
 
-    A block is zero unless `allowed(*labels)`: by default, unless they are all equal. With `directions`, which is 1 or
-    -1 for each axis, the labels are charges: integers, or tuples of them. A block is then zero unless its charges, each
-    times its direction, add up to `charge`. `modulus` makes charges cyclic, as 2 does for parity. An axis that is None
-    has no labels, and adds no charge.
+    Give each axis as a list with the label of each position, or as a mapping from labels to ranges. An axis that is
+    None has no labels, and adds no charge.
+
+    By default, a block may be non-zero only if its labels are all equal. With `allowed`, it may be non-zero if
+    `allowed(*labels)` is true.
+
+    With `directions`, which is 1 or -1 for each axis, the labels are charges: integers, or tuples of integers. A block
+    may then be non-zero if its charges, each multiplied by its direction, add up to `charge`, which is zero by default.
+    `modulus` makes the charges cyclic, so use 2 for parity.
     """
 
     __module__ = "tenfold"

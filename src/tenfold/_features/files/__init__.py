@@ -67,11 +67,13 @@ def load(
     decode: bool = True,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Any:
-    """A tensor from `.npy` or a Zarr array, or a dict from `.nc`, `.h5`, `.npz`, `.safetensors` or a Zarr group.
+    """Open a file, without reading its numbers until they are needed.
 
-    Only headers are read now, and any text and dates, which come as ndarrays. Writing to a tensor leaves its file
-    alone. Packed and missing values are decoded as xarray does it, and `decode=False` gives the stored numbers. A Zarr
-    store may be at a URL, for which fsspec takes the `storage_options`.
+    `.npy` and a Zarr array give a tensor. `.nc`, `.h5`, `.npz`, `.safetensors` and a Zarr group give a dict, in which
+    text and dates are read immediately, as ndarrays. Writing to a tensor never changes its file.
+
+    Packed and missing values are decoded as in xarray. Pass `decode=False` to get the stored numbers instead. A Zarr
+    store may be at a URL, and `storage_options` then go to fsspec.
     """
     if _URL.match(name := _name_of(path, storage_options)):
         nodes = _module("a URL", _REMOTE).load(name, decode, dict(storage_options or {}))
@@ -102,14 +104,22 @@ def save(
     attributes: Mapping[str, Any] | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> None:
-    """Compute a tensor, or a dict of them, into a file whose suffix names its format.
+    """Compute a tensor, or a dict of tensors, into a file whose suffix names its format.
 
-    What was at the path stays whole until the new file is on the disk, and tensors loaded from it keep their values.
-    `load` with the same `decode` gives `x` back: with `decode=False`, a packed Zarr array takes `x` as stored numbers.
+    The old contents stay whole until the new file is on disk, and tensors loaded from them keep their values. `load`
+    with the same `decode` gives `x` back. With `decode=False`, a packed Zarr array takes `x` as its stored numbers.
 
-    Zarr, NetCDF and HDF5 take `chunks`, `compressors`, `dimension_names` and `attributes`. For a dict, each is one
-    value for all the members that it suits, or a dict by their names. `compressors` are Zarr's codecs, or for the other
-    two a name such as `"gzip"`, or None.
+    Zarr, NetCDF and HDF5 accept `chunks`, `compressors`, `dimension_names` and `attributes`. When `x` is a dict, each
+    option is either a dict keyed by the members' names, or one value for every member that it fits. `compressors` takes
+    Zarr codecs, or for NetCDF and HDF5 a name such as `"gzip"`, or None for no compression. cftime dates are saved as
+    numbers with the attributes `units` and `calendar`. NetCDF saves bytes as UTF-8 text.
+
+    A killed save can affect other programs in two cases. First, if a Zarr array's description changes, tenfold removes
+    the group's consolidated metadata during the save, so that readers use the array's own. After a kill at that point,
+    a reader that requires consolidated metadata, such as xarray with `consolidated=True`, raises an error until the
+    next save into the group. Second, NFS and some other file systems cannot exchange two folders in one step, so
+    replacing a Zarr array takes two renames. After a kill between them, other programs find no array until the next
+    `load` or `save` completes the replacement.
     """
     options = {"chunks": chunks, "dimension_names": dimension_names, "attributes": attributes}
     options = {key: value for key, value in options.items() if value is not None}

@@ -231,10 +231,11 @@ def _derivative(name: str, function: Any, *settings: Any) -> Callable[..., Any]:
 def grad(
     fun: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False, holomorphic: bool = False
 ) -> Callable[..., Any]:
-    """The function that gives the gradient of `fun`, whose result is one number, by the arguments at `argnums`.
+    """Return a function that computes the gradient of `fun`, which must return one number.
 
-    Those may be nested tuples, lists and dicts, and the gradient has their form. With `has_aux`, `fun` returns its
-    result and anything else, and the new function returns the gradient and that.
+    The gradient is taken with respect to the arguments at the positions `argnums`. An argument may consist of nested
+    tuples, lists and dicts, and its gradient has the same layout. With `has_aux`, `fun` returns `(result, extra)`, and
+    the new function returns `(gradient, extra)`. If `fun` returns a complex number, pass `holomorphic=True`.
     """
     return _derivative("grad", fun, argnums, has_aux, holomorphic)
 
@@ -242,7 +243,10 @@ def grad(
 def value_and_grad(
     fun: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False, holomorphic: bool = False
 ) -> Callable[..., Any]:
-    """As `grad`, but the new function returns what `fun` does, and the gradient."""
+    """Like `grad`, but the new function returns `(value, gradient)`, as SciPy's `minimize` expects with `jac=True`.
+
+    With `has_aux`, it returns `((value, extra), gradient)`.
+    """
     return _derivative("value_and_grad", fun, argnums, has_aux, holomorphic)
 
 
@@ -300,7 +304,10 @@ def _traced(tape: Tape, fun: Any, primals: Sequence[Any], has_aux: bool) -> tupl
 
 
 def jvp(fun: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False) -> Any:
-    """`fun(*primals)`, and how it changes when the arguments change by `tangents`. With `has_aux`, that comes third."""
+    """Return `fun(*primals)`, and its derivative in the direction `tangents`.
+
+    With `has_aux`, `fun` returns `(result, extra)`, and `extra` is returned as a third item.
+    """
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise DTypeError("jvp needs a tuple of arguments and a tuple of tangents, as in jvp(f, (x,), (v,))")
     gives_tensors = calling.gives_tensors([primals, tangents])
@@ -315,9 +322,10 @@ def jvp(fun: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]
 
 
 def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> Any:
-    """`fun(*primals)`, and a function from a gradient of that to a tuple of the arguments' gradients.
+    """Return `fun(*primals)`, and a function that carries gradients from that result back to the arguments.
 
-    With `has_aux`, what else `fun` returns comes third.
+    The function takes a gradient with respect to the result, and returns a tuple with a gradient for each argument.
+    With `has_aux`, `fun` returns `(result, extra)`, and `extra` is returned as a third item.
     """
     gives_tensors = calling.gives_tensors(primals)
     tape = Tape([calling.node_of(x, _ARGUMENTS) for x in nodes_in(primals)], has_values=True)

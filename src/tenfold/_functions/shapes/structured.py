@@ -57,10 +57,17 @@ def from_blocks(
     tolerance: float | None = None,
     device: Any = None,
 ) -> Tensor:
-    """A tensor that never exists densely. `fn(slices)` gives that block, or None if it is zero.
+    """Build a symmetric or sparse tensor block by block, without ever holding its dense form.
 
-    It is not asked for mirror images, nor for blocks that sectors forbid. The default dtype is float64.
-    `tolerance` is the most that mirrored elements within a block may differ by, as for `asarray`.
+    `fn(slices)` receives one slice for each axis. It returns that block as an ndarray or a SciPy sparse array, or None
+    if the block is zero. The default dtype is float64.
+
+    `fn` is not asked for mirror images, so only blocks on a diagonal are checked for symmetry. As in `asarray`,
+    `tolerance` is the most that mirrored elements may differ by. Its default depends on the magnitudes seen so far.
+
+    With `Sectors`, `fn` is asked for each allowed block. If the labels alternate along an axis, a block consists of
+    many short ranges. `fn` is then asked for a range that covers several of them, and the elements that belong to other
+    sectors are ignored.
     """
     found, checked = checked_dtype(dtype), checked_shape(shape)
     if not callable(fn):
@@ -114,7 +121,15 @@ def _tiling(edge: Any, axis: int, old: Tiling) -> Tiling:
 
 
 def retile(x: Any, /, edges: Any) -> Tensor:
-    """The same tensor in other tiles: one edge, or for each axis an edge or a list of bounds from 0 to its length."""
+    """Return the same tensor, cut into tiles of your choice.
+
+    `edges` is one tile length for all axes, or has an entry for each axis. An entry is a tile length, or a list of tile
+    boundaries from 0 to the length of the axis.
+
+    Without `retile`, tenfold chooses lengths that are powers of two. For a symmetry, it takes the largest tiles with
+    which the tensor stores at most 1.38 times its distinct elements, unless the tiles would then average under 32
+    elements. For a sparse tensor, it takes the length that minimises the stored bytes plus 4 KB for each tile.
+    """
     node = as_node(x)
     each = list(edges) if np.iterable(edges) else [edges] * len(node.shape)
     if len(each) != len(node.shape):
