@@ -53,6 +53,30 @@ def test_each_way_of_running_is_told_apart(tmp_path, monkeypatch):
         assert words in page
 
 
+@pytest.mark.parametrize(("call", "words"), [("np.median(a[0])", "numpy.median"), ("np.linalg.eigh(a)", "LAPACK")])
+def test_a_routine_that_may_be_spread_over_cores_is_numpys_time(tmp_path, monkeypatch, call, words):
+    monkeypatch.setenv("TENFOLD_COMPILE", "always")
+    source = f"""\
+        import time
+        import numpy as np
+        def repeat(a, seconds):
+            end = time.time() + seconds
+            while time.time() < end:
+                {call}
+        repeat(np.eye(100), 0), repeat(np.eye(100), 1)
+    """
+    table = run(tmp_path, source).stderr
+    assert words in table and "fused into kernels" not in table
+
+
+def test_an_import_inside_a_library_counts_as_importing(tmp_path):
+    (tmp_path / "site-packages").mkdir()
+    (tmp_path / "site-packages/lazy.py").write_text("def __getattr__(name):\n    import slow")
+    (tmp_path / "site-packages/slow.py").write_text("import time; time.sleep(0.2)")
+    source = "import os, sys; sys.path.append(os.path.abspath('site-packages')); import lazy\nlazy.anything"
+    assert "importing  script.py:2" in run(tmp_path, source).stderr
+
+
 @pytest.mark.parametrize(
     ("ending", "code", "words"),
     [

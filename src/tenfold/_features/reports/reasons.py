@@ -168,6 +168,6 @@ class Evidence:
             ]
             if exits and (most := max(exits))[0] >= _FEWEST_EXITS:
                 return "it left native code {:,} times at line {}: {}".format(*most)
-            if f"{filename}:{line}" in self.native:
+            if f"{filename}:{line}" in self.native or (region.variants and line == first):
                 return BEFORE_COMPILING
         return ""

@@ -36,6 +36,7 @@ _COMPILERS = tuple(
 )
 _COMPILING_NAMES = ("Region.compile", "TraceStart.record", "Routine.prepare_reporting", "TopLevelLoops.")
 _RUNNERS = tuple(OURS + part + os.sep for part in ("_runtime", "_backends"))
+_SPREADER = OURS + os.path.join("_backends", "spreading.py")  # it only passes a call on to NumPy
 _RESUME = dis.opmap["RESUME"]
 
 
@@ -178,8 +179,13 @@ class Sampler:
                 return COMPILING if has_ours else IMPORTING, None, ""
             if not filename.startswith(OURS):
                 if not has_ours and (not filename.startswith("<") or filename.startswith("<frozen")):
+                    if any([each.f_code.co_filename.startswith("<frozen importlib") for each in frames]):
+                        return IMPORTING, None, ""  # as on the first use of `np.random`
                     return PYTHON, None, f"{frame.f_globals.get('__name__')}:{name}"
                 continue
+            if filename == _SPREADER and name == "_call" and state != FUSED:
+                routine = frame.f_locals["function"]
+                return PYTHON, None, f"{routine.__module__}:{routine.__name__}"
             has_ours = True
             if name == "_poll":
                 continue
