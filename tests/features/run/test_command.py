@@ -85,6 +85,8 @@ def test_the_installed_command_runs_scripts_and_shows_the_cache(tmp_path):
         (["--include", "nowhere", "script.py"], "auto", "no package named 'nowhere'"),
         (["--include=scipy.nowhere", "script.py"], "auto", "no package named 'scipy.nowhere'"),
         (["--include", "numpy", "script.py"], "auto", "cannot take numpy"),
+        (["--profile", "report.html", "script.py"], "auto", "write --profile=report.html"),
+        (["analysis.ipynb"], "auto", "%load_ext tenfold"),
         (["script.py"], "sometimes", "TENFOLD_COMPILE must be"),
     ],
 )
@@ -92,6 +94,11 @@ def test_bad_options_are_refused_before_anything_runs(tmp_path, words, mode, mes
     write(tmp_path, {"script.py": "print('ran')"})
     ended, _ = under_tenfold(tmp_path, words, mode)
     assert (ended.code, ended.out) == (2, "") and message in ended.err
+
+
+def test_a_script_without_run_is_shown_the_command(tmp_path):
+    ended = launch(tmp_path, ["-m", "tenfold", "script.py"])
+    assert ended.code == 2 and "tenfold run script.py" in ended.err
 
 
 def test_a_module_of_the_users_may_have_the_name_of_one_that_tenfold_imported(tmp_path):

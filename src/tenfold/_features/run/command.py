@@ -58,6 +58,10 @@ def _packages(parser: argparse.ArgumentParser, listed: list[str]) -> list[str]:
 def _run(parser: argparse.ArgumentParser, options: Any, arguments: list[str]) -> None:
     if not (options.script or options.module):
         parser.error("give a script, or -m and a module")
+    if options.profile == "" and str(options.script).endswith((".html", ".htm")):
+        parser.error(f"to name the report, write --profile={options.script}, with an equals sign")
+    if str(options.script).endswith(".ipynb"):
+        parser.error(f"{options.script} is a notebook. Write %load_ext tenfold in its first cell, and run it as usual.")
     if (mode := os.environ.get("TENFOLD_COMPILE")) and mode not in ("auto", "always", "never"):
         parser.error(f'TENFOLD_COMPILE must be "auto", "always" or "never", not {mode!r}')
     included = _packages(parser, options.include)
@@ -86,6 +90,8 @@ def main() -> None:
         ours, arguments = _split(words[1:])
         # A bare --profile must not take the script for the name of its report.
         return _run(run, run.parse_args(["--profile=" if each == "--profile" else each for each in ours]), arguments)
+    if words and words[0].endswith(".py"):
+        parser.error(f"to run a script, write: tenfold run {words[0]}")
     options = parser.parse_args(words)
     from tenfold._features.run import facts
 
