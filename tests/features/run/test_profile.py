@@ -69,6 +69,21 @@ def test_a_routine_that_may_be_spread_over_cores_is_numpys_time(tmp_path, monkey
     assert words in table and "fused into kernels" not in table
 
 
+def test_a_reader_of_bytecode_is_named_as_the_reason(tmp_path):
+    (tmp_path / "numba.py").write_text("")
+    table = run(tmp_path, f"import numpy, numba\ndef work():\n{textwrap.indent(SPIN, ' ')}work()").stderr
+    assert "since numba is imported" in table and "@tenfold.fuse" in table
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="--check needs Linux")
+def test_the_time_of_checking_is_not_charged_to_the_program(tmp_path, monkeypatch):
+    monkeypatch.setenv("TENFOLD_COMPILE", "always")
+    (tmp_path / "script.py").write_text("import numpy\ntotal = 0.0\nfor i in range(5_000_000): total += i**0.5")
+    command = [sys.executable, "-m", "tenfold", "run", "--profile", "--check", "script.py"]
+    table = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120, check=True).stderr
+    assert "1 of 1 compiled" in table and "Python     script.py:3" not in table
+
+
 def test_an_import_inside_a_library_counts_as_importing(tmp_path):
     (tmp_path / "site-packages").mkdir()
     (tmp_path / "site-packages/lazy.py").write_text("def __getattr__(name):\n    import slow")

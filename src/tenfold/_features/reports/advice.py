@@ -11,6 +11,7 @@ _ADVICE = (
     (r"bug in tenfold", "Please report this, with the warning that was printed."),
     (r"is compiled; Python runs", "Nothing, unless the lines that Python runs are costly too."),
     (r"^(it|the whole \w+) is compiled$|^fused into", "Nothing."),
+    (r"since (\S+) is imported", r"Put @tenfold.fuse on the function, or do not import \1."),
     (r"^importing", "Nothing, unless the program can do without this import."),
     (r"TENFOLD_COMPILE", "Run it without that variable."),
     (r"debugger or a coverage tool", "Run it without that tool."),

@@ -14,6 +14,7 @@ from types import CodeType
 from typing import Any
 
 from tenfold._compiler import has_tracer
+from tenfold._features.fuse.trampolines import BYTECODE_READERS
 from tenfold._features.reports import callees
 from tenfold._features.reports.sampling import PYTHON, Place, Sampler
 
@@ -105,11 +106,22 @@ class Evidence:
         sampled = callees.of_frame(place.callee) if place.callee else written
         return written if sampled.startswith("numpy.") and written.startswith("numpy.") else sampled
 
+    def _hindering_reader(self, filename: str, line: int) -> str:
+        """The package whose import kept a function's loop at this line from the compiler, or ""."""
+        around = {type(each) for each in self._nodes_at(filename, line)}
+        is_in_loop = ast.FunctionDef in around and bool(around & {ast.For, ast.While})
+        is_read = any([_spans(each.node, line) for each in self._sources[filename]])
+        is_off = os.environ.get("TENFOLD_COMPILE") == "never" or has_tracer()
+        readers = [name for name in BYTECODE_READERS if name in sys.modules]
+        return readers[0] if readers and is_in_loop and not is_read and not is_off else ""
+
     def state_and_reason(self, place: Place) -> tuple[str, str]:
         """Whether the samples at a place were in Python, NumPy or another library, and why."""
         line, routine = line_of(place.code, place.offset), self._routine(place)
         operation = dis.opname[place.code.co_code[max(place.offset, 0)]]
         is_numpy, is_large = routine.startswith("numpy."), operation.startswith(_OPERATORS) and not place.callee
+        if (not routine or is_numpy) and (reader := self._hindering_reader(place.filename, line)):
+            return NUMPY if is_numpy else PYTHON, f"this function is not compiled, since {reader} is imported"
         if reason := callees.reason_for(routine, place.callee in self._interpreted):
             return WAITING if reason.startswith("waiting") else NUMPY if is_numpy else LIBRARY, reason
         state = NUMPY if is_numpy or (is_large and "numpy" in sys.modules) else PYTHON

@@ -37,6 +37,7 @@ _COMPILERS = tuple(
 _COMPILING_NAMES = ("Region.compile", "TraceStart.record", "Routine.prepare_reporting", "TopLevelLoops.")
 _RUNNERS = tuple(OURS + part + os.sep for part in ("_runtime", "_backends"))
 _SPREADER = OURS + os.path.join("_backends", "spreading.py")  # it only passes a call on to NumPy
+_CHECKER = OURS + os.path.join("_features", "checking", "")
 _RESUME = dis.opmap["RESUME"]
 
 
@@ -197,4 +198,6 @@ class Sampler:
                 state, owner = FUSED, frame.f_locals.get("self")
             elif filename.startswith(_RUNNERS):
                 state = FUSED
+            elif filename.startswith(_CHECKER):
+                state = COMPILING  # under --check, waiting for NumPy's run is tenfold's own work
         return state, owner, ""
