@@ -44,7 +44,14 @@ _new = object.__new__
 
 
 class Tensor(Interface["Tensor"], RareMethods):
-    """A lazy array. Operations record a graph, and reading a value computes it."""
+    """A lazy array. Operations are recorded, and are computed when a value is read.
+
+    A few operations compute at once:
+
+    - A call that NumPy runs, such as `searchsorted`, does so if it is given a large ndarray, to save copying the array.
+    - Storing a single number in an integer tensor computes the number if it might not fit, to refuse it as NumPy does.
+    - Raising an integer to a tensor of signed integers computes the exponents, to refuse negative ones.
+    """
 
     __slots__ = ("__weakref__", "_cell", "_layout", "_node", "_writable")
     __module__ = "tenfold"

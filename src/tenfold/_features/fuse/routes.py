@@ -42,6 +42,19 @@ def fuse(function: Fusable) -> Fusable:
 
     A class or a module is changed in place and returned. Its functions stay the same objects, and are compiled as
     `tenfold run` would compile them.
+
+    Native code holds numbers by value, so a number, or a tuple that native code has built, may come out as an equal but
+    different object. An argument, a global or an attribute that the code never assigns stays the same object when it is
+    returned or stored. So, as a rule, does a real number that is only read and passed on.
+
+    Under `tenfold run`, and in a fused class or module, a program that inspects itself can see these differences:
+
+    - A function's `__code__` is different, and `marshal` refuses it.
+    - A deep recursion raises the recursion limit by 400.
+    - The stack has extra frames, and has no frame for a helper that was compiled into a loop. A function still sees who
+      called it. `tenfold run` wraps `warnings.warn` to allow for the changed frames, but a `stacklevel` that ends
+      inside a native loop, or one given to `logging`, may name another line.
+    - A helper that compiled code calls may keep its arguments alive until it returns.
     """
     if isinstance(function, type | ModuleType):
         trampolines.attach_all(function)

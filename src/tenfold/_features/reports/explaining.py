@@ -24,6 +24,13 @@ def explain(*arguments: Any, **keywords: Any) -> Any:
 
     `explain(*tensors)` gives the plan that would compute the tensors together. `explain(function, *arguments)` gives
     the native regions and the kernels that `fuse` would make for that call, and what it would leave to Python.
+
+    Since none of the function is run, its explanation has these limits:
+
+    - It follows only the first iteration of each loop, and both branches of a test on values that are not computed.
+    - It does not know the result of a call that cannot be recorded, such as one of SciPy, of `np.sort`, or of a helper
+      with a long loop. It names the lines that depend on such a result.
+    - It does not carry out assignments to attributes and items, so it explains later statements with the old shapes.
     """
     if arguments and callable(arguments[0]):
         return _explain_call(arguments[0], arguments[1:], keywords)
