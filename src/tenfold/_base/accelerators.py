@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 from typing import Any, NamedTuple
 
@@ -9,6 +10,17 @@ import numpy as np
 
 from tenfold._base import buffers, counters
 from tenfold._base.dtypes import UINT8, Array, DType, Shape
+
+_name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+_pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+def capsule_contents(capsule: Any) -> tuple[int, bool]:
+    """The address of a DLPack capsule's structure, and whether that is the versioned one."""
+    name = _name_of(capsule)
+    return _pointer_of(capsule, name), name.endswith(b"versioned")
 
 
 class Device(str):

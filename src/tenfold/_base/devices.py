@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import functools
+import contextlib
 import importlib
 import re
 import threading
@@ -11,7 +11,8 @@ from typing import Any
 from tenfold._base.accelerators import Accelerator, Device as Device
 from tenfold._base.errors import DeviceError
 
-# Each driver module has `count()` and `open_device(number)`, and raises DeviceError if the system lacks the driver.
+# Each driver module has `count()`, `usable(hardware)` and `open_device(number)`, and raises DeviceError if the system
+# lacks the driver. They are in the order that "auto" tries.
 _DRIVERS = {"cuda": "tenfold._backends.gpu.cuda.device", "wgpu": "tenfold._backends.gpu.webgpu.device"}
 
 
@@ -40,28 +41,32 @@ _known: dict[str, Place] = {CPU: HOST}
 _opening = threading.RLock()
 
 
-def _driver(kind: str) -> Any:
+def driver(kind: str) -> Any:
     try:
         return importlib.import_module(_DRIVERS[kind])
-    except ImportError as error:
+    except (ImportError, OSError) as error:  # the second is from a native library that does not load
         raise DeviceError(f'device {kind!r} needs its extra ({error}). Run: pip install "tenfold[{kind}]"') from None
 
 
-def _count(kind: str, **wanted: bool) -> int:
+def _usable(kind: str, hardware: bool = False) -> list[Device]:
     try:
-        return int(_driver(kind).count(**wanted))
+        return [Device(f"{kind}:{number}") for number in driver(kind).usable(hardware)]
     except DeviceError:
-        return 0
+        return []
 
 
 def devices() -> list[Device]:
-    """The devices that this process can use."""
-    return [CPU, *[Device(f"{kind}:{number}") for kind in _DRIVERS for number in range(_count(kind))]]
+    """The devices that this process can use. A GPU that tenfold does not support is left out."""
+    return [CPU, *[device for kind in _DRIVERS for device in _usable(kind)]]
 
 
-@functools.cache
-def _best() -> str:
-    return "cuda" if _count("cuda") else "wgpu" if _count("wgpu", hardware=True) else CPU
+def _best() -> Place:
+    """The first GPU that opens, or else the CPU. A supported GPU may still be full, or reserved by another process."""
+    for kind in _DRIVERS:
+        for device in _usable(kind, hardware=True):
+            with contextlib.suppress(DeviceError, MemoryError):
+                return resolve(device)
+    return HOST
 
 
 def register(name: str, accelerator: Accelerator) -> Place:
@@ -76,13 +81,13 @@ def resolve(device: Any) -> Place:
         return place
     with _opening:
         if name == "auto" or name in _DRIVERS:
-            _known[name] = resolve(_best() if name == "auto" else f"{name}:0")
+            _known[name] = _best() if name == "auto" else resolve(f"{name}:0")
         elif not (parts := re.fullmatch(r"(cuda|wgpu):(0|[1-9][0-9]{0,3})", name)):
             raise DeviceError(
                 f'device {device!r} is not available. Use "cpu", "cuda", "wgpu", "auto" or a name like "cuda:1".'
             )
-        elif int(parts[2]) >= _driver(parts[1]).count():
+        elif int(parts[2]) >= driver(parts[1]).count():
             raise DeviceError(f"device {device!r} is not available. The devices are {devices()}.")
         elif name not in _known:
-            register(name, _driver(parts[1]).open_device(int(parts[2])))
+            register(name, driver(parts[1]).open_device(int(parts[2])))
         return _known[name]

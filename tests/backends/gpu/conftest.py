@@ -9,7 +9,7 @@ import os
 import pytest
 
 import tenfold as ten
-from tests.backends.gpu.devices_at_hand import BARE, open_device
+from tests.backends.gpu.devices_at_hand import BARE, cuda_is_emulated, open_device
 
 GPUS = ["cuda", "wgpu", BARE]
 
@@ -46,6 +46,13 @@ def gpu(request):
 @pytest.fixture(params=["cuda"])
 def cuda(request):
     return _opened(request.param)
+
+
+@pytest.fixture
+def emulated(cuda):
+    if not cuda_is_emulated():
+        pytest.skip("it looks inside the emulator")
+    return cuda
 
 
 @pytest.fixture(params=["wgpu"])

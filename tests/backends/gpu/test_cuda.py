@@ -15,13 +15,6 @@ from tests.backends.gpu.devices_at_hand import assert_agrees, cuda_is_emulated, 
 F32 = ten.float32
 
 
-@pytest.fixture
-def emulated(cuda):
-    if not cuda_is_emulated():
-        pytest.skip("it looks inside the emulator")
-    return cuda
-
-
 def sources_of(compute, monkeypatch):
     from tenfold._backends.gpu.cuda import printer
 

@@ -1,10 +1,13 @@
 """The limits of WebGPU's bindings and drivers. The bare device binds 8 pages of 1 MiB."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 import tenfold as ten
-from tests.backends.gpu.devices_at_hand import assert_agrees, whole_numbers
+from tenfold._base import devices
+from tests.backends.gpu.devices_at_hand import BARE_LIMITS, assert_agrees, whole_numbers
 
 LARGE = {
     "map": lambda x: (x[1:] - x[:-1]) > 0,
@@ -58,3 +61,49 @@ def test_dlpack_goes_through_the_host(wgpu):
     assert np.from_dlpack(x, device="cpu").tolist() == [0, 1, 2]
     with pytest.raises(BufferError, match="to_device"):
         np.from_dlpack(x)
+
+
+def test_every_feature_and_limit_has_a_name_that_wgpu_reports(wgpu):
+    from wgpu.backends.wgpu_native._mappings import enum_int2str, enum_str2int
+
+    from tenfold._backends.gpu.webgpu import device
+
+    reported = set(enum_str2int["NativeFeature"])
+    assert reported >= device._DOUBLES and reported & device._SUBGROUPS
+    assert set(device._PREFERENCE) == set(enum_int2str["AdapterType"].values())
+    assert {*device._LEAST_LIMITS, *BARE_LIMITS} <= set(device.adapters()[0].limits)
+
+
+def test_subgroups_are_used_where_the_adapter_has_them(wgpu, monkeypatch):
+    from tenfold._backends.gpu.webgpu import device, printer
+
+    if not any([name.startswith("subgroup") for name in device.adapters()[0].features]):
+        pytest.skip("the adapter has no subgroups")
+    gpu, sources, source = devices.resolve(wgpu).accelerator, [], printer.source
+    gpu._pipeline.cache_clear()
+    monkeypatch.setattr(printer, "source", lambda *arguments: sources.append(source(*arguments)) or sources[-1])
+    assert_agrees(wgpu, lambda x: (x.sum(1), x.argmax(1), (x > 2).all(1)), whole_numbers((5, 301)))
+    assert "subgroupShuffleXor" in "".join(sources)
+    for fault in ("own, 3u", "no such name"):  # lanes in another order, and a driver that refuses the shader
+        with monkeypatch.context() as patch:
+            patch.setattr(device, "_SHUFFLE_PROBE", device._SHUFFLE_PROBE.replace("own, 1u", fault))
+            assert not gpu._shuffles_neighbours()
+
+
+@pytest.mark.parametrize(("threads", "message"), [(128, "lacks limits"), (256, "cannot be opened")])
+def test_auto_goes_on_past_an_adapter_that_cannot_be_used(wgpu, monkeypatch, threads, message):
+    from tenfold._backends.gpu.webgpu import device
+
+    def refuse(**_):
+        raise RuntimeError("Request device failed")
+
+    limits = device.adapters()[0].limits | {"max-compute-invocations-per-workgroup": threads}
+    adapter = SimpleNamespace(
+        limits=limits, info={"adapter_type": "DiscreteGPU"}, summary="A GPU", features=(), request_device_sync=refuse
+    )
+    monkeypatch.setattr(device, "adapters", lambda: [adapter])
+    monkeypatch.setattr(devices, "_known", {})
+    monkeypatch.setattr(devices, "_DRIVERS", {"wgpu": device.__name__})
+    assert devices.resolve("auto").device == "cpu"
+    with pytest.raises(ten.DeviceError, match=message):
+        devices.resolve("wgpu")

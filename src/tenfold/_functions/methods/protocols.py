@@ -28,6 +28,7 @@ API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 
 class Protocols(Tensor):
     numpy = exports.export
+    __cuda_array_interface__ = property(exports.cuda_array_interface)
 
     # There is no `__buffer__`. NumPy would prefer it, discard its errors and Ctrl-C, and hide whose export it returns.
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:

@@ -23,7 +23,7 @@ from tenfold._graph.orders import order_of_copy
 from tenfold._graph.places import holds
 from tenfold._tensor.arguments import Integers, checked_dtype, checked_order, checked_shape, integer, translated
 from tenfold._tensor.devices import common_place, fresh_on_gpu, placed, wanted
-from tenfold._tensor.exports import DLPACK_KINDS
+from tenfold._tensor.exports import DLPACK_KINDS, with_cuda_imported
 from tenfold._tensor.operands import (
     PYTHON_NUMBERS,
     are_traced,
@@ -102,6 +102,7 @@ def asarray(
         if copy is False and ordered is not made:
             raise ArgumentError(f"putting this {type(obj).__name__} in order {letter!r} needs a copy")
         return ordered
+    obj, copy = (obj, copy) if type(obj) in _PLAIN else with_cuda_imported(obj, copy)
     is_declared = symmetry is not None or sparsity is not None or tolerance is not None
     if is_declared or (type(obj) not in _PLAIN and is_scipy_sparse(obj)):
         if copy is False:

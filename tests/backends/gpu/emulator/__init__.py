@@ -80,5 +80,5 @@ def install():
 
 
 def counter(name):
-    """One of the driver's numbers: capacity, used, waits or products."""
+    """One of the driver's numbers, such as capacity, used, waits or products. Setting one changes the device."""
     return ctypes.c_size_t.in_dll(install(), name)

@@ -16,6 +16,7 @@
 #include <vector>
 
 enum { OK = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, INVALID_CONTEXT = 201, LAUNCH_FAILED = 719 };
+enum { DEVICE_UNAVAILABLE = 46, NOT_SUPPORTED = 801 };
 constexpr int THREADS = 256, WARP = 32;
 constexpr size_t PAGE = 4096, STACK = 1 << 18;
 struct Index { unsigned x; };
@@ -24,7 +25,8 @@ using Kernel = void (*)(const void* words);
 extern "C" {
 Index threadIdx, blockIdx;
 const char* (*library_of)(const void* cubin);  // the tests compile the cubin's source with g++
-size_t capacity = size_t(1) << 34, used, waits, products;
+size_t capacity = size_t(1) << 34, used, waits, products, last_stream_waited_for;
+size_t device_count = 1, first_architecture = 90, first_is_busy, reports_pools = 1, makes_pools = 1;
 void switch_stack(void** from, void* to);
 }
 
@@ -98,7 +100,18 @@ int in_context() { return contexts ? OK : INVALID_CONTEXT; }
 template <int number> int give(int* result) { return *result = number, OK; }
 int give_handle(void** result) { return *result = &capacity, OK; }
 int give_name(char* name) { return strcpy(name, "Emulated CUDA"), OK; }
-int give_attribute(int* result, int which) { return *result = which == 75 ? 9 : 0, OK; }
+int give_count(int* result) { return *result = device_count, OK; }
+int give_device(int* result, int number) { return *result = number, OK; }
+int give_attribute(int* result, int which, int device) {
+  int architecture = device ? 90 : first_architecture;
+  return *result = which == 75 ? architecture / 10 : which == 76 ? architecture % 10 : which == 115 && reports_pools, OK;
+}
+int give_context(void** result, int device) { return !device && first_is_busy ? DEVICE_UNAVAILABLE : give_handle(result); }
+int make_pool(void** result) { return makes_pools ? give_handle(result) : NOT_SUPPORTED; }
+int locate(int* result, int which, uintptr_t address) {
+  return *result = 0, which == 9 && is_allocated(address, 1) ? OK : INVALID_VALUE;
+}
+int wait_for_stream(size_t stream) { return last_stream_waited_for = stream, in_context(); }
 int push() { return contexts++, OK; }
 int pop() { return contexts--, OK; }
 int wait_for_event() { return waits++, in_context(); }
@@ -126,6 +139,9 @@ int upload(uintptr_t to, void* from, size_t count) {
 }
 int download(void* to, uintptr_t from, size_t count) {
   return is_allocated(from, count) ? (memcpy(to, (void*)from, count), in_context()) : INVALID_VALUE;
+}
+int copy(uintptr_t to, uintptr_t from, size_t count) {
+  return is_allocated(from, count) ? upload(to, (void*)from, count) : INVALID_VALUE;
 }
 int fill(uintptr_t to, unsigned char byte, size_t count) {
   return is_allocated(to, count) ? (memset((void*)to, byte, count), in_context()) : INVALID_VALUE;
@@ -157,18 +173,19 @@ int launch(Module* module, unsigned blocks, unsigned y, unsigned z, unsigned thr
 }
 
 const std::map<std::string, void*> FUNCTIONS = {
-    {"cuInit", (void*)succeed}, {"cuDriverGetVersion", (void*)give<13000>}, {"cuDeviceGetCount", (void*)give<1>},
-    {"cuDeviceGet", (void*)give<0>}, {"cuDeviceGetName", (void*)give_name},
-    {"cuDeviceGetAttribute", (void*)give_attribute}, {"cuDevicePrimaryCtxRetain", (void*)give_handle},
+    {"cuInit", (void*)succeed}, {"cuDriverGetVersion", (void*)give<13000>}, {"cuDeviceGetCount", (void*)give_count},
+    {"cuDeviceGet", (void*)give_device}, {"cuDeviceGetName", (void*)give_name},
+    {"cuDeviceGetAttribute", (void*)give_attribute}, {"cuDevicePrimaryCtxRetain", (void*)give_context},
     {"cuCtxPushCurrent", (void*)push}, {"cuCtxPopCurrent", (void*)pop}, {"cuCtxSynchronize", (void*)in_context},
-    {"cuMemPoolCreate", (void*)give_handle}, {"cuMemPoolSetAttribute", (void*)succeed},
+    {"cuMemPoolCreate", (void*)make_pool}, {"cuMemPoolSetAttribute", (void*)succeed},
     {"cuMemPoolTrimTo", (void*)succeed}, {"cuMemGetInfo", (void*)memory_left},
     {"cuMemAllocFromPoolAsync", (void*)allocate}, {"cuMemFreeAsync", (void*)release}, {"cuMemcpyHtoD", (void*)upload},
-    {"cuMemcpyDtoH", (void*)download}, {"cuMemsetD8Async", (void*)fill}, {"cuStreamSynchronize", (void*)in_context},
+    {"cuMemcpyDtoH", (void*)download}, {"cuMemsetD8Async", (void*)fill}, {"cuStreamSynchronize", (void*)wait_for_stream},
     {"cuEventCreate", (void*)give_handle}, {"cuEventRecord", (void*)in_context}, {"cuEventDestroy", (void*)succeed},
     {"cuStreamWaitEvent", (void*)wait_for_event}, {"cuModuleLoadData", (void*)load_module},
     {"cuModuleGetFunction", (void*)find_function}, {"cuModuleUnload", (void*)in_context},
-    {"cuLaunchKernel", (void*)launch},
+    {"cuLaunchKernel", (void*)launch}, {"cuMemAlloc", (void*)allocate}, {"cuMemFree", (void*)release},
+    {"cuMemcpyDtoDAsync", (void*)copy}, {"cuPointerGetAttribute", (void*)locate},
 };
 
 struct Bfloat16 {

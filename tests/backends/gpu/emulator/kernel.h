@@ -40,3 +40,17 @@ template <class T> T atomicAdd(T* place, T addend) {
   *place = old + addend;
   return old;
 }
+
+// The hardware's instruction for floats is RED.ADD.F32.FTZ, which flushes subnormal operands and results to zero.
+static float flushed(float x) { return __builtin_fabsf(x) < 0x1p-126f ? __builtin_copysignf(0, x) : x; }
+static float atomicAdd(float* place, float addend) {
+  float old = *place;
+  *place = flushed(flushed(old) + flushed(addend));
+  return old;
+}
+
+static unsigned atomicCAS(unsigned* place, unsigned expected, unsigned value) {
+  unsigned old = *place;
+  if (old == expected) *place = value;
+  return old;
+}

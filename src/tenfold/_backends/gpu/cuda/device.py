@@ -10,12 +10,12 @@ from array import array
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from cuda.bindings import driver
+from cuda.bindings import driver, nvrtc
 
 from tenfold._backends.gpu import blas
-from tenfold._backends.gpu.cuda import printer
+from tenfold._backends.gpu.cuda import pools, printer
 from tenfold._backends.gpu.cuda.cublas import Cublas
-from tenfold._backends.gpu.cuda.driver import call, compile_cubin
+from tenfold._backends.gpu.cuda.driver import STREAM, attribute, call, compile_cubin, nvrtc_version
 from tenfold._backends.gpu.device import (
     MOST_KERNELS,
     NARROW,
@@ -33,10 +33,8 @@ from tenfold._base.accelerators import DeviceArray
 from tenfold._base.dtypes import COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, INT32, INT64, UINT32, UINT64, Array
 from tenfold._base.errors import DeviceError, OutOfMemory, UnsupportedError
 
-_STREAM = 1  # the default one that all threads share, even if the bindings are set to give each its own
 _OLDEST = 75
 _MOST_GROUPS = 2**31 - 1
-_Attribute = driver.CUdevice_attribute
 
 
 def count() -> int:
@@ -50,6 +48,38 @@ def count() -> int:
     if (version := call(driver.cuDriverGetVersion)) < 13000:
         raise DeviceError(f"the NVIDIA driver is for CUDA {version // 1000}, not 13. Install driver 580 or later.")
     return int(call(driver.cuDeviceGetCount))
+
+
+def _identify(handle: Any) -> tuple[str, int]:
+    """A GPU's name and architecture. It raises DeviceError if no kernel can be compiled for that GPU."""
+    name = call(driver.cuDeviceGetName, 256, handle).partition(b"\0")[0].decode()
+    architecture = 10 * attribute(handle, "COMPUTE_CAPABILITY_MAJOR") + attribute(handle, "COMPUTE_CAPABILITY_MINOR")
+    if architecture < _OLDEST:
+        raise DeviceError(f'{name} is older than CUDA 13 allows (sm_{_OLDEST}). Use device="wgpu".')
+    major, minor = nvrtc_version()
+    if architecture not in call(nvrtc.nvrtcGetSupportedArchs):
+        raise DeviceError(
+            f"NVRTC {major}.{minor} cannot compile for {name} (sm_{architecture}). "
+            "Run: pip install --upgrade nvidia-cuda-nvrtc"
+        )
+    return name, architecture
+
+
+def usable(hardware: bool = False) -> list[int]:
+    """The numbers of the GPUs that tenfold supports, found without opening any. All of them are hardware."""
+    numbers = []
+    for number in range(count()):
+        with contextlib.suppress(DeviceError):
+            _identify(call(driver.cuDeviceGet, number))
+            numbers.append(number)
+    return numbers
+
+
+def number_holding(address: int) -> int:
+    """The number of the GPU that has some memory. An empty array's address is 0, and counts as the first GPU's."""
+    count()  # this starts the driver
+    ordinal = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+    return int(call(driver.cuPointerGetAttribute, ordinal, address)) if address else 0
 
 
 class Memory:
@@ -73,27 +103,10 @@ class Cuda(Gpu):
 
     def __init__(self, number: int) -> None:
         self.number, handle = number, call(driver.cuDeviceGet, number)
-        self.description = call(driver.cuDeviceGetName, 256, handle).partition(b"\0")[0].decode()
-        major = call(driver.cuDeviceGetAttribute, _Attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, handle)
-        minor = call(driver.cuDeviceGetAttribute, _Attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, handle)
-        self.architecture = 10 * major + minor
-        if self.architecture < _OLDEST:
-            raise DeviceError(f'{self.description} is older than CUDA 13 allows (sm_{_OLDEST}). Use device="wgpu".')
+        self.description, self.architecture = _identify(handle)
         self._context = call(driver.cuDevicePrimaryCtxRetain, handle)
-        # The pool is our own, since it keeps what is freed. The default one gives that back at each wait.
-        properties = driver.CUmemPoolProps()
-        properties.allocType = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
-        properties.location.type = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
-        properties.location.id = number
         with self.current():
-            self._pool = call(driver.cuMemPoolCreate, properties)
-            kept = driver.cuuint64_t(call(driver.cuMemGetInfo)[1] // 2)
-            call(
-                driver.cuMemPoolSetAttribute,
-                self._pool,
-                driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD,
-                kept,
-            )
+            self._pool = pools.pool_for(number, handle)
         self._function = functools.lru_cache(MOST_KERNELS)(functools.partial(_Function, self))
 
     @contextlib.contextmanager
@@ -119,16 +132,15 @@ class Cuda(Gpu):
     def allocate(self, nbytes: int) -> Memory:
         with self.current():
             try:
-                address = int(call(driver.cuMemAllocFromPoolAsync, nbytes, self._pool, _STREAM))
+                block = self._pool.take(nbytes)
             except MemoryError:
-                call(driver.cuCtxSynchronize)
-                call(driver.cuMemPoolTrimTo, self._pool, 0)
-                status, pointer = driver.cuMemAllocFromPoolAsync(nbytes, self._pool, _STREAM)
-                if status:
+                self._pool.trim()
+                try:
+                    block = self._pool.take(nbytes)
+                except MemoryError:
                     raise OutOfMemory(nbytes, call(driver.cuMemGetInfo)[0], self.device) from None
-                address = int(pointer)
-        memory = Memory(address)
-        weakref.finalize(memory, self.release, driver.cuMemFreeAsync, (address, _STREAM), False).atexit = False
+        memory = Memory(block[0])
+        weakref.finalize(memory, self.release, self._pool.give_back, block, False).atexit = False
         return memory
 
     def write(self, target: DeviceArray, source: Array) -> None:
@@ -141,18 +153,18 @@ class Cuda(Gpu):
 
     def synchronize(self) -> None:
         with self.current():
-            call(driver.cuStreamSynchronize, _STREAM)
+            call(driver.cuStreamSynchronize, STREAM)
 
     def hold_up(self, stream: int) -> None:
         """Make another library's stream wait for the work so far."""
         with self.current():
             event = call(driver.cuEventCreate, driver.CUevent_flags.CU_EVENT_DISABLE_TIMING)
-            call(driver.cuEventRecord, event, _STREAM)
+            call(driver.cuEventRecord, event, STREAM)
             call(driver.cuStreamWaitEvent, stream, event, 0)
             call(driver.cuEventDestroy, event)
 
     def clear(self, memory: DeviceArray, nbytes: int) -> Command:
-        return lambda _: call(driver.cuMemsetD8Async, memory.memory.address, 0, nbytes, _STREAM)
+        return lambda _: call(driver.cuMemsetD8Async, memory.memory.address, 0, nbytes, STREAM)
 
     def submit(self, commands: Sequence[Command]) -> None:
         with self.current():
@@ -180,7 +192,7 @@ class Cuda(Gpu):
             def launch(_: None) -> None:
                 block = array("Q", [*words, *[each.memory.address for each in arrays]])
                 pointer, shape = ctypes.c_void_p(block.buffer_info()[0]), (dispatch.groups, 1, 1, THREADS, 1, 1)
-                call(driver.cuLaunchKernel, function.handle, *shape, 0, _STREAM, ctypes.addressof(pointer), 0)
+                call(driver.cuLaunchKernel, function.handle, *shape, 0, STREAM, ctypes.addressof(pointer), 0)
 
             return launch
 

@@ -11,18 +11,13 @@ import numpy as np
 
 from tenfold._backends.gpu.cuda.device import Cuda, Memory
 from tenfold._base import buffers, dtypes
-from tenfold._base.accelerators import DeviceArray
+from tenfold._base.accelerators import DeviceArray, capsule_contents
 from tenfold._base.dtypes import UINT16
 
 _HOST, _CUDA = 1, 2
 _UNSIGNED, _BFLOAT = 1, 4
 _UNORDERED, _DEFAULT_STREAM = -1, 1
 _VERSIONED_HEADER = 32  # bytes before the tensor
-
-_name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
-_pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
 
 
 class _Head(ctypes.Structure):
@@ -38,8 +33,8 @@ class _Head(ctypes.Structure):
 
 
 def _head_of(capsule: Any) -> _Head:
-    name = _name_of(capsule)
-    return _Head.from_address(_pointer_of(capsule, name) + _VERSIONED_HEADER * name.endswith(b"versioned"))
+    address, is_versioned = capsule_contents(capsule)
+    return _Head.from_address(address + _VERSIONED_HEADER * is_versioned)
 
 
 def export(gpu: Cuda, array: DeviceArray | None, model: Any, stream: int | None, max_version: Any) -> Any:

@@ -10,6 +10,8 @@ from cuda.bindings import driver, nvrtc
 from tenfold._base import counters, disk_cache, telemetry
 from tenfold._base.errors import DeviceError
 
+STREAM = 1  # the default one that all threads share, even if the bindings are set to give each its own
+
 # Contracting a * b + c into a fused multiply-add would change its bits.
 _OPTIONS = ("--std=c++17", "--fmad=false")
 
@@ -22,13 +24,22 @@ def call(function: Callable[..., Any], *arguments: Any) -> Any:
     return results[0] if len(results) == 1 else results
 
 
+def attribute(handle: Any, name: str) -> int:
+    which = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+    return int(call(driver.cuDeviceGetAttribute, which, handle))
+
+
+def nvrtc_version() -> list[int]:
+    try:
+        return list(call(nvrtc.nvrtcVersion))
+    except RuntimeError as error:
+        raise DeviceError(f'NVRTC cannot be loaded ({error}). Run: pip install "tenfold[cuda]"') from None
+
+
 def compile_cubin(source: str, architecture: int) -> bytes:
     """Compile to machine code rather than to PTX, which a driver older than NVRTC would refuse."""
     options = [each.encode() for each in (*_OPTIONS, f"--gpu-architecture=sm_{architecture}")]
-    try:
-        version = call(nvrtc.nvrtcVersion)
-    except RuntimeError as error:
-        raise DeviceError(f'NVRTC cannot be loaded ({error}). Run: pip install "tenfold[cuda]"') from None
+    version = nvrtc_version()
     key = f"NVRTC {version} {options}\n{source}"
     if (cubin := disk_cache.read(key)) is None:
         counters.count("compilations")

@@ -39,6 +39,18 @@ template <int N, class T> __device__ __forceinline__ void store_pack(T* first, i
   else for (int i = 0; i < N; i++) if (i < count) first[i] = pack.at[i];
 }
 """
+# The hardware's atomic addition of floats flushes subnormal operands and results to zero. Beside an addend of 2^-100 or
+# more, a subnormal total would round away and no sum can be subnormal, so only smaller addends need the slow loop.
+_ADD_FLOAT = """\
+__device__ __forceinline__ float add_float(float* place, float addend) {
+  if (!(fabsf(addend) < 0x1p-100f)) return atomicAdd(place, addend);
+  unsigned old = *(volatile unsigned*)place;
+  while (true) {
+    const unsigned expected = old, sum = bits<unsigned>(bits<float>(old) + addend);
+    if (sum == expected || (old = atomicCAS((unsigned*)place, expected, sum)) == expected) return bits<float>(old);
+  }
+}
+"""
 
 
 def _element(access: AccessKey, dtype: DType, index: str) -> str:
@@ -94,7 +106,8 @@ class CudaDialect:
 
     def add(self, access: AccessKey, dtype: DType, index: str, value: str) -> str:
         native = UINT64 if dtype is INT64 else UINT32 if dtype is INT32 else dtype
-        return f"atomicAdd(&{_element(access, native, index)}, ({_TYPES[native]}){value})"
+        function = "add_float" if dtype is FLOAT32 else "atomicAdd"
+        return f"{function}(&{_element(access, native, index)}, ({_TYPES[native]}){value})"
 
     def count(self, table: LocalArray, index: str) -> str:
         return f"atomicAdd(&{table.name}[{index}], 1u)"
@@ -119,4 +132,4 @@ def source(code: KernelText) -> str:
         *[f"  char* const memory_{key} = (char*)words.at[{n}];" for n, (key, _) in enumerate(code.uses, count)],
         *[f"  __shared__ {_TYPES[table.dtype]} {table.name}[{table.length}];" for table in code.shared],
     ]
-    return _PRELUDE + "\n".join([*lines, code.body, "}\n"])
+    return _PRELUDE + _ADD_FLOAT * ("add_float(" in code.body) + "\n".join([*lines, code.body, "}\n"])

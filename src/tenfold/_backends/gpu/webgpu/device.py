@@ -15,7 +15,7 @@ import wgpu
 
 from tenfold._backends.gpu import scheduling
 from tenfold._backends.gpu.device import MOST_KERNELS, Arguments, Command, CompiledDispatch, Gpu, arguments, is_narrow
-from tenfold._backends.gpu.jobs import REPORTS, BufferKey, Dispatch, Job, Limits, Scratch, divided_up
+from tenfold._backends.gpu.jobs import REPORTS, THREADS, BufferKey, Dispatch, Job, Limits, Scratch, divided_up
 from tenfold._backends.gpu.webgpu import printer
 from tenfold._backends.gpu.webgpu.printer import Bank
 from tenfold._backends.gpu.webgpu.windows import Bindings, Window, halves, rounded_up, windows_of
@@ -25,8 +25,16 @@ from tenfold._base.accelerators import DeviceArray
 from tenfold._base.dtypes import COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, INT32, INT64, UINT32, UINT64, Array, DType
 from tenfold._base.errors import DeviceError, OutOfMemory, UnsupportedError
 
-_DOUBLES, _SUBGROUPS = {"shader-f64", "shader-int64"}, "subgroups"
-_SMALLEST_SUBGROUP = 4  # wgpu does not tell a device's own
+_DOUBLES = {"shader-f64", "shader-int64"}
+_SUBGROUPS = {"subgroup", "subgroups"}  # wgpu reports the first, and the standard's name is the second
+_SMALLEST_SUBGROUP = 4  # the standard's least; a device's own size may vary from kernel to kernel
+# The standard's defaults, which kernels take for granted. wgpu also lists adapters that fall short of them.
+_LEAST_LIMITS = {
+    "max-compute-invocations-per-workgroup": THREADS,
+    "max-compute-workgroup-size-x": THREADS,
+    "max-compute-workgroup-storage-size": 1 << 14,
+    "max-compute-workgroups-per-dimension": 65535,
+}
 _USAGE = wgpu.BufferUsage.STORAGE | wgpu.BufferUsage.COPY_SRC | wgpu.BufferUsage.COPY_DST
 _MOST_IDLE_BYTES, _MOST_IDLE_BUFFERS = 1 << 29, 64
 _LARGEST_TRANSFER = 1 << 26
@@ -36,6 +44,11 @@ _PREFERENCE = ("DiscreteGPU", "IntegratedGPU", "Unknown", "CPU")
 _FMA_PROBE = """
 @group(0) @binding(0) var<storage, read_write> x: array<F>;
 @compute @workgroup_size(1) fn run() { x[0] = fma(x[0], x[1], x[2]); }
+"""
+_SHUFFLE_PROBE = f"""
+@group(0) @binding(0) var<storage, read_write> x: array<vec2<u32>>;
+@compute @workgroup_size({THREADS}) fn run(@builtin(local_invocation_index) own: u32) {{
+  x[own] = vec2(subgroupShuffleXor(own, 1u), subgroupShuffleXor(own, 2u)); }}
 """
 
 
@@ -47,17 +60,36 @@ def adapters() -> list[Any]:
     return [each for each in found if each.info["backend_type"] == found[0].info["backend_type"]]
 
 
-def count(hardware: bool = False) -> int:
+def count() -> int:
     if not adapters():
         raise DeviceError(
             "WebGPU has no adapter. Install the GPU's Vulkan, Metal or Direct3D 12 driver; "
             "on Debian, mesa-vulkan-drivers also has one in software."
         )
-    return len([each for each in adapters() if not hardware or each.info["adapter_type"] != "CPU"])
+    return len(adapters())
+
+
+def _shortfalls(adapter: Any) -> list[str]:
+    return [f"{name} of {least}" for name, least in _LEAST_LIMITS.items() if adapter.limits[name] < least]
+
+
+def usable(hardware: bool = False) -> list[int]:
+    """The numbers of the adapters that tenfold supports, found without opening any."""
+    return [
+        number
+        for number, each in enumerate(adapters())
+        if not _shortfalls(each) and not (hardware and each.info["adapter_type"] == "CPU")
+    ]
 
 
 def open_device(number: int) -> WebGpu:
-    return WebGpu(adapters()[number], adapters()[number].features)
+    adapter = adapters()[number]
+    if lacking := _shortfalls(adapter):
+        raise DeviceError(f"{adapter.summary} lacks limits that tenfold needs: {', '.join(lacking)}.")
+    try:
+        return WebGpu(adapter, adapter.features)
+    except (RuntimeError, wgpu.GPUError, wgpu.GPUPipelineError) as error:
+        raise DeviceError(f"{adapter.summary} cannot be opened ({error}). Update its driver.") from error
 
 
 class Memory:
@@ -82,19 +114,20 @@ class WebGpu(Gpu):
 
     def __init__(self, adapter: Any, features: Collection[str], limits: Mapping[str, int] = {}) -> None:
         """Open the adapter, with those of `features` that tenfold uses. `limits` lowers the adapter's own."""
-        has_doubles, has_subgroups = _DOUBLES.issubset(features), _SUBGROUPS in features
-        wanted = [*(_DOUBLES if has_doubles else ()), *[_SUBGROUPS] * has_subgroups]
+        has_doubles, subgroups = _DOUBLES.issubset(features), sorted(_SUBGROUPS.intersection(features))
+        wanted = [*(_DOUBLES if has_doubles else ()), *subgroups[:1]]
         self._device = adapter.request_device_sync(
             required_features=wanted, required_limits={**adapter.limits, **limits}
         )
         self.description, granted = adapter.summary, self._device.limits
         self.may_cut_loops = adapter.info["adapter_type"] == "CPU"
         self.missing_dtypes = frozenset(() if has_doubles else (FLOAT64, COMPLEX128))
-        self.limits = Limits(_SMALLEST_SUBGROUP if has_subgroups else 1, 0, 0, INT32, self.atomic_dtypes, False)
+        subgroup = _SMALLEST_SUBGROUP if subgroups and self._shuffles_neighbours() else 1
+        self.limits = Limits(subgroup, 0, 0, INT32, self.atomic_dtypes, False)
         page_bytes = 1 << granted["max-storage-buffer-binding-size"].bit_length() - 1
-        self._bindings = Bindings(
-            granted["max-storage-buffers-per-shader-stage"], page_bytes, granted["max-buffer-size"]
-        )
+        # One binding holds the arguments.
+        pages = min(granted["max-storage-buffers-per-shader-stage"], granted["max-bindings-per-bind-group"] - 1)
+        self._bindings = Bindings(pages, page_bytes, granted["max-buffer-size"])
         self._idle: list[Any] = []
         self.dialect = printer.WgslDialect(
             has_doubles, frozenset(filter(self._fuses, (FLOAT32, FLOAT64)[: 1 + has_doubles]))
@@ -103,14 +136,27 @@ class WebGpu(Gpu):
 
     def _fuses(self, dtype: DType) -> bool:
         """Whether fma rounds once, which WGSL leaves open."""
-        device, step = self._device, np.finfo(dtype).eps
-        module = device.create_shader_module(code=_FMA_PROBE.replace("F", f"f{8 * dtype.itemsize}"))
+        step, code = np.finfo(dtype).eps, _FMA_PROBE.replace("F", f"f{8 * dtype.itemsize}")
+        return bool(self._probe(code, np.array([1 + step, 1 - step, -1], dtype))[0] == -step * step)
+
+    def _shuffles_neighbours(self) -> bool:
+        """Whether a subgroup's lanes are consecutive threads, which WGSL also leaves open."""
+        try:
+            partners = self._probe(_SHUFFLE_PROBE, np.zeros(2 * THREADS, UINT32))
+        except (wgpu.GPUError, wgpu.GPUPipelineError):
+            return False
+        return np.array_equal(partners, [thread ^ distance for thread in range(THREADS) for distance in (1, 2)])
+
+    def _probe(self, code: str, data: Array) -> Array:
+        """What one group of a shader makes of a buffer."""
+        device = self._device
+        module = device.create_shader_module(code=code)
         pipeline = device.create_compute_pipeline(layout="auto", compute={"module": module, "entry_point": "run"})
-        buffer = device.create_buffer_with_data(data=np.array([1 + step, 1 - step, -1], dtype), usage=_USAGE)
+        buffer = device.create_buffer_with_data(data=data, usage=_USAGE)
         entries = [{"binding": 0, "resource": {"buffer": buffer}}]
         group = device.create_bind_group(layout=pipeline.get_bind_group_layout(0), entries=entries)
         self.submit([functools.partial(_encode, pipeline, group, 1)])
-        return bool(np.frombuffer(device.queue.read_buffer(buffer), dtype)[0] == -step * step)
+        return np.frombuffer(device.queue.read_buffer(buffer), data.dtype)
 
     def allocate(self, nbytes: int) -> Memory:
         size = rounded_up(nbytes)
