@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import tenfold as ten
+from tenfold._backends.cpu import failures
 from tenfold._compiler.frontend import faults
 from tenfold._compiler.native import workers
 from tenfold._features.fuse import choosing
@@ -46,6 +47,12 @@ def error_state_is_left_alone():
     before = np.geterr()
     yield
     assert np.seterr(**before) == before
+
+
+@pytest.fixture(autouse=True)
+def native_code_loads():
+    yield
+    assert not failures.reasons  # or tests that ignore warnings would pass on NumPy
 
 
 @pytest.fixture(autouse=True, scope="session")

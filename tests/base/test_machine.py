@@ -1,8 +1,10 @@
 """The quotas of a container bound the threads and the memory."""
 
 import os
+from types import SimpleNamespace
 
 import numpy as np
+import psutil
 import pytest
 
 import tenfold as ten
@@ -59,3 +61,12 @@ def test_a_memory_quota(group, file, control_group):
     assert machine.total_memory() == 1 << 28
     with pytest.raises(ten.OutOfMemory):
         np.asarray(ten.arange(2.0**26))
+
+
+@pytest.mark.parametrize("system", ["darwin", "win32"])
+def test_swap_that_grows_on_demand(system, control_group, monkeypatch):
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=10**8, total=8 * 10**9))
+    monkeypatch.setattr(machine, "sys", SimpleNamespace(platform=system))
+    for free, expected in [(10**9, 11 * 10**8), (10**12, 241 * 10**8)]:
+        monkeypatch.setattr(psutil, "disk_usage", lambda _, free=free: SimpleNamespace(free=free))
+        assert machine.available_memory() == expected

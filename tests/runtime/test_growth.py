@@ -250,17 +250,19 @@ def test_a_named_broadcast_is_not_stored_by_a_loop():
     assert profile.bytes_allocated < differences.nbytes
 
 
-@pytest.mark.parametrize(
-    "make", [lambda shape: ten.ones(shape), lambda shape: ten.ones(shape) * 2 + ten.arange(shape[1])]
-)
+@pytest.mark.parametrize("is_constant", [True, False])
 @pytest.mark.parametrize("edge", [100_000, 1_000_000])
-def test_running_out_of_memory(make, edge, backend, monkeypatch):
+def test_running_out_of_memory(is_constant, edge, backend, monkeypatch):
     monkeypatch.setattr(buffers.machine, "available_memory", lambda: 10**10)
-    huge = make((edge, edge))
+    huge = ten.ones((edge, edge)) if is_constant else ten.ones((edge, edge)) * 2 + ten.arange(edge)
     with pytest.raises(ten.OutOfMemory, match=f"wants {huge.nbytes:,} bytes and 10,000,000,000 are") as caught:
         huge.numpy()
     monkeypatch.setattr(shutil, "disk_usage", lambda _: types.SimpleNamespace(free=10**10))
-    with ten.options(memory_limit="5GB"), pytest.raises(ten.OutOfMemory, match="9,000,000,000 that can be spilled"):
-        huge.materialize()
+    with ten.options(memory_limit="5GB"):
+        if is_constant:  # it needs no storage
+            assert huge.materialize()[-1, -1] == 1
+        else:
+            with pytest.raises(ten.OutOfMemory, match="9,000,000,000 that can be spilled"):
+                huge.materialize()
     assert isinstance(caught.value, MemoryError)
     assert (ten.arange(4.0) * 2 + 1).tolist() == [1, 3, 5, 7]

@@ -41,6 +41,10 @@ class DeviceError(TenfoldError, ValueError):
     """A device that is unknown, unavailable or unsuitable, or operands on different devices."""
 
 
+class NativeCodeError(TenfoldError, RuntimeError):
+    """Machine code that cannot be made or loaded here. Whoever can do the work on NumPy catches it."""
+
+
 class TraceError(TenfoldError, RuntimeError):
     """A use of a slot that needs its value."""
 

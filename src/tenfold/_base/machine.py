@@ -5,11 +5,13 @@ from __future__ import annotations
 import functools
 import math
 import os
+import sys
 from types import ModuleType
 
 from tenfold._base.signals import uninterrupted
 
 _ROOT = "/"
+_MOST_SWAP = 3  # times the memory, which is as far as Windows lets its page file grow
 
 
 def _words(path: str) -> list[str]:
@@ -62,9 +64,16 @@ def total_memory() -> int:
     return int(min([_psutil().virtual_memory().total, *_memory_quota()]))
 
 
+def _free_swap() -> int:
+    if sys.platform in ("darwin", "win32"):  # their swap files grow on demand
+        free = _psutil().disk_usage(os.environ.get("SYSTEMDRIVE", "") + os.sep).free
+        return int(min(free, _MOST_SWAP * total_memory()))
+    return int(_psutil().swap_memory().free)
+
+
 def available_memory() -> int:
     psutil = _psutil()
-    available: int = psutil.virtual_memory().available + psutil.swap_memory().free
+    available: int = psutil.virtual_memory().available + _free_swap()
     quota = _memory_quota()
     # The group's own usage figure includes file pages that the kernel would give back.
     return min(available, max(quota[0] - psutil.Process().memory_info().rss, 0)) if quota else available

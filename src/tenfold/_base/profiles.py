@@ -42,7 +42,8 @@ class Line:
             for title, counts in (("evaluated for", self.evaluations), ("NumPy ran", self.numpy_steps))
             if counts
         ]
-        notes += sorted(self.notes)
+        # A line that is native needs no trace, so why it has none is beside the point.
+        notes += sorted([note for note in self.notes if not (self.is_native and note.startswith("this is not fused"))])
         times = "".join([f"{seconds * 1e3:>11.3f}" for seconds in (self.planning, self.compiling, self.running)])
         return f"{times}{self.bytes_moved:>17,}  {self.source}  {'; '.join(notes)}".rstrip()
 
@@ -103,6 +104,7 @@ class Profile:
         self._room = MOST_EVENTS  # for more events
         self._totals: dict[Batch, list[Any]] = {}  # the runs and the seconds that no line has been charged with yet
         self._regions: dict[int, Batch] = {}  # by the id of each one's `native`, which it keeps alive
+        self._thread, self._beside = _thread.number, 0.0  # its own thread, and the seconds that others spent meanwhile
         self._start = time.perf_counter()
         self._end: float | None = None
 
@@ -131,13 +133,14 @@ class Profile:
             json.dump(trace, file)
 
     def __repr__(self) -> str:
-        lines, inside = self.lines, sum([line.seconds for line in self._lines.values()])
+        lines = self.lines
+        outside = max(self.seconds + self._beside - sum([line.seconds for line in lines]), 0)
         rows = [
             ", ".join(
                 [f"{name} {getattr(self, name):,}" for name in _COUNTERS + _COMPILER_COUNTERS * bool(self.regions)]
             )
         ]
-        rows += [f"{self.seconds * 1e3:.3f} ms, of which {(self.seconds - inside) * 1e3:.3f} in Python and recording"]
+        rows += [f"{self.seconds * 1e3:.3f} ms, of which {outside * 1e3:.3f} in Python and recording"]
         if lines:
             rows += [f"{'plan ms':>11}{'compile ms':>11}{'run ms':>11}{'bytes moved':>17}  line"]
             rows += map(repr, lines[:_MOST_PRINTED])
@@ -191,6 +194,7 @@ class Profile:
         self, stage: str, name: str, shares: Mapping[str, float], start: float, seconds: float, own: float, nbytes: int
     ) -> None:
         """Record an event and charge it to its lines. `own` is its seconds less those of nested events."""
+        self._beside += own * (_thread.number != self._thread)
         for source, share in shares.items():
             line = self._line(source)
             setattr(line, stage, getattr(line, stage) + own * share)

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 # Any handler may raise. A profiler's does not, and its samples must not move.
-_RAISING = [number for number in signal.Signals if number.name != "SIGPROF"]
+_RAISING = [number for number in signal.Signals if number.name != "SIGPROF" and number in signal.valid_signals()]
 
 
 @contextlib.contextmanager

@@ -7,14 +7,17 @@ Back ends are imported when they are first chosen, since programs that stay smal
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tenfold._backends import reference
 from tenfold._base import counters, plugins
 from tenfold._base.devices import Place
+from tenfold._base.errors import NativeCodeError
 from tenfold._base.options import setting
 from tenfold._base.signals import uninterrupted
+from tenfold._graph.node import Node
+from tenfold._graph.walk import pending_nodes
 from tenfold._runtime.work import Work, results_to_plan
 
 if TYPE_CHECKING:
@@ -31,11 +34,31 @@ def plan(work: Work) -> Callable[[], None]:
         return functools.partial(reference.run, work.nodes, work.outputs)
     if not (results := results_to_plan(work.nodes, work.outputs)):
         return lambda: None
+    if plugin is None and work.place.accelerator is None:
+        return _planned_for_cpu(work.nodes, results)
     if plugin is None:
         return backend_at(work.place).plan(work.nodes, results)
     from tenfold._backends import plugged
 
     return functools.partial(plugged.run, plugins.resolve(plugin), work.nodes, results)
+
+
+def _planned_for_cpu(nodes: list[Node], results: Sequence[Node]) -> Callable[[], None]:
+    def run_on_numpy() -> None:
+        reference.run(pending_nodes(results), results)
+
+    try:
+        run = cpu_backend().plan(nodes, results)
+    except NativeCodeError:
+        return run_on_numpy
+
+    def run_either() -> None:
+        try:
+            run()
+        except NativeCodeError:
+            run_on_numpy()
+
+    return run_either
 
 
 def _is_for_numpy(work: Work) -> bool:

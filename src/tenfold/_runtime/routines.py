@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -19,15 +20,18 @@ from tenfold._base import buffers, counters, telemetry
 from tenfold._base.accelerators import DeviceArray
 from tenfold._base.buffers import address_of
 from tenfold._base.dtypes import UINT8, Array
+from tenfold._base.errors import NativeCodeError
 from tenfold._base.locks import lock
-from tenfold._base.options import all_settings
+from tenfold._base.options import all_settings, options
 from tenfold._base.signals import uninterrupted
 from tenfold._graph import build
 from tenfold._graph.node import Node
 from tenfold._graph.places import common
+from tenfold._graph.slots import copied
 from tenfold._graph.walk import pending_nodes
 from tenfold._planner.binding import Buffer
 from tenfold._planner.packing import pack
+from tenfold._runtime.evaluation import evaluate
 from tenfold._runtime.planning import backend_at
 
 if TYPE_CHECKING:
@@ -133,7 +137,7 @@ class Routine:
         return report(self._fitted, self._instance)
 
     def compile(self) -> None:
-        with lock:
+        with lock, contextlib.suppress(NativeCodeError):  # then it runs on NumPy
             self._fitted.load()
             for executable in filter(None, self._fitted.executables):
                 executable.compile()
@@ -156,9 +160,9 @@ class Routine:
             space = self._spare.pop()
         except IndexError:
             space = None
-        if space is None or space.settings != all_settings():
-            space = _Workspace(self)
         try:
+            if space is None or space.settings != all_settings():
+                space = _Workspace(self)
             is_observed = _profiles() or (telemetry.API in sys.modules and telemetry.tracer() is not None)
             if space.call is None or must_end or is_observed:
                 return self._run_in_steps(space, values, destinations, must_end)
@@ -173,15 +177,30 @@ class Routine:
                 frame[word] = address_of(made)
             space.call()
             return results
+        except NativeCodeError:
+            return self._run_on_numpy(values, destinations)
         finally:
-            self._spare[:] = (space,)
+            self._spare[:] = (space,) if space else ()
+
+    def _run_on_numpy(self, values: Sequence[Any], destinations: Mapping[int, Array]) -> list[Array]:
+        given = {
+            x: build.adopt(np.array(value, x.dtype, order="C")) for x, value in zip(self.slots, values, strict=True)
+        }
+        copies = copied(self._nodes, given)
+        outputs: list[Any] = [copies[x] for x in self._results]
+        with options(compile="never"):
+            evaluate(outputs)
+        for number, destination in destinations.items():
+            destination[...] = outputs[number].data
+        return [destinations[at] if at in destinations else np.array(x.data) for at, x in enumerate(outputs)]
 
     def run_reporting(
         self, values: Sequence[Any], destinations: Mapping[int, Array] = _NO_DESTINATIONS
     ) -> tuple[list[Array], Sequence[tuple[Node, str]]]:
         """As `run`, with each node at which NumPy would report "divide", "over" or "invalid", in recorded order.
 
-        The results own their memory, except destinations and those that are made in place.
+        The results own their memory, except destinations and those that are made in place. Unlike `run`, it raises
+        `NativeCodeError`, since only its caller knows how errors are to be reported.
         """
         try:
             runner = self._runners.pop()

@@ -5,11 +5,13 @@ The package `shards` is imported only when that may be so, since programs that s
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
 from tenfold._base import buffers, counters
 from tenfold._base.dtypes import Array
+from tenfold._base.errors import NativeCodeError
 from tenfold._base.locks import lock
 from tenfold._base.options import memory_limit, options, setting
 from tenfold._graph import stored
@@ -36,7 +38,8 @@ class ShardRunner:
     def held_bytes(self, nodes: list[Node], outputs: Sequence[Node]) -> int:
         if setting("compile") != "never" and setting("backend") is None:
             results = [node for node in outputs if node.data is None]
-            return planning.cpu_backend().fit(nodes, results)[0].buffer_bytes if results else 0
+            with contextlib.suppress(NativeCodeError):
+                return planning.cpu_backend().fit(nodes, results)[0].buffer_bytes if results else 0
         last_reader = {operand: node for node in nodes for operand in node.inputs if operand.data is None}
         peak = live = 0
         for node in nodes:

@@ -10,7 +10,7 @@ import numpy as np
 
 from tenfold._base import buffers
 from tenfold._base.dtypes import Array
-from tenfold._base.errors import TraceError
+from tenfold._base.errors import NativeCodeError, TraceError
 from tenfold._base.errstate import Modes
 from tenfold._base.float_errors import Reporting
 from tenfold._base.locks import lock
@@ -70,7 +70,12 @@ class TracedGraph:
         with _reporting:
             if self.has_library_calls:
                 return self.routine.run(arrays, destinations)
-            results, errors = self.routine.run_reporting(arrays, destinations)
+            try:
+                results, errors = self.routine.run_reporting(arrays, destinations)
+            except NativeCodeError:
+                results, errors = [np.array(data_of(x)) for x in self.inline(arrays, at_once=True)], ()
+                for number, destination in destinations.items():
+                    destination[...], results[number] = results[number], destination
             if errors:
                 from tenfold._backends.findings import note_errors  # which loads the planner
 

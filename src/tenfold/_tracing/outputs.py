@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import deque
 from collections.abc import Iterator
 from types import MethodType, SimpleNamespace
@@ -9,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from tenfold._base.errors import NativeCodeError
 from tenfold._functions.indexing.picks import PickedCell
 from tenfold._functions.shapes import parts
 from tenfold._functions.shapes.parts import PartCell
@@ -51,7 +53,10 @@ def _view(whole: Any, order: tuple[int, ...], layout: Layout, part: str | None, 
 def _compact(values: Any, mask: Any) -> Any:
     from tenfold._backends.cpu.compaction import compact
 
-    return compact(values, mask) if type(values) is np.ndarray and runs_natively() else values[mask]
+    if type(values) is np.ndarray and runs_natively():
+        with contextlib.suppress(NativeCodeError):
+            return compact(values, mask)
+    return values[mask]
 
 
 class OutputScript:

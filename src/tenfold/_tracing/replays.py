@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from tenfold._base.errors import NativeCodeError
 from tenfold._base.errstate import Modes
 from tenfold._base.options import setting
 from tenfold._base.source import Origin
@@ -119,10 +120,13 @@ class Replay:
             else:
                 destinations, is_changed = self._direct(values), True
             may_decline &= not (is_changed and (destinations or routine.in_place))
-        for number, order in self.orders.items():
-            arranged[number], destinations[number] = _allocate(self.graph.outputs[number], order)
         try:
+            for number, order in self.orders.items():
+                arranged[number], destinations[number] = _allocate(self.graph.outputs[number], order)
             results, found = routine.run_reporting(given, destinations)
+        except NativeCodeError:
+            self.is_native = False
+            return self.run_anywhere(values, False, is_optional)
         except (IndexError, MemoryError):  # both come before any write
             if is_optional:
                 return None
@@ -159,11 +163,11 @@ class Replay:
             errors.warn(origin, message)
         return True
 
-    def run_anywhere(self, values: list[Any], gives_tensors: bool) -> list[Any] | None:
+    def run_anywhere(self, values: list[Any], gives_tensors: bool, may_decline: bool = True) -> list[Any] | None:
         """Like `run`, but on any device or back end, with tensors among the values, or with calls left to NumPy."""
         graph, targets = self.graph, [values[write.slot] for write in self.writes]
         is_lazy = gives_tensors or are_traced(values)
-        if not is_lazy and not Modes.current().only_warn:
+        if may_decline and not is_lazy and not Modes.current().only_warn:
             return None
         try:
             results = graph.run(values, at_once=not is_lazy or any([type(each) is not Tensor for each in targets]))

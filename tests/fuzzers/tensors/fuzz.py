@@ -19,7 +19,7 @@ from unittest import mock
 import numpy as np
 
 import tenfold as ten
-from tenfold._backends.cpu import pool, target
+from tenfold._backends.cpu import failures, pool, target
 from tenfold._base import buffers
 from tenfold._compiler.frontend import faults
 from tenfold._features.fuse import choosing
@@ -117,6 +117,7 @@ def run(case):
             assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), "\n".join(program.log)
             wrong = differs(actual, expected, signed_zeros=case.kind != "tiles")
             assert not wrong.any(), "\n".join([f"{actual[wrong][:4]}, not {expected[wrong][:4]}", *program.log])
+    assert not failures.reasons
     if not report.launches or (case.kind == "shards" and report.shards < 2):
         return []
     is_threaded = any(call.args[-2] > 1 and call.args[-1] >= pool.WAKING_WORK for call in runs.call_args_list)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from tenfold._backends.blocks import tables
 from tenfold._backends.blocks.tables import Blocks, Copies, Products
 from tenfold._base import buffers, counters, dtypes
 from tenfold._base.dtypes import INT64, Array, DType, Shape
+from tenfold._base.errors import NativeCodeError
 from tenfold._base.errstate import ignoring
 from tenfold._base.options import setting
 
@@ -74,14 +76,15 @@ class BlockProgram:
         flat = [x.ravel() if x.flags.aligned else x.flatten() for x in operands]
         arrays, choice = [result.reshape(-1), _ZEROS.view(self.dtype), *flat, *temporaries], setting("compile")
         is_small = self._blocks <= _FEW_BLOCKS and result.size + sum([each.size for each in flat]) <= _FEW_ELEMENTS
-        if choice == "never" or (choice == "auto" and is_small):
-            ignoring(self._run_by_numpy, arrays)
-            return result
-        if not self._native:
-            from tenfold._backends.blocks.native import NativeProgram  # this loads the compiler
+        if choice == "always" or (choice == "auto" and not is_small):
+            with contextlib.suppress(NativeCodeError):  # it comes before any write
+                if not self._native:
+                    from tenfold._backends.blocks.native import NativeProgram  # this loads the compiler
 
-            self._native.append(NativeProgram(self.steps, self.dtype))
-        self._native[0].run(arrays)
+                    self._native.append(NativeProgram(self.steps, self.dtype))
+                self._native[0].run(arrays)
+                return result
+        ignoring(self._run_by_numpy, arrays)
         return result
 
     def _run_by_numpy(self, arrays: Sequence[Array]) -> None:

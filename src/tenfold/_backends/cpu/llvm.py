@@ -23,8 +23,12 @@ def new_machine(target: Target, triple: str | None = None, is_quick: bool = Fals
 
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
-    return binding.Target.from_triple(triple or binding.get_process_triple()).create_target_machine(
-        cpu=target.name, features=target.flags, opt=0 if is_quick else 2, reloc="pic", codemodel="small", jit=True
+    triple = triple or binding.get_process_triple()
+    # Windows has only RuntimeDyld, which mislinks COFF, and may put sections over 2 GB apart. So, like Numba, we give
+    # it ELF with absolute addresses. The calling convention is still that of Windows.
+    triple, reloc, model = (f"{triple}-elf", "static", "large") if "windows" in triple else (triple, "pic", "small")
+    return binding.Target.from_triple(triple).create_target_machine(
+        cpu=target.name, features=target.flags, opt=0 if is_quick else 2, reloc=reloc, codemodel=model, jit=True
     )
 
 

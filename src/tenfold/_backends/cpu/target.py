@@ -7,6 +7,7 @@ import os
 import platform
 from typing import NamedTuple
 
+from tenfold._backends.cpu import failures
 from tenfold._base.errors import DeviceError
 from tenfold._base.signals import uninterrupted
 
@@ -58,6 +59,7 @@ def level(name: str) -> Target:
 
 @functools.cache
 @uninterrupted()  # or llvmlite's lock may be left held
+@failures.noticed()
 def host() -> Target:
     """This machine's processor, or the lesser one that TENFOLD_CPU names."""
     from llvmlite import binding  # slow to import, and small programs never compile

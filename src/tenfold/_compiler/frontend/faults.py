@@ -23,9 +23,13 @@ def report(error: Exception, line: str) -> str:
     """
     import traceback  # `tenfold run` imports this module into every program
 
+    from tenfold._base.errors import NativeCodeError
+
     frames = [*traceback.walk_tb(error.__traceback__)]
     files = [frame.f_code.co_filename for frame, _ in frames]
     is_ours = not any([ownership.is_users(each, "") and not each.startswith("<") for each in files])
+    if isinstance(error, NativeCodeError) and not IS_STRICT:  # which has had its one warning
+        return str(error)
     if IS_STRICT or isinstance(error, MemoryError) or not is_ours:
         raise error
     if line not in _reported:

@@ -38,6 +38,7 @@ ABSENT = 1  # stands for an object that was not found
 WATCH_WORDS = 7
 # Whether every change to a dict or a class gives it a version that nothing has had before.
 HAS_VERSIONS = int(sys.version_info < (3, 13))
+IS_WINDOWS = int(sys.platform == "win32")
 ANY_TAG = -1
 
 # Why the run-time library gave up.
@@ -95,7 +96,7 @@ def peek(address: int, kind: type[ctypes.c_int64 | ctypes.c_int32] = ctypes.c_in
 @functools.cache
 def is_as_expected() -> bool:
     """Whether this Python and NumPy lay their objects out as above. If not, nothing is compiled."""
-    if sys.implementation.name != "cpython" or sys.platform == "win32" or sys.byteorder != "little":
+    if sys.implementation.name != "cpython" or sys.byteorder != "little":
         return False
     if sysconfig.get_config_var("Py_GIL_DISABLED") or object.__basicsize__ != 16:
         return False

@@ -90,6 +90,8 @@ class _Translator:
                     f.end(f"ret i64 {self.word(value) if value else 0}")
                 case ast.Continue() | ast.Break():
                     f.jump(self.loops[-1][isinstance(statement, ast.Break)])
+                case ast.If(ast.Name(name), body, orelse) if name.isupper():  # the other arm's symbols may not exist
+                    self.block(body if self.names[name] else orelse)
                 case ast.If(test, body, orelse):
                     yes, no, after = f.fresh(), f.fresh(), f.fresh()
                     self.branch(test, yes, no)

@@ -7,7 +7,7 @@ temporaries, which each statement drains at its end.
 
 from __future__ import annotations
 
-from tenfold._compiler.native.layout import HEADER_BYTES, NO_MEMORY, SIZE_CLASSES, SLOT_BYTES
+from tenfold._compiler.native.layout import HEADER_BYTES, IS_WINDOWS, NO_MEMORY, SIZE_CLASSES, SLOT_BYTES
 from tenfold._compiler.native.lowlevel import Word, c, inline, leading_zeros, stack
 
 LARGE_BYTES = 1 << 22  # NumPy allocates arrays of this size or more, since it asks for huge pages
@@ -82,6 +82,8 @@ def reserve(run: Word, header: Word, nbytes: Word) -> Word:
     if buffer:
         run.pools[size_class] = buffer[0]
         run.pooled -= capacity(size_class)
+    elif IS_WINDOWS:  # whose aligned memory cannot be given to `free`
+        buffer = c.malloc(capacity(size_class))
     elif nbytes > 1024:
         buffer = c.aligned_alloc(64, capacity(size_class))
     else:

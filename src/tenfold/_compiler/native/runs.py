@@ -23,6 +23,7 @@ from tenfold._compiler.native.layout import (
     INFINITY,
     INPUT,
     INSTANCE,
+    IS_WINDOWS,
     KEY,
     MAGNITUDE,
     OBJECT,
@@ -35,7 +36,7 @@ from tenfold._compiler.native.layout import (
 from tenfold._compiler.native.lowlevel import Word, c, call, inline, int32, leading_zeros, load32, stack
 from tenfold._compiler.native.memory import clear, drain, empty, give_up, hold, let_go
 
-CLOCK = time.CLOCK_MONOTONIC
+CLOCK = getattr(time, "CLOCK_MONOTONIC", 0)
 # Taking the GIL back from a busy thread costs a switch interval of 5 ms, so pauses without it are further apart.
 HELD_NANOSECONDS, RELEASED_NANOSECONDS = 5_000_000, 40_000_000
 MOST_OPERANDS = 64
@@ -303,7 +304,12 @@ def draw_below(run: Word, get_bits: Word, limit: Word) -> Word:
 
 def clock() -> Word:
     parts = stack(2)
-    c.clock_gettime(CLOCK, parts)
+    if IS_WINDOWS:
+        c.QueryPerformanceCounter(parts)
+        c.QueryPerformanceFrequency(parts + 8)
+        parts[0], parts[1] = parts[0] // parts[1], parts[0] % parts[1] * 1_000_000_000 // parts[1]
+    else:
+        c.clock_gettime(CLOCK, parts)
     return parts[0] * 1_000_000_000 + parts[1]
 
 

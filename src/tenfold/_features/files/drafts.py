@@ -153,7 +153,8 @@ def _swap(workplace: _Workplace, path: str, before_gap: Callable[[], None]) -> N
         workplace.is_read = bool(readers)
     else:
         keeper: Any = None
-        if any([each.needs_name for each in readers]):
+        # Windows cannot replace a file that is open.
+        if any([each.needs_name or os.name == "nt" for each in readers]):
             os.link(path, kept := os.path.join(workplace.folder, "kept"))
             keeper, workplace.path, workplace.is_read = workplace, kept, True
         elif readers:

@@ -15,22 +15,34 @@ def _cache_summary() -> str:
     return f"{disk_cache.location()}: {len(sizes):,} entries, {sum(sizes):,} bytes of at most {limit:,}"
 
 
+def _compiler_facts() -> dict[str, str]:
+    from tenfold._backends.cpu import pool, target
+    from tenfold._base.errors import NativeCodeError
+
+    try:
+        cpu, _ = target.host(), pool.load()
+    except NativeCodeError as error:
+        return {"llvmlite": str(error)}
+    import llvmlite.binding
+
+    return {
+        "llvmlite": f"{llvmlite.__version__} (LLVM {'.'.join(map(str, llvmlite.binding.llvm_version_info))})",
+        "CPU": f"{cpu.name}, {cpu.vector_bytes * 8}-bit vectors",
+        "features": " ".join(sorted(cpu.features)),
+    }
+
+
 def print_facts() -> None:
     """Print what belongs in a bug report."""
-    import llvmlite.binding
     import numpy as np
 
-    from tenfold._backends.cpu.target import host
-
-    tenfold, cpu = sys.modules["tenfold"], host()
+    tenfold = sys.modules["tenfold"]
     facts = {
         "tenfold": tenfold.__version__,
         "Python": f"{platform.python_version()} on {platform.platform()}",
         "NumPy": np.__version__,
         "ml_dtypes": importlib.metadata.version("ml_dtypes"),
-        "llvmlite": f"{llvmlite.__version__} (LLVM {'.'.join(map(str, llvmlite.binding.llvm_version_info))})",
-        "CPU": f"{cpu.name}, {cpu.vector_bytes * 8}-bit vectors",
-        "features": " ".join(sorted(cpu.features)),
+        **_compiler_facts(),
         "threads": str(tenfold.thread_count()),
         "devices": ", ".join(map(str, tenfold.devices())),
         "backends": ", ".join(tenfold.backend.names()) or "none from other packages",

@@ -31,7 +31,7 @@ _SIX, _SEVEN = literal(6), literal(7)
 def _double(e: Emitter, value: Value) -> Operand:
     """An operand as `float64`. Narrower dtypes are refused, since NumPy then rounds each tolerance by its type."""
     operand = ufuncs.operand(value)
-    if operand.dtype.char not in "dl":
+    if operand.dtype.name not in ("float64", "int64"):
         raise Unsupported
     converted = ufuncs.cast(e, operand, scalars.FLOAT64)
     return converted if isinstance(converted, Number) else storage.force(e, converted)

@@ -142,7 +142,7 @@ def _shaped(stream: Stream, size: Value, single: Callable[..., Number], *paramet
 def _doubles(e: Emitter, value: Value) -> Number | ArrayValue:
     if isinstance(value, Number):
         return numeric.as_float(e, value)
-    if (array := ufuncs.array(e, value)).dtype.char not in "dl":
+    if (array := ufuncs.array(e, value)).dtype.name not in ("float64", "int64"):
         raise Unsupported
     return ufuncs.array(e, ufuncs.cast(e, array, FLOAT64))
 
@@ -263,9 +263,14 @@ def _span(e: Emitter, low: Value, high: Value | None) -> tuple[str, str]:
 def _integer(stream: Stream, low: Value, high: Value = NONE, size: Value = NONE) -> Value:
     e, is_legacy = stream.e, stream.family == "legacy"
     start, span = _span(e, low, None if is_none(high) else high)
+    is_narrow = is_legacy and _LONG.itemsize == 4  # as on Windows. The draws are the same, but not their dtype.
+    if is_narrow:
+        e.check(e.f.all(e.f.test("sge", start, -(2**31)), e.f.test("sle", e.f.add(start, span), 2**31)), _BAD_ARGUMENT)
     result = None if is_none(size) else storage.allocate(e, scalars.INT64, sequences.extents(e, size))
     out, count = (result.data, e.f.product(result.shape)) if result else (e.f.stack(1), "1")
     stream.call("bounded_uint64_fill", start, e.f.sub(span, 1), count, int(is_legacy), out, result=ir.WORD)
+    if result and is_narrow:
+        return storage.force(e, ufuncs.array(e, ufuncs.cast(e, result, _LONG)))
     return result or Number(int if is_legacy else np.int64, [e.f.load(out)])
 
 
@@ -322,6 +327,7 @@ def _python_integer(stream: Stream, a: Value, b: Value) -> Number:
     return _python_range(stream, a, scalars.operate(stream.e, "add", numeric.number(b, "iu"), integer("1")))
 
 
+_LONG = np.dtype("long")
 _PYTHON_RANDOM, _PYTHON_BITS = random._inst.random, random._inst.getrandbits
 _SHARED = {
     **{"random": _random, "uniform": _uniform, "normal": _normal},

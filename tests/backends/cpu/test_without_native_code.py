@@ -1,0 +1,128 @@
+"""Where machine code cannot be made or loaded, there is one warning, and every feature gives its answers on NumPy."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+FAULTS = {
+    "no LLVM": "sys.modules['llvmlite'] = sys.modules['llvmlite.binding'] = None",
+    "no executable memory": "from llvmlite import binding; binding.JITLibraryBuilder.link = refuse",
+    "no code generator": "from llvmlite import binding; binding.Target.from_triple = refuse",
+}
+START = """
+import contextlib, sys, warnings
+import numpy as np
+import tenfold as ten
+
+def refuse(*arguments):
+    raise RuntimeError("not on this system")
+
+warnings.simplefilter("always")
+{fault}
+a = np.arange(600_000.0).reshape(1000, 600) % 7
+"""
+# Each is the first to meet the fault, since a failure is forgotten after it.
+FEATURES = """
+def tensors():
+    assert (ten.asarray(a) * 2 + 1).sum() == (a * 2 + 1).sum()
+
+def products():
+    assert ((ten.asarray(a) @ a.T).numpy() == a @ a.T).all()
+
+def shards():
+    with ten.options(memory_limit="2MB"):
+        assert (ten.asarray(a).cumsum(0) * 2).sum() == (a.cumsum(0) * 2).sum()
+
+def tiles():
+    s = ten.retile(ten.asarray(a @ a.T, symmetry=ten.Symmetric()), 100)
+    assert (s @ s).sum() == ((a @ a.T) @ (a @ a.T)).sum()
+
+def step(x):
+    x[1:] += x[:-1] * 2 + 1
+    return (x * x + 1)[x > 3].sum()
+
+def stepping(decorated):
+    ours, theirs = a.copy(), a.copy()
+    for _ in range(4):
+        assert decorated(ours) == step(theirs) and (ours == theirs).all()
+
+def traces():
+    stepping(ten.fuse(step))
+
+def skeletons():
+    stepping(ten.skeleton(step))
+
+def errors():
+    inverse = ten.skeleton(lambda x: 1 / x + 1)
+    for _ in range(3):
+        with np.errstate(divide="raise"), contextlib.suppress(FloatingPointError):
+            inverse(a)
+            raise AssertionError("the division by zero went unreported")
+
+def fixed_skeletons():
+    x = ten.slot(a.shape, a.dtype)
+    assert (np.asarray(ten.Skeleton([x], x * 2 + 1)(a)) == a * 2 + 1).all()
+
+def loops():
+    @ten.fuse
+    def total(x):
+        found = 0.0
+        for each in x.ravel():
+            found += each
+        return found
+
+    assert total(a) == a.sum()
+
+def gradients():
+    derivative = ten.grad(lambda x: (x * x).sum())
+    for _ in range(4):
+        assert (derivative(a) == 2 * a).all()
+
+def primitives():
+    context, out = ten.prims.Context(), np.zeros((2, 600))
+    plan = ten.prims.plan(context, ten.prims.IndexSelect(axis=0), shapes=[a.shape, (2,), out.shape], dtype=a.dtype)
+    ten.prims.execute(context, plan, inputs=[a], indices=np.array([2, 0]), out=out)
+    assert (out == a[[2, 0]]).all()
+
+from tenfold._backends.cpu import failures
+
+features = (tensors, products, shards, tiles, traces, skeletons, errors, fixed_skeletons, loops, gradients, primitives)
+for feature in features:
+    ten.configure(compile=sys.argv[1])
+    failures.reasons.clear()
+    with warnings.catch_warnings(record=True) as caught:
+        feature()
+        feature()
+    kinds = [each.category for each in caught]
+    assert kinds == [failures.NativeCodeWarning] or (sys.argv[1] == "auto" and not kinds), (feature, caught)
+"""
+
+
+def run(tmp_path, text, *arguments):
+    (script := tmp_path / "script.py").write_text(text)
+    command = [sys.executable, *[str(script) if each == "SCRIPT" else each for each in arguments]]
+    done = subprocess.run(
+        command, capture_output=True, text=True, env={**os.environ, "TENFOLD_CACHE_DIR": str(tmp_path)}
+    )
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+@pytest.mark.parametrize(("fault", "mode"), [*[(fault, "always") for fault in FAULTS], ("no LLVM", "auto")])
+def test_every_feature(fault, mode, tmp_path):
+    run(tmp_path, START.format(fault=FAULTS[fault]) + FEATURES, "SCRIPT", mode)
+
+
+def test_a_script(tmp_path, monkeypatch):
+    monkeypatch.setenv("TENFOLD_COMPILE", "always")
+    loop = "total = 0.0\nfor each in np.tile(a.ravel(), 5):\n    total += each\nprint(total == 5 * a.sum())"
+    done = run(tmp_path, START.format(fault=FAULTS["no executable memory"]) + loop, "-m", "tenfold", "run", "SCRIPT")
+    assert done.stdout == "True\n"
+    assert done.stderr.count("runs on NumPy from now on: RuntimeError: not on this system") == 1
+
+
+def test_the_facts_name_the_cause(tmp_path):
+    program = START.format(fault=FAULTS["no LLVM"]) + "import runpy; runpy.run_module('tenfold', run_name='__main__')"
+    assert "ModuleNotFoundError" in run(tmp_path, program, "SCRIPT").stdout
