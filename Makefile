@@ -2,8 +2,10 @@
 PYTHON ?= python3
 
 DEVICE_KERNELS = tests/backends/gpu/test_device_kernels.py tests/backends/gpu/test_device_maths.py
+CPU_TESTS = -m pytest --numprocesses 2 --ignore tests/backends/gpu
+COMPILER_TESTS = -m pytest --numprocesses 2 tests/compiler tests/kernels/test_every_operation.py tests/backends/cpu
 
-.PHONY: demo quantise test test-kernels gpu test-large lint docs benchmark clean
+.PHONY: demo quantise test test-kernels test-pythons test-free-threaded test-aarch64 test-windows gpu test-large lint docs benchmark clean
 .PRECIOUS: .venv-%/installed
 
 demo: .venv-demo/installed
@@ -22,6 +24,19 @@ test: .venv-test/installed
 # Every operation on every device. Compiling those takes minutes.
 test-kernels: .venv-test/installed
 	.venv-test/bin/python -m pytest --numprocesses 2 $(DEVICE_KERNELS) -rs
+
+# These four run on x86-64 Linux. tools/other-python says what they need.
+test-pythons:
+	for version in 3.11 3.12 3.13 3.14 3.15; do tools/other-python $$version test-cpu $(CPU_TESTS) || exit; done
+
+test-windows:
+	tools/other-python windows test-cpu $(CPU_TESTS)
+
+test-free-threaded:
+	tools/other-python 3.14t test-compiler $(COMPILER_TESTS)
+
+test-aarch64:
+	tools/other-python aarch64 test-compiler $(COMPILER_TESTS)
 
 # It installs nothing and needs no network: it uses PYTHON's own packages, with torch and CuPy if they are there.
 gpu:

@@ -24,6 +24,7 @@ class Delegating:
 
 
 def test_a_package_is_found_by_its_entry_point(tmp_path, monkeypatch):
+    pytest.importorskip("pip")
     install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", tmp_path, EXAMPLE]
     subprocess.run(install, check=True)
     monkeypatch.syspath_prepend(tmp_path)

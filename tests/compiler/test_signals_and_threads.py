@@ -9,9 +9,9 @@ import threading
 import numpy as np
 
 import tenfold as ten
-from tests.support.child_process import posix_only
 from tests.support.forcing import forced
 from tests.support.loop_oracle import notes
+from tests.support.platforms import posix_only
 
 ENDLESS = """
 import os, signal, threading, time, numpy as np, tenfold as ten

@@ -16,8 +16,6 @@ from tests.support.maths_checks import evaluate, ulp_errors
 from tests.support.maths_oracle import COMPLEX_FUNCTIONS, REAL_FUNCTIONS
 from tests.support.maths_samples import converted, join, whole_range
 
-HAS_LONG_DOUBLE = np.finfo(np.longdouble).nmant > 52
-
 _WIDER = {
     dtypes.FLOAT32: np.float64,
     dtypes.FLOAT64: np.longdouble,

@@ -5,13 +5,14 @@ import pytest
 
 import tenfold as ten
 from tenfold._base.dtypes import COMPLEX64, COMPLEX128, FLOAT32, FLOAT64
-from tests.kernels.measure_accuracy import COMPLEX_FUNCTIONS, HAS_LONG_DOUBLE, REAL_FUNCTIONS, worst_error
+from tests.kernels.measure_accuracy import COMPLEX_FUNCTIONS, REAL_FUNCTIONS, worst_error
 from tests.support.maths_checks import assert_same, compiled, describe, differs, evaluate, ulp_errors
 from tests.support.maths_samples import join, special
+from tests.support.platforms import needs_long_double
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
-needs_long_double = pytest.mark.skipif(not HAS_LONG_DOUBLE, reason="long double is no wider than float64 here")
+
 real_dtypes = pytest.mark.parametrize("dtype", [FLOAT32, FLOAT64], ids=str)
 
 

@@ -11,6 +11,7 @@ import tenfold as ten
 from tenfold._graph.operations import OPERATIONS
 from tenfold._runtime import reporting
 from tests.runtime.reporting import named, numpy_reports, routine_of
+from tests.support.platforms import HAS_GLIBC
 
 INF, NAN = np.inf, np.nan
 SIZES = [5, 100_003]
@@ -57,6 +58,8 @@ def check_each_combination(function, numbers, dtype, count):
 
 @pytest.mark.parametrize(("name", "dtype"), CASES)
 def test_operations_on_edges(name, dtype):
+    if name in ("hypot", "remainder", "floor_divide") and dtype[0] == "f" and not HAS_GLIBC:
+        pytest.skip("other C libraries make NumPy report errors that IEEE 754 does not have")
     ufunc = getattr(np, name)
     check_each_combination(ufunc, edges(np.dtype(dtype)), dtype, ufunc.nin)
 

@@ -2,6 +2,7 @@ import io
 import sys
 import threading
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -31,7 +32,9 @@ def messages(function, *arguments):
         warnings.simplefilter("always")
         np.asarray(function(*arguments))
     # For its functions that are written in Python, NumPy names its own line.
-    places = [("<string>", 1) if "/numpy/" in each.filename else (each.filename, each.lineno) for each in seen]
+    places = [
+        ("<string>", 1) if "numpy" in Path(each.filename).parts else (each.filename, each.lineno) for each in seen
+    ]
     return sorted(
         {(str(each.message), each.category.__name__, place) for each, place in zip(seen, places, strict=True)}
     )

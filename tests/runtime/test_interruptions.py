@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import tenfold as ten
-from tests.support.child_process import output_of, posix_only
+from tests.support.child_process import output_of
+from tests.support.platforms import posix_only
 
 pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 

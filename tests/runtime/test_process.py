@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import tenfold as ten
-from tests.support.child_process import output_of, posix_only
+from tests.support.child_process import output_of
+from tests.support.platforms import posix_only
 
 
 def test_many_threads_read_one_pending_tensor():

@@ -12,7 +12,8 @@ import tenfold as ten
 from tenfold._base.locks import lock
 from tenfold._runtime.routines import Routine
 from tests.runtime.reporting import routine_of
-from tests.support.child_process import output_of, posix_only
+from tests.support.child_process import output_of
+from tests.support.platforms import posix_only
 
 HELPER = "from tests.runtime.reporting import routine_of"
 

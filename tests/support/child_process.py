@@ -1,13 +1,8 @@
-import os
 import subprocess
 import sys
 import textwrap
 
-import pytest
-
 from tests import ROOT
-
-posix_only = pytest.mark.skipif(os.name != "posix", reason="it needs fork and signals")
 
 IMPORTS = "import os, signal, sys, threading, time, numpy as np, tenfold as ten\n"
 

@@ -62,6 +62,11 @@ STORAGE = {
 TRACEABLE = list(STORAGE)[:5]
 
 
+def _without_module(error):
+    """Its message, in which newer Pythons name the module of a class."""
+    return re.sub(r"program_\d+\.", "", str(error))
+
+
 def module_of(text, **names):
     """A module of the user's, whose source can be found."""
     module = types.ModuleType(f"program_{next(_programs)}")
@@ -139,7 +144,7 @@ def outcome(function, arguments, filters="always", watched=()):
         except Exception as error:
             filename = getattr(getattr(getattr(function, "__wrapped__", function), "__code__", 0), "co_filename", 0)
             lines = [each.lineno for each in traceback.extract_tb(error.__traceback__) if each.filename == filename]
-            result, snapshot.facts["error"] = None, (type(error), str(error), lines[-1:])
+            result, snapshot.facts["error"] = None, (type(error), _without_module(error), lines[-1:])
     snapshot.add("arguments", tuple(arguments))
     snapshot.add("result", result)
     snapshot.add("watched", tuple(watched))

@@ -8,12 +8,14 @@ import types
 import warnings
 
 import numpy as np
+import pytest
 
 import tenfold as ten
 from tenfold._compiler.frontend import faults
 from tenfold._compiler.tiers import hooks
 from tests.support import forcing
 from tests.support.observations import Observer, brief, same
+from tests.support.platforms import IS_FREE_THREADED
 
 faults.IS_STRICT = True
 
@@ -63,6 +65,8 @@ def check(function, *makers, mode="function", raises=None, is_probed=False):
     with forcing.forced(mode, is_optimised=not is_probed), ten.profile() as profile:
         for make, each in zip(makers, expected, strict=True):
             assert_same(outcome(fused, make()), each)
+    if IS_FREE_THREADED:
+        pytest.skip("the answers agree, but free-threaded Python compiles no loops")
     assert profile.regions, profile
     return profile
 

@@ -10,6 +10,7 @@ import tenfold as ten
 from tenfold._base import dtypes
 from tenfold._graph.operations import OPERATIONS
 from tests.support.maths_checks import compiled, describe, differs, ulp_errors, widened
+from tests.support.platforms import HAS_GLIBC, IS_X86
 
 COMPLEX_FUNCTIONS = (
     *("abs", "sign", "multiply", "divide", "reciprocal", "sqrt", "pow", "exp", "exp2", "expm1"),
@@ -62,7 +63,10 @@ def disagreement(name, inputs, actual, expected):
     if actual.dtype != expected.dtype:
         return f"dtype {actual.dtype}, not {expected.dtype}"
     if not is_inexact(name, inputs, expected):
-        return describe(differs(actual, expected, signed_zeros=name not in EITHER_ZERO), inputs, actual, expected)
+        wrong = differs(actual, expected, signed_zeros=name not in EITHER_ZERO)
+        if name == "reciprocal" and actual.dtype.kind in "iu" and not (HAS_GLIBC and IS_X86):
+            wrong &= inputs[0] != 0  # NumPy converts infinity to an integer, which C leaves undefined
+        return describe(wrong, inputs, actual, expected)
     wrong = ulp_errors(actual, expected) > (1 if dtypes.is_half(actual.dtype) else TOLERANCE)
     if _kind(inputs, expected) == "f":  # what underflows to zero may round up instead
         least = np.copysign(ml_dtypes.finfo(actual.dtype).smallest_subnormal, expected)
@@ -75,6 +79,8 @@ def disagreement(name, inputs, actual, expected):
         wrong &= ulp_errors(actual, precise) > 4
     if name == "pow" and expected.dtype.kind == "c":
         wrong &= ~_has_the_power_s_magnitude(*inputs, actual, expected)
+    if inputs[0].dtype.kind == "c" and not HAS_GLIBC:  # C libraries differ at complex infinities and NaNs
+        wrong &= np.isfinite(inputs).all(axis=0)
     if name == "expm1" and expected.dtype.kind == "c":  # NumPy's exponential overflows before it meets a zero sine
         wrong &= ~(np.isfinite(inputs[0]) & ~np.isfinite(expected) & (inputs[0].imag == 0) & (actual.imag == 0))
     return describe(wrong, inputs, actual, expected)

@@ -108,7 +108,7 @@ IDENTITY = table("""
     t = x + 1; x[...] = t; return t
     t = (x + 1)[1:]; u = x * 2; return t, u.flags.owndata, t.flags.owndata, t.base.shape, u.base
     t = x * 2; u = t.T; return u.base is t, u[1:].base is t
-    t = x * 2 + 1; t.resize(3, 3); return t
+    t = x * 2 + 1; t.resize(3, 3, refcheck=False); return t
     t = x * 2 + 1; t.shape = (-1,); t.flags.writeable = False; return t
     s = x.sum(); t = np.asarray(s); t += 1; return s, t, np.array(s), s[...], s[()], s.reshape(1), s.copy(), s.T
     s = x.sum(); u = s; s += 1; return s, u, np.where(s > 0, s, 0), np.zeros_like(s), s.astype(int), s.real

@@ -23,6 +23,7 @@ from tenfold._graph.recording import record
 
 MOST_FUSED_PIECES = 8  # a kernel has a branch for each piece of a concat
 _LARGEST_JOINED_AT_ONCE = 1 << 14  # bytes
+_LARGEST_FILLED = 1 << 24  # elements of a constant that may be stored in order to read a part of it
 
 
 def adopt(array: Array) -> Node:
@@ -103,6 +104,14 @@ def view(node: Node, layout: Layout, source: Source | None = None) -> Node:
     size = math.prod(shape)
     if not 0 < size <= node.size or len(shape) > layouts.MAX_RANK:
         checked_size(shape, node.dtype)
+    elif node.size > _LARGEST_FILLED and node.kind is VIEW and node.data is None and size < node.size:
+        (number,) = node.inputs
+        if not number.shape and node.place.accelerator is None:  # NumPy's steps would fill the whole to read this part
+            part = record(
+                VIEW, layouts.broadcast(row_major(()), shape), (number,), shape, size, node.dtype, node.source
+            )
+            part.place = node.place
+            return part
     return record(VIEW, layout, (node,), shape, size, node.dtype, source or caller())
 
 

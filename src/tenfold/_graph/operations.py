@@ -179,7 +179,7 @@ _ROWS = (
     _numpy("rad2deg", CHEAP, lambda g, z, x: g * (180 / math.pi), f=arithmetic.rad2deg),
     _numpy("nextafter", MODERATE, lambda g, z, x, y: (g, None), exact=True, needs_dtypes=True, f=arithmetic.nextafter),
     # Signs and parts
-    _numpy("positive", CHEAP, lambda g, z, x: g, exact=True, iufc=_same),
+    _numpy("positive", CHEAP, lambda g, z, x: g, exact=True, biufc=_same),
     _numpy("negative", CHEAP, lambda g, z, x: -g, exact=True, iuf=operator.neg, c=complex_arithmetic.negative),
     _numpy(
         "abs", CHEAP, lambda g, z, x: g * x.sign().conj(), exact=True, bu=_same, fi=abs, c=complex_arithmetic.absolute

@@ -6,6 +6,7 @@ import contextlib
 import itertools
 import math
 import os
+import threading
 import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
@@ -178,6 +179,7 @@ class Spill(RowMajorFile):
         super().__init__(f"a spill file in {tempfile.gettempdir()}", shape, dtype, 0)
         with file_errors(self.name):
             self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        self._lock = threading.RLock()  # writing and mapping both move the file's position
         weakref.finalize(self, _close, self._file)
         self.prepare(shape)
 
@@ -187,7 +189,7 @@ class Spill(RowMajorFile):
 
     @contextlib.contextmanager
     def opened(self, mode: str) -> Iterator[IO[bytes]]:
-        with file_errors(self.name):
+        with self._lock, file_errors(self.name):
             yield self._file
 
     def mapped(self) -> Array:

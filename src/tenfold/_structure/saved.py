@@ -1,4 +1,7 @@
-"""A tiled tensor as a description and some arrays, for Zarr and for pickles. `docs/reference/scale.md` specifies the layout."""
+"""A tiled tensor as a description and some arrays, for Zarr and for pickles.
+
+`docs/reference/scale.md` specifies the layout.
+"""
 
 from __future__ import annotations
 

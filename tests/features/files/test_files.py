@@ -5,7 +5,6 @@ import errno
 import gc
 import json
 import os
-import resource
 import shutil
 import signal
 import subprocess
@@ -22,6 +21,7 @@ import zarr
 
 import tenfold as ten
 from tests.support.every_dtype import ALL
+from tests.support.platforms import posix_only
 
 SUFFIXES = [".npy", ".npz", ".safetensors", ".zarr"]
 REFUSED = {".npy": "bfloat16", ".npz": "bfloat16", ".zarr": "bfloat16", ".safetensors": "complex128"}
@@ -182,6 +182,7 @@ def test_saving_over_the_file_being_read(path, request):
     assert os.listdir(path.parent) == [path.name]
 
 
+@posix_only
 def test_saving_keeps_links_and_permissions(path):
     own_write(path, TABLE)
     path.chmod(0o750)
@@ -206,11 +207,16 @@ def test_a_file_that_changes_after_loading(path):
         np.asarray(x)
 
 
+def test_a_last_byte_that_ends_text_on_windows(path):
+    ten.save(path, values := np.full(9, 26, np.uint8))
+    assert_same(own_read(path), values)
+
+
 def test_missing_files(path):
     with pytest.raises(FileNotFoundError, match=path.name) as caught:
         ten.load(path)
     assert isinstance(caught.value, ten.FileError)
-    with pytest.raises(FileNotFoundError, match=f"nowhere/{path.name}"):
+    with pytest.raises(FileNotFoundError, match=f"nowhere.+{path.name}"):
         ten.save(path.parent / "nowhere" / path.name, TABLE)
 
 
@@ -303,6 +309,7 @@ def test_a_damaged_member(tmp_path):
 @contextlib.contextmanager
 def small_files():
     """To a writer this is a disk that fills up."""
+    resource = pytest.importorskip("resource")
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, before[1]))
     try:
@@ -328,7 +335,8 @@ def test_a_save_larger_than_the_disk_is_refused_at_once(path):
     assert caught.value.errno == errno.ENOSPC
 
 
-@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT])
+@posix_only
+@pytest.mark.parametrize("ending", [9, signal.SIGINT], ids=["killed", "interrupted"])
 @pytest.mark.parametrize("suffix", [".npy", ".zarr"])
 def test_a_killed_save_leaves_the_old_file(tmp_path, suffix, ending):
     own_write(path := tmp_path / f"table{suffix}", TABLE)
@@ -405,6 +413,7 @@ def test_safetensors_keep_their_metadata(tmp_path):
         assert opened.metadata() == {"format": "pt"}
 
 
+@posix_only
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_forked_child_leaves_a_replaced_folder_to_its_parent(tmp_path):
     ten.save(path := tmp_path / "table.zarr", TABLE)

@@ -15,11 +15,12 @@ import zarr
 
 import tenfold as ten
 from tenfold._features.files import drafts
+from tests.support.platforms import posix_only
 
 pytestmark = [
     pytest.mark.filterwarnings(f"ignore:{message}")
     for message in (".*fork", "Consolidated metadata", "Failed to open Zarr store with consolidated", "Object at")
-]
+] + [posix_only]
 
 OLD = np.add.outer(np.arange(4.0), np.arange(4.0))
 NEW = OLD * OLD + 0.1

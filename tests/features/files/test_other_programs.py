@@ -12,6 +12,7 @@ import zarr
 
 import tenfold as ten
 from tenfold._runtime.sharding import ShardRunner
+from tests.support.platforms import IS_WINDOWS, posix_only
 
 SUFFIXES = [".npy", ".npz", ".safetensors", ".zarr"]
 ONES = np.ones(5000)
@@ -33,6 +34,8 @@ def refuses(tensor):
 @pytest.mark.parametrize("is_in_place", [False, True])
 @pytest.mark.parametrize("suffix", SUFFIXES)
 def test_a_replacement_with_the_same_size_and_time(tmp_path, suffix, is_in_place):
+    if is_in_place and IS_WINDOWS:
+        pytest.skip("Python on Windows has no time of change that a program cannot set back")
     ten.save(path := tmp_path / f"a{suffix}", ONES)
     ten.save(other := tmp_path / f"b{suffix}", ONES * 7)
     for file in files_in(tmp_path):
@@ -65,6 +68,7 @@ def test_a_tiled_tensors_chunks(tmp_path):
     refuses(x)
 
 
+@posix_only
 def test_a_write_through_a_map_that_was_already_open(tmp_path):
     mapped = np.lib.format.open_memmap(path := tmp_path / "a.npy", "w+", float, ONES.shape)
     mapped[:] = 1
@@ -110,6 +114,7 @@ def as_owner_of(folder):
         os.seteuid(0)
 
 
+@posix_only
 @pytest.mark.filterwarnings("ignore:Consolidated metadata")
 @pytest.mark.parametrize(
     ("target", "protected"),
@@ -136,6 +141,7 @@ def test_what_is_read_only_is_not_replaced(target, protected):
             ten.save(folder / target, ONES + 1)
 
 
+@posix_only
 def test_a_pipe_is_not_replaced(tmp_path):
     os.mkfifo(path := tmp_path / "a.npy")
     with pytest.raises(ten.FileError, match="no ordinary file"):
@@ -159,12 +165,13 @@ def test_other_files_in_a_zarr_folder_stay(tmp_path, kind):
     for name in others:
         (path / name).parent.mkdir(parents=True, exist_ok=True)
         (path / name).write_text(name)
-    (path / "link").symlink_to("notes")
+    if not IS_WINDOWS:
+        (path / "link").symlink_to("notes")
     ten.save(path, np.arange(3))
     own = {".zarray", ".zattrs", "0"} if kind == "version 2" else {"zarr.json", "c/0"}
-    assert {str(file.relative_to(path)) for file in files_in(path)} == own | others
+    assert {file.relative_to(path).as_posix() for file in files_in(path)} == own | others
     assert all([(path / name).read_text() == name for name in others])
-    assert os.readlink(path / "link") == "notes"
+    assert IS_WINDOWS or os.readlink(path / "link") == "notes"
     assert dict(zarr.open_array(path).attrs) == ({} if kind == "damaged" else {"title": "results"})
     np.testing.assert_array_equal(ten.load(path), np.arange(3))
 

@@ -14,6 +14,7 @@ import pytest
 import zarr
 
 import tenfold as ten
+from tests.support.platforms import IS_WINDOWS, posix_only
 
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata")
 
@@ -31,6 +32,8 @@ class Sliceable:
 
 @pytest.fixture(params=[".h5", ".nc", ".zarr"])
 def opened(request, tmp_path):
+    if IS_WINDOWS and request.param == ".nc" and "shared_or_copied" not in request.node.name:
+        pytest.skip("Windows does not tell whether netCDF has opened a file for writing")
     ten.save(path := tmp_path / f"a{request.param}", {"x": TABLE}, chunks=(100, 40))
     return functools.partial({".h5": h5py.File, ".nc": netCDF4.Dataset, ".zarr": zarr.open}[request.param], path)
 
@@ -80,6 +83,7 @@ def test_any_sliceable_is_read_once_by_its_chunks():
 
 @pytest.mark.parametrize("copy", [None, False])
 def test_masked_and_scaled_variables_give_what_slicing_does(tmp_path, copy):
+    copy = False if IS_WINDOWS else copy
     with netCDF4.Dataset(tmp_path / "a.nc", "w") as file:
         file.createDimension("n", 3)
         file.createVariable("packed", "i2", ["n"], fill_value=-1).scale_factor = 0.5
@@ -174,6 +178,7 @@ def test_connections_are_closed_at_exit(server, tmp_path):
     assert (done.stdout, done.stderr) == (f"{TABLE.shape}\n", "")
 
 
+@posix_only
 @pytest.mark.parametrize("name, opener", [("a.nc", netCDF4.Dataset), ("a.h5", h5py.File)])
 def test_another_file_of_the_same_name_is_never_read(tmp_path, monkeypatch, name, opener):
     (tmp_path / "other").mkdir()

@@ -11,8 +11,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tenfold as ten
-from tests.support.child_process import output_of, posix_only
+from tests.support.child_process import output_of
 from tests.support.fuse_oracle import STORAGE, numbers
+from tests.support.platforms import posix_only
 
 
 def on_threads(function, count):

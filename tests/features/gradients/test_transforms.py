@@ -233,7 +233,7 @@ def calls_a_ufunc(x):
 
 
 def calls_numpy(x):
-    return np.linalg.eigvals(np.diag(x)).sum() + x[0]
+    return np.linalg.eigvals(np.diag(x)).real.sum() + x[0]
 
 
 def views_bytes(x):

@@ -11,11 +11,14 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from tenfold._features.checking import differences, session
-from tenfold._features.checking.differences import Bound
+from tenfold._features.checking import session
 from tenfold._features.run import command
 
-pytestmark = pytest.mark.skipif(not session.is_possible(), reason="it needs fork and /proc")
+if not session.is_possible():
+    pytest.skip("it needs fork and /proc", allow_module_level=True)
+
+from tenfold._features.checking import differences
+from tenfold._features.checking.differences import Bound
 
 WRONG_SINE = """
 from tenfold._compiler.emit.operators import scalars

@@ -1,16 +1,17 @@
 """`tenfold run` starts and ends a program as `python` does."""
 
 import os
+import shutil
 import subprocess
 import sys
-from pathlib import Path
+import sysconfig
 
 import pytest
 
 from tenfold._base import disk_cache
 from tenfold._features.run import program
 from tests.features.run.scripts import launch, same, under_tenfold, write
-from tests.support.child_process import posix_only
+from tests.support.platforms import posix_only
 
 FACTS = """
     "The docstring."
@@ -71,7 +72,8 @@ def test_errors_and_exit_codes_are_pythons(tmp_path, source, words, code):
 
 
 def test_the_installed_command_runs_scripts_and_shows_the_cache(tmp_path):
-    command = Path(sys.executable).with_name("tenfold")
+    if not (command := shutil.which("tenfold", path=sysconfig.get_path("scripts"))):
+        pytest.skip("this Python was installed from another system, without commands")
     write(tmp_path, {"script.py": "import sys; print(sys.path[0], input())"})
     printed = subprocess.check_output([command, "run", tmp_path / "script.py"], input="typed", text=True)
     assert printed == f"{tmp_path.resolve()} typed\n"

@@ -10,6 +10,7 @@ import pytest
 
 from tenfold._features.reports import callees
 from tenfold._features.reports.advice import advice_for
+from tests.support.platforms import IS_WINDOWS, posix_only
 
 SPIN = "import time\nend = time.time() + 0.1\nwhile time.time() < end: pass\n"
 
@@ -63,7 +64,7 @@ def test_a_routine_that_may_be_spread_over_cores_is_numpys_time(tmp_path, monkey
             end = time.time() + seconds
             while time.time() < end:
                 {call}
-        repeat(np.eye(100), 0), repeat(np.eye(100), 1)
+        repeat(np.eye(100), 0.01), repeat(np.eye(100), 1)
     """
     table = run(tmp_path, source).stderr
     assert words in table and "fused into kernels" not in table
@@ -97,7 +98,11 @@ def test_an_import_inside_a_library_counts_as_importing(tmp_path):
     [
         ("raise SystemExit(3)", 3, ""),
         ("1 / 0", 1, "ZeroDivisionError"),
-        ("import signal; signal.raise_signal(signal.SIGINT)", -signal.SIGINT, "KeyboardInterrupt"),
+        (
+            "import signal; signal.raise_signal(signal.SIGINT)",
+            0xC000013A if IS_WINDOWS else -signal.SIGINT,
+            "KeyboardInterrupt",
+        ),
     ],
 )
 def test_the_table_comes_last_however_the_program_ends(tmp_path, ending, code, words):
@@ -107,6 +112,7 @@ def test_the_table_comes_last_however_the_program_ends(tmp_path, ending, code, w
     assert "script.py:3" in table and "does not import NumPy" in table
 
 
+@posix_only
 def test_only_the_main_process_reports_and_the_program_sees_nothing(tmp_path):
     source = """
 import os, sys, threading
@@ -131,6 +137,7 @@ def test_a_bad_path_is_refused_before_the_program_runs(tmp_path, path):
     assert (tmp_path / "script.py").read_text() == "print('ran')"
 
 
+@pytest.mark.skipif(IS_WINDOWS, reason="a file cannot have such a name")
 def test_the_page_holds_the_users_words_as_text(tmp_path):
     words = "</script></td><img src=x onerror=alert(1)>&amp;"
     (tmp_path / "elsewhere").mkdir()

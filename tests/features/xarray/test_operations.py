@@ -94,4 +94,4 @@ def test_dask_keeps_flox_and_stays_the_default(lazy, years, monkeypatch):
 
 def test_a_program_need_not_import_tenfold(years):
     program = f"import xarray; print(float((xarray.open_dataset({str(years[0])!r}, **{LAZY}).p * 0 + 2).mean()))"
-    assert subprocess.run([sys.executable, "-c", program], capture_output=True, check=True).stdout == b"2.0\n"
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, check=True).stdout.strip() == b"2.0"

@@ -11,6 +11,7 @@ from distributed import Client
 import tenfold as ten
 from tenfold._runtime.shards import jobs, spills
 from tests.features.xarray.conftest import LAZY, PACKED
+from tests.support.platforms import IS_WINDOWS
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore:Consolidated metadata"),
@@ -96,6 +97,7 @@ def test_saving_into_the_store_that_is_read(weather, tmp_path):
     assert np.array_equal(found.p, weather.p[::-1]) and np.array_equal(found.q, weather.p[::-1] + 1)
 
 
+@pytest.mark.skipif(IS_WINDOWS, reason="a file that xarray holds open cannot be replaced")
 def test_changed_files_are_noticed(weather, years, tmp_path):
     weather[["p"]].to_zarr(store := tmp_path / "a.zarr", encoding={"p": {"chunks": (100, 9, 12)}})
     data = xr.open_zarr(store, **LAZY)

@@ -4,6 +4,7 @@ from hypothesis import given, strategies as st
 
 import tenfold as ten
 from tests.support.every_dtype import HALF
+from tests.support.platforms import needs_long_double
 from tests.support.properties import MODES, assert_equal, dtypes, on, quick, seeds, shapes_and_axes, ties
 
 SCANS = {
@@ -29,6 +30,7 @@ def test_against_numpy(ufunc, seed, shape_and_axis, dtype, transposed):
             assert_equal(SCANS[ufunc](tensor, axis=axis), expected.astype(dtype) if dtype in HALF else expected)
 
 
+@needs_long_double
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("shape", [(3_000_001,), (40_001, 67), (300_001, 3)], ids=str)
 def test_a_running_sum_never_decreases_and_ignores_the_threads(shape, dtype):

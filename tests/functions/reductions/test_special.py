@@ -5,6 +5,7 @@ import scipy.special
 
 import tenfold as ten
 from tests.support.every_dtype import HALF
+from tests.support.platforms import needs_long_double
 from tests.support.properties import MODES, on
 
 modes = pytest.mark.parametrize("mode", MODES)
@@ -20,6 +21,7 @@ def assert_within_ulp(actual, truth, limit):
     assert (close | (actual == rounded) | (np.isnan(actual) & np.isnan(rounded))).all()
 
 
+@needs_long_double
 @modes
 @floats
 def test_expit_and_xlogy(mode, dtype):

@@ -9,9 +9,15 @@ import numpy as np
 
 from tenfold._backends.cpu import device
 from tenfold._base import buffers
+from tests.support.platforms import IS_WINDOWS
 
-_protect = ctypes.CDLL(None).mprotect
-_protect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+
+def _forbid(page):
+    page, size = ctypes.c_void_p(page), ctypes.c_size_t(mmap.PAGESIZE)
+    if IS_WINDOWS:
+        assert ctypes.windll.kernel32.VirtualProtect(page, size, 1, ctypes.byref(ctypes.c_ulong()))  # PAGE_NOACCESS
+    else:
+        assert ctypes.CDLL(None).mprotect(page, size, 0) == 0
 
 
 @contextlib.contextmanager
@@ -22,7 +28,8 @@ def guarded(at_end):
         inside = -(-nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
         block = np.frombuffer(mmap.mmap(-1, inside + 2 * mmap.PAGESIZE), np.uint8)
         start = block.ctypes.data + mmap.PAGESIZE
-        assert _protect(start - mmap.PAGESIZE, mmap.PAGESIZE, 0) == _protect(start + inside, mmap.PAGESIZE, 0) == 0
+        _forbid(start - mmap.PAGESIZE)
+        _forbid(start + inside)
         return start + (inside - nbytes) * at_end, block
 
     device._spare_scratch.clear()

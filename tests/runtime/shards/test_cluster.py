@@ -1,7 +1,6 @@
 """The same shards on Dask workers."""
 
 import errno
-import fcntl
 import os
 import signal
 import threading
@@ -112,6 +111,7 @@ def test_workers_notice_a_changed_chunk(client, tmp_path):
 @pytest.mark.parametrize("has_locks", [True, False])
 def test_workers_write_npy_only_under_a_lock_on_their_part(table, scaled_down, tmp_path, monkeypatch, has_locks):
     """Without one, Linux's NFS client extends a write to the whole page."""
+    fcntl = pytest.importorskip("fcntl")
     ranges, lockf = [], fcntl.lockf
 
     def watched(file, kind, length, start):

@@ -10,7 +10,9 @@ import ast
 import functools
 import itertools
 import math
+import sysconfig
 import time
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -95,6 +97,16 @@ class Attempt:
         return bool(self.results) and (type(self.results[0]) is not Outcome or self.results[0].has_exits)
 
 
+@functools.cache
+def _unsupported() -> str:
+    """Warn, once, that no region can be compiled, and give the reason."""
+    is_free = sysconfig.get_config_var("Py_GIL_DISABLED")
+    why = "this Python is free-threaded" if is_free else "this build of Python or NumPy is not supported"
+    message = f"tenfold leaves loops to Python, since {why}. It still speeds up operations on large arrays."
+    warnings.warn(message, faults.CompilerWarning, stacklevel=1)
+    return why
+
+
 class Region:
     """A loop, or with no `loop` a whole function: its timings in Python, and its compiled variants."""
 
@@ -130,7 +142,7 @@ class Region:
         self.refusal = ""  # why it stays in Python
         self.exits, self.seconds_before_exits = 0, 0.0
         if not layout.is_as_expected():
-            self.refusal = "this build of Python or NumPy is not supported"
+            self.refusal = _unsupported()
         elif source.shared and not loop:
             self.refusal = "a closure shares its variables"
 

@@ -42,7 +42,7 @@ def _module(name: str, kind: str) -> Any:
 
 def _format(name: str) -> Any:
     """The module for a path's format."""
-    suffix = os.path.splitext(name.rstrip(os.sep))[1].lower()
+    suffix = os.path.splitext(name.rstrip("/" + os.sep))[1].lower()
     if (kind := _FORMATS.get(suffix, "zarr" if _is_for_zarr(name) else None)) is None:
         raise FormatError(f"{name} must end in one of {', '.join(_FORMATS)}, which tell its format")
     return _module(name, kind)
@@ -126,7 +126,7 @@ def save(
     options |= {} if compressors is ... else {"compressors": compressors}
     if _URL.match(name := _name_of(path, storage_options)):
         return _module("a URL", _REMOTE).save(name, x, dict(storage_options or {}), **options)  # type: ignore[no-any-return]
-    group, key = os.path.split(name.rstrip(os.sep))
+    group, key = os.path.split(name.rstrip("/" + os.sep))
     if group.endswith(".zarr") and not os.path.lexists(group):  # the first member of a new group
         return save(group, {key: x}, decode=decode, **{option: {key: value} for option, value in options.items()})
     if unknown := [option for option in options if option not in getattr(_format(name), "OPTIONS", ())]:

@@ -17,6 +17,7 @@ import re
 import shutil
 import stat
 import sys
+import time
 import uuid
 import weakref
 from collections.abc import Callable, Iterator
@@ -34,6 +35,7 @@ from tenfold._features.files.loaded import status_of
 # target is about to be missing for a moment.
 Around: TypeAlias = Callable[[str, str], AbstractContextManager[Callable[[], None]]]
 
+_SECONDS_FOR_READERS = 2
 _WORKING_FOLDER, _EXCHANGE = -100, 2  # AT_FDCWD, and RENAME_EXCHANGE or macOS's RENAME_SWAP
 
 
@@ -101,7 +103,8 @@ def sync(path: str) -> None:
     """Wait until a file's contents, or the names in a folder, are on the disk."""
     if os.name == "nt" and os.path.isdir(path):  # Windows cannot open one
         return
-    number = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
+    # Windows needs a writable descriptor, and opening one as text would cut off a last byte of 26, which is Ctrl-Z.
+    number = os.open(path, os.O_RDWR | os.O_BINARY if sys.platform == "win32" else os.O_RDONLY)
     try:
         os.fsync(number)
     except OSError as error:
@@ -126,11 +129,21 @@ def _exchange(first: str, second: str) -> bool:
     return swap is not None and not swap(_WORKING_FOLDER, one, _WORKING_FOLDER, other, _EXCHANGE)
 
 
+def _move(rename: Callable[[str, str], None], source: str, target: str) -> None:
+    """Windows refuses while a file is open, if only in a thread that is reading it or in a virus scanner. So wait."""
+    deadline = time.monotonic() + _SECONDS_FOR_READERS
+    while os.name == "nt" and time.monotonic() < deadline:
+        with contextlib.suppress(PermissionError):
+            return rename(source, target)
+        time.sleep(0.005)
+    rename(source, target)
+
+
 def _rename_twice(workplace: _Workplace, path: str) -> None:
-    os.rename(path, old := os.path.join(workplace.folder, "old"))
+    _move(os.rename, path, old := os.path.join(workplace.folder, "old"))
     workplace.path = old
     try:
-        os.rename(workplace.draft, path)
+        _move(os.rename, workplace.draft, path)
     except OSError:
         if os.path.exists(workplace.draft):  # or else another process has finished it
             os.rename(old, path)
@@ -145,7 +158,9 @@ def _swap(workplace: _Workplace, path: str, before_gap: Callable[[], None]) -> N
             os.chown(workplace.draft, -1, status.st_gid)
             os.chown(workplace.draft, status.st_uid, -1)
         os.chmod(workplace.draft, stat.S_IMODE(status.st_mode))
-    if os.path.isdir(workplace.draft) and os.path.isdir(path):
+    is_folder = os.path.isdir(workplace.draft) and os.path.isdir(path)
+    # Windows cannot replace a file that is open, and its removable disks have no hard links.
+    if is_folder or (readers and os.name == "nt"):
         if not _exchange(workplace.draft, path):
             before_gap()
             _rename_twice(workplace, path)
@@ -153,13 +168,12 @@ def _swap(workplace: _Workplace, path: str, before_gap: Callable[[], None]) -> N
         workplace.is_read = bool(readers)
     else:
         keeper: Any = None
-        # Windows cannot replace a file that is open.
-        if any([each.needs_name or os.name == "nt" for each in readers]):
+        if any([each.needs_name for each in readers]):
             os.link(path, kept := os.path.join(workplace.folder, "kept"))
             keeper, workplace.path, workplace.is_read = workplace, kept, True
         elif readers:
             keeper = loaded.OpenFile(path)
-        os.replace(workplace.draft, path)
+        _move(os.replace, workplace.draft, path)
         loaded.redirect(readers, path, keeper)
     sync(os.path.dirname(path))
 

@@ -18,7 +18,9 @@ from tenfold._base.locks import fork_safe_lock
 
 T = TypeVar("T")
 
-_SECOND, _TICK = 10**9, 10**7  # nanoseconds; Linux dates files by a clock that ticks at least this often
+_IS_WINDOWS = os.name == "nt"
+_SECOND = 10**9  # nanoseconds
+_TICK = 16_000_000 if _IS_WINDOWS else 10_000_000  # files are dated by a clock that ticks at least this often
 _ITSELF = ("",)  # the keys of a plain file, whose path from itself is empty
 
 renaming = fork_safe_lock()  # no save in this process changes what a name refers to while it is held
@@ -30,7 +32,7 @@ class _Stamp(NamedTuple):
 
     size: int
     modified: int
-    changed: int  # unlike `modified`, no program can set it back
+    changed: int  # unlike `modified`, no program can set it back. Python on Windows gives the time of creation.
     inode: int
 
 
@@ -50,7 +52,7 @@ def _stamp(path: str) -> _Stamp | None:
 def _stamps(path: str) -> dict[str, _Stamp]:
     """The stamp of a file, under the key "", or of each file in a folder, under its path from there."""
     files = [f"{folder}/{name}" for folder, _, names in os.walk(path, followlinks=True) for name in names] or [path]
-    return {file[len(path) + 1 :]: stamp for file in files if (stamp := _stamp(file))}
+    return {file[len(path) + 1 :].replace(os.sep, "/"): stamp for file in files if (stamp := _stamp(file))}
 
 
 class Loaded:
@@ -65,7 +67,7 @@ class Loaded:
             self._stamps = _stamps(self.path)
             _loaded.add(self)
         # A change in the same tick as the last one would leave the same times.
-        newest = max([stamp.changed for stamp in self._stamps.values()], default=0)
+        newest = max([stamp.modified if _IS_WINDOWS else stamp.changed for stamp in self._stamps.values()], default=0)
         tick = _TICK if newest % _SECOND else _SECOND + _TICK
         if (left := newest + tick - time.time_ns()) > 0:
             time.sleep(min(left, tick) / _SECOND)

@@ -37,6 +37,14 @@ def _handles_for(path: str) -> list[Any]:
     return [x for x in psutil.Process().open_files() if x.path == real or x.path.endswith(end)]
 
 
+def _is_read_only(descriptor: int) -> bool:
+    if sys.platform == "win32":  # psutil has no descriptors there
+        return False
+    import fcntl
+
+    return fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY
+
+
 def _checked(source: Any) -> Node | None:
     """A node that reads the source's file by its path, if it has one whose changes would be noticed."""
     file: Stored
@@ -53,9 +61,9 @@ def _checked(source: Any) -> Node | None:
         from tenfold._features.files import netcdf
 
         handles = _handles_for(path)  # netCDF tells neither its descriptor nor its mode
-        if not handles or any([getattr(each, "mode", "r") != "r" for each in handles]):
+        if not handles or not all([_is_read_only(each.fd) for each in handles]):
             return None
-        for descriptor in {each.fd for each in handles} - {-1}:  # Windows tells none
+        for descriptor in {each.fd for each in handles}:
             _require_same_file(path, descriptor)
         netcdf.require_whole(path, source.group())
         file = netcdf.LoadedVariable(Loaded(path, needs_name=True), source, decode=False)
@@ -89,6 +97,7 @@ def from_array(source: Any, /, *, copy: bool | None = None, device: Any = None) 
 
     A source that cannot be checked, such as a remote store or a file that is open for writing, needs `copy=False`. The
     tensor then sees any change that is made before it has been computed. `copy=True` reads all of the source now.
+    On Windows, a netCDF4 variable can never be checked, so open its file with `load`.
     """
     name = f"a {type(source).__module__.partition('.')[0]} {type(source).__name__}"
     if not all([hasattr(source, each) for each in ("shape", "dtype", "__getitem__")]):
@@ -99,7 +108,8 @@ def from_array(source: Any, /, *, copy: bool | None = None, device: Any = None) 
     if (node := _checked(source) if copy is None else _shared(name, source)) is None:
         raise ArgumentError(
             f"from_array cannot tell whether {name} changes before it is read, since it is no local file that is open "
-            "only for reading. Pass copy=False to share its later changes, or copy=True to read it now."
+            "only for reading, as far as tenfold can see. Pass copy=False to share its later changes, or copy=True to "
+            "read it now."
         )
     if copy:
         evaluate([node])

@@ -75,7 +75,7 @@ def run_module(name: str, arguments: list[str]) -> None:
 
 
 def run_script(script: str, arguments: list[str]) -> None:
-    path = os.path.join(os.getcwd(), script)
+    path = os.path.abspath(script) if os.name == "nt" else os.path.join(os.getcwd(), script)  # as `python` does
     if os.path.isdir(path) or path.endswith((".zip", ".pyz")):
         _become_main([script, *arguments], path, is_path_optional=False)
         return _run_main_of("__main__", alters_argv=False)

@@ -68,6 +68,10 @@ def _globals_on_tensors(module: str) -> dict[str, Any]:
     variables = {"isinstance": stand_in_for(isinstance), **{name: _stand_in(value) for name, value in real.items()}}
     own = {name: x for name, x in variables.items() if type(x) is FunctionType and x.__globals__ is real}
     variables.update({name: _copied(function, variables) for name, function in own.items()})
+    if "_unwrap_fallback" in variables:  # in newer releases, `unwrap` tries a private ufunc before its Python
+        variables["_unwrap"] = lambda p, discont, period, axis, signature: variables["_unwrap_fallback"](
+            p, discont, period, axis
+        )
     return variables
 
 

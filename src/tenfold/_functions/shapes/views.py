@@ -182,12 +182,16 @@ def _rot90(x: Any, /, k: int = 1, axes: Any = (0, 1)) -> Any:
     return tensor[...]
 
 
-@implements(np.broadcast_to)
 def broadcast_to(x: Any, /, shape: Integers) -> Tensor:
     """A read-only view that repeats the tensor to fill a shape."""
     tensor, extents = as_tensor(x), checked_shape(shape)
     checked_size(extents, tensor.dtype)
     return tensor._view(layouts.broadcast(tensor._logical_layout, extents), writable=False)
+
+
+@implements(np.broadcast_to)
+def _broadcast_to(array: Any, shape: Integers, subok: bool = False) -> Tensor:
+    return broadcast_to(array, shape)
 
 
 def broadcast_shapes(*shapes: Integers) -> Shape:

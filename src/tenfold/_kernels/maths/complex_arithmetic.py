@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from tenfold._kernels.maths import floats
 from tenfold._kernels.maths.floats import at_least, format_of
 from tenfold._kernels.maths.ordering import select_complex
@@ -75,7 +77,11 @@ def reciprocal(z: Complex) -> Complex:
     larger, smaller = select(upright, a, b), select(upright, b, a)
     ratio = smaller / larger
     denominator = larger + smaller * ratio
-    return scale(Complex(select(upright, 1.0, ratio) / denominator, -select(upright, ratio, 1.0) / denominator), factor)
+    real = select(upright, 1.0, ratio) / denominator
+    with np.errstate(all="ignore"):
+        if np.reciprocal(0j).real == math.inf:  # older releases of NumPy give NaN
+            real = select(larger.equals(0) & smaller.equals(0), math.inf, real)
+    return scale(Complex(real, -select(upright, ratio, 1.0) / denominator), factor)
 
 
 def absolute(z: Complex) -> Value:

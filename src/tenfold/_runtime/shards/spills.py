@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import math
-import mmap
 import os
 import shutil
 import tempfile
@@ -81,13 +80,8 @@ class Cache:
             if (file, box) in self._newest:
                 return self._newest[file, box]
             if offset is not None:
-                # Unlike NumPy's, this map does not move the file's position, which a running write relies on.
-                with self._spill.opened("rb") as spill:
-                    skipped = offset % mmap.ALLOCATIONGRANULARITY
-                    mapped = mmap.mmap(
-                        spill.fileno(), skipped + nbytes, access=mmap.ACCESS_READ, offset=offset - skipped
-                    )
-                return np.ndarray(boxes.shape_of(box), file.dtype, mapped, skipped)
+                stretch = self._spill.window((range(offset, offset + nbytes),))
+                return stretch.view(file.dtype).reshape(boxes.shape_of(box))
             array = np.asarray(file.window(box), file.dtype, "C")
             self._writer.start(
                 self._spill.write, (range(self._end, self._end + nbytes),), array.reshape(-1).view(UINT8)
