@@ -1,5 +1,6 @@
 # Each target but gpu makes its own virtual environment, named after the extras that it installs.
 PYTHON ?= python3
+BIN = $(if $(filter Windows_NT,$(OS)),Scripts,bin)
 
 DEVICE_KERNELS = tests/backends/gpu/test_device_kernels.py tests/backends/gpu/test_device_maths.py
 CPU_TESTS = -m pytest --numprocesses 2 --ignore tests/backends/gpu
@@ -9,21 +10,21 @@ COMPILER_TESTS = -m pytest --numprocesses 2 tests/compiler tests/kernels/test_ev
 .PRECIOUS: .venv-%/installed
 
 demo: .venv-demo/installed
-	.venv-demo/bin/python -m compileall -q src
-	.venv-demo/bin/python examples/demo.py
+	.venv-demo/$(BIN)/python -m compileall -q src
+	.venv-demo/$(BIN)/python examples/demo.py
 
 quantise: .venv-demo/installed
-	.venv-demo/bin/python examples/quantise.py $(if $(value IMAGE),"$$IMAGE")
+	.venv-demo/$(BIN)/python examples/quantise.py $(if $(value IMAGE),"$$IMAGE")
 
 # Tests start hundreds of interpreters, and where PYTHONDONTWRITEBYTECODE is set each would compile the source anew.
 test: .venv-test/installed
-	.venv-test/bin/python -m compileall -q src
-	.venv-test/bin/python -m pytest --numprocesses 2 --ignore tests/backends/gpu
-	.venv-test/bin/python -m pytest --numprocesses 2 tests/backends/gpu $(DEVICE_KERNELS:%=--ignore %) -rs
+	.venv-test/$(BIN)/python -m compileall -q src
+	.venv-test/$(BIN)/python -m pytest --numprocesses 2 --ignore tests/backends/gpu
+	.venv-test/$(BIN)/python -m pytest --numprocesses 2 tests/backends/gpu $(DEVICE_KERNELS:%=--ignore %) -rs
 
 # Every operation on every device. Compiling those takes minutes.
 test-kernels: .venv-test/installed
-	.venv-test/bin/python -m pytest --numprocesses 2 $(DEVICE_KERNELS) -rs
+	.venv-test/$(BIN)/python -m pytest --numprocesses 2 $(DEVICE_KERNELS) -rs
 
 # These four run on x86-64 Linux. tools/other-python says what they need.
 test-pythons:
@@ -44,24 +45,24 @@ gpu:
 
 # These need about 1.5 GB of downloads: Intel MKL, PySCF, TeNPy and a language model.
 test-large: .venv-large/installed
-	.venv-large/bin/python -m pytest -m "mkl or download" tests/backends/cpu/test_providers.py tests/project/test_examples.py tests/features/gradients/test_operations.py
+	.venv-large/$(BIN)/python -m pytest -m "mkl or download" tests/backends/cpu/test_providers.py tests/project/test_examples.py tests/features/gradients/test_operations.py
 
 lint: .venv-lint/installed
-	.venv-lint/bin/ruff check
-	.venv-lint/bin/ruff format --check
-	.venv-lint/bin/mypy
-	.venv-lint/bin/lint-imports --no-cache
+	.venv-lint/$(BIN)/ruff check
+	.venv-lint/$(BIN)/ruff format --check
+	.venv-lint/$(BIN)/mypy
+	.venv-lint/$(BIN)/lint-imports --no-cache
 
 docs: .venv-docs/installed
-	PATH="$(CURDIR)/.venv-docs/bin:$$PATH" zensical build --strict --clean
+	PATH="$(CURDIR)/.venv-docs/$(BIN):$$PATH" zensical build --strict --clean
 
 benchmark: .venv-benchmark/installed
-	.venv-benchmark/bin/python -m benchmarks
+	.venv-benchmark/$(BIN)/python -m benchmarks
 
 clean:
 	rm -rf .venv-* .cache dist out
 
 .venv-%/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-$*
-	.venv-$*/bin/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	.venv-$*/$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
 	touch $@

@@ -1,6 +1,7 @@
 import gc
 import os
 import signal
+import warnings
 
 import numpy as np
 import pytest
@@ -9,7 +10,9 @@ import tenfold as ten
 from tenfold._backends.cpu import failures
 from tenfold._compiler.frontend import faults
 from tenfold._compiler.native import workers
+from tenfold._compiler.tiers import regions
 from tenfold._features.fuse import choosing
+from tests.support.platforms import IS_FREE_THREADED
 
 os.environ["SCIPY_ARRAY_API"] = "1"  # SciPy reads this when it is first imported
 # A shell's background job ignores Ctrl-C, and so would the processes that tests start.
@@ -19,6 +22,9 @@ workers._WAITING += ("execnet",)  # pytest-xdist's thread must not keep loops of
 
 
 def pytest_collection_finish():
+    if IS_FREE_THREADED:
+        with warnings.catch_warnings(action="ignore"):
+            regions._unsupported()  # or its one warning would fail whichever test came first
     gc.freeze()  # or each full collection would walk every test and library
 
 

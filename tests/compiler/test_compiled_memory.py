@@ -10,6 +10,7 @@ import pytest
 import tenfold as ten
 from tests.support.forcing import forced
 from tests.support.loop_oracle import SIZES, fresh, reals
+from tests.support.platforms import needs_native_loops
 
 
 def peak_bytes(function, *arguments):
@@ -22,6 +23,7 @@ def peak_bytes(function, *arguments):
         tracemalloc.stop()
 
 
+@needs_native_loops
 def test_arrays_that_do_not_escape_are_not_numpy_s():
     def temporaries(x):
         total = 0.0
@@ -60,6 +62,7 @@ def written_after_it_escapes(x, kept):
         made += x * i
 
 
+@needs_native_loops
 @pytest.mark.parametrize("function", [returned, appended, given_to_python, written_after_it_escapes])
 def test_arrays_that_escape_are_ordinary(function):
     def escaping(function, size):

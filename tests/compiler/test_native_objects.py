@@ -9,6 +9,7 @@ import pytest
 import tenfold as ten
 from tests.support.forcing import forced
 from tests.support.loop_oracle import check, check_native, fresh, notes, reals
+from tests.support.platforms import needs_native_loops
 
 Pair = collections.namedtuple("Pair", "low high")
 
@@ -169,6 +170,7 @@ def passed_through(limit, pair, out):
     return limit, pair
 
 
+@needs_native_loops
 def test_a_number_or_a_tuple_from_outside_stays_the_same_object():
     limit, pair, out = float("1.5"), (1, 2), []
     with forced("function", is_optimised=False), ten.profile() as profile:
@@ -183,6 +185,7 @@ def position_of(items, wanted):
     return None
 
 
+@needs_native_loops
 def test_numbers_are_not_compared_by_identity_in_native_code():
     items = [float("1.5"), float("1.5")]
     with forced("function", is_optimised=False), ten.profile() as profile:

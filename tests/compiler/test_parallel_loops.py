@@ -11,6 +11,7 @@ import tenfold as ten
 from tenfold._compiler.emit.parallel import elements
 from tenfold._compiler.native import layout, linking
 from tests.support.loop_oracle import check, reals
+from tests.support.platforms import needs_native_loops
 
 SIZES = (3, 83)
 
@@ -377,6 +378,7 @@ def test_a_waiting_thread_does_not_stop_sharing(counts):
     assert counts()[0] >= 48
 
 
+@needs_native_loops
 def test_a_hot_loop_is_improved_unasked(counts):
     fused, (a, out) = ten.fuse(product), grids(60)
     for _ in range(20_000):

@@ -11,7 +11,7 @@ import numpy as np
 import tenfold as ten
 from tests.support.forcing import forced
 from tests.support.loop_oracle import notes
-from tests.support.platforms import posix_only
+from tests.support.platforms import needs_native_loops, posix_only
 
 ENDLESS = """
 import os, signal, threading, time, numpy as np, tenfold as ten
@@ -50,6 +50,7 @@ for function in map(ten.fuse, (scalars, arrays, recursion)):
 """
 
 
+@needs_native_loops
 @posix_only
 def test_ctrl_c_stops_an_endless_loop(tmp_path):
     """In a process of its own, since nothing else could end a loop that failed to stop."""
@@ -92,6 +93,7 @@ print(layout.SHARED_TURNS.value > 0)
 """
 
 
+@needs_native_loops
 @posix_only
 def test_ctrl_c_leaves_shared_and_joined_turns_in_a_state_that_python_could_reach(tmp_path):
     (script := tmp_path / "side_by_side.py").write_text(SIDE_BY_SIDE)
@@ -99,6 +101,7 @@ def test_ctrl_c_leaves_shared_and_joined_turns_in_a_state_that_python_could_reac
     assert done.stdout.split() == ["True"] * 7, done.stderr
 
 
+@needs_native_loops
 def test_another_thread_makes_progress():
     @ten.fuse
     def churn(flags, turns):

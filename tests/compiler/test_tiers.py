@@ -18,6 +18,7 @@ from tenfold._compiler.tiers.calling import Caller
 from tenfold._compiler.tiers.racing import Race
 from tests.support.forcing import forced
 from tests.support.loop_oracle import assert_same, fresh, notes, outcome, reals
+from tests.support.platforms import needs_native_loops
 
 PROGRAM = """
 import sys, numpy as np, tenfold as ten
@@ -62,6 +63,7 @@ def test_cold_code_compiles_nothing(run):
     assert run("auto")[1:] == ["0", "0", "False"]
 
 
+@needs_native_loops
 def test_a_second_process_finds_its_region_in_the_disk_cache(run):
     first, stored = run("always"), files_in_the_cache()
     second = run("always")
@@ -70,6 +72,7 @@ def test_a_second_process_finds_its_region_in_the_disk_cache(run):
     assert (int(first[2]) > 0, second[2]) == (True, "0")  # as for kernels, what is found on disk is not counted
 
 
+@needs_native_loops
 def test_one_long_call_is_compiled_in_mid_loop():
     linking.library()  # or the call would have to be long enough to pay for that too
     fused = ten.fuse(fresh(orbit))
@@ -100,6 +103,7 @@ def test_never_does_not_enter_code_that_is_compiled_already():
     assert profile.regions == 0
 
 
+@needs_native_loops
 def test_new_sizes_and_values_compile_nothing():
     fused = ten.fuse(fresh(orbit))
     with ten.options(compile="always"):
@@ -110,6 +114,7 @@ def test_new_sizes_and_values_compile_nothing():
     assert (profile.regions, profile.compilations) == (2, 0)
 
 
+@needs_native_loops
 def test_quick_code_is_optimised_when_its_function_is_called_again(monkeypatch):
     monkeypatch.setattr(clock.Clock, "has_started", True)
     monkeypatch.setattr(regions, "may_guess", lambda *_: True)
@@ -127,6 +132,7 @@ def test_quick_code_is_optimised_when_its_function_is_called_again(monkeypatch):
     assert (grades[0], grades[-1]) == (True, False)
 
 
+@needs_native_loops
 def test_quick_code_keeps_running_while_it_is_optimised(monkeypatch):
     may_finish, threads, optimise = threading.Event(), [], linking.jit.build
 
@@ -156,6 +162,7 @@ def test_guesses_take_a_tenth_of_the_time_at_most(monkeypatch):
     assert (clock.may_guess(9), clock.may_guess(11)) == (True, False)
 
 
+@needs_native_loops
 def test_a_fault_in_the_compiler_leaves_the_function_to_python(monkeypatch):
     monkeypatch.setattr(scalars, "OPERATORS", None)
     with forced("function"), pytest.raises(TypeError):

@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+from tests.support.platforms import needs_native_loops
+
 FAULTS = {
     "no LLVM": "sys.modules['llvmlite'] = sys.modules['llvmlite.binding'] = None",
     "no executable memory": "from llvmlite import binding; binding.JITLibraryBuilder.link = refuse",
@@ -110,11 +112,13 @@ def run(tmp_path, text, *arguments):
     return done
 
 
+@needs_native_loops
 @pytest.mark.parametrize(("fault", "mode"), [*[(fault, "always") for fault in FAULTS], ("no LLVM", "auto")])
 def test_every_feature(fault, mode, tmp_path):
     run(tmp_path, START.format(fault=FAULTS[fault]) + FEATURES, "SCRIPT", mode)
 
 
+@needs_native_loops
 def test_a_script(tmp_path, monkeypatch):
     monkeypatch.setenv("TENFOLD_COMPILE", "always")
     loop = "total = 0.0\nfor each in np.tile(a.ravel(), 5):\n    total += each\nprint(total == 5 * a.sum())"
@@ -126,3 +130,22 @@ def test_a_script(tmp_path, monkeypatch):
 def test_the_facts_name_the_cause(tmp_path):
     program = START.format(fault=FAULTS["no LLVM"]) + "import runpy; runpy.run_module('tenfold', run_name='__main__')"
     assert "ModuleNotFoundError" in run(tmp_path, program, "SCRIPT").stdout
+
+
+def test_a_python_whose_objects_are_unknown(tmp_path):
+    fault = "from tenfold._compiler.native import layout; layout.is_as_expected = lambda: False"
+    program = """
+def total(x):
+    found = 0.0
+    for each in x.ravel():
+        found += each
+    return found
+
+with ten.profile() as counts:
+    assert ten.fuse(total)(a) == ten.fuse(lambda x: total(x))(a) == a.sum() == ten.asarray(a).sum()
+assert counts.launches and not counts.regions
+"""
+    assert (
+        run(tmp_path, START.format(fault=fault) + program, "SCRIPT").stderr.count("leaves loops to Python, since this")
+        == 1
+    )
