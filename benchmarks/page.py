@@ -1,4 +1,4 @@
-"""Run every comparison and write `docs/performance.md` and its chart: `python -m benchmarks.page`.
+"""Write the last section of `docs/performance.md`, and its chart: `python -m benchmarks.page`.
 
 It needs the `peers` extra, an idle machine and about twenty minutes.
 """
@@ -23,20 +23,19 @@ DOCS = Path(__file__).parent.parent / "docs"
 TIE = 1.5  # one cell's ratio below this may be noise
 SMALLEST_JUDGED = 99_000  # elements
 
+HEADING = "## Array expressions"
 METHOD = """\
-`python -m benchmarks.page` wrote this page in one run on {machine}
+These benchmarks are our own. They time formulas on large arrays beside other engines, here called peers.
+`python -m benchmarks.page` wrote this section in one run on {machine}
 
 Each engine has a process of its own, and every result is checked against NumPy's before it is timed. A timed call
 allocates, finishes and frees its result, and a time is the least of all its calls in {rounds} rounds. tenfold runs
-the NumPy code under `fuse`, on ndarrays. JAX and torch get arrays of their own. Numba has hand-written parallel loops
-that do NumPy's arithmetic, though they may reorder sums. With fast maths, some also have a better algorithm; those are
-shown, but are not counted as a peer. The others also get a round in which glibc keeps its heap. The host is
-shared, so compare figures within a table, and take a ratio under {tie} for a tie. No GPU has been timed.
+the NumPy code under `fuse`, on ndarrays. JAX and torch get arrays of their own. Numba runs hand-written parallel loops
+that do NumPy's arithmetic, though they may reorder sums. With fast maths, some of Numba's loops also have a better
+algorithm, so that column is shown but is not counted as a peer. The other engines also get a round in which the C
+library keeps its freed memory, which helps them. Take a ratio under {tie} for a tie.
 
-`python -m benchmarks` times chosen workloads and engines, and `python -m benchmarks.sweep` part of the sweep. Other
-pages time [compiled loops](loops.md#speed), [repeated and small steps](skeletons.md#speed),
-[unchanged programs](fuse.md#speed), [matrix products](products.md#speed),
-[structured tensors](structure.md#speed) and [streaming](scale.md#speed).
+`python -m benchmarks` times chosen workloads and engines, and `python -m benchmarks.sweep` times part of the sweep.
 
 ![Each workload's speed over NumPy's, for tenfold and for its best peer](images/performance.svg)"""
 
@@ -135,9 +134,10 @@ def _sweep(cells: list[sweep.Cell]) -> str:
         for field, name in groups
     ]
     note = (
-        f"One operation on a tensor, undecorated, in {len(sweep.DTYPES)} dtypes (two from 10⁷) and "
-        f"{len(sweep.LAYOUTS)} layouts: the mean speed over NumPy's, and in brackets cells that take over {TIE} times "
-        "its time.\n\nMost losses are calls that NumPy finishes in less than the 20 to 80 µs of recording and "
+        f"The sweep times one operation on a tensor, with no decorator, in {len(sweep.DTYPES)} dtypes (two from 10⁷ "
+        f"elements) and {len(sweep.LAYOUTS)} memory layouts. Each combination is a cell. The table gives the mean "
+        f"speed over NumPy's, and in brackets the number of cells that take over {TIE} times as long as NumPy."
+        "\n\nMost losses are calls that NumPy finishes in less than the 20 to 80 µs of recording and "
         "launching. The rest have two causes. NumPy stops at the first true value in a bool product or `argmax`, and "
         "BLAS is quicker for a matrix by a vector."
     )
@@ -150,8 +150,10 @@ def _programs(programs: dict[str, Any]) -> str:
         return [f"{theirs * 1e3:.0f}", f"{ours * 1e3:.0f} ({theirs / ours:.1f}x)"]
 
     rows = [[name, *cells(times, "warm"), *cells(times, "first")] for name, times in programs.items()]
-    note = "Undecorated, on real data, in milliseconds. A first run starts the compiler and finds its cache empty."
-    return table("Whole programs", note, ["Program", "NumPy", "tenfold", "NumPy, first run", "tenfold"], rows)
+    note = (
+        "These use tensors and no decorator, on real data. Times are in milliseconds. A first run has an empty cache."
+    )
+    return table("Programs on tensors", note, ["Program", "NumPy", "tenfold", "NumPy, first run", "tenfold"], rows)
 
 
 def _bandwidth(figures: dict[str, Any]) -> str:
@@ -190,7 +192,6 @@ def chart(results: dict[str, Any], path: Path) -> None:
 def page(figures: dict[str, Any]) -> str:
     results, cells = figures["workloads"], [sweep.Cell(*cell) for cell in figures["sweep"]]
     sections = [
-        "# Performance",
         METHOD.format(tie=TIE, **figures),
         _targets(figures, cells),
         report.warm(results, CORE, "Workloads"),
@@ -202,7 +203,7 @@ def page(figures: dict[str, Any]) -> str:
         report.fixed_costs(results),
         *report.wrong(results),
     ]
-    return "\n\n".join(sections) + "\n"
+    return "\n\n".join([HEADING, *[f"#{each}" if each.startswith("#") else each for each in sections]]) + "\n"
 
 
 def main() -> None:
@@ -216,7 +217,8 @@ def main() -> None:
         options.figures.write_text(json.dumps(measure(options.rounds)))
     figures = json.loads(options.figures.read_text())
     chart(figures["workloads"], DOCS / "images/performance.svg")
-    (DOCS / "performance.md").write_text(page(figures), encoding="utf-8")
+    before = (path := DOCS / "performance.md").read_text(encoding="utf-8").partition(HEADING)[0]
+    path.write_text(before + page(figures), encoding="utf-8")
 
 
 if __name__ == "__main__":

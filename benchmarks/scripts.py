@@ -72,21 +72,44 @@ def race(script: dict) -> tuple[float, float, float, float]:
     return plain, cold, warm, max(difference(first, expected), difference(second, expected))
 
 
+def chart(times: dict[str, tuple[float, float, float]], path: Path) -> None:
+    """Draw each script's gain, from its seconds under `python`, with an empty cache and with a warm one."""
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    names = sorted(times, key=lambda name: times[name][0] / times[name][2])
+    cold, warm = [[times[name][0] / times[name][column] for name in names] for column in (1, 2)]
+    axes = Figure(figsize=(7.5, 3.6), layout="constrained").subplots()
+    colours = ["tab:blue" if gain >= 1 else "tab:red" for gain in warm]
+    axes.barh(names, [gain - 1 for gain in warm], left=1, color=colours, height=0.7)
+    axes.plot(cold, names, "k|", markersize=9, label="first run, which compiles")
+    axes.set(xscale="log", xlabel="Speed of tenfold run over python, for the whole process", ymargin=0.02)
+    axes.set_xticks([0.5, 1, 2, 4, 8], ["0.5x", "1x", "2x", "4x", "8x"])
+    axes.minorticks_off()
+    axes.grid(alpha=0.3, axis="x")
+    axes.legend(loc="lower right")
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "tenfold"}):
+        axes.figure.savefig(path, metadata={"Date": None, "Creator": None})
+
+
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.scripts", description=__doc__)
     parser.add_argument("list", type=Path)
     parser.add_argument("--only", default="", help="a regular expression for the names")
     parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--chart", type=Path, help="where to draw the gains, such as docs/images/scripts.svg")
     options = parser.parse_args()
     print("| Script | `python` (s) | Empty cache (s) | Warm cache (s) | Gain | Difference |\n| --- |" + " --: |" * 5)
-    gains = []
+    gains, best = [], {}
     for script in [each for each in json.loads(options.list.read_text()) if re.search(options.only, each["name"])]:
         *times, errors = zip(*[race(script) for _ in range(options.rounds)], strict=True)
-        plain, cold, warm = map(min, times)
+        plain, cold, warm = best[script["name"]] = tuple(map(min, times))
         gains.append(plain / warm)
         name = f"[{script['name']}]({script['url']})" if "url" in script else script["name"]
         print(f"| {name} | {plain:.2f} | {cold:.2f} | {warm:.2f} | {gains[-1]:.1f}x | {max(errors):.0g} |", flush=True)
     print(f"| **Geometric mean** | | | | **{statistics.geometric_mean(gains):.1f}x** | |")
+    if options.chart:
+        chart(best, options.chart)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 
-from tests.support.loop_oracle import SIZES, at_each_size, check, check_native
+from tests.support.loop_oracle import SIZES, at_each_size, check, check_native_on_x86
 from tests.support.observations import random_states
 
 
@@ -53,7 +53,7 @@ def assert_streams_are_python_s(function, size):
 
 @pytest.mark.parametrize("function", [from_numpy_s_global_stream, from_a_generator, from_python_s_stream])
 def test_draws_stay_native(function):
-    check_native(function, *at_each_size(seeded))
+    check_native_on_x86(function, *at_each_size(seeded))
     assert_streams_are_python_s(function, SIZES[-1])
 
 

@@ -6,7 +6,7 @@ import math
 import numpy as np
 import pytest
 
-from tests.support.loop_oracle import at_each_size, check_native, reals
+from tests.support.loop_oracle import at_each_size, check_native, check_native_on_x86, reals
 
 INTEGERS = ["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
 INEXACT = ["float16", "float32", "float64", "complex64", "complex128"]
@@ -32,7 +32,7 @@ def test_numpy_floats_and_complex_numbers(dtype):
         return value
 
     turn = 1 + 0.5j if "complex" in dtype else 1
-    check_native(mix, *at_each_size(lambda size: [(reals(size) * turn).astype(dtype)]))
+    check_native_on_x86(mix, *at_each_size(lambda size: [(reals(size) * turn).astype(dtype)]))
 
 
 def booleans(x):
@@ -82,4 +82,5 @@ def ufuncs(x):
 
 @pytest.mark.parametrize("function", [booleans, python_numbers, from_math, from_cmath, from_builtins, ufuncs])
 def test_it_stays_native(function):
-    check_native(function, *at_each_size(lambda size: [reals(size)]))
+    checker = check_native_on_x86 if function in (python_numbers, from_cmath) else check_native
+    checker(function, *at_each_size(lambda size: [reals(size)]))

@@ -15,7 +15,7 @@ from tenfold._compiler.frontend import faults
 from tenfold._compiler.tiers import hooks
 from tests.support import forcing
 from tests.support.observations import Observer, brief, same
-from tests.support.platforms import IS_FREE_THREADED
+from tests.support.platforms import IS_FREE_THREADED, IS_X86
 
 faults.IS_STRICT = True
 
@@ -80,6 +80,10 @@ def check_native(function, *makers, is_probed=False):
     profile = check(function, *makers, is_probed=is_probed)
     assert (profile.regions, profile.exits, notes(profile)) == (len(makers), 0, []), profile
     return profile
+
+
+# For code whose rounding depends on whether C compilers contract it, which Python is left to run on other processors.
+check_native_on_x86 = check_native if IS_X86 else check
 
 
 def at_each_size(make):

@@ -87,7 +87,7 @@ def run_script(script: str, arguments: list[str]) -> None:
         sys.exit(2)
     names = _become_main([script, *arguments], os.path.dirname(os.path.realpath(path)))
     loader = (SourcelessFileLoader if path.endswith(".pyc") else SourceFileLoader)("__main__", path)
-    names.update(__file__=path, __cached__=None, __loader__=loader)
+    names.update({"__cached__": None} if sys.version_info < (3, 15) else {}, __file__=path, __loader__=loader)
     code: Any
     if path.endswith(".pyc"):
         code = loader.get_code("__main__")
