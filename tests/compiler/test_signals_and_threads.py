@@ -11,7 +11,7 @@ import numpy as np
 import tenfold as ten
 from tests.support.forcing import forced
 from tests.support.loop_oracle import notes
-from tests.support.platforms import needs_native_loops, posix_only
+from tests.support.platforms import needs_full_speed, needs_native_loops, posix_only
 
 ENDLESS = """
 import os, signal, threading, time, numpy as np, tenfold as ten
@@ -93,6 +93,7 @@ print(layout.SHARED_TURNS.value > 0)
 """
 
 
+@needs_full_speed
 @needs_native_loops
 @posix_only
 def test_ctrl_c_leaves_shared_and_joined_turns_in_a_state_that_python_could_reach(tmp_path):

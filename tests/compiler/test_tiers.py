@@ -18,7 +18,7 @@ from tenfold._compiler.tiers.calling import Caller
 from tenfold._compiler.tiers.racing import Race
 from tests.support.forcing import forced
 from tests.support.loop_oracle import assert_same, fresh, notes, outcome, reals
-from tests.support.platforms import needs_native_loops
+from tests.support.platforms import needs_full_speed, needs_native_loops
 
 PROGRAM = """
 import sys, numpy as np, tenfold as ten
@@ -72,6 +72,7 @@ def test_a_second_process_finds_its_region_in_the_disk_cache(run):
     assert (int(first[2]) > 0, second[2]) == (True, "0")  # as for kernels, what is found on disk is not counted
 
 
+@needs_full_speed
 @needs_native_loops
 def test_one_long_call_is_compiled_in_mid_loop():
     linking.library()  # or the call would have to be long enough to pay for that too
@@ -198,6 +199,7 @@ def with_tiny_helpers(tree, words):
     return found
 
 
+@needs_full_speed
 def test_few_calls_of_tiny_helpers_carry_hooks(monkeypatch):
     timed, call = [], hooks._Version.call
     monkeypatch.setattr(hooks._Version, "call", lambda *given: timed.append(None) or call(*given))
