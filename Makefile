@@ -30,8 +30,9 @@ test-kernels: .venv-test/installed
 test-pythons:
 	for version in 3.11 3.12 3.13 3.14 3.15; do tools/other-python $$version test-cpu $(CPU_TESTS) || exit; done
 
+# Dask cannot start workers under Wine.
 test-windows:
-	tools/other-python windows test-cpu $(CPU_TESTS)
+	tools/other-python windows test-cpu $(CPU_TESTS) -k "not cluster and not workers"
 
 test-free-threaded:
 	tools/other-python 3.14t test-compiler $(COMPILER_TESTS)

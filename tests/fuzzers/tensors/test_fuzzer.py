@@ -11,6 +11,7 @@ from tests.fuzzers.tensors import fuzz
 from tests.fuzzers.tensors.fuzzed_programs import KINDS, case_for
 from tests.fuzzers.tensors.planted_bugs import BUGS, SOURCE
 from tests.support.other_platforms import compiled, compiling_everywhere
+from tests.support.platforms import posix_only
 
 
 def test_a_short_run():
@@ -26,6 +27,7 @@ def test_a_failure_is_shrunk(monkeypatch):
     assert (least.steps, least.extents, least.kind) == ((2, 5), (3, 3, 3, 128), "plain")
 
 
+@posix_only
 @pytest.mark.parametrize(("at_end", "place"), [(True, 101), (False, -1)])
 def test_guard_pages_catch_one_stray_byte(at_end, place):
     program = (

@@ -24,8 +24,8 @@ STANDARD_MODULES = frozenset(
     """
     array ast base64 binascii bisect bz2 cmath collections contextlib contextvars copy copyreg ctypes dataclasses
     datetime dis enum fcntl fnmatch functools glob hashlib heapq hmac html importlib inspect ipaddress keyword
-    linecache locale lzma math mmap ntpath numbers opcode operator pathlib pickle platform queue random re reprlib
-    resource secrets select selectors shutil signal socket string struct subprocess sysconfig tempfile textwrap
+    linecache locale lzma math mmap ntpath numbers opcode operator pathlib pickle platform posixpath queue random re
+    reprlib resource secrets select selectors shutil signal socket string struct subprocess sysconfig tempfile textwrap
     threading token tokenize traceback types typing urllib warnings weakref zipfile zlib
     """.split()  # noqa: SIM905
 )
