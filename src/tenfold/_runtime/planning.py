@@ -55,7 +55,7 @@ def _planned_for_cpu(nodes: list[Node], results: Sequence[Node]) -> Callable[[],
     def run_either() -> None:
         try:
             run()
-        except NativeCodeError:
+        except NativeCodeError:  # a run that has overwritten an input does not raise this
             run_on_numpy()
 
     return run_either

@@ -172,7 +172,7 @@ class Replay:
         try:
             results = graph.run(values, at_once=not is_lazy or any([type(each) is not Tensor for each in targets]))
         except (IndexError, ValueError):  # from a library call or an index; NumPy raises it on the right line
-            if is_lazy:
+            if is_lazy or not may_decline:
                 raise
             return None
         made = [wrap_array(node) if is_lazy else np.asarray(fresh_array(node)) for node in results[: self.count]]

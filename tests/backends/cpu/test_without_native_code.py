@@ -4,8 +4,13 @@ import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
+import tenfold as ten
+from tenfold._base.errors import NativeCodeError
+from tenfold._runtime.routines import Routine
+from tenfold._tracing.postponed import Postponed, PostponedGraph
 from tests.support.platforms import needs_native_loops
 
 FAULTS = {
@@ -149,3 +154,44 @@ assert counts.launches and not counts.regions
         run(tmp_path, START.format(fault=fault) + program, "SCRIPT").stderr.count("leaves loops to Python, since this")
         == 1
     )
+
+
+# A NaN makes a finished run compile again, with a closer watch for errors. That is the link which fails here.
+LATE_FAILURE = """
+from llvmlite import binding
+from tenfold._backends.cpu import failures
+
+def advance(x):
+    x += 1
+    x *= 2
+    return x
+
+def update(x):
+    x[1:] += 1
+    return x
+
+warnings.simplefilter("ignore")
+ten.configure(compile="always")
+change = {"advance": advance, "update": update}[sys.argv[1]]
+assert np.array_equal(np.asarray(change(ten.asarray(a))), change(a.copy()))
+a[5, 5], binding.JITLibraryBuilder.link = np.nan, refuse
+assert np.array_equal(np.asarray(change(ten.asarray(a))), change(a.copy()), equal_nan=True)
+assert failures.reasons
+"""
+
+
+@pytest.mark.parametrize("change", ["advance", "update"])
+def test_a_failure_after_a_run_in_place_does_not_repeat_its_writes(change, tmp_path):
+    run(tmp_path, START.format(fault="") + LATE_FAILURE, "SCRIPT", change)
+
+
+def test_a_postponed_array_raises_its_own_error(monkeypatch):
+    def refuse(*arguments):
+        raise NativeCodeError("not on this system")
+
+    x, at = ten.slot((5,), np.float64), ten.slot((3,), np.int64)
+    graph = PostponedGraph(x[at]._read(), (0,), [x._read(), at._read()])
+    monkeypatch.setattr(Routine, "run_reporting", refuse)
+    assert Postponed(graph, [np.arange(5.0), np.array([4, 0, 1])]).force().tolist() == [4, 0, 1]
+    with pytest.raises(IndexError):
+        Postponed(graph, [np.arange(5.0), np.array([4, 0, 9])]).force()

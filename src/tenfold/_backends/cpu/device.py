@@ -14,6 +14,7 @@ from tenfold._backends.estimates import SMALLEST_CHAINED
 from tenfold._base import buffers
 from tenfold._base.devices import CPU
 from tenfold._base.dtypes import UINT8, Array
+from tenfold._base.errors import NativeCodeError
 from tenfold._base.options import thread_count
 from tenfold._kernels.kernel import Launch
 
@@ -74,7 +75,15 @@ class _Table:
         return self._chained[key].words if key in self._chained else words, nbytes
 
     def compile(self, count: int | None = None) -> None:
-        self._rows(thread_count(), count)
+        """Compile ahead of a run. If the whole table fails, it is that run which raises, before it writes anything.
+
+        A run that has overwritten its inputs may compile for the next one, and an error would have NumPy repeat it.
+        """
+        try:
+            self._rows(thread_count(), count)
+        except NativeCodeError:
+            if count is not None:  # these launches run one by one, so the first must not begin
+                raise
 
     def units(self) -> list[jit.Unit]:
         own = [unit for each in dict.fromkeys(self.prepared) for unit in (each.variant, *each.routines.values())]
