@@ -5,12 +5,14 @@ import os
 import shutil
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import zarr
 
 import tenfold as ten
+from tenfold._features.files import drafts
 from tenfold._runtime.sharding import ShardRunner
 from tests.support.platforms import IS_WINDOWS, posix_only
 
@@ -183,3 +185,24 @@ def test_a_file_that_is_in_a_new_chunks_way_stops_the_save(tmp_path):
         ten.save(path, np.float64(2))
     assert (path / "c" / "notes.txt").read_text() == "mine"
     np.testing.assert_array_equal(ten.load(path), ONES)
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_saving_where_a_loaded_file_was_deleted(suffix, tmp_path):
+    ten.save(path := tmp_path / f"x{suffix}", data := ONES if suffix in (".npy", ".zarr") else {"arr_0": ONES})
+    old = loaded(path)
+    shutil.rmtree(path) if path.is_dir() else path.unlink()
+    ten.save(path, data)
+    assert np.array_equal(loaded(path), ONES)
+    refuses(old)
+
+
+def test_a_file_never_replaces_a_folder(tmp_path, monkeypatch):
+    (folder := tmp_path / "x.npy").mkdir()
+    np.save(folder / "inner.npy", ONES)
+    inner = ten.load(folder / "inner.npy")
+    monkeypatch.setattr(drafts, "os", SimpleNamespace(**{**vars(os), "name": "nt"}))
+    monkeypatch.setattr(drafts, "_SECONDS_FOR_READERS", 0)
+    with pytest.raises(OSError, match=r"x\.npy"):
+        ten.save(folder, ONES)
+    assert np.array_equal(np.load(folder / "inner.npy"), inner)

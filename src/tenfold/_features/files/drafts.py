@@ -104,7 +104,7 @@ def sync(path: str) -> None:
     if os.name == "nt" and os.path.isdir(path):  # Windows cannot open one
         return
     # Windows needs a writable descriptor, and opening one as text would cut off a last byte of 26, which is Ctrl-Z.
-    number = os.open(path, os.O_RDWR | os.O_BINARY if sys.platform == "win32" else os.O_RDONLY)
+    number = os.open(path, os.O_RDWR | getattr(os, "O_BINARY", 0) if sys.platform == "win32" else os.O_RDONLY)
     try:
         os.fsync(number)
     except OSError as error:
@@ -152,15 +152,17 @@ def _rename_twice(workplace: _Workplace, path: str) -> None:
 
 def _swap(workplace: _Workplace, path: str, before_gap: Callable[[], None]) -> None:
     """Give the draft the target's name, owner and mode, and keep the old contents for tensors that read them."""
-    readers = loaded.readers_of(path)
-    if status := status_of(path):
+    status = status_of(path)
+    readers = loaded.readers_of(path) if status else []  # tensors may outlive a folder that has been deleted
+    if status:
         with contextlib.suppress(OSError, AttributeError):  # only root may give a file away, and Windows has no owners
             os.chown(workplace.draft, -1, status.st_gid)
             os.chown(workplace.draft, status.st_uid, -1)
         os.chmod(workplace.draft, stat.S_IMODE(status.st_mode))
     is_folder = os.path.isdir(workplace.draft) and os.path.isdir(path)
+    is_file = os.path.isfile(workplace.draft) and os.path.isfile(path)
     # Windows cannot replace a file that is open, and its removable disks have no hard links.
-    if is_folder or (readers and os.name == "nt"):
+    if is_folder or (is_file and readers and os.name == "nt"):
         if not _exchange(workplace.draft, path):
             before_gap()
             _rename_twice(workplace, path)
