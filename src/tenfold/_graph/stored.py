@@ -189,8 +189,16 @@ class Spill(RowMajorFile):
 
     @contextlib.contextmanager
     def opened(self, mode: str) -> Iterator[IO[bytes]]:
-        with self._lock, file_errors(self.name):
+        with file_errors(self.name):
             yield self._file
+
+    def window(self, box: Box) -> Array:
+        with self._lock:  # not in `opened`, since Ctrl-C can leave a generator suspended with its lock held
+            return super().window(box)
+
+    def write(self, box: Box, array: Array) -> None:
+        with self._lock:
+            super().write(box, array)
 
     def mapped(self) -> Array:
         """All of it as a read-only array, by which `spill_of` finds it again."""

@@ -123,3 +123,12 @@ def test_a_cached_block_is_read_while_another_is_being_written(tmp_path, monkeyp
         has_moved.clear()
         assert np.array_equal(cache.block(file, (range(start, start + 10),)), np.arange(start, start + 10))
         has_moved.wait(0.01)
+
+
+def test_an_interrupted_read_does_not_block_the_writer():
+    spill = Spill((4,), np.dtype(float))
+    (abandoned := spill.opened("rb")).__enter__()  # as Ctrl-C within contextlib leaves it, held by the traceback
+    (writer := threading.Thread(target=spill.write, args=((range(4),), np.ones(4)), daemon=True)).start()
+    writer.join(5)
+    assert not writer.is_alive()
+    abandoned.__exit__(None, None, None)
