@@ -84,7 +84,7 @@ def test_one_long_call_is_compiled_in_mid_loop():
     lines = {
         int(line.source.rpartition(":")[2]) - orbit.__code__.co_firstlineno for line in profile.lines if line.is_native
     }
-    assert 2 in lines and 3 not in lines  # the loop's body, and not the return
+    assert {1, 2} <= lines and 3 not in lines  # the loop and its body, and not the return
 
 
 def test_never_compiles_nothing():

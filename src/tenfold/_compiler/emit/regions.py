@@ -81,6 +81,8 @@ def compile_region(request: Request) -> Compiled:
     entry: Any = None if is_deferred else linkable.load(may_be_quick=not request.is_thorough)
     watch_names = [row.name for row in draft.knowledge.watches.rows]
     may_improve = draft.has_native_loop and not request.is_thorough and not request.is_forced
+    if request.loop:  # a profile charges the region's time to this line, so it must call the line native
+        draft.lines.setdefault(f"{request.source.code.co_filename}:{request.loop.lineno}", set())
     return Compiled(entry, draft.exits, watch_names, draft.lines, observer, linkable, draft.sources, may_improve)
 
 
