@@ -107,6 +107,7 @@ IDENTITY = table("""
     t = x + 1; u = t[1:]; return np.add(u, 1, out=u) is u, np.asarray(u) is u, np.asarray(u), u
     t = x + 1; x[...] = t; return t
     t = (x + 1)[1:]; u = x * 2; return t, u.flags.owndata, t.flags.owndata, t.base.shape, u.base
+    t = (x * 2).ravel(); t[::2] = t[: (t.size + 1) // 2]; return t * t + 1
     t = x * 2; u = t.T; return u.base is t, u[1:].base is t
     t = x * 2 + 1; t.resize(3, 3, refcheck=False); return t
     t = x * 2 + 1; t.shape = (-1,); t.flags.writeable = False; return t
@@ -420,3 +421,17 @@ def test_an_array_that_was_scratch_memory_is_unchanged_after_an_error(tiny):
 
     with np.errstate(divide="raise"):
         check(body, lambda: [numbers(5, 5, seed=n) for n in range(5)], raises=FloatingPointError)
+
+
+@pytest.mark.parametrize("is_aliased", [False, True])
+def test_a_row_that_takes_a_column_which_crosses_it(is_aliased, tiny):
+    def body(a, b, row):
+        a[row] = b[:, 3]
+        return a * 2 + 1
+
+    def make(row, is_same):
+        a = np.arange(16.0).reshape(4, 4)
+        return [a, a[:] if is_same else a + 100, row]
+
+    cases = [(2, is_aliased), (2, is_aliased), (1, not is_aliased), (0, True)]
+    check(body, *[functools.partial(make, *case) for case in cases])

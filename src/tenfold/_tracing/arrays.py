@@ -25,6 +25,7 @@ from tenfold._tensor.operands import PYTHON_NUMBERS
 from tenfold._tensor.tensor import Tensor, wrap
 from tenfold._tracing import costs, orders, overlap, reading
 from tenfold._tracing.errors import is_risky, raising_warnings
+from tenfold._tracing.overlap import do_overlap
 from tenfold._tracing.state import Recorder
 from tenfold._tracing.values import ATOMS, NUMBERS, Block, Break, Input, Raises, Ref, TracedArray, leaves, mapped
 
@@ -409,6 +410,28 @@ def _as_element(number: Any, dtype: Any) -> Any:
     return element[0]
 
 
+def _step_of(array: TracedArray) -> int:
+    """The bytes between the elements on its last axis."""
+    if array.real is not None and isinstance(array.real.value, np.ndarray):
+        return array.real.value.strides[-1]
+    return array.tensor._logical_layout.strides[-1] * array.tensor.dtype.itemsize
+
+
+def _require_whole_copy(r: Recorder, target: TracedArray, value: TracedArray) -> None:
+    """Leave to NumPy a copy such as `a[2] = a[:, 3]`, in which it may read elements that it has just written."""
+    ours, theirs = _step_of(target), _step_of(value)
+    if ours == theirs or ours * theirs < 0 or r.rules.is_skeleton:  # which copies as tensors do
+        return
+    one, other = target.memory, value.memory
+    if one is not other and isinstance(one, Input) and isinstance(other, Input):
+        if not do_overlap(one.value, other.value):
+            r.apart.add(frozenset((one, other)))
+            return
+    elif one is not other:
+        return
+    raise Break("it copies between overlapping rows with different steps")
+
+
 def set_item(r: Recorder, array: TracedArray, key: Any, value: Any) -> None:
     dtype = array.tensor.dtype
     if array.tensor._is_scalar:
@@ -428,6 +451,8 @@ def set_item(r: Recorder, array: TracedArray, key: Any, value: Any) -> None:
         array, key = _view(r, array, key), ...
         if is_element and not array.tensor.ndim and isinstance(value, TracedArray) and value.tensor.ndim:
             raise Raises("it assigns an array to an element")
+        if isinstance(value, TracedArray) and array.tensor.ndim == 1 and value.tensor.size > 1:
+            _require_whole_copy(r, array, value)
     else:
         key = _traced_key(r, key)
     record(r, Call(operator.setitem, [array, key, value], {}, "cast", is_exact=True, is_elementwise=True, target=array))
