@@ -219,6 +219,8 @@ class Fuzzed(Program):
 
         def attempt():
             arrays = [array for array, _ in (x, *others)]
+            if np.broadcast(*arrays).size > 20 * self.largest:  # `keep` would drop it, after gigabytes of checking
+                raise ValueError
             expected, stand_in = np.asarray(function(*arrays)), None
             if not dtypes.is_supported(expected.dtype) or (self.case.kind == "tiles" and expected.dtype.kind == "c"):
                 raise TypeError
