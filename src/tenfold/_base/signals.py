@@ -10,7 +10,8 @@ from collections.abc import Iterator
 from typing import Any
 
 # Any handler may raise. A profiler's does not, and its samples must not move.
-_RAISING = [number for number in signal.Signals if number.name != "SIGPROF" and number in signal.valid_signals()]
+_VALID = signal.valid_signals()  # on Windows, `Signals` also has console events, which take no handler
+_RAISING = [number for number in signal.Signals if number.name != "SIGPROF" and number in _VALID]
 
 
 @contextlib.contextmanager
