@@ -178,7 +178,7 @@ def test_a_structured_constant_is_refused_with_its_cure():
         ten.grad(lambda x: (tiled @ x).sum())(X)
 
 
-def test_a_function_without_source_is_named():
+def test_a_function_without_source_is_named(backend):
     exec("def typed(x):\n z = np.zeros(2)\n z[0] = x\n return z.sum()", names := {"np": np})
     with pytest.raises(ten.GradientError, match=r"lost\. tenfold could not read typed, .* is missing.*ten\.zeros"):
         ten.grad(names["typed"])(1.0)

@@ -100,7 +100,8 @@ Recorder.call = call
 
 
 def _is_tenfolds(function: Any) -> bool:
-    return type(function) in (FunctionType, MethodType, type) and function.__module__.partition(".")[0] == "tenfold"
+    is_named = type(function) in (FunctionType, MethodType, type)
+    return is_named and str(function.__module__).partition(".")[0] == "tenfold"  # `exec` may leave it None
 
 
 def _refuse_draws(r: Recorder, function: Any) -> None:
