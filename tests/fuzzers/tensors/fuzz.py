@@ -6,6 +6,7 @@ A seed draws a program and one configuration. Each CPU level has processes of it
 import argparse
 import contextlib
 import json
+import math
 import os
 import random
 import subprocess
@@ -24,12 +25,12 @@ from tenfold._base import buffers
 from tenfold._compiler.frontend import faults
 from tenfold._features.fuse import choosing
 from tests import ROOT
-from tests.fuzzers.tensors.fuzzed_programs import EDGES, KINDS, LEVELS, Fuzzed, case_for
+from tests.fuzzers.tensors.fuzzed_programs import EDGES, GPUS, KINDS, LEVELS, Fuzzed, case_for
 from tests.fuzzers.tensors.guard_pages import guarded
 from tests.support.fuse_oracle import module_of
 from tests.support.maths_checks import differs
 
-_BATCH = 3000  # seeds
+_BATCH = 3000  # seeds, at most
 
 
 def replay(program, outputs, *leaves):
@@ -71,7 +72,7 @@ def as_leaf(array, place, case, choose, folder):
         tiled = ten.asarray(array, symmetry=ten.Symmetric() if is_symmetric else None, sparsity="auto")
         return ten.retile(tiled, choose.choice([3, 4, 8]))
     is_ndarray = kind == "fuse" or (kind == "skeleton" and seed % 2)
-    if kind == "wgpu" or not array.ndim or choose.random() < 0.7:
+    if kind in GPUS or not array.ndim or choose.random() < 0.7:
         return array.copy() if is_ndarray else ten.asarray(array)
     stored = buffers.copy_of(array.T, array.dtype).T if choose.random() < 0.5 else None
     stored = np.flip(buffers.copy_of(np.flip(array), array.dtype)) if stored is None else stored
@@ -96,7 +97,7 @@ def run(case):
     with contextlib.ExitStack() as stack:
         stack.enter_context(np.errstate(all="ignore"))
         stack.enter_context(warnings.catch_warnings(action="ignore"))
-        device = "wgpu" if case.kind == "wgpu" else "cpu"
+        device = case.kind if case.kind in GPUS else "cpu"
         stack.enter_context(ten.options(compile="always", threads=case.threads, device=device))
         wanted = (program := Fuzzed(case)).build()
         if case.kind == "guarded":
@@ -150,9 +151,9 @@ def shrunk(case):
     return case
 
 
-def run_level(first, last, level, kinds, stops):
-    tally = Counter()
-    for case in [case for case in map(case_for, range(first, last)) if case.level == level and case.kind in kinds]:
+def run_level(first, last, level, kinds, stops, gpu):
+    tally, cases = Counter(), [case_for(seed, gpu) for seed in range(first, last)]
+    for case in [case for case in cases if case.level == level and (gpu or case.kind in kinds)]:
         print(json.dumps({"seed": case.seed, **tally}), flush=True)  # for when the process dies
         try:
             tally.update(run(case))
@@ -171,7 +172,7 @@ def run_level(first, last, level, kinds, stops):
     print(json.dumps(tally))
 
 
-def in_process(first, last, level, kinds, stops):
+def in_process(first, last, level, kinds, stops, gpu):
     command = [
         sys.executable,
         "-m",
@@ -183,22 +184,24 @@ def in_process(first, last, level, kinds, stops):
         "--kinds",
         *kinds,
         *["--stop"] * stops,
+        *["--gpu", gpu] * bool(gpu),
     ]
     done = subprocess.run(
         command, cwd=ROOT, env={**os.environ, "TENFOLD_CPU": level}, stdout=subprocess.PIPE, check=False
     )
     tally = Counter(json.loads(done.stdout.splitlines()[-1]))
     if (seed := tally.pop("seed", None)) is not None:
-        print(f"{case_for(seed)}\nended the process with status {done.returncode}\n", file=sys.stderr)
-        tally += Counter(failures=1) + (Counter() if stops else in_process(seed + 1, last, level, kinds, stops))
+        print(f"{case_for(seed, gpu)}\nended the process with status {done.returncode}\n", file=sys.stderr)
+        tally += Counter(failures=1) + (Counter() if stops else in_process(seed + 1, last, level, kinds, stops, gpu))
     return tally
 
 
-def fuzz(first, last, kinds, processes=1, stops=False):
+def fuzz(first, last, kinds, processes=1, stops=False, gpu=None):
     levels = [level for level in LEVELS if target.level(level).features <= target.host().features]
+    size = min(_BATCH, math.ceil((last - first) / math.ceil(processes / len(levels))))
     batches = [
-        (start, min(start + _BATCH, last), level, kinds, stops)
-        for start in range(first, last, _BATCH)
+        (start, min(start + size, last), level, kinds, stops, gpu)
+        for start in range(first, last, size)
         for level in levels
     ]
     tally = Counter()
@@ -214,10 +217,11 @@ if __name__ == "__main__":
     parser.add_argument("seeds", type=int, nargs=2)
     parser.add_argument("--processes", type=int, default=1)
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=list(KINDS), help="skip the other seeds")
+    parser.add_argument("--gpu", choices=GPUS, help="run every seed on this device")
     parser.add_argument("--stop", action="store_true", help="at the first failure of each batch")
     parser.add_argument("--level", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.level:
-        run_level(*options.seeds, options.level, options.kinds, options.stop)
+        run_level(*options.seeds, options.level, options.kinds, options.stop, options.gpu)
     else:
-        sys.exit(bool(fuzz(*options.seeds, options.kinds, options.processes, options.stop)["failures"]))
+        sys.exit(bool(fuzz(*options.seeds, options.kinds, options.processes, options.stop, options.gpu)["failures"]))

@@ -25,6 +25,7 @@ from tests.support.maths_samples import converted, ordinary, special
 EDGES = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 128, 129, 255, 256, 257]
 LENGTHS = [511, 1023, 1025, 2047, 2049, 4097, 65_535, 65_537, 131_073]
 KINDS = {"plain": 55, "guarded": 15, "skeleton": 9, "fuse": 9, "tiles": 4, "shards": 4, "wgpu": 4}
+GPUS = ("cuda", "wgpu")
 LEVELS = ("x86-64", "x86-64-v3", "x86-64-v4")
 
 _MOVES = re.compile(
@@ -47,10 +48,11 @@ class Case(NamedTuple):
     level: str
 
 
-def case_for(seed):
+def case_for(seed, gpu=None):
+    """With `gpu`, the program runs on that kind of device, and may be large, since races need many threads."""
     choose = random.Random(seed)
     (kind,), is_large = choose.choices(list(KINDS), list(KINDS.values())), choose.random() < 0.4
-    is_large &= kind not in ("tiles", "shards", "wgpu")
+    kind, is_large = (gpu, is_large) if gpu else (kind, is_large and kind not in ("tiles", "shards", "wgpu"))
     extents = [choose.choice(each) for each in (EDGES[:10], EDGES, EDGES[10:], LENGTHS[: 9 if is_large else 4])]
     steps = tuple(choose.getrandbits(32) for _ in range(choose.choice([1, 2, 3, 4, 6, 10])))
     threads = choose.choice([2, 3, 5] if is_large else [1, 2, 3])
