@@ -95,7 +95,7 @@ class DeviceArray:
     ) -> None:
         self.accelerator, self.memory, self.shape, self.dtype = accelerator, memory, shape, dtype
         dense = tuple([math.prod(shape[axis + 1 :]) * dtype.itemsize for axis in range(len(shape))])
-        is_dense = all([n == 1 or a == b for n, a, b in zip(shape, strides or dense, dense, strict=True)])
+        is_dense = not strides or all([n == 1 or a == b for n, a, b in zip(shape, strides, dense, strict=True)])
         self.strides = dense if is_dense or strides is None else strides
         self.flags = _Flags(is_dense, is_dense)
         self.base = base  # whatever else can see the memory
@@ -111,6 +111,8 @@ class DeviceArray:
     @property
     def reach(self) -> int:
         """The bytes from its lowest element to the end of its highest."""
+        if self.flags.carray:
+            return math.prod(self.shape) * self.dtype.itemsize
         steps = zip(self.shape, self.strides, strict=True)
         return self.dtype.itemsize + sum([(extent - 1) * abs(stride) for extent, stride in steps])
 

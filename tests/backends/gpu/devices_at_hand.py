@@ -8,6 +8,7 @@ import pytest
 
 import tenfold as ten
 from tenfold._base import devices
+from tenfold._runtime import planning
 from tests.backends.gpu import emulator
 
 BARE = "wgpu:bare"  # no optional features, the fewest bindings that WebGPU allows, and very small ones
@@ -35,6 +36,12 @@ def open_device(name):
         device.count()
         devices.register(BARE, device.WebGpu(device.adapters()[0], (), BARE_LIMITS))
     return devices.resolve(name).device
+
+
+def forget_kernels(device):
+    accelerator = devices.resolve(device).accelerator
+    (accelerator._function if device.startswith("cuda") else accelerator._pipeline).cache_clear()
+    planning._gpu_backend.cache_clear()  # plans hold their kernels too
 
 
 def has(device, dtype):

@@ -10,7 +10,7 @@ import pytest
 
 import tenfold as ten
 from tests.backends.gpu import emulator
-from tests.backends.gpu.devices_at_hand import assert_agrees, cuda_is_emulated, whole_numbers
+from tests.backends.gpu.devices_at_hand import assert_agrees, cuda_is_emulated, forget_kernels, whole_numbers
 
 F32 = ten.float32
 
@@ -19,7 +19,7 @@ def sources_of(compute, monkeypatch):
     from tenfold._backends.gpu.cuda import printer
 
     found, source = [], printer.source
-    ten.ones(0, device="cuda")._place.accelerator._function.cache_clear()
+    forget_kernels("cuda")
     monkeypatch.setattr(printer, "source", lambda program: found.append(source(program)) or found[-1])
     compute()
     return found
@@ -132,16 +132,15 @@ def test_the_emulator_catches_a_bad_barrier(emulated, monkeypatch, fault):
     from tenfold._backends.gpu.cuda import printer
 
     source, x = printer.source, ten.asarray(whole_numbers((40, 2053)), device=emulated)
-    functions = x._place.accelerator._function
     monkeypatch.setattr(printer, "source", lambda program: source(program).replace("__syncthreads();", fault, 1))
-    functions.cache_clear()
+    forget_kernels(emulated)
     try:
         # Launches take turns at the orders of threads, and not every order shows the fault.
         assert any([x.sum(axis=1).tolist() != np.asarray(x).sum(axis=1).tolist() for _ in range(6)])
     except ten.DeviceError as error:
         assert fault and "LAUNCH_FAILED" in str(error)
     finally:
-        functions.cache_clear()
+        forget_kernels(emulated)
 
 
 def test_a_sort_counts_in_64_bits_before_its_runs_overflow(cuda):

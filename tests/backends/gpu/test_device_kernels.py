@@ -112,7 +112,8 @@ def test_a_scan_of_negative_zeros_stays_negative(device):
 
 
 @pytest.mark.parametrize(
-    ("shape", "k"), [((5, 3), 2), ((67, 301), 40), ((7, 5003), 33), ((2, 9001), 2500), ((300_007,), 5)]
+    ("shape", "k"),
+    [((5, 3), 2), ((67, 301), 40), ((7, 5003), 33), ((2, 9001), 2500), ((300_007,), 5), ((3, 70_001), 9)],
 )
 @pytest.mark.parametrize("dtype", ["float32", "int8", "int64"])
 def test_top_k_with_ties(device, shape, k, dtype):
@@ -126,6 +127,14 @@ def test_top_k_with_ties(device, shape, k, dtype):
     assert_agrees(device, lambda x: ten.top_k(x, k), x, reference=by_sorting)
 
 
+def test_a_long_row_is_ranked_by_many_groups(gpu, monkeypatch):
+    from tenfold._backends.gpu import ranking
+
+    monkeypatch.setattr(ranking, "_CHUNK", 600)  # so that the winners of the chunks are cut again
+    x = np.random.default_rng(0).permutation(100_003).astype(np.float32)
+    assert_agrees(gpu, lambda x: ten.top_k(x, 20), x, reference=lambda x: (np.sort(x)[:-21:-1], np.argsort(-x)[:20]))
+
+
 def test_gathers(device):
     table, words = whole_numbers((1001, 36)), np.random.default_rng(0).integers(-1001, 1001, (67, 32))
     assert_agrees(device, lambda table, words: (table[words].sum(axis=1), table[words[0]]), table, words)
@@ -133,7 +142,7 @@ def test_gathers(device):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "int8", "int64", "complex64"])
-@pytest.mark.parametrize(("count", "length"), [(3, 2), (5003, 3), (5003, 2001)])
+@pytest.mark.parametrize(("count", "length"), [(3, 2), (1031, 2), (5003, 3), (5003, 2001)])
 def test_scatters(device, dtype, count, length):
     def change(x, rows, values):
         added, assigned = x.copy(), x.copy()
@@ -144,6 +153,29 @@ def test_scatters(device, dtype, count, length):
 
     rows = np.random.default_rng(0).integers(-length, length, count)
     assert_agrees(device, change, whole_numbers((length, 19), dtype), rows, whole_numbers((count, 19), dtype, 1))
+
+
+@pytest.mark.parametrize("shape", [(1,), (7,), (70_001,), (1, 517), (5, 1), (301, 517), (3, 1, 7)])
+def test_scatters_with_many_entries_keep_their_order(device, shape):
+    def change(x, values, *indices):
+        added, assigned = x.copy(), x.copy()
+        np.add.at(added, indices, values)
+        assigned[indices] = np.cumsum(abs(values))
+        return added, assigned
+
+    random = np.random.default_rng(0)
+    indices = [(random.random(70_001) ** 4 * extent).astype(int) for extent in shape]
+    assert_agrees(device, change, whole_numbers(shape), whole_numbers(70_001, seed=1), *indices)
+
+
+def test_scatters_along_an_inner_axis(device):
+    def change(x, columns, values):
+        np.add.at(x, (slice(None), columns), values)
+        np.put_along_axis(x[..., 0], columns[None, :700] * np.array([[1], [-1], [0]]), values[:, :700, 1], 1)
+        return x
+
+    columns = np.random.default_rng(0).integers(0, 301, 2503)
+    assert_agrees(device, change, whole_numbers((3, 301, 22)), columns, whole_numbers((3, 2503, 22), seed=1))
 
 
 def test_float_scatters_repeat(device):

@@ -7,7 +7,7 @@ import pytest
 
 import tenfold as ten
 from tenfold._base import devices
-from tests.backends.gpu.devices_at_hand import BARE_LIMITS, assert_agrees, whole_numbers
+from tests.backends.gpu.devices_at_hand import BARE_LIMITS, assert_agrees, forget_kernels, whole_numbers
 
 LARGE = {
     "map": lambda x: (x[1:] - x[:-1]) > 0,
@@ -80,7 +80,7 @@ def test_subgroups_are_used_where_the_adapter_has_them(wgpu, monkeypatch):
     if not any([name.startswith("subgroup") for name in device.adapters()[0].features]):
         pytest.skip("the adapter has no subgroups")
     gpu, sources, source = devices.resolve(wgpu).accelerator, [], printer.source
-    gpu._pipeline.cache_clear()
+    forget_kernels(gpu.device)
     monkeypatch.setattr(printer, "source", lambda *arguments: sources.append(source(*arguments)) or sources[-1])
     assert_agrees(wgpu, lambda x: (x.sum(1), x.argmax(1), (x > 2).all(1)), whole_numbers((5, 301)))
     assert "subgroupShuffleXor" in "".join(sources)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -54,7 +54,7 @@ class CompiledDispatch(NamedTuple):
     """A dispatch that is compiled, and needs only its memory."""
 
     buffers: tuple[BufferKey, ...]
-    bind: Callable[[Mapping[BufferKey, Any]], Command]
+    bind: Callable[[Mapping[BufferKey, Any], Arguments], Command]
 
 
 class Gpu(Accelerator):
@@ -68,6 +68,10 @@ class Gpu(Accelerator):
     def steps(self, job: Job, dispatches: Sequence[Dispatch], frame: Arguments) -> list[CompiledDispatch]:
         """Compile a job's dispatches for the arrays of this run."""
         raise NotImplementedError
+
+    def traits(self, job: Job, frame: Arguments) -> Hashable:
+        """All that a job's compiled dispatches depend on, of the arrays and offsets of a run."""
+        return tuple([(frame.nbytes(bound.buffer), frame.offset(bound)) for bound in job.bound_accesses])
 
     def clear(self, memory: Any, nbytes: int) -> Command:
         raise NotImplementedError
@@ -106,24 +110,36 @@ def _generate(
     return writer.finish()
 
 
-def arguments(code: KernelText, dispatch: Dispatch, frame: Arguments, moved: Mapping[AccessKey, int] = {}) -> list[int]:
-    """The words that the code takes, as unsigned numbers. `moved` is added to the offsets of some accesses."""
-    words = []
-    for kind, key, *rest in code.words:
-        if kind == "size":
-            word = dispatch.sizes[key]
-        elif kind == "extent":
-            word = dispatch.job.extents[key]  # type: ignore[union-attr]
-        elif kind == "offset":
-            word = frame.offset(dispatch.bound_access(key)) + moved.get(key, 0)
-        elif kind in ("stride", "step"):
-            bound = dispatch.bound_access(key)
-            word = (bound.strides if kind == "stride" else bound.steps)[rest[0]]
-        else:
-            buffer: Any = dispatch.bound_access(key).buffer
-            word = buffer + 1 if kind == "report" else _bits(frame.words[buffer], rest[0])
-        words.append(word % (1 << 64))
-    return words
+class Words:
+    """The words that some code takes, as unsigned numbers. `moved` is added to the offsets of some accesses."""
+
+    def __init__(self, code: KernelText, dispatch: Dispatch, moved: Mapping[AccessKey, int] = {}) -> None:
+        self._fixed: list[int] = []
+        self._offsets: list[tuple[int, int]] = []  # each word that gains an offset, and the frame's word for that
+        self._numbers: list[tuple[int, Any, int]] = []  # each that is a part of a number in the frame
+        for place, (kind, key, *rest) in enumerate(code.words):
+            if kind in ("size", "extent"):
+                word = dispatch.sizes[key] if kind == "size" else dispatch.job.extents[key]  # type: ignore[union-attr]
+            elif kind == "offset":
+                bound = dispatch.bound_access(key)
+                word = bound.offset + moved.get(key, 0)
+                self._offsets += [] if bound.offset_word is None else [(place, bound.offset_word)]
+            elif kind in ("stride", "step"):
+                bound = dispatch.bound_access(key)
+                word = (bound.strides if kind == "stride" else bound.steps)[rest[0]]
+            else:
+                buffer: Any = dispatch.bound_access(key).buffer
+                word = buffer + 1
+                self._numbers += [(place, buffer, rest[0])] if kind == "number" else []
+            self._fixed.append(word % (1 << 64))
+
+    def of(self, frame: Arguments) -> list[int]:
+        words = self._fixed.copy()
+        for place, word in self._offsets:
+            words[place] = (words[place] + int(frame.words[word])) % (1 << 64)
+        for place, word, part in self._numbers:
+            words[place] = _bits(frame.words[word], part)
+        return words
 
 
 def _bits(number: Array, part: int) -> int:
@@ -151,6 +167,9 @@ class Queue:
         self.schedules, self.dispatches = [name for name, _ in scheduled], [each for _, each in scheduled]
         loops = any([v.op in ("reduce", "scan", "top", "scatter") for x in launches for v in x.kernel.values])
         self.may_be_cut = loops and gpu.may_cut_loops
+        self._latest: dict[
+            int, tuple[Hashable, list[CompiledDispatch]]
+        ] = {}  # by launch, with the traits that they suit
         self.is_brief = not self.may_be_cut  # giving the commands is brief, however long they take
 
     def scratch_bytes(self) -> int:
@@ -158,24 +177,23 @@ class Queue:
         return max([sum([key.nbytes for key in each if isinstance(key, Scratch)]) for each in keys])
 
     def steps(self, launch: int, frame: Arguments) -> list[CompiledDispatch]:
-        return self.gpu.steps(self.jobs[launch], self.dispatches[launch], frame)
+        traits = self.gpu.traits(self.jobs[launch], frame)
+        if (latest := self._latest.get(launch)) is None or latest[0] != traits:
+            latest = self._latest[launch] = traits, self.gpu.steps(self.jobs[launch], self.dispatches[launch], frame)
+        return latest[1]
 
-    def commands(
-        self, steps: Sequence[CompiledDispatch], memories: dict[BufferKey, Any], idle: list[Any]
-    ) -> list[Command]:
-        """The commands for some steps. Scratch memory is taken from `idle`, and returned after its last use."""
-        last_use = {key: order for order, step in enumerate(steps) for key in step.buffers if isinstance(key, Scratch)}
-        commands = []
-        for order, step in enumerate(steps):
-            scratch = [key for key in dict.fromkeys(step.buffers) if isinstance(key, Scratch)]
+    def commands(self, launch: int, frame: Arguments, memories: dict[BufferKey, Any], idle: list[Any]) -> list[Command]:
+        """The commands for a launch. Scratch memory is taken from `idle`, and returned after its last use."""
+        steps, commands = self.steps(launch, frame), []
+        last_use = {key: step for step in steps for key in step.buffers if type(key) is Scratch}
+        for step in steps:
+            scratch = [key for key in dict.fromkeys(step.buffers) if type(key) is Scratch] if last_use else []
             for key in scratch:
                 if key not in memories:
-                    fitting = [each for each in idle if each.nbytes >= key.nbytes]
-                    memories[key] = min(fitting, key=lambda each: each.nbytes, default=None) or self.gpu.scratch(
-                        key.nbytes
-                    )
-                    idle[:] = [each for each in idle if each is not memories[key]]
-                    commands += [self.gpu.clear(memories[key], key.nbytes)] if key.starts_as_zeros else []
-            commands.append(step.bind(memories))
-            idle += [memories.pop(key) for key in scratch if last_use[key] == order]
+                    fitting = [each for each in idle if each.shape[0] >= key.nbytes]
+                    memory = min(fitting, key=lambda each: each.shape, default=None) or self.gpu.scratch(key.nbytes)
+                    memories[key], idle[:] = memory, [each for each in idle if each is not memory]
+                    commands += [self.gpu.clear(memory, key.nbytes)] if key.starts_as_zeros else []
+            commands.append(step.bind(memories, frame))
+            idle += [memories.pop(key) for key in scratch if last_use[key] is step]
         return commands

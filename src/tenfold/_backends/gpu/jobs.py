@@ -143,9 +143,10 @@ def job_of(launch: Launch) -> Job:
     kernel, rank = launch.kernel, launch.kernel.rank
     bound_accesses = [
         BoundAccess(
-            None if access.dtype is None else word, access.dtype, strides[:rank], 0, offset_word, strides[rank:]
+            *(None if access.dtype is None else word, access.dtype, strides[:rank]),
+            *(fixed or 0, offset_word if fixed is None else None, strides[rank:]),
         )
-        for access, (word, offset_word, strides, _) in zip(kernel.accesses, launch.placements, strict=True)
+        for access, (word, offset_word, strides, fixed) in zip(kernel.accesses, launch.placements, strict=True)
     ]
     extents, live = list(launch.extents), (1 << rank) - 1
     nested = {value.detail.axes for value in kernel.values if value.op == "reduce"}

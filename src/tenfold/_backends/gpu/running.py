@@ -85,7 +85,7 @@ class GpuRun(Run):
         memories[REPORTS], idle, batches = reports, list[Any](), []
         for launch in range(len(stretch.launches)):
             with counters.timed(counters.PLANNING, "prepare a launch", labels[launch][1] if labels else None):
-                batches.append(queue.commands(queue.steps(launch, frame), memories, idle))
+                batches.append(queue.commands(launch, frame, memories, idle))
         if reports is not None:
             batches[0].insert(0, gpu.clear(reports, reports.nbytes))
         with uninterrupted() if self.must_end else counters.NOTHING:

@@ -49,7 +49,7 @@ def _stages(job: Job, limits: Limits) -> tuple[str, Sequence[Job | Dispatch]]:
 def _cut(job: Job, form: rows.Rows) -> tuple[int, int] | None:
     """The inner axis to cut into chunks, if any, and their length along it."""
     kernel, (chosen, groups) = job.kernel, job.kernel.chosen_strategy or (None, 0)
-    length, chunk = job.count(kernel.inner), form.team.lanes * form.width * _CHUNK_STEPS
+    length, chunk = job.count(kernel.inner), form.team.lanes * form.packing.width * _CHUNK_STEPS
     if chosen == ONE_SHOT:
         axis = max(form.inner, key=job.extents.__getitem__)
         return axis, divided_up(job.extents[axis], groups)

@@ -54,8 +54,8 @@ def _in_memory(writer: Writer, padded_position: Value) -> State:
     return writer.computed([row * writer.size("count") + column, exists])
 
 
-def load_pair(writer: Writer, form: Sequence[DType], index: Value) -> State:
-    columns = zip(COLUMNS, form, strict=True)
+def load_pair(writer: Writer, form: Sequence[DType], index: Value, names: Sequence[str] = COLUMNS) -> State:
+    columns = zip(names, form, strict=True)
     return tuple([writer.load(name, dtype, index + writer.word("offset", name)) for name, dtype in columns])
 
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from tenfold._backends.gpu.jobs import THREADS
 from tenfold._backends.gpu.writer import Writer
 from tenfold._kernels.monoids import Monoid, State, pick
 from tenfold._kernels.values import Value
+
+_MOST_PARTNERS = 8  # whose totals a thread reads from shared memory between two barriers
 
 
 class Team(NamedTuple):
@@ -27,38 +28,44 @@ class Team(NamedTuple):
         row, lane = (low, high) if self.is_across else (high, low)
         return writer.computed([writer.group * self.rows + row, lane])
 
-    def _rounds(self, writer: Writer, variables: State) -> Iterator[tuple[State, State, Value]]:
-        """A butterfly. Each round gives the own state, the partner's, and whether this thread is the later."""
+    def _combine(self, writer: Writer, monoid: Monoid, total: State, before: State | None) -> None:
+        """Replace each thread's total by the team's. `before` gathers the totals of the earlier lanes."""
+
+        def precede(is_earlier: Value, other: State) -> None:
+            if before is not None:
+                earlier = writer.read(before)
+                writer.assign(before, pick(is_earlier, monoid.merge(other, earlier), earlier))
+
         distance = self.rows if self.is_across else 1
         end = distance * self.lanes
         while distance < min(end, writer.limits.subgroup):
-            own = writer.read(variables)
-            other = [writer.declare(writer.dialect.shuffle(x.dtype, x.detail, distance), x.dtype) for x in own]
-            yield own, tuple(other), (writer.thread & distance).differs(0)
+            own, is_later = writer.read(total), (writer.thread & distance).differs(0)
+            other = tuple([writer.declare(writer.dialect.shuffle(x.dtype, x.detail, distance), x.dtype) for x in own])
+            precede(is_later, other)
+            writer.assign(total, _merged(monoid, own, other, is_later))
             distance *= 2
-        if distance < end:
-            tables = [writer.shared(("exchange", part), x.dtype, THREADS) for part, x in enumerate(variables)]
-            with writer.loop(distance, end, doubles=True) as far:
-                writer.put(tables, writer.thread, own := writer.read(variables))
-                writer.barrier()
-                partner = writer.get(tables, writer.thread ^ far)
-                writer.barrier()
-                yield own, partner, (writer.thread & far).differs(0)
+        while distance < end:
+            tables = [writer.shared(("exchange", part), x.dtype, THREADS) for part, x in enumerate(total)]
+            reach = min(distance * _MOST_PARTNERS, end)
+            (own_place,) = writer.computed([writer.thread & reach - distance])
+            writer.put(tables, writer.thread, writer.read(total))
+            writer.barrier()
+            writer.assign(total, writer.get(tables, writer.thread - own_place))
+            with writer.loop(distance, reach, distance) as place:
+                precede(own_place.equals(place), so_far := writer.read(total))
+                writer.assign(total, monoid.merge(so_far, writer.get(tables, writer.thread - own_place + place)))
+            writer.barrier()
+            distance = reach
 
     def reduce(self, writer: Writer, monoid: Monoid, state: State) -> State:
         """The whole team's total, with the same bits in each thread."""
-        total = writer.variables(state)
-        for own, other, is_later in self._rounds(writer, total):
-            writer.assign(total, _merged(monoid, own, other, is_later))
+        self._combine(writer, monoid, total := writer.variables(state), None)
         return writer.read(total)
 
     def scan(self, writer: Writer, monoid: Monoid, state: State) -> tuple[State, State]:
         """The total of the earlier lanes, and of all."""
         total, before = writer.variables(state), writer.variables(monoid.scan_identity())
-        for own, other, is_later in self._rounds(writer, total):
-            earlier = writer.read(before)
-            writer.assign(before, pick(is_later, monoid.merge(other, earlier), earlier))
-            writer.assign(total, _merged(monoid, own, other, is_later))
+        self._combine(writer, monoid, total, before)
         return writer.read(before), writer.read(total)
 
 

@@ -27,9 +27,7 @@ class LocalArray(NamedTuple):
 class Dialect(Protocol):
     """How a language spells each construct. Each method gives text, and its operands are names."""
 
-    @property
-    def barrier(self) -> str: ...
-
+    def barrier(self, threads: int) -> str: ...
     def expansion(self, value: Value) -> Value | None:
         """Other primitives that stand for one which the language lacks."""
 
@@ -41,9 +39,6 @@ class Dialect(Protocol):
     def store(self, access: AccessKey, dtype: DType, index: str, value: str) -> str: ...
     def add(self, access: AccessKey, dtype: DType, index: str, value: str) -> str:
         """An atomic addition. For uint32 it gives what was there."""
-
-    def count(self, table: LocalArray, index: str) -> str:
-        """Add 1 atomically, and give what was there."""
 
     def get(self, table: LocalArray, index: str) -> str: ...
     def put(self, table: LocalArray, index: str, value: str) -> str: ...
@@ -173,9 +168,9 @@ class Writer:
         with self.when(condition):
             self.line("break;")
 
-    def barrier(self) -> None:
-        """Every thread of the group must get here."""
-        self.line(self.dialect.barrier)
+    def barrier(self, threads: int = THREADS) -> None:
+        """Wait for this many neighbouring threads, or more. Every thread of the group must get here."""
+        self.line(self.dialect.barrier(threads))
 
     # The device's memory. An index counts elements of the dtype from the start of the buffer.
 
@@ -213,5 +208,7 @@ class Writer:
         for table, value in zip(tables, state, strict=True):
             self.line(f"{self.dialect.put(table, self.name(index), self.name(value))};")
 
-    def count(self, table: LocalArray, index: Value) -> Value:
-        return self.declare(self.dialect.count(table, self.name(index)), table.dtype)
+    def count(self, table: LocalArray, index: Value, amount: Value | None = None) -> Value:
+        """Add atomically, by default 1, and give what was there. Both languages spell this alike."""
+        addend = "1u" if amount is None else self.name(amount)
+        return self.declare(f"atomicAdd(&{table.name}[{self.name(index)}], {addend})", table.dtype)

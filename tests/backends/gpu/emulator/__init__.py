@@ -50,7 +50,7 @@ def _build(source, *flags):
 
 @functools.cache
 def _library_path(source):
-    marker = "int synchronises;\n" * ("__syncthreads" in source or "__shfl" in source)
+    marker = "int synchronises;\n" * ("__sync" in source or "__shfl" in source)
     return ctypes.create_string_buffer(_build(source + ENTER + marker, *KERNEL_FLAGS).encode())
 
 

@@ -33,6 +33,8 @@ template <class T> T shuffled(T value, int distance, int line) {
   return value;
 }
 #define __syncthreads() emulated_barrier(__LINE__)
+#define __syncwarp() shuffled(0, 0, __LINE__)
+#define __popc __builtin_popcount
 #define __shfl_xor_sync(mask, value, distance) shuffled(value, distance, __LINE__)
 
 template <class T> T atomicAdd(T* place, T addend) {

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import functools
 import weakref
 from array import array
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from cuda.bindings import driver, nvrtc
@@ -23,7 +22,7 @@ from tenfold._backends.gpu.device import (
     Command,
     CompiledDispatch,
     Gpu,
-    arguments,
+    Words,
     is_narrow,
 )
 from tenfold._backends.gpu.jobs import THREADS, BufferKey, Dispatch, Job, Limits
@@ -87,6 +86,19 @@ class Memory:
         self.address = address
 
 
+class _Context:
+    """A device's primary context, which is the thread's current one within a `with` block."""
+
+    def __init__(self, device: Any) -> None:
+        self._handle = call(driver.cuDevicePrimaryCtxRetain, device)
+
+    def __enter__(self) -> None:
+        call(driver.cuCtxPushCurrent, self._handle)
+
+    def __exit__(self, *_: object) -> None:
+        driver.cuCtxPopCurrent()
+
+
 class _Function:
     def __init__(self, gpu: Cuda, code: KernelText) -> None:
         with counters.timed(counters.COMPILING, "compile"), gpu.current():
@@ -104,18 +116,13 @@ class Cuda(Gpu):
     def __init__(self, number: int) -> None:
         self.number, handle = number, call(driver.cuDeviceGet, number)
         self.description, self.architecture = _identify(handle)
-        self._context = call(driver.cuDevicePrimaryCtxRetain, handle)
+        self._context = _Context(handle)
         with self.current():
             self._pool = pools.pool_for(number, handle)
         self._function = functools.lru_cache(MOST_KERNELS)(functools.partial(_Function, self))
 
-    @contextlib.contextmanager
-    def current(self) -> Iterator[None]:
-        call(driver.cuCtxPushCurrent, self._context)
-        try:
-            yield
-        finally:
-            driver.cuCtxPopCurrent()
+    def current(self) -> _Context:
+        return self._context
 
     def release(self, function: Any, what: Sequence[Any], waits: bool) -> None:
         """Free something, first waiting for the device if asked. Errors are dropped, since finalisers call this."""
@@ -171,8 +178,11 @@ class Cuda(Gpu):
             for command in commands:
                 command(None)
 
+    def traits(self, job: Job, frame: Arguments) -> Hashable:
+        return tuple([frame.nbytes(bound.buffer) for bound in job.bound_accesses])
+
     def steps(self, job: Job, dispatches: Sequence[Dispatch], frame: Arguments) -> list[CompiledDispatch]:
-        return [self._launch(each, frame) if each.template else self._product(each, frame) for each in dispatches]
+        return [self._launch(each, frame) if each.template else self._product(each) for each in dispatches]
 
     def _launch(self, dispatch: Dispatch, frame: Arguments) -> CompiledDispatch:
         if dispatch.groups > _MOST_GROUPS:
@@ -183,30 +193,30 @@ class Cuda(Gpu):
             [frame.nbytes(x.buffer) < NARROW * min(x.dtype.itemsize, 8) for x in accesses if x.dtype is not None]
         )
         code = self.generate(dispatch, frame, INT32 if fits and is_narrow(dispatch) else INT64)
-        function, words = self._function(code), arguments(code, dispatch, frame)
+        function, words = self._function(code), Words(code, dispatch)
         keys: Any = tuple([dispatch.bound_access(access).buffer for access, _ in code.uses])
 
-        def bind(memories: Mapping[BufferKey, DeviceArray]) -> Command:
-            arrays = [memories[key] for key in keys]
+        def bind(memories: Mapping[BufferKey, DeviceArray], frame: Arguments) -> Command:
+            held = [memories[key].memory for key in keys]
 
             def launch(_: None) -> None:
-                block = array("Q", [*words, *[each.memory.address for each in arrays]])
-                pointer, shape = ctypes.c_void_p(block.buffer_info()[0]), (dispatch.groups, 1, 1, THREADS, 1, 1)
-                call(driver.cuLaunchKernel, function.handle, *shape, 0, STREAM, ctypes.addressof(pointer), 0)
+                block = array("Q", words.of(frame) + [each.address for each in held])
+                pointer = array("Q", block.buffer_info()[:1])
+                grid = dispatch.groups, 1, 1, THREADS, 1, 1
+                call(driver.cuLaunchKernel, function.handle, *grid, 0, STREAM, pointer.buffer_info()[0], 0)
 
             return launch
 
         return CompiledDispatch(keys, bind)
 
-    def _product(self, dispatch: Dispatch, frame: Arguments) -> CompiledDispatch:
+    def _product(self, dispatch: Dispatch) -> CompiledDispatch:
         cublas, form = self._cublas, dispatch.form
         assert isinstance(form, blas.BlasCall)
         matrices: Any = [dispatch.extras[name] for name in blas.OPERANDS]
-        shifts = [frame.offset(bound) * bound.dtype.itemsize for bound in matrices]
         types = [bound.dtype for bound in matrices]
 
-        def bind(memories: Mapping[BufferKey, DeviceArray]) -> Command:
-            pairs = [(memories[bound.buffer], shift) for bound, shift in zip(matrices, shifts, strict=True)]
+        def bind(memories: Mapping[BufferKey, DeviceArray], frame: Arguments) -> Command:
+            pairs = [(memories[bound.buffer], frame.offset(bound) * bound.dtype.itemsize) for bound in matrices]
             return lambda _: cublas.multiply(form, [each.memory.address + shift for each, shift in pairs], types)
 
         return CompiledDispatch(tuple([bound.buffer for bound in matrices]), bind)

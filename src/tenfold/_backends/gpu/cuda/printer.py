@@ -58,7 +58,8 @@ def _element(access: AccessKey, dtype: DType, index: str) -> str:
 
 
 class CudaDialect:
-    barrier = "__syncthreads();"
+    def barrier(self, threads: int) -> str:
+        return "__syncwarp();" if threads <= 32 else "__syncthreads();"
 
     def expansion(self, value: Value) -> Value | None:
         return None
@@ -84,8 +85,8 @@ class CudaDialect:
             return f"({name})-{first}" if op == "negate" else f"({name})({operands[0]} < 0 ? -{first} : {first})"
         if op in _OPERATORS:
             return f"({name})({operands[0]} {_OPERATORS[op]} {operands[1]})"
-        if op == "negate":
-            return f"-{operands[0]}"
+        if op in ("negate", "count_ones"):
+            return f"-{operands[0]}" if op == "negate" else f"__popc({operands[0]})"
         function = value.detail if op == "call" else "fabs" if op == "absolute" else op
         return f"{function}{'f' * (dtype is FLOAT32)}({', '.join(operands)})"
 
@@ -108,9 +109,6 @@ class CudaDialect:
         native = UINT64 if dtype is INT64 else UINT32 if dtype is INT32 else dtype
         function = "add_float" if dtype is FLOAT32 else "atomicAdd"
         return f"{function}(&{_element(access, native, index)}, ({_TYPES[native]}){value})"
-
-    def count(self, table: LocalArray, index: str) -> str:
-        return f"atomicAdd(&{table.name}[{index}], 1u)"
 
     def get(self, table: LocalArray, index: str) -> str:
         return f"{table.name}[{index}]"

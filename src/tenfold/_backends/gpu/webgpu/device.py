@@ -14,7 +14,7 @@ import numpy as np
 import wgpu
 
 from tenfold._backends.gpu import scheduling
-from tenfold._backends.gpu.device import MOST_KERNELS, Arguments, Command, CompiledDispatch, Gpu, arguments, is_narrow
+from tenfold._backends.gpu.device import MOST_KERNELS, Arguments, Command, CompiledDispatch, Gpu, Words, is_narrow
 from tenfold._backends.gpu.jobs import REPORTS, THREADS, BufferKey, Dispatch, Job, Limits, Scratch, divided_up
 from tenfold._backends.gpu.webgpu import printer
 from tenfold._backends.gpu.webgpu.printer import Bank
@@ -214,7 +214,7 @@ class WebGpu(Gpu):
                 break
             fitted.append((dispatch, code, windows, witnesses))
         else:
-            return [self._step(frame, *each) for each in fitted]
+            return [self._step(*each) for each in fitted]
         if (parts := halves(job)) is None:
             count, page_bytes, _ = self._bindings
             raise UnsupportedError(
@@ -223,9 +223,7 @@ class WebGpu(Gpu):
             )
         return [step for part in parts for step in self.steps(part, scheduling.schedule(part, self.limits)[1], frame)]
 
-    def _step(
-        self, frame: Arguments, dispatch: Dispatch, code: KernelText, windows: list[Window], witnesses: bool
-    ) -> CompiledDispatch:
+    def _step(self, dispatch: Dispatch, code: KernelText, windows: list[Window], witnesses: bool) -> CompiledDispatch:
         copied, starts = [], [0] * len(windows)
         if not self._bindings.hold(windows):
             *starts, total = np.cumsum([0, *[rounded_up(window.nbytes) for window in windows]]).tolist()
@@ -245,9 +243,10 @@ class WebGpu(Gpu):
         banks = tuple([Bank(x.accesses, x.use, self._bindings.pages(x.nbytes)) for x in windows])
         layout, pipeline = self._pipeline(code, banks, witnesses)
         header = (0, dispatch.groups | 2 << 32, 4 * moved.get(REPORTS, 0))
-        words = array("Q", [*header, *arguments(code, dispatch, frame, moved), 0])
+        arguments = Words(code, dispatch, moved)
 
-        def bind(memories: Mapping[BufferKey, DeviceArray]) -> Command:
+        def bind(memories: Mapping[BufferKey, DeviceArray], frame: Arguments) -> Command:
+            words = array("Q", [*header, *arguments.of(frame), 0])
             held = {key: memories[key] for key in (*keys, windows[0].buffer)}
             buffers, page = {key: each.memory.buffer for key, each in held.items()}, self._bindings.page_bytes
             resources = [{"buffer": self._device.create_buffer_with_data(data=words, usage=wgpu.BufferUsage.UNIFORM)}]

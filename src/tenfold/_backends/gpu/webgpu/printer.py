@@ -32,7 +32,9 @@ def _narrowed(text: str, dtype: DType) -> str:
 class WgslDialect(NamedTuple):
     has_doubles: bool
     fused_dtypes: frozenset[DType]  # whose fma rounds once
-    barrier: str = "workgroupBarrier();"
+
+    def barrier(self, threads: int) -> str:
+        return "workgroupBarrier();"
 
     def type(self, dtype: DType) -> str:
         if dtype is FLOAT64 and not self.has_doubles:
@@ -105,6 +107,8 @@ class WgslDialect(NamedTuple):
             return f"({first} {_COMPARISONS[op]} {second})"
         if op.startswith("shift"):
             return _narrowed(f"{first} {'<<' if op == 'shift_left' else '>>'} u32({second})", dtype)
+        if op == "count_ones":
+            return f"countOneBits({first})"
         if op in _OPERATORS:
             return _narrowed(f"{first} {_OPERATORS[op]} {second}", dtype)
         return _narrowed(f"abs({first})" if op == "absolute" else f"{self.type(dtype)}(0) - {first}", dtype)
@@ -169,9 +173,6 @@ class WgslDialect(NamedTuple):
         if dtype is FLOAT32 or _is_long(dtype):
             return f"add_{self.type(dtype)}_{access}(u32({index}), {value})"
         return self.from_bits(f"add_{access}(u32({index}), {self.bits(value, dtype)})", dtype)
-
-    def count(self, table: LocalArray, index: str) -> str:  # type: ignore[override]
-        return f"atomicAdd(&{table.name}[{index}], 1u)"
 
     def get(self, table: LocalArray, index: str) -> str:
         return f"atomicLoad(&{table.name}[{index}])" if table.is_atomic else f"{table.name}[{index}]"
