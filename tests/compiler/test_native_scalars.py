@@ -35,6 +35,15 @@ def test_numpy_floats_and_complex_numbers(dtype):
     check_native_on_x86(mix, *at_each_size(lambda size: [(reals(size) * turn).astype(dtype)]))
 
 
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_the_square_of_a_complex_number_rounds_as_numpys_does(dtype):
+    def squares(x, out):
+        for i in range(len(x)):
+            out[i] = np.square(x[i]), np.square(complex(x[i])), np.multiply(x[i], x[i]), np.square(x[i : i + 1])[0]
+
+    check_native(squares, lambda: [(reals(101) + 1j * reals(101)[::-1]).astype(dtype), np.zeros((101, 4), complex)])
+
+
 def booleans(x):
     parity, count = np.False_, 0
     for value in x:

@@ -130,7 +130,9 @@ def _on_numbers(e: Emitter, loop: linking.InnerLoop, numbers: list[Number]) -> N
     """Run one of NumPy's inner loops on single numbers."""
     f, dtype, out, record = e.f, loop.dtypes[-1], e.f.stack(2), storage.loop_address(e, loop)
     addresses = storage.words(e, [*[storage.on_stack(e, each).data for each in numbers], out])
-    tables = addresses, storage.words(e, [1]), storage.words(e, [*[0] * len(numbers), dtype.itemsize])
+    # NumPy has a short cut for a single number, with no strides at all. A complex square then rounds differently.
+    strides = [*[0] * len(numbers), dtype.itemsize * (len(numbers) > 1)]
+    tables = addresses, storage.words(e, [1]), storage.words(e, strides)
 
     def result() -> Number:
         return Number(dtype.type, storage.load_number(f, out, 0, dtype))
