@@ -79,6 +79,23 @@ def test_a_forked_child_computes_and_compiles():
     assert output_of(program) == ["0"] * 3
 
 
+@posix_only
+def test_a_forked_child_reads_a_spill_that_another_thread_was_reading():
+    program = """
+        import signal
+        from tenfold._graph.stored import stored_of
+        ten.configure(memory_limit="200kB")
+        x = ten.arange(200_000).cumsum().materialize()
+        (reader := threading.Thread(target=stored_of(x._base_node)._lock.acquire)).start()
+        reader.join()
+        if not (child := os.fork()):
+            signal.alarm(30)
+            os._exit(int(x.max().item() != 199_999 * 100_000))
+        print(os.waitpid(child, 0)[1])
+    """
+    assert output_of(program) == ["0"]
+
+
 POOLS = """
 import multiprocessing, sys
 import numpy as np, tenfold as ten

@@ -208,6 +208,17 @@ class Spill(RowMajorFile):
         return holder.view(np.ndarray)
 
 
+def _unlock_spills() -> None:
+    """A forked child lacks the threads that held the locks."""
+    for file in [reference() for reference in list(alive)]:
+        if isinstance(file, Spill):
+            file._lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unlock_spills)
+
+
 def _close(file: IO[bytes]) -> None:
     with contextlib.suppress(OSError):  # a write that failed is tried again, and has been reported
         file.close()
