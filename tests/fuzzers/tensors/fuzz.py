@@ -25,6 +25,7 @@ from tenfold._base import buffers
 from tenfold._compiler.frontend import faults
 from tenfold._features.fuse import choosing
 from tests import ROOT
+from tests.backends.gpu.devices_at_hand import open_device
 from tests.fuzzers.tensors.fuzzed_programs import EDGES, GPUS, KINDS, LEVELS, Fuzzed, case_for
 from tests.fuzzers.tensors.guard_pages import guarded
 from tests.support.fuse_oracle import module_of
@@ -97,7 +98,7 @@ def run(case):
     with contextlib.ExitStack() as stack:
         stack.enter_context(np.errstate(all="ignore"))
         stack.enter_context(warnings.catch_warnings(action="ignore"))
-        device = case.kind if case.kind in GPUS else "cpu"
+        device = open_device(case.kind) if case.kind in GPUS else "cpu"
         stack.enter_context(ten.options(compile="always", threads=case.threads, device=device))
         wanted = (program := Fuzzed(case)).build()
         if case.kind == "guarded":
