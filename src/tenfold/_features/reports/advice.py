@@ -48,7 +48,7 @@ _ADVICE = (
     (r"key is missing|raised an error|out of bounds", "Test for the case with `if`, so that nothing is raised."),
     (r"left native code|leaving native code", "Handle that case outside the loop, if you can."),
     (r"left to Python|called too often|Python runs",
-     "Keep the loop's values in NumPy arrays, and move output, library calls and new objects out of it."),
+     "Keep the loop's values in arrays or local variables, and move output, library calls and new objects out of it."),
     (r"nested too deeply|nested deeply", "Move the inner part into a function of its own."),
     (r"before it was compiled", "Nothing. This part does not grow in a longer run."),
     (r"not fused, since", "Move that operation out from between the array statements, so that more of them fuse."),
