@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 import tenfold as ten
+from tenfold._compiler.tiers import hooks
 from tests.support.forcing import forced
-from tests.support.loop_oracle import at_each_size, check, reals
+from tests.support.fuse_oracle import module_of
+from tests.support.loop_oracle import assert_same, at_each_size, check, outcome, reals
 
 
 def past_the_end(x):
@@ -117,3 +119,11 @@ def test_floating_point_errors_follow_errstate(setting, error):
 
     with np.errstate(divide=setting, over=setting):
         check(invert, *at_each_size(lambda size: [np.arange(size)[::-1] * 1.0]), raises=error)
+
+
+def test_a_failed_assertion_names_the_line_that_python_does():
+    # Python 3.11 names the line of the comparison. The source is text, since pytest would rewrite the assertion.
+    source = "def verify(x):\n for value in x:\n  assert (\nvalue < 1.5), 'too large'\n"
+    verify, x = module_of(source).verify, np.linspace(0, 2, 50)
+    check(verify, lambda: [x], raises=AssertionError)
+    assert_same(outcome(hooks.Hooks(verify).probed_version(hooks.new_round(verify)), [x]), outcome(verify, [x]))

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ast
 import itertools
+import sys
 from typing import Any
 
 from tenfold._compiler.frontend import trees
@@ -25,6 +26,13 @@ def _is_names(target: ast.expr) -> bool:
     if isinstance(target, ast.Tuple | ast.List):
         return all([isinstance(each, ast.Name) for each in target.elts])
     return isinstance(target, ast.Name)
+
+
+def _comparisons(test: ast.AST) -> list[ast.AST]:
+    """The comparisons that Python jumps on directly, in order."""
+    if isinstance(test, ast.BoolOp | ast.IfExp) or (isinstance(test, ast.UnaryOp) and type(test.op) is ast.Not):
+        return [found for part in ast.iter_child_nodes(test) for found in _comparisons(part)]
+    return [test] if isinstance(test, ast.Compare) else []
 
 
 def _set(origin: ast.AST, flag: str, value: bool) -> ast.stmt:
@@ -65,6 +73,9 @@ class Normaliser:
                 return self.visit(at(node, ast.Assign([target], value)))
             case ast.Assign(targets, value):
                 return self.assignment(node, [self.visit(each) for each in targets], self.visit(value))
+            case ast.Assert(test) if sys.version_info < (3, 12):
+                # The error is raised at the last comparison, and must be even if a probe wraps that in a call.
+                return ast.copy_location(trees.rebuild(node, self.visit), (node, *_comparisons(test))[-1])
             case ast.Name(name):
                 return trees.replace(node, id=self.mangle(name))
             case ast.Attribute(value, name):
