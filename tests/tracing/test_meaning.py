@@ -435,3 +435,11 @@ def test_a_row_that_takes_a_column_which_crosses_it(is_aliased, tiny):
 
     cases = [(2, is_aliased), (2, is_aliased), (1, not is_aliased), (0, True)]
     check(body, *[functools.partial(make, *case) for case in cases])
+
+
+@pytest.mark.parametrize(
+    "total", ["sum([f, c])", "operator.add(f + 1, c)", "functools.reduce(operator.add, [f, f, c])"]
+)
+def test_a_large_temporary_in_a_c_function_may_keep_its_order(compiled, total):
+    body = module_of(f"import functools, operator\ndef body(f, c): return {total}").body
+    check(body, *[lambda: [np.asfortranarray(numbers(201, 203)), numbers(201, 203)]] * 3, fuses=False)

@@ -46,10 +46,15 @@ def _pure(function: Any, r: Recorder, /, *arguments: Any, **keywords: Any) -> An
     return reading.compute(r, function, opened(r, arguments), opened(r, keywords))
 
 
+def _called_operator(op: operators.Operator, r: Recorder, /, *operands: Any) -> Any:
+    """Before Python 3.14, NumPy may compute into an operand that only the C function which calls it holds."""
+    return operators.apply(r, op, [*operands], temporaries=[(each, False) for each in operands])
+
+
 for _function in _PURE:
     _records(_function)(functools.partial(_pure, _function))
 for _op in OPERATORS.values():
-    _records(getattr(operator, f"__{_op.name}__"))(lambda r, *operands, op=_op: operators.apply(r, op, [*operands]))
+    _records(getattr(operator, f"__{_op.name}__"))(functools.partial(_called_operator, _op))
 _records(len)(operators.length)
 _records(bool)(lambda r, value=False: truth(r, value))
 _records(operator.getitem)(operators.get_item)
@@ -118,7 +123,7 @@ def _sum(r: Recorder, items: Any, /, start: Any = 0) -> Any:
     terms = limited(r, iterate(r, items))
     if all([class_of(each) in (int, float, complex, bool) for each in (start, *terms)]):  # Python's sum is compensated
         return reading.compute(r, sum, [terms, start])
-    return functools.reduce(lambda *pair: operators.apply(r, OPERATORS[ast.Add], [*pair]), terms, start)
+    return functools.reduce(functools.partial(_called_operator, OPERATORS[ast.Add], r), terms, start)
 
 
 def _extreme(function: Any, r: Recorder, /, *candidates: Any) -> Any:

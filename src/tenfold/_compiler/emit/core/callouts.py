@@ -9,7 +9,7 @@ from __future__ import annotations
 import ast
 import math
 from collections.abc import Callable, Hashable, Sequence
-from types import FunctionType
+from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -217,12 +217,23 @@ def receive(e: Emitter, key: Hashable, address: str, samples: Sequence[Any] = ()
     return _observed(e, key, _narrow(e, key, slot, expected, samples))
 
 
-def _require_no_reuse(e: Emitter, node: ast.BinOp, values: Sequence[Value]) -> None:
+def _is_operator(function: Any) -> bool:
+    return type(function) is BuiltinFunctionType and function.__module__ == "_operator"
+
+
+def _require_no_reuse(e: Emitter, node: ast.AST, values: Sequence[Value]) -> None:
     """Exit if NumPy would compute this operator's result into a large temporary operand.
 
     That can change the result's layout and bits. It never happens in a piece, because the region holds the operands.
     """
-    for operand, value in zip((node.left, node.right), values, strict=True):
+    match node, values:
+        case ast.BinOp(left, op, right), _ if not isinstance(op, ast.MatMult):
+            pairs = zip((left, right), values, strict=True)
+        case ast.Call(_, arguments), [Constant(value=function), *rest] if _is_operator(function):
+            pairs = zip(arguments, rest, strict=False)
+        case _:
+            return
+    for operand, value in pairs:
         is_plain = isinstance(value, Number | Constant | Outside) or (
             isinstance(value, ArrayValue) and not value.is_whole
         )
@@ -251,7 +262,7 @@ def operate(
 
     def in_python(*values: Value) -> Value:
         frame.consumed = len(operands) if consumed is None else consumed
-        if role == "value" and isinstance(node, ast.BinOp) and not isinstance(node.op, ast.MatMult):
+        if role == "value":
             _require_no_reuse(e, node, values)
         function = piece(e, node, [f"{trees.HIDDEN}p{n}" for n in range(len(values))], body)
         key = None if role in ("store", "dropped") else node if role == "value" else (node, role)
