@@ -6,6 +6,7 @@ holds copies and no object of the program's. So the references that remain after
 
 import collections
 import contextlib
+import dis
 import gc
 import linecache
 import os
@@ -40,6 +41,19 @@ OPTIMISED_EVERY = 11  # seeds. For the rest LLVM does not optimise, which would 
 class Difference(NamedTuple):
     subject: str
     detail: str
+
+
+def frames_of(error):
+    """Each frame with its line. Python 3.11 joins a load to the instruction before it, and names the line of that."""
+    frames, last = list(traceback.walk_tb(error.__traceback__)), error.__traceback__
+    while last.tb_next:
+        last = last.tb_next
+    if sys.version_info < (3, 12) and type(error) is UnboundLocalError:
+        rest = [each for each in dis.get_instructions(last.tb_frame.f_code) if each.offset >= last.tb_lasti]
+        if rest[0].opname in ("STORE_FAST", "LOAD_CONST", "LOAD_FAST") and rest[1].opname == "LOAD_FAST":
+            is_blameless = rest[0].opname != "LOAD_FAST" or f"'{rest[0].argval}'" not in str(error)
+            frames[-1] = last.tb_frame, rest[is_blameless].positions.lineno
+    return frames
 
 
 class Run:
@@ -108,7 +122,7 @@ class Run:
         self.observations.append(observer.seen)
 
     def describe_error(self, error):
-        frames = traceback.walk_tb(error.__traceback__)
+        frames = frames_of(error)
         places = [(frame.f_code.co_name, line) for frame, line in frames if frame.f_code.co_filename == self.filename]
         return type(error), str(error), repr([place for place in places if place[0][0] != "<"])
 
