@@ -41,6 +41,7 @@ def test_the_square_of_a_complex_number_rounds_as_numpys_does(dtype):
         for i in range(len(x)):
             out[i] = np.square(x[i]), np.square(complex(x[i])), np.multiply(x[i], x[i]), np.square(x[i : i + 1])[0]
 
+    np.square(np.complex64(1)), np.square(1j)  # NumPy takes its short cut only from the second call on
     check_native(squares, lambda: [(reals(101) + 1j * reals(101)[::-1]).astype(dtype), np.zeros((101, 4), complex)])
 
 

@@ -37,6 +37,9 @@ CODE = (types.ModuleType, types.FunctionType, type)
 PROBED_EVERY = 3
 OPTIMISED_EVERY = 11  # seeds. For the rest LLVM does not optimise, which would take most of the time.
 
+# NumPy rounds its very first square of a complex scalar differently from all later ones.
+np.square(np.complex64(1)), np.square(np.complex128(1))
+
 
 class Difference(NamedTuple):
     subject: str
