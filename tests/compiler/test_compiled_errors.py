@@ -127,3 +127,13 @@ def test_a_failed_assertion_names_the_line_that_python_does():
     verify, x = module_of(source).verify, np.linspace(0, 2, 50)
     check(verify, lambda: [x], raises=AssertionError)
     assert_same(outcome(hooks.Hooks(verify).probed_version(hooks.new_round(verify)), [x]), outcome(verify, [x]))
+
+
+def test_an_unbound_variable_that_a_lambda_shares_is_still_local():
+    def last_of(x, n):
+        for row in range(2):
+            for i in range(n):
+                x[row] += (lambda: i)()
+            x[row] = i
+
+    check(last_of, lambda: [reals(2), 3], lambda: [reals(2), 0], raises=UnboundLocalError, mode="loops")

@@ -105,7 +105,9 @@ class Hooks:
         own = resuming.finish_helpers(activations, _hooks_cell)
         own.state.values = {**dict(zip(self.source.parameters, parameters, strict=True)), **own.state.values}
         try:
-            return own.prepare(None, {rewriting.HOOKS: CellType(self)})(own.state)
+            return resuming.carry_on(
+                own.prepare(None, {rewriting.HOOKS: CellType(self)}), own.state, self.source.shared
+            )
         finally:
             self.whole.spent += time.perf_counter() - Clock.native - start
 

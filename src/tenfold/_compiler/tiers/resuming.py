@@ -9,7 +9,7 @@ from __future__ import annotations
 import ast
 import os
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from types import CellType, FunctionType, TracebackType
 from typing import Any
 
@@ -94,6 +94,19 @@ def trim_traceback() -> None:
             error.__traceback__ = entry
 
 
+def carry_on(continuation: FunctionType, state: SavedValues, shared: Collection[str]) -> Any:
+    """Call a continuation. The `shared` local variables are free ones to it, so it raises the wrong error for them."""
+    try:
+        return continuation(state)
+    except NameError as error:
+        entry: Any = error.__traceback__
+        if error.name not in shared or entry.tb_next is None or entry.tb_next.tb_next:  # or it came from a callee
+            raise
+        made = UnboundLocalError(f"cannot access local variable {error.name!r} where it is not associated with a value")
+        made.__context__, made.__traceback__ = error.__context__, entry.tb_next
+    raise made
+
+
 class Activation:
     """One function's resume point, with the values that its slots held at the exit."""
 
@@ -143,7 +156,7 @@ def finish_helpers(activations: list[Activation], hooks_of: Callable[[FunctionTy
         assert outer.point.node is not None
         try:
             continuation = inner.prepare(None, {rewriting.HOOKS: hooks_of(inner.function)})
-            result = continuation(inner.state)
+            result = carry_on(continuation, inner.state, inner.point.scope.source.shared)
             outer.saved[outer.point.node] = result if inner.instance is None else inner.instance
         except BaseException as raised:
             name = inner.function.__code__.co_name

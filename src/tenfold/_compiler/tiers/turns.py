@@ -275,7 +275,7 @@ class LoopRun:
                 if name not in self.loop.source.shared and contents(cell) is not UNBOUND:
                     state.values[name] = cell.cell_contents
                     del cell.cell_contents
-            return continuation(state)
+            return resuming.carry_on(continuation, state, self.loop.source.shared)
         finally:
             try:
                 self._move_back(state)
