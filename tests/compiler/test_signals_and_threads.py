@@ -10,7 +10,7 @@ import numpy as np
 
 import tenfold as ten
 from tests.support.forcing import forced
-from tests.support.loop_oracle import notes
+from tests.support.loop_oracle import check, notes
 from tests.support.platforms import needs_full_speed, needs_native_loops, posix_only
 
 ENDLESS = """
@@ -166,3 +166,15 @@ def test_an_interrupt_at_any_moment_leaves_the_variables_in_step_with_the_arrays
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, previous)
+
+
+def test_a_helper_that_ends_without_the_gil_touches_no_object():
+    def run(n, x, grid):
+        for i in range(n):
+            total = sum(sum([x[-1 - j] for j in range(n)], 2.0) for _ in range(n) if grid[i, -1] < 0)
+            for row in range(n):  # a parallel loop releases the GIL
+                for column in range(n):
+                    grid[row, column] = 10
+        return total
+
+    check(run, lambda: [3, np.ones(3), np.ones((3, 3), int)])

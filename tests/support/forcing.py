@@ -2,6 +2,7 @@
 
 import contextlib
 import random
+import sys
 import types
 
 import pytest
@@ -45,6 +46,29 @@ def _remembering(call):
     return patched
 
 
+def _release_the_gil_often(patch):
+    """It goes wherever a pause or a large array could let it go, so that code which forgets to take it back crashes."""
+    call, begin = Emitter.call, Emitter.begin
+
+    def let_go(e):
+        if e.f.is_open and not e.is_isolated:
+            e.f.call("tenfold_let_go", e.run)
+
+    def calling(e, name, *arguments):
+        result = call(e, name, *arguments)
+        if name in ("evaluate", "assign", "reduce", "call_loop"):
+            let_go(e)
+        return result
+
+    def beginning(e, *arguments):
+        begin(e, *arguments)
+        if sys._getframe(1).f_code is Emitter.block.__code__:  # elsewhere, a statement is already under way
+            let_go(e)
+
+    patch.setattr(Emitter, "call", calling)
+    patch.setattr(Emitter, "begin", beginning)
+
+
 def bypass_disk_cache(patch):
     """Only the run-time library, which is loaded first, is read from it or written to it."""
     linking.library()
@@ -83,4 +107,6 @@ def forced(mode, seed=0, is_optimised=True):
             patch.setattr(Emitter, "call", _remembering(Emitter.call))
             patch.setattr(Emitter, "check", _failing(Emitter.check))
             patch.setattr(functions, "FUEL", -1)
+            if rng.random() < 0.5:
+                _release_the_gil_often(patch)
         yield

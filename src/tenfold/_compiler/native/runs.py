@@ -150,6 +150,8 @@ def enter(watches: Word, count: Word, watched: Word, slots: Word, inputs: Word) 
 
 def is_current(run: Word) -> Word:
     """Whether every watch still has the same object, and no live array has had its layout or flags changed."""
+    if run.thread:  # the GIL is released, so this thread has run no Python code
+        return 1
     for index in range(run.watch_count):
         watch = run.watches + 8 * WATCH_WORDS * index
         if watch[0] > FIXED and refetch(run, watch, run.watched[watch[1]]) != run.watched[index]:
