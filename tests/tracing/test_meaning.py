@@ -443,3 +443,11 @@ def test_a_row_that_takes_a_column_which_crosses_it(is_aliased, tiny):
 def test_a_large_temporary_in_a_c_function_may_keep_its_order(compiled, total):
     body = module_of(f"import functools, operator\ndef body(f, c): return {total}").body
     check(body, *[lambda: [np.asfortranarray(numbers(201, 203)), numbers(201, 203)]] * 3, fuses=False)
+
+
+@pytest.mark.parametrize(
+    "total", ["(c + 1 if len(c) else c) + -f", "(None or c + 1) + -f", "c[np.arange(601)] + -f", "(f > 0) & (c > 0)"]
+)
+def test_every_kind_of_large_temporary_keeps_its_order(compiled, total):
+    body = module_of(f"def body(f, c): return {total}").body
+    check(body, *[lambda: [np.asfortranarray(numbers(601, 503)), numbers(601, 503)]] * 3, fuses=False)

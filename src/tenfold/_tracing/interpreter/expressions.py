@@ -11,10 +11,11 @@ from typing import Any
 from tenfold._compiler.frontend import trees
 from tenfold._compiler.frontend.trees import TAKEN
 from tenfold._tracing import containers, reading
+from tenfold._tracing.arrays import next_serial
 from tenfold._tracing.interpreter import names, operators
 from tenfold._tracing.interpreter.operators import OPERATORS, truth
 from tenfold._tracing.state import Frame, Recorder, expression
-from tenfold._tracing.values import ABSENT, Break, Closure, Raises
+from tenfold._tracing.values import ABSENT, Break, Closure, Raises, TracedArray
 
 _COMMUTATIVE = (ast.Add, ast.Mult, ast.BitAnd, ast.BitOr, ast.BitXor)
 # Turns that reduce or scatter share no kernel, and each large operation takes half a millisecond to record.
@@ -22,6 +23,7 @@ _MOST_OPERATIONS_APART = 120
 # A loop of more steps than the first is unrolled only if NumPy spends the second on each step. That is a tenth of the
 # recorder's own time.
 _FEW_STEPS, _SECONDS_A_STEP = 600, 3e-6
+_NAMELESS = (ast.BinOp, ast.UnaryOp, ast.Compare)
 _NOT_REUSING = (ast.Mod, ast.Pow, ast.MatMult)  # the operators that NumPy never computes into a temporary
 
 
@@ -88,16 +90,19 @@ def _formatted(r: Recorder, node: ast.FormattedValue) -> Any:
     return reading.compute(r, format, [value, r.evaluate(node.format_spec) if node.format_spec else ""])
 
 
-def _may_be_temporary(node: ast.expr) -> bool:
-    return isinstance(node, ast.BinOp | ast.UnaryOp | ast.Call) or getattr(node, "id", "").startswith(TAKEN)
+def _may_be_temporary(node: ast.expr, value: Any, first_serial: int) -> bool:
+    """Whether nothing else may refer to an operand, whose evaluation began at this serial number of the graph."""
+    is_new = isinstance(value, TracedArray) and value.real is None and value.tensor._base_node.serial >= first_serial
+    is_called = isinstance(node, ast.BinOp | ast.UnaryOp | ast.Call) or getattr(node, "id", "").startswith(TAKEN)
+    return is_called or (is_new and isinstance(node, ast.IfExp | ast.BoolOp | ast.Compare | ast.Subscript))
 
 
 @expression(ast.BinOp)
 def _binary(r: Recorder, node: ast.BinOp) -> Any:
-    operands = [r.evaluate(node.left), r.evaluate(node.right)]
+    first_serial, operands = next_serial(), [r.evaluate(node.left), r.evaluate(node.right)]
     sides = (node.left, node.right)[: 0 if isinstance(node.op, _NOT_REUSING) else 1 + isinstance(node.op, _COMMUTATIVE)]
     pairs = zip(sides, operands, strict=False)
-    temporaries = [(value, isinstance(x, ast.BinOp | ast.UnaryOp)) for x, value in pairs if _may_be_temporary(x)]
+    temporaries = [(value, isinstance(x, _NAMELESS)) for x, value in pairs if _may_be_temporary(x, value, first_serial)]
     return operators.apply(r, OPERATORS[type(node.op)], operands, False, temporaries)
 
 
