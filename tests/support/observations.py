@@ -99,9 +99,7 @@ class Observer:
         layout = "C" * flags.c_contiguous + "F" * flags.f_contiguous + " read-only" * (not flags.writeable)
         contents = repr(array.tolist()) if array.dtype.hasobject else Bits(array)
         self.seen[path] = (type(array), array.dtype.str, array.dtype.char, array.shape, layout, contents)
-        # Comparing every pair among thousands of arrays would take minutes.
-        others = self.arrays if len(self.arrays) < 1000 else [*self.arrays[:20], *self.arrays[-20:]]
-        shared = [other_path for other_path, other in others if np.shares_memory(array, other)]
+        shared = [other_path for other_path, other in self.arrays if np.shares_memory(array, other)]
         if shared:
             self.seen[f"what shares memory with {path}"] = shared
         self.arrays.append((path, array))
