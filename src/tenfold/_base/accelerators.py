@@ -112,7 +112,7 @@ class DeviceArray:
     def reach(self) -> int:
         """The bytes from its lowest element to the end of its highest."""
         if self.flags.carray:
-            return math.prod(self.shape) * self.dtype.itemsize
+            return self.nbytes
         steps = zip(self.shape, self.strides, strict=True)
         return self.dtype.itemsize + sum([(extent - 1) * abs(stride) for extent, stride in steps])
 

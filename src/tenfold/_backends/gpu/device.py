@@ -167,9 +167,8 @@ class Queue:
         self.schedules, self.dispatches = [name for name, _ in scheduled], [each for _, each in scheduled]
         loops = any([v.op in ("reduce", "scan", "top", "scatter") for x in launches for v in x.kernel.values])
         self.may_be_cut = loops and gpu.may_cut_loops
-        self._latest: dict[
-            int, tuple[Hashable, list[CompiledDispatch]]
-        ] = {}  # by launch, with the traits that they suit
+        # By launch: its latest steps, with the traits that they suit.
+        self._latest: dict[int, tuple[Hashable, list[CompiledDispatch]]] = {}
         self.is_brief = not self.may_be_cut  # giving the commands is brief, however long they take
 
     def scratch_bytes(self) -> int:
@@ -187,11 +186,11 @@ class Queue:
         steps, commands = self.steps(launch, frame), []
         last_use = {key: step for step in steps for key in step.buffers if type(key) is Scratch}
         for step in steps:
-            scratch = [key for key in dict.fromkeys(step.buffers) if type(key) is Scratch] if last_use else []
+            scratch = [key for key in dict.fromkeys(step.buffers) if type(key) is Scratch]
             for key in scratch:
                 if key not in memories:
-                    fitting = [each for each in idle if each.shape[0] >= key.nbytes]
-                    memory = min(fitting, key=lambda each: each.shape, default=None) or self.gpu.scratch(key.nbytes)
+                    fitting = [each for each in idle if each.nbytes >= key.nbytes]
+                    memory = min(fitting, key=lambda each: each.nbytes, default=None) or self.gpu.scratch(key.nbytes)
                     memories[key], idle[:] = memory, [each for each in idle if each is not memory]
                     commands += [self.gpu.clear(memory, key.nbytes)] if key.starts_as_zeros else []
             commands.append(step.bind(memories, frame))

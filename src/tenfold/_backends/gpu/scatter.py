@@ -57,16 +57,17 @@ def stages(job: Job, limits: Limits) -> list[Job | Dispatch]:
     found, extras = _sorted(parts, key, entries, pair, (span - 1).bit_length() if kernel.ordered else None)
 
     width = job.count(mask(slices))
+    has_totals = scatter.detail is not None and bool(kernel.ordered) and count >= _FAN
+    target_slices = bound._replace(steps=(unit,))
     totals = whole(scatter.dtype, (2 * count // _FAN + 1) * width)
-    by_key = parts.add(bound._replace(steps=(unit,)), mask(slices))
-    by_block = parts.add(totals._replace(strides=parts.row_major(slices), steps=(width,)), mask(slices))
-    if scatter.detail is None or not kernel.ordered or count < _FAN:
-        parts.bound_accesses[by_block] = parts.bound_accesses[by_key]  # it is never read, so it needs no memory
+    totals = totals._replace(strides=parts.row_major(slices), steps=(width,))
+    by_key = parts.add(target_slices, mask(slices))
+    by_block = parts.add(totals if has_totals else target_slices, mask(slices))  # if never read, it needs no memory
     kernel = dataclasses.replace(kernel, accesses=tuple(parts.accesses))
     job = job._replace(kernel=kernel, bound_accesses=tuple(parts.bound_accesses))
     form = _Runs(entries, packing(job, limits, slices), pair, by_key, by_block)
     block = _FAN
-    while scatter.detail is not None and kernel.ordered and block <= count:
+    while has_totals and block <= count:
         sizes = {"count": count, "block": block, "blocks": count // block}
         groups = divided_up(count // block * form.slices.count(job), THREADS)
         found.append(Dispatch(_write_totals, form, job, groups, extras, sizes))

@@ -85,8 +85,10 @@ class CudaDialect:
             return f"({name})-{first}" if op == "negate" else f"({name})({operands[0]} < 0 ? -{first} : {first})"
         if op in _OPERATORS:
             return f"({name})({operands[0]} {_OPERATORS[op]} {operands[1]})"
-        if op in ("negate", "count_ones"):
-            return f"-{operands[0]}" if op == "negate" else f"__popc({operands[0]})"
+        if op == "negate":
+            return f"-{operands[0]}"
+        if op == "count_ones":
+            return f"__popc({operands[0]})"
         function = value.detail if op == "call" else "fabs" if op == "absolute" else op
         return f"{function}{'f' * (dtype is FLOAT32)}({', '.join(operands)})"
 
