@@ -137,3 +137,16 @@ def test_an_unbound_variable_that_a_lambda_shares_is_still_local():
             x[row] = i
 
     check(last_of, lambda: [reals(2), 3], lambda: [reals(2), 0], raises=UnboundLocalError, mode="loops")
+
+    def catching(x, n):
+        for row in range(2):
+            try:
+                for i in range(n):
+                    x[row] += (lambda: i)()
+                x[row] = i
+            except UnboundLocalError:
+                x[row] = -1
+
+    for n in (3, 0):
+        with forced("function"):
+            assert_same(outcome(ten.fuse(catching), [reals(2), n]), outcome(catching, [reals(2), n]))
