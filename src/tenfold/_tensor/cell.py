@@ -35,6 +35,7 @@ class Cell:
 
     __slots__ = ("__weakref__", "_export", "_is_lent", "_node")
 
+    spacing = 1  # how many elements apart NumPy would keep its neighbours
     is_shared = False  # whether its memory is an ndarray's, which may change at any time
 
     def __init__(self, node: Node) -> None:

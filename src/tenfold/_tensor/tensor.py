@@ -149,7 +149,10 @@ class Tensor(Interface["Tensor"], RareMethods):
     @property
     def _deciding_layout(self) -> Layout:
         """The layout by which NumPy would choose between a view and a copy. A shared ndarray may have gaps."""
-        return self.layout if self._node is None and self._cell.is_shared else self._logical_layout
+        if self._node is not None:
+            return self._logical_layout
+        layout, spacing = self.layout if self._cell.is_shared else self._layout, self._cell.spacing
+        return layout if spacing == 1 else layout._replace(strides=tuple([spacing * x for x in layout.strides]))
 
     @property
     def _base_node(self) -> Node:

@@ -45,6 +45,7 @@ def test_views_and_writes_fuse(line, backend):
 @lines("""
     z.real[0] = 5; z.imag = 1; w = z.real; z *= 2; w
     z.imag += 1; z[1:].real *= 2
+    z.real.ravel()[0] = 5; z.imag.reshape(-1)[1] = 6; z.imag.flat[2] = 7; np.put(z.real, [1], 8)
     q @= q
     v.sort(); m.sort(axis=0); m[0].partition(1); i.put([0], 5)
     np.fill_diagonal(q, 0); np.put(v, [0, 1], 7); np.putmask(m, m > 0, 1); np.place(i, b, [8, 9])

@@ -88,6 +88,7 @@ class PartCell(DerivedCell):
     """One part of each number in a complex cell."""
 
     __slots__ = ("_part",)
+    spacing = 2
 
     def __init__(self, whole: Cell, part: str) -> None:
         self._whole, self._part = whole, part
