@@ -56,6 +56,28 @@ def constructor(x):
     return np.sum(Padded(x).values ** 2)
 
 
+class Copies:
+    def __init__(self):
+        self.one, self.other = A.copy(), A * 2
+        self.first = A[0] + 1
+        self.layers = [A.copy() for _ in range(2)]
+        self.named = {"u": -A, **{name: A + 1 for name in "vw"}}
+
+
+def copies_of_constants(x):
+    made = Copies()
+    pair = [A / 2, A / 3]
+    arrays = [made.one, made.other, made.first, *made.layers, *made.named.values(), *pair]
+    for at, array in enumerate(arrays):
+        array[..., 1:] *= x[:3] + at
+    return sum([np.sum(array**2) for array in arrays])
+
+
+def choices(x):
+    row, whole = np.broadcast_arrays(x, A)
+    return np.sum(np.select([A > 1, A < 0.5], [np.outer(x, x), A], 0.5) * row * whole)
+
+
 def plain_mathematics(x):
     wave = cmath.exp(complex(x[0], x[1]))
     return math.fsum(map(math.sin, x)) + math.erf(x[0]) + math.erfc(x[3]) + wave.imag + x[np.int64(x[1])]
@@ -94,7 +116,7 @@ def densities(x):
     "function",
     [
         *(lists, method_of_an_ndarray, joiners, diagonals, constructor, plain_mathematics, callbacks, curves),
-        *(blocks, densities, gaussian_process, likelihood, scipy.optimize.rosen),
+        *(blocks, copies_of_constants, choices, densities, gaussian_process, likelihood, scipy.optimize.rosen),
     ],
     ids=lambda function: function.__name__,
 )

@@ -126,25 +126,43 @@ def reaches_tenfold(function: FunctionType) -> bool:
 # Calls that are given tensors
 
 
-def _with_calls_adopted(node: Any, keeps: bool) -> Any:
+def _keeping(value: Any) -> Any:
+    """An expression in which the value goes through `keep`, or each item does if it spells out a list or a dict."""
+    match value:
+        case ast.Name() | ast.Constant() | ast.Starred():
+            return value
+        case ast.List(items):
+            return trees.replace(value, elts=[*map(_keeping, items)])
+        case ast.ListComp(item):
+            return trees.replace(value, elt=_keeping(item))
+        case ast.Dict(_, items):
+            return trees.replace(value, values=[*map(_keeping, items)])
+        case ast.DictComp(_, item):
+            return trees.replace(value, value=_keeping(item))
+    return trees.at(value, trees.call(trees.load(_KEEP), ast.List([value], ast.Load())))
+
+
+def _with_calls_adopted(node: Any, kept: tuple[type, ...]) -> Any:
+    """`kept` has the kinds of target whose values go through `keep`."""
     if isinstance(node, ast.ClassDef):
         return node
-    made = trees.rebuild(node, functools.partial(_with_calls_adopted, keeps=keeps))
+    made = trees.rebuild(node, functools.partial(_with_calls_adopted, kept=kept))
     if isinstance(node, ast.Call) and getattr(node.func, "id", "") != "super":
         made.func = trees.at(node.func, trees.call(trees.load(_ADOPT), made.func))
-    is_subscript = keeps and isinstance(node, ast.Subscript)
+    is_subscript = kept and isinstance(node, ast.Subscript)
     if is_subscript and getattr(node.value, "attr", getattr(node.value, "id", "")) in ("r_", "c_"):
         made.value = trees.at(node.value, trees.call(trees.load(_ADOPT), made.value))
-    is_named = isinstance(node, ast.Assign) and all([isinstance(x, ast.Name | ast.Tuple) for x in node.targets])
-    if keeps and is_named and not isinstance(node.value, ast.Name | ast.Constant):
-        made.value = trees.at(node.value, trees.call(trees.load(_KEEP), ast.List([made.value], ast.Load())))
+    if isinstance(node, ast.Assign) and all([isinstance(x, kept) for x in node.targets]):
+        made.value = _keeping(made.value)
     return made
 
 
 @emptied_at_exit
 @functools.lru_cache(MOST_SOURCES)
 def _code(source: FunctionSource, keeps: bool) -> CodeType:
-    body = [_with_calls_adopted(each, keeps) for each in source.body]
+    # Only a new object's attributes are kept, since the caller expects ndarrays in an older one's.
+    kept = (ast.Name, ast.Tuple, *[ast.Attribute] * (source.code.co_name == "__init__")) * keeps
+    body = [_with_calls_adopted(each, kept) for each in source.body]
     free = [*source.code.co_freevars, _ADOPT, _KEEP, rewriting.HOOKS]
     forever = ast.Assign([trees.store(f"{trees.HIDDEN}forever")], trees.load(rewriting.HOOKS))
     return rewriting.compile_function(source, rewriting.signature(source), [forever, *body], free)

@@ -103,6 +103,13 @@ def _gradient(f: Any, *spacings: Any, **keywords: Any) -> Any:
     return IMPLEMENTATIONS[np.gradient].function(f, *map(guarded, spacings), **keywords)
 
 
+def _broadcast_arrays(*arrays: Any) -> tuple[Any, ...]:
+    """Each ndarray stays one, so that a write to its result reaches it."""
+    given = [x if isinstance(x, np.ndarray) else as_tensor(x) for x in arrays]
+    shape = np.broadcast_shapes(*[x.shape for x in given])
+    return tuple([x if x.shape == shape else np.broadcast_to(x, shape) for x in given])
+
+
 def _block(arrays: Any) -> Any:
     def depth(nest: Any) -> int:
         return 1 + depth(nest[0]) if type(nest) is list else 0
@@ -130,6 +137,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.linalg.cross: lambda x1, x2, /, *, axis=-1: _cross(x1, x2, axis=axis),
     np.gradient: _gradient,
     np.block: _block,
+    np.broadcast_arrays: _broadcast_arrays,
     np.apply_along_axis: _apply_along_axis,
     np.fill_diagonal: _fill_diagonal,
     np.convolve: _convolve,

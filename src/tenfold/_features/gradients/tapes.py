@@ -83,7 +83,8 @@ def _lost_gradient() -> str:
     column = " Convert pandas data with .to_numpy() before you compute with it." * ("through pandas's" in line)
     library = f" If the line calls another library, {steps.CURE[0].lower()}{steps.CURE[1:]}"
     guesses = (
-        " If the line writes to an array from outside the function, make that array inside it, or a copy."
+        " If the line writes to an array from outside the function, make that array inside it, or a copy,"
+        " and assign it to a variable."
         " If it uses a list as an array, pass the list to np.array first."
         " If it calls float(), item() or tolist(), leave that out."
     )
