@@ -13,6 +13,7 @@ import sys
 import time
 import traceback
 
+from tenfold._compiler.frontend import source
 from tests.fuzzers.loops import programs
 from tests.fuzzers.loops.comparing import Difference, find_difference
 from tests.fuzzers.loops.generator.fragments import indent
@@ -59,6 +60,7 @@ def serve(connection, prepare):
             connection.send(find_difference(program or programs.program(seed), seed, mode))
         except Exception as error:
             connection.send(Difference(f"{type(error).__name__} outside the calls", traceback.format_exc()))
+        source._sources.clear()  # as when it is full, so that code is freed often and collections stay quick
 
 
 class Worker:
