@@ -15,6 +15,7 @@ import pytest
 import tenfold as ten
 from tenfold._compiler.frontend import faults
 from tenfold._features.fuse import choosing
+from tests.fuzzers.templates import lines, report, table
 from tests.support import forcing
 from tests.support.fuse_oracle import STORAGE, TRACEABLE, check, module_of, numbers
 
@@ -59,12 +60,7 @@ BLOCKS = """
     if N > 0: | with np.errstate(all='ignore'): | with np.errstate(invalid='ignore'): | try:
     with np.errstate(divide='raise'): | for p in [0, 1, 2] * 11: | while len(log) < 3 and not log.append(p):
 """
-GRAMMAR = {
-    name: [each.strip() for each in re.split(r" \| |\n", text.strip())]
-    for name, text in {
-        "view": VIEWS, "E": ARRAYS, "M": MASKS, "N": NUMBERS, "I": INDICES, "statement": STATEMENTS, "block": BLOCKS
-    }.items()
-}  # fmt: skip
+GRAMMAR = table(view=VIEWS, E=ARRAYS, M=MASKS, N=NUMBERS, I=INDICES, statement=STATEMENTS, block=BLOCKS)
 
 HELPERS = """
 def same(x):
@@ -123,17 +119,6 @@ def statements(choose, count, depth=2):
         else expand(choose, choose.choice(GRAMMAR["statement"]), choose.choice([1, 1, 2, 3]))
         for _ in range(count)
     ]
-
-
-def lines(block, indent="    "):
-    for each in block or ["pass"]:
-        if isinstance(each, str):
-            yield indent + each
-            continue
-        yield indent + each[0]
-        yield from lines(each[1], indent + "    ")
-        if each[0] == "try:":
-            yield f"{indent}except (TypeError, ValueError, ArithmeticError) as error: log.append(str(error))"
 
 
 def program_for(seed):
@@ -197,18 +182,6 @@ def failure(seed, program):
     return None
 
 
-def simpler(block):
-    for at, each in enumerate(block):
-        others = [[]] if isinstance(each, str) else [[], each[1], *[[(each[0], x)] for x in simpler(each[1]) if x]]
-        yield from [[*block[:at], *other, *block[at + 1 :]] for other in others]
-
-
-def report(seed, program):
-    while smaller := next((each for each in simpler(program) if failure(seed, each)), None):
-        program = smaller
-    return "\n".join([f"seed {seed}", *lines(program), str(failure(seed, program))])
-
-
 def fuzz(seeds):
     """The number of programs in which kernels ran, and a report of each failure."""
     fused, reports = 0, []
@@ -216,7 +189,7 @@ def fuzz(seeds):
         try:
             fused += run(seed, program_for(seed))
         except Exception:
-            reports.append(report(seed, program_for(seed)))
+            reports.append(report(seed, program_for(seed), failure))
             print(reports[-1], end="\n\n", flush=True)
     return fused, reports
 

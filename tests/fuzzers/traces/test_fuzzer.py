@@ -1,5 +1,6 @@
 """A short seeded run of the trace fuzzer."""
 
+from tests.fuzzers.templates import lines, report
 from tests.fuzzers.traces import fuzz
 
 
@@ -8,6 +9,8 @@ def test_a_short_run():
     assert failures == [] and fused > 20
 
 
-def test_a_failure_is_shrunk(monkeypatch):
-    monkeypatch.setattr(fuzz, "failure", lambda _, program: "b" in [x.strip() for x in fuzz.lines(program)])
-    assert fuzz.report(7, ["a", ("if p:", ["b", "c"]), "d"]) == "seed 7\n    b\nTrue"
+def test_a_failure_is_shrunk():
+    def failure(_, program):
+        return "b" in [line.strip() for line in lines(program)]
+
+    assert report(7, ["a", ("if p:", ["b", "c"]), "d"], failure) == "seed 7\n    b\nTrue"
