@@ -61,7 +61,7 @@ GRAMMAR = table(
     V="""
         U | U | U | U | U | (V + V) | (V * S / 2) | np.sin(V) | np.maximum(V, 0.123) | E[I] | E[k, k] | V[k]
         (E.sum(0) / 2) | E.mean(1) | E.max(0) | E.min(-1) | np.tanh(E).prod(0) | (E.var(1) / 2) | np.ptp(E, 0)
-        (E + fixed).std(0, ddof=1) | np.median(E, 0) | np.quantile(E, 0.3, 1) | np.sum(E, 1, where=M) | np.diag(E)
+        (E + fixed).std(0, ddof=1) | np.median(E, 0) | np.quantile(E, 0.3, 1) | np.sum(E, 1, where=M) | (+np.diag(E))
         np.average(E, 0, 2 + np.sin(V)) | np.nanmean(np.where(fixed > 1, np.nan, E), 0) | np.linalg.norm(E + 3, axis=1)
         (E @ V / 3) | (V @ E / 3) | np.convolve(V, V[:3] / 2, 'same') | np.linspace(S, S, 4) | np.r_[S, V[1:]]
         np.interp(V, [-1.1, 0.2, 0.9, 2.1], V) | np.append(np.cross(V[:3], V[1:] / 2), S) | np.bincount(k, V, 4)
