@@ -225,6 +225,7 @@ NUMBERS = table("""
 """)
 
 ORDERS = table("""
+    return (x * 1j).real.round(1), (x * 1j).imag + 1
     return x * 2, x + row, x + np.ones(x.shape), -x, x > y, np.where(m, x, 0), np.clip(x, 0, 1), x[:, :1] * row
     return (x * 2) + np.ones(x.shape), np.ones(x.shape) + x * 2
     return (x * 2) % np.ones(x.shape), (x * 2) ** np.ones(x.shape)

@@ -67,5 +67,6 @@ def scan(name: Fold, node: Node, axis: int) -> Node:
     if name == "prod" and node.dtype.kind == "c":
         # Kernels begin by multiplying by 1, which makes a NaN beside an infinite part.
         first = subscript(row_major(node.shape), (*[slice(None)] * axis, slice(1)))
-        return update(result, first, view(node, first))
+        strides, result = result.strides, update(result, first, view(node, first))
+        result.strides = strides
     return result

@@ -380,7 +380,7 @@ def in_asked_order(tensor: Tensor, model: Tensor, letter: str) -> Tensor:
 
     A tensor that is already so is returned itself.
     """
-    order = orders.order_of_copy(*model._logical_layout[:2], letter)
+    order = orders.order_of_copy(*model._deciding_layout[:2], letter)
     shape, strides, _ = permute(tensor._deciding_layout, order)
     return tensor if orders.is_dense(shape, strides) else wrap_in_order(tensor._read(), order)
 

@@ -46,6 +46,9 @@ def test_views_and_writes_fuse(line, backend):
     z.real[0] = 5; z.imag = 1; w = z.real; z *= 2; w
     z.imag += 1; z[1:].real *= 2
     z.real.ravel()[0] = 5; z.imag.reshape(-1)[1] = 6; z.imag.flat[2] = 7; np.put(z.real, [1], 8)
+    [x.ravel("K") for x in (np.repeat(m.T, 2, 0), m.T[::-1].round(1), m.T.round(1), m.T.view("int64"))]
+    [x.ravel("K") for x in (np.delete(m.T[::-1], 0, 0), np.insert(m.T[::-1], 0, 1, 0), np.delete(m.T, 1, 1))]
+    w = m.T + 1j; w.cumprod(0).ravel("K"), w.round(1).ravel("K"), w.imag.round(1).ravel("K"), w.real.strides
     q @= q
     v.sort(); m.sort(axis=0); m[0].partition(1); i.put([0], 5)
     np.fill_diagonal(q, 0); np.put(v, [0, 1], 7); np.putmask(m, m > 0, 1); np.place(i, b, [8, 9])

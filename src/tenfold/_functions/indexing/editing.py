@@ -17,7 +17,7 @@ from tenfold._functions.shapes import creation, joining, views
 from tenfold._graph.layout import Layout, resized
 from tenfold._tensor.arguments import checked_axis, integer
 from tenfold._tensor.operands import as_tensor
-from tenfold._tensor.tensor import Tensor
+from tenfold._tensor.tensor import Tensor, in_asked_order
 
 
 def _writable_diagonal(matrix: Tensor, offset: int = 0) -> Tensor:
@@ -81,9 +81,8 @@ def _split_at(x: Any, position: Any, axis: int | None, most: int) -> tuple[Tenso
 def _delete(x: Any, /, obj: Any, axis: int | None = None) -> Any:
     if (found := _split_at(x, obj, axis, -1)) is not None:
         tensor, axis, position = found
-        return joining.concat(
-            [views.along(tensor, axis, part) for part in (slice(position), slice(position + 1, None))], axis
-        )
+        parts = [views.along(tensor, axis, part) for part in (slice(position), slice(position + 1, None))]
+        return in_asked_order(joining.concat(parts, axis), tensor, "A")
     length = np.size(x, axis)
     return np.take(as_tensor(x), np.delete(np.arange(length), obj if type(obj) is not Tensor else obj._array()), axis)
 
@@ -98,9 +97,8 @@ def _insert(x: Any, /, obj: Any, values: Any, axis: int | None = None) -> Any:
         return NotImplemented
     new = views.moveaxis(new, 0, axis)
     new = views.broadcast_to(new, resized(tensor.shape, axis, new.shape[axis]))
-    return joining.concat(
-        [views.along(tensor, axis, slice(position)), new, views.along(tensor, axis, slice(position, None))], axis
-    )
+    parts = [views.along(tensor, axis, slice(position)), new, views.along(tensor, axis, slice(position, None))]
+    return in_asked_order(joining.concat(parts, axis), tensor, "A")
 
 
 @implements(np.unravel_index)

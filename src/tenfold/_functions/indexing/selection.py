@@ -22,7 +22,7 @@ from tenfold._graph.slots import taping
 from tenfold._runtime.sharding import may_stream
 from tenfold._tensor.arguments import checked_axis, integer
 from tenfold._tensor.operands import as_node, as_tensor
-from tenfold._tensor.tensor import Tensor, wrap
+from tenfold._tensor.tensor import Tensor, wrap, wrap_in_order
 
 
 def select(x: Tensor, key: tuple[Any, ...]) -> Tensor:
@@ -113,4 +113,5 @@ def repeat(x: Any, repeats: Any, /, axis: int | None = None) -> Tensor:
     if times < 0:
         raise ArgumentError(f"repeats must not be negative, but it is {times}")
     node = joining.flattened(node) if axis is None or not node.shape else node
-    return wrap(joining.repeated(node, checked_axis(0 if axis is None else axis, len(node.shape)), times, whole=False))
+    node = joining.repeated(node, checked_axis(0 if axis is None else axis, len(node.shape)), times, whole=False)
+    return wrap_in_order(node, tuple(range(len(node.shape))))

@@ -26,7 +26,7 @@ from tenfold._graph.slots import is_traced
 from tenfold._tensor.arguments import checked_dtype, integer, translated
 from tenfold._tensor.operands import PYTHON_NUMBERS, as_node, as_tensor, operand
 from tenfold._tensor.scope import scope
-from tenfold._tensor.tensor import Tensor, wrap, wrap_array, wrap_like
+from tenfold._tensor.tensor import Tensor, in_asked_order, wrap, wrap_array, wrap_like
 
 
 class UnaryFunction(Protocol):
@@ -306,14 +306,15 @@ def round(x: Any, /, decimals: int = 0) -> Tensor:
     if tensor.dtype.kind == "c":
         # Arithmetic cannot put two parts together without disturbing infinities and signed zeros.
         function = functools.partial(np.round, decimals=decimals)
-        return wrap(
-            build.library("round", function, (tensor._read(),), tensor.shape, tensor.dtype, tuple(range(tensor.ndim)))
+        node = build.library(
+            "round", function, (tensor._read(),), tensor.shape, tensor.dtype, tuple(range(tensor.ndim))
         )
+        return in_asked_order(wrap(node), tensor, "K")
     scale = 1.0
     for _ in range(builtins.min(builtins.abs(decimals), 309)):  # NumPy's repeated product, which rounds beyond 1e22
         scale *= 10.0
     result = rint(tensor * scale) / scale if decimals > 0 else rint(tensor / scale) * scale
-    return wrap(cast(result._read(), tensor.dtype))
+    return in_asked_order(wrap(cast(result._read(), tensor.dtype)), tensor, "A")
 
 
 around = round

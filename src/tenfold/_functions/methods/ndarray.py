@@ -80,7 +80,8 @@ class Methods(Tensor):
     @property
     def strides(self) -> tuple[int, ...]:
         """The layout's strides in bytes, as NumPy counts them."""
-        return tuple([stride * self.itemsize for stride in self.layout.strides])
+        step = self.itemsize * (self._cell.spacing if self._node is None else 1)
+        return tuple([stride * step for stride in self.layout.strides])
 
     @property
     def logical(self) -> layouts.Logical:

@@ -14,6 +14,7 @@ from tenfold._graph import build, elementwise, helpers
 from tenfold._graph.layout import Layout, row_major, view_of
 from tenfold._graph.node import Node
 from tenfold._graph.operations import OPERATIONS
+from tenfold._graph.orders import is_column_major
 from tenfold._tensor.arguments import translated
 from tenfold._tensor.cell import Cell
 from tenfold._tensor.devices import placed
@@ -81,6 +82,8 @@ def as_dtype(x: Tensor, dtype: DType) -> Tensor:
         shape = model.view(dtype).shape
     if x._is_scalar:
         return wrap(_converted(x._read(), shape, dtype))
+    if dtype.itemsize == x.itemsize and is_column_major(*x._logical_layout[:2]):
+        return as_dtype(x.T, dtype).T
     return view(BytesCell(x._share(), x._layout, shape, dtype), row_major(shape), x._writable)
 
 
