@@ -73,6 +73,19 @@ def copies_of_constants(x):
     return sum([np.sum(array**2) for array in arrays])
 
 
+def asked_orders(x):
+    square, total = np.outer(x, x**2), 0
+    for made in (
+        *(np.ascontiguousarray(square.T), np.array(square.T, order="C"), np.asfortranarray(square).T),
+        *(np.array([x, x * x], order="F").T, np.array(square.T, order="A").T, np.asarray(square.T, float, "C")),
+        *(np.zeros_like(square.T, order="C"), np.ones_like(square, order="F").T),
+        *(np.copy(square.T, "C"), square.T.astype(float, "C"), np.array(square.T[::-1], order="A")),
+    ):
+        made.reshape(-1)[1:5] = x  # the write is lost unless the array is row-major
+        total += np.sum(made[:3] * np.arange(1, 1 + made.shape[1]))
+    return total
+
+
 def choices(x):
     row, whole = np.broadcast_arrays(x, A)
     return np.sum(np.select([A > 1, A < 0.5], [np.outer(x, x), A], 0.5) * row * whole)
@@ -116,7 +129,16 @@ def densities(x):
     "function",
     [
         *(lists, method_of_an_ndarray, joiners, diagonals, constructor, plain_mathematics, callbacks, curves),
-        *(blocks, copies_of_constants, choices, densities, gaussian_process, likelihood, scipy.optimize.rosen),
+        *(
+            blocks,
+            copies_of_constants,
+            asked_orders,
+            choices,
+            densities,
+            gaussian_process,
+            likelihood,
+            scipy.optimize.rosen,
+        ),
     ],
     ids=lambda function: function.__name__,
 )

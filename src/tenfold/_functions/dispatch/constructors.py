@@ -12,8 +12,9 @@ from tenfold._base import dtypes
 from tenfold._base.errors import TraceError
 from tenfold._functions.shapes import creation, views
 from tenfold._graph import build
+from tenfold._graph.orders import is_column_major
 from tenfold._tensor.scope import scope
-from tenfold._tensor.tensor import Tensor, wrap_array
+from tenfold._tensor.tensor import Tensor, in_asked_order, wrap_array
 
 # NumPy runs these constructors, and the new array then becomes a tensor without a copy.
 _ADOPTED = (
@@ -131,14 +132,16 @@ def _array(
 ) -> Any:
     if not _holds_tensors(source) or not _is_numeric(dtype) or order not in (None, "C", "F", "K", "A"):
         return NotImplemented
+    if type(source) is Tensor and order == "A" and copy and dtype in (None, source.dtype):
+        order = "F" if is_column_major(*source._deciding_layout[:2]) else "C"
     if type(source) is Tensor and order in ("C", "F"):
         in_order = source if order == "C" else source.T
         if copy is not False and (copy or not views.is_contiguous(in_order._deciding_layout)):
-            made = creation.array(in_order, dtype)
-            return creation.array(made if order == "C" else made.T, copy=None, ndmin=ndmin)
+            return creation.array(in_asked_order(creation.array(source, dtype), source, order), copy=None, ndmin=ndmin)
         if not views.is_contiguous(in_order._deciding_layout):
             return NotImplemented
     result = creation.array(_stacked(source), dtype, copy=copy, ndmin=ndmin)
+    result = in_asked_order(result, result, "F") if order == "F" else result
     return wrap_array(result._read()) if result._is_scalar else result
 
 
