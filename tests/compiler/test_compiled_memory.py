@@ -9,7 +9,7 @@ import pytest
 
 import tenfold as ten
 from tests.support.forcing import forced
-from tests.support.loop_oracle import SIZES, fresh, reals
+from tests.support.loop_oracle import SIZES, check, fresh, reals
 from tests.support.platforms import needs_native_loops
 
 
@@ -84,6 +84,22 @@ def test_arrays_that_escape_are_ordinary(function):
             assert type(array) is np.ndarray and array.base is None and array.flags.owndata and array.flags.writeable
             array.resize(size + 5000)  # which also fails if anything else refers to it
             np.testing.assert_array_equal(array, np.pad(expected.pop(), (0, 5000)))
+
+
+def test_only_the_resize_of_an_array_counts_references():
+    def repeating(x):
+        for at in range(3):
+            x[at] += np.resize(x, 7).sum() + np.ma.resize(x, 2)[1]
+
+    def growing(x):
+        for size in range(5, 9):
+            made = x + 1
+            made.resize(size)
+        return made
+
+    check(repeating, lambda: [reals(4)])
+    with forced("function"):
+        assert ten.fuse(growing)(np.ones(4)).tolist() == [2] * 4 + [0] * 4
 
 
 def test_a_view_that_escapes_keeps_its_base_alive():

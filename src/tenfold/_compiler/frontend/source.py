@@ -83,6 +83,15 @@ def _first_name(node: ast.expr) -> str:
     return node.id if isinstance(node, ast.Name) else ""
 
 
+def _module_named(node: ast.expr, names: dict[str, Any]) -> ModuleType | None:
+    """The module that a global, or a chain of attributes of one, holds now."""
+    if isinstance(node, ast.Attribute):
+        found = (parent := _module_named(node.value, names)) and vars(parent).get(node.attr)
+    else:
+        found = names.get(getattr(node, "id", ""))
+    return found if isinstance(found, ModuleType) else None
+
+
 def _may_be_spread(function: ast.expr, names: dict[str, Any]) -> bool:
     value = names.get(_first_name(function))
     if isinstance(function, ast.Attribute):
@@ -134,7 +143,7 @@ class FunctionSource:
         named = [each for each in map(names.get, code.co_names) if type(each) is FunctionType]
         if any([each.__module__ == "numexpr.necompiler" for each in named]):  # whatever name it was imported by
             raise Unreadable("it calls numexpr")
-        self._refuse_introspection(normaliser)
+        self._refuse_introspection(normaliser, names)
         self.body = normaliser.block(body)
         nodes = trees.walk(self.body)
         self.assigned = trees.assigned_names(nodes)
@@ -219,7 +228,7 @@ class FunctionSource:
         uses = [self.parents[each] for each in self.nodes_in[None] if isinstance(each, ast.Name) and each.id == name]
         return all([isinstance(each, ast.keyword) and each.arg is None for each in uses])
 
-    def _refuse_introspection(self, normaliser: Normaliser) -> None:
+    def _refuse_introspection(self, normaliser: Normaliser, names: dict[str, Any]) -> None:
         """Raise `Unreadable` if the function may inspect its frame, or has a private name that we cannot mangle."""
         if any(map(looks_at_the_stack, (self.code, *parsing.nested_codes(self.code)))):
             raise Unreadable("it uses the stack")
@@ -235,6 +244,8 @@ class FunctionSource:
                 case ast.Call(ast.Attribute(owner, name), [text, *_]) if name in _EVALUATORS:
                     if _may_evaluate(owner, name, text):
                         raise Unreadable(f"it uses {name}")
+                case ast.Attribute(owner, "resize") if _module_named(owner, names):
+                    pass  # only the method of an array counts references
                 case ast.Attribute(_, name) if name in _INTROSPECTIVE_ATTRIBUTES:
                     raise Unreadable(f"it uses {name}")
                 case ast.keyword("expr") | ast.keyword("ex") if used & _EVALUATORS.keys():
