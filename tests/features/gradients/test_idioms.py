@@ -88,7 +88,9 @@ def asked_orders(x):
 
 def choices(x):
     row, whole = np.broadcast_arrays(x, A)
-    return np.sum(np.select([A > 1, A < 0.5], [np.outer(x, x), A], 0.5) * row * whole)
+    chosen = np.choose([0, 2, 1, 0], [x**2, A, 0.5]) * np.resize(x[:3], (4, 4))
+    np.put(chosen.T, [1, -2, 7], x[:2])
+    return np.sum(chosen**2) + np.sum(np.select([A > 1, A < 0.5], [np.outer(x, x), A], 0.5) * row * whole)
 
 
 def plain_mathematics(x):

@@ -84,6 +84,22 @@ def _fill_diagonal(a: Any, val: Any, wrap: bool = False) -> Any:
     return None
 
 
+def _put(a: Any, ind: Any, v: Any) -> Any:
+    if type(a) is not Tensor or not np.size(v):
+        return NotImplemented
+    a.flat[to_ndarray(ind).ravel()] = v
+    return None
+
+
+def _choose(a: Any, choices: Any, out: None = None, mode: str = "raise") -> Any:
+    if out is not None:
+        return NotImplemented
+    which, *options = np.broadcast_arrays(*map(as_tensor, [a, *choices]))
+    picked = np.choose(to_ndarray(which), range(len(options)), mode=mode)  # type: ignore[call-overload]
+    dtype = np.result_type(*[x if np.isscalar(x) else as_tensor(x) for x in choices])
+    return np.take_along_axis(np.stack(options), picked[None], 0)[0].astype(dtype)
+
+
 def _cross(a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None) -> Any:
     """NumPy's own Python reads its operands, to broadcast them."""
     axisa, axisb, axisc = (axisa, axisb, axisc) if axis is None else (axis,) * 3
@@ -140,6 +156,8 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.broadcast_arrays: _broadcast_arrays,
     np.apply_along_axis: _apply_along_axis,
     np.fill_diagonal: _fill_diagonal,
+    np.put: _put,
+    np.choose: _choose,
     np.convolve: _convolve,
     np.correlate: _correlate,
     "logaddexp.reduce": lambda x, axis=0, *, keepdims=False: special.logsumexp(x, axis, keepdims=keepdims),
