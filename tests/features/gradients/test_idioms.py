@@ -26,7 +26,7 @@ def lists(x):
 
 
 def method_of_an_ndarray(x):
-    return A.dot(x).dot(x) + A.dot([1, x[0], x[1], 0])[0]
+    return A.dot(x).dot(x) + A.dot([1, x[0], x[1], 0])[0] + np.diff(A[0], append=[x[0], 1]).prod()
 
 
 def joiners(x):

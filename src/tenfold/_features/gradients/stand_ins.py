@@ -44,6 +44,7 @@ def _taking_lists(function: Any) -> Callable[..., Any]:
     def call(*arguments: Any, **keywords: Any) -> Any:
         if arguments and type(arguments[0]) in (list, tuple) and function in _JOINS:
             return function([*map(_stacked, arguments[0])], *arguments[1:], **keywords)
+        keywords = {name: x if name == "out" else _stacked(x) for name, x in keywords.items()}
         return function(*map(_stacked, arguments), **keywords)
 
     return call
