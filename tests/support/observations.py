@@ -42,7 +42,7 @@ def whole_memory(array):
     memory = owner(array)
     if memory.dtype == np.uint8 and array.itemsize > 1:  # an unaligned input, which starts at the second byte
         return Bits(memory[:1]), Bits(memory[1:].view(array.dtype))
-    return Bits(memory)
+    return Bits(memory.ravel("K"))  # the shape of a result's base is NumPy's own affair
 
 
 class Observer:
