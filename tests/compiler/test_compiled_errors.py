@@ -129,6 +129,29 @@ def test_a_failed_assertion_names_the_line_that_python_does():
     assert_same(outcome(hooks.Hooks(verify).probed_version(hooks.new_round(verify)), [x]), outcome(verify, [x]))
 
 
+@pytest.mark.parametrize("mode", ["function", "exits"])
+@pytest.mark.parametrize(
+    "call",
+    [
+        "(\nx[:at] * 2).mean()",
+        "(x[:at]\n.copy()\n.mean(\naxis=0\n))",
+        "x[:at].mean(\naxis=0\n)",
+        "(x[:at]\n.mean(\n*[0]))",
+        "(x[:at]\n.max(\n))",
+        "(x[:at]\n.tolist()\n.pop(\n0))",
+        "(x[at]\n.missing(\n0))",
+        "(x[at]\n.missing\n)",
+        "(np\n.ma.median(\nx[:at]).real\n)",
+    ],
+)
+def test_a_method_call_on_several_lines_has_pythons_line(call, mode):
+    body = module_of(f"def body(x):\n for at in (3, 2, 1, 0):\n  x[at] = {call}\n").body
+    expected = outcome(body, [reals(4)])
+    with forced(mode):
+        assert_same(outcome(ten.fuse(body), [reals(4)]), expected)
+    assert_same(outcome(hooks.Hooks(body).probed_version(hooks.new_round(body)), [reals(4)]), expected)
+
+
 def test_an_unbound_variable_that_a_lambda_shares_is_still_local():
     def last_of(x, n):
         for row in range(2):

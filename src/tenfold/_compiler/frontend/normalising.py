@@ -35,6 +35,18 @@ def _comparisons(test: ast.AST) -> list[ast.AST]:
     return [test] if isinstance(test, ast.Compare) else []
 
 
+def _is_plain(call: ast.Call) -> bool:
+    """Whether it unpacks no arguments."""
+    return not any([isinstance(x, ast.Starred) for x in call.args]) and all([x.arg for x in call.keywords])
+
+
+def _starting_at(attribute: ast.Attribute, node: ast.expr) -> ast.expr:
+    """Move a node to the line of an attribute's name, as Python does, so that what replaces it is on that line too."""
+    if (line := attribute.end_lineno or 0) > node.lineno:
+        node.lineno, node.col_offset = line, max((attribute.end_col_offset or 0) - len(attribute.attr), 0)
+    return node
+
+
 def _set(origin: ast.AST, flag: str, value: bool) -> ast.stmt:
     return at(origin, ast.Assign([store(flag)], ast.Constant(value)))
 
@@ -59,7 +71,7 @@ class Normaliser:
 
     def visit(self, node: ast.AST) -> Any:
         match node:
-            case ast.expr() if not self.prefix:
+            case ast.expr() if not self.prefix and node.lineno == node.end_lineno:
                 return node
             case ast.For() | ast.While():
                 return self.loop(node)
@@ -79,9 +91,11 @@ class Normaliser:
             case ast.Name(name):
                 return trees.replace(node, id=self.mangle(name))
             case ast.Attribute(value, name):
-                return trees.replace(node, value=self.visit(value), attr=self.mangle(name))
+                return _starting_at(node, trees.replace(node, value=self.visit(value), attr=self.mangle(name)))
             case ast.Call(ast.Name("super") as function, [], []) if self.prefix and self.first_parameter:
                 return at(node, trees.call(function, load("__class__"), load(self.first_parameter)))
+            case ast.Call(ast.Attribute() as method) if _is_plain(node):
+                return _starting_at(method, trees.rebuild(node, self.visit))
         return trees.rebuild(node, self.visit)
 
     def assignment(self, origin: ast.AST, targets: list[ast.expr], value: ast.expr) -> list[ast.stmt]:

@@ -111,7 +111,10 @@ class Rewriter:
 
     def is_untouched(self, node: ast.expr) -> bool:
         """Whether an expression needs no rewriting, so that the copy can share it."""
-        lines = range(node.lineno, (node.end_lineno or node.lineno) + 1)
+        first = node
+        while isinstance(first, ast.Call | ast.Attribute):  # these may have been moved to a later line
+            first = first.func if isinstance(first, ast.Call) else first.value
+        lines = range(min(first.lineno, node.lineno), (node.end_lineno or node.lineno) + 1)
         return not self.replacements and self.source.helper_lines.isdisjoint(lines)
 
     def may_be_helper(self, node: ast.Call) -> bool:
