@@ -239,6 +239,17 @@ def test_the_cure_that_fits_comes_first():
         ten.grad(lambda x: scipy.stats.poisson.logpmf(2, x[0]))(X)
 
 
+@pytest.mark.parametrize("indices", [np.ones(16, bool), [True, False], [1.5, 2.0], [], [[1, 2], [2, -1]]])
+@pytest.mark.parametrize("values", [slice(2), slice(0), 0])
+def test_put_reads_indices_as_numpy_does(indices, values):
+    def f(x):
+        y = np.outer(x, x)
+        np.put(y, indices, x[values])
+        return y
+
+    check(f, X)
+
+
 def test_printing_is_no_escape():
     def f(x):
         print("%.2f" % x[0], np.array2string(x, formatter={"all": str}), file=io.StringIO())  # noqa: UP031

@@ -85,9 +85,14 @@ def _fill_diagonal(a: Any, val: Any, wrap: bool = False) -> Any:
 
 
 def _put(a: Any, ind: Any, v: Any) -> Any:
-    if type(a) is not Tensor or not np.size(v):
-        return NotImplemented
-    a.flat[to_ndarray(ind).ravel()] = v
+    found = IMPLEMENTATIONS[np.put].function(a, ind, v)  # which leaves the indices unread
+    if found is not NotImplemented or type(a) is not Tensor:
+        return found
+    # NumPy takes booleans as 0 and 1, and truncates floats unless they are in an array.
+    casting = "same_kind" if isinstance(ind, np.ndarray | Tensor) else "unsafe"
+    positions = to_ndarray(ind).astype(np.intp, casting=casting).ravel()  # type: ignore[call-overload]
+    if np.size(v):
+        a.flat[positions] = v
     return None
 
 
