@@ -42,6 +42,29 @@ def test_overlapping_arguments(function, split, tiny):
     check(function, lambda: split(numbers(*tiny)), raises=..., fuses=False)
 
 
+WRITES = ["a[:] = {}", "np.copyto(a, {})", "np.positive({}, a)", "np.concatenate([{}], out=a)", "np.stack({}, 0, a)"]
+
+
+@pytest.mark.parametrize("write", WRITES)
+@pytest.mark.parametrize(
+    "text",
+    [
+        "for _ in range(2): {b}\n    return a * 2",
+        "{b}; b[:] = 7; {b}; return b * 2",
+        "old = a.copy(); b[:] = 7; {old}; return b * 2",
+    ],
+)
+def test_a_write_that_seems_to_change_nothing(text, write, tiny):
+    module = module_of(f"def body(a, b):\n    {text.format(b=write.format('b'), old=write.format('old'))}\n")
+    check(module.body, lambda: [(m := numbers(*tiny))[:-1], m[1:]], fuses=False)
+
+
+@pytest.mark.parametrize("write", WRITES)
+def test_a_read_only_array_refuses_even_its_own_values(write, tiny):
+    module = module_of(f"def body(a):\n    old = a.copy(); {write.format('old')}; return old * 2\n")
+    check(module.body, lambda: [np.broadcast_to(numbers(*tiny), tiny)], raises=ValueError, fuses=False)
+
+
 def test_overlapping_arguments_of_different_dtypes(shape):
     def flip_signs(values, bits):
         before = values + 0

@@ -147,8 +147,13 @@ def record(r: Recorder, call: Call) -> Any:
         orders.require_same_classes(call.function, given[0], given[1], results)
     if isinstance(call.target, TracedArray) and call.target.tensor._is_scalar:
         raise Raises("it writes to a number")
-    if isinstance(call.target, TracedArray) and isinstance(call.target.memory, Input):  # even if it is empty
-        require_writable(r, call.target.memory)
+    # A write may leave its target's node as it was. It still raises, and may undo a write through another input.
+    outputs = values[:1] if result is None else [each for each in operands[1:] if each.tensor is result]
+    if isinstance(target := call.target or (*outputs, None)[0], TracedArray):
+        for each in operands:
+            reading.touch(r, each)
+        if isinstance(target.memory, Input):
+            require_writable(r, target.memory)
     changed = [each for each, node in zip(operands, before, strict=True) if memory_node(each) is not node]
     made = [each for each in leaves(result) if type(each) in (Tensor, np.ndarray) and not _viewed(each, operands)]
     largest = max([each.size for each in (*made, *[x.tensor for x in operands])], default=0)
