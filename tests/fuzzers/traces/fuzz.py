@@ -46,7 +46,7 @@ STATEMENTS = """
     A[...] = E | A[I] = E[I] | A[:, I] = N | A[I, I] = N | A[1:] = E[:-1] | A[1:-1, 1:-1] += E[2:, :-2]
     A[::2] -= A[::-2] | A[I:] = E[I:] | A[I] += A[:, I] | A[I][:3] *= 2 | A.fill(N) | A.ravel()[::3] = N
     A[M] = N | A[m] = E[m] | A[m] += 1 | w = M; A[w] = A[w] * 2 - A[w] | w = M; A[w] = 6 // (A[w] + 0)
-    m[...] = M | m = M
+    m[...] = M | m = M | A[...] = A | np.copyto(A, A) | A[1:] = A[:-1] | d = a.copy(); b[...] = N; a[...] = d
     A[k] = E | A[k] += 1 | A[k, k] = N | A[:, k[:2]] = E[:, :2] | np.add.at(A, k, 1) | k = k[::-1] | k[I] = p
     np.divide(E, 0, out=A, where=M) | A[m] = A[m] + (E[m] > N) | A[...] = A[::-1, ::-1].T | A[I], A[I] = E[I], A[I]
     np.add(E, E, out=A) | np.fmin(E * 1.0, N, out=A, where=M) | np.negative(E, A) | np.copyto(A, E, where=M)
