@@ -2,14 +2,44 @@
 
 from __future__ import annotations
 
+from tenfold._compiler.native.boxes import box, overwrite
 from tenfold._compiler.native.gathering import INT64
+from tenfold._compiler.native.instances import ARE_INLINE, IS_TAGGED, NAMES
 from tenfold._compiler.native.layout import NO_MEMORY
-from tenfold._compiler.native.lowlevel import Word, c, call, int32, stack
+from tenfold._compiler.native.lowlevel import Word, c, call, inline, int32, load8, stack
 from tenfold._compiler.native.memory import give_up, hold, new_header
 
 
-def get_attribute(owner: Word, name: Word) -> Word:
+@inline
+def shared_values(owner: Word) -> Word:
+    """The array of an instance's values, or 0 if it no longer uses its class's table of names. See `instances`."""
+    entries = owner[-3]
+    if ARE_INLINE:
+        if load8(owner + 19):  # whether the array is in use
+            return owner + 24
+    elif IS_TAGGED:
+        if entries & 1:
+            return entries + 1
+    elif owner[-4]:
+        return owner[-4]
+    if entries and entries.dict_keys == (owner.ob_type + NAMES)[0]:
+        return entries.dict_values + 8 * ARE_INLINE
+
+
+@inline
+def address_at(owner: Word, place: Word) -> Word:
+    """The address of the word that holds the attribute at a place, or 0 if it must be looked up."""
+    if place > 0:
+        values = shared_values(owner)
+        return values + 8 * (place - 1) if values else 0
+    return owner - place if place else 0
+
+
+def get_attribute(owner: Word, name: Word, place: Word) -> Word:
     """A borrowed reference to an attribute, or 0 if there is none."""
+    address = address_at(owner, place)
+    if address and address[0]:
+        return address[0]
     c.box_count[0] += 1
     value = c.PyObject_GenericGetAttr(owner, name)
     if not value:
@@ -18,8 +48,27 @@ def get_attribute(owner: Word, name: Word) -> Word:
     return value
 
 
-def has_method(owner: Word, name: Word, function: Word, bound_to: Word) -> Word:
-    """Whether looking up a method gives this function, so that no attribute of the object itself hides it."""
+def set_attribute(run: Word, owner: Word, name: Word, place: Word, slot: Word) -> Word:
+    hold(run)
+    address = address_at(owner, place)
+    if address and address[0] and overwrite(address[0], slot):
+        return 0
+    value = box(run, slot)
+    address = address_at(owner, place)  # boxing can start a collection, whose finalisers may change the owner
+    if address and address[0] and (place < 0 or not owner[-3] or owner[-3] & 1):  # no dict has to learn of the change
+        address[0], value = value, address[0]
+    else:
+        c.PyObject_GenericSetAttr(owner, name, value)
+    c.Py_DecRef(value)
+
+
+def has_method(owner: Word, name: Word, count: Word, function: Word, bound_to: Word) -> Word:
+    """Whether looking up a method gives this function, so that no attribute of the object itself hides it.
+
+    Unless `count` is negative, the first `count` names in the class's table do not include this one.
+    """
+    if count >= 0 and shared_values(owner) and (owner.ob_type + NAMES)[0].key_count == count:
+        return 1
     value = c.PyObject_GenericGetAttr(owner, name)
     if not value:
         c.PyErr_Clear()

@@ -14,6 +14,7 @@ from tenfold._compiler.native.layout import (
     COMPOUND,
     CONSTANT,
     CONTAINERS,
+    DIGIT_BASE,
     EMPTY,
     FLOAT,
     INFINITY,
@@ -22,8 +23,10 @@ from tenfold._compiler.native.layout import (
     MOST_DIMENSIONS,
     NUMBER,
     OBJECT,
+    ONE_DIGIT,
     OWNS_DATA,
     REUSED_BYTES,
+    SHARED_INTS,
     SLOT_BYTES,
     WARNS_ON_WRITE,
     WRITEABLE,
@@ -86,6 +89,33 @@ def recall(kind: Word, bits: Word) -> Word:
         return 0
     c.Py_IncRef(value)
     return value
+
+
+@inline
+def overwrite(old: Word, slot: Word) -> Word:
+    """Reuse the object of a number for the one that replaces it, if it would be freed. It gives 0 if it cannot."""
+    kind, tag, bits, before = old.ob_type, slot.tag, slot.first, 0
+    if tag == FLOAT and kind == c.float_type:
+        before = old.ob_value
+    elif tag == INT and kind == c.int_type and old.ob_size == ONE_DIGIT and bits > SHARED_INTS and bits < DIGIT_BASE:
+        before = load32(old + 24)
+    elif tag & 255 == NUMBER and kind == c.scalar_types[tag >> 8] and c.itemsizes[tag >> 8] == 8:
+        before = old.ob_value
+    else:
+        return 0
+    entry = _recent(bits)
+    if entry[1] == bits and entry[0]:  # `box` may have the new number's own object
+        return 0
+    if old.ob_refcnt != 1:
+        entry = _recent(before)
+        if old.ob_refcnt != 2 or entry[0] != old:
+            return 0
+        entry[0], old.ob_refcnt = 0, 1
+    if tag == INT:
+        store32(old + 24, bits)
+    else:
+        old.ob_value = bits
+    return 1
 
 
 def capture(run: Word, slot: Word, value: Word) -> Word:
@@ -244,7 +274,8 @@ def append(run: Word, items: Word, slot: Word) -> Word:
 
 
 def replace_item(run: Word, items: Word, index: Word, slot: Word) -> Word:
-    c.PyList_SetItem(items, index, box(run, slot))
+    if not overwrite(items.ob_item[index], slot):
+        c.PyList_SetItem(items, index, box(run, slot))
 
 
 def character(run: Word, text: Word, index: Word) -> Word:

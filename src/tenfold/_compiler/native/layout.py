@@ -45,6 +45,9 @@ ANY_TAG = -1
 BAD_SHAPES, FLOATING_POINT, UNUSUAL_LAYOUT, NO_MEMORY, BAD_INDEX, TOO_LONG = 1, 2, 3, 4, 5, 6
 FLOATING_POINT_ERROR = "a floating-point error, which NumPy reports"
 
+# The word before the digits of a positive int that has only one. No CPython shares an int above `SHARED_INTS`.
+ONE_DIGIT, DIGIT_BASE, SHARED_INTS = 1 if sys.version_info < (3, 12) else 8, 1 << 30, 1024
+
 # A double's bits without the sign, and those of infinity.
 MAGNITUDE, INFINITY = 0x7FFF_FFFF_FFFF_FFFF, 0x7FF0_0000_0000_0000
 WRITEABLE, OWNS_DATA, ALIGNED, WARNS_ON_WRITE = 0x400, 0x4, 0x100, 1 << 31  # an ndarray's flags
@@ -73,6 +76,7 @@ RUN["pools"] = RUN["dicts"] + 64
 RUN_BYTES = RUN["pools"] + 8 * SIZE_CLASSES
 PYTHON = {
     **{"ob_type": 8, "ob_size": 16, "ob_item": 24, "ob_value": 16, "ob_imag": 24, "tuple_items": tuple.__basicsize__},
+    **{"ob_refcnt": 0, "dict_keys": 32, "dict_values": 40, "key_count": 24},
     **{"dict_version": 24, "type_order": 344, "type_version": 384},
     **{"array_data": 16, "array_ndim": 24, "array_shape": 32, "array_strides": 40, "array_descr": 56},
     **{
@@ -115,6 +119,8 @@ def is_as_expected() -> bool:
         and peek(descr + PYTHON["descr_itemsize"]) == 4
         and peek(descr + PYTHON["descr_metadata"]) == 0
         and peek(id(number) + PYTHON["ob_value"]) == 77
+        and peek(id(largest := DIGIT_BASE - 1) + PYTHON["ob_size"]) == ONE_DIGIT
+        and peek(id(largest) + 24, ctypes.c_int32) == largest
         and peek(id(pair) + PYTHON["tuple_items"] + 8) == at
         and peek(peek(id(items) + PYTHON["ob_item"])) == id(None)
         and peek(id(bool) + PYTHON["type_order"]) == id(bool.__mro__)

@@ -7,6 +7,7 @@ import ctypes
 import functools
 import inspect
 import re
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from types import FunctionType, MethodType
@@ -22,6 +23,7 @@ from tenfold._compiler.native import (
     boxes,
     elementwise,
     gathering,
+    instances,
     ir,
     layout,
     lowlevel,
@@ -142,7 +144,7 @@ def _library_parts() -> tuple[str, list[str], dict[str, int]]:
     }
     names = [f"tenfold_{name}" for each in _LIBRARY for name, value in vars(each).items() if _is_own(value, each)]
     # With this key, the library is translated only when it is not in the cache.
-    return f"{layout.FIELDS} {layout.HAS_VERSIONS} {source}", names, imports
+    return f"{layout.FIELDS} {sys.version_info[:2]} {instances.NAMES} {source}", names, imports
 
 
 @functools.cache

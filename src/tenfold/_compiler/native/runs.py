@@ -95,12 +95,10 @@ def refetch(run: Word, watch: Word, parent: Word) -> Word:
 
 
 def publish(run: Word, how: Word, parent: Word, key: Word, slot: Word) -> Word:
-    """Assign to a global, an attribute or a cell."""
+    """Assign to a global or a cell."""
     value = box(run, slot)
     if how == GLOBAL:
         c.PyDict_SetItem(parent, key, value)
-    elif how == INSTANCE:
-        c.PyObject_GenericSetAttr(parent, key, value)
     else:
         c.PyCell_Set(parent, value)
     c.Py_DecRef(value)

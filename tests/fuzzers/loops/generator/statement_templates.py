@@ -108,6 +108,10 @@ STATEMENTS = {
     "objects": """
         f   0 {cell}.value {|+|*}= float({f})
         f   0 {cell}.grow()
+        f   0 {cell}.value = {cell}.value
+        f   0 {cell}.value {|+}= {2000|-1|float({f})}
+        f   0 {sink}.append({cell}.value)
+        f   0 if {b}: {vars(cells[0])|vars(cells[1]).update({ 0: 0 })|setattr(cells[0], '__dict__', dict(value=3.5))}
         f   0 cells[({@D}) % 4] = {Cell|Heir|Slotted}({r})
         f   0 weights['{p|q}'] = {cell}
         f   0 weights['p'] {+|*}= Cell({f})

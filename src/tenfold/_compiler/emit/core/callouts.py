@@ -213,7 +213,8 @@ def receive(e: Emitter, key: Hashable, address: str, samples: Sequence[Any] = ()
     slot = e.scratch_slot(owns=owns)
     e.gain(-_RECEIVING_COST)
     e.has_temporaries |= owns
-    e.call("keep", e.run, e.slot(slot), address, int(bool(expected)))
+    is_typed = not all([isinstance(kind, kinds.InstanceKind) for kind in expected])  # finding a tag takes time
+    e.call("keep", e.run, e.slot(slot), address, int(is_typed))
     return _observed(e, key, _narrow(e, key, slot, expected, samples))
 
 

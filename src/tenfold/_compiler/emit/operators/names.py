@@ -76,7 +76,7 @@ def _fetch(e: Emitter, how: int, parent: str, key: Any, name: str, samples: list
 
 
 def publish(e: Emitter, how: int, parent: str, key: Any, value: Value) -> None:
-    """Store a value where Python code can see it: in a global, a cell or an attribute."""
+    """Store a value where Python code can see it: in a global or a cell."""
     callouts.require_effects(e)
     slot = variables.lend(e, [value])
     e.check_risks()

@@ -33,7 +33,7 @@ from tenfold._compiler.emit.operators import names, table
 from tenfold._compiler.frontend import kinds
 from tenfold._compiler.frontend.kinds import MISSING, class_attribute, is_descriptor
 from tenfold._compiler.frontend.source import Unreadable, source_of
-from tenfold._compiler.native import layout
+from tenfold._compiler.native import instances, layout
 
 _PLAIN_ACCESS = [
     vars(cls).get(name) for cls in (object, SimpleNamespace, tuple) for name in ("__getattribute__", "__setattr__")
@@ -148,22 +148,32 @@ def _of_instance(e: Emitter, owner: Value, name: str) -> Value:
             return bound(e, member, owner, cls)
         if member is not MISSING:
             return names.outside(e, layout.CLASS, watches.fixed(cls), name, name)
-    address, module = variables.address_of(e, owner), e.draft.module
-    e.hold_gil()
-    e.gain(-1 if is_method else -0.3)  # a loss, since the interpreter caches these lookups
     if is_method:
-        result = bound(e, member, owner, cls)
-        function, *first = result.items if isinstance(result, Compound) else [result]
-        wanted = [variables.address_of(e, each) for each in (function, *first)]
-        is_found = e.call("has_method", address, module.object(name), *[*wanted, "0"][:2])
-        e.check(e.f.test("ne", is_found, 0), "an attribute hides a method")
-        return result
+        return _unhidden(e, bound(e, member, owner, cls), owner, cls, name)
     samples = [watches[owner.number].sample] if isinstance(owner, Outside) else getattr(owner, "samples", [])
-    found = e.call("get_attribute", address, module.object(name))
+    place = instances.place_of(cls, name, member)
+    e.hold_gil()
+    e.gain(0.3 if place else -0.3)  # a look-up is a loss, since the interpreter caches its own
+    found = e.call("get_attribute", variables.address_of(e, owner), e.draft.module.object(name), place)
     e.check(e.f.test("ne", found, 0), f"`{name}` has no value yet")
     if not (seen := e.frame.source.seen).get(e.frame.node):
         seen[e.frame.node] = {*kinds.attribute_kinds(cls).get(name, ())}
     return callouts.receive(e, e.frame.node, found, kinds.own_attribute(samples, name))
+
+
+def _unhidden(e: Emitter, method: Value, owner: Value, cls: type, name: str) -> Value:
+    """Give back a method of an instance's class, and check that no attribute of the instance has its name."""
+    if not cls.__dictoffset__:
+        return method
+    shared = instances.shared_names(cls)
+    count = -1 if shared is None or name in shared else len(shared)
+    function, *first = method.items if isinstance(method, Compound) else [method]
+    address, *wanted = [variables.address_of(e, each) for each in (owner, function, *first)]
+    e.hold_gil()
+    e.gain(-1 if count < 0 else 0)
+    is_found = e.call("has_method", address, e.draft.module.object(name), count, *[*wanted, "0"][:2])
+    e.check(e.f.test("ne", is_found, 0), "an attribute hides a method")
+    return method
 
 
 def set_attribute(e: Emitter, owner: Value, name: str, value: Value) -> None:
@@ -174,10 +184,13 @@ def set_attribute(e: Emitter, owner: Value, name: str, value: Value) -> None:
     is_slot = type(member) is MemberDescriptorType and _is_field(member)
     if not is_slot and (not cls.__dictoffset__ or is_descriptor(member)):
         raise Unsupported
-    if not getattr(owner, "is_new", False):
+    if not (is_new := getattr(owner, "is_new", False)):
         e.knowledge.volatile.add(name)  # the object may be a watched one
-    e.gain(-0.5)
-    names.publish(e, layout.INSTANCE, variables.address_of(e, owner), name, value)
+    callouts.require_effects(e)
+    place, slot = 0 if is_new else instances.place_of(cls, name, member), variables.lend(e, [value])
+    e.gain(0.3 if place and isinstance(value, Number) else -0.5)
+    e.check_risks()
+    e.call("set_attribute", e.run, variables.address_of(e, owner), e.draft.module.object(name), place, slot)
 
 
 @table.function(super)
