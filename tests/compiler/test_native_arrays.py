@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.support.loop_oracle import at_each_size, check_native, reals
+from tests.support.loop_oracle import at_each_size, check, check_native, reals
 
 
 def elements_and_slices(a, x):
@@ -103,3 +103,14 @@ def test_forward_substitution():
         return np.tril(reals(size, size)) + size * np.eye(size), np.zeros(size), reals(size)
 
     check_native(forward_substitute, *at_each_size(make))
+
+
+def test_one_element_of_a_reversed_vector_has_numpys_bits():
+    def singly(x, z):
+        found = []
+        for at in range(len(x)):
+            one, other = x[at : at + 1], z[at : at + 1]
+            found.append((np.abs(other), np.exp(one), np.arctan2(one, 0.3), other * (0.3 + 0.7j)))
+        return found
+
+    check(singly, lambda: [reals(40)[::-1], (reals(40) + 1j * reals(41)[1:]).astype(np.complex64)[::-1]])

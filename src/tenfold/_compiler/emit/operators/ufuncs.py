@@ -107,8 +107,10 @@ def apply(e: Emitter, ufunc: Any, *values: Value) -> Operand:
     size = e.f.product(computed.shape)
     e.spend(e.f.mul(size, 10))
     # These loops take other paths for negative and zero strides, which NumPy may or may not have buffered away.
-    if computed.ndim > 1 and inputs[0].kind in "fc":
-        e.check(e.f.all(*[e.f.test("sge", stride, 0) for each in arrays for stride in each.strides]), _BUFFERED)
+    # It keeps a vector's stride even if there is only one element, and `evaluate` does not.
+    if inputs[0].kind in "fc":
+        are_forward = e.f.all(*[e.f.test("sge", stride, 0) for each in arrays for stride in each.strides])
+        e.check(are_forward if computed.ndim > 1 else e.f.any(are_forward, e.f.test("ne", size, 1)), _BUFFERED)
     if ufunc is np.power and result.kind == "f" and arrays[1].ndim:
         are_nonzero = [e.f.test("ne", stride, 0) for stride in arrays[1].strides]
         e.check(
