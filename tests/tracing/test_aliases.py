@@ -65,6 +65,24 @@ def test_a_read_only_array_refuses_even_its_own_values(write, tiny):
     check(module.body, lambda: [np.broadcast_to(numbers(*tiny), tiny)], raises=ValueError, fuses=False)
 
 
+def test_a_read_only_array_is_refused_when_it_is_named_last(tiny):
+    def restore(a):
+        np.copyto(src=(old := a.copy()), dst=a)
+        return old * 2
+
+    check(restore, lambda: [np.broadcast_to(numbers(*tiny), tiny)], raises=ValueError, fuses=False)
+
+
+@pytest.mark.parametrize(
+    "write",
+    ["np.concatenate([b[2:], b[:2]], out=a)", "np.stack([b[1], b[0]], out=a[:2])", "np.fill_diagonal(a, b[::-1, 1])"],
+)
+def test_numpy_reads_what_it_has_just_written(write, tiny):
+    body = module_of(f"def body(a, b):\n    {write}\n    return a * 2\n").body
+    splits = [lambda m: [m, m + 1], lambda m: [m, m[:]], lambda m: [m, m]]
+    check(body, *[lambda split=split: split(numbers(5, 5)) for split in splits for _ in range(2)])
+
+
 def test_overlapping_arguments_of_different_dtypes(shape):
     def flip_signs(values, bits):
         before = values + 0

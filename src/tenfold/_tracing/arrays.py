@@ -136,6 +136,24 @@ def next_serial() -> int:
     return new_node(INPUT, None, (), (), 1, BOOL, None).serial
 
 
+def _require_apart(r: Recorder, target: TracedArray, value: TracedArray) -> None:
+    """Leave a write to NumPy if its value may share the target's memory. A skeleton reads first, as tensors do."""
+    one, other = target.memory, value.memory
+    are_inputs = isinstance(one, Input) and isinstance(other, Input)
+    if r.rules.is_skeleton or (one is not other and not are_inputs):
+        return
+    if one is other or do_overlap(one.value, other.value):  # type: ignore[union-attr]
+        raise Break("NumPy may read elements that it has just written")
+    r.apart.add(frozenset((one, other)))  # type: ignore[arg-type]
+
+
+def _target(call: Call, result: Any, operands: list[TracedArray]) -> Any:
+    """What a call has written to, if anything."""
+    if result is None:
+        return call.target or (*call.arguments, call.keywords.get("dst", call.keywords.get("a")))[0]
+    return call.target or next((each for each in operands[1:] if each.tensor is result), None)
+
+
 def record(r: Recorder, call: Call) -> Any:
     """Record a call on arrays, and return the value of its result. A small call is left to the script."""
     values = [*call.arguments, *call.keywords.values()]
@@ -148,12 +166,14 @@ def record(r: Recorder, call: Call) -> Any:
     if isinstance(call.target, TracedArray) and call.target.tensor._is_scalar:
         raise Raises("it writes to a number")
     # A write may leave its target's node as it was. It still raises, and may undo a write through another input.
-    outputs = values[:1] if result is None else [each for each in operands[1:] if each.tensor is result]
-    if isinstance(target := call.target or (*outputs, None)[0], TracedArray):
+    if isinstance(target := _target(call, result, operands), TracedArray):
         for each in operands:
             reading.touch(r, each)
         if isinstance(target.memory, Input):
             require_writable(r, target.memory)
+        if not call.is_elementwise:  # such as `concatenate`, whose later pieces see what the earlier ones have written
+            for each in operands[: operands.index(target)] + operands[operands.index(target) + 1 :]:
+                _require_apart(r, target, each)
     changed = [each for each, node in zip(operands, before, strict=True) if memory_node(each) is not node]
     made = [each for each in leaves(result) if type(each) in (Tensor, np.ndarray) and not _viewed(each, operands)]
     largest = max([each.size for each in (*made, *[x.tensor for x in operands])], default=0)
@@ -425,16 +445,8 @@ def _step_of(array: TracedArray) -> int:
 def _require_whole_copy(r: Recorder, target: TracedArray, value: TracedArray) -> None:
     """Leave to NumPy a copy such as `a[2] = a[:, 3]`, in which it may read elements that it has just written."""
     ours, theirs = _step_of(target), _step_of(value)
-    if ours == theirs or ours * theirs < 0 or r.rules.is_skeleton:  # which copies as tensors do
-        return
-    one, other = target.memory, value.memory
-    if one is not other and isinstance(one, Input) and isinstance(other, Input):
-        if not do_overlap(one.value, other.value):
-            r.apart.add(frozenset((one, other)))
-            return
-    elif one is not other:
-        return
-    raise Break("it copies between overlapping rows with different steps")
+    if ours != theirs and ours * theirs >= 0:
+        _require_apart(r, target, value)
 
 
 def set_item(r: Recorder, array: TracedArray, key: Any, value: Any) -> None:
