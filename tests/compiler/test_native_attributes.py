@@ -1,5 +1,6 @@
 """Attributes are read where CPython keeps them, and a number's object is reused only if nobody could tell."""
 
+import collections
 import copy
 import pickle
 import types
@@ -10,7 +11,7 @@ import pytest
 import tenfold as ten
 from tenfold._compiler.native import layout
 from tests.support.forcing import forced
-from tests.support.loop_oracle import check, check_native
+from tests.support.loop_oracle import check, check_native, fresh
 from tests.support.platforms import needs_native_loops
 
 
@@ -183,3 +184,32 @@ def test_a_store_reaches_code_that_watches_the_dict():
         for count in range(1, 5):
             write([body] * count)
             assert read(body) == 3 * count
+
+
+def test_a_field_of_a_named_tuple_comes_before_the_dict():
+    class Point(collections.namedtuple("Point", "x y")):
+        pass
+
+    def make():
+        points = [Point(1.0, 2.0) for _ in range(3)]
+        for point in points:
+            vars(point)["x"] = 100.0
+        return [points]
+
+    check(lambda points: sum([point.x for point in points]), make, make, is_probed=True)
+
+
+def test_a_class_attribute_that_becomes_a_descriptor_is_seen():
+    class Field:
+        pass
+
+    class Late(Body):
+        level = Field()
+
+    fused, stored = ten.fuse(fresh(rise_all)), []
+    with forced("function"):
+        for _ in range(5):
+            assert fused([Late(1.0)], 2) == [(1.5, 5002)]
+        bodies = [Late(1.0)]
+        Field.__get__, Field.__set__ = lambda *_: 100.0, lambda *given: stored.append(given[-1])
+        assert (fused(bodies, 2), stored) == ([(100.0, 5002)], [100.25, 100.25])

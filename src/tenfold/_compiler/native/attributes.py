@@ -7,7 +7,7 @@ from tenfold._compiler.native.gathering import INT64
 from tenfold._compiler.native.instances import ARE_INLINE, IS_TAGGED, NAMES
 from tenfold._compiler.native.layout import NO_MEMORY
 from tenfold._compiler.native.lowlevel import Word, c, call, inline, int32, load8, stack
-from tenfold._compiler.native.memory import give_up, hold, new_header
+from tenfold._compiler.native.memory import drop, give_up, hold, new_header
 
 
 @inline
@@ -48,11 +48,26 @@ def get_attribute(owner: Word, name: Word, place: Word) -> Word:
     return value
 
 
+def own_attribute(owner: Word, name: Word) -> Word:
+    """A borrowed reference to what an object's dict has under a name, or else 0."""
+    entries = c.PyObject_GenericGetDict(owner, 0)
+    if not entries:
+        c.PyErr_Clear()
+        return 0
+    c.Py_DecRef(entries)
+    return c.PyDict_GetItem(entries, name)
+
+
 def set_attribute(run: Word, owner: Word, name: Word, place: Word, slot: Word) -> Word:
     hold(run)
     address = address_at(owner, place)
-    if address and address[0] and overwrite(address[0], slot):
+    if address:  # noqa: SIM108, since this language evaluates both sides of a conditional expression
+        old = address[0]
+    else:
+        old = own_attribute(owner, name)
+    if old and overwrite(old, slot):
         return 0
+    c.Py_IncRef(old)
     value = box(run, slot)
     address = address_at(owner, place)  # boxing can start a collection, whose finalisers may change the owner
     if address and address[0] and (place < 0 or not owner[-3] or owner[-3] & 1):  # no dict has to learn of the change
@@ -60,6 +75,7 @@ def set_attribute(run: Word, owner: Word, name: Word, place: Word, slot: Word) -
     else:
         c.PyObject_GenericSetAttr(owner, name, value)
     c.Py_DecRef(value)
+    drop(run, old)
 
 
 def has_method(owner: Word, name: Word, count: Word, function: Word, bound_to: Word) -> Word:

@@ -32,7 +32,7 @@ from tenfold._compiler.native.layout import (
     WRITEABLE,
 )
 from tenfold._compiler.native.lowlevel import Word, as_double, c, inline, int32, load8, load32, stack, store32
-from tenfold._compiler.native.memory import capacity, hold, new_header, new_view
+from tenfold._compiler.native.memory import capacity, drop, hold, new_header, new_view
 
 TYPE_NUMBERS = 24
 CONTAINER_COUNT = len(CONTAINERS)
@@ -275,7 +275,24 @@ def append(run: Word, items: Word, slot: Word) -> Word:
 
 def replace_item(run: Word, items: Word, index: Word, slot: Word) -> Word:
     if not overwrite(items.ob_item[index], slot):
-        c.PyList_SetItem(items, index, box(run, slot))
+        value = box(run, slot)
+        if index < items.ob_size:  # boxing can start a collection, whose finalisers may change the list
+            value, items.ob_item[index] = items.ob_item[index], value
+        drop(run, value)
+
+
+def replace_entry(run: Word, entries: Word, slots: Word) -> Word:
+    """Store in a dict, given the slots of a key and a value. It gives 0 if that fails, and has then done nothing."""
+    key, value = box(run, slots), box(run, slots + SLOT_BYTES)
+    old = c.PyDict_GetItem(entries, key)
+    c.Py_IncRef(old)
+    failed = int32(c.PyDict_SetItem(entries, key, value))
+    if failed:
+        c.PyErr_Clear()
+    c.Py_DecRef(key)
+    c.Py_DecRef(value)
+    drop(run, old)
+    return failed == 0
 
 
 def character(run: Word, text: Word, index: Word) -> Word:

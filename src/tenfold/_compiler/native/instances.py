@@ -68,8 +68,8 @@ def shared_names(cls: type) -> list[str] | None:
 
 
 def place_of(cls: type, name: str, member: Any) -> int:
-    """`member` is what the class has under that name. If it is a descriptor, it must be one of `__slots__`."""
+    """`member` is what the class has under that name."""
     if type(member) is MemberDescriptorType:
         return -_offset_of_slot(member) if _are_as_expected() and member.__objclass__ in cls.__mro__ else 0
-    names = shared_names(cls) or []
+    names = [] if hasattr(type(member), "__set__") else shared_names(cls) or []  # a data descriptor hides the dict
     return names.index(name) + 1 if name in names else 0

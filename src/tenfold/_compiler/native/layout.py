@@ -8,6 +8,7 @@ import ctypes
 import functools
 import sys
 import sysconfig
+from types import GeneratorType
 
 import numpy as np
 
@@ -70,13 +71,14 @@ HEADER_BYTES = HEADER["strides"] + 8 * MOST_DIMENSIONS
 # A run is one call of a region. `dicts` and `pools` are stored in it too.
 RUN = _record(
     "next_run spare headers temporaries thread needed deadline errors why error outcome "
-    "watches watch_count watched watch_slots pooled depth fuel lock started workers is_task dicts"
+    "watches watch_count watched watch_slots pooled depth fuel lock started workers is_task has_finalised dicts"
 )
 RUN["pools"] = RUN["dicts"] + 64
 RUN_BYTES = RUN["pools"] + 8 * SIZE_CLASSES
 PYTHON = {
     **{"ob_type": 8, "ob_size": 16, "ob_item": 24, "ob_value": 16, "ob_imag": 24, "tuple_items": tuple.__basicsize__},
     **{"ob_refcnt": 0, "dict_keys": 32, "dict_values": 40, "key_count": 24},
+    **{"type_traverse": 184, "type_weak_offset": 208, "type_finaliser": 392},
     **{"dict_version": 24, "type_order": 344, "type_version": 384},
     **{"array_data": 16, "array_ndim": 24, "array_shape": 32, "array_strides": 40, "array_descr": 56},
     **{
@@ -124,6 +126,8 @@ def is_as_expected() -> bool:
         and peek(id(pair) + PYTHON["tuple_items"] + 8) == at
         and peek(peek(id(items) + PYTHON["ob_item"])) == id(None)
         and peek(id(bool) + PYTHON["type_order"]) == id(bool.__mro__)
+        and peek(id(np.ndarray) + PYTHON["type_weak_offset"]) == np.ndarray.__weakrefoffset__
+        and [bool(peek(id(cls) + PYTHON["type_finaliser"])) for cls in (GeneratorType, list)] == [True, False]
         and (not HAS_VERSIONS or _are_versions_as_expected())
     )
 

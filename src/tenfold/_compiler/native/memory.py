@@ -8,11 +8,13 @@ temporaries, which each statement drains at its end.
 from __future__ import annotations
 
 from tenfold._compiler.native.layout import HEADER_BYTES, IS_WINDOWS, NO_MEMORY, SIZE_CLASSES, SLOT_BYTES
-from tenfold._compiler.native.lowlevel import Word, c, inline, leading_zeros, stack
+from tenfold._compiler.native.lowlevel import Word, c, call, inline, int32, leading_zeros, load32, stack
 
 LARGE_BYTES = 1 << 22  # NumPy allocates arrays of this size or more, since it asks for huge pages
 ROOMY_BYTES = 1 << 19  # above this size, an idle buffer of up to twice the size will do
 MOST_POOLED_BYTES = 1 << 23  # idle buffers are kept between runs, since fresh pages cost more than most kernels
+DEEPEST = 8  # how far `may_finalise` follows references
+OBJECT_TYPE = 17  # NumPy's type number for objects. Records, which may hold them, have a later one.
 
 
 @inline
@@ -154,6 +156,30 @@ def allocate_large(run: Word, header: Word, ndim: Word, is_zeroed: Word) -> Word
     return 1
 
 
+def may_finalise(value: Word, depth: Word) -> Word:
+    """Whether releasing this reference may run Python code: a `__del__`, a `finally` or a weak reference's callback."""
+    kind = value.ob_type
+    if value.ob_refcnt != 1:
+        return 0
+    if kind.type_finaliser or depth == DEEPEST or (kind.type_weak_offset and (value + kind.type_weak_offset)[0]):
+        return 1
+    if kind == c.ndarray:
+        if load32(value.array_descr + 28) >= OBJECT_TYPE:
+            return 1
+        if value.array_base:
+            return may_finalise(value.array_base, depth + 1)
+    if int32(c.PyObject_IS_GC(value)):
+        return int32(call(kind.type_traverse, value, may_finalise, depth + 1))
+
+
+@inline
+def drop(run: Word, value: Word) -> Word:
+    """Release a reference to one of the user's objects, and note if the watches must then be checked."""
+    if value and value.ob_refcnt == 1 and may_finalise(value, 0):
+        run.has_finalised = 1
+    c.Py_DecRef(value)
+
+
 @inline
 def recycle(run: Word, header: Word) -> Word:
     """Put an unused header and its buffer back in the run's pools, and release its object and its parent."""
@@ -166,7 +192,7 @@ def recycle(run: Word, header: Word) -> Word:
         run.pooled += capacity(header.size_class)
     if value:
         hold(run)
-        c.Py_DecRef(value)
+        drop(run, value)
     if parent:
         parent.count -= 1
         if not parent.count:

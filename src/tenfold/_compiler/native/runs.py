@@ -34,7 +34,7 @@ from tenfold._compiler.native.layout import (
     WATCH_WORDS,
 )
 from tenfold._compiler.native.lowlevel import Word, c, call, inline, int32, leading_zeros, load32, stack
-from tenfold._compiler.native.memory import clear, drain, empty, give_up, hold, let_go
+from tenfold._compiler.native.memory import clear, drain, drop, empty, give_up, hold, let_go
 
 CLOCK = getattr(time, "CLOCK_MONOTONIC", 0)
 # Taking the GIL back from a busy thread costs a switch interval of 5 ms, so pauses without it are further apart.
@@ -98,10 +98,13 @@ def publish(run: Word, how: Word, parent: Word, key: Word, slot: Word) -> Word:
     """Assign to a global or a cell."""
     value = box(run, slot)
     if how == GLOBAL:
+        old = c.PyDict_GetItem(parent, key)
+        c.Py_IncRef(old)
         c.PyDict_SetItem(parent, key, value)
+        c.Py_DecRef(value)
     else:
-        c.PyCell_Set(parent, value)
-    c.Py_DecRef(value)
+        old, parent.ob_value = parent.ob_value, value
+    drop(run, old)
 
 
 def enter(watches: Word, count: Word, watched: Word, slots: Word, inputs: Word) -> Word:
@@ -112,7 +115,7 @@ def enter(watches: Word, count: Word, watched: Word, slots: Word, inputs: Word) 
     else:
         run = c.calloc(1, RUN_BYTES)
     run.watches, run.watched, run.watch_slots = watches, watched, slots
-    run.watch_count = run.deadline = run.error = run.outcome = run.depth = 0
+    run.watch_count = run.deadline = run.error = run.outcome = run.depth = run.has_finalised = 0
     run.why = 1
     c.memset(run.dicts, 0, 64)
     c.memset(slots, 0, SLOT_BYTES * count)
@@ -148,8 +151,11 @@ def enter(watches: Word, count: Word, watched: Word, slots: Word, inputs: Word) 
 
 def is_current(run: Word) -> Word:
     """Whether every watch still has the same object, and no live array has had its layout or flags changed."""
-    if run.thread:  # the GIL is released, so this thread has run no Python code
+    if run.has_finalised:
+        hold(run)
+    elif run.thread:  # the GIL is released, so this thread has run no Python code
         return 1
+    run.has_finalised = 0
     for index in range(run.watch_count):
         watch = run.watches + 8 * WATCH_WORDS * index
         if watch[0] > FIXED and refetch(run, watch, run.watched[watch[1]]) != run.watched[index]:

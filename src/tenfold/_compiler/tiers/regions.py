@@ -35,6 +35,7 @@ from tenfold._compiler.tiers.clock import (
     may_guess,
     uncounted,
 )
+from tenfold._compiler.tiers.finalisers import has_finaliser
 from tenfold._compiler.tiers.resuming import Activation
 
 # Seconds to compile quick code, as measured on one core of an AMD EPYC.
@@ -233,6 +234,10 @@ class Region:
         """Add a variant for these inputs. If that fails, note the refusal or the higher cost instead."""
         if np.geterr()["under"] != "ignore" or np.getbufsize() != layout.BUFFER_SIZE:
             return  # no region would take the call
+        for name, value in zip(self.source.variables if self.loop else (), inputs[1:], strict=False):
+            if name in self.assigned and has_finaliser(value):  # it would live until native code ends
+                self.refusal, self.variants = f"assigning to `{name}` closes a file or runs a `__del__`", []
+                return
         start = time.perf_counter()
         try:  # most programs never get here
             from tenfold._compiler.emit import regions

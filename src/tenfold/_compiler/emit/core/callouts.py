@@ -16,7 +16,7 @@ import numpy as np
 
 from tenfold._compiler import INLINED
 from tenfold._compiler.emit.core import storage, variables
-from tenfold._compiler.emit.core.state import Emitter, Stop
+from tenfold._compiler.emit.core.state import SETTLED, Emitter, Stop
 from tenfold._compiler.emit.core.values import ArrayValue, Constant, Number, Object, Outside, Union, Unsupported, Value
 from tenfold._compiler.frontend import kinds, rewriting, trees
 from tenfold._compiler.frontend.exits import Feedback
@@ -129,6 +129,8 @@ def call(
     e.frame.moment = "after" if is_last else e.frame.moment
     check_watches(e)
     e.frame.moment = "before" if is_last else e.frame.moment
+    if not is_last and not (expected and all([isinstance(kind, type | kinds.ArrayKind) for kind in expected])):
+        e.current.pop(SETTLED, None)  # the result may be freed
     return _narrow(e, key, slot, expected)
 
 

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from tenfold._compiler.cursors import UNBOUND
-from tenfold._compiler.emit.core.values import ArrayValue, Lazy, Number, Object, Unsupported, Value, register_type
+from tenfold._compiler.emit.core.values import NONE, ArrayValue, Lazy, Number, Object, Unsupported, Value, register_type
 from tenfold._compiler.emit.core.watches import Watches
 from tenfold._compiler.frontend.exits import Exit, Feedback, ResumePoint, Scope
 from tenfold._compiler.frontend.kinds import ValueKind, tag_of
@@ -36,7 +36,9 @@ _ISOLATED = frozenset(
     """accumulate allocate allocate_vector apply_mask apply_offsets assign call_loop clear drain empty evaluate
     has_errors index_offsets is_new_error multiply new_view pause reduce""".split()  # noqa: SIM905
 )
+_FREEING = frozenset(("publish", "replace_entry", "replace_item", "set_attribute"))
 LAST_STORE = "last store"  # in `Emitter.current`, the address and the value of an element that was just stored
+SETTLED = "settled"  # is in `Emitter.current` unless an object may have been freed since the watches were checked
 TURNS_OF_A_LOOP = 8  # the turns assumed for a loop, to weigh a gain inside it against a loss outside it
 
 
@@ -191,7 +193,7 @@ class Emitter:
         self.draft, self.knowledge, self.watches = draft, draft.knowledge, draft.knowledge.watches
         self.f, self.run, self.frame = f, run, frame
         self.kinds: Kinds = {}
-        self.current: dict[Hashable, Value] = {}  # the variables whose values are already known here, and need no load
+        self.current: dict[Hashable, Value] = {SETTLED: NONE}  # the variables whose values are known, and need no load
         self.non_negative: set[str] = set()  # the words that are known to be at least 0
         self.variables: dict[Hashable, Any] = {}
         self.watched: dict[int, Value] = {}  # the value of each watch that has been loaded on entry
@@ -229,6 +231,8 @@ class Emitter:
     def call(self, name: str, *arguments: ir.Word) -> str:
         if name not in _ISOLATED:
             self.use_python()
+        if name in _FREEING:
+            self.current.pop(SETTLED, None)
         self.forget_store()
         return self.f.call(f"tenfold_{name}", *arguments)
 
@@ -446,7 +450,9 @@ class Emitter:
                 with self.tentatively():
                     if type(statement) not in self.statements:
                         raise Stop(f"`{ast.unparse(statement).split()[0].rstrip(':')}` is not compiled")
+                    self._settle(statement, "before")
                     self.statements[type(statement)](self, statement)
+                    self._settle(statement, "after")
                 self.note(statement)
             except Stop as why:
                 if self.frame.is_pure:
@@ -456,6 +462,15 @@ class Emitter:
                 is_usual = not isinstance(self.frame.source.positions[statement].parent, ast.If)
                 self.gain(-_EXIT_COST * (is_usual and not isinstance(statement, ast.Raise)))
                 self.leave(str(why))
+
+    def _settle(self, statement: ast.stmt, moment: Moment) -> None:
+        """Exit if an object that was freed has run a finaliser, and that has changed a watch."""
+        may_exit = self.f.is_open and not (self.frame.is_pure or self.late_slots or self.is_isolated)
+        if may_exit and SETTLED not in self.current:
+            self.begin(statement, moment)
+            with self.f.when(self.f.test("ne", self.field(self.run, "has_finalised"), 0), is_rare=True):
+                self.check(self.f.test("ne", self.f.call("tenfold_is_current", self.run), 0), "", is_demotable=False)
+            self.current[SETTLED] = NONE
 
     def array_in(self, header: str, dtype: Any, ndim: int, is_fresh: bool = False) -> ArrayValue:
         """Load the array that a header describes."""

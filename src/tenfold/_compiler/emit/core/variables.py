@@ -13,7 +13,7 @@ from typing import Any
 
 from tenfold._compiler.cursors import UNBOUND
 from tenfold._compiler.emit.core import storage, tags
-from tenfold._compiler.emit.core.state import NOTHING, Emitter, Kinds, Stop, merge
+from tenfold._compiler.emit.core.state import NOTHING, SETTLED, Emitter, Kinds, Stop, merge
 from tenfold._compiler.emit.core.values import (
     ArrayValue,
     Compound,
@@ -413,6 +413,8 @@ def _empty(e: Emitter, key: Hashable, coming: ValueKind = UNBOUND) -> None:
     old = e.kinds.get(key, NOTHING)
     if any([tag_of(kind) & 1 for kind in old]):
         e.empty_slot(slot_of(e, key), True)
+    if any([tag_of(kind) & 255 == layout.OBJECT for kind in old]):
+        e.current.pop(SETTLED, None)
     for kind in e.knowledge.in_order(old - {coming}):
         if isinstance(kind, CompoundKind):
             for part_key in _part_keys(e, key, kind, True):

@@ -77,7 +77,9 @@ def lookup(e: Emitter, cls: type, name: str) -> Any:
     found = class_attribute(cls, name)
     number = e.watches.add(layout.CLASS, e.watches.fixed(cls), name, found, name, pin=is_descriptor(found))
     if not e.watches[number].is_pinned:  # its value may change, but not to a descriptor
-        e.watches.class_of(number)
+        kind = e.watches.class_of(number)
+        for method in ("__get__", "__set__", "__delete__") if kinds.is_users_class(kind) else ():
+            e.watches.add(layout.CLASS, e.watches.fixed(kind), method, class_attribute(kind, method), method, pin=True)
     return found
 
 
@@ -184,11 +186,11 @@ def set_attribute(e: Emitter, owner: Value, name: str, value: Value) -> None:
     is_slot = type(member) is MemberDescriptorType and _is_field(member)
     if not is_slot and (not cls.__dictoffset__ or is_descriptor(member)):
         raise Unsupported
-    if not (is_new := getattr(owner, "is_new", False)):
+    if not getattr(owner, "is_new", False):
         e.knowledge.volatile.add(name)  # the object may be a watched one
     callouts.require_effects(e)
-    place, slot = 0 if is_new else instances.place_of(cls, name, member), variables.lend(e, [value])
-    e.gain(0.3 if place and isinstance(value, Number) else -0.5)
+    place, slot = instances.place_of(cls, name, member), variables.lend(e, [value])
+    e.gain(0.3 if place and isinstance(value, Number) and not getattr(owner, "is_new", False) else -0.5)
     e.check_risks()
     e.call("set_attribute", e.run, variables.address_of(e, owner), e.draft.module.object(name), place, slot)
 

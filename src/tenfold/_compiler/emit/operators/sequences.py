@@ -166,12 +166,19 @@ def get(e: Emitter, container: Value, key: Value) -> Value:
 
 
 def put(e: Emitter, container: Value, key: Value, value: Value) -> None:
-    if _is_plain_lookup(container, key) and (container.kind == kinds.ObjectKind(dict) or value.kind in (int, float)):
+    if _is_plain_lookup(container, key) and container.kind == kinds.ObjectKind(dict):
+        callouts.require_effects(e)
+        address, slots = variables.address_of(e, container), variables.lend(e, [key, value])
+        e.check_risks()
+        e.gain(-1)
+        e.spend(50)
+        e.check(e.f.test("ne", e.call("replace_entry", e.run, address, slots), 0), "there is no memory left")
+        e.frame.moment = "after"
+        return callouts.check_watches(e, address)  # the dict may be one that is watched, such as the globals
+    if _is_plain_lookup(container, key) and value.kind in (int, float):
         callouts.require_effects(e)
         callouts.call_quietly(e, operator.setitem, [container, key, value], kinds.NONE)
         e.frame.moment = "after"
-        if container.kind == kinds.ObjectKind(dict):  # the dict may be one that is watched, such as the globals
-            callouts.check_watches(e, variables.address_of(e, container))
         return
     if not isinstance(container, Object) or container.cls is not list:
         raise Unsupported
