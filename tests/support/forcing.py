@@ -27,7 +27,7 @@ def _failing(check):
 
     def patched(e, condition, reason, is_demotable=True):
         check(e, condition, reason, is_demotable)
-        if reason is None or (reason == "" and e.last_call == "assign") or e.last_call == "append":
+        if reason is None or (reason == "" and e.last_call == "assign") or reason == "there is no memory left":
             return  # these say what has happened, and are no checks
         f, address = e.f, e.draft.module.address(linking.address_of(_countdown))
         left = f.sub(f.load(address), 1)
