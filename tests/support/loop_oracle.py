@@ -59,7 +59,8 @@ def check(function, *makers, mode="function", raises=None, is_probed=False):
     """Each maker gives the arguments of one call. It returns the profile of the fused calls."""
     expected, own = [outcome(function, make()) for make in makers], fresh(function)
     if is_probed:  # as the default tiers do before they compile
-        outcome(hooks.Hooks(own).probed_version(hooks.new_round(own)), makers[0]())
+        with ten.options(compile="never"):  # or the clock would decide whether this call is compiled too
+            outcome(hooks.Hooks(own).probed_version(hooks.new_round(own)), makers[0]())
     fused = ten.fuse(own)
     assert expected[-1].get("error", [None])[0] is raises, expected[-1].get("error")
     with forcing.forced(mode, is_optimised=not is_probed), ten.profile() as profile:
