@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import tenfold as ten
+from tenfold._features.files.zarr import reading
 from tenfold._graph.stored import Spill, stored_of
 from tenfold._runtime.shards import spills
 
@@ -117,7 +118,8 @@ def test_a_cached_block_is_read_while_another_is_being_written(tmp_path, monkeyp
         file.flush()
 
     monkeypatch.setattr(Spill, "write_in", slowly)
-    file, has_moved = stored_of(saved(tmp_path / "x.zarr", np.arange(30.0))._base_node), threading.Event()
+    ten.save(path := str(tmp_path / "x.zarr"), np.arange(30.0))
+    file, has_moved = stored_of(reading.load(path, decode=True)), threading.Event()
     (cache := spills.Cache()).around(file)
     for start in (0, 10, 0, 20, 10):
         has_moved.clear()
