@@ -98,6 +98,17 @@ def test_a_python_integer_that_does_not_fit_an_element():
     check(count_into, lambda: [reals(1001), np.zeros(1001, np.int8)], raises=OverflowError)
 
 
+def remainders(x, divisor):
+    for i in range(len(x)):
+        x[i] %= divisor
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_a_remainder_whose_quotient_overflows(dtype):
+    limits = np.finfo(dtype)
+    check(remainders, *at_each_size(lambda n: [np.append(reals(n), limits.max).astype(dtype), limits.tiny]))
+
+
 def test_underflow_is_reported_on_request():
     def shrink(x):
         for i in range(len(x)):

@@ -268,6 +268,8 @@ def _real(e: Emitter, name: str, left: Number, right: Number) -> str:
         e.check("true" if right.literal else lanes.compare("ne", dtype, right.x, zero), _ZERO_DIVISION)
     if name not in ("floor_divide", "remainder", "power"):
         return real_operation(e, name, left.cls, *[left, right][: 1 + (name in _BINARY)]).x
+    if name == "remainder" and dtype.char == "e":
+        _real(e, "floor_divide", left, right)  # NumPy rounds this too, and warns if it overflows
     exact = _power(e, left, right) if name == "power" else _divide_reals(e, name, left, right)
     result = Number(left.cls, [lanes.rounded(dtype, exact)])
     require_finite(e, result, left, right)
