@@ -108,3 +108,13 @@ def test_variables_after_a_loop_of_no_turns(mode, is_bound):
 
     makers = [lambda size=size: [reals(size), is_bound] for size in (1001, 3, 0)]
     check(last, *makers, mode=mode, raises=None if is_bound else UnboundLocalError)
+
+
+@both_entries
+def test_constants_that_python_folds_into_nan(mode):
+    def blank(x):
+        for i in range(len(x)):
+            x[i] = x[i] if x[i] < 1 else 1e999 * 0
+        return (1, 1e999j * 0), x[0] in {2.0, 1e999 - 1e999}, (lambda: -(1e999 * 0))()
+
+    check(blank, *at_each_size(lambda size: [reals(size)]), mode=mode)

@@ -8,10 +8,12 @@ from __future__ import annotations
 import __future__
 
 import ast
+import cmath
 import functools
 import linecache
+import struct
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import CodeType
 from typing import Any
 
@@ -72,11 +74,29 @@ def find(code: CodeType, names: dict[str, Any]) -> tuple[ast.FunctionDef | ast.L
         ]
         # A notebook compiles each statement of a cell by itself.
         alone = ast.Module([top], [])
-        if found and (code in codes or code in nested_codes(compile_quietly(alone, code.co_filename, flags))):
+        if found and (
+            _is_among(code, codes) or _is_among(code, nested_codes(compile_quietly(alone, code.co_filename, flags)))
+        ):
             node = found[-1]
             assert isinstance(node, ast.FunctionDef | ast.Lambda)
             return node, top
     return None
+
+
+def _is_among(code: CodeType, codes: Iterable[CodeType]) -> bool:
+    rivals = [each for each in codes if each.co_firstlineno == code.co_firstlineno]
+    return code in rivals or _comparable(code) in map(_comparable, rivals)
+
+
+def _comparable(constant: Any) -> Any:
+    """A constant with bits in place of each NaN, which equals nothing. Python folds `1e999 * 0` into one."""
+    if isinstance(constant, CodeType):
+        return constant.replace(co_consts=_comparable(constant.co_consts))
+    if isinstance(constant, tuple | frozenset):
+        return type(constant)(map(_comparable, constant))
+    if isinstance(constant, float | complex) and cmath.isnan(constant):
+        return type(constant), struct.pack("dd", constant.real, constant.imag)
+    return constant
 
 
 def _first_line(node: ast.stmt) -> int:
