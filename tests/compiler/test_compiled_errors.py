@@ -163,6 +163,41 @@ def test_a_method_call_on_several_lines_has_pythons_line(call, mode):
     assert_same(outcome(hooks.Hooks(body).probed_version(hooks.new_round(body)), [reals(4)]), expected)
 
 
+COMPREHENDING = """
+def inverse(k):
+    return 1 / k
+
+def inverses(k):
+    yield 1
+    yield 1 / k
+
+def body(x):
+    for at in (3, 2, 1, 0):
+        x[at] = len(%s)
+"""
+
+
+@pytest.mark.parametrize("mode", ["function", "loops", "exits"])
+@pytest.mark.parametrize(
+    "comprehension",
+    [
+        "[\n1 / (at - k)\nfor k in range(2)\n]",
+        "[k\nfor k in range(2)\nif 1 / (at - k)]",
+        "[k\nfor j in range(2)\nfor k in range(1 // (at - j))]",
+        "[[\n1 / (at - k)\nfor k in range(2)]\nfor j in range(2)]",
+        "[\ninverse(at - k)\nfor k in range(2)]",
+        "[k\nfor k in\ninverses(at)]",
+        "{\n1 / (at - k)\nfor k in range(2)\n}",
+        "{k:\n1 / (at - k)\nfor k in range(2)\n}",
+    ],
+)
+def test_an_error_in_a_comprehension_on_several_lines_has_pythons_line(comprehension, mode):
+    body = module_of(COMPREHENDING % comprehension).body
+    expected = outcome(body, [reals(4)])
+    with forced(mode, is_optimised=False):
+        assert_same(outcome(ten.fuse(body), [reals(4)]), expected)
+
+
 def test_an_unbound_variable_that_a_lambda_shares_is_still_local():
     def last_of(x, n):
         for row in range(2):

@@ -22,6 +22,7 @@ HEAP_TYPE = 1 << 9  # the bit of a type's `__flags__` that every class made by a
 _NODES_READ_ON_A_CHANCE = 6000  # about 0.15 s
 _STACK_READERS = {"_getframe", "currentframe", "print_stack", "format_stack", "extract_stack", "walk_stack"}
 INLINED = "_tenfold_inlined"  # among the names of a callout's code, once for each inlined call that it is inside
+PIECE = "_tenfold_piece"  # among the names of the code of every callout that has a piece
 TRAMPOLINE = "_tenfold_trampoline"  # the last of a trampoline's names. Its last constant is the function's own code.
 
 

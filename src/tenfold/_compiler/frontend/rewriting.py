@@ -14,6 +14,7 @@ from inspect import CO_NESTED
 from types import CellType, CodeType, FunctionType
 from typing import Any, Literal, TypeAlias
 
+from tenfold._compiler import PIECE
 from tenfold._compiler.frontend import normalising, parsing, trees
 from tenfold._compiler.frontend.source import FunctionSource
 from tenfold._compiler.frontend.trees import HIDDEN, at, call, load, store
@@ -305,8 +306,11 @@ def _resumed(rewriter: Rewriter, statement: ast.stmt) -> list[ast.stmt]:
 
 
 def piece_code(source: FunctionSource, origin: ast.AST, names: Sequence[str], body: list[ast.stmt]) -> CodeType:
-    key = (origin, *names, *map(ast.dump, body))
-    return _cached(source, key, lambda: compile_function(source, trees.parameters(names), body, []))
+    def make() -> CodeType:
+        code = compile_function(source, trees.parameters(names), body, [])
+        return code.replace(co_names=(*code.co_names, PIECE))
+
+    return _cached(source, (origin, *names, *map(ast.dump, body)), make)
 
 
 def is_rewritable(source: FunctionSource) -> bool:

@@ -7,6 +7,8 @@ the first iterable and the variables that the comprehension reads, and it shares
 from __future__ import annotations
 
 import ast
+import dis
+import functools
 import sys
 from types import FunctionType
 from typing import Any
@@ -22,6 +24,13 @@ CONSUMERS = (list, any, all, min, max, *[sum] * (sys.version_info < (3, 12)))
 
 def _set(name: str, value: Any) -> ast.stmt:
     return ast.Assign([store(name)], value if isinstance(value, ast.expr) else ast.Constant(value))
+
+
+@functools.cache
+def _blames_the_iterable() -> bool:
+    """Whether an error in taking an item names the iterable, as in later Pythons, or the whole comprehension."""
+    (code,) = parsing.nested_codes(compile("(0 for _ in\n_)", "", "eval"))
+    return any([x.opname == "FOR_ITER" and x.positions and x.positions.lineno == 2 for x in dis.get_instructions(code)])
 
 
 def _parts(consumer: Any, element: ast.expr) -> tuple[list[ast.stmt], list[ast.stmt], list[ast.stmt]]:
@@ -61,7 +70,7 @@ def function(
         else:
             element, generators = load(_ITEM), [ast.comprehension(store(_ITEM), node.args[0], [], 0)]
         before, body, after = _parts(consumer, element)
-        items = load(_ITEMS)
+        items = at(generators[0].iter if _blames_the_iterable() else node, load(_ITEMS))
         for generator in reversed(generators):
             for test in reversed(generator.ifs):
                 body = [ast.If(test, body, [])]

@@ -7,12 +7,15 @@ or its exception, becomes that of the call in the next.
 from __future__ import annotations
 
 import ast
+import functools
+import itertools
 import os
 import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
 from types import CellType, FunctionType, TracebackType
 from typing import Any
 
+from tenfold._compiler import PIECE
 from tenfold._compiler.cursors import UNBOUND, Marker
 from tenfold._compiler.frontend import probing, rewriting
 from tenfold._compiler.frontend.exits import ResumePoint
@@ -72,10 +75,15 @@ def _first_user_entry(entry: TracebackType | None) -> TracebackType | None:
     return entry
 
 
-def _user_frames(error: BaseException, is_from_piece: bool) -> BaseException:
-    """Drop our own frames from the top of a traceback, and a piece's, whose line the continuation adds again."""
-    entry = _first_user_entry(error.__traceback__)
-    return error.with_traceback(entry.tb_next if entry and is_from_piece else entry)
+@functools.cache  # continuations are cached by the identity of this node
+def _node_at(line: int, end_line: int | None, column: int | None, end_column: int | None) -> ast.AST:
+    return ast.Pass(lineno=line, end_lineno=end_line or line, col_offset=column or 0, end_col_offset=end_column or 0)
+
+
+def _place_of(entry: TracebackType) -> ast.AST | None:
+    """An empty node with the lines and columns that a traceback's entry points to."""
+    line, *others = next(itertools.islice(entry.tb_frame.f_code.co_positions(), entry.tb_lasti // 2, None))
+    return None if line is None else _node_at(line, *others)
 
 
 def hide_own_frames(error: BaseException) -> None:
@@ -115,6 +123,7 @@ class Activation:
         self.function: FunctionType = function if scope.callee is None else slots[scope.callee]
         self.instance = None if scope.instance is None else slots[scope.instance]
         self.round: probing.Round | None = None  # set if what follows the exit is to be probed
+        self.place: ast.AST | None = None  # where in the operation at hand its error arose, if that is known
         self.saved = {node: slots[at] for node, at in point.saved if slots[at] is not UNBOUND}
         loops = point.scope.source.loops
         for key, at in point.scope.slots.items():
@@ -124,6 +133,17 @@ class Activation:
                 self.state.values[key] = slots[at]
             else:
                 (self.state.walks if key[1] == "walk" else self.state.turns)[loops.index(key[0])] = slots[at]
+
+    def fail(self, error: BaseException, has_no_frame: bool = False) -> None:
+        """Make the operation at hand raise an error, whose traceback loses the frames that Python would not have had.
+
+        A piece, or an unrolled function that `has_no_frame`, ran a part of this function. The continuation's entry
+        replaces its entry, and takes its place in the source, since a comprehension can span many lines.
+        """
+        entry = _first_user_entry(error.__traceback__)
+        if entry and (has_no_frame or PIECE in entry.tb_frame.f_code.co_names):
+            self.place, entry = _place_of(entry), entry.tb_next
+        self.state.error = error.with_traceback(entry)
 
     def _is_taken(self, node: ast.AST) -> bool:
         """Whether the continuation reads a saved value, as it does unless a saved expression was made from it."""
@@ -140,7 +160,7 @@ class Activation:
         # A value that is never taken would live to the end of the turn, and a file among them would be flushed late.
         nodes = tuple([node for node in self.saved if error is None and self._is_taken(node)])
         self.state.saved, self.saved = dict(enumerate([self.saved[node] for node in nodes])), {}
-        raising = None if error is None else point.node or point.statement
+        raising = None if error is None else self.place or point.node or point.statement
         source, rewriter = point.scope.source, probing.Prober if self.round else rewriting.Rewriter
         code = rewriting.continuation_code(source, root, point.statement, point.moment, nodes, raising, rewriter)
         return rewriting.instantiate(code, self.function, {**cells, **(self.round.cells(source) if self.round else {})})
@@ -149,7 +169,7 @@ class Activation:
 def finish_helpers(activations: list[Activation], hooks_of: Callable[[FunctionType], CellType]) -> Activation:
     """Run every activation but the outermost to its end, and give the outermost."""
     if (error := activations[0].state.error) is not None:
-        _user_frames(error, is_from_piece=True)
+        activations[0].fail(error)
     del error  # its traceback will hold this frame
     while len(activations) > 1:
         inner, outer = activations.pop(0), activations[0]
@@ -160,8 +180,7 @@ def finish_helpers(activations: list[Activation], hooks_of: Callable[[FunctionTy
             outer.saved[outer.point.node] = result if inner.instance is None else inner.instance
         except BaseException as raised:
             name = inner.function.__code__.co_name
-            has_no_frame = bool(inner.point.scope.source.origins) and name not in _UNROLLED_FRAMES
-            outer.state.error = _user_frames(raised, is_from_piece=has_no_frame)
+            outer.fail(raised, has_no_frame=bool(inner.point.scope.source.origins) and name not in _UNROLLED_FRAMES)
             if isinstance(raised, StopIteration) and name == "<genexpr>":
                 outer.state.error = RuntimeError("generator raised StopIteration")
                 outer.state.error.__cause__ = outer.state.error.__context__ = raised
