@@ -219,3 +219,32 @@ def test_an_unbound_variable_that_a_lambda_shares_is_still_local():
     for n in (3, 0):
         with forced("function"):
             assert_same(outcome(ten.fuse(catching), [reals(2), n]), outcome(catching, [reals(2), n]))
+
+
+CATCHING = """
+import contextlib
+
+def body(x, n):
+    seen = []
+    for row in range(3):
+        for i in range(n):
+            x[row] += (lambda: i)()
+        %s
+    return seen
+"""
+HANDLER = "seen.append(repr((error, error.__context__, error.__traceback__.tb_lineno, error.__traceback__.tb_next)))"
+
+
+@pytest.mark.parametrize("mode", ["loops", "loops and exits"])
+@pytest.mark.parametrize(
+    "statement",
+    [
+        *[f"try: x[row] = i\n        except {cls} as error: {HANDLER}" for cls in ("NameError", "Exception")],
+        f"try: i += 1\n        except UnboundLocalError as error: {HANDLER}",
+        "try: x[row] = (lambda: i)()\n        except NameError as error: seen.append(repr(error))",
+        "try: x[row] = i\n        except* NameError as error: seen.append(repr(error))",
+        "with contextlib.suppress(*NameError.__subclasses__()): x[row] = i",
+    ],
+)
+def test_a_handler_sees_pythons_error_for_an_unbound_variable_that_a_lambda_shares(statement, mode):
+    check(module_of(CATCHING % statement).body, lambda: [reals(3), 2], lambda: [reals(3), 0], mode=mode)

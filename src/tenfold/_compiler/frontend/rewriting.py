@@ -25,7 +25,8 @@ Moment: TypeAlias = Literal["before", "after", "head", "done"]
 HOOKS = f"{HIDDEN}hooks"  # a free variable that holds the function's `tiers.hooks.Hooks`
 CELLS = f"{HIDDEN}cells"  # a closure over every variable, through which regions read and write them
 STATE = f"{HIDDEN}state"  # a continuation's `resuming.SavedValues`
-_BLOCKS, _SAFE_BLOCKS = (ast.For, ast.Try, ast.With), 5
+_LEAVE = f"{HIDDEN}leave"
+_BLOCKS, _SAFE_BLOCKS = (ast.For, ast.Try, ast.TryStar, ast.With), 5
 
 
 def _hook(name: str) -> ast.expr:
@@ -146,11 +147,10 @@ class Rewriter:
         number = ast.Constant(self.source.loops.index(node))
         turns = at(node.iter, call(_hook("turns"), number, walk, load(CELLS), *turn))
         loop = trees.replace(node, iter=self.items(node, turns), body=self.unreplaced().block(node.body))
-        name = f"{HIDDEN}leave"
-        returning = ast.Return(call(ast.Attribute(load(name), "result", ast.Load())))
+        returning = ast.Return(call(ast.Attribute(load(_LEAVE), "result", ast.Load())))
         # A bare `raise` adds no entry to the traceback.
         failing = ast.ExceptHandler(None, None, [ast.Expr(call(_hook("trim_traceback"))), ast.Raise()])
-        leaving = ast.ExceptHandler(_hook("Leave"), name, [ast.Try([returning], [failing], [], [])])
+        leaving = ast.ExceptHandler(_hook("Leave"), _LEAVE, [ast.Try([returning], [failing], [], [])])
         return at(node, ast.Try([loop], [leaving, failing], [], []))
 
 
@@ -163,6 +163,27 @@ class Plain(Rewriter):
                 node, iter=at(node, call(_hook("endlessly"), ast.Constant(None))), body=self.block(node.body)
             )
         return node if isinstance(node, (ast.expr, *trees.DEFINITIONS)) else trees.rebuild(node, self.visit)
+
+
+def _localising(source: FunctionSource, body: list[ast.stmt]) -> list[ast.stmt]:
+    """Let each `try` and `with` see the error that Python raises for an unbound variable that a closure shares.
+
+    Such a variable is a free one to a continuation, which therefore raises a plain `NameError`. Cold code has no need
+    of the extra blocks, but gets them too, so that no continuation is deeper than it.
+    """
+
+    def visit(node: ast.AST) -> Any:
+        if isinstance(node, (ast.expr, *trees.DEFINITIONS)):
+            return node
+        if isinstance(node, ast.Try) and any([each.name == _LEAVE for each in node.handlers]):  # it is our own
+            return trees.replace(node, body=[*map(visit, node.body)])
+        copy = trees.rebuild(node, visit)
+        if isinstance(copy, ast.Try | ast.TryStar | ast.With):
+            handler = ast.ExceptHandler(None, None, [ast.Expr(call(_hook("localise_error"))), ast.Raise()])
+            copy.body = [at(node, ast.Try(copy.body, [handler], [], []))]
+        return copy
+
+    return [visit(at(source.node, each)) for each in body] if source.shared else body
 
 
 def open_cells(source: FunctionSource) -> ast.stmt:
@@ -190,7 +211,7 @@ def binding_code(source: FunctionSource) -> CodeType:
 
 def function_code(source: FunctionSource, rewriter: type[Rewriter]) -> CodeType:
     def make() -> CodeType:
-        body = [open_cells(source)] * bool(source.loops) + rewriter(source).block(source.body)
+        body = [open_cells(source)] * bool(source.loops) + _localising(source, rewriter(source).block(source.body))
         return compile_function(source, signature(source), body, [*source.code.co_freevars, HOOKS, *rewriter.free])
 
     return _cached(source, rewriter, make)
@@ -219,7 +240,7 @@ def _with_state(source: FunctionSource, body: list[ast.stmt], free: Sequence[str
         is_bound = ast.Compare(ast.Constant(name), [ast.In()], [_state("values")])
         head.append(ast.If(is_bound, [ast.Assign([store(name)], _take("values", name))], []))
     names = [*source.code.co_freevars, *source.shared, HOOKS, *free]
-    return compile_function(source, trees.parameters([STATE]), head + body, names)
+    return compile_function(source, trees.parameters([STATE]), head + _localising(source, body), names)
 
 
 def continuation_code(

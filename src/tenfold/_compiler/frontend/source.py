@@ -154,8 +154,6 @@ class FunctionSource:
         captured = {each.id for closure in self.closures for each in ast.walk(closure) if isinstance(each, ast.Name)}
         # Variables that a closure may read or write at any time. They stay in their cells.
         self.shared = frozenset(captured & {*code.co_cellvars} & {*self.variables})
-        if self.shared and "UnboundLocalError" in code.co_names:  # see `resuming.carry_on`, which comes too late
-            raise Unreadable("it may catch UnboundLocalError for a variable that a closure shares")
         self.rebound = {name for each in trees.statements(top) if isinstance(each, ast.Nonlocal) for name in each.names}
         self.loops = [each for each in nodes if isinstance(each, ast.For)]
         # The nodes of each loop, and under None those of the whole body.

@@ -75,6 +75,9 @@ class Hooks:
         made.__defaults__, made.__kwdefaults__ = self.function.__defaults__, self.function.__kwdefaults__
         return made
 
+    def localise_error(self) -> None:
+        resuming.localise_error(self.source.shared)
+
     def probed_version(self, round: probing.Round) -> FunctionType:
         self.source.is_probed = True
         return self.version(rewriting.function_code(self.source, probing.Prober), round.cells(self.source))

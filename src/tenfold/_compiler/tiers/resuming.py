@@ -7,6 +7,7 @@ or its exception, becomes that of the call in the next.
 from __future__ import annotations
 
 import ast
+import ctypes
 import functools
 import itertools
 import os
@@ -102,16 +103,29 @@ def trim_traceback() -> None:
             error.__traceback__ = entry
 
 
+def _as_local(error: BaseException | None, entry: TracebackType | None, shared: Collection[str]) -> Exception | None:
+    """Python's own error, if the continuation at `entry` failed on an unbound variable that is a free one only to it."""
+    if type(error) is not NameError or error.name not in shared or entry is None or entry.tb_next:  # from a callee
+        return None
+    made = UnboundLocalError(f"cannot access local variable {error.name!r} where it is not associated with a value")
+    made.__context__, made.__traceback__ = error.__context__, entry
+    return made if str(error).startswith("cannot access free variable") else None
+
+
+def localise_error(shared: Collection[str]) -> None:
+    """Correct the error that the caller is handling. Follow this with a bare `raise`, which keeps its context."""
+    error = sys.exception()
+    if error is not None and (made := _as_local(error, error.__traceback__, shared)):
+        ctypes.pythonapi.PyErr_SetHandledException(ctypes.py_object(made))
+
+
 def carry_on(continuation: FunctionType, state: SavedValues, shared: Collection[str]) -> Any:
     """Call a continuation. The `shared` local variables are free ones to it, so it raises the wrong error for them."""
     try:
         return continuation(state)
     except NameError as error:
-        entry: Any = error.__traceback__
-        if error.name not in shared or entry.tb_next is None or entry.tb_next.tb_next:  # or it came from a callee
+        if not (made := _as_local(error, error.__traceback__ and error.__traceback__.tb_next, shared)):
             raise
-        made = UnboundLocalError(f"cannot access local variable {error.name!r} where it is not associated with a value")
-        made.__context__, made.__traceback__ = error.__context__, entry.tb_next
     raise made
 
 
