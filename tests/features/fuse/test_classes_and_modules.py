@@ -6,8 +6,14 @@ import pickle
 import sys
 
 import numpy as np
+import pytest
 
 import tenfold as ten
+from tenfold._compiler.tiers.clock import Clock
+from tenfold._features.fuse import trampolines
+from tests.support.forcing import forced
+from tests.support.fuse_oracle import module_of
+from tests.support.platforms import needs_native_loops
 
 
 @ten.fuse
@@ -74,3 +80,35 @@ def test_a_modules_own_functions_are_compiled_wherever_they_were_imported(compil
         with ten.profile() as profile:
             assert call() == expected
         assert profile.regions
+
+
+CALLING = """
+def double(x):
+    return 2 * x
+
+def triple(x):
+    return 3 * x
+
+def total(functions):
+    found = 0
+    for i in range(9):
+        found += %s(i)
+    return found
+"""
+
+
+@needs_native_loops
+@pytest.mark.parametrize("callee", ["double", "functions[i % 2]"])
+def test_regions_outlive_the_trampolines_of_their_helpers(callee):
+    module = module_of(CALLING % callee)
+    fused, functions = ten.fuse(module.total), [trampolines.attach(module.double)] * 2
+    with forced("function"):
+        assert [fused(functions) for _ in range(4)] == [72] * 4
+        for change in (trampolines.detach, trampolines.attach):
+            change(module.double)
+            before = Clock.compilations  # a profile leaves out those that the disk cache serves
+            with ten.profile() as profile:
+                assert fused(functions) == 72
+            assert (profile.regions, profile.exits, Clock.compilations) == (1, 0, before), profile
+        module.double.__code__ = trampolines.attach(module.triple).__code__
+        assert fused(functions) == 108

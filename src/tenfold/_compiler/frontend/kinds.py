@@ -27,7 +27,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tenfold._compiler import HEAP_TYPE, emptied_at_exit
+from tenfold._compiler import HEAP_TYPE, emptied_at_exit, written_code
 from tenfold._compiler.cursors import UNBOUND, Marker
 from tenfold._compiler.native import layout
 
@@ -69,7 +69,7 @@ class FunctionKind:
     """Any function with this code and these globals, whatever its closure and defaults."""
 
     def __init__(self, function: FunctionType) -> None:
-        self.code, self.globals = function.__code__, function.__globals__
+        self.code, self.globals = written_code(function), function.__globals__
 
     @functools.cached_property
     def stand_in(self) -> FunctionType:

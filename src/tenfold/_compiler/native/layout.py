@@ -32,7 +32,7 @@ BORROWED = 16
 # makes it from them.
 
 # How a watch finds its object, given its parent's.
-INPUT, FIXED, GLOBAL, KEY, FIELD, GETTER, INSTANCE, CLASS, ITEM, CONTEXT = range(10)
+INPUT, FIXED, GLOBAL, KEY, FIELD, GETTER, INSTANCE, CLASS, ITEM, CONTEXT, CODE = range(11)
 ABSENT = 1  # stands for an object that was not found
 # A watch's words are: how it finds its object, its parent's number, the key, the object required, the tag required,
 # the parent's version at the last look-up, and the object found then.
@@ -79,7 +79,7 @@ PYTHON = {
     **{"ob_type": 8, "ob_size": 16, "ob_item": 24, "ob_value": 16, "ob_imag": 24, "tuple_items": tuple.__basicsize__},
     **{"ob_refcnt": 0, "dict_keys": 32, "dict_values": 40, "key_count": 24},
     **{"type_traverse": 184, "type_weak_offset": 208, "type_finaliser": 392},
-    **{"dict_version": 24, "type_order": 344, "type_version": 384},
+    **{"dict_version": 24, "type_order": 344, "type_version": 384, "code_constants": 24, "code_names": 32},
     **{"array_data": 16, "array_ndim": 24, "array_shape": 32, "array_strides": 40, "array_descr": 56},
     **{
         "array_base": 48,
@@ -125,6 +125,8 @@ def is_as_expected() -> bool:
         and peek(id(largest) + 24, ctypes.c_int32) == largest
         and peek(id(pair) + PYTHON["tuple_items"] + 8) == at
         and peek(peek(id(items) + PYTHON["ob_item"])) == id(None)
+        and peek(id(code := peek.__code__) + PYTHON["code_constants"]) == id(code.co_consts)
+        and peek(id(code) + PYTHON["code_names"]) == id(code.co_names)
         and peek(id(bool) + PYTHON["type_order"]) == id(bool.__mro__)
         and peek(id(np.ndarray) + PYTHON["type_weak_offset"]) == np.ndarray.__weakrefoffset__
         and [bool(peek(id(cls) + PYTHON["type_finaliser"])) for cls in (GeneratorType, list)] == [True, False]

@@ -17,6 +17,7 @@ import numpy as np
 from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
 from tenfold._backends.cpu import jit, llvm, pool
+from tenfold._compiler import TRAMPOLINE
 from tenfold._compiler.cursors import UNBOUND, Outcome, Walk
 from tenfold._compiler.native import (
     attributes,
@@ -123,6 +124,7 @@ def _library_parts() -> tuple[str, list[str], dict[str, int]]:
         **{"true_object": True, "none_object": None, "false_object": False, "unbound_object": UNBOUND},
         **{"ndarray": np.ndarray, "poll": _poll, "find_pool": workers.find_pool, "builtins": vars(builtins)},
         **{"acquire_name": "acquire", "release_name": "release", "empty_tuple": (), "error_state": ERROR_STATE},
+        "trampoline_name": sys.intern(TRAMPOLINE),  # as the names of all code are
         "raising_state": _multiarray_umath._make_extobj(divide="raise", over="raise", invalid="raise", under="ignore"),
         "handler": new_capsule(ctypes.addressof(_handler()), _immortal(b"mem_handler"), None),
     }

@@ -14,6 +14,7 @@ from tenfold._compiler.native.layout import (
     ANY_TAG,
     BUFFER_SIZE,
     CLASS,
+    CODE,
     CONTEXT,
     FIELD,
     FIXED,
@@ -43,6 +44,17 @@ MOST_OPERANDS = 64
 TYPE_VERSION = PYTHON["type_version"]
 
 
+def written_code(function: Word) -> Word:
+    """A function's code as it was written, even if a trampoline has taken its place, or 0 for any other object."""
+    if function.ob_type != c.function_type:
+        return 0
+    code = c.PyFunction_GetCode(function)
+    names, constants = code.code_names, code.code_constants
+    if names.ob_size and names.tuple_items[names.ob_size - 1] == c.trampoline_name:
+        return constants.tuple_items[constants.ob_size - 1]
+    return code
+
+
 def fetch(how: Word, parent: Word, key: Word) -> Word:
     """Look up a watch's object without running Python code. It gives a borrowed reference, or ABSENT."""
     value = 0
@@ -56,6 +68,8 @@ def fetch(how: Word, parent: Word, key: Word) -> Word:
         value = (parent + key)[0]
     elif how == GETTER:
         value = call(key, parent)
+    elif how == CODE:
+        value = written_code(parent)
     elif how == CLASS:
         value = c._PyType_Lookup(parent, key)
     elif how == INSTANCE:
@@ -211,9 +225,7 @@ def object_in(slot: Word) -> Word:
 
 def code_in(slot: Word) -> Word:
     """The code object of the function in a slot, or 0 if the slot holds no function."""
-    value = object_in(slot)
-    if value.ob_type == c.function_type:
-        return c.PyFunction_GetCode(value)
+    return written_code(object_in(slot))
 
 
 def make_object(run: Word, slot: Word, source: Word) -> Word:

@@ -104,7 +104,7 @@ def trim_traceback() -> None:
 
 
 def _as_local(error: BaseException | None, entry: TracebackType | None, shared: Collection[str]) -> Exception | None:
-    """Python's own error, if the continuation at `entry` failed on an unbound variable that is a free one only to it."""
+    """Python's own error, if the continuation at `entry` failed on a variable that is free only to it."""
     if type(error) is not NameError or error.name not in shared or entry is None or entry.tb_next:  # from a callee
         return None
     made = UnboundLocalError(f"cannot access local variable {error.name!r} where it is not associated with a value")

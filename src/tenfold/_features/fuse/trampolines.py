@@ -158,7 +158,7 @@ def detach(function: FunctionType) -> None:
     if function in attached:
         attached.discard(function)
         for trampoline in [each for each in function.__code__.co_consts if type(each) is Trampoline]:
-            trampoline.chooser = trampoline.module = None  # guards may keep the old code
+            trampoline.chooser = trampoline.module = None  # the old code may outlive this
         function.__code__ = written_code(function)
 
 

@@ -9,7 +9,7 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from tenfold._base.options import setting
-from tenfold._compiler import FUSED, SUBSTITUTES, Program, is_unasked
+from tenfold._compiler import FUSED, SUBSTITUTES, Program, is_unasked, written_code
 from tenfold._compiler.emit.core import callouts, functions, variables
 from tenfold._compiler.emit.core.state import Emitter, Frame
 from tenfold._compiler.emit.core.values import (
@@ -46,8 +46,9 @@ def _resolve(e: Emitter, callee: Value) -> tuple[int, list[Value]]:
         return _resolve(e, callee.items[0])[0], [callee.items[1]]
     if isinstance(callee, Object) and isinstance(kind := callee.exact, kinds.FunctionKind):
         e.hold_gil()
-        for getter, wanted in (("PyFunction_GetCode", kind.code), ("PyFunction_GetGlobals", kind.globals)):
-            found = e.f.call_address(e.draft.module.address(linking.python_address(getter)), callee.address)
+        code = e.call("written_code", callee.address)
+        getter = e.draft.module.address(linking.python_address("PyFunction_GetGlobals"))
+        for found, wanted in ((code, kind.code), (e.f.call_address(getter, callee.address), kind.globals)):
             e.check(e.f.test("eq", found, e.draft.module.object(wanted)), "a function has other code or globals")
         if kind.globals.get("__name__", "").partition(".")[0] == "tenfold":
             _note_substitution(e)
@@ -83,8 +84,8 @@ def _note_substitution(e: Emitter) -> None:
 
 
 def guard_function(e: Emitter, number: int) -> None:
-    """Guard the code and the globals of a watched function."""
-    e.watches.getter(number, "PyFunction_GetCode", "__code__", pin=True)
+    """Guard the code and the globals of a watched function. A trampoline may come or go, since it means the same."""
+    e.watches.add(layout.CODE, number, 0, written_code(e.watches[number].sample), "__code__", pin=True)
     if e.watches[number].how != layout.FIXED:
         e.watches.getter(number, "PyFunction_GetGlobals", "__globals__", pin=True)
 
