@@ -4,6 +4,7 @@ import subprocess
 import sys
 import threading
 import time
+import types
 
 import numpy as np
 import pytest
@@ -13,9 +14,10 @@ from tenfold._base import disk_cache
 from tenfold._compiler.emit.operators import scalars
 from tenfold._compiler.frontend import faults
 from tenfold._compiler.native import linking
-from tenfold._compiler.tiers import background, clock, hooks, regions
+from tenfold._compiler.tiers import background, calling, clock, hooks, regions
 from tenfold._compiler.tiers.calling import Caller
 from tenfold._compiler.tiers.racing import Race
+from tenfold._features.fuse import routes
 from tests.support.forcing import forced
 from tests.support.loop_oracle import assert_same, fresh, notes, outcome, reals
 from tests.support.platforms import needs_full_speed, needs_native_loops
@@ -155,6 +157,45 @@ def test_quick_code_keeps_running_while_it_is_optimised(monkeypatch):
     background.finish()
     assert profile.regions and threads and threading.current_thread() not in threads
     assert_same(outcome(fused, [reals(3), 100_001]), expected)
+
+
+@pytest.fixture
+def slow_cold_calls(monkeypatch):
+    """To a race, a plain call takes 30 ms and a cold one 60 ms. Nothing pays. It gives the list of cold calls."""
+    now, calls, call_cold = [0.0], [], hooks.Hooks.call_cold
+
+    def read_clock():
+        now[0] += 0.03
+        return now[0]
+
+    monkeypatch.setattr(calling, "time", types.SimpleNamespace(perf_counter=read_clock))
+    monkeypatch.setattr(hooks.Hooks, "call_cold", lambda *given: calls.append(read_clock()) or call_cold(*given))
+    monkeypatch.setattr(regions.Region, "pays", lambda *_: False)
+    monkeypatch.setattr(routes._Router, "_new_route", lambda _: Race())
+    background.finish()
+    with ten.options(compile="auto"):
+        yield calls
+
+
+@needs_native_loops
+def test_a_function_that_loses_its_race_while_cold_is_still_compiled(slow_cold_calls, monkeypatch):
+    fused, before = ten.fuse(fresh(orbit)), clock.Clock.compilations
+    for _ in range(7):
+        fused(reals(3), 5)
+    assert len(slow_cold_calls) == 2
+    monkeypatch.setattr(regions.Region, "pays", lambda region, *_: not region.loop and not region.variants)
+    monkeypatch.setattr(regions, "_LEEWAY", 1e9)
+    for _ in range(40):
+        fused(reals(3), 5)
+    assert clock.Clock.compilations > before
+
+
+@needs_native_loops
+def test_a_function_that_keeps_losing_is_tried_less_and_less(slow_cold_calls):
+    fused = ten.fuse(fresh(orbit))
+    for _ in range(2000):
+        fused(reals(3), 5)
+    assert 2 < len(slow_cold_calls) < 100
 
 
 def test_guesses_take_a_tenth_of_the_time_at_most(monkeypatch):

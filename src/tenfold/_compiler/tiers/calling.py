@@ -17,6 +17,7 @@ from tenfold._compiler.tiers import background, resuming
 from tenfold._compiler.tiers.clock import Clock, Reading
 from tenfold._compiler.tiers.hooks import Hooks
 from tenfold._compiler.tiers.racing import LONG_SECONDS, Race
+from tenfold._compiler.tiers.regions import SECONDS_TO_START
 
 __all__ = ["Caller", "Unreadable"]
 
@@ -71,10 +72,13 @@ class Caller:
         """Run one call: natively, in cold code, or as it was written if `race`, the race for these sizes, says so."""
         hooks, whole = self.hooks, self.hooks.whole
         is_watched = bool(counters.active.get()) or setting("compile") != "auto"
-        before, start = Clock.reading(), time.perf_counter()
+        before, probed, start = Clock.reading(), whole.probed, time.perf_counter()
+        if race.rests <= 0:
+            race.restart()
         if race.is_plain_next and not is_watched and not hooks.source.substitutes:
+            race.rests -= 1
             result = self.function(*arguments, **keywords)
-            race.record(time.perf_counter() - start, is_plain=True)
+            self._judge_plain(race, time.perf_counter() - start)
             return result
         try:
             with self.counting():
@@ -87,9 +91,22 @@ class Caller:
         except BaseException as error:
             resuming.hide_own_frames(error)
             raise
-        if not is_watched:
+        if whole.probed > probed:  # it is about to be compiled, and a probe is slow
+            race.restart()
+        elif not is_watched:
             self._judge(race, time.perf_counter() - start, before)
         return result
+
+    def _judge_plain(self, race: Race, seconds: float) -> None:
+        """Enter a plain call's time in the race.
+
+        A loss by cold code says nothing of native code, and cold code must run for anything to be compiled. So such a
+        loss stands only until the plain function has taken as long as compiling would.
+        """
+        whole, was_open = self.hooks.whole, race.is_won is None
+        race.record(seconds, is_plain=True)
+        if was_open and race.is_won is False and not self.ready and (not whole.refusal or whole.has_inner_regions):
+            race.limit_loss(SECONDS_TO_START + whole.cost)
 
     def _judge(self, race: Race, seconds: float, before: Reading) -> None:
         """Enter a call's time in the race, once the compiled code has stopped changing.
@@ -98,7 +115,7 @@ class Caller:
         """
         whole, now = self.hooks.whole, Clock.reading()
         is_settled = whole.refusal or (self.ready and not self.ready.observer.is_busy)
-        is_long = seconds > LONG_SECONDS and whole.calls > 1  # then whatever pays has been compiled
+        is_long = seconds > LONG_SECONDS and whole.calls > 1  # then whatever pays so far has been compiled
         is_changing = now.compilations != before.compilations or background.has_jobs()
         if is_changing or (self.ready and self.ready.may_improve) or not (is_settled or is_long):
             race.restart()

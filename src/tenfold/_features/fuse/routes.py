@@ -101,11 +101,12 @@ def _fuse_function(function: FunctionType) -> Callable[..., Any]:
                 key += (x.shape if type(x) is ndarray else float if type(x) is float else signature(x),)
             for name in keywords:
                 key += ((name, signature(keywords[name])),)
-            is_won = ready.winners.get(key)
-            if is_won is not None and not counters.active.get():
-                if not is_won:
+            race = ready.races.get(key)
+            if race is not None and not counters.active.get():
+                if race.is_won is False and race.rests > 0:
+                    race.rests -= 1
                     return function(*arguments, **keywords)
-                if ready.compiled:
+                if race.is_won and ready.compiled:
                     is_bound = len(key) == ready.count and not keywords
                     parameters = arguments if is_bound else ready.bind(arguments, keywords)
                     result = ready.compiled.entry(function, *parameters)
@@ -135,7 +136,7 @@ class _Ready(NamedTuple):
     finish: Callable[..., Any]
     bind: Callable[..., tuple[Any, ...]]
     count: int  # type: ignore[assignment]  # see `FunctionSource.simple_count`
-    winners: dict[Any, bool]
+    races: dict[Any, Race]
     overrides: Any
     defaults: Any
 
@@ -146,7 +147,7 @@ class _Router:
     def __init__(self, function: FunctionType) -> None:
         self.function = function
         self.routes: dict[Any, Route | Race | None] = {}  # with None for calls that are given tensors
-        self.winners: dict[Any, bool] = {}  # for each warm key, whether compiled code beat the function's own
+        self.races: dict[Any, Race] = {}  # for each warm key, its race of compiled code against the function's own
         self.ready: _Ready | None = None
         self.code: Any = None
         self.caller: Caller | None = None
@@ -226,12 +227,12 @@ class _Router:
         assert caller is not None
         result = caller.call(race, caller.bind(arguments, keywords), arguments, keywords)
         if race.is_won is not None and options.setting("compile") == "auto":
-            if len(self.winners) >= MOST_ROUTES:
-                self.winners.clear()
+            if len(self.races) >= MOST_ROUTES:
+                self.races.clear()
             if len(warm_key) == len(arguments) + len(keywords):
-                self.winners[warm_key] = race.is_won
+                self.races[warm_key] = race
             settings = options.all_settings()
-            self.ready = _Ready(caller.ready, caller.finish, caller.bind, caller.count, self.winners, *settings)
+            self.ready = _Ready(caller.ready, caller.finish, caller.bind, caller.count, self.races, *settings)
         return result
 
     def _read_source(self) -> None:
@@ -240,7 +241,7 @@ class _Router:
 
         self.caller, self.ready, self.refusal = None, None, ""
         self.routes.clear()
-        self.winners.clear()
+        self.races.clear()
         try:
             self.caller = Caller(self.function)
         except Unreadable as why:
