@@ -1,4 +1,4 @@
-"""Every element-wise operation, on ordinary and special values. A device may flush subnormal numbers to zero."""
+"""Every element-wise operation, on ordinary and special values."""
 
 import numpy as np
 import pytest

@@ -141,8 +141,6 @@ class Fuzzed(Program):
             places = self.numbers.integers(0, count, min(count // 3 + 1, 3 if style == 2 else 2000))
             array[places] = self.numbers.choice(special(dtype), len(places))
         array = array.reshape(shape)
-        if self.case.kind == "wgpu":
-            array[self.is_subnormal(array)] = 1
         if self.case.kind == "tiles" and array.ndim and count:
             array[
                 self.numbers.random([n // 4 + 1 for n in shape])[np.ix_(*[np.arange(n) // 4 for n in shape])] < 0.6
@@ -151,13 +149,6 @@ class Fuzzed(Program):
                 array = np.where(np.tri(shape[0], dtype=bool), array, array.T)
         self.log.append(f"new {dtype} {list(shape)}")
         return self.leaf(array)
-
-    @staticmethod
-    def is_subnormal(array):
-        if array.dtype.kind in "biu" or array.dtype == np.float16:
-            return np.zeros(array.shape, bool)
-        least = 1e-30 if array.real.dtype.itemsize <= 4 else 1e-290
-        return ((array.real != 0) & (abs(array.real) < least)) | ((array.imag != 0) & (abs(array.imag) < least))
 
     def indices(self, shape, length):
         array = self.numbers.integers(-length, length, shape).astype(self.choose.choice(["int64", "int32"]))
@@ -188,8 +179,7 @@ class Fuzzed(Program):
         except (TypeError, ValueError, IndexError, OverflowError):  # NumPy has no such operation
             return
         self.log.append(name + ("" if result is None else f" -> {result[0].dtype} {list(result[0].shape)}"))
-        is_fit = result is not None and result[0].size <= 2 * self.largest
-        if is_fit and not (self.case.kind == "wgpu" and self.is_subnormal(result[0]).any()):
+        if result is not None and result[0].size <= 2 * self.largest:
             self.values.append(result)
 
     def apply(self, name, function, *operands):

@@ -17,12 +17,25 @@ from tenfold._backends.gpu import scheduling
 from tenfold._backends.gpu.device import MOST_KERNELS, Arguments, Command, CompiledDispatch, Gpu, Words, is_narrow
 from tenfold._backends.gpu.jobs import REPORTS, THREADS, BufferKey, Dispatch, Job, Limits, Scratch, divided_up
 from tenfold._backends.gpu.webgpu import printer
+from tenfold._backends.gpu.webgpu.prelude import Floats
 from tenfold._backends.gpu.webgpu.printer import Bank
 from tenfold._backends.gpu.webgpu.windows import Bindings, Window, halves, rounded_up, windows_of
 from tenfold._backends.gpu.writer import WRITE, KernelText
 from tenfold._base import counters, telemetry
 from tenfold._base.accelerators import DeviceArray
-from tenfold._base.dtypes import COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, INT32, INT64, UINT32, UINT64, Array, DType
+from tenfold._base.dtypes import (
+    COMPLEX64,
+    COMPLEX128,
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    INT64,
+    UINT32,
+    UINT64,
+    Array,
+    DType,
+    unsigned_like,
+)
 from tenfold._base.errors import DeviceError, OutOfMemory, UnsupportedError
 
 _DOUBLES = {"shader-f64", "shader-int64"}
@@ -41,9 +54,10 @@ _LARGEST_TRANSFER = 1 << 26
 _MOST_GROUPS = 65535  # along one edge of a grid
 _PREFERENCE = ("DiscreteGPU", "IntegratedGPU", "Unknown", "CPU")
 
-_FMA_PROBE = """
-@group(0) @binding(0) var<storage, read_write> x: array<F>;
-@compute @workgroup_size(1) fn run() { x[0] = fma(x[0], x[1], x[2]); }
+_FLOAT_PROBE = f"""
+@group(0) @binding(0) var<storage, read_write> x: array<vec4<F>>;
+@compute @workgroup_size({THREADS}) fn run(@builtin(local_invocation_index) own: u32) {{
+  let v = x[own]; x[own] = vec4(fma(v.x, v.y, v.z), v.x + v.x, v.x / v.y, sqrt(v.x)); }}
 """
 _SHUFFLE_PROBE = f"""
 @group(0) @binding(0) var<storage, read_write> x: array<vec2<u32>>;
@@ -103,7 +117,9 @@ class Memory:
 
 def _keep(buffer: Any, idle: list[Any]) -> None:
     idle.append(buffer)
-    while sum([each.size for each in idle]) > _MOST_IDLE_BYTES or len(idle) > _MOST_IDLE_BUFFERS:
+    # A loop over large tensors needs a few buffers of their size, and a new one is slow since it must be cleared.
+    most = max(_MOST_IDLE_BYTES, *[3 * each.size for each in (buffer, *idle)])
+    while sum([each.size for each in idle]) > most or len(idle) > _MOST_IDLE_BUFFERS:
         del idle[:1]
 
 
@@ -129,15 +145,20 @@ class WebGpu(Gpu):
         pages = min(granted["max-storage-buffers-per-shader-stage"], granted["max-bindings-per-bind-group"] - 1)
         self._bindings = Bindings(pages, page_bytes, granted["max-buffer-size"])
         self._idle: list[Any] = []
-        self.dialect = printer.WgslDialect(
-            has_doubles, frozenset(filter(self._fuses, (FLOAT32, FLOAT64)[: 1 + has_doubles]))
-        )
+        self.dialect = printer.WgslDialect(tuple(map(self._floats, (FLOAT32, FLOAT64)[: 1 + has_doubles])))
         self._pipeline = functools.lru_cache(MOST_KERNELS)(self._compile)
 
-    def _fuses(self, dtype: DType) -> bool:
-        """Whether fma rounds once, which WGSL leaves open."""
-        step, code = np.finfo(dtype).eps, _FMA_PROBE.replace("F", f"f{8 * dtype.itemsize}")
-        return bool(self._probe(code, np.array([1 + step, 1 - step, -1], dtype))[0] == -step * step)
+    def _floats(self, dtype: DType) -> Floats:
+        """Find out how the driver rounds."""
+        limits, rows = np.finfo(dtype), np.random.default_rng(0).uniform(1, 4, (THREADS, 4)).astype(dtype)
+        rows[0, :3] = 1 + limits.eps, 1 - limits.eps, -1
+        rows[1, :3] = limits.smallest_subnormal, 2, 0
+        found = self._probe(_FLOAT_PROBE.replace("F", f"f{limits.bits}"), rows.ravel()).reshape(rows.shape)
+        a, b = rows[2:, :2].T
+        # The bits are compared, since this thread may have been set to flush too.
+        doubled = found[1, :2].view(unsigned_like(dtype))
+        is_exact = np.array_equal(found[2:, 2:].T, [a / b, np.sqrt(a)])
+        return Floats(dtype, bool(found[0, 0] == -limits.eps * limits.eps), bool((doubled != 2).any()), not is_exact)
 
     def _shuffles_neighbours(self) -> bool:
         """Whether a subgroup's lanes are consecutive threads, which WGSL also leaves open."""

@@ -6,6 +6,23 @@ the compiler cannot see, and NaN is recognised by its bits.
 
 from __future__ import annotations
 
+import functools
+import re
+from typing import NamedTuple
+
+from tenfold._backends.gpu.webgpu import exact_floats
+from tenfold._base.dtypes import FLOAT32, DType
+
+
+class Floats(NamedTuple):
+    """What a driver does with one floating dtype, where WGSL leaves that open."""
+
+    dtype: DType
+    fuses: bool  # fma rounds once
+    flushes: bool  # subnormal numbers count as zero
+    is_loose: bool  # quotients or roots are not the nearest float
+
+
 _INTEGERS = """
 alias Long = vec2<u32>;
 fn long_add(a: Long, b: Long) -> Long { let low = a.x + b.x; return Long(low, a.y + b.y + u32(low < a.x)); }
@@ -95,7 +112,9 @@ fn halves(a: u64) -> Long { return Long(u32(a), u32(a >> 32u)); }
 fn f64_from_bits(a: Long) -> f64 { return bitcast<f64>(native(a)); }
 fn f64_bits(x: f64) -> Long { return halves(bitcast<u64>(x)); }
 fn f64_hidden(x: f64, zero: u32) -> f64 { return bitcast<f64>(bitcast<u64>(x) ^ (u64(zero) << 32u)); }
-fn f64_copysign(x: f64, y: f64) -> f64 { return f64_hidden(x, (f64_bits(x).y ^ f64_bits(y).y) & 0x80000000u); }
+fn f64_copysign(x: f64, y: f64) -> f64 {
+  return bitcast<f64>((bitcast<u64>(x) & 0x7ffffffffffffffflu) | (bitcast<u64>(y) & 0x8000000000000000lu));
+}
 fn f64_negate(x: f64) -> f64 { return f64_hidden(x, 0x80000000u); }
 fn f64_absolute(x: f64) -> f64 { return bitcast<f64>(bitcast<u64>(x) & 0x7ffffffffffffffflu); }
 fn f64_is_nan(x: f64) -> bool { return (bitcast<u64>(x) & 0x7ffffffffffffffflu) > 0x7ff0000000000000lu; }
@@ -104,7 +123,7 @@ fn f64_high_half(x: f64) -> f64 { return bitcast<f64>((bitcast<u64>(x) + 0x40000
 // Mesa's software driver gets f64's trunc and round wrong on processors without AVX-512.
 fn f64_trunc(x: f64) -> f64 { return f64_copysign(floor(f64_absolute(x)), x); }
 fn f64_rint(x: f64) -> f64 {
-  let whole = f64_subtract(f64_add(f64_absolute(x), 4503599627370496.0lf), 4503599627370496.0lf);
+  let whole = f64_native_subtract(f64_native_add(f64_absolute(x), 4503599627370496.0lf), 4503599627370496.0lf);
   return select(x, f64_copysign(whole, x), (f64_bits(x).y & 0x7fffffffu) < 0x43300000u);
 }
 fn f64_from_long(a: Long) -> f64 { return f64(native(a)); }
@@ -112,38 +131,79 @@ fn f64_from_signed(a: Long) -> f64 { return f64(bitcast<i64>(native(a))); }
 fn f64_to_long(x: f64) -> Long { return halves(bitcast<u64>(i64(x))); }
 """
 
+_NATIVE = """
+fn F_native_add(a: F, b: F) -> F { return F_left(a) + F_right(b); }
+fn F_native_subtract(a: F, b: F) -> F { return F_left(a) - F_right(b); }
+fn F_native_multiply(a: F, b: F) -> F { return F_left(a) * F_right(b); }
+fn F_native_divide(a: F, b: F) -> F { return F_left(a) / F_right(b); }
+fn F_native_sqrt(x: F) -> F { return sqrt(x); }
+fn F_native_fma(a: F, b: F, c: F) -> F { return fma(F_left(a), F_right(b), F_left(c)); }
+"""
+
 _FLOATS = """
 fn F_left(x: F) -> F { return F_hidden(x, zeros.x); }
 fn F_right(x: F) -> F { return F_hidden(x, zeros.y); }
-fn F_add(a: F, b: F) -> F { return F_left(a) + F_right(b); }
-fn F_subtract(a: F, b: F) -> F { return F_left(a) - F_right(b); }
-fn F_multiply(a: F, b: F) -> F { return F_left(a) * F_right(b); }
-fn F_divide(a: F, b: F) -> F { return F_left(a) / F_right(b); }
 fn F_are_ordered(a: F, b: F) -> bool { return !(F_is_nan(a) | F_is_nan(b)); }
+fn F_not_equal(a: F, b: F) -> bool { return !F_equal(a, b); }
+"""
+
+_PLAIN_ARITHMETIC = """
+fn F_add(a: F, b: F) -> F { return F_native_add(a, b); }
+fn F_subtract(a: F, b: F) -> F { return F_native_subtract(a, b); }
+fn F_multiply(a: F, b: F) -> F { return F_native_multiply(a, b); }
+fn F_fma(a: F, b: F, c: F) -> F { return F_fused(a, b, c); }
 fn F_less(a: F, b: F) -> bool { return (F_left(a) < F_right(b)) & F_are_ordered(a, b); }
 fn F_less_equal(a: F, b: F) -> bool { return (F_left(a) <= F_right(b)) & F_are_ordered(a, b); }
 fn F_equal(a: F, b: F) -> bool { return (F_left(a) == F_right(b)) & F_are_ordered(a, b); }
-fn F_not_equal(a: F, b: F) -> bool { return !F_equal(a, b); }
-fn F_native_fma(a: F, b: F, c: F) -> F { return fma(F_left(a), F_right(b), F_left(c)); }
-fn F_emulated_fma(a: F, b: F, c: F) -> F {
-  let product = F_multiply(a, b);
+fn F_floor(x: F) -> F { return floor(x); }
+fn F_ceil(x: F) -> F { return ceil(x); }
+"""
+
+_PLAIN_DIVISIONS = """
+fn F_divide(a: F, b: F) -> F { return F_native_divide(a, b); }
+fn F_sqrt(x: F) -> F { return F_native_sqrt(x); }
+"""
+
+_PLAIN_CONVERSIONS = """
+fn f64_from_f32(x: f32) -> f64 { return f64(f32_left(x)); }
+fn f32_from_f64(x: f64) -> f32 { return f32(f64_left(x)); }
+"""
+
+_PLAIN_FMA = """
+fn F_fused(a: F, b: F, c: F) -> F { return F_native_fma(a, b, c); }
+"""
+
+_EMULATED_FMA = """
+fn F_fused(a: F, b: F, c: F) -> F {
+  let product = F_native_multiply(a, b);
   let a_high = F_high_half(a);
   let b_high = F_high_half(b);
-  let a_low = F_subtract(a, a_high);
-  let b_low = F_subtract(b, b_high);
-  let most = F_add(F_add(F_subtract(a_high * b_high, product), a_high * b_low), a_low * b_high);
-  let total = F_add(product, c);
-  let taken = F_subtract(total, product);
-  let dropped = F_add(F_subtract(product, F_subtract(total, taken)), F_subtract(c, taken));
-  let error = F_add(dropped, F_add(most, a_low * b_low));
+  let a_low = F_native_subtract(a, a_high);
+  let b_low = F_native_subtract(b, b_high);
+  let most = F_native_add(F_native_add(F_native_subtract(a_high * b_high, product), a_high * b_low), a_low * b_high);
+  let total = F_native_add(product, c);
+  let taken = F_native_subtract(total, product);
+  let dropped = F_native_add(F_native_subtract(product, F_native_subtract(total, taken)), F_native_subtract(c, taken));
+  let error = F_native_add(dropped, F_native_add(most, a_low * b_low));
   // The product may overflow where the sum does not.
-  let halved = F_multiply(F_add(F_multiply(F_multiply(a, F(0.5)), b), F_multiply(c, F(0.5))), F(2));
-  let rough = select(total, halved, F_is_finite(b));
-  return select(rough, select(total, F_add(total, error), error != F(0)), F_is_finite(error));
+  let halved = F_native_add(F_native_multiply(F_native_multiply(a, F(0.5)), b), F_native_multiply(c, F(0.5)));
+  let rough = select(total, F_native_multiply(halved, F(2)), F_is_finite(b));
+  return select(rough, select(total, F_native_add(total, error), error != F(0)), F_is_finite(error));
 }
 """
 
 
-def prelude(has_doubles: bool) -> str:
-    names = ("f32", "f64")[: 1 + has_doubles]
-    return "".join([_INTEGERS, _SINGLES, _DOUBLES * has_doubles, *[_FLOATS.replace("F", name) for name in names]])
+def _arithmetic(floats: Floats) -> str:
+    text = (
+        _NATIVE + _FLOATS + (_PLAIN_FMA if floats.fuses else _EMULATED_FMA) + _PLAIN_ARITHMETIC * (not floats.flushes)
+    )
+    text += exact_floats.source(floats.dtype, floats.flushes) if floats.flushes or floats.is_loose else _PLAIN_DIVISIONS
+    return re.sub(r"\b[FUI](?![a-z])", lambda letter: f"{letter[0].lower()}{8 * floats.dtype.itemsize}", text)
+
+
+@functools.cache
+def prelude(floats: tuple[Floats, ...]) -> str:
+    """The functions that a kernel may call, for float32 and perhaps float64."""
+    flushes_singles = any([each.flushes for each in floats if each.dtype is FLOAT32])
+    doubles = _DOUBLES + (exact_floats.CONVERSIONS if flushes_singles else _PLAIN_CONVERSIONS)
+    return "".join([_INTEGERS, _SINGLES, doubles * (len(floats) > 1), *map(_arithmetic, floats)])

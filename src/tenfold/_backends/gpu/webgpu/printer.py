@@ -6,19 +6,18 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tenfold._backends.gpu.jobs import REPORTS, THREADS, AccessKey
-from tenfold._backends.gpu.webgpu.prelude import prelude
+from tenfold._backends.gpu.webgpu.prelude import Floats, prelude
 from tenfold._backends.gpu.writer import ATOMIC, WRITE, KernelText, LocalArray
 from tenfold._base.dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT32, DType
 from tenfold._base.errors import DeviceError
 from tenfold._kernels.maths import library
-from tenfold._kernels.values import IN_A_SUM, Value, bits_of_constant
+from tenfold._kernels.values import IN_A_POLYNOMIAL, IN_A_SUM, Value, bits_of_constant
 
 ENTRY = "run"
 HEADER_WORDS = 3  # of 64 bits: two zeros; the count of groups and the number 2; where the reports start
 
 _OPERATORS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "and": "&", "or": "|", "xor": "^"}
 _COMPARISONS = {"less": "<", "less_equal": "<=", "equal": "==", "not_equal": "!="}
-_BUILT_IN = ("sqrt", "floor", "ceil")
 
 
 def _is_long(dtype: DType) -> bool:
@@ -30,14 +29,13 @@ def _narrowed(text: str, dtype: DType) -> str:
 
 
 class WgslDialect(NamedTuple):
-    has_doubles: bool
-    fused_dtypes: frozenset[DType]  # whose fma rounds once
+    floats: tuple[Floats, ...]  # for float32, and then for float64 if the device has it
 
     def barrier(self, threads: int) -> str:
         return "workgroupBarrier();"
 
     def type(self, dtype: DType) -> str:
-        if dtype is FLOAT64 and not self.has_doubles:
+        if dtype is FLOAT64 and len(self.floats) == 1:
             raise DeviceError(
                 "this operation works in float64, which the device lacks. Complex powers and conversions from wide "
                 'integers to bfloat16 do so. Convert through float32, or compute it after to_device("cpu").'
@@ -81,16 +79,19 @@ class WgslDialect(NamedTuple):
             return f"{op}({listed})"
         if source.kind == "f":
             name = self.type(source)
-            if op == "fma":
-                if value.detail == IN_A_SUM:
-                    return f"fma({listed})"
-                op = "native_fma" if dtype in self.fused_dtypes or value.detail else "emulated_fma"
-            return f"{op}({listed})" if op in _BUILT_IN else f"{name}_{op}({listed})"
+            if op == "fma" and value.detail == IN_A_SUM and not self.floats[dtype is FLOAT64].flushes:
+                return f"fma({listed})"
+            # A polynomial's coefficients dwarf any subnormal number.
+            return f"{name}_{'native_fma' if value.detail == IN_A_POLYNOMIAL else op}({listed})"
         return self._long(op, source, operands) if _is_long(source) else self._integer(op, source, operands)
 
     def _constant(self, pattern: int, dtype: DType) -> str:
         if dtype is BOOL:
             return "true" if pattern else "false"
+        if dtype.kind == "f" and pattern in (0, 1 << 8 * dtype.itemsize - 1):
+            # NVIDIA's driver takes the two zeros for the same constant.
+            sign = f"zeros.x ^ {0x80000000 * bool(pattern)}u"
+            return self.from_bits(f"Long(0u, {sign})" if dtype is FLOAT64 else sign, dtype)
         if dtype.itemsize == 8:
             return self.from_bits(f"Long({pattern & 0xFFFFFFFF}u, {pattern >> 32}u)", dtype)
         if dtype.kind == "i":
@@ -129,8 +130,9 @@ class WgslDialect(NamedTuple):
         if source.kind == "f":
             if _is_long(target):
                 return f"{self.type(source)}_to_long({text})"
-            text = f"{name}({self.type(source)}_left({text}))"
-            return text if target.kind == "f" else _narrowed(text, target)
+            if target.kind == "f":
+                return f"{name}_from_{self.type(source)}({text})"
+            return _narrowed(f"{name}({self.type(source)}_left({text}))", target)
         if target.kind == "f":
             return (
                 f"{name}_from_{'signed' if source is INT64 else 'long'}({text})"
@@ -146,8 +148,13 @@ class WgslDialect(NamedTuple):
     def declaration(self, name: str, dtype: DType, text: str, is_mutable: bool) -> str:
         return f"{'var' if is_mutable else 'let'} {name}: {self.type(dtype)} = {text}"
 
+    def table_type(self, table: LocalArray) -> str:
+        """A bool has no fixed layout in memory, so tables hold integers instead."""
+        element = "atomic<u32>" if table.is_atomic else self.type(UINT32 if table.dtype is BOOL else table.dtype)
+        return f"array<{element}, {table.length}>"
+
     def own_table(self, table: LocalArray) -> str:
-        return f"var {table.name}: array<{self.type(table.dtype)}, {table.length}>;"
+        return f"var {table.name}: {self.table_type(table)};"
 
     def word(self, number: int, dtype: DType) -> str:
         row, half = divmod(number + HEADER_WORDS, 2)
@@ -175,9 +182,13 @@ class WgslDialect(NamedTuple):
         return self.from_bits(f"add_{access}(u32({index}), {self.bits(value, dtype)})", dtype)
 
     def get(self, table: LocalArray, index: str) -> str:
+        if table.dtype is BOOL:
+            return f"{table.name}[{index}] != 0u"
         return f"atomicLoad(&{table.name}[{index}])" if table.is_atomic else f"{table.name}[{index}]"
 
     def put(self, table: LocalArray, index: str, value: str) -> str:
+        if table.dtype is BOOL:
+            return f"{table.name}[{index}] = u32({value})"
         return (
             f"atomicStore(&{table.name}[{index}], {value})" if table.is_atomic else f"{table.name}[{index}] = {value}"
         )
@@ -248,9 +259,7 @@ def source(dialect: WgslDialect, code: KernelText, banks: Sequence[Bank], page_b
             lines.append(f"@group(0) @binding({page}) var<storage, {mode}> page{page}: array<{element}>;")
         lines += [line for access in bank.accesses for line in _accessors(bank, access, first, page_bits, body)]
         first += bank.pages
-    for table in code.shared:
-        element = "atomic<u32>" if table.is_atomic else dialect.type(table.dtype)
-        lines.append(f"var<workgroup> {table.name}: array<{element}, {table.length}>;")
+    lines += [f"var<workgroup> {table.name}: {dialect.table_type(table)};" for table in code.shared]
     lines += [
         f"@compute @workgroup_size({THREADS})",
         f"fn {ENTRY}(@builtin(local_invocation_index) own: u32, @builtin(workgroup_id) place: vec3<u32>,",
@@ -261,4 +270,4 @@ def source(dialect: WgslDialect, code: KernelText, banks: Sequence[Bank], page_b
         "  let group = i32(place.y * grid.x + place.x);",
         "  if (u32(group) >= words[0].z) { return; }",
     ]
-    return prelude("f64" in body) + "\n".join([*lines, body, "}\n"])
+    return prelude(dialect.floats[: 1 + ("f64" in body)]) + "\n".join([*lines, body, "}\n"])
