@@ -271,3 +271,12 @@ def test_long_rows_store_their_own_values_once(device, dtype):
         return largest, x - largest[:, None]
 
     assert_agrees(device, centre, whole_numbers((3, 40_000), dtype))
+
+
+def test_a_total_of_nested_reductions_is_shared_among_many_groups(gpu, monkeypatch):
+    from tenfold._backends.gpu import rows
+
+    groups, dispatch = [], rows.dispatch
+    monkeypatch.setattr(rows, "dispatch", lambda *x: groups.append(dispatch(*x).groups) or dispatch(*x))
+    assert_agrees(gpu, lambda x: x.max(axis=1).sum(), whole_numbers((20_011, 67)))
+    assert max(groups) >= 19

@@ -1,5 +1,6 @@
 """The limits of WebGPU's bindings and drivers. The bare device binds 8 pages of 1 MiB."""
 
+import re
 from types import SimpleNamespace
 
 import numpy as np
@@ -107,3 +108,27 @@ def test_auto_goes_on_past_an_adapter_that_cannot_be_used(wgpu, monkeypatch, thr
     assert devices.resolve("auto").device == "cpu"
     with pytest.raises(ten.DeviceError, match=message):
         devices.resolve("wgpu")
+
+
+def test_booleans_are_reduced_as_integers(wgpu, monkeypatch):
+    from tenfold._backends.gpu.webgpu import printer
+
+    def reductions(x):
+        return x.any(), x.all(0), x.argmax(1), np.maximum.accumulate(x, 1), x.any(1).all()
+
+    sources, source = [], printer.source
+    forget_kernels(wgpu)
+    monkeypatch.setattr(printer, "source", lambda *arguments: sources.append(source(*arguments)) or sources[-1])
+    for shape in ((5, 301), (3, 70_001)):
+        assert_agrees(wgpu, reductions, np.random.default_rng(0).random(shape) < 2 / shape[1])
+    assert sources and not re.search(r"var \w+: bool|array<bool", "".join(sources))
+
+
+def test_a_large_buffer_is_reused(wgpu, monkeypatch):
+    from tenfold._backends.gpu.webgpu import device
+
+    monkeypatch.setattr(device, "_MOST_IDLE_BYTES", 1000)
+    gpu = devices.resolve(wgpu).accelerator
+    buffer = gpu.allocate(1 << 20).buffer
+    gpu.synchronize()
+    assert gpu.allocate(1 << 20).buffer is buffer

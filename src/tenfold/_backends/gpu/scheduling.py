@@ -40,7 +40,7 @@ def _stages(job: Job, limits: Limits) -> tuple[str, Sequence[Job | Dispatch]]:
         if job.extents[product.depth] > _DEEPEST_PRODUCT:
             return "tiled product, in chunks", staging.in_chunks(job, product.depth, _DEEPEST_PRODUCT)
         return "tiled product", [products.dispatch(job, product)]
-    form = rows.schedule(job, limits)
+    form = rows.schedule(job := staging.on_integers(job), limits)
     if form.inner and (cut := _cut(job, form)):
         return ONE_SHOT if is_atomic else COLUMNS if form.team.is_across else CHUNKS, staging.in_chunks(job, *cut)
     return "map" if not form.inner else COLUMNS if form.team.is_across else ROWS, [rows.dispatch(job, form)]
@@ -49,7 +49,10 @@ def _stages(job: Job, limits: Limits) -> tuple[str, Sequence[Job | Dispatch]]:
 def _cut(job: Job, form: rows.Rows) -> tuple[int, int] | None:
     """The inner axis to cut into chunks, if any, and their length along it."""
     kernel, (chosen, groups) = job.kernel, job.kernel.chosen_strategy or (None, 0)
-    length, chunk = job.count(kernel.inner), form.team.lanes * form.packing.width * _CHUNK_STEPS
+    # A step that runs a nested reduction is as much work as that has elements.
+    nested = [job.count(x.detail.axes) for x in kernel.values if x.op == "reduce" and not is_pass(kernel, x)]
+    steps = divided_up(_CHUNK_STEPS, max([1, *nested]))
+    length, chunk = job.count(kernel.inner), form.team.lanes * form.packing.width * steps
     if chosen == ONE_SHOT:
         axis = max(form.inner, key=job.extents.__getitem__)
         return axis, divided_up(job.extents[axis], groups)

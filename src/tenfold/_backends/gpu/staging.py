@@ -10,11 +10,12 @@ Beyond the planner's values, these kernels may have:
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 
 from tenfold._backends.gpu.jobs import BoundAccess, Job, Scratch, depths, find, is_pass, replaced
-from tenfold._base.dtypes import INT64, DType
+from tenfold._base.dtypes import BOOL, INT64, UINT32, DType
 from tenfold._graph.elementwise import CAST
 from tenfold._kernels.kernel import COLUMNS, CONTRACTION, ONE_SHOT, Access, Kernel, Reduction, Store, Strategy
 from tenfold._kernels.monoids import finds_position
@@ -81,6 +82,22 @@ def substituted(stores: Sequence[Store], replacements: Mapping[Value, Value]) ->
         made[value] = copy = Value(value.op, value.dtype, tuple([made[x] for x in value.operands]), value.detail)
         copy.axes = (copy.axes | value.axes) & ~(value.detail.axes if value.op in ("reduce", "total") else 0)
     return [Store(access, made[value]) for access, value in stores]
+
+
+def on_integers(job: Job) -> Job:
+    """The same job, with each reduction or scan of booleans made on integers.
+
+    NVIDIA's Vulkan driver gave wrong results for `any` and `all`, and right ones for the maximum of integers.
+    """
+    made: dict[Value, Value] = {}
+    for value in job.kernel.values:
+        operands, dtype = tuple([made[operand] for operand in value.operands]), value.dtype
+        if value.op in ("reduce", "total", "scan") and operands[0].dtype is BOOL and type(value.detail.name) is str:
+            operands = tuple([converted(x, UINT32) if x.dtype is BOOL else x for x in operands])
+            dtype = UINT32 if dtype is BOOL else dtype
+        made[value] = converted(Value(value.op, dtype, operands, value.detail, value.axes), value.dtype)
+    stores = tuple([Store(access, made[value]) for access, value in job.kernel.stores])
+    return job._replace(kernel=dataclasses.replace(job.kernel, stores=stores))
 
 
 class _Chunks(Stages):
