@@ -86,7 +86,7 @@ def _roots_at_branch_points(z: Complex) -> tuple[Complex, Complex, Value]:
     below, above = sqrt(Complex(1.0 - x, -y)), sqrt(Complex(1.0 + x, y))
     height = logarithms.asinh(abs(fma(below.real, above.imaginary, -(below.imaginary * above.real))))
     height = select(is_infinite(z), math.inf, select(far, height + 2 * LN2, height))
-    return below, above, copysign(height, y)
+    return below, above, copysign(height, z.imaginary)  # on a GPU, arithmetic loses the sign of a NaN
 
 
 def asin(z: Complex) -> Complex:
@@ -106,7 +106,8 @@ def acos(z: Complex) -> Complex:
 
 
 def asinh(z: Complex) -> Complex:
-    return times_i(asin(over_i(z)))
+    imaginary, real = asin(Complex(z.imaginary, z.real))
+    return Complex(real, imaginary)
 
 
 def acosh(z: Complex) -> Complex:
