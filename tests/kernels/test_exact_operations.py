@@ -68,6 +68,11 @@ def test_rounding_at_every_tie_between_half_numbers(source, dtype):
     np.testing.assert_array_equal(actual, expected)
 
 
+def test_float64_rounds_once_to_bfloat16(backend):
+    x = ten.asarray([1 + 2**-8 + 2**-40, 1 + 2**-8])
+    assert x.astype(dtypes.bfloat16()).astype(np.float64).tolist() == [1 + 2**-7, 1]
+
+
 def test_wide_integers_round_once_to_bfloat16():
     tie = 2**62 + 2**54
     x = np.array([tie - 1, tie, tie + 1, -tie - 1])
