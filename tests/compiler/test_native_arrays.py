@@ -114,3 +114,18 @@ def test_one_element_of_a_reversed_vector_has_numpys_bits():
         return found
 
     check(singly, lambda: [reals(40)[::-1], (reals(40) + 1j * reals(41)[1:]).astype(np.complex64)[::-1]])
+
+
+@pytest.mark.parametrize(
+    "multiply",
+    [lambda a, b: a[:, None] * b, lambda a, b: a[:, None] * b[:, None].astype(np.complex64)],
+    ids=["broadcast", "cast"],
+)
+def test_one_element_of_a_matrix_has_numpys_bits(multiply):
+    def singly(z):
+        found = []
+        for at in range(len(z) - 1):
+            found.append(multiply(z[at : at + 1], z[at + 1 : at + 2]))
+        return found
+
+    check(singly, lambda: [reals(40) + 1j * reals(41)[1:]])

@@ -79,7 +79,7 @@ def apply(e: Emitter, ufunc: Any, *values: Value) -> Operand:
     is_numpys = getattr(umath, name, None) is ufunc
     if name.startswith("logical") and any([each.dtype != dtype for each, dtype in zip(operands, inputs, strict=True)]):
         inputs = (result,) * len(inputs)
-    operands = [cast(e, each, dtype) for each, dtype in zip(operands, inputs, strict=True)]
+    given, operands = operands, [cast(e, each, dtype) for each, dtype in zip(operands, inputs, strict=True)]
     numbers = [each for each in operands if isinstance(each, Number)]
     is_scalar = len(numbers) == len(operands)
     if is_numpys and len(set(inputs)) == 1 and arithmetic.has(name, inputs[0]):
@@ -111,6 +111,10 @@ def apply(e: Emitter, ufunc: Any, *values: Value) -> Operand:
     if inputs[0].kind in "fc":
         are_forward = e.f.all(*[e.f.test("sge", stride, 0) for each in arrays for stride in each.strides])
         e.check(are_forward if computed.ndim > 1 else e.f.any(are_forward, e.f.test("ne", size, 1)), _BUFFERED)
+        # To broadcast or convert, NumPy uses its general iterator, which gives a single element no strides at all.
+        are_changed = [x.ndim and (x.ndim, x.dtype) != (computed.ndim, t) for x, t in zip(given, inputs, strict=True)]
+        if computed.ndim > 1 and any(are_changed):
+            e.check(e.f.test("ne", size, 1), _BUFFERED)
     if ufunc is np.power and result.kind == "f" and arrays[1].ndim:
         are_nonzero = [e.f.test("ne", stride, 0) for stride in arrays[1].strides]
         e.check(
