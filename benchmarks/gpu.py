@@ -138,9 +138,7 @@ def measure(engine, forms, arrays, expected, batch):
     return least_time(engine, lambda: function(engine.xp, *placed), batch)
 
 
-def copy_time(engines, count, batch):
-    """The driver's own copy if a peer can ask for it, and otherwise tenfold's kernel."""
-    engine = engines[-1]
+def copy_time(engine, count, batch):
     source = engine.place(np.ones(count + (engine.name == "tenfold") * 4, np.float32))
     copies = {"tenfold": lambda: source[4:].copy(), "torch": lambda: source.clone(), "cupy": lambda: source.copy()}
     return least_time(engine, copies[engine.name], batch)
@@ -164,10 +162,8 @@ def main(arguments=None):
         status = subprocess.call(command, cwd=Path(__file__).parent.parent, env=environment)
     peers = [Peer(name) for name in ("torch", "cupy") if kind == "cuda" and importlib.util.find_spec(name)]
     engines, count = [Tenfold(device), *peers], options.megabytes << 18
-    copy = copy_time(engines, count, options.batch)
-    print(
-        f"\n{device}: a copy of {options.megabytes} MiB by {engines[-1].name} moves {8e-9 * count / copy:.1f} GB/s.\n"
-    )
+    copy, copier = min([(copy_time(engine, count, options.batch), engine.name) for engine in engines])
+    print(f"\n{device}: a copy of {options.megabytes} MiB by {copier} moves {8e-9 * count / copy:.1f} GB/s.\n")
     print(f"| Operation | {' (ms) | '.join([each.name for each in engines])} (ms) | tenfold's share of copy | Target |")
     print(f"| --- |{' --: |' * (len(engines) + 2)}")
     for name, (arrays, passes, target, forms) in cases(count).items():

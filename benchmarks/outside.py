@@ -46,12 +46,12 @@ def run(engine: str, folder: Path, repeats: int, answers: Path) -> dict:
         if engine == "numpy":
             answers.write_bytes(pickle.dumps(results))
         for got, wanted in zip(results, pickle.loads(answers.read_bytes()), strict=True):
-            error = max(float(np.max(abs(got - wanted)) / (np.max(abs(wanted)) or 1)), error)
+            error = np.maximum(np.max(abs(got - wanted)) / (np.max(abs(wanted)) or 1), error)  # a NaN stays
     return {
         "first": times[0],
         "warm": min(times[1:] or times),
         "peak": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
-        "is right": error <= getattr(driver, "TOLERANCE", 1e-6),
+        "is right": bool(error <= getattr(driver, "TOLERANCE", 1e-6)),
     }
 
 
