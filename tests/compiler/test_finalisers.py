@@ -7,11 +7,12 @@ import pytest
 import tenfold as ten
 from tests.support.forcing import forced
 from tests.support.fuse_oracle import module_of
-from tests.support.loop_oracle import fresh
+from tests.support.loop_oracle import check, fresh, reals
 from tests.support.platforms import needs_native_loops
 
 CENSUS = """
 import weakref
+import numpy as np
 
 class Census:
     count = 0
@@ -27,8 +28,8 @@ class Holder:
     def __init__(self, held):
         self.held = held
 
-def watched():
-    weakref.finalize(holder := Holder(None), Robot.__del__, None)
+def watched(holder=None):
+    weakref.finalize(holder := Holder(None) if holder is None else holder, Robot.__del__, None)
     Census.count += 1
     return holder
 
@@ -46,7 +47,7 @@ def body(items, holders, table):
 """
 
 
-@pytest.mark.parametrize("make", ["Robot", "lambda: Holder([Robot()])", "watched"])
+@pytest.mark.parametrize("make", ["Robot", "lambda: Holder([Robot()])", "watched", "lambda: watched(np.ones(3))"])
 @pytest.mark.parametrize(
     "statement",
     [
@@ -55,8 +56,6 @@ def body(items, holders, table):
     ],
 )
 def test_what_a_finaliser_changes_is_seen_at_once(statement, make):
-    if (statement, make) == ("own = items.pop()", "watched"):
-        pytest.skip("a weak reference to what a variable held when native code began may be cleared late")
     module = module_of(CENSUS % statement)
 
     def arguments():
@@ -67,6 +66,43 @@ def test_what_a_finaliser_changes_is_seen_at_once(statement, make):
     expected, fused = module.body(*arguments()), ten.fuse(module.body)
     with forced("function"):
         assert [fused(*arguments()) for _ in range(3)] == [expected] * 3
+
+
+ENTERING = """
+import weakref
+import numpy as np
+
+class Thing:
+    pass
+
+def body():
+    x, seen = %s, []
+    for turn in range(6):
+        reference = weakref.ref(x)
+        x = %s
+        seen.append(reference() is None)
+        x = %s
+    return seen
+"""
+
+
+@pytest.mark.parametrize("mode", ["loops", "loops and exits"])
+@pytest.mark.parametrize(
+    ("make", "other"), [("Thing()", "Thing()"), ("Thing()", "0.5"), ("np.ones(3)", "x + 1"), ("np.ones(3)", "None")]
+)
+def test_what_a_variable_held_on_entry_is_freed_when_it_is_assigned(make, other, mode):
+    check(module_of(ENTERING % (make, other, make)).body, list, list, mode=mode)
+
+
+def test_a_variable_that_native_code_never_assigns_keeps_its_object():
+    def body(x, flags):
+        kept = x
+        for flag in flags:
+            if flag:
+                kept = kept + 1
+        return kept
+
+    check(body, *[lambda last=last: [reals(3), [False] * 5 + [last]] for last in (False, True, False)], mode="loops")
 
 
 def log_plainly(path):

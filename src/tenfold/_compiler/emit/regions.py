@@ -2,13 +2,14 @@
 
 A function's region takes these inputs: the function, and then its parameters. A loop's region takes the function, each
 variable (or its cell, if a closure shares it), the number of the next turn, and the leaves of the loop's walk.
+Its native code is given the cell of each variable that it assigns too, so that it can be the only holder of the value.
 """
 
 from __future__ import annotations
 
 import ast
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -110,9 +111,11 @@ def _write(draft: Draft, request: Request, observer: Observer) -> None:
     """Make one pass over the region: declare its inputs, then write its body and its end."""
     source, loop, watches = request.source, request.loop, draft.knowledge.watches
     f = ir.Function(draft.module, "region", 3)
+    handed = source.handed_to(loop) if loop else []
 
     def watch_input(position: int, name: str = "") -> int:
-        return watches.add(layout.INPUT, 0, position, request.inputs[position], name)
+        how = layout.VARIABLE if name in handed else layout.INPUT
+        return watches.add(how, 0, position, request.inputs[position], name)
 
     frame = Frame(Scope(source, watch_input(0)), (), None)
     e = Emitter(draft, f, "%run", frame)
@@ -128,6 +131,9 @@ def _write(draft: Draft, request: Request, observer: Observer) -> None:
             e.kinds[frame.key, name] = frozenset([AS_ENTERED])
         else:
             frame.fixed[name] = lambda name=name: _fixed_input(e, numbers[name](), name)  # type: ignore[misc]
+    for name in handed:
+        is_owning = any([kinds.tag_of(kind) & 1 for kind in request.entry_kinds[name]])
+        variables.variable(e, (frame.key, name)).may_enter_owning = is_owning
     entered: dict[str, frozenset[ValueKind]] = {}
 
     def load_input(name: str) -> frozenset[ValueKind]:
@@ -149,7 +155,17 @@ def _write(draft: Draft, request: Request, observer: Observer) -> None:
             frame.on_return(NONE)
     if not source.has_safe_identities(draft.safe_tests):
         raise Unprofitable("its function may compare numbers or tuples with `is`")
+    for name in handed:
+        if variables.variable(e, (frame.key, name)).are_releasing == {True}:
+            _take_over(e, numbers[name](), names.key_of(e, frame, name))
     _close(e, result)
+
+
+def _take_over(e: Emitter, number: int, key: Hashable) -> None:
+    """Make a variable's slot own the object that it has on entry. This must follow all code that may decline."""
+    slot, e.watches[number].tag, e.may_own = variables.slot_of(e, key), layout.ANY_TAG, True
+    with e.at_entry():
+        e.call("take_over", e.run, number, e.slot(slot))
 
 
 def _fixed_input(e: Emitter, number: int, name: str) -> Value:

@@ -205,6 +205,10 @@ class FunctionSource:
     def parents(self) -> dict[Any, ast.AST]:
         return {child: node for node in self.nodes_in[None] for child in trees.children(node)}
 
+    def handed_to(self, loop: ast.For) -> list[str]:
+        """The variables whose values a loop's native code may take out of their cells, since it assigns to them."""
+        return [name for name in self.variables if name in self.assigned_in[loop] and name not in self.shared]
+
     def has_run(self, loop: ast.For) -> bool:
         """Whether a probe or an exit has reached a loop. Before any probe, every loop counts as reached."""
         return not self.is_probed or self.item_key(loop) in self.seen

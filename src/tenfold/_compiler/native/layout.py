@@ -31,8 +31,9 @@ BORROWED = 16
 # COMPOUND has the length in its second byte. Its words are the address of its parts' slots, and the function that
 # makes it from them.
 
-# How a watch finds its object, given its parent's.
-INPUT, FIXED, GLOBAL, KEY, FIELD, GETTER, INSTANCE, CLASS, ITEM, CONTEXT, CODE = range(11)
+# How a watch finds its object, given its parent's. Those up to FIXED have no parent, and are read only on entry.
+# VARIABLE is an input that comes in a cell, so that the region can take it out: see `runs.take_over`.
+INPUT, VARIABLE, FIXED, GLOBAL, KEY, FIELD, GETTER, INSTANCE, CLASS, ITEM, CONTEXT, CODE = range(12)
 ABSENT = 1  # stands for an object that was not found
 # A watch's words are: how it finds its object, its parent's number, the key, the object required, the tag required,
 # the parent's version at the last look-up, and the object found then.

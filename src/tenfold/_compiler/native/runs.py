@@ -32,6 +32,7 @@ from tenfold._compiler.native.layout import (
     RUN_BYTES,
     SLOT_BYTES,
     TOO_LONG,
+    VARIABLE,
     WATCH_WORDS,
 )
 from tenfold._compiler.native.lowlevel import Word, c, call, inline, int32, leading_zeros, load32, stack
@@ -136,7 +137,7 @@ def enter(watches: Word, count: Word, watched: Word, slots: Word, inputs: Word) 
     for index in range(count):
         watch = watches + 8 * WATCH_WORDS * index
         value = watch[2]
-        if watch[0] == INPUT:
+        if watch[0] == INPUT or watch[0] == VARIABLE:
             value = inputs[value]
         elif watch[0] != FIXED:
             value = refetch(run, watch, watched[watch[1]])
@@ -147,7 +148,10 @@ def enter(watches: Word, count: Word, watched: Word, slots: Word, inputs: Word) 
             if value == ABSENT:
                 return run
             slot = slots + SLOT_BYTES * index
-            capture(run, slot, value)
+            if watch[0] != VARIABLE:
+                capture(run, slot, value)
+            elif value.ob_value:
+                capture(run, slot, value.ob_value)
             if slot.tag & 1:
                 slot.first.count += 1
             if slot.tag != watch[4] and watch[4] != ANY_TAG:
@@ -161,6 +165,16 @@ def enter(watches: Word, count: Word, watched: Word, slots: Word, inputs: Word) 
     # Underflow is not looked for, and the size of NumPy's buffers can change the order of a sum.
     run.why = (modes >> 6 & 7 != 0) | (state[1] != BUFFER_SIZE)
     return run
+
+
+def take_over(run: Word, number: Word, slot: Word) -> Word:
+    """Move a VARIABLE watch's object from its cell to the variable's slot, so that assigning to that frees it."""
+    source, cell = run.watch_slots + SLOT_BYTES * number, run.watched[number]
+    if source.tag & 1:
+        slot.tag, slot.first = source.tag, source.first
+        source.tag = cell.ob_value = 0
+        c.Py_DecRef(slot.first.object)
+        drain(run)
 
 
 def is_current(run: Word) -> Word:

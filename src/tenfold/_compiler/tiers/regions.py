@@ -35,8 +35,7 @@ from tenfold._compiler.tiers.clock import (
     may_guess,
     uncounted,
 )
-from tenfold._compiler.tiers.finalisers import has_finaliser
-from tenfold._compiler.tiers.resuming import Activation
+from tenfold._compiler.tiers.resuming import Activation, contents
 
 # Seconds to compile quick code, as measured on one core of an AMD EPYC.
 SECONDS_A_REGION, SECONDS_A_NODE = 0.006, 0.00008
@@ -118,6 +117,8 @@ class Region:
         self.may_stop_early = any([isinstance(each, ast.Break | ast.Return | ast.Raise) for each in nodes])
         self.has_inner_regions = any([each in source.helper_calls or type(each) is ast.For for each in nodes[1:]])
         self.assigned = source.assigned_in[loop]
+        # The positions of the inputs that are cells only so that native code can take their values.
+        self.handed = {1 + source.variables.index(name) for name in source.handed_to(loop)} if loop else set()
         self.variants: list[tuple[Any, Compiled]] = []  # each is paired with the structure of the walk that it takes
         self.entry_kinds: dict[str, set[kinds.ValueKind]] = {}
         self.volatile: set[str] = set()  # names that have changed under it, and are read at each use
@@ -223,6 +224,10 @@ class Region:
         self.share = max(_SHARE_BY_FUSING, 1 / (1 + elements / _ELEMENTS_AN_OPERATION))
         self.cost = max(self.cost, SECONDS_A_REGION + 2 * SECONDS_A_NODE * self.round.size)
 
+    def values_of(self, inputs: Sequence[Any]) -> Sequence[Any]:
+        """The inputs of native code, with the value of each variable that it is handed in place of its cell."""
+        return [contents(each) if at in self.handed else each for at, each in enumerate(inputs)]
+
     def note_kinds(self, inputs: Sequence[Any]) -> None:
         for name, value in zip(
             self.source.variables if self.loop else self.source.parameters, inputs[1:], strict=False
@@ -234,10 +239,6 @@ class Region:
         """Add a variant for these inputs. If that fails, note the refusal or the higher cost instead."""
         if np.geterr()["under"] != "ignore" or np.getbufsize() != layout.BUFFER_SIZE:
             return  # no region would take the call
-        for name, value in zip(self.source.variables if self.loop else (), inputs[1:], strict=False):
-            if name in self.assigned and has_finaliser(value):  # it would live until native code ends
-                self.refusal, self.variants = f"assigning to `{name}` closes a file or runs a `__del__`", []
-                return
         start = time.perf_counter()
         try:  # most programs never get here
             from tenfold._compiler.emit import regions
@@ -246,7 +247,7 @@ class Region:
             self.refusal = faults.report(error, self.line)
             return
 
-        self.note_kinds(inputs)
+        self.note_kinds(self.values_of(inputs))
         allowed = math.inf if is_forced or self.is_due else _LEEWAY * max(self.worth, self.cost)
         request = self._request(inputs, walk, is_forced, allowed)
         request.is_thorough = is_forced and not Program.is_automatic
@@ -298,7 +299,7 @@ class Region:
         return Request(
             self.source,
             self.loop,
-            inputs,
+            self.values_of(inputs),
             walk,
             self.entry_kinds,
             self.volatile,
@@ -360,7 +361,7 @@ class Region:
                 elif not compiled.is_offered:
                     self._consider_optimising(compiled, 0.0)
                 if Program.checker:
-                    Program.checker.entering(self, compiled, inputs)
+                    Program.checker.entering(self, compiled, self.values_of(inputs))
                 attempt.results.clear()
                 attempt.compiled, start, native, gained = compiled, time.perf_counter(), Clock.native, Clock.gained
                 attempt.results.extend(itertools.starmap(compiled.entry, [inputs]))  # stored before a signal is handled

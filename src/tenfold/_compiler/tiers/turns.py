@@ -193,11 +193,8 @@ class LoopRun:
         It gives the next turn, or None if the loop is over, and whether Python must run that turn.
         """
         loop, shared, is_forced = self.loop, self.loop.source.shared, self.loop.is_forced(turn)
-        inputs = [
-            self.function,
-            *[cell if name in shared else contents(cell) for name, cell in self.cells.items()],
-            turn,
-        ]
+        variables = [x if name in loop.assigned or name in shared else contents(x) for name, x in self.cells.items()]
+        inputs = [self.function, *variables, turn]
         first, boxes = turn, Clock.reading().boxes
         structure, attempt = cursors.flatten(self.walk, inputs), Attempt()
         try:
@@ -210,7 +207,7 @@ class LoopRun:
             raise
         if not attempt.has_run:
             return turn, True
-        del inputs
+        del inputs, variables
         start = time.perf_counter() - Clock.native
         activations = loop.open(attempt.compiled, attempt.results[0], is_forced, self.tiers.new_round)
         own = activations[-1]

@@ -196,7 +196,8 @@ class Rerun:
             is_finished = result.has_exits and compiled.exits[result[0]].reason is None and result[-1] is None
             return seconds if is_finished else math.inf
 
-        ours = min([timed(functools.partial(compiled.entry, *self.inputs)) for _ in range(_REPEATS)])
+        inputs = [cells[at - 1] if cells and at in subject.owner.handed else x for at, x in enumerate(self.inputs)]
+        ours = min([timed(functools.partial(compiled.entry, *inputs)) for _ in range(_REPEATS)])
         trampolines.detach_all()
         with options.options(compile="never"):
             plain = subject.plain(turns)

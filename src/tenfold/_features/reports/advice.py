@@ -38,7 +38,6 @@ _ADVICE = (
     (r"closure", "Pass values to the inner function as arguments, and define it outside this one."),
     (r"`(with|finally|match|import|from|class|def|raise|del)` is not compiled",
      r"Move the `\1` statement out of the loop, or the loop's work into a function of its own."),
-    (r"closes a file", "Close the file, or delete the variable, before the iteration ends."),
     (r"inside `with`", "Put the `with` statement around the loop."),
     (r"unpacks with a star", "Index the items instead of unpacking them with `*`."),
     (r"new type|never settle|keeps changing|changed its class",

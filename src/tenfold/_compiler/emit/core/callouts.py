@@ -129,7 +129,7 @@ def call(
     e.frame.moment = "after" if is_last else e.frame.moment
     check_watches(e)
     e.frame.moment = "before" if is_last else e.frame.moment
-    if not is_last and not (expected and all([isinstance(kind, type | kinds.ArrayKind) for kind in expected])):
+    if not is_last and not (expected and all([isinstance(kind, type) for kind in expected])):
         e.current.pop(SETTLED, None)  # the result may be freed
     return _narrow(e, key, slot, expected)
 

@@ -40,6 +40,8 @@ class Variable:
     slot: int | None = None
     registers: dict[ValueKind, list[str]] = field(default_factory=dict)
     first_parts: dict[ValueKind, int] = field(default_factory=dict)  # the first slot of each compound's items
+    may_enter_owning: bool = False  # whether a loop has been entered with an object or an array in it
+    are_releasing: set[bool] = field(default_factory=set)  # whether each first assignment releases what its slot owns
 
 
 def variable(e: Emitter, key: Hashable) -> Variable:
@@ -411,9 +413,12 @@ def with_late_slots(e: Emitter, keys: set[Any]) -> Iterator[None]:
 def _empty(e: Emitter, key: Hashable, coming: ValueKind = UNBOUND) -> None:
     """Release what a variable holds, except the items of a compound of the `coming` kind, which will be overwritten."""
     old = e.kinds.get(key, NOTHING)
-    if any([tag_of(kind) & 1 for kind in old]):
+    may_own = any([tag_of(kind) & 1 for kind in old])
+    if AS_ENTERED in old:
+        may_own |= variable(e, key).may_enter_owning
+        variable(e, key).are_releasing.add(may_own)
+    if may_own:
         e.empty_slot(slot_of(e, key), True)
-    if any([tag_of(kind) & 255 == layout.OBJECT for kind in old]):
         e.current.pop(SETTLED, None)
     for kind in e.knowledge.in_order(old - {coming}):
         if isinstance(kind, CompoundKind):
@@ -470,7 +475,7 @@ def _get(e: Emitter, key: Hashable, state: Kinds) -> Value:
 
 
 def initialise(e: Emitter, key: Hashable, value: Value) -> frozenset[ValueKind]:
-    """Put an input in a variable's registers. Its slot stays empty, which tells Python that it is unchanged."""
+    """Put an input in a variable's registers. Its slot is not written: if empty, it is unchanged to Python."""
     outer, e.kinds = e.kinds, {}
     _put(e, key, value, False)
     found, e.kinds = e.kinds[key], outer
