@@ -198,6 +198,26 @@ def test_a_function_that_keeps_losing_is_tried_less_and_less(slow_cold_calls):
     assert 2 < len(slow_cold_calls) < 100
 
 
+def checksum(bits):
+    crc = 0xFFFF
+    for bit in bits:
+        if crc & 1 != bit:
+            crc = crc >> 1 ^ 0x8408
+        else:
+            crc >>= 1
+    return crc
+
+
+@needs_native_loops
+@pytest.mark.parametrize("mode", ["function", "loops"])
+def test_a_loop_on_its_own_may_select_in_place_of_a_branch_as_its_function_does(mode):
+    caller, bits = Caller(fresh(checksum)), np.arange(99) % 3 % 2
+    with forced(mode):
+        assert caller.call(Race(), (bits,), (bits,), {}) == checksum(bits)
+    ((_, compiled),) = (caller.hooks.whole if mode == "function" else caller.hooks.loops[0]).variants
+    assert "!unpredictable" in compiled.linkable.text
+
+
 def test_guesses_take_a_tenth_of_the_time_at_most(monkeypatch):
     monkeypatch.setattr(clock, "_START", time.perf_counter() - 1000)
     monkeypatch.setattr(clock.Clock, "guessed", 90.0)

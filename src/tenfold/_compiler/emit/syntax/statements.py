@@ -267,11 +267,25 @@ def _lone_target(block: list[ast.stmt]) -> str | None:
     return None
 
 
+def _fill_slot(e: Emitter, node: ast.If, name: Any) -> None:
+    """Write the slot of a number that `node` reads and that may be as it was on entry, so that its kind is known."""
+    key = (e.frame.key, name)
+    possible = e.kinds.get(key, frozenset())
+    is_updated = isinstance(node.body[0], ast.AugAssign) and _lone_target(node.body) == name
+    is_read = is_updated or name in trees.free_names(node.test)
+    if kinds.AS_ENTERED in possible and is_read and e.inputs:
+        kind, *others = possible - {kinds.AS_ENTERED} | e.inputs(name)
+        if isinstance(kind, type) and not others:
+            variables.assign(e, [(names.key_of(e, e.frame, name), variables.load(e, key, name))])
+
+
 @statement(ast.If)
 def _if(e: Emitter, node: ast.If) -> None:
     # Arms that only assign a number leave its slot until they have met, so that LLVM can do without the branch.
     targets = [_lone_target(arm) for arm in (node.body, node.orelse) if arm]
     keys = set() if None in targets else {(e.frame.key, name) for name in targets}
+    for _, name in sorted(keys, key=lambda key: key[1]):
+        _fill_slot(e, node, name)
     with variables.with_late_slots(e, keys):
         decide(e, node.test, lambda: e.block(node.body), lambda: e.block(node.orelse))
 
