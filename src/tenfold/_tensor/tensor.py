@@ -368,7 +368,7 @@ def wrap_like(node: Node, model: Tensor, letter: str = "K") -> Tensor:
     if model._node is not None and letter != "F":
         node.strides = None
         return wrap_array(node)
-    shape, strides, _ = model._logical_layout
+    shape, strides, _ = model._deciding_layout
     order = tuple(range(len(node.shape))) if letter == "C" else orders.order_of_copy(shape, strides, letter)
     if model._node is None and model._cell.root.is_shared:  # a copy must not follow the array's later changes
         return wrap_in_order(node, order).materialize()

@@ -49,6 +49,7 @@ def test_views_and_writes_fuse(line, backend):
     [x.ravel("K") for x in (np.repeat(m.T, 2, 0), m.T[::-1].round(1), m.T.round(1), m.T.view("int64"))]
     [x.ravel("K") for x in (np.delete(m.T[::-1], 0, 0), np.insert(m.T[::-1], 0, 1, 0), np.delete(m.T, 1, 1))]
     w = m.T + 1j; w.cumprod(0).ravel("K"), w.round(1).ravel("K"), w.imag.round(1).ravel("K"), w.real.strides
+    w = m.T + 1j; [x.ravel("K") for x in (np.pad(w.real, 1), np.fft.fftshift(w.imag), w.real.copy("A"))]
     q @= q
     v.sort(); m.sort(axis=0); m[0].partition(1); i.put([0], 5)
     np.fill_diagonal(q, 0); np.put(v, [0, 1], 7); np.putmask(m, m > 0, 1); np.place(i, b, [8, 9])
