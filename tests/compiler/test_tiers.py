@@ -218,6 +218,23 @@ def test_a_loop_on_its_own_may_select_in_place_of_a_branch_as_its_function_does(
     assert "!unpredictable" in compiled.linkable.text
 
 
+@needs_native_loops
+def test_brief_calls_give_way_to_the_background_thread_now_and_then(monkeypatch):
+    caller, now, naps = Caller(fresh(orbit)), [1e9], []
+    monkeypatch.setattr(background, "time", types.SimpleNamespace(perf_counter=lambda: now[0], sleep=naps.append))
+    monkeypatch.setattr(background, "_last_nap", 0.0)
+
+    def count_naps(has_jobs):
+        monkeypatch.setattr(background, "has_jobs", lambda: has_jobs)
+        for _ in range(100):
+            now[0] += background._GIVING_WAY_SECONDS / 9.5
+            caller.call(Race(), arguments := (reals(3), 5), arguments, {})
+        return len(naps)
+
+    with forced("function"):
+        assert (count_naps(has_jobs=False), count_naps(has_jobs=True)) == (0, 10)
+
+
 def test_guesses_take_a_tenth_of_the_time_at_most(monkeypatch):
     monkeypatch.setattr(clock, "_START", time.perf_counter() - 1000)
     monkeypatch.setattr(clock.Clock, "guessed", 90.0)

@@ -9,11 +9,15 @@ import functools
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable
 
 # Each call of LLVM ends by taking the GIL back. A waiting thread asks for it only after a whole interval in which it
 # has not been released, so a program that releases it briefly and often, as NumPy does, could hold up a job for ever.
 _SWITCH_SECONDS = 1e-5
+# That interval is in force only during a job, and brief calls can release the GIL more often still. So a program that
+# is waiting for better code also sleeps this often, and for long enough that the thread can wake and take the GIL.
+_GIVING_WAY_SECONDS, _NAP_SECONDS = 2e-3, 2e-5
 _QUIET_SECONDS = 0.1  # a long job waits for this long a lull, since regions are often compiled in quick succession
 
 _short: collections.deque[Callable[[], None]] = collections.deque()
@@ -21,6 +25,7 @@ _long: collections.deque[Callable[[], None]] = collections.deque()
 _working = threading.RLock()  # held during a job
 _news = threading.Event()  # that a job has come, or that the process is ending
 _is_running = _is_exiting = False
+_last_nap = 0.0
 
 
 def submit(job: Callable[[], None], is_long: bool = False) -> None:
@@ -35,6 +40,14 @@ def submit(job: Callable[[], None], is_long: bool = False) -> None:
 
 def has_jobs() -> bool:
     return bool(_is_running or _short or _long)
+
+
+def give_way() -> None:
+    """Let the thread have the GIL, unless it was offered a moment ago."""
+    global _last_nap
+    if time.perf_counter() - _last_nap >= _GIVING_WAY_SECONDS:
+        time.sleep(_NAP_SECONDS)
+        _last_nap = time.perf_counter()
 
 
 def finish(is_patient: bool = False) -> None:

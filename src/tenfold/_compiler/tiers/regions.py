@@ -347,6 +347,9 @@ class Region:
 
     def enter(self, attempt: Attempt, inputs: Sequence[Any], walk: Any = None, structure: Any = None) -> bool:
         """Run the first variant whose guards pass, and say whether there was one. The result goes to `attempt`."""
+        if background.has_jobs():
+            with uncounted():
+                background.give_way()
         for own, compiled in self.variants:
             if compiled.observer.is_stale:
                 self._retire(compiled)
