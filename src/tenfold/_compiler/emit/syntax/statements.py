@@ -267,7 +267,7 @@ def _lone_target(block: list[ast.stmt]) -> str | None:
     return None
 
 
-def _fill_slot(e: Emitter, node: ast.If, name: Any) -> None:
+def _fill_slot(e: Emitter, node: ast.If, name: str) -> None:
     """Write the slot of a number that `node` reads and that may be as it was on entry, so that its kind is known."""
     key = (e.frame.key, name)
     possible = e.kinds.get(key, frozenset())
@@ -284,7 +284,7 @@ def _if(e: Emitter, node: ast.If) -> None:
     # Arms that only assign a number leave its slot until they have met, so that LLVM can do without the branch.
     targets = [_lone_target(arm) for arm in (node.body, node.orelse) if arm]
     keys = set() if None in targets else {(e.frame.key, name) for name in targets}
-    for _, name in sorted(keys, key=lambda key: key[1]):
+    for name in filter(None, targets if keys else ()):
         _fill_slot(e, node, name)
     with variables.with_late_slots(e, keys):
         decide(e, node.test, lambda: e.block(node.body), lambda: e.block(node.orelse))
