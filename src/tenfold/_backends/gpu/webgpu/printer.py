@@ -89,8 +89,9 @@ class WgslDialect(NamedTuple):
         if dtype is BOOL:
             return "true" if pattern else "false"
         if dtype.kind == "f" and pattern in (0, 1 << 8 * dtype.itemsize - 1):
-            # NVIDIA's driver takes the two zeros for the same constant.
-            sign = f"zeros.x ^ {0x80000000 * bool(pattern)}u"
+            # NVIDIA's driver takes the two zeros for the same constant. Either hidden zero alone would cancel the one
+            # that operands pass through.
+            sign = f"(zeros.x & zeros.y) ^ {0x80000000 * bool(pattern)}u"
             return self.from_bits(f"Long(0u, {sign})" if dtype is FLOAT64 else sign, dtype)
         if dtype.itemsize == 8:
             return self.from_bits(f"Long({pattern & 0xFFFFFFFF}u, {pattern >> 32}u)", dtype)
