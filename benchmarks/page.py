@@ -137,9 +137,9 @@ def _sweep(cells: list[sweep.Cell]) -> str:
         f"The sweep times one operation on a tensor, with no decorator, in {len(sweep.DTYPES)} dtypes (two from 10⁷ "
         f"elements) and {len(sweep.LAYOUTS)} memory layouts. Each combination is a cell. The table gives the mean "
         f"speed over NumPy's, and in brackets the number of cells that take over {TIE} times as long as NumPy."
-        "\n\nMost losses are calls that NumPy finishes in less than the 20 to 80 µs of recording and "
-        "launching. The rest have two causes. NumPy stops at the first true value in a bool product or `argmax`, and "
-        "BLAS is quicker for a matrix by a vector."
+        "\n\nMost losses are calls that NumPy finishes in less time than tenfold needs to record and "
+        "[launch a kernel](#small-steps). The rest have two causes. NumPy stops at the first true value in a bool "
+        "product or `argmax`, and BLAS is quicker for a matrix by a vector."
     )
     return table("The sweep", note, ["Elements", *bands], rows)
 

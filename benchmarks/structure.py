@@ -120,6 +120,20 @@ def against_dense():
         print(f"{name}: {', '.join(cells)}")
 
 
+def single_elements():
+    array = np.ones((1500, 1500))
+    for name, x in (("tenfold", ten.asarray(array, symmetry=ten.Symmetric())), ("NumPy", array)):
+        reading, dividing = (
+            min(timeit.repeat(text, number=100, repeat=5, globals={"x": x})) / 100
+            for text in ("float(x[3, 700])", "x[3, 700] /= 1.5; float(x[3, 700])")
+        )
+        print(f"One element in {name}: reading {reading * 1e6:.2f} us, dividing and reading {dividing * 1e6:.2f} us")
+    state = (np.bitwise_count(np.arange(2**20)) == 10).reshape((2,) * 20) * 1.0
+    sectors = ten.Sectors(*[[1, -1]] * 20, directions=[1] * 20)
+    seconds = least(lambda: ten.asarray(state, sparsity=sectors).materialize(), 1)
+    print(f"A state of 20 spins, with a tile for each element: {seconds:.1f} s")
+
+
 def main():
     networks(256)
     networks(1024)
@@ -137,6 +151,7 @@ def main():
     check(np.asarray(a @ b), arrays[0] @ arrays[1], 1e-12)
     theirs = min(timeit.repeat(lambda: arrays[0] @ arrays[1], number=1, repeat=3))
     print(f"Block-sparse product: {ours * 1e3:.0f} ms, and NumPy's {theirs * 1e3:.0f} ms ({theirs / ours:.1f}x)")
+    single_elements()
 
 
 if __name__ == "__main__":

@@ -9,12 +9,13 @@ import argparse
 import itertools
 import math
 import time
+import timeit
 
 import numpy as np
 
 from benchmarks import engines
 from benchmarks.checks import check
-from benchmarks.processes import in_rounds
+from benchmarks.processes import in_process, in_rounds
 
 LAYERS, WIDTH, HEADS, WORDS = 6, 384, 12, 5000  # as in MiniLM, but for the vocabulary
 CALLS, WARMING_CALLS = 60, 60
@@ -96,6 +97,32 @@ def measure(engine: str, name: str) -> dict[str, float]:
     return {"warming": float(np.mean(times[:warming])), "warm": float(np.mean(times[warming:]))}
 
 
+def fixed_costs() -> dict[str, float]:
+    """The seconds of steps whose arithmetic takes next to no time."""
+    import tenfold as ten
+
+    def chain(x):
+        for _ in range(100):
+            x = np.sin(x)
+        return x
+
+    def least(call, number=200):
+        return min(timeit.repeat(call, number=number, repeat=20)) / number
+
+    small, large, fused = np.ones(8), ten.ones(100_000, ten.int8).materialize(), ten.fuse(lambda x: x * 2 + 1)
+    figures, sizes = {"Recording an operation on a tensor": least(lambda: large + 1)}, iter(range(50_000, 100_000))
+    with ten.options(compile="always"):
+        figures["Recording and running one kernel on 100,000 bytes"] = least(lambda: (large + 1).materialize())
+        figures["That kernel at a new size"] = least(lambda: (large[: next(sizes)] + 1).materialize(), 20)
+        with ten.profile():
+            figures["That kernel under `ten.profile()`"] = least(lambda: (large + 1).materialize())
+    figures["A fused call of two operations on 8 elements"] = least(lambda: fused(small), 20_000)
+    with ten.profile():
+        figures["That call under `ten.profile()`"] = least(lambda: fused(small), 20_000)
+    figures["One operation under `vjp`, forwards and back"] = least(lambda: ten.vjp(chain, small)[1](small), 2) / 100
+    return figures
+
+
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.tensors", description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
@@ -106,6 +133,9 @@ def main() -> None:
         theirs, ours = figures["numpy"], figures["tenfold"]
         cells = [f"{theirs['warm'] * 1e3:.1f}", *[f"{theirs[x] / ours[x]:.2f}x" for x in ("warm", "warming")]]
         print(f"| {name} | {' | '.join(cells)} |")
+    print("\n| Step | Microseconds |\n| --- | --: |")
+    for name, seconds in in_process("tensors.fixed_costs").items():
+        print(f"| {name} | {seconds * 1e6:.1f} |")
 
 
 if __name__ == "__main__":
