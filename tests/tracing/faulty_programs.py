@@ -58,6 +58,9 @@ ERRORS = table("""
 """)
 
 WARNINGS = table("""
+    return x * 2, np.finfo(None).bits
+    return x * 2, np.dtype("(2)i,").itemsize
+    return x * 2, np.zeros(2, dtype="(2)i,").size
     return x / y
     t = x / y
     | u = np.log(x)

@@ -46,6 +46,11 @@ def _pure(function: Any, r: Recorder, /, *arguments: Any, **keywords: Any) -> An
     return reading.compute(r, function, opened(r, arguments), opened(r, keywords))
 
 
+def _describe_dtype(function: Any, r: Recorder, value: Any, /) -> Any:
+    """Some spellings of a dtype are deprecated, and Python must give their warnings."""
+    return reading.attempt(functools.partial(function, reading.spell(r, reading.fix(r, value))[1]))
+
+
 def _called_operator(op: operators.Operator, r: Recorder, /, *operands: Any) -> Any:
     """Before Python 3.14, NumPy may compute into an operand that only the C function which calls it holds."""
     return operators.apply(r, op, [*operands], temporaries=[(each, False) for each in operands])
@@ -73,7 +78,7 @@ _records(setattr)(lambda r, owner, name, value: names.set_attribute(r, owner, re
 _records(getattr)(lambda r, owner, name, default=ABSENT: operators.attribute(r, owner, reading.fix(r, name), default))
 _records(hasattr)(lambda r, owner, name: operators.attribute(r, owner, reading.fix(r, name), r) is not r)
 for _function in (np.dtype, np.finfo):
-    _records(_function)(lambda r, x, make=_function: make(reading.spell(r, reading.fix(r, x))[1]))
+    _records(_function)(functools.partial(_describe_dtype, _function))
 
 
 @_records(abs)
