@@ -87,7 +87,8 @@ def substituted(stores: Sequence[Store], replacements: Mapping[Value, Value]) ->
 def on_integers(job: Job) -> Job:
     """The same job, with each reduction or scan of booleans made on integers.
 
-    NVIDIA's Vulkan driver gave wrong results for `any` and `all`, and right ones for the maximum of integers.
+    NVIDIA's Vulkan driver gave wrong results for `any` and `all`. The cause is unknown, so this keeps booleans out of
+    the totals altogether. No such fault is known for integers.
     """
     made: dict[Value, Value] = {}
     for value in job.kernel.values:

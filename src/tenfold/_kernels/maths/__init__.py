@@ -6,5 +6,5 @@ of a `select` are computed.
 
 from contextvars import ContextVar
 
-# False while writing for a device that may lack float64, and whose divisions may be off by a few ULP.
+# False while writing for a device that may lack float64, and whose exact divisions may be emulated.
 has_exact_floats: ContextVar[bool] = ContextVar("tenfold exact floats", default=True)

@@ -112,6 +112,7 @@ fn halves(a: u64) -> Long { return Long(u32(a), u32(a >> 32u)); }
 fn f64_from_bits(a: Long) -> f64 { return bitcast<f64>(native(a)); }
 fn f64_bits(x: f64) -> Long { return halves(bitcast<u64>(x)); }
 fn f64_hidden(x: f64, zero: u32) -> f64 { return bitcast<f64>(bitcast<u64>(x) ^ (u64(zero) << 32u)); }
+// Written with exclusive ors, this made floor_divide wrong on Mesa 22.
 fn f64_copysign(x: f64, y: f64) -> f64 {
   return bitcast<f64>((bitcast<u64>(x) & 0x7ffffffffffffffflu) | (bitcast<u64>(y) & 0x8000000000000000lu));
 }
